@@ -1,0 +1,25 @@
+"""The package's messages on the terminal."""
+
+import logging
+import sys
+
+
+class _Terminal(logging.Handler):
+    """Results go to standard output, and warnings to standard error."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        stream = sys.stderr if record.levelno >= logging.WARNING else sys.stdout
+        encoding = stream.encoding or "utf-8"
+        print(
+            record.getMessage().encode(encoding, "replace").decode(encoding),
+            file=stream,
+            flush=True,
+        )
+
+
+def show_messages() -> None:
+    logger = logging.getLogger("graphmech")
+    if not any(isinstance(handler, _Terminal) for handler in logger.handlers):
+        logger.addHandler(_Terminal())
+        logger.setLevel(logging.INFO)
+        logger.propagate = False
