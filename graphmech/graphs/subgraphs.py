@@ -1,0 +1,61 @@
+"""Draw subgraphs of the world, and assign each to a split."""
+
+import hashlib
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from graphmech.graphs.graph import Graph
+from graphmech.graphs.world import World
+from graphmech.settings import DataSettings
+
+Split = Literal["train", "val", "test"]
+SPLITS: tuple[Split, ...] = ("train", "val", "test")
+_SPLIT_OF_TENTH: tuple[Split, ...] = ("test", "val", *(SPLITS[:1] * 8))
+
+
+def fingerprint(graph: Graph) -> int:
+    """A hash of the edge set that is the same in every process and on every machine."""
+    edges = graph.edges if graph.directed else [(min(edge), max(edge)) for edge in graph.edges]
+    text = ",".join([f"{u}>{v}" for u, v in sorted(edges)])
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
+
+
+def split_of(graph: Graph) -> Split:
+    return _SPLIT_OF_TENTH[fingerprint(graph) % 10]
+
+
+@dataclass(frozen=True)
+class SubgraphSampler:
+    world: World
+    settings: DataSettings
+
+    def sample(self, rng: random.Random, size: int, around: Sequence[int] = ()) -> Graph:
+        """Up to `size` connected nodes, grown from `around` or a random centre, less dropped edges."""
+        nodes = self._grow(rng, size, around or [rng.choice(self.world.graph.nodes)])
+        induced = self.world.graph.induced(nodes)
+        kept = len(induced.edges) - round(self.settings.edge_drop * len(induced.edges))
+        edges = rng.sample(induced.edges, kept)
+        if not induced.directed:
+            edges = [(u, v) if rng.random() < 0.5 else (v, u) for u, v in edges]
+        if self.settings.edge_order == "by_source":
+            rank = {node: rng.random() for node in nodes}
+            edges.sort(key=lambda edge: rank[edge[0]])
+        return Graph(tuple(edges), induced.directed)
+
+    def _grow(self, rng: random.Random, size: int, start: Sequence[int]) -> list[int]:
+        # A ring never takes over half of the nodes, or small subgraphs would all be stars.
+        ring_size = max(1, min(self.settings.fanout, size // 2))
+        chosen, ring = list(start), list(start)
+        while len(chosen) < size:
+            options = self._frontier(ring, chosen) or self._frontier(chosen, chosen)
+            if not options:
+                break
+            ring = rng.sample(options, min(ring_size, len(options), size - len(chosen)))
+            chosen += ring
+        return chosen
+
+    def _frontier(self, ring: list[int], chosen: list[int]) -> list[int]:
+        neighbours = self.world.neighbours
+        return sorted(set().union(*[neighbours[node] for node in ring]).difference(chosen))

@@ -1,0 +1,1 @@
+"""Graph tasks: their text, their right answers and the evidence for each answer token."""

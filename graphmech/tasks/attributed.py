@@ -1,0 +1,33 @@
+"""Shortest paths where a node is an id token and a letter token: `1 A 1 B | 1 B 2 A ...`."""
+
+from string import ascii_uppercase
+
+from graphmech.errors import GraphmechError
+from graphmech.graphs.world import World
+from graphmech.tasks.path import Hops, PathTask
+
+
+class AttributedPathTask(PathTask):
+    def __init__(
+        self, world: World, letters: int = 3, hops: Hops = None, test_hops: Hops = None
+    ) -> None:
+        """A generated world's nodes share each id among `letters`; a file brings its own."""
+        if world.file_name is not None and world.attributes is None:
+            raise GraphmechError(
+                f"task=attributed needs a node attribute and {world.file_name} gives none; use a "
+                "GraphML or GML file with graph.attribute=NAME, or task=path"
+            )
+        if not isinstance(letters, int) or not 1 <= letters <= len(ascii_uppercase):
+            raise GraphmechError(f"task.letters={letters} is out of range; use 1 to 26")
+        if world.attributes is not None:
+            self._words = list(zip(world.labels, world.attributes, strict=True))
+        else:
+            pairs = (divmod(node, letters) for node in range(world.size))
+            self._words = [(str(number), ascii_uppercase[letter]) for number, letter in pairs]
+        super().__init__(world, hops, test_hops)
+
+    def node_words(self) -> list[tuple[str, ...]]:
+        return list(self._words)
+
+    def node_text(self, node: int) -> str:
+        return ("" if self.world.attributes is None else " ").join(self._words[node])

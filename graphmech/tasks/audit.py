@@ -1,0 +1,67 @@
+"""What a setting's examples are like, and how far one gets without reading their edges."""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import mean
+
+from graphmech.graphs.subgraphs import fingerprint
+from graphmech.tasks.example import Example
+from graphmech.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Audit:
+    examples: int
+    subgraphs: int
+    tokens: tuple[int, float, int]
+    """Fewest, mean and most."""
+    difficulty_name: str
+    difficulty: dict[int, float]
+    forced_steps: float | None
+    world_solver: float
+    """The accuracy of a solver that knows the world and the query, but not the edge list."""
+    node_solver: float
+    """The same, if it also sees which nodes occur."""
+
+    def __str__(self) -> str:
+        fewest, usual, most = self.tokens
+        levels = ", ".join(f"{level}: {share:.1%}" for level, share in self.difficulty.items())
+        rows = {
+            "examples": f"{self.examples:,}, on {self.subgraphs:,} distinct subgraphs",
+            "tokens": f"{fewest} to {most}, mean {usual:.1f}",
+            self.difficulty_name: levels,
+            "forced steps": "undefined"
+            if self.forced_steps is None
+            else f"{self.forced_steps:.1%}",
+            "world solver": f"{self.world_solver:.3f} (knows the world and the query, not the edges)",
+            "node solver": f"{self.node_solver:.3f} (also sees which nodes occur)",
+        }
+        return "\n".join(["Audit", *(f"  {name:<13} {text}" for name, text in rows.items())])
+
+
+def audit(task: Task, examples: Sequence[Example]) -> Audit:
+    rng, world = random.Random("audit"), task.world.graph
+    lengths = [len(example.tokens) for example in examples]
+    levels = Counter(map(task.difficulty, examples))
+    steps = [step for example in examples for step in task.evidence(example) if step]
+
+    def solver_accuracy(sees_nodes: bool) -> float:
+        right = 0
+        for example in examples:
+            believed = world.induced(example.graph.nodes) if sees_nodes else world
+            guess = replace(example, answer=task.guess(believed, example.query, rng))
+            right += task.grade(guess)[task.headline]
+        return right / len(examples)
+
+    return Audit(
+        examples=len(examples),
+        subgraphs=len({fingerprint(example.graph) for example in examples}),
+        tokens=(min(lengths), mean(lengths), max(lengths)),
+        difficulty_name=task.difficulty_name,
+        difficulty={level: levels[level] / len(examples) for level in sorted(levels)},
+        forced_steps=mean(step.kind == "forced" for step in steps) if steps else None,
+        world_solver=solver_accuracy(sees_nodes=False),
+        node_solver=solver_accuracy(sees_nodes=True),
+    )

@@ -1,0 +1,71 @@
+"""One question about one subgraph, and what each of its tokens is."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from graphmech.graphs.graph import Graph
+from graphmech.tasks.vocab import Tokens
+
+StepKind = Literal["first", "later", "forced"]
+STEP_KINDS: tuple[StepKind, ...] = ("first", "later", "forced")
+
+
+class Query(NamedTuple):
+    """A task's query form, such as `"S {} E {} PATH"`, and the nodes that fill it."""
+
+    form: str
+    nodes: tuple[int, ...] = ()
+
+    def relabelled(self, new_id: dict[int, int]) -> "Query":
+        return Query(self.form, tuple(new_id.get(node, node) for node in self.nodes))
+
+
+class Evidence(NamedTuple):
+    """Why an answer token is right. Edges are given by their place in the prompt's list."""
+
+    edges: tuple[int, ...]
+    needed: int
+    """The edge that the token cannot do without; causal tests delete it."""
+    kind: StepKind = "first"
+
+
+class Role(NamedTuple):
+    """What a token is in its example."""
+
+    kind: Literal["start", "source", "target", "separator", "keyword", "query", "answer", "end"]
+    edge: int | None = None
+    node: int | None = None
+
+
+class EdgeSpan(NamedTuple):
+    """The positions of one listed edge. The separator is `|` or the query's first keyword."""
+
+    source: range
+    target: range
+    separator: int
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    graph: Graph
+    query: Query
+    listing: Tokens
+    """`<START>` and the edge list."""
+    question: Tokens
+    answer: Tokens
+    """A whole answer ends with `<END>`; a typed prompt may hold only the start of one."""
+    node_width: int
+
+    @property
+    def prompt(self) -> Tokens:
+        return self.listing + self.question
+
+    @property
+    def tokens(self) -> Tokens:
+        return self.listing + self.question + self.answer
+
+    def span(self, edge: int) -> EdgeSpan:
+        width = self.node_width
+        first = 1 + edge * (2 * width + 1)
+        middle, last = first + width, first + 2 * width
+        return EdgeSpan(range(first, middle), range(middle, last), last)

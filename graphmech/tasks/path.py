@@ -1,0 +1,125 @@
+"""Shortest paths: `<START> 1 2 | 2 4 S 1 E 4 PATH 1 2 4 <END>`."""
+
+import random
+from collections.abc import Sequence
+from itertools import pairwise
+
+from graphmech.errors import GraphmechError
+from graphmech.graphs.graph import Graph
+from graphmech.graphs.subgraphs import Split
+from graphmech.graphs.world import World
+from graphmech.settings import MAX_WORLD_NODES
+from graphmech.tasks.example import Evidence, Example, Query, StepKind
+from graphmech.tasks.task import Task
+from graphmech.tasks.vocab import END, Tokens
+
+Hops = int | Sequence[int | None] | None
+_FORM = "S {} E {} PATH"
+
+
+class PathTask(Task):
+    query_forms = (_FORM,)
+    grades = ("local", "exist", "shortest")
+    headline = "local"
+    strictest = "shortest"
+    node_names = ("start", "goal")
+    difficulty_name = "hops"
+
+    def __init__(self, world: World, hops: Hops = None, test_hops: Hops = None) -> None:
+        """`hops` is `[fewest, most]`, or the most alone. `test_hops` defaults to it."""
+        super().__init__(world)
+        train = _hop_range("task.hops", hops)
+        test = train if test_hops is None else _hop_range("task.test_hops", test_hops)
+        self.hops = {"train": train, "val": test, "test": test}
+        self.smallest_subgraph = train.start + 1
+        self.no_query_hint = (
+            f"paths need at least {max(train.start, test.start)} hops, so change "
+            "graph.density, data.max_nodes, data.edge_drop or task.hops"
+        )
+
+    def queries(self, graph: Graph, split: Split) -> list[Query]:
+        allowed = self.hops[split]
+        return [
+            Query(_FORM, (start, goal))
+            for goal in graph.nodes
+            for start, hops in graph.distances_to(goal).items()
+            if hops in allowed
+        ]
+
+    def solve(self, graph: Graph, query: Query, rng: random.Random) -> Tokens:
+        return self._descend(graph, graph.distances_to(query.nodes[1]), query.nodes[0], rng)
+
+    def guess(self, believed: Graph, query: Query, rng: random.Random) -> Tokens:
+        # A query is never one hop, so the guesser knows that the direct edge is absent.
+        start, goal = query.nodes
+        return self._descend(believed, believed.search_back(goal, detour_from=start), start, rng)
+
+    def _descend(
+        self, graph: Graph, distances: dict[int, int], start: int, rng: random.Random
+    ) -> Tokens:
+        if start not in distances:
+            return (END,)
+        path = [start]
+        while distances[path[-1]]:
+            path.append(rng.choice(_closer(graph, distances, path[-1])))
+        return (*self.write_nodes(path), END)
+
+    def right_tokens(self, example: Example) -> list[Tokens]:
+        graph, answer, width = example.graph, example.answer, self.node_width
+        distances = graph.distances_to(example.query.nodes[1])
+        right: list[Tokens] = [(token,) for token in answer[:width]]
+        for at in range(width, len(answer) - 1, width):
+            here = self.node_of[answer[at - width : at]]
+            options = [self.node_tokens[node] for node in _closer(graph, distances, here)]
+            for part in range(width):
+                right.append(tuple({option[part]: None for option in options}))
+                options = [option for option in options if option[part] == answer[at + part]]
+        return [*right, (END,)]
+
+    def path_of(self, example: Example) -> list[int] | None:
+        """The answer's nodes, if it runs from the start to the goal and then ends."""
+        answer = example.answer
+        path = self.read_nodes(answer[:-1]) if answer[-1:] == (END,) else None
+        return path if path and (path[0], path[-1]) == example.query.nodes else None
+
+    def grade(self, example: Example) -> dict[str, bool]:
+        path = self.path_of(example)
+        if path is None:
+            return dict.fromkeys(self.grades, False)
+        local = all(edge in example.graph.index for edge in pairwise(path))
+        return {
+            "local": local,
+            "exist": all(edge in self.world.graph.index for edge in pairwise(path)),
+            "shortest": local and len(path) - 1 == self.difficulty(example),
+        }
+
+    def evidence(self, example: Example) -> list[Evidence | None]:
+        graph, path = example.graph, self.path_of(example) or []
+        walked = [graph.index[edge] for edge in pairwise(path)]
+        steps: list[Evidence | None] = [None] * self.node_width
+        for hop, edge in enumerate(walked):
+            kind: StepKind = "later" if hop else "first"
+            if len(graph.successors[path[hop]]) == 1:
+                kind = "forced"
+            steps += [Evidence(tuple(dict.fromkeys(walked[hop:])), edge, kind)] * self.node_width
+        return [*steps, None]
+
+    def difficulty(self, example: Example) -> int:
+        start, goal = example.query.nodes
+        return example.graph.distances_to(goal).get(start, 0)
+
+
+def _closer(graph: Graph, distances: dict[int, int], node: int) -> list[int]:
+    hops = distances[node] - 1
+    return [after for after in graph.successors[node] if distances.get(after) == hops]
+
+
+def _hop_range(key: str, hops: Hops) -> range:
+    match hops if isinstance(hops, Sequence) else [2, hops]:
+        case [int(fewest), None] if fewest >= 2:
+            return range(fewest, MAX_WORLD_NODES)
+        case [int(fewest), int(most)] if 2 <= fewest <= most:
+            return range(fewest, most + 1)
+    raise GraphmechError(
+        f"{key}={hops} is no range of hops; write [fewest,most] with 2 <= fewest <= most"
+    )

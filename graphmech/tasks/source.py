@@ -1,0 +1,98 @@
+"""An endless, seeded supply of examples for each split."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from graphmech.errors import GraphmechError
+from graphmech.graphs.graph import Graph
+from graphmech.graphs.subgraphs import SPLITS, Split, SubgraphSampler, fingerprint, split_of
+from graphmech.settings import MAX_PROMPT_TOKENS, DataSettings
+from graphmech.tasks.example import Example, Query
+from graphmech.tasks.task import Task
+
+MIN_SUBGRAPHS_PER_SPLIT = 10
+_CHECK_DRAWS = 20_000
+_FULL_SIZE_TRIES = 200_000
+_SMALL_SIZE_TRIES = 30
+
+
+@dataclass(frozen=True)
+class ExampleSource:
+    task: Task
+    settings: DataSettings
+    seed: int
+
+    @cached_property
+    def sampler(self) -> SubgraphSampler:
+        return SubgraphSampler(self.task.world, self.settings)
+
+    def rng(self, *stream: object) -> random.Random:
+        """A generator that depends on the seed and on `stream` alone."""
+        return random.Random("/".join(map(str, (self.seed, *stream))))
+
+    def draw(
+        self, rng: random.Random, split: Split, size: int | None = None
+    ) -> tuple[Graph, Sequence[Query]]:
+        """A subgraph of the split with its queries. A `size` that yields none is outgrown."""
+        full = self.settings.max_nodes
+        for nodes in range(min(full, max(size or full, self.task.smallest_subgraph)), full + 1):
+            for _ in range(_FULL_SIZE_TRIES if nodes == full else _SMALL_SIZE_TRIES):
+                graph, queries = self.task.draw(self.sampler, rng, nodes, split)
+                if split_of(graph) == split and (asked := self._asked(graph, queries, split)):
+                    return graph, asked
+        raise self._no_queries(split)
+
+    def _asked(
+        self, graph: Graph, made_for: Sequence[Query] | None, split: Split
+    ) -> Sequence[Query]:
+        return self.task.queries(graph, split) if made_for is None else made_for
+
+    def examples(self, split: Split, count: int, stream: str = "examples") -> list[Example]:
+        """One query on each of `count` subgraphs. A longer list starts with a shorter one."""
+        rng = self.rng(stream, split)
+        examples = []
+        for _ in range(count):
+            graph, queries = self.draw(rng, split)
+            query = rng.choice(queries)
+            examples.append(self.task.example(graph, query, self.task.solve(graph, query, rng)))
+        return examples
+
+    def check(self) -> None:
+        """Refuse a setting that cannot fill three disjoint splits."""
+        size = self.settings.max_nodes
+        if size < self.task.smallest_subgraph:
+            raise GraphmechError(
+                f"data.max_nodes={size} is too small for this task's queries; "
+                f"use at least {self.task.smallest_subgraph}"
+            )
+        rng = random.Random("check")
+        seen: dict[Split, set[int]] = {split: set() for split in SPLITS}
+        for _ in range(_CHECK_DRAWS):
+            graph, queries = self.task.draw(self.sampler, rng, size, "train")
+            self._check_length(graph)
+            split, mark = split_of(graph), fingerprint(graph)
+            if mark not in seen[split] and self._asked(graph, queries, split):
+                seen[split].add(mark)
+                if min(map(len, seen.values())) >= MIN_SUBGRAPHS_PER_SPLIT:
+                    return
+        total = sum(map(len, seen.values()))
+        if not total or (not seen["test"] and total > 10 * MIN_SUBGRAPHS_PER_SPLIT):
+            raise self._no_queries("test")
+        raise GraphmechError(
+            f"too few distinct subgraphs to split into train, validation and test (found {total}, "
+            f"and each split needs {MIN_SUBGRAPHS_PER_SPLIT}); use a larger or denser world, "
+            "or change data.edge_drop or data.max_nodes"
+        )
+
+    def _check_length(self, graph: Graph) -> None:
+        tokens = len(graph.edges) * (2 * self.task.node_width + 1)
+        if tokens > MAX_PROMPT_TOKENS:
+            raise GraphmechError(
+                f"an edge list has {tokens:,} tokens and the limit is {MAX_PROMPT_TOKENS:,}; "
+                "lower data.max_nodes or raise data.edge_drop"
+            )
+
+    def _no_queries(self, split: Split) -> GraphmechError:
+        return GraphmechError(f"found no {split} subgraph with a query; {self.task.no_query_hint}")

@@ -1,0 +1,145 @@
+"""The contract that every task keeps. Metrics and figures know tasks only through it."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+
+from graphmech.errors import GraphmechError
+from graphmech.graphs.graph import Graph
+from graphmech.graphs.subgraphs import Split, SubgraphSampler
+from graphmech.graphs.world import World
+from graphmech.tasks.example import Evidence, Example, Query, Role
+from graphmech.tasks.vocab import BAR, END, START, Tokens, Vocab
+
+NODE = "{}"
+
+
+class Task(ABC):
+    """A subclass names its query forms and grades, and writes the four abstract methods."""
+
+    query_forms: tuple[str, ...]
+    """Keywords and `{}` for each node. A form starts with a keyword."""
+    symbols: tuple[str, ...] = ()
+    """Keywords that only answers use."""
+    grades: tuple[str, ...] = ("exact",)
+    """The keys of `grade`'s result."""
+    headline = "exact"
+    """The grade that is reported as `accuracy/task`."""
+    strictest = "exact"
+    """The grade that only a best answer earns."""
+    node_names: tuple[str, ...] = ()
+    """What feature labels call the query's nodes, such as `("start", "goal")`."""
+    smallest_subgraph = 2
+    no_query_hint = "raise graph.density or data.max_nodes, or lower data.edge_drop"
+
+    def __init__(self, world: World) -> None:
+        self.world = world
+        words = self.node_words()
+        keywords = [word for form in self.query_forms for word in form.split() if word != NODE]
+        columns = zip(*words, strict=True)
+        self.vocab = Vocab([*keywords, *self.symbols], [w for column in columns for w in column])
+        self.node_tokens = [tuple(map(self.vocab.label, node)) for node in words]
+        self.node_width = len(words[0])
+        self.node_of = {tokens: node for node, tokens in enumerate(self.node_tokens)}
+        if len(self.node_of) < world.size:
+            twin = next(w for n, w in enumerate(words) if self.node_of[self.node_tokens[n]] != n)
+            raise GraphmechError(
+                f"several nodes are named {' '.join(twin)!r}; "
+                "set graph.label to an attribute that tells them apart"
+            )
+        self._forms = {
+            form: [None if word == NODE else self.vocab.keyword(word) for word in form.split()]
+            for form in self.query_forms
+        }
+
+    @abstractmethod
+    def queries(self, graph: Graph, split: Split) -> list[Query]:
+        """Every question that may be asked about `graph`."""
+
+    @abstractmethod
+    def solve(self, graph: Graph, query: Query, rng: random.Random) -> Tokens:
+        """One right answer, ending with `END`."""
+
+    @abstractmethod
+    def grade(self, example: Example) -> dict[str, bool]:
+        """Judge the example's answer, which may be any tokens at all."""
+
+    @abstractmethod
+    def evidence(self, example: Example) -> list[Evidence | None]:
+        """For each token of a right answer, the edges behind it; None where it rests on none."""
+
+    def node_words(self) -> list[tuple[str, ...]]:
+        """The words that name each node: as many for one as for any other."""
+        return [(label,) for label in self.world.labels]
+
+    def right_tokens(self, example: Example) -> list[Tokens]:
+        """For each token of `solve`'s answer, all that would be right in its place."""
+        return [(token,) for token in example.answer]
+
+    def difficulty(self, example: Example) -> int:
+        """A size by which accuracy is broken down; see `difficulty_name`."""
+        return len(example.answer) - 1
+
+    difficulty_name = "tokens"
+
+    def draw(
+        self, sampler: SubgraphSampler, rng: random.Random, size: int, split: Split
+    ) -> tuple[Graph, Sequence[Query] | None]:
+        """A subgraph, and the queries for it if it was made for particular ones."""
+        return sampler.sample(rng, size), None
+
+    def guess(self, believed: Graph, query: Query, rng: random.Random) -> Tokens:
+        """The audit's answer from a graph that may hold more edges than the prompt does."""
+        return self.solve(believed, query, rng)
+
+    def write_nodes(self, nodes: Iterable[int]) -> Tokens:
+        return tuple([token for node in nodes for token in self.node_tokens[node]])
+
+    def read_nodes(self, tokens: Tokens) -> list[int] | None:
+        """The nodes that `tokens` name, or None if they are anything else."""
+        width = self.node_width
+        try:
+            return [self.node_of[tokens[at : at + width]] for at in range(0, len(tokens), width)]
+        except KeyError:
+            return None
+
+    def node_text(self, node: int) -> str:
+        """A node's name in figures."""
+        return self.world.labels[node]
+
+    def write_listing(self, graph: Graph) -> Tokens:
+        names = self.node_tokens
+        tokens = [token for u, v in graph.edges for token in (BAR, *names[u], *names[v])]
+        return (START, *tokens[1:])
+
+    def write_query(self, query: Query) -> Tokens:
+        nodes = iter(query.nodes)
+        tokens: list[int] = []
+        for keyword in self._forms[query.form]:
+            tokens += self.node_tokens[next(nodes)] if keyword is None else (keyword,)
+        return tuple(tokens)
+
+    def example(
+        self, graph: Graph, query: Query, answer: Tokens = (), listing: Tokens | None = None
+    ) -> Example:
+        listing = listing or self.write_listing(graph)
+        return Example(graph, query, listing, self.write_query(query), answer, self.node_width)
+
+    def roles(self, example: Example) -> list[Role]:
+        """One role for each of the example's tokens."""
+        width = self.node_width
+        roles = [Role("start")]
+        for place, (u, v) in enumerate(example.graph.edges):
+            roles += [Role("separator", place - 1)] if place else []
+            roles += [Role("source", place, u)] * width + [Role("target", place, v)] * width
+        nodes = iter(example.query.nodes)
+        for keyword in self._forms[example.query.form]:
+            is_node = keyword is None
+            roles += [Role("query", node=next(nodes))] * width if is_node else [Role("keyword")]
+        rest = example.answer
+        while rest:
+            node = self.node_of.get(rest[:width])
+            count = 1 if node is None else width
+            roles += [Role("end") if rest[0] == END else Role("answer", node=node)] * count
+            rest = rest[count:]
+        return roles
