@@ -1,0 +1,1 @@
+"""Attribution graphs: build, prune, explain and intervene."""

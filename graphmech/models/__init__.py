@@ -1,0 +1,1 @@
+"""The GPT and its transcoders, as plain torch modules."""

@@ -1,0 +1,146 @@
+"""GPT-2 blocks with rotary positions.
+
+One forward pass serves training, decoding, tracing and interventions: whatever differs between
+them lives in a `Hooks` object.
+"""
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Complex, Float, Int
+from torch import Tensor, nn
+
+from graphmech.settings import ModelSettings
+
+Stream = Float[Tensor, "batch pos d_model"]
+Heads = Float[Tensor, "batch head pos d_head"]
+
+
+class Hooks:
+    """The plain model. Subclasses record or replace parts of the pass."""
+
+    def __init__(self, mask: Bool[Tensor, "batch 1 pos key"] | None = None) -> None:
+        """`mask` says which keys each position sees; None is causal."""
+        self.mask = mask
+
+    def residual(self, depth: int, stream: Stream) -> Stream:
+        """The stream after `depth` blocks, so 0 is the embedding."""
+        return stream
+
+    def normalize(self, norm: nn.LayerNorm, stream: Stream) -> Stream:
+        return norm(stream)
+
+    def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
+        return F.scaled_dot_product_attention(
+            query, key, value, self.mask, is_causal=self.mask is None
+        )
+
+    def mlp(self, layer: int, mlp: "MLP", normed: Stream) -> Stream:
+        return mlp(normed)
+
+
+class MLP(nn.Module):
+    def __init__(self, d_model: int) -> None:
+        super().__init__()
+        self.up = nn.Linear(d_model, 4 * d_model)
+        self.down = nn.Linear(4 * d_model, d_model)
+
+    def forward(self, normed: Stream) -> Stream:
+        return self.down(F.gelu(self.up(normed)))
+
+
+def rotate(
+    vectors: Float[Tensor, "... d_head"], turns: Complex[Tensor, "... pair"]
+) -> Float[Tensor, "... d_head"]:
+    """RoPE on adjacent pairs of dimensions, as one complex product."""
+    pairs = torch.view_as_complex(vectors.to(turns.real.dtype).unflatten(-1, (-1, 2)))
+    return torch.view_as_real(pairs * turns).flatten(-2).to(vectors.dtype)
+
+
+class Block(nn.Module):
+    def __init__(self, settings: ModelSettings, layer: int) -> None:
+        super().__init__()
+        width = settings.d_model
+        self.layer, self.heads = layer, settings.heads
+        self.ln1, self.ln2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
+        self.mlp = MLP(width)
+
+    def forward(
+        self, stream: Stream, turns: Complex[Tensor, "batch pos head pair"], hooks: Hooks
+    ) -> Stream:
+        normed = hooks.normalize(self.ln1, stream)
+        by_head = (self.heads, -1)
+        query = rotate(self.query(normed).unflatten(-1, by_head), turns).transpose(1, 2)
+        key = rotate(self.key(normed).unflatten(-1, by_head), turns).transpose(1, 2)
+        value = self.value(normed).unflatten(-1, by_head).transpose(1, 2)
+        mixed = hooks.attend(self.layer, query, key, value)
+        stream = stream + self.out(mixed.transpose(1, 2).flatten(2))
+        return stream + hooks.mlp(self.layer, self.mlp, hooks.normalize(self.ln2, stream))
+
+
+class GPT(nn.Module):
+    def __init__(self, settings: ModelSettings, vocab_size: int) -> None:
+        super().__init__()
+        self.settings = settings
+        self.d_head = settings.d_model // settings.heads
+        self.embed = nn.Embedding(vocab_size, settings.d_model)
+        self.blocks = nn.ModuleList(Block(settings, layer) for layer in range(settings.layers))
+        self.ln_final = nn.LayerNorm(settings.d_model)
+        self.unembed = nn.Linear(settings.d_model, vocab_size)
+        if settings.init == "gpt2":
+            self._init_like_gpt2()
+
+    def _init_like_gpt2(self) -> None:
+        for module in self.modules():
+            if isinstance(module, nn.Linear | nn.Embedding):
+                nn.init.normal_(module.weight, std=0.02)
+            if isinstance(module, nn.Linear):
+                nn.init.zeros_(module.bias)
+
+    @property
+    def device(self) -> torch.device:
+        return self.embed.weight.device
+
+    def block(self, layer: int) -> Block:
+        block = self.blocks[layer]
+        assert isinstance(block, Block)
+        return block
+
+    def turns(self, positions: Int[Tensor, "*shape"]) -> Complex[Tensor, "*shape pair"]:
+        """The rotation of each pair of a head's dimensions."""
+        exact = torch.promote_types(self.embed.weight.dtype, torch.float32)
+        pairs = torch.arange(0, self.d_head, 2, device=positions.device, dtype=exact)
+        angles = positions[..., None] * self.settings.rope_base ** (-pairs / self.d_head)
+        return torch.complex(angles.cos(), angles.sin())
+
+    def hidden(
+        self,
+        tokens: Int[Tensor, "batch pos"],
+        positions: Int[Tensor, "batch pos"] | None = None,
+        hooks: Hooks | None = None,
+    ) -> Stream:
+        """The stream after the final norm, so that callers unembed only where they need to."""
+        hooks = hooks or Hooks()
+        if positions is None:
+            positions = torch.arange(tokens.shape[1], device=tokens.device)[None]
+        # Repeated over heads, so that the product runs over one contiguous stretch.
+        turns = self.turns(positions)[:, :, None].repeat(1, 1, self.settings.heads, 1)
+        stream = hooks.residual(0, self.embed(tokens))
+        for layer, block in enumerate(self.blocks):
+            stream = hooks.residual(layer + 1, block(stream, turns, hooks))
+        return hooks.normalize(self.ln_final, stream)
+
+    def forward(
+        self,
+        tokens: Int[Tensor, "batch pos"],
+        positions: Int[Tensor, "batch pos"] | None = None,
+        hooks: Hooks | None = None,
+    ) -> Float[Tensor, "batch pos vocab"]:
+        return self.unembed(self.hidden(tokens, positions, hooks))
+
+
+def new_gpt(settings: ModelSettings, vocab_size: int, seed: int) -> GPT:
+    """An untrained model that depends on `seed` alone and leaves torch's generator as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return GPT(settings, vocab_size)

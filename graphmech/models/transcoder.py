@@ -1,0 +1,167 @@
+"""Sparse stand-ins for the MLPs, all layers at once."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+
+from graphmech.models.gpt import GPT, MLP, Hooks, Stream
+from graphmech.settings import ModelSettings, TranscoderSettings
+
+Activation = Literal["relu", "topk", "gelu"]
+
+
+class Transcoder(nn.Module):
+    """A feature reads one MLP's normalised input, and writes to that MLP's output.
+
+    A cross-layer feature also writes to the outputs of all the MLPs above.
+    """
+
+    def __init__(
+        self,
+        layers: int,
+        features: int,
+        d_model: int,
+        cross_layer: bool = False,
+        activation: Activation = "relu",
+        k: int = 0,
+    ) -> None:
+        super().__init__()
+        self.layers, self.features, self.d_model = layers, features, d_model
+        self.cross_layer, self.activation, self.k = cross_layer, activation, k
+        self.W_enc = nn.Parameter(torch.zeros(layers, features, d_model))
+        self.b_enc = nn.Parameter(torch.zeros(layers, features))
+        # [to_layer, from_layer, ...], so that all that writes to one layer is one matrix.
+        self.W_dec = nn.Parameter(
+            torch.zeros(layers, layers if cross_layer else 1, features, d_model)
+        )
+        self.b_dec = nn.Parameter(torch.zeros(layers, d_model))
+
+    @classmethod
+    def from_settings(cls, settings: TranscoderSettings, model: ModelSettings) -> "Transcoder":
+        """With all weights zero."""
+        shape = (model.layers, settings.features, model.d_model)
+        return cls(*shape, settings.kind == "cross_layer", settings.activation, settings.k)
+
+    @classmethod
+    def of_neurons(cls, model: GPT) -> "Transcoder":
+        """The MLPs themselves, with each neuron as a feature: exact, and not sparse."""
+        layers, width = model.settings.layers, model.settings.d_model
+        mlps = [model.block(layer).mlp for layer in range(layers)]
+        neurons = cls(layers, 4 * width, width, activation="gelu").to(model.embed.weight)
+        neurons.load_state_dict(
+            {
+                "W_enc": torch.stack([mlp.up.weight for mlp in mlps]),
+                "b_enc": torch.stack([mlp.up.bias for mlp in mlps]),
+                "W_dec": torch.stack([mlp.down.weight.T for mlp in mlps])[:, None],
+                "b_dec": torch.stack([mlp.down.bias for mlp in mlps]),
+            }
+        )
+        return neurons.requires_grad_(False)
+
+    def written_by(self, layer: int) -> range:
+        """The layers to which a feature of `layer` writes."""
+        return range(layer, self.layers if self.cross_layer else layer + 1)
+
+    def writers_of(self, layer: int) -> range:
+        return range(0 if self.cross_layer else layer, layer + 1)
+
+    def decoder(self, from_layer: int, to_layer: int) -> Float[Tensor, "feature d_model"]:
+        return self.W_dec[to_layer, from_layer if self.cross_layer else 0]
+
+    def decoder_norms(self) -> Float[Tensor, "layer feature"]:
+        """The length of each feature's decoder, over all the layers that it writes to."""
+        squares = self.W_dec.square().sum(-1)
+        if self.cross_layer:
+            squares = squares.permute(2, 0, 1).tril().sum(1).T
+        return squares.reshape(self.layers, self.features).clamp(min=1e-12).sqrt()
+
+    def activate(self, pre: Float[Tensor, "... feature"]) -> Float[Tensor, "... feature"]:
+        if self.activation == "gelu":
+            return F.gelu(pre)
+        if self.activation == "topk":
+            values, kept = pre.topk(self.k, sorted=False)
+            pre = torch.zeros_like(pre).scatter(-1, kept, values)
+        return pre.relu()
+
+    def pre_activations(
+        self, normed: Float[Tensor, "layer token d_model"]
+    ) -> Float[Tensor, "layer token feature"]:
+        return torch.baddbmm(self.b_enc[:, None], normed, self.W_enc.mT)
+
+    def encode(
+        self, normed: Float[Tensor, "layer token d_model"]
+    ) -> Float[Tensor, "layer token feature"]:
+        return self.activate(self.pre_activations(normed))
+
+    def write(
+        self, activations: Float[Tensor, "layer token feature"]
+    ) -> Float[Tensor, "layer token d_model"]:
+        """What the features add to each MLP's output, without the bias."""
+        if not self.cross_layer:
+            return activations @ self.W_dec.squeeze(1)
+        side_by_side = activations.transpose(0, 1).flatten(1)
+        return torch.stack(
+            [
+                side_by_side[:, : (to + 1) * self.features] @ decoder[: to + 1].flatten(0, 1)
+                for to, decoder in enumerate(self.W_dec.unbind())
+            ]
+        )
+
+    def decode(
+        self, activations: Float[Tensor, "layer token feature"]
+    ) -> Float[Tensor, "layer token d_model"]:
+        return self.write(activations) + self.b_dec[:, None]
+
+    def pre_activations_at(self, layer: int, normed: Stream) -> Float[Tensor, "batch pos feature"]:
+        return F.linear(normed, self.W_enc[layer], self.b_enc[layer])
+
+    def write_at(
+        self, layer: int, activations: Sequence[Float[Tensor, "batch pos feature"]]
+    ) -> Stream:
+        """`write` for one layer, given the activations of the layers up to it."""
+        parts = [activations[low] @ self.decoder(low, layer) for low in self.writers_of(layer)]
+        return sum(parts[1:], parts[0])
+
+
+class Replacement:
+    """Runs the transcoder in place of every MLP. Position 0 keeps its real MLP output."""
+
+    def __init__(self, transcoder: Transcoder) -> None:
+        self.transcoder = transcoder
+        self.activations: list[Tensor] = []
+
+    def __call__(
+        self, layer: int, mlp: MLP, normed: Stream, positions: Int[Tensor, "batch pos"]
+    ) -> Stream:
+        transcoder = self.transcoder
+        self.activations[layer:] = [
+            transcoder.activate(transcoder.pre_activations_at(layer, normed))
+        ]
+        output = transcoder.write_at(layer, self.activations) + transcoder.b_dec[layer]
+        # Position 0 can only be a row's first token.
+        first = torch.where(positions[:, :1, None] == 0, mlp(normed[:, :1]), output[:, :1])
+        return torch.cat([first, output[:, 1:]], 1)
+
+
+class MlpRecorder(Hooks):
+    """Keeps what goes into and comes out of each MLP."""
+
+    def __init__(self, mask: Tensor | None = None) -> None:
+        super().__init__(mask)
+        self.inputs: list[Stream] = []
+        self.outputs: list[Stream] = []
+
+    def mlp(self, layer: int, mlp: MLP, normed: Stream) -> Stream:
+        self.inputs.append(normed)
+        self.outputs.append(mlp(normed))
+        return self.outputs[-1]
+
+    def at(self, places: Tensor) -> tuple[Float[Tensor, "layer token d_model"], ...]:
+        """Inputs and outputs at the places of a boolean [batch, pos] mask."""
+        return tuple(
+            torch.stack([stream[places] for stream in side]) for side in (self.inputs, self.outputs)
+        )
