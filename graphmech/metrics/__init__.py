@@ -1,0 +1,1 @@
+"""Measurements: pure functions, with thin torchmetrics accumulators on top."""

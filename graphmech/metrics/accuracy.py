@@ -1,0 +1,115 @@
+"""Accuracy under greedy decoding, with the chance levels that go beside it."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from graphmech.graphs.graph import Graph
+from graphmech.metrics.tally import Figures, Tally, ratio
+from graphmech.models.decoding import MlpHook, greedy_decode
+from graphmech.models.gpt import GPT
+from graphmech.tasks.example import Example
+from graphmech.tasks.path import PathTask
+from graphmech.tasks.task import Task
+from graphmech.tasks.vocab import END
+
+ROOM_IN_NODES = 24
+_LEVELS = 32
+
+
+def answer(
+    model: GPT, task: Task, examples: Sequence[Example], replace_mlp: MlpHook | None = None
+) -> list[Example]:
+    """The examples with the model's answers in place of their own."""
+    rooms = [room_for(task, example) for example in examples]
+    prompts = [example.prompt for example in examples]
+    written = greedy_decode(model, prompts, max(rooms, default=0), replace_mlp)
+    return [
+        replace(example, answer=tokens[:room])
+        for example, tokens, room in zip(examples, written, rooms, strict=True)
+    ]
+
+
+def room_for(task: Task, reference: Example) -> int:
+    return max(ROOM_IN_NODES * task.node_width + 1, 2 * len(reference.answer))
+
+
+def is_right(task: Task, example: Example) -> bool:
+    return task.grade(example)[task.headline]
+
+
+def share_right(task: Task, answered: Sequence[Example], grade: str | None = None) -> float | None:
+    return ratio(sum(task.grade(one)[grade or task.headline] for one in answered), len(answered))
+
+
+def without_edges(task: Task, example: Example) -> Example:
+    return task.example(Graph((), example.graph.directed), example.query, example.answer)
+
+
+class Accuracy(Tally):
+    """Every grade of the task, and for paths also Global and the longest path."""
+
+    right: Tensor
+    by_level: Tensor
+    unprompted: Tensor
+    longest: Tensor
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(right=(len(task.grades),), by_level=(_LEVELS, 2), unprompted=(3,))
+        self.add_state("longest", torch.zeros(()), "max")
+        self.task = task
+
+    def measure(self, model: GPT, examples: Sequence[Example]) -> list[Example]:
+        """Decode and update. Returns the model's answers."""
+        task = self.task
+        answered = answer(model, task, examples)
+        bare = [without_edges(task, one) for one in examples] if isinstance(task, PathTask) else []
+        self.update(answered, answer(model, task, bare))
+        return answered
+
+    def update(self, answered: Sequence[Example], unprompted: Sequence[Example] = ()) -> None:
+        """`unprompted` holds answers to the queries alone, with no edge list."""
+        task = self.task
+        for example in answered:
+            grades = task.grade(example)
+            self.right += torch.tensor([grades[name] for name in task.grades])
+            level = min(task.difficulty(example), _LEVELS - 1)
+            self.by_level[level] += torch.tensor([grades[task.headline], True])
+        if not isinstance(task, PathTask):
+            return
+        for example in unprompted:
+            walked = _random_walk_exists(task, example)
+            self.unprompted += torch.tensor([task.grade(example)["exist"], walked, True])
+        for example in (*answered, *unprompted):
+            path = task.path_of(example)
+            if path and len(set(path)) == len(path) and task.grade(example)["exist"]:
+                self.longest = self.longest.clamp(min=len(path) - 1)
+
+    def compute(self) -> Figures:
+        task, count = self.task, self.by_level[:, 1].sum()
+        grades = {name: ratio(n, count) for name, n in zip(task.grades, self.right, strict=True)}
+        figures = {"task": grades[task.headline], **grades, "examples": int(count)}
+        if isinstance(task, PathTask):
+            right, walked, asked = self.unprompted
+            figures["global"], figures["global_chance"] = ratio(right, asked), ratio(walked, asked)
+            figures["longest_path"] = int(self.longest) or None
+        for level, (right, asked) in enumerate(self.by_level):
+            if asked:
+                figures[f"task/{task.difficulty_name}_{level}"] = ratio(right, asked)
+                figures[f"examples/{task.difficulty_name}_{level}"] = int(asked)
+        return {f"accuracy/{name}": value for name, value in figures.items()}
+
+
+def _random_walk_exists(task: PathTask, example: Example) -> float:
+    """The score of a walker that goes from start to goal by as many nodes as the model, at random."""
+    start, goal = example.query.nodes
+    written = task.read_nodes(tuple(token for token in example.answer if token != END)) or []
+    between, walks = max(0, len(written) - 2), 8
+    rng = random.Random(f"{start}/{goal}/{between}")
+    paths = ([start, *rng.choices(range(task.world.size), k=between), goal] for _ in range(walks))
+    known = task.world.graph.index
+    return sum(all(edge in known for edge in pairwise(path)) for path in paths) / walks

@@ -1,0 +1,156 @@
+"""Structural memorization: after `<START> u`, does the model name u's neighbours in the world?
+
+The paper gives no code for this, so the definitions are our reading; docs/metrics.md has them.
+"""
+
+import random
+from collections.abc import Iterator, Sequence
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from graphmech.circuits.attribution import Logit, attribute
+from graphmech.circuits.graph import Kind
+from graphmech.metrics.tally import Figures, Table, Tally, ratio
+from graphmech.models.gpt import GPT, Hooks, Stream
+from graphmech.models.transcoder import Transcoder
+from graphmech.tasks.task import Task
+from graphmech.tasks.vocab import START, Tokens
+
+RECALLED_MASS = 0.95
+_COLUMNS = ("precision", "recall", "auroc", "top_degree_recall", "chance", "recall_chance")
+_MAX_LENS_VALUES = 2**27
+
+
+class _Residuals(Hooks):
+    def __init__(self) -> None:
+        super().__init__()
+        self.last: list[Tensor] = []
+
+    def residual(self, depth: int, stream: Stream) -> Stream:
+        self.last.append(stream[:, -1])
+        return stream
+
+
+@torch.no_grad()
+def node_lens(model: GPT, task: Task, probes: Sequence[int]) -> Float[Tensor, "depth probe node"]:
+    """At the embedding and after each layer, how likely each other node is to follow each probe.
+
+    A node of several tokens gets the product of their probabilities.
+    """
+    names = task.node_tokens
+    scores = torch.zeros(model.settings.layers + 1, len(probes), len(names))
+    for part in range(task.node_width):
+        stems: dict[Tokens, int] = {}
+        stem_of = [stems.setdefault(name[:part], len(stems)) for name in names]
+        prompts = [(START, *names[probe], *stem) for probe in probes for stem in stems]
+        residuals = _Residuals()
+        model.hidden(torch.tensor(prompts, device=model.device), hooks=residuals)
+        logits = model.unembed(model.ln_final(torch.stack(residuals.last)))
+        logs = logits.log_softmax(-1).unflatten(1, (len(probes), -1)).cpu()
+        scores += logs[:, :, stem_of, [name[part] for name in names]]
+    scores[:, range(len(probes)), list(probes)] = -torch.inf
+    return scores.softmax(-1)
+
+
+def neighbour_scores(
+    probabilities: Float[Tensor, "depth node"], neighbours: Bool[Tensor, " node"]
+) -> Float[Tensor, "depth column"]:
+    """For one probe, over the nodes other than itself. Columns are those of `Memorization.table`."""
+    others, degree = len(neighbours), int(neighbours.sum())
+    ranked, order = probabilities.double().sort(descending=True, stable=True)
+    hits = neighbours[order]
+    recalled = ranked.cumsum(1) - ranked < RECALLED_MASS
+    found, size = (hits & recalled).sum(1).double(), recalled.sum(1).double()
+    # Mann-Whitney: each neighbour's wins over the rest, a tie counting half.
+    rest = probabilities[:, ~neighbours].sort().values
+    own = probabilities[:, neighbours].contiguous()
+    wins = (torch.searchsorted(rest, own) + torch.searchsorted(rest, own, right=True)).sum(1) / 2
+    columns = [
+        found / size,
+        found / degree,
+        wins.double() / (degree * (others - degree)),
+        hits[:, :degree].sum(1).double() / degree,
+        torch.full_like(size, degree / others),
+        size / others,
+    ]
+    return torch.stack(columns, 1)
+
+
+class Memorization(Tally):
+    """Means over probes. A probe that all other nodes follow has no AUROC."""
+
+    totals: Tensor
+    counts: Tensor
+
+    def __init__(self, layers: int) -> None:
+        super().__init__(totals=(layers + 1, len(_COLUMNS)), counts=(layers + 1, len(_COLUMNS)))
+
+    def update(
+        self, probabilities: Float[Tensor, "depth node"], neighbours: Bool[Tensor, " node"]
+    ) -> None:
+        scores = neighbour_scores(probabilities, neighbours)
+        self.totals += scores.nan_to_num()
+        self.counts += ~scores.isnan()
+
+    def table(self) -> Table:
+        """Layer 0 is the embedding."""
+        return [
+            {"layer": layer} | dict(zip(_COLUMNS, map(ratio, totals, counts), strict=True))
+            for layer, (totals, counts) in enumerate(zip(self.totals, self.counts, strict=True))
+        ]
+
+    def compute(self) -> Figures:
+        table = self.table()
+        figures = {f"memorization/{name}": table[-1][name] for name in _COLUMNS}
+        for row in table:
+            figures |= {f"memorization/{name}/layer_{row['layer']}": row[name] for name in _COLUMNS}
+        return figures
+
+
+def probe_nodes(task: Task, count: int) -> list[int]:
+    """A fixed sample of the nodes that have neighbours to recall."""
+    nodes = [node for node, after in task.world.graph.successors.items() if after]
+    return random.Random("probes").sample(nodes, min(count, len(nodes)))
+
+
+def _lenses(model: GPT, task: Task, probes: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
+    stems = len({name[:-1] for name in task.node_tokens})
+    per_probe = (model.settings.layers + 1) * stems * max(len(task.vocab), model.settings.d_model)
+    size = max(1, min(64, _MAX_LENS_VALUES // per_probe))
+    for first in range(0, len(probes), size):
+        batch = probes[first : first + size]
+        yield from zip(batch, node_lens(model, task, batch).unbind(1), strict=True)
+
+
+def measure_memorization(model: GPT, task: Task, probes: Sequence[int]) -> Memorization:
+    tally = Memorization(model.settings.layers)
+    everyone = torch.arange(task.world.size)
+    for probe, lens in _lenses(model, task, probes):
+        neighbours = torch.isin(everyone, torch.tensor(task.world.graph.successors[probe]))
+        tally.update(lens[:, everyone != probe], neighbours[everyone != probe])
+    return tally
+
+
+def neighbour_table(model: GPT, transcoder: Transcoder, task: Task, probes: Sequence[int]) -> Table:
+    """For each true neighbour: the first layer that ranks it, and each layer's edges to its logit."""
+    rows = []
+    for probe, lens in _lenses(model, task, probes):
+        neighbours = task.world.graph.successors[probe]
+        likeliest = lens.argsort(dim=1, descending=True, stable=True)[:, : len(neighbours)]
+        tokens = (START, *task.node_tokens[probe])
+        logits = [Logit(len(tokens) - 1, task.node_tokens[node][0]) for node in neighbours]
+        graph = attribute(model, transcoder, tokens, logits).graph
+        for node, logit in zip(neighbours, graph.nodes.where(Kind.LOGIT).tolist(), strict=True):
+            ranked_at = (likeliest == node).any(1).nonzero()[:, 0].tolist()
+            by_layer = torch.bincount(graph.nodes.layer + 1, graph.incoming(logit))[:-1]
+            rows.append(
+                {
+                    "node": task.node_text(probe),
+                    "neighbour": task.node_text(node),
+                    "first_layer": ranked_at[0] if ranked_at else None,
+                }
+                | {f"layer_{layer}": value for layer, value in enumerate(by_layer.tolist())}
+            )
+    return rows

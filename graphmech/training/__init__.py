@@ -1,0 +1,1 @@
+"""Lightning modules, their data and the callbacks that decide when to measure."""

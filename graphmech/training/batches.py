@@ -1,0 +1,88 @@
+"""Training batches. Each is a pure function of (seed, step, rank), so a resumed run is exact."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from graphmech.graphs.graph import Graph
+from graphmech.graphs.subgraphs import split_of
+from graphmech.settings import TrainSettings
+from graphmech.tasks.example import Query
+from graphmech.tasks.source import ExampleSource
+from graphmech.tasks.vocab import START
+from graphmech.training.packing import Batch, Row, collate, pack_row
+
+_WIDEN_SHARE = 0.75
+"""The part of the id curriculum over which its pool grows to every id."""
+
+
+@dataclass(frozen=True)
+class BatchMaker:
+    source: ExampleSource
+    train: TrainSettings
+
+    def subgraph_size(self, progress: float) -> int:
+        curriculum, full = self.train.curriculum, self.source.settings.max_nodes
+        if progress >= curriculum.until or curriculum.start_nodes >= full:
+            return full
+        # Quadratic, to linger at the small sizes, where reading an edge is learned most cheaply.
+        grown = (full - curriculum.start_nodes) * (progress / curriculum.until) ** 2
+        return curriculum.start_nodes + int(grown)
+
+    def id_pool(self, progress: float) -> int | None:
+        """How many ids subgraphs are relabelled from; None once true labels are used."""
+        curriculum, everyone = self.train.id_curriculum, self.source.task.world.size
+        if progress >= curriculum.until:
+            return None
+        first = min(everyone, max(curriculum.start_ids, self.source.settings.max_nodes))
+        widened = min(1.0, progress / (_WIDEN_SHARE * curriculum.until))
+        return round(first * (everyone / first) ** (widened**2))
+
+    def backbone_batch(self, index: int, rank: int, progress: float) -> Batch:
+        rng = self.source.rng("backbone", index, rank)
+        size, pool = self.subgraph_size(progress), self.id_pool(progress)
+        rows = []
+        for _ in range(round(self.train.rows * self.source.settings.max_nodes / size)):
+            graph, queries = self.source.draw(rng, "train", size)
+            queries = rng.sample(queries, min(len(queries), self.train.queries))
+            if pool is not None:
+                graph, queries = _relabel(graph, queries, pool, rng)
+            rows.append(self._row(graph, queries, rng, self.source.settings.truncate))
+        return collate(rows)
+
+    def activation_batch(self, stream: Sequence[object], rows: int, queries: int) -> Batch:
+        """Full-size training subgraphs with true labels, for the transcoders to read."""
+        rng = self.source.rng("activations", *stream)
+        drawn = [self.source.draw(rng, "train") for _ in range(rows)]
+        return collate(
+            [
+                self._row(graph, rng.sample(asked, min(len(asked), queries)), rng, truncate=0.0)
+                for graph, asked in drawn
+            ]
+        )
+
+    def _row(
+        self, graph: Graph, queries: Sequence[Query], rng: random.Random, truncate: float
+    ) -> Row:
+        task = self.source.task
+        listing = task.write_listing(graph)
+        if truncate and rng.random() < truncate:
+            listing = (START, *listing[1 + rng.randrange(len(listing)) :])
+        examples = []
+        for query in queries:
+            example = task.example(graph, query, task.solve(graph, query, rng), listing)
+            hard = not self.train.soft_targets
+            right = [(token,) for token in example.answer] if hard else task.right_tokens(example)
+            examples.append((example, right))
+        return pack_row(examples, self.train.prompt_weight)
+
+
+def _relabel(
+    graph: Graph, queries: Sequence[Query], pool: int, rng: random.Random
+) -> tuple[Graph, Sequence[Query]]:
+    for _ in range(100):
+        new_id = dict(zip(graph.nodes, rng.sample(range(pool), len(graph.nodes)), strict=True))
+        relabelled = graph.relabelled(new_id)
+        if split_of(relabelled) == "train":  # or new labels could turn it into a test subgraph
+            return relabelled, [query.relabelled(new_id) for query in queries]
+    return graph, queries

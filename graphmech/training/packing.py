@@ -1,0 +1,93 @@
+"""Pack several queries about one subgraph into a row, as a tree of shared prefixes.
+
+The examples of a row share their edge list, and often the first tokens of their queries. A shared
+token is stored once. Every token sees only its own ancestors and keeps the position that it has in
+its example, so the model computes exactly what it would for each example alone.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from graphmech.tasks.example import Example
+from graphmech.tasks.vocab import END, Tokens
+
+
+class Batch(NamedTuple):
+    tokens: Int[Tensor, "row pos"]
+    positions: Int[Tensor, "row pos"]
+    """0 at `<START>` and on padding."""
+    ends: Int[Tensor, "row pos"]
+    """A token is seen by those from itself up to, and without, its end."""
+    scored: Int[Tensor, " scored"]
+    """The places in the flattened batch that have a target."""
+    target_rows: Int[Tensor, " target"]
+    """Each target's entry in `scored`."""
+    target_tokens: Int[Tensor, " target"]
+    target_weights: Float[Tensor, " target"]
+    """They sum to 1."""
+
+    def mask(self) -> Bool[Tensor, "row 1 pos key"]:
+        places = torch.arange(self.tokens.shape[1], device=self.tokens.device)
+        viewer = places[:, None]
+        return ((places <= viewer) & (viewer < self.ends[:, None]))[:, None]
+
+
+@dataclass
+class Row:
+    tokens: list[int]
+    positions: list[int]
+    ends: list[int]
+    targets: list[tuple[int, int, float]] = field(default_factory=list)
+    """(place, token, weight)"""
+
+
+def pack_row(examples: Sequence[tuple[Example, Sequence[Tokens]]], prompt_weight: float) -> Row:
+    """Each example comes with the tokens that count as right for each of its answer tokens."""
+    listing = examples[0][0].listing
+    shared = len(listing)
+    row = Row(list(listing), list(range(shared)), [0] * shared)
+    if prompt_weight:
+        row.targets += [(at, token, prompt_weight) for at, token in enumerate(listing[1:])]
+    branch: list[int] = []  # the places of the previous example's tokens after the listing
+    for example, right in sorted(examples, key=lambda item: item[0].question + item[0].answer):
+        text = example.question + example.answer[:-1]  # nothing is predicted from the last token
+        common = 0
+        for place, token in zip(branch, text, strict=False):
+            if row.tokens[place] != token:
+                break
+            common += 1
+        first, added = len(row.tokens), len(text) - common
+        branch[common:] = range(first, first + added)
+        row.tokens += text[common:]
+        row.positions += range(shared + common, shared + len(text))
+        row.ends += [first + added] * added
+        for place in branch[:common]:
+            row.ends[place] = first + added
+        readers = [shared - 1, *branch]
+        asked = len(example.question)
+        if prompt_weight:
+            row.targets += zip(readers, example.question, [prompt_weight] * asked, strict=False)
+        for place, options in zip(readers[asked:], right, strict=True):
+            row.targets += [(place, token, 1 / len(options)) for token in options]
+    row.ends[:shared] = [len(row.tokens)] * shared
+    return row
+
+
+def collate(rows: Sequence[Row]) -> Batch:
+    width = max(len(row.tokens) for row in rows)
+    grid = np.empty((3, len(rows), width), dtype=np.int64)
+    grid[0], grid[1], grid[2] = END, 0, np.arange(1, width + 1)  # padding sees only itself
+    for number, row in enumerate(rows):
+        grid[:, number, : len(row.tokens)] = row.tokens, row.positions, row.ends
+    places, tokens, weights = zip(*[target for row in rows for target in row.targets], strict=True)
+    offsets = np.repeat(np.arange(len(rows)) * width, [len(row.targets) for row in rows])
+    scored, target_rows = np.unique(np.array(places) + offsets, return_inverse=True)
+    shares = np.array(weights, dtype=np.float32)
+    arrays = (*grid, scored, target_rows, np.array(tokens), shares / shares.sum())
+    return Batch(*map(torch.from_numpy, arrays))
