@@ -1,0 +1,23 @@
+# Each measures so many times in its stage, on so many validation examples. null switches one off.
+backbone:
+  accuracy:
+    _target_: graphmech.training.callbacks.AccuracyCallback
+    times: 12
+    examples: 150
+  memorization:
+    _target_: graphmech.training.callbacks.MemorizationCallback
+    times: 12
+    examples: 100
+  reliance:
+    _target_: graphmech.training.callbacks.RelianceCallback
+    times: 6
+    examples: 40
+transcoder:
+  fidelity:
+    _target_: graphmech.training.callbacks.FidelityCallback
+    times: 6
+    examples: 40
+  merging:
+    _target_: graphmech.training.callbacks.MergingCallback
+    times: 4
+    examples: 8

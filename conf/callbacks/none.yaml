@@ -1,0 +1,3 @@
+# Nothing is measured during training but the loss.
+backbone: {}
+transcoder: {}

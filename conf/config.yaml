@@ -1,0 +1,114 @@
+defaults:
+  - _self_
+  - model: gpt
+  - transcoder: per_layer
+  - trainer: auto
+  - logger: wandb
+  - callbacks: default
+  - task: path
+  - graph: random
+  - experiment: null
+  - recipe: null
+  - launcher: null
+  - override hydra/job_logging: none
+
+seed: 0
+out: ???            # the run or sweep folder; if unset, a dated one in outputs/ or multirun/
+from_run: null      # a run whose trained model, task and world are reused
+threads: null       # for each process; null shares out the cores
+
+graph:
+  nodes: 10
+  density: 0.8
+  directed: null    # null is directed, unless a GraphML or GML file says otherwise
+  seed: null        # null follows `seed`; set it to keep one world across seeds
+  file: null        # your own graph, in place of a generated one
+  header: null      # edge lists: is the first line a header? null detects it
+  delimiter: null   # edge lists: comma, semicolon, tab, pipe, space or a character
+  columns: null     # edge lists: [source,target], counted from 1
+  skip_lines: null  # edge lists: lines to pass over at the top
+  label: null       # GraphML, GML: the node attribute that names a node
+  attribute: null   # GraphML, GML: the node attribute that task=attributed uses
+
+data:
+  max_nodes: 10
+  edge_drop: 0.6
+  fanout: 5             # most nodes added in one ring around the centre
+  edge_order: shuffled  # or by_source
+  truncate: 0.0         # share of training rows that lose a random prefix of their edge list
+  workers: null         # sampling processes; null is none on a CPU and up to 4 on a GPU
+
+train:
+  steps: 1800
+  rows: 6               # subgraphs in a batch, at full subgraph size
+  queries: 16           # most queries packed into a row
+  prompt_weight: 0.1    # of a prompt token in the loss; an answer token has 1
+  soft_targets: true    # spread the target over all right next tokens
+  curriculum:
+    start_nodes: 5
+    until: 0.6          # share of the steps over which subgraphs grow; 0 is no curriculum
+  id_curriculum:
+    until: 0.0          # share of the steps with relabelled nodes; it changes what is memorized
+    start_ids: 10
+  optimizer:
+    kind: muon          # Muon for the blocks' matrices and AdamW for the rest, or adamw for all
+    lr: 0.003
+    betas: [0.9, 0.99]
+    muon_lr: 0.01
+    momentum: 0.9
+    weight_decay: 0.01
+    warmup_steps: 30
+    decay_share: 0.4
+    clip: 1.0
+  compile: false        # torch.compile
+  checkpoint_every: 100
+
+trace:
+  node_threshold: 0.6
+  edge_threshold: 0.8
+  draw_cutoff: 0.0      # faintest edge drawn, relative to the strongest
+  max_features: 12000   # in one trace; weaker ones count as errors
+
+analysis:
+  examples: 2000        # test examples
+  traces: 200           # steps traced for S_E
+  expand: 0.99          # share of each layer's influence whose inputs S_E follows; 1 is exact
+  exact_traces: 20      # whole graphs, for graph scores, ablations and controls
+  control_steps: 250    # of transcoder training for the untrained model; 0 skips that control
+  causal_examples: 200
+  card_examples: 400
+  shown_traces: 3
+
+hydra:
+  run:
+    dir: ${oc.select:out,outputs/${now:%Y-%m-%d_%H-%M-%S_%f}}
+  sweep:
+    dir: ${oc.select:out,multirun/${now:%Y-%m-%d_%H-%M-%S_%f}}
+  output_subdir: null
+  hydra_logging:
+    root:
+      level: WARNING
+  job:
+    name: graphmech
+  callbacks:
+    sweep:
+      _target_: graphmech.hydra_app.SweepCallback
+  help:
+    app_name: graphmech
+    template: |
+      graphmech: find out how a transformer reasons over graphs.
+
+      graphmech [OVERRIDES]                  train, trace, measure and write report.html
+      graphmech -m KEY=A,B [OVERRIDES]       the same for every combination
+      graphmech sample [OVERRIDES] [n=200]   print examples and the setting's audit
+      graphmech trace RUN PROMPT --out DIR   answer a prompt and trace its next token
+      graphmech resume PATH                  finish an interrupted run or sweep
+      graphmech report PATH                  rebuild the report of a run or sweep
+      graphmech export RUN --out DIR         weights for TransformerLens and circuit-tracer
+
+      For example: graphmech task=attributed model.d_model=192 out=runs/wide
+      `graphmech --cfg job` prints every key, and `graphmech --hydra-help` Hydra's flags.
+
+      Choose from these with GROUP=OPTION:
+
+      $APP_CONFIG_GROUPS

@@ -1,0 +1,4 @@
+# @package _global_
+# Exactly floor(density x pairs) edges, chosen uniformly.
+graph:
+  kind: random

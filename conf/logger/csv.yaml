@@ -1,0 +1,2 @@
+# history.csv alone, which every run has.
+kind: csv

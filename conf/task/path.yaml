@@ -1,0 +1,3 @@
+_target_: graphmech.tasks.path.PathTask
+hops: [2, null]  # fewest and most, in training; one number is the most
+test_hops: null  # the same for validation and test; null follows `hops`

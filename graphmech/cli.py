@@ -1,0 +1,137 @@
+"""The `graphmech` command: a thin shell over the public functions."""
+
+import argparse
+import json
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from graphmech.console import show_messages
+from graphmech.errors import GraphmechError, Interrupted
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise GraphmechError(f"{message}; see `{self.prog} --help`")
+
+
+def _sample(parser: _Parser, arguments: Sequence[str]) -> None:
+    """Print examples as JSON Lines, and the setting's audit on stderr. Nothing is trained."""
+    parser.add_argument("overrides", nargs="*", help="config overrides, n=200 and split=test")
+    parser.add_argument("--config-dir", "-cd", help="a folder of your own configs")
+    options = parser.parse_intermixed_args(arguments)
+    own: dict[str, Any] = {"n": "200", "split": "test"}
+    overrides = []
+    for override in options.overrides:
+        key, _, value = override.partition("=")
+        if key.lstrip("+") in own:
+            own[key.lstrip("+")] = value
+        else:
+            overrides.append(override)
+    if not own["n"].isdecimal():
+        parser.error(f"n={own['n']} is not a count")
+    from graphmech.api import sample
+
+    drawn = sample(*overrides, n=int(own["n"]), split=own["split"], config_dir=options.config_dir)
+    print(drawn.audit, file=sys.stderr)
+    for example in drawn.examples:
+        print(json.dumps(example))
+
+
+def _trace(parser: _Parser, arguments: Sequence[str]) -> None:
+    """Print the model's answer with its grade, and trace the next token."""
+    parser.add_argument("run", help="a run folder")
+    parser.add_argument("prompt", help='such as "1 5 | 4 5 | 5 7 S 4 E 7 PATH 4"')
+    parser.add_argument(
+        "--out", required=True, help="where graph.json, trace.png and trace.html go"
+    )
+    parser.add_argument("--node-threshold", type=float, help="share of influence that nodes keep")
+    parser.add_argument("--edge-threshold", type=float, help="share of influence that edges keep")
+    parser.add_argument("--target", metavar="TOKEN", help="trace this token, not the likeliest")
+    parser.add_argument("--neurons", action="store_true", help="use MLP neurons as the features")
+    parser.add_argument("--max-features", type=int, help="count weaker features as errors")
+    options = vars(parser.parse_args(arguments))
+    from graphmech.report.run_report import write_trace
+    from graphmech.runs.run import load_run
+
+    out = options.pop("out")
+    trace = load_run(options.pop("run")).trace(**options)
+    print(f"Answer: {trace.answer}")
+    likeliest = list(trace.prediction.items())[:3]
+    print("Next token:", ", ".join(f"{token} (p={p:.3f})" for token, p in likeliest))
+    if trace.attribution.capped:
+        print(
+            f"The {trace.attribution.capped:,} weakest features count as errors; see --max-features"
+        )
+    print(f"Trace: {write_trace(trace, out) / 'trace.html'}")
+
+
+def _resume(parser: _Parser, arguments: Sequence[str]) -> None:
+    """Finish an interrupted run, or every unfinished job of a sweep."""
+    parser.add_argument("path", help="a run or sweep folder")
+    path = parser.parse_args(arguments).path
+    from graphmech.api import resume
+
+    resume(path)
+    print(f"{path} is done")
+
+
+def _report(parser: _Parser, arguments: Sequence[str]) -> None:
+    """Rebuild the report of a run, or the table and figures of a sweep."""
+    parser.add_argument("path", help="a run or sweep folder")
+    path = parser.parse_args(arguments).path
+    from graphmech.api import write_report
+
+    print(f"Report: {write_report(path)}")
+
+
+def _export(parser: _Parser, arguments: Sequence[str]) -> None:
+    """Write a run's weights for TransformerLens and circuit-tracer."""
+    parser.add_argument("run", help="a run folder")
+    parser.add_argument("--out", required=True, help="the folder to write")
+    options = parser.parse_args(arguments)
+    from graphmech.runs.export import export_run
+
+    print(f"Exported to {export_run(options.run, options.out)}")
+
+
+_COMMANDS = {
+    "sample": _sample,
+    "trace": _trace,
+    "resume": _resume,
+    "report": _report,
+    "export": _export,
+}
+
+
+def run(arguments: Sequence[str]) -> None:
+    name = arguments[0] if arguments else ""
+    if command := _COMMANDS.get(name):
+        command(_Parser(f"graphmech {name}", description=command.__doc__), arguments[1:])
+    elif name.isalpha():
+        raise GraphmechError(
+            f"there is no command {name!r}; use {', '.join(_COMMANDS)} or key=value"
+        )
+    else:
+        from graphmech import hydra_app
+
+        hydra_app.main(arguments)
+
+
+def main() -> None:
+    show_messages()
+    try:
+        run(sys.argv[1:])
+        sys.stdout.flush()
+    except GraphmechError as error:
+        sys.exit(f"graphmech: {error}")
+    except (Interrupted, KeyboardInterrupt) as stop:
+        print(
+            "graphmech: interrupted; `graphmech resume FOLDER` finishes a run or a sweep",
+            file=sys.stderr,
+        )
+        sys.exit(128 + getattr(stop, "signal_number", signal.SIGINT))
+    except BrokenPipeError:  # as in `graphmech sample | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,154 @@
+"""A trace as a picture: tokens across, layers up, beside the graph that the prompt lists."""
+
+import math
+from collections import defaultdict
+from pathlib import Path
+
+import networkx as nx
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba
+from matplotlib.lines import Line2D
+from matplotlib.patches import FancyArrowPatch
+
+from graphmech.circuits.graph import Kind
+from graphmech.report.style import BLUE, FAINT, GREY, INK, ORANGE, figure, layer_names
+from graphmech.runs.trace import Trace
+
+Cell = tuple[int, int]
+"""(position, row), where row 0 holds the embeddings."""
+
+_MAX_LABEL = 16
+
+
+def shorten(label: str) -> str:
+    return label if len(label) <= _MAX_LABEL else label[: _MAX_LABEL - 1] + "…"
+
+
+def layout(trace: Trace) -> dict[int, tuple[float, float]]:
+    """Places in [-1, 1] for the prompt's nodes, evenly on a circle so that none hides another."""
+    example = trace.example
+    drawn = nx.Graph(example.graph.edges)
+    drawn.add_nodes_from(example.query.nodes)
+    order = list(nx.dfs_preorder_nodes(drawn))  # keeps many neighbours side by side
+    return {node: (float(x), float(y)) for node, (x, y) in nx.circular_layout(order).items()}
+
+
+def draw_trace(trace: Trace, path: Path) -> None:
+    width = min(24.0, max(5.0, 1.2 + 0.105 * len(trace.tokens)))
+    with figure(path, width + 3.4, 4.4) as drawing:
+        circuit, graph = drawing.subplots(1, 2, width_ratios=[width, 3.4])
+        _draw_circuit(circuit, trace, room=72 * (width - 0.8) / len(trace.tokens))
+        _draw_graph(graph, trace)
+
+
+def _draw_circuit(axes: Axes, trace: Trace, room: float) -> None:
+    """`room` is the width of one token's column, in points."""
+    nodes, pruned = trace.graph.nodes, trace.pruned
+    cells: list[Cell] = list(zip(nodes.position.tolist(), (nodes.layer + 1).tolist(), strict=True))
+    flows: dict[tuple[Cell, Cell], float] = defaultdict(float)
+    for source, target, score in zip(
+        pruned.sources.tolist(), pruned.targets.tolist(), pruned.scores.tolist(), strict=True
+    ):
+        flows[cells[source], cells[target]] += score
+    strongest = max(flows.values(), default=1.0)
+    shown = sorted(
+        (flow / strongest, pair)
+        for pair, flow in flows.items()
+        if flow >= trace.settings.draw_cutoff * strongest
+    )
+    edges = trace.evidence.edges if trace.evidence else ()
+    spans = [trace.example.span(edge) for edge in edges]
+    marked = {at for span in spans for at in range(span.source.start, span.separator + 1)}
+    for span in spans:
+        axes.axvspan(span.source.start - 0.45, span.separator + 0.45, color=ORANGE, alpha=0.1, lw=0)
+
+    def colour(cell: Cell) -> str:
+        return ORANGE if cell[0] in marked else BLUE
+
+    lines = LineCollection(
+        [pair for _, pair in shown],
+        colors=[to_rgba(colour(pair[0]), 0.06 + 0.84 * share**0.6) for share, pair in shown],
+        linewidths=[0.3 + 2.4 * share**0.7 for share, _ in shown],
+        capstyle="round",
+    )
+    axes.add_collection(lines)
+    dots: dict[Cell, float] = defaultdict(float)
+    for share, pair in shown:
+        for cell in pair:
+            dots[cell] += share
+    if dots:
+        sizes = [5 + 60 * (weight / max(dots.values())) ** 0.7 for weight in dots.values()]
+        xs, ys = zip(*dots, strict=True)
+        axes.scatter(
+            xs, ys, sizes, list(map(colour, dots)), edgecolors="white", linewidths=0.4, zorder=3
+        )
+
+    words, top = [shorten(word) for word in trace.tokens], trace.attribution.frozen.layers + 1
+    size = min(8.0, room * 0.95)
+    axes.set_xticks(range(len(words)), words, fontsize=size)
+    for at, (label, word) in enumerate(zip(axes.get_xticklabels(), words, strict=True)):
+        label.set(
+            rotation=90 * (len(word) * 0.66 * size > room), color=GREY if word == "|" else INK
+        )
+        if at in marked and word != "|":
+            label.set(color=ORANGE, fontweight="bold")
+    axes.set_yticks(range(top + 1), [*layer_names(top - 1), "Output"])
+    axes.tick_params(length=0)
+    axes.grid(axis="y", color="#eceef1")
+    axes.set(xlim=(-1, len(words)), ylim=(-0.3, top + 0.3), axisbelow=True)
+    axes.spines[:].set_visible(False)
+    logit = trace.describe(int(nodes.where(Kind.LOGIT)[0]))
+    axes.set_title(f"{logit}, in a {'correct' if trace.answer.correct else 'wrong'} answer")
+
+
+def _draw_graph(axes: Axes, trace: Trace) -> None:
+    graph, places = trace.example.graph, layout(trace)
+    edges = trace.evidence.edges if trace.evidence else ()
+    radius = 11.0 if len(places) <= 16 else 6.0
+    for place, (u, v) in enumerate(graph.edges):
+        is_evidence = place in edges
+        arrow = FancyArrowPatch(
+            places[u],
+            places[v],
+            arrowstyle="-|>" if graph.directed else "-",
+            connectionstyle=f"arc3,rad={0.1 * (graph.directed and (v, u) in graph.index)}",
+            shrinkA=radius,
+            shrinkB=radius,
+            mutation_scale=12 if is_evidence else 8,
+            color=ORANGE if is_evidence else FAINT,
+            lw=2.0 if is_evidence else 0.9,
+            zorder=1 + is_evidence,
+        )
+        axes.add_patch(arrow)
+    texts = {node: shorten(trace.task.node_text(node)) for node in places}
+    inside = max(map(len, texts.values()), default=0) <= 4
+    for node, (x, y) in places.items():
+        asked = node in trace.example.query.nodes
+        axes.scatter(
+            x,
+            y,
+            (2 * radius - 2) ** 2,
+            BLUE if asked else "white",
+            edgecolors=BLUE if asked else GREY,
+            zorder=3,
+        )
+        at, ink = (
+            ((x, y), "white" if asked else INK) if inside else ((x, y + math.copysign(0.2, y)), INK)
+        )
+        axes.text(
+            *at,
+            texts[node],
+            ha="center",
+            va="center_baseline",
+            size=radius * 0.68,
+            color=ink,
+            zorder=4,
+        )
+    key = [Line2D([], [], color=ORANGE, lw=2, label="Evidence")]
+    if trace.example.query.nodes:
+        key.append(Line2D([], [], color=BLUE, marker="o", ls="", label="In the query"))
+    axes.legend(handles=key, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, fontsize=8)
+    reach = 1.15 if inside else 1.45
+    axes.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", title="The prompt's graph")
+    axes.axis("off")

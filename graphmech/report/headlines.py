@@ -1,0 +1,110 @@
+"""The short table of results, for the terminal and the report alike."""
+
+from typing import NamedTuple
+
+from graphmech.metrics.tally import Figures
+from graphmech.report.style import number
+
+RECALLS_BELOW, READS_ABOVE = 0.2, 0.5
+
+# Each row: its name, its key, and its controls as (name, key or constant).
+_ROWS: list[tuple[str, str, list[tuple[str, str | float]]]] = [
+    (
+        "Task accuracy",
+        "accuracy/task",
+        [
+            ("without the edge list", "accuracy/world_solver"),
+            ("from its nodes", "accuracy/node_solver"),
+        ],
+    ),
+    ("Shortest", "accuracy/shortest", [("Exist", "accuracy/exist")]),
+    ("Global", "accuracy/global", [("random walker", "accuracy/global_chance")]),
+    (
+        "Context reliance",
+        "causal/context_reliance",
+        [("a pure memorizer", 0), ("a pure reader", 1)],
+    ),
+    ("Unexplained variance", "transcoder/fvu", [("the mean", 1), ("L0", "transcoder/l0")]),
+    (
+        "Top-1 agreement",
+        "transcoder/top1_agreement",
+        [("mean MLP outputs", "transcoder/top1_agreement_control")],
+    ),
+    (
+        "Replacement score",
+        "circuit/replacement",
+        [("pruned", "circuit/replacement_pruned"), ("traces", "circuit/traces")],
+    ),
+    (
+        "S_E at ρ = 0.8",
+        "merging/se",
+        [
+            ("chance", "merging/chance"),
+            ("precision", "merging/precision"),
+            ("untrained", "merging/untrained/se"),
+            ("traces", "merging/traces"),
+        ],
+    ),
+    (
+        "Loss on ablation",
+        "causal/selected_ablation/free",
+        [("random features", "causal/random_ablation/free")],
+    ),
+    ("Neighbour precision", "memorization/precision", [("chance", "memorization/chance")]),
+    ("Neighbour recall", "memorization/recall", [("chance", "memorization/recall_chance")]),
+]
+_PATHS_ONLY = ("accuracy/shortest", "accuracy/global")
+
+
+class Headline(NamedTuple):
+    name: str
+    key: str
+    value: str
+    beside: str
+
+
+def headlines(metrics: Figures) -> list[Headline]:
+    rows = []
+    for name, key, controls in _ROWS:
+        if key in _PATHS_ONLY and metrics.get(key) is None:
+            continue
+        if key == "accuracy/task" and metrics.get("accuracy/local") is not None:
+            name = "Local accuracy"
+        values = [
+            (text, metrics.get(ref) if isinstance(ref, str) else ref) for text, ref in controls
+        ]
+        beside = ", ".join(f"{text} {number(value)}" for text, value in values if value is not None)
+        rows.append(Headline(name, key, number(metrics.get(key)), beside))
+    return rows
+
+
+def verdict(metrics: Figures) -> tuple[str, str]:
+    """Whether the model reads the prompt or recalls the world: a class name, and a sentence."""
+    reliance, accuracy = metrics.get("causal/context_reliance"), metrics.get("accuracy/task") or 0
+    if reliance is None or accuracy < 0.5:
+        return "unlearned", (
+            f"This model has not learned the task (accuracy {number(accuracy)}), "
+            "so its traces say little about how the task is solved."
+        )
+    found = f"(context reliance {number(reliance)})"
+    if reliance < RECALLS_BELOW:
+        return "recalls", (
+            f"This model does not rely on the listed edges {found}: deleting the edge that it walks "
+            "hardly changes its prediction. Its accuracy is no evidence of reasoning over the "
+            "prompt's edges, and S_E may be near zero."
+        )
+    if reliance < READS_ABOVE:
+        return "mixed", (
+            f"This model relies on the listed edges only in part {found}: many of its predictions "
+            "survive the deletion of the edge that they need."
+        )
+    return "reads", (
+        f"This model reads the listed edges {found}: deleting the edge that it needs removes most "
+        "of the prediction's probability, beyond what an unrelated edge does."
+    )
+
+
+def as_text(metrics: Figures) -> str:
+    lines = [f"  {row.name:<21}{row.value:>9}   {row.beside}" for row in headlines(metrics)]
+    title = f"Results on {number(metrics.get('accuracy/examples'))} test examples"
+    return "\n".join([title, *lines, verdict(metrics)[1]])

@@ -1,0 +1,1 @@
+"""The run folder: its config, how it is written, loaded, analysed and exported."""

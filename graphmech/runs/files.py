@@ -1,0 +1,71 @@
+"""Files that are whole or absent, whenever the process dies."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from graphmech.errors import GraphmechError, first_line
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    # Beside the target, because a rename across file systems is a copy.
+    draft = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise GraphmechError(
+            f"cannot write {path}: {error.strerror}; earlier files are intact, so make room or "
+            "mend the path and try again (`graphmech resume` finishes a run)"
+        ) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_json(path: Path, record: Any, indent: int | None = 2) -> None:
+    text = json.dumps(record, indent=indent, ensure_ascii=False, allow_nan=False)
+    write_atomically(path, text + "\n")
+
+
+def _as_cell(value: Any) -> Any:
+    """A spreadsheet would run text that starts like a formula."""
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value
+
+
+def write_table(path: Path, rows: Sequence[Mapping[str, Any]], columns: Sequence[str] = ()) -> None:
+    text = io.StringIO()
+    names = list(columns or dict.fromkeys(name for row in rows for name in row))
+    writer = csv.DictWriter(text, names, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: _as_cell(value) for name, value in row.items()} for row in rows)
+    write_atomically(path, text.getvalue())
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Path]:
+    """Whatever goes wrong while a file is read becomes one line that names the file."""
+    try:
+        yield path
+    except GraphmechError:
+        raise
+    except Exception as error:  # parsers of damaged files raise many kinds
+        state = "is missing" if not path.exists() else f"is damaged ({first_line(error)[:100]})"
+        raise GraphmechError(
+            f"{path} {state}; restore it from a copy, or run the job again"
+        ) from None
+
+
+def read_json(path: Path) -> Any:
+    with reading(path):
+        return json.loads(path.read_text("utf-8"))

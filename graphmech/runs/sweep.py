@@ -1,0 +1,67 @@
+"""A sweep's folder. Its plan lists every job up front, so that even unstarted ones can be resumed."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphmech.errors import GraphmechError
+from graphmech.runs.config import Config
+from graphmech.runs.files import read_json, reading, write_json
+from graphmech.runs.folder import FORMAT_VERSION, RunFolder
+
+
+class PlannedJob(NamedTuple):
+    name: str
+    """Its folder, relative to the sweep's."""
+    overrides: list[str]
+    config: Config
+
+    @property
+    def choices(self) -> dict[str, str]:
+        pairs = (override.partition("=") for override in self.overrides)
+        return {key.lstrip("+"): value.replace("\\", "") for key, _, value in pairs}
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    path: Path
+
+    @property
+    def plan_file(self) -> Path:
+        return self.path / "sweep.json"
+
+    def exists(self) -> bool:
+        return self.plan_file.is_file()
+
+    def write_plan(self, jobs: list[PlannedJob]) -> None:
+        plan = {"format_version": FORMAT_VERSION, "jobs": [job._asdict() for job in jobs]}
+        write_json(self.plan_file, plan)
+
+    def plan(self) -> list[PlannedJob]:
+        with reading(self.plan_file) as path:
+            return [PlannedJob(**job) for job in read_json(path)["jobs"]]
+
+    def folder_of(self, job: PlannedJob) -> RunFolder:
+        return RunFolder(self.path / job.name)
+
+    def swept_keys(self) -> list[str]:
+        choices = [job.choices for job in self.plan()]
+        keys = dict.fromkeys(key for choice in choices for key in choice)
+        return [key for key in keys if len({choice.get(key) for choice in choices}) > 1]
+
+    def results(self) -> list[dict[str, Any]]:
+        """One row for each job: its swept values, its state, and its figures if it is done."""
+        keys, rows = self.swept_keys(), []
+        for job in self.plan():
+            folder = self.folder_of(job)
+            row: dict[str, Any] = {"job": job.name, **{key: job.choices.get(key) for key in keys}}
+            try:
+                status = (
+                    folder.status() if folder.exists() else {"state": "not started", "error": None}
+                )
+                row |= {"state": status["state"], "error": status["error"]}
+                row |= folder.metrics() if status["state"] == "done" else {}
+            except GraphmechError as error:
+                row |= {"state": "failed", "error": str(error)}
+            rows.append(row)
+        return rows
