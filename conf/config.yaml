@@ -39,14 +39,14 @@ data:
   workers: null         # sampling processes; null is none on a CPU and up to 4 on a GPU
 
 train:
-  steps: 1800
+  steps: 1500
   rows: 6               # subgraphs in a batch, at full subgraph size
   queries: 16           # most queries packed into a row
   prompt_weight: 0.1    # of a prompt token in the loss; an answer token has 1
   soft_targets: true    # spread the target over all right next tokens
   curriculum:
     start_nodes: 5
-    until: 0.6          # share of the steps over which subgraphs grow; 0 is no curriculum
+    until: 0.7          # share of the steps over which subgraphs grow; 0 is no curriculum
   id_curriculum:
     until: 0.0          # share of the steps with relabelled nodes; it changes what is memorized
     start_ids: 10
@@ -55,7 +55,7 @@ train:
     lr: 0.003
     betas: [0.9, 0.99]
     muon_lr: 0.01
-    momentum: 0.9
+    momentum: 0.8
     weight_decay: 0.01
     warmup_steps: 30
     decay_share: 0.4

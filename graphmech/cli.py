@@ -3,13 +3,13 @@
 import argparse
 import json
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from graphmech.console import show_messages
-from graphmech.errors import GraphmechError, Interrupted
+from graphmech.errors import GraphmechError
+from graphmech.signals import Interrupted, interruptible
 
 
 class _Parser(argparse.ArgumentParser):
@@ -123,15 +123,16 @@ def run(arguments: Sequence[str]) -> None:
 def main() -> None:
     show_messages()
     try:
-        run(sys.argv[1:])
+        with interruptible():
+            run(sys.argv[1:])
         sys.stdout.flush()
     except GraphmechError as error:
         sys.exit(f"graphmech: {error}")
-    except (Interrupted, KeyboardInterrupt) as stop:
+    except Interrupted as stop:
         print(
             "graphmech: interrupted; `graphmech resume FOLDER` finishes a run or a sweep",
             file=sys.stderr,
         )
-        sys.exit(128 + getattr(stop, "signal_number", signal.SIGINT))
+        sys.exit(128 + stop.signal_number)
     except BrokenPipeError:  # as in `graphmech sample | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,15 +1,8 @@
-"""The ways in which a command ends early."""
+"""The one exception that users are meant to see."""
 
 
 class GraphmechError(Exception):
     """Bad input or a failed run. The message is one line: the cause, then the fix."""
-
-
-class Interrupted(BaseException):
-    """Not a KeyboardInterrupt, which Lightning would turn into an exit of its own."""
-
-    def __init__(self, signal_number: int) -> None:
-        self.signal_number = signal_number
 
 
 def first_line(error: BaseException) -> str:

@@ -27,7 +27,7 @@ from graphmech.runs.config import Config, conf_dir, resolve, suggestion
 
 
 class _AbortError(BaseException):
-    """Carries an error out of a Hydra callback, where an Exception would only become a warning."""
+    """Carries an error past Hydra, which adds lines to a job's and only warns of a callback's."""
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -73,10 +73,11 @@ def _job(composed: DictConfig) -> None:
         sweep = SweepFolder(Path(context.runtime.cwd, context.sweep.dir))
         if not sweep.exists():
             raise GraphmechError(f"{sweep.plan_file} is missing; keep hydra.callbacks.sweep")
-        sweeps.run_planned(sweep, sweep.plan()[context.job.num], _at_once(context.launcher) != 1)
+        sweeps.run_planned(sweep, sweep.plan()[context.job.num], sweep.at_once() > 1)
         return
     try:
-        jobs.start(path, resolve(composed), list(context.overrides.task))
+        with _aborting():
+            jobs.start(path, resolve(composed), list(context.overrides.task))
     finally:
         with suppress(OSError):
             path.rmdir()  # Hydra made it, and it is empty if the input was refused
@@ -141,7 +142,7 @@ def _write_plan(config: DictConfig) -> None:
         jobs.append(PlannedJob(name, list(overrides), job))
     with RunFolder(sweep.path).locked():
         RunFolder(sweep.path).refuse_if_used()
-        sweep.write_plan(jobs)
+        sweep.write_plan(jobs, at_once)
 
 
 def _open_trainer_keys(override: str) -> str:

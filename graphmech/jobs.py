@@ -1,18 +1,16 @@
 """A job's life: checked, started or resumed, and left with a true status however it ends."""
 
-import signal
-import threading
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from graphmech.errors import GraphmechError, Interrupted, first_line
+from graphmech.errors import GraphmechError, first_line
 from graphmech.runs.config import Config
 from graphmech.runs.files import write_atomically
 from graphmech.runs.folder import RunFolder
 from graphmech.runs.setup import Setup, inherit
+from graphmech.signals import interruptible
 
 
 def start(path: Path, config: Config, overrides: Sequence[str]) -> None:
@@ -90,25 +88,3 @@ def _recording(folder: RunFolder) -> Iterator[None]:
         with suppress(GraphmechError):
             folder.set_status(state="interrupted")
         raise
-
-
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """Ctrl-C and SIGTERM raise `Interrupted`, unless a launcher has taken charge of them."""
-
-    def interrupt(number: int, frame: Any) -> None:
-        raise Interrupted(number)
-
-    untouched: dict[int, Any] = {
-        signal.SIGINT: signal.default_int_handler,
-        signal.SIGTERM: signal.SIG_DFL,
-    }
-    on_main = threading.current_thread() is threading.main_thread()
-    ours = [n for n, handler in untouched.items() if on_main and signal.getsignal(n) == handler]
-    for number in ours:
-        signal.signal(number, interrupt)
-    try:
-        yield
-    finally:
-        for number in ours:
-            signal.signal(number, untouched[number])

@@ -4,11 +4,13 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from itertools import count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from graphmech.console import show_messages
 from graphmech.errors import GraphmechError
 from graphmech.jobs import carry_on
 from graphmech.runs.config import Config
@@ -66,10 +68,23 @@ def on_own_gpu(config: Config, slot: int, gpus: int) -> Config:
 
 
 def resume_sweep(sweep: SweepFolder) -> None:
-    for job, row in zip(sweep.plan(), sweep.results(), strict=True):
-        if row["state"] != "done":
+    """On this machine, with as many jobs at once as the sweep had."""
+    rows = zip(sweep.plan(), sweep.results(), strict=True)
+    left = [job for job, row in rows if row["state"] != "done"]
+    at_once = min(sweep.at_once(), len(left), cores())
+    if at_once > 1 and find_spec("joblib"):
+        from joblib import Parallel, delayed
+
+        Parallel(at_once, batch_size=1)(delayed(_resume_in_worker)(sweep, job) for job in left)
+    else:
+        for job in left:
             run_planned(sweep, job)
     conclude(sweep)
+
+
+def _resume_in_worker(sweep: SweepFolder, job: PlannedJob) -> None:
+    show_messages()
+    run_planned(sweep, job, share_gpus=True)
 
 
 def conclude(sweep: SweepFolder) -> None:

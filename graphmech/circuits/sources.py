@@ -186,4 +186,4 @@ def _carry_down(
         at_keys = torch.empty_like(at_queries)
         for head, pattern in enumerate(attention.pattern):
             torch.mm(pattern[:reach, :reach].T, at_queries[:, head], out=at_keys[:, head])
-    carried.baddbmm_(attention.value.T.expand(reach, -1, -1), at_keys.view(reach, width, count))
+    carried.baddbmm_(attention.value.T.expand(reach, -1, -1), at_keys.reshape(reach, width, count))

@@ -6,7 +6,6 @@ from functools import cached_property
 import torch
 from lightning import Trainer
 
-from graphmech.errors import GraphmechError
 from graphmech.models.gpt import GPT
 from graphmech.models.transcoder import Transcoder
 from graphmech.runs.folder import RunFolder
@@ -89,12 +88,6 @@ class Stages:
         callbacks = [monitor, *configured_callbacks(settings, stage), checkpointer]
         trainer = new_trainer(settings, module.settings.steps, callbacks, self.tracker, rank)
         trainer.fit(module, datamodule=self.data, ckpt_path=path if done else None)
-        if trainer.global_step < module.settings.steps:
-            save(trainer)
-            raise GraphmechError(
-                f"the trainer stopped the {stage} stage at step {trainer.global_step}; "
-                f"carry on with `graphmech resume {self.folder.path}`"
-            )
         return module.model if isinstance(module, BackboneModule) else module.folded()
 
     def untrained_control(self) -> tuple[GPT, Transcoder] | None:

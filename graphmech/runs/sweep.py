@@ -33,9 +33,14 @@ class SweepFolder:
     def exists(self) -> bool:
         return self.plan_file.is_file()
 
-    def write_plan(self, jobs: list[PlannedJob]) -> None:
-        plan = {"format_version": FORMAT_VERSION, "jobs": [job._asdict() for job in jobs]}
-        write_json(self.plan_file, plan)
+    def write_plan(self, jobs: list[PlannedJob], at_once: int) -> None:
+        plan = {"at_once": at_once, "jobs": [job._asdict() for job in jobs]}
+        write_json(self.plan_file, {"format_version": FORMAT_VERSION} | plan)
+
+    def at_once(self) -> int:
+        """How many jobs were to share one machine."""
+        with reading(self.plan_file) as path:
+            return int(read_json(path)["at_once"])
 
     def plan(self) -> list[PlannedJob]:
         with reading(self.plan_file) as path:

@@ -13,7 +13,7 @@ from graphmech.tasks.example import Example, Query
 from graphmech.tasks.task import Task
 
 MIN_SUBGRAPHS_PER_SPLIT = 10
-_CHECK_DRAWS = 20_000
+_CHECK_DRAWS = 8_000
 _FULL_SIZE_TRIES = 200_000
 _SMALL_SIZE_TRIES = 30
 
@@ -69,14 +69,16 @@ class ExampleSource:
             )
         rng = random.Random("check")
         seen: dict[Split, set[int]] = {split: set() for split in SPLITS}
+        tried = set()
         for _ in range(_CHECK_DRAWS):
             graph, queries = self.task.draw(self.sampler, rng, size, "train")
             self._check_length(graph)
             split, mark = split_of(graph), fingerprint(graph)
-            if mark not in seen[split] and self._asked(graph, queries, split):
+            if mark not in tried and self._asked(graph, queries, split):
                 seen[split].add(mark)
                 if min(map(len, seen.values())) >= MIN_SUBGRAPHS_PER_SPLIT:
                     return
+            tried.add(mark)
         total = sum(map(len, seen.values()))
         if not total or (not seen["test"] and total > 10 * MIN_SUBGRAPHS_PER_SPLIT):
             raise self._no_queries("test")

@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Int
 from lightning import LightningDataModule
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, Sampler
 
 from graphmech.settings import Settings
 from graphmech.tasks.example import Example
@@ -63,14 +63,27 @@ class GraphDataModule(LightningDataModule):
             trainer.accumulate_grad_batches,
             trainer.strategy.root_device.type == "cuda",
         )
-        indices = range(self.first_step * per_step, trainer.max_steps * per_step)
+        indices = _Remaining(self.first_step * per_step, trainer.max_steps * per_step)
         if self.stage == "transcoder":
             return DataLoader(_Draws(self.settings, trainer.global_rank), None, sampler=indices)
         workers = self.settings.data.workers
         if workers is None:
             workers = min(_GPU_WORKERS, torch.get_num_threads()) if on_gpu else 0
-        dataset = _Batches(self.batches, trainer.global_rank, indices.stop)
+        dataset = _Batches(self.batches, trainer.global_rank, indices.total)
         return DataLoader(dataset, None, sampler=indices, num_workers=workers, pin_memory=on_gpu)
+
+
+class _Remaining(Sampler[int]):
+    """Yields the batches still to come, but has the whole length: Lightning counts those done."""
+
+    def __init__(self, first: int, total: int) -> None:
+        self.first, self.total = first, total
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(self.first, self.total))
+
+    def __len__(self) -> int:
+        return self.total
 
 
 class _Batches(Dataset[Batch]):

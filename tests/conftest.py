@@ -1,0 +1,30 @@
+import os
+
+# Set before anything imports them; child processes inherit these too.
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
+
+import pytest
+from hypothesis import settings
+
+import graphmech
+from tests.support import QUICK, Reference
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["per_layer", "cross_layer"])
+def reference(request):
+    return Reference.load(request.param)
+
+
+@pytest.fixture(scope="session")
+def smoke_run(tmp_path_factory):
+    """`experiment=smoke` as shipped. Tests that change a run folder copy it first."""
+    return graphmech.run_job("experiment=smoke", f"out={tmp_path_factory.mktemp('smoke') / 'run'}")
+
+
+@pytest.fixture(scope="session")
+def unbroken(tmp_path_factory):
+    """What an interrupted run of the same overrides must end up equal to."""
+    return graphmech.run_job(*QUICK, f"out={tmp_path_factory.mktemp('unbroken') / 'run'}")

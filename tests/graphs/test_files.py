@@ -1,0 +1,130 @@
+import gzip
+
+import networkx as nx
+import pytest
+
+from graphmech import GraphmechError
+from graphmech.graphs import files
+from graphmech.settings import GraphSettings
+
+EDGES = {("São Paulo", "S"), ("S", "C#"), ("C#", "São Paulo"), ("S", "T")}
+CLEAN = "São Paulo,S\nS,C#\nC#,São Paulo\nS,T\n"
+SPACED = '"São Paulo" S\nS   C#\nC# "São Paulo"\nS T\n'
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="graph.csv", **options):
+        path = tmp_path / name
+        if content is not None:
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        settings = GraphSettings(kind="random", nodes=10, density=0.8, file=str(path), **options)
+        return files.read_world(settings)
+
+    return read
+
+
+def named_edges(world):
+    return {(world.labels[u], world.labels[v]) for u, v in world.graph.edges}
+
+
+FORMS = {
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16, no mark": CLEAN.encode("utf-16-be"),
+    "latin-1": CLEAN.encode("latin-1"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "padded": CLEAN.replace(",", " , "),
+    "spaces": SPACED,
+    "header": "SOURCE,Target\n" + CLEAN,
+    "numbered header": "node1,node2\n" + CLEAN,
+    "title": "Flights\n" + CLEAN,
+    "title and header": "Flights, all of them, 2020\n\nFrom,To\n" + CLEAN,
+    "spaced title": "All the flights of 2020\n" + SPACED,
+    "two-word title and header": "My flights\nsource target\n" + SPACED,
+    "comments": "# one, two\n% three\n" + CLEAN + "\n\n#end\n",
+    "weights": CLEAN.replace("\n", ",0.5\n"),
+    "spaced weights": SPACED.replace("\n", " 0,5\n"),
+    "networkx data": SPACED.replace("\n", " {'a': 1, 'b': 2}\n"),
+    "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()) + ",,,,\n",
+    "columns by name": "id,target,source\n"
+    + "".join(f"{n},{v},{u}\n" for n, (u, v) in enumerate(EDGES)),
+    "excel hint": "sep=;\n" + CLEAN.replace(",", ";"),
+    "another order": "".join(reversed(CLEAN.splitlines(keepends=True))),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_clean_graph(read, form):
+    clean = read(CLEAN)
+    assert named_edges(clean) == EDGES
+    assert read(FORMS[form]) == clean
+
+
+def test_labels_stay_text(read):
+    assert read("01,1\n1,1.0\n1.0,NA\n10,2\n").labels == ("1", "2", "01", "10", "1.0", "NA")
+
+
+def test_nodes_named_like_a_header_stay_nodes(read):
+    assert ("start", "end") in named_edges(read("start,end\nstart,a\na,end\n"))
+
+
+def test_loops_and_repeats_are_dropped_and_counted(read, monkeypatch):
+    said = []
+    monkeypatch.setattr(files.logger, "warning", lambda text, *values: said.append(text % values))
+    assert len(read("a,b\nb,a\na,a\na,b\nb,c\n", directed=False).graph.edges) == 2
+    assert said == ["graph.csv: dropped 1 self-loops and 2 repeated edges"]
+
+
+def test_an_unknown_first_line_is_asked_about_and_the_key_settles_it(read):
+    text = "boss,worker\n" + CLEAN
+    with pytest.raises(GraphmechError, match=r"line 1 .* graph\.header=true"):
+        read(text)
+    assert named_edges(read(text, header=True)) == EDGES
+    assert named_edges(read(text, header=False)) == EDGES | {("boss", "worker")}
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "words"),
+    [
+        (None, "absent.csv", "cannot read"),
+        ("", "g.csv", "no edges"),
+        ("a\nb\nc\n", "g.csv", "graph.delimiter"),
+        ("a,b\nb,c\nc\nc,d\n", "g.csv", "line 3"),
+        ('a,b\nb,c\n"c,d\n', "g.csv", "line 3 has an unclosed quote"),
+        ("a b\nb c\nNew York c\n", "g.txt", "line 3 has more words"),
+        ("a,b\nb,#1\n#1,a\n", "g.csv", "line 3 could be a comment"),
+        (gzip.compress(CLEAN.encode())[:20], "g.csv.gz", "cannot read"),
+        (b"PK\x03\x04" + bytes(range(256)), "g.xlsx", "not a text file"),
+        ("<graphml><graph", "g.graphml", "not valid GraphML"),
+        ("graph [ node [", "g.gml", "not valid GML"),
+    ],
+)
+def test_bad_files_get_one_line(read, content, name, words):
+    with pytest.raises(GraphmechError, match=words) as caught:
+        read(content, name)
+    assert "\n" not in str(caught.value)
+
+
+def test_the_size_limit_counts_unzipped_bytes(read, monkeypatch):
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 1000)
+    with pytest.raises(GraphmechError, match="more than"):
+        read(gzip.compress(CLEAN.encode() * 100))
+
+
+@pytest.mark.parametrize(
+    ("name", "write"), [("k.graphml", nx.generate_graphml), ("k.gml", nx.generate_gml)]
+)
+def test_markup_files_keep_direction_and_attributes(read, name, write):
+    karate = nx.karate_club_graph()
+    text = "\n".join(write(karate))
+    world = read(text, name)
+    assert not world.graph.directed
+    assert set(world.graph.edges) == set(karate.edges)
+    assert list(world.attributes) == [club for _, club in karate.nodes(data="club")]
+    assert len(read(text, name, directed=True).graph.edges) == 2 * 78
+    with pytest.raises(GraphmechError, match=r"graph\.attribute to one of .*club"):
+        read(text, name, attribute="age")

@@ -1,0 +1,131 @@
+"""What several test files share."""
+
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import networkx as nx
+import torch
+from safetensors import safe_open
+
+from graphmech.circuits.attribution import attribute
+from graphmech.circuits.graph import AttributionGraph, Inputs, Kind, Nodes
+from graphmech.graphs.graph import Graph
+from graphmech.graphs.world import World
+from graphmech.hydra_app import compose
+from graphmech.models.bundle import from_bundle
+from graphmech.models.gpt import GPT, new_gpt
+from graphmech.models.transcoder import Transcoder
+from graphmech.runs.setup import Setup
+from graphmech.settings import ModelSettings
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "graphmech"]
+QUICK = (
+    "experiment=smoke",
+    "logger=csv",
+    "train.steps=90",
+    "transcoder.steps=200",
+    "analysis.examples=30",
+    "analysis.shown_traces=1",
+)
+
+
+@dataclass
+class Reference:
+    model: GPT
+    transcoder: Transcoder
+    tensors: dict
+    config: dict
+
+    @classmethod
+    def load(cls, kind):
+        with safe_open(ROOT / "tests" / "data" / f"reference_{kind}.safetensors", "pt") as file:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            config = json.loads(file.metadata()["config"])
+        return cls(*from_bundle(tensors, config), tensors, config)
+
+    @property
+    def tokens(self):
+        return self.tensors["tokens"].tolist()
+
+    def attribute(self, **options):
+        return attribute(self.model, self.transcoder, self.tokens, **options)
+
+
+def setup_of(*overrides, config_dir=None):
+    return Setup.create(compose(overrides, config_dir)[0])
+
+
+def world_of(edges, nodes=None, directed=True):
+    nodes = nodes or 1 + max(map(max, edges))
+    return World(tuple(map(str, range(nodes))), Graph(tuple(edges), directed))
+
+
+def to_networkx(graph):
+    return (nx.DiGraph if graph.directed else nx.Graph)(list(graph.edges))
+
+
+def tiny_model(task, seed=0):
+    return new_gpt(ModelSettings(d_model=16, layers=2, heads=2), len(task.vocab), seed)
+
+
+def random_transcoder(model, cross_layer=False, **options):
+    shape = (model.settings.layers, 12, model.settings.d_model)
+    transcoder = Transcoder(*shape, cross_layer, **options).requires_grad_(False)
+    generator = torch.Generator().manual_seed(1)
+    for parameter in transcoder.parameters():
+        parameter.normal_(std=0.2, generator=generator)
+    return transcoder
+
+
+def hand_graph(length, layers, others, edges):
+    """Embeddings are nodes 0 to length - 1, and `others` are (kind, layer, position) after them."""
+    rows = [(Kind.EMBEDDING, -1, position) for position in range(length)] + others
+    kind, layer, position = torch.tensor(rows).unbind(1)
+    nodes = Nodes(kind, layer, position, torch.zeros_like(kind), torch.ones(len(rows)))
+    dense = torch.zeros(len(rows), len(rows))
+    for (source, target), weight in edges.items():
+        dense[source, target] = weight
+    blocks = []
+    for level in range(layers + 1):
+        targets = ((layer == level) & (kind != Kind.ERROR)).nonzero()[:, 0]
+        blocks.append(Inputs(targets, dense[: int((layer < level).sum()), targets]))
+    return AttributionGraph(nodes, blocks)
+
+
+def command(*arguments, **options):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
+    )
+
+
+def launch(*arguments, **options):
+    return subprocess.Popen(
+        [*COMMAND, *map(str, arguments)],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
+    )
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def status_of(folder):
+    path = Path(folder) / "status.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def assert_same_results(folder, expected):
+    for name in ("metrics.json", "history.csv", "checkpoints/transcoder.safetensors"):
+        assert (Path(folder) / name).read_bytes() == (expected.path / name).read_bytes(), name

@@ -1,0 +1,177 @@
+"""Whole jobs: every task and kind of transcoder, and what happens when one is cut short."""
+
+import resource
+import signal
+
+import networkx as nx
+import pytest
+import torch
+
+import graphmech
+from graphmech import GraphmechError
+from graphmech.metrics.accuracy import Accuracy
+from graphmech.metrics.fidelity import fidelity
+from graphmech.runs.folder import RunFolder
+from graphmech.runs.weights import read_checkpoint
+from graphmech.training.backbone import BackboneModule
+from tests.support import QUICK, ROOT, assert_same_results, command, launch, status_of, wait_until
+
+
+def test_attributed_paths_with_topk(tmp_path):
+    run = graphmech.run_job(
+        *QUICK,
+        "task=attributed",
+        "transcoder=topk",
+        "transcoder.kind=cross_layer",
+        f"out={tmp_path}",
+    )
+    assert 3 < run.metrics["transcoder/l0"] <= 4
+    assert "Edge: all four tokens" in (tmp_path / "report.html").read_text()
+
+
+def test_several_patterns_with_the_papers_objective(tmp_path):
+    overrides = (
+        "task=substructure",
+        "task.patterns=[T,C]",
+        "graph.directed=false",
+        "transcoder=paper",
+    )
+    run = graphmech.run_job(*QUICK, *overrides, f"out={tmp_path}")
+    assert run.metrics["accuracy/task"] == run.metrics["accuracy/exact"]
+    assert run.metrics["accuracy/local"] is run.metrics["accuracy/global"] is None
+    assert run.metrics["world/edges"] == 495
+    torch.testing.assert_close(run.transcoder.decoder_norms(), torch.ones(2, 32))
+
+
+def test_a_real_network_with_neurons_in_mixed_precision(tmp_path):
+    file = tmp_path / "families.graphml"
+    nx.write_graphml(nx.florentine_families_graph(), file)
+    overrides = (
+        f"graph.file={file}",
+        "data.edge_drop=0.3",
+        "transcoder=neurons",
+        "train.steps=10",
+        "trainer=mixed",
+    )
+    graphmech.run_job(*QUICK, *overrides, f"out={tmp_path / 'run'}")
+    file.unlink()
+    run = graphmech.load_run(tmp_path / "run")
+    assert run.metrics["transcoder/fvu"] < 1e-8
+    assert "Medici" in run.trace("Medici Albizzi | Albizzi Ginori S Medici E Ginori").tokens
+
+
+def test_the_documented_task_runs_from_outside_the_package(tmp_path):
+    folder = ROOT / "docs" / "examples"
+    assert (folder / "common_neighbour.py").read_text() in (
+        ROOT / "docs" / "new-task.md"
+    ).read_text()
+    done = command(
+        "--config-dir",
+        ".",
+        "task=common_neighbour",
+        "experiment=smoke",
+        "logger=csv",
+        f"out={tmp_path}",
+        cwd=folder,
+    )
+    assert done.returncode == 0, done.stderr
+    assert RunFolder(tmp_path).metrics()["merging/traces"] > 0
+
+
+def saved_step(folder, stage):
+    path = folder / "checkpoints" / f"{stage}.ckpt"
+    return read_checkpoint(path)["global_step"] if path.exists() else 0
+
+
+def test_a_run_stopped_in_every_stage_ends_exactly_like_an_unbroken_one(unbroken, tmp_path):
+    stops = [
+        (signal.SIGINT, "backbone", lambda: saved_step(tmp_path, "backbone") >= 20),
+        (signal.SIGKILL, "backbone", lambda: saved_step(tmp_path, "backbone") >= 60),
+        (signal.SIGTERM, "transcoder", lambda: saved_step(tmp_path, "transcoder") >= 60),
+        (signal.SIGKILL, "analysis", lambda: (tmp_path / "metrics.json").exists()),
+    ]
+    arguments = (*QUICK, f"out={tmp_path}")
+    for number, stage, reached in stops:
+        # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
+        process = launch(
+            *arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+        )
+        wait_until(reached, process)
+        process.send_signal(number)
+        assert "Traceback" not in process.communicate()[1]
+        assert process.returncode == (-number if number == signal.SIGKILL else 128 + number)
+        assert status_of(tmp_path)["state"] == (
+            "running" if number == signal.SIGKILL else "interrupted"
+        )
+        status = graphmech.load_run(tmp_path).status
+        assert (status["state"], status["stage"]) == ("interrupted", stage)
+        arguments = ("resume", tmp_path)
+    assert command(*arguments).returncode == 0
+    assert_same_results(tmp_path, unbroken)
+
+
+def test_two_processes_never_write_one_folder(tmp_path):
+    process = launch(*QUICK, "train.steps=100000", f"out={tmp_path}")
+    try:
+        wait_until(lambda: saved_step(tmp_path, "backbone"), process)
+        with pytest.raises(GraphmechError, match="another process is writing"):
+            graphmech.resume(tmp_path)
+        run = graphmech.load_run(tmp_path)
+        assert run.status["state"] == "running"
+        assert run.trace("4 5 S 4 E 5").attribution.sources.transcoder.activation == "gelu"
+    finally:
+        process.kill()
+        process.communicate()
+
+
+def test_a_full_disk_stops_with_a_message_and_keeps_the_last_checkpoint(unbroken, tmp_path):
+    process = launch(*QUICK, f"out={tmp_path}")
+    wait_until(lambda: saved_step(tmp_path, "backbone"), process)
+    if not hasattr(resource, "prlimit"):
+        process.kill()
+        pytest.skip("needs Linux, to limit the file size of a running process")
+    resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (50_000, 50_000))
+    errors = process.communicate()[1]
+    assert process.returncode == 1
+    assert "cannot write" in errors.splitlines()[-1] and "Traceback" not in errors
+    assert status_of(tmp_path)["state"] == "failed"
+    assert saved_step(tmp_path, "backbone") >= 20
+    assert not list(tmp_path.rglob("*.partial"))
+    graphmech.resume(tmp_path)
+    assert_same_results(tmp_path, unbroken)
+
+
+def test_a_diverged_loss_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
+    def poison(module, batch, index):
+        if module.global_step == 45:
+            module.model.embed.weight.data.fill_(torch.inf)
+
+    monkeypatch.setattr(BackboneModule, "on_train_batch_start", poison)
+    with pytest.raises(GraphmechError, match=r"diverged by step \d+.*train\.optimizer\.lr"):
+        graphmech.run_job(*QUICK, f"out={tmp_path}")
+    assert status_of(tmp_path)["state"] == "failed"
+    assert saved_step(tmp_path, "backbone") == 40
+    assert graphmech.load_run(tmp_path).model.embed.weight.isfinite().all()
+
+
+def test_ddp_ranks_get_their_own_data_and_pool_their_metrics(unbroken, tmp_path):
+    done = command(
+        *QUICK, "trainer=ddp", "trainer.accelerator=cpu", "logger=wandb", f"out={tmp_path}"
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Report:") == len(list(tmp_path.glob("wandb/offline-run-*"))) == 1
+    run = graphmech.load_run(tmp_path)
+    ours, alone = (
+        one.history.set_index(["stage", "step", "metric"])["value"] for one in (run, unbroken)
+    )
+    assert ours.index.is_unique
+    tokens = ours["backbone", 90, "train/tokens"] / alone["backbone", 90, "train/tokens"]
+    assert 1.9 < tokens < 2.1 and tokens != 2
+    # What the two ranks logged together is what one process measures on all the examples.
+    tally = Accuracy(run.task)
+    tally.measure(run.model, run.setup.source.examples("val", 30))
+    for name in ("accuracy/examples", "accuracy/exist", "accuracy/global"):
+        assert ours["backbone", 90, name] == pytest.approx(tally.compute()[name])
+    examples = run.setup.source.examples("val", 10)
+    expected = fidelity(run.model, run.transcoder, run.task, examples)["transcoder/fvu"]
+    assert ours["transcoder", 200, "transcoder/fvu"] == pytest.approx(expected, rel=1e-4)

@@ -1,0 +1,97 @@
+import shutil
+import signal
+
+import pandas
+import psutil
+import pytest
+import yaml
+
+from graphmech.report.sweep_report import interval
+from graphmech.sweeps import cores, free_slot, jobs_at_once, on_own_gpu
+from tests.support import QUICK, assert_same_results, command, launch, status_of, wait_until
+
+
+def test_a_sweep_survives_a_failed_job_and_a_kill(unbroken, tmp_path):
+    process = launch("model.heads=5,2", "seed=1,0", *QUICK, f"out={tmp_path}", "-m")
+    wait_until((tmp_path / "2" / "checkpoints" / "backbone.ckpt").exists, process)
+    process.terminate()
+    process.communicate()
+    assert process.returncode == 128 + signal.SIGTERM
+    assert not (tmp_path / "3").exists()
+
+    resumed = command("resume", tmp_path)
+    assert resumed.returncode == 1
+    assert (
+        "2 of 4 jobs did not finish (0, 1)" in resumed.stderr and "Traceback" not in resumed.stderr
+    )
+    assert "model.heads=5" in status_of(tmp_path / "0")["error"]
+    assert_same_results(tmp_path / "3", unbroken)
+    results = pandas.read_csv(tmp_path / "results.csv")
+    assert results[["model.heads", "seed", "state"]].to_numpy().tolist() == [
+        [5, 1, "failed"],
+        [5, 0, "failed"],
+        [2, 1, "done"],
+        [2, 0, "done"],
+    ]
+    assert results["transcoder/fvu"][3] == pytest.approx(unbroken.metrics["transcoder/fvu"])
+    assert "does not split into" in (tmp_path / "report.html").read_text()
+    assert (tmp_path / "figures" / "accuracy_task.png").exists()
+
+    again = command("-m", "seed=1,2", *QUICK, f"out={tmp_path}")
+    assert again.returncode == 1 and "nothing is overwritten" in again.stderr
+
+
+def test_joblib_shares_out_threads_and_gives_each_job_its_wandb_run(tmp_path):
+    sweep = tmp_path / "grid"
+    overrides = (
+        "launcher=joblib",
+        "hydra.launcher.n_jobs=2",
+        "logger=wandb",
+        "train.steps=10",
+        "transcoder.steps=10",
+    )
+    done = command("-m", "graph.density=0.6,2,0.7", *QUICK, *overrides, f"out={sweep}")
+    assert done.returncode == 1 and "1 of 3 jobs did not finish (1)" in done.stderr
+    configs = [yaml.safe_load((sweep / job / "config.yaml").read_text()) for job in "02"]
+    assert [(config["threads"], config["logger"]["group"]) for config in configs] == [
+        (max(1, cores() // 2), "grid")
+    ] * 2
+    assert len({file.name for file in sweep.glob("*/wandb/offline-run-*/*.wandb")}) == 2
+
+    expected = (sweep / "2" / "metrics.json").read_text()
+    shutil.rmtree(sweep / "2")
+    assert "1 of 3 jobs did not finish (1)" in command("resume", sweep).stderr
+    assert (sweep / "2" / "metrics.json").read_text() == expected
+
+
+def test_a_requeued_submitit_job_resumes(unbroken, tmp_path):
+    process = launch("-m", *QUICK, "launcher=submitit_local", f"out={tmp_path}")
+    wait_until((tmp_path / "0" / "checkpoints" / "backbone.ckpt").exists, process)
+    # The local executor names a job after its controller, whose child gets Slurm's timeout signal.
+    [submitted] = tmp_path.glob(".submitit/*/*_submitted.pkl")
+    [job] = psutil.Process(int(submitted.name.split("_")[0])).children()
+    job.send_signal(signal.SIGUSR2)
+    errors = process.communicate()[1]
+    assert process.returncode == 0, errors
+    log = "".join(file.read_text() for file in tmp_path.glob(".submitit/*/*_0_log.out"))
+    assert log.count("Job 0:") == 2
+    assert_same_results(tmp_path / "0", unbroken)
+
+
+def test_jobs_that_run_together_get_different_gpus(tmp_path):
+    config = {"trainer": {"accelerator": "auto", "devices": 1}}
+    with free_slot(tmp_path) as first:
+        with free_slot(tmp_path) as second:
+            assert [
+                on_own_gpu(config, slot, 2)["trainer"]["devices"] for slot in (first, second)
+            ] == [[0], [1]]
+        with free_slot(tmp_path) as third:
+            assert third == second
+    assert on_own_gpu(config, 1, 0) == config
+    assert [jobs_at_once(n, 6, 4) for n in (-1, -2, 2, 9)] == [4, 3, 2, 6]
+
+
+def test_the_interval_is_students():
+    assert interval([1, 2, 3]) == pytest.approx(
+        (2 - 4.3027 / 3**0.5, 2 + 4.3027 / 3**0.5), abs=1e-4
+    )

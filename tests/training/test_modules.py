@@ -1,0 +1,133 @@
+import copy
+
+import pytest
+import torch
+
+from graphmech.models.transcoder import MlpRecorder
+from graphmech.training.activations import empty_buffer, fill
+from graphmech.training.backbone import batch_loss
+from graphmech.training.datamodule import GraphDataModule
+from graphmech.training.objectives import paper_losses, revival_loss, scaled_losses
+from graphmech.training.optimizer import MuonAdamW, orthogonalize, trapezoid
+from graphmech.training.transcoders import TranscoderModule
+from tests.support import random_transcoder, setup_of, tiny_model
+
+
+def parts(*overrides):
+    setup = setup_of("transcoder.buffer_tokens=600", *overrides)
+    return tiny_model(setup.task), GraphDataModule(setup.source, setup.settings), setup.settings
+
+
+def noise(*shape):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))
+
+
+@pytest.mark.parametrize("columns", [16, 64])
+def test_orthogonalizing_applies_the_polynomial_to_singular_values(columns):
+    matrices = noise(3, 16, columns)
+    left, values, right = torch.linalg.svd(matrices.double(), full_matrices=False)
+    values = values / values.norm(dim=1, keepdim=True)
+    for _ in range(5):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    torch.testing.assert_close(
+        orthogonalize(matrices), (left * values[:, None] @ right).float(), atol=1e-3, rtol=0
+    )
+
+
+def test_the_optimizer_steps_like_torchs_own_two():
+    model, data, settings = parts()
+    options, twin, start = settings.train.optimizer, copy.deepcopy(model), copy.deepcopy(model)
+    matrices = [p for p in twin.blocks.parameters() if p.ndim == 2]
+    groups = [
+        {"params": [twin.embed.weight, twin.unembed.weight]},
+        {"params": [p for p in twin.parameters() if p.ndim == 1], "weight_decay": 0},
+    ]
+    optimizers = [
+        MuonAdamW(model, options),
+        torch.optim.Muon(matrices, options.muon_lr, options.weight_decay, options.momentum),
+        torch.optim.AdamW(groups, options.lr, options.betas, weight_decay=options.weight_decay),
+    ]
+    for step in range(3):
+        for ours, theirs in zip(model.parameters(), twin.parameters(), strict=True):
+            ours.grad = noise(step + 1, *ours.shape)[0]
+            theirs.grad = ours.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    for ours, theirs, before in zip(
+        model.parameters(), twin.parameters(), start.parameters(), strict=True
+    ):
+        assert (ours - theirs).norm() < 0.05 * (
+            theirs - before
+        ).norm()  # torch's Muon is in bfloat16
+
+
+def test_the_schedule_rises_holds_and_falls():
+    optimizer = torch.optim.SGD([torch.zeros(1)], 1.0)
+    factor = trapezoid(optimizer, 10, 2, 0.4).lr_lambdas[0]
+    assert list(map(factor, range(10))) == [0.5, 1, 1, 1, 1, 1, 1, 0.75, 0.5, 0.25]
+
+
+def test_a_training_step_needs_no_value_from_its_device():
+    """Meta tensors have no values and mix with no other device's."""
+    model, data, _ = parts()
+    batch = data.batches.backbone_batch(0, 0, 1.0)
+    batch_loss(model.to("meta"), type(batch)(*(tensor.to("meta") for tensor in batch))).backward()
+    assert all(parameter.grad.is_meta for parameter in model.parameters())
+
+
+def test_the_buffer_holds_neither_padding_nor_position_0():
+    model, data, _ = parts("task=attributed")
+    batch = next(data.activation_batches(0))
+    lengths = (batch.positions > 0).sum(1) + 1
+    assert lengths[0] < lengths.max()
+    buffer = fill(empty_buffer(model, int(lengths[0])), model, [batch])
+    recorder = MlpRecorder(batch.mask())
+    model(batch.tokens, batch.positions, recorder)
+    outputs = recorder.outputs[1].detach()
+    torch.testing.assert_close(
+        buffer[1, 1], torch.cat([outputs[0, 1 : lengths[0]], outputs[1, 1:2]])
+    )
+
+
+@pytest.mark.parametrize("kind", ["per_layer", "cross_layer"])
+def test_folding_the_scaling_in_changes_no_prediction(kind):
+    model, data, settings = parts(f"transcoder={kind}")
+    module = TranscoderModule(model, data, settings.transcoder, 0).requires_grad_(False)
+    module.scaled.b_dec.copy_(noise(2, 16))
+    module.scaled.W_dec.copy_(noise(*module.scaled.W_dec.shape))
+    inputs, folded = noise(2, 7, 16), module.folded()
+    scaled = module.scaled.decode(module.scaled.encode(inputs - module.means[0, :, None]))
+    expected = scaled * module.scales[:, None, None] + module.means[1, :, None]
+    torch.testing.assert_close(folded.decode(folded.encode(inputs)), expected, atol=1e-4, rtol=1e-4)
+    assert {"means", "scales"} <= module.state_dict().keys()
+
+
+@pytest.mark.parametrize("kind", ["per_layer", "cross_layer"])
+def test_the_papers_preset_has_unit_decoders_and_raw_targets(kind):
+    model, data, settings = parts("transcoder=paper", f"transcoder.kind={kind}")
+    module = TranscoderModule(model, data, settings.transcoder, 0)
+    torch.testing.assert_close(module.folded().decoder_norms(), torch.ones(2, 192))
+
+
+def test_the_papers_losses_by_hand():
+    target, predicted = torch.tensor([[[3.0, 4.0]]]), torch.tensor([[[2.0, 1.0]]])
+    error, sparsity = paper_losses(torch.tensor([[[0.5, 0, 2]]]), predicted, target)
+    assert (float(error), float(sparsity)) == pytest.approx(((1 + 9) / 5 / 2, 2.5))
+
+
+def test_losses_do_not_depend_on_batch_size():
+    transcoder = random_transcoder(parts()[0])
+    once = (noise(2, 5, 12).relu(), noise(2, 5, 16), noise(2, 6, 16)[:, :5])
+    twice = [part.repeat(1, 2, 1) for part in once]
+    torch.testing.assert_close(scaled_losses(transcoder, *once), scaled_losses(transcoder, *twice))
+    torch.testing.assert_close(paper_losses(*once), paper_losses(*twice))
+
+
+def test_revival_moves_dead_features_alone_and_leaves_the_decoder_bias():
+    transcoder = random_transcoder(parts()[0]).requires_grad_()
+    dead = torch.zeros(2, 12, dtype=torch.bool)
+    dead[1, [3, 4]] = True
+    pre = transcoder.pre_activations(noise(2, 5, 16))
+    revival_loss(transcoder, pre, dead, noise(2, 5, 16), torch.tensor(1.0)).backward()
+    assert torch.equal(transcoder.W_enc.grad.abs().sum(2) > 0, dead)
+    assert transcoder.b_dec.grad is None
