@@ -12,9 +12,9 @@ from graphmech.circuits.attribution import Attribution
 from graphmech.circuits.graph import Kind
 from graphmech.circuits.interventions import feature_at, intervene, predicted_effects
 from graphmech.circuits.pruning import holders_of
+from graphmech.metrics.merging import HEADLINE_RATIO
 from graphmech.metrics.tally import Figures, Table
 
-SELECTION_RATIO = 0.6
 SINGLE_ABLATIONS = 12
 _RANDOM_DRAWS = 2
 _MODES = {"free": False, "frozen": True}
@@ -29,7 +29,7 @@ def ablation_tests(attribution: Attribution, rng: random.Random) -> tuple[Figure
     graph, frozen = attribution.graph, attribution.frozen
     features, logit = graph.nodes.where(Kind.FEATURE), int(graph.nodes.where(Kind.LOGIT)[0])
     features = features[graph.influence[features] > 0]  # the others cannot reach the logit
-    selected = features[holders_of(graph.influence, SELECTION_RATIO)[features]].tolist()
+    selected = features[holders_of(graph.influence, HEADLINE_RATIO)[features]].tolist()
     if not selected:
         return {}, []
     singles = features[graph.influence[features].argsort(descending=True)[:SINGLE_ABLATIONS]]

@@ -12,6 +12,7 @@ from graphmech.report.style import (
     PURPLE,
     UNIT_RANGE,
     figure,
+    legend_below,
     say_nothing_measured,
 )
 
@@ -75,7 +76,7 @@ _PANELS: list[tuple[str, str, bool, list[tuple[str, str, str]]]] = [
 def draw_training(history: pandas.DataFrame, path: Path) -> None:
     panels = [panel for panel in _PANELS if (history["stage"] == panel[0]).any()] or _PANELS[:3]
     rows = len(panels) // 3
-    with figure(path, 11, 2.9 * rows) as drawing:
+    with figure(path, 11, 3.3 * rows) as drawing:
         for axes, (stage, title, unit, lines) in zip(
             drawing.subplots(rows, 3).flat, panels, strict=True
         ):
@@ -97,4 +98,4 @@ def draw_training(history: pandas.DataFrame, path: Path) -> None:
             if not axes.lines:
                 say_nothing_measured(axes, "not measured")
             elif lines[0][1]:
-                axes.legend(fontsize=8)
+                legend_below(axes, 3 if len(axes.lines) > 4 else 2)

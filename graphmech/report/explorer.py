@@ -62,6 +62,7 @@ def _page_data(trace: Trace) -> dict[str, Any]:
             {"text": shorten(word), "edge": edge_at.get(at)} for at, word in enumerate(trace.tokens)
         ],
         "threshold": trace.settings.node_threshold,
+        "edgeThreshold": trace.settings.edge_threshold,
         "maxThreshold": float(shares[optional].max()) if len(optional) == MAX_NODES else 1.0,
         "nodes": [_node(trace, node, float(needed_from[node])) for node in kept.tolist()],
         "links": links,

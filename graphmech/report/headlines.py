@@ -17,7 +17,8 @@ _ROWS: list[tuple[str, str, list[tuple[str, str | float]]]] = [
             ("from its nodes", "accuracy/node_solver"),
         ],
     ),
-    ("Shortest", "accuracy/shortest", [("Exist", "accuracy/exist")]),
+    ("Shortest", "accuracy/shortest", [("without the edge list at most", "accuracy/world_solver")]),
+    ("Exist", "accuracy/exist", [("a pure memorizer", 1)]),
     ("Global", "accuracy/global", [("random walker", "accuracy/global_chance")]),
     (
         "Context reliance",
@@ -53,7 +54,7 @@ _ROWS: list[tuple[str, str, list[tuple[str, str | float]]]] = [
     ("Neighbour precision", "memorization/precision", [("chance", "memorization/chance")]),
     ("Neighbour recall", "memorization/recall", [("chance", "memorization/recall_chance")]),
 ]
-_PATHS_ONLY = ("accuracy/shortest", "accuracy/global")
+_PATHS_ONLY = ("accuracy/shortest", "accuracy/exist", "accuracy/global")
 
 
 class Headline(NamedTuple):

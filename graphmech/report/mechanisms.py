@@ -18,6 +18,7 @@ from graphmech.report.style import (
     UNIT_RANGE,
     figure,
     layer_names,
+    legend_below,
     say_nothing_measured,
 )
 
@@ -40,7 +41,7 @@ def draw_merging(tables: Tables, path: Path) -> None:
                 say_nothing_measured(axes, "no right answer to trace")
             return
         stacked = layers.pivot(index="layer", columns="rho", values="first_share")
-        colours = seaborn.color_palette("crest", len(stacked))
+        colours = seaborn.color_palette("viridis_r", len(stacked))
         labels = [f"L{layer}" for layer in stacked.index]
         shares.stackplot(
             stacked.columns, stacked, labels=labels, colors=colours, ec="white", lw=0.5
@@ -72,17 +73,12 @@ def draw_merging(tables: Tables, path: Path) -> None:
                 kinds.plot(rows["rho"], rows["chance"], color=colour, ls="--", lw=1.1)
         kinds.plot([], [], color=GREY, ls="--", lw=1.1, label="their chance")
         for axes in panels:
-            axes.legend(
-                fontsize=8,
-                loc="upper center",
-                bbox_to_anchor=(0.5, -0.2),
-                ncols=2 + (axes is shares),
-            )
+            legend_below(axes, 3 if axes is shares else 2)
 
 
 def draw_included_nodes(tables: Tables, path: Path) -> None:
     layers = tables["merging_layers"]
-    colours = seaborn.color_palette("crest", layers["layer"].max())
+    colours = seaborn.color_palette("viridis_r", layers["layer"].max())
     titles = {
         "nodes_included": ("Graph nodes that selected features draw on", "Nodes"),
         "all_nodes": ("One feature draws on all the evidence's nodes", "Share of traces"),

@@ -51,14 +51,20 @@ def say_nothing_measured(axes: Axes, why: str) -> None:
     axes.text(0.5, 0.5, why, ha="center", va="center", color=GREY, transform=axes.transAxes)
 
 
+def legend_below(axes: Axes, columns: int = 2) -> None:
+    axes.legend(fontsize=8, loc="upper center", bbox_to_anchor=(0.5, -0.22), ncols=columns)
+
+
 def layer_names(layers: int) -> list[str]:
     return ["Emb", *(f"L{layer}" for layer in range(1, layers + 1))]
 
 
-def number(value: Any) -> str:
+def number(value: Any, places: int | None = None) -> str:
     if value is None or value != value:
         return "undefined"
-    return f"{value:,}" if isinstance(value, int) else f"{value:.{3 if abs(value) < 2 else 1}f}"
+    if places is None:
+        places = 0 if isinstance(value, int) else 3 if abs(value) < 2 else 1
+    return f"{value:,.{places}f}"
 
 
 def render(template: str, **values: Any) -> str:

@@ -70,7 +70,11 @@ class PathTask(Task):
         right: list[Tokens] = [(token,) for token in answer[:width]]
         for at in range(width, len(answer) - 1, width):
             here = self.node_of[answer[at - width : at]]
-            options = [self.node_tokens[node] for node in _closer(graph, distances, here)]
+            closer = _closer(graph, distances, here)
+            if width == 1:
+                right.append(self.write_nodes(closer))
+                continue
+            options = [self.node_tokens[node] for node in closer]
             for part in range(width):
                 right.append(tuple({option[part]: None for option in options}))
                 options = [option for option in options if option[part] == answer[at + part]]

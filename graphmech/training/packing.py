@@ -5,7 +5,7 @@ token is stored once. Every token sees only its own ancestors and keeps the posi
 its example, so the model computes exactly what it would for each example alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -43,8 +43,16 @@ class Row:
     tokens: list[int]
     positions: list[int]
     ends: list[int]
-    targets: list[tuple[int, int, float]] = field(default_factory=list)
-    """(place, token, weight)"""
+    # Three parallel lists, since a tuple for each target would keep the garbage collector busy.
+    target_places: list[int] = field(default_factory=list)
+    target_tokens: list[int] = field(default_factory=list)
+    target_weights: list[float] = field(default_factory=list)
+
+    def predict(self, places: Iterable[int], tokens: Tokens, weight: float) -> None:
+        if weight:
+            self.target_places += places
+            self.target_tokens += tokens
+            self.target_weights += [weight] * len(tokens)
 
 
 def pack_row(examples: Sequence[tuple[Example, Sequence[Tokens]]], prompt_weight: float) -> Row:
@@ -52,8 +60,7 @@ def pack_row(examples: Sequence[tuple[Example, Sequence[Tokens]]], prompt_weight
     listing = examples[0][0].listing
     shared = len(listing)
     row = Row(list(listing), list(range(shared)), [0] * shared)
-    if prompt_weight:
-        row.targets += [(at, token, prompt_weight) for at, token in enumerate(listing[1:])]
+    row.predict(range(shared - 1), listing[1:], prompt_weight)
     branch: list[int] = []  # the places of the previous example's tokens after the listing
     for example, right in sorted(examples, key=lambda item: item[0].question + item[0].answer):
         text = example.question + example.answer[:-1]  # nothing is predicted from the last token
@@ -71,10 +78,9 @@ def pack_row(examples: Sequence[tuple[Example, Sequence[Tokens]]], prompt_weight
             row.ends[place] = first + added
         readers = [shared - 1, *branch]
         asked = len(example.question)
-        if prompt_weight:
-            row.targets += zip(readers, example.question, [prompt_weight] * asked, strict=False)
+        row.predict(readers[:asked], example.question, prompt_weight)
         for place, options in zip(readers[asked:], right, strict=True):
-            row.targets += [(place, token, 1 / len(options)) for token in options]
+            row.predict([place] * len(options), options, 1 / len(options))
     row.ends[:shared] = [len(row.tokens)] * shared
     return row
 
@@ -85,9 +91,9 @@ def collate(rows: Sequence[Row]) -> Batch:
     grid[0], grid[1], grid[2] = END, 0, np.arange(1, width + 1)  # padding sees only itself
     for number, row in enumerate(rows):
         grid[:, number, : len(row.tokens)] = row.tokens, row.positions, row.ends
-    places, tokens, weights = zip(*[target for row in rows for target in row.targets], strict=True)
-    offsets = np.repeat(np.arange(len(rows)) * width, [len(row.targets) for row in rows])
-    scored, target_rows = np.unique(np.array(places) + offsets, return_inverse=True)
-    shares = np.array(weights, dtype=np.float32)
-    arrays = (*grid, scored, target_rows, np.array(tokens), shares / shares.sum())
+    places = np.concatenate([np.array(row.target_places) + n * width for n, row in enumerate(rows)])
+    scored, target_rows = np.unique(places, return_inverse=True)
+    tokens = np.concatenate([row.target_tokens for row in rows])
+    weights = np.concatenate([row.target_weights for row in rows], dtype=np.float32)
+    arrays = (*grid, scored, target_rows, tokens, weights / weights.sum())
     return Batch(*map(torch.from_numpy, arrays))

@@ -73,7 +73,7 @@ def test_soft_targets_share_one_tokens_weight():
     row = pack_row([(example, task.right_tokens(example))], 0)
     fork = {
         task.vocab.words[token]: share
-        for at, token, share in row.targets
+        for at, token, share in zip(row.target_places, row.target_tokens, row.target_weights, strict=True)
         if at == len(example.prompt)
     }
     assert fork == {"1": 0.5, "2": 0.5}

@@ -35,7 +35,7 @@ def test_orthogonalizing_applies_the_polynomial_to_singular_values(columns):
 
 
 def test_the_optimizer_steps_like_torchs_own_two():
-    model, data, settings = parts()
+    model, _, settings = parts()
     options, twin, start = settings.train.optimizer, copy.deepcopy(model), copy.deepcopy(model)
     matrices = [p for p in twin.blocks.parameters() if p.ndim == 2]
     groups = [

@@ -117,7 +117,7 @@ function refresh() {
   const threshold = Number(slider.value);
   const touching = (link) => selected !== null && (link.source === selected.id || link.target === selected.id);
   const near = new Set(data.links.filter(touching).flatMap((link) => [link.source, link.target]));
-  let nodes = 0, links = 0;
+  let nodes = 0;
   for (const node of data.nodes) {
     const fixed = node.kind === "embedding" || node.kind === "logit";
     node.kept = fixed || node.neededFrom < threshold;
@@ -125,9 +125,16 @@ function refresh() {
     node.element.classList.toggle("hidden", !node.kept && !near.has(node.id));
     node.element.classList.toggle("selected", node === selected);
   }
+  const between = data.links.filter((link) => nodeById.get(link.source).kept && nodeById.get(link.target).kept);
+  let wanted = data.edgeThreshold * between.reduce((sum, link) => sum + link.score, 0);
+  const drawn = new Set();
+  for (const link of between) { // strongest first
+    if (wanted <= 0 || drawn.size === MAX_LINKS) break;
+    drawn.add(link);
+    wanted -= link.score;
+  }
   for (const link of data.links) {
-    const kept = nodeById.get(link.source).kept && nodeById.get(link.target).kept && ++links <= MAX_LINKS;
-    link.element.classList.toggle("hidden", !kept && !touching(link));
+    link.element.classList.toggle("hidden", !drawn.has(link) && !touching(link));
     link.element.classList.toggle("touching", touching(link));
   }
   circuit.classList.toggle("focused", selected !== null);
@@ -271,7 +278,8 @@ function drawSummary() {
     add(group, "rect", { width: WIDTH, height: box.height, rx: 5 });
     add(group, "title", {}, `${box.nodes.length} nodes`);
     const isOutput = box.role === "output";
-    add(group, "text", { class: "title", x: 8, y: 17 }, isOutput ? nodeById.get(box.nodes[0]).name : box.title);
+    const more = box.nodes.length > 1 ? ` and ${box.nodes.length - 1} more` : "";
+    add(group, "text", { class: "title", x: 8, y: 17 }, isOutput ? nodeById.get(box.nodes[0]).name + more : box.title);
     if (!isOutput) add(group, "text", { x: WIDTH - 8, y: 17, "text-anchor": "end" }, `${(100 * box.influence).toFixed(0)}%`);
     box.labels.forEach((label, line) => {
       add(group, "text", { class: "label", x: 8, y: 33 + 15 * line }, label.length > 35 ? `${label.slice(0, 34)}…` : label);

@@ -1,0 +1,1 @@
+"""Benchmarks and studies. Run them from the checkout, as `python -m experiments...`."""

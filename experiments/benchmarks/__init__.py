@@ -1,0 +1,1 @@
+"""Speed and memory. Each writes a table to experiments/results/."""

@@ -1,0 +1,86 @@
+"""Time and memory when one thing grows tenfold, and for a long prompt.
+
+    python -m experiments.benchmarks.scaling RUN
+
+RUN is a finished default job. Each row runs alone in a fresh process.
+"""
+
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import graphmech
+from experiments.benchmarks.measuring import in_fresh_process, peak_mb, save, seconds
+from experiments.benchmarks.tracing import prompt_of
+from graphmech.circuits.attribution import attribute
+from graphmech.circuits.pruning import prune
+from graphmech.hydra_app import compose
+from graphmech.metrics.merging import trace_merging
+from graphmech.runs.folder import RunFolder
+from graphmech.runs.setup import Setup, inherit
+from graphmech.runs.stages import Stages
+from graphmech.runs.tracking import tracking
+from graphmech.runs.trainers import compute_settings
+from graphmech.training.datamodule import Stage
+
+
+def stage(name: Stage, *overrides: str) -> None:
+    quiet = ["logger=csv", "callbacks=none", "trainer.enable_progress_bar=false"]
+    setup = Setup.create(inherit(compose([*quiet, *overrides])[0], []))
+    with tempfile.TemporaryDirectory() as path, compute_settings(setup.settings):
+        folder = RunFolder(Path(path))
+        setup.save(folder)
+        with tracking(folder, setup.settings) as tracker:
+            Stages(folder, setup, tracker).train(name)
+
+
+def world_nodes(path: str, nodes: int) -> None:
+    """At the mean degree of `path_large`. The vocabulary grows with the world."""
+    sizes = (f"graph.nodes={nodes}", f"graph.density={6 / nodes}", "train.steps=20")
+    stage("backbone", "experiment=path_large", *sizes)
+
+
+def backbone_steps(path: str, steps: int) -> None:
+    stage("backbone", f"train.steps={steps}")
+
+
+def transcoder_steps(path: str, steps: int) -> None:
+    stage("transcoder", f"from_run={path}", f"transcoder.steps={steps}")
+
+
+def features(path: str, count: int) -> None:
+    stage("transcoder", f"from_run={path}", "transcoder.steps=150", f"transcoder.features={count}")
+
+
+def traces(path: str, count: int) -> None:
+    run = graphmech.load_run(path, "cpu")
+    examples = run.setup.source.examples("test", count // 2)
+    trace_merging(run.model, run.transcoder, run.task, examples, count, run.settings.analysis.expand)
+
+
+def prompt_tokens(path: str, length: int) -> None:
+    run = graphmech.load_run(path, "cpu")
+    prune(attribute(run.model, run.transcoder, prompt_of(run, length)).graph, 0.8, 0.98)
+
+
+def measure(work: Callable[[str, int], None], path: str, size: int) -> dict[str, Any]:
+    taken = seconds(lambda: work(path, size))
+    return {"grows": work.__name__, "size": size, "seconds": taken, "peak_mb": peak_mb()}
+
+
+SIZES: dict[Callable[[str, int], None], tuple[int, int]] = {
+    world_nodes: (3000, 30_000),
+    backbone_steps: (50, 500),
+    transcoder_steps: (1500, 15_000),
+    features: (192, 1920),
+    traces: (200, 2000),
+    prompt_tokens: (96, 256),
+}
+
+if __name__ == "__main__":
+    save(
+        "scaling",
+        [in_fresh_process(measure, work, sys.argv[1], size) for work, sizes in SIZES.items() for size in sizes],
+    )

@@ -1,0 +1,90 @@
+"""One training step of the default job, beside this machine's float32 matrix-product rate.
+
+    python -m experiments.benchmarks.step [OVERRIDES]
+"""
+
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning import Callback
+from torch.utils.flop_counter import FlopCounterMode
+
+from experiments.benchmarks.measuring import save, seconds
+from graphmech.hydra_app import compose
+from graphmech.runs.folder import RunFolder
+from graphmech.runs.setup import Setup
+from graphmech.runs.tracking import tracking
+from graphmech.runs.trainers import compute_settings, new_trainer
+from graphmech.runs.weights import untrained_backbone
+from graphmech.training.backbone import BackboneModule, batch_loss
+from graphmech.training.datamodule import GraphDataModule
+from graphmech.training.monitors import LossMonitor
+from graphmech.training.optimizer import MuonAdamW
+
+STEPS, WARM_UP = 110, 10
+
+
+class Stopwatch(Callback):
+    """Splits the time between the step itself and all that happens between steps."""
+
+    def __init__(self) -> None:
+        self.marks: list[float] = []
+
+    def on_train_batch_start(self, *args: Any) -> None:
+        self.marks.append(time.perf_counter())
+
+    on_train_batch_end = on_train_batch_start  # type: ignore[assignment]
+
+
+def product_rate() -> float:
+    square = torch.randn(2048, 2048)
+    return 2 * 2048**3 / min(seconds(lambda: square @ square) for _ in range(10))
+
+
+def step_flops(setup: Setup, data: GraphDataModule) -> tuple[float, float]:
+    """Of matrix products: outside attention, and in attention over the whole square that it computes."""
+    model, settings = untrained_backbone(setup), setup.settings.model
+    optimizer = MuonAdamW(model, setup.settings.train.optimizer)
+    batches = [data.batches.backbone_batch(step, 0, 1.0) for step in range(WARM_UP, WARM_UP + 10)]
+    with FlopCounterMode(display=False) as counter:
+        for batch in batches:
+            batch_loss(model, batch).backward()
+            optimizer.step()
+    dense = sum(n for op, n in counter.get_flop_counts()["Global"].items() if "attention" not in str(op))
+    pairs = sum(batch.tokens.numel() * batch.tokens.shape[1] for batch in batches)
+    return dense / len(batches), 12 * pairs * settings.d_model * settings.layers / len(batches)
+
+
+def main(overrides: list[str]) -> None:
+    fixed = [f"train.steps={STEPS}", "train.curriculum.until=0", "trainer.accelerator=cpu", "logger.mode=offline"]
+    setup = Setup.create(compose([*fixed, *overrides])[0])
+    settings, stopwatch = setup.settings, Stopwatch()
+    data = GraphDataModule(setup.source, settings)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        compute_settings(settings),
+        tracking(RunFolder(Path(folder)), settings) as tracker,
+    ):
+        trainer = new_trainer(settings, STEPS, [stopwatch, LossMonitor("backbone", "", True)], tracker)
+        trainer.fit(BackboneModule(untrained_backbone(setup), settings.train), data)
+        rate, threads = product_rate(), torch.get_num_threads()
+    spans = torch.tensor(stopwatch.marks[2 * WARM_UP : -1], dtype=torch.float64).diff().view(-1, 2).mean(0)
+    step, (dense, attention) = float(spans.sum()), step_flops(setup, data)
+    row = {
+        "threads": threads,
+        "step_ms": 1000 * step,
+        "machine_gflops": rate / 1e9,
+        "step_gflops": (dense + attention) / step / 1e9,
+        "share_of_machine": (dense + attention) / step / rate,
+        "share_without_attention": dense / step / rate,
+        "data_and_logging_share": float(spans[1]) / step,
+    }
+    save("step", [row])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

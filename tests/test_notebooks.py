@@ -1,0 +1,16 @@
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tests.support import QUICK, ROOT, command
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+def test_the_notebook_runs(path, smoke_run, tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHMECH_RUN", str(smoke_run.path))
+    if "sweep" in path.stem:
+        monkeypatch.setenv("GRAPHMECH_SWEEP", str(tmp_path))
+        done = command("-m", "data.edge_drop=0.5,0.6", *QUICK, f"out={tmp_path}")
+        assert done.returncode == 0, done.stderr
+    notebook = NotebookClient(nbformat.read(path, 4), timeout=300).execute()
+    assert all(cell.outputs for cell in notebook.cells if cell.cell_type == "code")
