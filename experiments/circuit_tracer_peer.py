@@ -81,9 +81,13 @@ def as_ours(graph: Any) -> AttributionGraph:
     layers, length = graph.cfg.n_layers, len(graph.input_tokens)
     rows = [(Kind.FEATURE, *row) for row in graph.active_features[graph.selected_features].tolist()]
     rows += [(Kind.ERROR, layer, at, -1) for layer in range(layers) for at in range(length)]
-    rows += [(Kind.EMBEDDING, -1, at, token) for at, token in enumerate(graph.input_tokens.tolist())]
+    rows += [
+        (Kind.EMBEDDING, -1, at, token) for at, token in enumerate(graph.input_tokens.tolist())
+    ]
     rows += [(Kind.LOGIT, layers, length - 1, token) for token in graph.logit_token_ids.tolist()]
-    order = torch.tensor(sorted(range(len(rows)), key=lambda n: rows[n][1 : 3 + (rows[n][0] != Kind.LOGIT)]))
+    order = torch.tensor(
+        sorted(range(len(rows)), key=lambda n: rows[n][1 : 3 + (rows[n][0] != Kind.LOGIT)])
+    )
     kind, layer, position, feature = torch.tensor(rows)[order].unbind(1)
     strength = torch.ones(len(rows))
     strength[kind == Kind.LOGIT] = graph.logit_probabilities

@@ -5,7 +5,9 @@ from nbclient import NotebookClient
 from tests.support import QUICK, ROOT, command
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
+)
 def test_the_notebook_runs(path, smoke_run, tmp_path, monkeypatch):
     monkeypatch.setenv("GRAPHMECH_RUN", str(smoke_run.path))
     if "sweep" in path.stem:

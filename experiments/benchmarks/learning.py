@@ -33,8 +33,16 @@ def train(recipe: str, seed: int, *overrides: str) -> dict[str, Any]:
         tally = Accuracy(setup.task)
         tally.measure(load_backbone(folder, setup), setup.source.examples("test", 2000))
     last = [row for row in tracker.rows if row["metric"] == "train/tokens"][-1]
-    row = {"recipe": recipe, "seed": seed, "steps": last["step"], "tokens": int(last["value"]), "seconds": taken}
-    return row | {name: tally.compute()[f"accuracy/{name}"] for name in ("local", "shortest", "exist")}
+    row = {
+        "recipe": recipe,
+        "seed": seed,
+        "steps": last["step"],
+        "tokens": int(last["value"]),
+        "seconds": taken,
+    }
+    return row | {
+        name: tally.compute()[f"accuracy/{name}"] for name in ("local", "shortest", "exist")
+    }
 
 
 if __name__ == "__main__":
@@ -42,5 +50,7 @@ if __name__ == "__main__":
     limit = round(BASELINE_TIME * median(row["seconds"] for row in rows))
     # At their batch size a CPU makes only some twenty steps in that time, so it gets small batches.
     small = ("train.rows=16", "trainer.accumulate_grad_batches=1", "train.steps=1000000")
-    rows.append(train("authors", 0, "recipe=authors", *small, f"trainer.max_time={{seconds:{limit}}}"))
+    rows.append(
+        train("authors", 0, "recipe=authors", *small, f"trainer.max_time={{seconds:{limit}}}")
+    )
     save("learning", rows)

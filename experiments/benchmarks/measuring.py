@@ -57,7 +57,10 @@ def time_command(*arguments: object, succeeds: bool = True) -> tuple[float, floa
 
 def save(name: str, rows: Sequence[dict[str, Any]]) -> None:
     rounded = [
-        {key: float(f"{value:.4g}") if isinstance(value, float) else value for key, value in row.items()}
+        {
+            key: float(f"{value:.4g}") if isinstance(value, float) else value
+            for key, value in row.items()
+        }
         for row in rows
     ]
     write_table(RESULTS / f"{name}.csv", rounded)

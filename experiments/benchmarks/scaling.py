@@ -57,7 +57,9 @@ def features(path: str, count: int) -> None:
 def traces(path: str, count: int) -> None:
     run = graphmech.load_run(path, "cpu")
     examples = run.setup.source.examples("test", count // 2)
-    trace_merging(run.model, run.transcoder, run.task, examples, count, run.settings.analysis.expand)
+    trace_merging(
+        run.model, run.transcoder, run.task, examples, count, run.settings.analysis.expand
+    )
 
 
 def prompt_tokens(path: str, length: int) -> None:
@@ -82,5 +84,9 @@ SIZES: dict[Callable[[str, int], None], tuple[int, int]] = {
 if __name__ == "__main__":
     save(
         "scaling",
-        [in_fresh_process(measure, work, sys.argv[1], size) for work, sizes in SIZES.items() for size in sizes],
+        [
+            in_fresh_process(measure, work, sys.argv[1], size)
+            for work, sizes in SIZES.items()
+            for size in sizes
+        ],
     )

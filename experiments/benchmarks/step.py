@@ -1,6 +1,6 @@
 """One training step of the default job, beside this machine's float32 matrix-product rate.
 
-    python -m experiments.benchmarks.step [OVERRIDES]
+python -m experiments.benchmarks.step [OVERRIDES]
 """
 
 import sys
@@ -54,13 +54,20 @@ def step_flops(setup: Setup, data: GraphDataModule) -> tuple[float, float]:
         for batch in batches:
             batch_loss(model, batch).backward()
             optimizer.step()
-    dense = sum(n for op, n in counter.get_flop_counts()["Global"].items() if "attention" not in str(op))
+    dense = sum(
+        n for op, n in counter.get_flop_counts()["Global"].items() if "attention" not in str(op)
+    )
     pairs = sum(batch.tokens.numel() * batch.tokens.shape[1] for batch in batches)
     return dense / len(batches), 12 * pairs * settings.d_model * settings.layers / len(batches)
 
 
 def main(overrides: list[str]) -> None:
-    fixed = [f"train.steps={STEPS}", "train.curriculum.until=0", "trainer.accelerator=cpu", "logger.mode=offline"]
+    fixed = [
+        f"train.steps={STEPS}",
+        "train.curriculum.until=0",
+        "trainer.accelerator=cpu",
+        "logger.mode=offline",
+    ]
     setup = Setup.create(compose([*fixed, *overrides])[0])
     settings, stopwatch = setup.settings, Stopwatch()
     data = GraphDataModule(setup.source, settings)
@@ -69,10 +76,17 @@ def main(overrides: list[str]) -> None:
         compute_settings(settings),
         tracking(RunFolder(Path(folder)), settings) as tracker,
     ):
-        trainer = new_trainer(settings, STEPS, [stopwatch, LossMonitor("backbone", "", True)], tracker)
+        trainer = new_trainer(
+            settings, STEPS, [stopwatch, LossMonitor("backbone", "", True)], tracker
+        )
         trainer.fit(BackboneModule(untrained_backbone(setup), settings.train), data)
         rate, threads = product_rate(), torch.get_num_threads()
-    spans = torch.tensor(stopwatch.marks[2 * WARM_UP : -1], dtype=torch.float64).diff().view(-1, 2).mean(0)
+    spans = (
+        torch.tensor(stopwatch.marks[2 * WARM_UP : -1], dtype=torch.float64)
+        .diff()
+        .view(-1, 2)
+        .mean(0)
+    )
     step, (dense, attention) = float(spans.sum()), step_flops(setup, data)
     row = {
         "threads": threads,

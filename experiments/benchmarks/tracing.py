@@ -1,6 +1,6 @@
 """Attribution and S_E, beside circuit-tracer on the same weights and threads.
 
-    python -m experiments.benchmarks.tracing PER_LAYER_RUN CROSS_LAYER_RUN
+python -m experiments.benchmarks.tracing PER_LAYER_RUN CROSS_LAYER_RUN
 """
 
 import random
@@ -28,7 +28,9 @@ def prompt_of(run: graphmech.Run, length: int) -> tuple[int, ...]:
     """Edges of the world, cut from the front so that a query and its first node end at `length`."""
     edges = random.Random(0).choices(run.world.graph.edges, k=length // 3)
     query = Query(run.task.query_forms[0], (edges[-1][0], edges[-2][1]))
-    tokens = run.task.example(Graph(tuple(edges)), query, run.task.write_nodes(query.nodes[:1])).tokens
+    tokens = run.task.example(
+        Graph(tuple(edges)), query, run.task.write_nodes(query.nodes[:1])
+    ).tokens
     return tokens[:1] + tokens[1 - length :]
 
 
@@ -53,7 +55,9 @@ def time_peer(path: str, length: int, batch_sizes: tuple[int, ...], repeats: int
     peers.peer_graph(peer, tokens[:8], 16)  # to warm up
 
     def timed(size: int) -> float:
-        return seconds(lambda: prune_graph(peers.peer_graph(peer, tokens, size), *THRESHOLDS), repeats)
+        return seconds(
+            lambda: prune_graph(peers.peer_graph(peer, tokens, size), *THRESHOLDS), repeats
+        )
 
     best, size = min((timed(size), size) for size in batch_sizes)
     return {"peer_batch": size, "peer_seconds": best, "peer_added_mb": peak_mb() - loaded}
@@ -77,7 +81,9 @@ def peer_merging(run: graphmech.Run, peer: Any, examples: list[Example], batch: 
             if evidence:
                 tokens = example.prompt + example.answer[:place]
                 graph = peers.as_ours(peers.peer_graph(peer, tokens, batch, example.answer[place]))
-                tally.update(example, find_merges(run.task, example, graph), graph.influence, evidence)
+                tally.update(
+                    example, find_merges(run.task, example, graph), graph.influence, evidence
+                )
     return tally
 
 
@@ -93,7 +99,10 @@ def merging(path: str, batch: int | None) -> list[dict[str, Any]]:
 
     rows = []
     for examples in (few, right):
-        ways = {"exact": partial(ours, examples, 1.0), f"expand={expand}": partial(ours, examples, expand)}
+        ways = {
+            "exact": partial(ours, examples, 1.0),
+            f"expand={expand}": partial(ours, examples, expand),
+        }
         if batch and examples is few:
             ways["circuit-tracer"] = partial(peer_merging, run, peer, few, batch)
         exact = None
@@ -109,7 +118,9 @@ def merging(path: str, batch: int | None) -> list[dict[str, Any]]:
                     "traces": figures["merging/traces"],
                     "seconds": taken,
                     "se": figures["merging/se"],
-                    "largest_gap_over_rho": max(abs(a - b) for a, b in zip(curve, exact, strict=True)),
+                    "largest_gap_over_rho": max(
+                        abs(a - b) for a, b in zip(curve, exact, strict=True)
+                    ),
                 }
             )
     return rows

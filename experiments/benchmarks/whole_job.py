@@ -21,11 +21,19 @@ FIGURES = (
 )
 
 if __name__ == "__main__":
-    quick = {"--help": True, "graph.densty=0.5": False, "graph.density=2": False, "data.edge_drop=0": False}
+    quick = {
+        "--help": True,
+        "graph.densty=0.5": False,
+        "graph.density=2": False,
+        "data.edge_drop=0": False,
+    }
     save(
         "startup",
         [
-            {"command": typed, "seconds": median(time_command(typed, succeeds=ok)[0] for _ in range(3))}
+            {
+                "command": typed,
+                "seconds": median(time_command(typed, succeeds=ok)[0] for _ in range(3)),
+            }
             for typed, ok in quick.items()
         ],
     )

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from graphmech.models.gpt import GPT, Hooks
 from graphmech.settings import TrainSettings
+from graphmech.tasks.vocab import END
 from graphmech.training.optimizer import MuonAdamW, stepwise, trapezoid
 from graphmech.training.packing import Batch
 
@@ -31,7 +32,7 @@ class BackboneModule(LightningModule):
         self._loss = torch.compile(batch_loss, dynamic=True) if settings.compile else batch_loss
 
     def training_step(self, batch: Batch) -> dict[str, Tensor]:
-        self.tokens_seen += batch.positions.count_nonzero() + len(batch.tokens)
+        self.tokens_seen += (batch.tokens != END).sum()
         return {"loss": self._loss(self.model, batch), "tokens": self.tokens_seen}
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:

@@ -5,6 +5,7 @@ token is stored once. Every token sees only its own ancestors and keeps the posi
 its example, so the model computes exactly what it would for each example alone.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,6 +17,9 @@ from torch import Tensor
 
 from graphmech.tasks.example import Example
 from graphmech.tasks.vocab import END, Tokens
+
+_LINE_TOKENS = 72
+"""Longer lines waste more on attention than they save on padding."""
 
 
 class Batch(NamedTuple):
@@ -54,6 +58,15 @@ class Row:
             self.target_tokens += tokens
             self.target_weights += [weight] * len(tokens)
 
+    def append(self, other: "Row") -> None:
+        offset = len(self.tokens)
+        self.tokens += other.tokens
+        self.positions += other.positions
+        self.ends += [end + offset for end in other.ends]
+        self.target_places += [place + offset for place in other.target_places]
+        self.target_tokens += other.target_tokens
+        self.target_weights += other.target_weights
+
 
 def pack_row(examples: Sequence[tuple[Example, Sequence[Tokens]]], prompt_weight: float) -> Row:
     """Each example comes with the tokens that count as right for each of its answer tokens."""
@@ -85,7 +98,19 @@ def pack_row(examples: Sequence[tuple[Example, Sequence[Tokens]]], prompt_weight
     return row
 
 
+def _share_lines(rows: Sequence[Row]) -> list[Row]:
+    """Short rows stand end to end, unseen by each other, so that little of a batch is padding."""
+    count = math.ceil(sum(len(row.tokens) for row in rows) / _LINE_TOKENS)
+    if count >= len(rows):
+        return list(rows)
+    lines = [Row([], [], []) for _ in range(count)]
+    for row in sorted(rows, key=lambda row: -len(row.tokens)):
+        min(lines, key=lambda line: len(line.tokens)).append(row)
+    return lines
+
+
 def collate(rows: Sequence[Row]) -> Batch:
+    rows = _share_lines(rows)
     width = max(len(row.tokens) for row in rows)
     grid = np.empty((3, len(rows), width), dtype=np.int64)
     grid[0], grid[1], grid[2] = END, 0, np.arange(1, width + 1)  # padding sees only itself

@@ -1,4 +1,5 @@
 import random
+from itertools import chain
 
 import pytest
 import torch
@@ -6,6 +7,7 @@ import torch.nn.functional as F
 
 from graphmech.models.gpt import Hooks
 from graphmech.tasks.parsing import parse_prompt
+from graphmech.tasks.vocab import END, START
 from graphmech.training.backbone import batch_loss
 from graphmech.training.batches import BatchMaker
 from graphmech.training.packing import collate, pack_row
@@ -38,13 +40,21 @@ def test_a_packed_row_gives_the_logits_of_its_examples_one_by_one(packed):
     model, rows = packed
     batch = collate([pack_row(row, 1.0) for row in rows])
     logits = model(batch.tokens, batch.positions, Hooks(batch.mask()))
-    for row, tokens, mask, found in zip(
-        rows, batch.tokens, batch.mask()[:, 0], logits, strict=True
-    ):
-        views = {tuple(tokens[seen].tolist()): seen for seen in mask}
-        for example, _ in row:
-            alone = model(torch.tensor([example.tokens[:-1]]))[0]
-            torch.testing.assert_close(found[views[example.tokens[:-1]]], alone)
+    views = {
+        tuple(tokens[seen].tolist()): found[seen]
+        for tokens, mask, found in zip(batch.tokens, batch.mask()[:, 0], logits, strict=True)
+        for seen in mask
+    }
+    for example, _ in chain(*rows):
+        alone = model(torch.tensor([example.tokens[:-1]]))[0]
+        torch.testing.assert_close(views[example.tokens[:-1]], alone)
+
+
+def test_short_rows_share_lines_and_none_is_lost():
+    batch = maker_of("task=substructure", "train.rows=40").backbone_batch(0, 0, 1)
+    assert len(batch.tokens) < 20
+    assert (batch.tokens == START).sum() == 40
+    assert (batch.tokens == END).float().mean() < 0.15
 
 
 @pytest.mark.parametrize("prompt_weight", [0.0, 0.3, 1.0])
@@ -73,7 +83,9 @@ def test_soft_targets_share_one_tokens_weight():
     row = pack_row([(example, task.right_tokens(example))], 0)
     fork = {
         task.vocab.words[token]: share
-        for at, token, share in zip(row.target_places, row.target_tokens, row.target_weights, strict=True)
+        for at, token, share in zip(
+            row.target_places, row.target_tokens, row.target_weights, strict=True
+        )
         if at == len(example.prompt)
     }
     assert fork == {"1": 0.5, "2": 0.5}
@@ -92,7 +104,8 @@ def test_a_batch_depends_on_seed_step_and_rank_alone():
 
 def listed_graphs(maker, progress):
     task, batch = maker.source.task, maker.backbone_batch(0, 0, progress)
-    listings = [task.vocab.decode(row).split(" S ")[0] for row in batch.tokens.tolist()]
+    rows = task.vocab.decode(batch.tokens.flatten().tolist()).split("<START>")[1:]
+    listings = [row.split(" S ")[0] for row in rows]
     return [parse_prompt(task, f"{listing} S 0 E 1").graph for listing in listings]
 
 
@@ -120,6 +133,6 @@ def test_the_id_curriculum_widens_its_pool_and_then_ends():
 
 def test_truncation_cuts_a_share_of_the_edge_lists():
     maker = maker_of("data.truncate=0.5", "train.rows=200", "train.queries=1")
-    opener = maker.source.task.vocab.keyword("S")
-    lengths = [row.index(opener) for row in maker.backbone_batch(0, 0, 1).tokens.tolist()]
+    opener, batch = maker.source.task.vocab.keyword("S"), maker.backbone_batch(0, 0, 1)
+    lengths = batch.positions[batch.tokens == opener].tolist()
     assert sum(length < 87 for length in lengths) / 200 == pytest.approx(0.5, abs=0.1)

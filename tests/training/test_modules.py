@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from graphmech.models.transcoder import MlpRecorder
+from graphmech.tasks.vocab import END, START
 from graphmech.training.activations import empty_buffer, fill
 from graphmech.training.backbone import batch_loss
 from graphmech.training.datamodule import GraphDataModule
@@ -78,15 +79,12 @@ def test_a_training_step_needs_no_value_from_its_device():
 def test_the_buffer_holds_neither_padding_nor_position_0():
     model, data, _ = parts("task=attributed")
     batch = next(data.activation_batches(0))
-    lengths = (batch.positions > 0).sum(1) + 1
-    assert lengths[0] < lengths.max()
-    buffer = fill(empty_buffer(model, int(lengths[0])), model, [batch])
+    real = (batch.tokens != END) & (batch.tokens != START)
+    assert (batch.tokens == END).any()
+    buffer = fill(empty_buffer(model, int(real.sum())), model, [batch])
     recorder = MlpRecorder(batch.mask())
     model(batch.tokens, batch.positions, recorder)
-    outputs = recorder.outputs[1].detach()
-    torch.testing.assert_close(
-        buffer[1, 1], torch.cat([outputs[0, 1 : lengths[0]], outputs[1, 1:2]])
-    )
+    torch.testing.assert_close(buffer[1, 1], recorder.outputs[1].detach()[real])
 
 
 @pytest.mark.parametrize("kind", ["per_layer", "cross_layer"])
