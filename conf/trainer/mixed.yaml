@@ -1,3 +1,3 @@
-# For GPUs: training in bfloat16. Tracing stays in float32.
+# Training in bfloat16, for GPUs and for CPUs that have it. Tracing stays in float32.
 defaults: [auto, _self_]
 precision: bf16-mixed

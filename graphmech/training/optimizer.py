@@ -1,8 +1,8 @@
 """Muon for the blocks' matrices and AdamW for the rest, as one optimizer.
 
-`torch.optim.Muon` works in bfloat16, which most CPUs emulate, and one matrix at a time. This one
-stacks matrices of one shape and stays in float32. Two optimizers would make Lightning count two
-steps for each batch.
+`torch.optim.Muon` always works in bfloat16, which most CPUs emulate, and one matrix at a time. This
+one stacks matrices of one shape and follows the trainer's precision. Two optimizers would make
+Lightning count two steps for each batch.
 """
 
 from collections import defaultdict
@@ -27,7 +27,7 @@ def orthogonalize(wide: Float[Tensor, "n rows cols"]) -> Float[Tensor, "n rows c
     a, b, c = _NEWTON_SCHULZ
     wide = wide / wide.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     gram = wide @ wide.mT
-    if wide.shape[2] < 2 * wide.shape[1]:
+    if wide.shape[2] < 2 * wide.shape[1] or wide.dtype == torch.bfloat16:
         for iteration in range(_ITERATIONS):
             gram = wide @ wide.mT if iteration else gram
             wide = torch.baddbmm(
@@ -35,6 +35,7 @@ def orthogonalize(wide: Float[Tensor, "n rows cols"]) -> Float[Tensor, "n rows c
             )
         return wide
     # Each step multiplies by a polynomial of the Gram matrix, so long rows are touched only once.
+    # Rounding errors then add up from step to step, which bfloat16 cannot bear.
     total = None
     for iteration in range(_ITERATIONS):
         factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
@@ -47,7 +48,10 @@ def orthogonalize(wide: Float[Tensor, "n rows cols"]) -> Float[Tensor, "n rows c
 
 
 class MuonAdamW(torch.optim.Optimizer):
-    def __init__(self, model: GPT, settings: OptimizerSettings) -> None:
+    def __init__(
+        self, model: GPT, settings: OptimizerSettings, muon_dtype: torch.dtype | None = None
+    ) -> None:
+        self.muon_dtype = muon_dtype
         use_muon = settings.kind == "muon"
         matrices = [p for p in model.blocks.parameters() if p.ndim == 2]
         tables = [model.embed.weight, model.unembed.weight]
@@ -93,7 +97,8 @@ class MuonAdamW(torch.optim.Optimizer):
                 param, update = param.T, update.T
             by_shape[param.shape].append((param, update, stretch))
         for members in by_shape.values():
-            directions = orthogonalize(torch.stack([update for _, update, _ in members]))
+            updates = torch.stack([update for _, update, _ in members])
+            directions = orthogonalize(updates.to(dtype=self.muon_dtype))
             for (param, _, stretch), direction in zip(members, directions, strict=True):
                 param.mul_(1 - group["lr"] * group["weight_decay"])
                 param.add_(direction, alpha=-group["lr"] * stretch)

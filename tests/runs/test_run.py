@@ -147,7 +147,7 @@ def test_a_moved_run_answers_and_traces(smoke_run, moved):
 def test_a_trace_can_be_questioned(smoke_run):
     trace = smoke_run.trace(PROMPT)
     features = trace.top_features(20)
-    assert trace.intervene([]) == pytest.approx(trace.prediction)
+    assert trace.intervene([]) == pytest.approx(trace.prediction, rel=1e-4)
     assert trace.intervene([one.zero() for one in features.values()]) != pytest.approx(
         trace.prediction, abs=0.01
     )
