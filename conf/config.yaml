@@ -39,7 +39,7 @@ data:
   workers: null         # sampling processes; null is none on a CPU and up to 4 on a GPU
 
 train:
-  steps: 1500
+  steps: 1200
   rows: 6               # subgraphs in a batch, at full subgraph size
   queries: 16           # most queries packed into a row
   prompt_weight: 0.1    # of a prompt token in the loss; an answer token has 1
@@ -54,11 +54,11 @@ train:
     kind: muon          # Muon for the blocks' matrices and AdamW for the rest, or adamw for all
     lr: 0.003
     betas: [0.9, 0.99]
-    muon_lr: 0.01
+    muon_lr: 0.014
     momentum: 0.8
     weight_decay: 0.01
     warmup_steps: 30
-    decay_share: 0.4
+    decay_share: 0.3
     clip: 1.0
   compile: false        # torch.compile
   checkpoint_every: 100

@@ -1,5 +1,5 @@
 d_model: 96
 layers: 5
-heads: 4
-rope_base: 10000
-init: torch  # PyTorch's defaults, or gpt2 for a standard deviation of 0.02
+heads: 2            # wide heads and slow rotations make node ids easier to match
+rope_base: 1000000
+init: torch         # PyTorch's defaults, or gpt2 for a standard deviation of 0.02

@@ -20,7 +20,7 @@ from graphmech.runs.tracking import tracking
 from graphmech.runs.trainers import compute_settings
 from graphmech.runs.weights import load_backbone
 
-OURS = ("train.steps=1150",)
+OURS = ("train.steps=900",)
 BASELINE_TIME = 5
 
 

@@ -28,6 +28,7 @@ class SubstructureTask(Task):
         patterns: Sequence[str] | str,
         shapes: Mapping[str, Sequence[Sequence[str]]],
         empty_share: float = 0.1,
+        densest_of: int = 1,
     ) -> None:
         """`shapes` maps a symbol to its edges; `patterns` names the symbols to learn."""
         names = [patterns] if isinstance(patterns, str) else list(patterns)
@@ -40,9 +41,11 @@ class SubstructureTask(Task):
             raise GraphmechError(f"task.patterns={names} repeats a symbol; name each once")
         if not 0 <= empty_share < 1:
             raise GraphmechError(f"task.empty_share={empty_share} must be from 0 to below 1")
+        if not isinstance(densest_of, int) or densest_of < 1:
+            raise GraphmechError(f"task.densest_of={densest_of} must be a whole number from 1")
         self.patterns = {name: _read_shape(name, shapes[name]) for name in names}
         self.query_forms = tuple(self.patterns)
-        self.empty_share = empty_share
+        self.empty_share, self.densest_of = empty_share, densest_of
         self.smallest_subgraph = max(pattern.size for pattern in self.patterns.values())
         super().__init__(world)
         self._comma = self.vocab.keyword(",")
@@ -64,12 +67,19 @@ class SubstructureTask(Task):
         name = rng.choice(self.query_forms)
         pattern = self.patterns[name]
         want_empty = rng.random() < self.empty_share
+        # Answers of several matches are the hard ones, so training gets more of them.
+        wanted = rng.randint(1, self.densest_of) if split == "train" and not want_empty else 1
+        fitting = []
         for _ in range(_TRIES):
             around = () if want_empty else self._find_in_world(pattern, rng)
             graph = sampler.sample(rng, size, around)
             if graph.edges and want_empty != bool(_matches(pattern, graph)):
-                return graph, [Query(name)]
-        return graph, []
+                fitting.append(graph)
+                if len(fitting) == wanted:
+                    break
+        if not fitting:
+            return graph, []
+        return max(fitting, key=lambda graph: len(graph.edges)), [Query(name)]
 
     def _find_in_world(self, pattern: Pattern, rng: random.Random) -> Match:
         tries = (pattern.random_match(self.world.graph, rng) for _ in range(_TRIES))
