@@ -60,7 +60,9 @@ def load_exported(folder: Path) -> Any:
     def decode(tokens: Any) -> str:
         return " ".join(words[token] for token in torch.as_tensor(tokens).flatten().tolist())
 
-    model.tokenizer = SimpleNamespace(all_special_ids=[0], decode=decode, vocab_size=len(words))
+    model.tokenizer = SimpleNamespace(
+        all_special_ids=[0], decode=decode, vocab_size=len(words), padding_side="right"
+    )
     return model
 
 
