@@ -1,7 +1,7 @@
 # @package _global_
 # The training recipe in the code of Dai et al. 2025: 786M tokens there, which is many hours on a
 # CPU. Rows that lose a prefix stand in for their random windows of a token stream.
-model: {init: gpt2, heads: 4, rope_base: 10000}
+model: {init: gpt2, heads: 12, rope_base: 10000}
 data: {edge_order: by_source, truncate: 0.75}
 train:
   steps: 6000

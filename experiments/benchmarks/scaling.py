@@ -43,11 +43,13 @@ def world_nodes(path: str, nodes: int) -> None:
 
 
 def backbone_steps(path: str, steps: int) -> None:
-    stage("backbone", f"train.steps={steps}")
+    """With a small model, beside which any cost that grows with the step would stand out."""
+    stage("backbone", f"train.steps={steps}", "model.d_model=16", "model.layers=1", "train.rows=1")
 
 
 def transcoder_steps(path: str, steps: int) -> None:
-    stage("transcoder", f"from_run={path}", f"transcoder.steps={steps}")
+    small = ("transcoder.batch_tokens=128", "transcoder.buffer_tokens=16384")
+    stage("transcoder", f"from_run={path}", f"transcoder.steps={steps}", *small)
 
 
 def features(path: str, count: int) -> None:
@@ -74,7 +76,7 @@ def measure(work: Callable[[str, int], None], path: str, size: int) -> dict[str,
 
 SIZES: dict[Callable[[str, int], None], tuple[int, int]] = {
     world_nodes: (3000, 30_000),
-    backbone_steps: (50, 500),
+    backbone_steps: (1200, 12_000),
     transcoder_steps: (1500, 15_000),
     features: (192, 1920),
     traces: (200, 2000),

@@ -43,7 +43,7 @@ def time_ours(path: str, length: int) -> dict[str, Any]:
         prune(graph, *THRESHOLDS)
         return len(graph.nodes)
 
-    return {"nodes": work(), "seconds": seconds(work, 7), "added_mb": peak_mb() - loaded}
+    return {"nodes": work(), "seconds": seconds(work, 15), "added_mb": peak_mb() - loaded}
 
 
 def time_peer(path: str, length: int, batch_sizes: tuple[int, ...], repeats: int) -> dict[str, Any]:

@@ -177,13 +177,13 @@ def _carry_down(
     if at_top:
         directions, positions = at_top
         by_head = (attention.out.T @ directions.T).view(heads, -1, count)
-        looked_at = attention.pattern[:, positions, :reach].permute(2, 0, 1).contiguous()
-        at_keys = looked_at[:, :, None] * by_head
-    else:
-        at_queries = torch.bmm(attention.out.T.expand(reach, -1, -1), carried).view(
-            reach, heads, -1
-        )
-        at_keys = torch.empty_like(at_queries)
-        for head, pattern in enumerate(attention.pattern):
-            torch.mm(pattern[:reach, :reach].T, at_queries[:, head], out=at_keys[:, head])
+        read = attention.value.view(heads, -1, width).mT @ by_head
+        looked_at = attention.pattern[:, positions, :reach].mT.contiguous()
+        for head in range(heads):
+            carried.addcmul_(looked_at[head, :, None], read[head])
+        return
+    at_queries = torch.bmm(attention.out.T.expand(reach, -1, -1), carried).view(reach, heads, -1)
+    at_keys = torch.empty_like(at_queries)
+    for head, pattern in enumerate(attention.pattern):
+        torch.mm(pattern[:reach, :reach].T, at_queries[:, head], out=at_keys[:, head])
     carried.baddbmm_(attention.value.T.expand(reach, -1, -1), at_keys.reshape(reach, width, count))

@@ -61,14 +61,16 @@ class PathTask(Task):
             return (END,)
         path = [start]
         while distances[path[-1]]:
-            path.append(rng.choice(_closer(graph, distances, path[-1])))
+            closer = _closer(graph, distances, path[-1])
+            path.append(rng.choice(closer) if len(closer) > 1 else closer[0])
         return (*self.write_nodes(path), END)
 
     def right_tokens(self, example: Example) -> list[Tokens]:
         graph, answer, width = example.graph, example.answer, self.node_width
         distances = graph.distances_to(example.query.nodes[1])
         right: list[Tokens] = [(token,) for token in answer[:width]]
-        for at in range(width, len(answer) - 1, width):
+        goal_at = len(answer) - 1 - width
+        for at in range(width, goal_at, width):
             here = self.node_of[answer[at - width : at]]
             closer = _closer(graph, distances, here)
             if width == 1:
@@ -78,7 +80,7 @@ class PathTask(Task):
             for part in range(width):
                 right.append(tuple({option[part]: None for option in options}))
                 options = [option for option in options if option[part] == answer[at + part]]
-        return [*right, (END,)]
+        return right + [(token,) for token in answer[goal_at:]]
 
     def path_of(self, example: Example) -> list[int] | None:
         """The answer's nodes, if it runs from the start to the goal and then ends."""

@@ -40,7 +40,7 @@ def test_any_trainer_argument_may_be_set():
         ("task=paths", "choose one of: attributed, path, substructure"),
         ("graph.density=1.5", "graph.density=1.5 is not allowed"),
         ("model.layers=many", "model.layers=many is not allowed"),
-        ("model.d_model=90", "multiple of 8"),
+        ("model.d_model=90", "multiple of 4"),
         ("model.d_model=96,192", "add -m"),
         ("model.d_model=", "model.d_model"),
         ("seed=[1", "cannot read"),

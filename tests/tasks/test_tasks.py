@@ -107,6 +107,15 @@ def test_about_a_tenth_of_pattern_examples_are_empty():
     )
 
 
+def test_only_training_gets_denser_pattern_subgraphs():
+    def edges(split, *overrides):
+        examples = setup_of("task=substructure", *overrides).source.examples(split, 200)
+        return [len(example.graph.edges) for example in examples]
+
+    assert sum(edges("train")) > 1.05 * sum(edges("train", "task.densest_of=1"))
+    assert edges("test") == edges("test", "task.densest_of=1")
+
+
 @pytest.mark.parametrize(
     "text", ["1 2|2 4 s 1 e 4", "<start> 1 2 |\n2 4 S 1 E 4 path", '"1" 2 | 2 4 | S 1 E 4']
 )
