@@ -8,16 +8,15 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 from statistics import median
 from typing import Any, TypeVar
 
 import pandas
 
+from experiments.catalog import RESULTS
 from graphmech.runs.files import write_table
 
 T = TypeVar("T")
-RESULTS = Path(__file__).parents[1] / "results"
 _RSS_PER_MB = 2**20 if sys.platform == "darwin" else 2**10
 
 

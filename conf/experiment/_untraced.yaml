@@ -1,0 +1,7 @@
+# @package _global_
+# For sweeps about the backbone alone.
+defaults:
+  - _sweep
+  - override /transcoder: neurons
+analysis: {traces: 1, exact_traces: 1, control_steps: 0, card_examples: 2}
+trace: {max_features: 500}

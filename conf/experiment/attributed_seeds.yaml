@@ -1,0 +1,3 @@
+# @package _global_
+# The attributed preset on three seeds.
+defaults: [attributed, _validated]

@@ -1,0 +1,97 @@
+"""The named sweeps of `conf/experiment/`, and the small tables that are kept of each."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas
+
+from graphmech.runs.files import write_atomically
+from graphmech.runs.sweep import PlannedJob, SweepFolder
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "experiments" / "results"
+FIGURES = ROOT / "docs" / "figures"
+_MERGING = ("merging", "merging_layers")
+_CURVES = ("accuracy/local", "accuracy/exist", "accuracy/global", "accuracy/global_chance")
+
+
+@dataclass(frozen=True)
+class Sweep:
+    name: str
+    minutes: int
+    """On one core of the machine in docs/performance.md."""
+    tables: tuple[str, ...] = ()
+    after: str | None = None
+    """The sweep whose models it reuses."""
+    picture: str | None = None
+    """The name under which the first job's first trace is kept."""
+
+    @property
+    def folder(self) -> SweepFolder:
+        return SweepFolder(ROOT / "multirun" / self.name)
+
+    def minutes_left(self) -> float:
+        if not self.folder.exists():
+            return self.minutes
+        unfinished = [row["state"] != "done" for row in self.folder.results()]
+        return self.minutes * sum(unfinished) / len(unfinished)
+
+    def is_collected(self) -> bool:
+        return (RESULTS / self.name / "metrics.csv").exists()
+
+    def collect(self) -> None:
+        jobs = self.folder.plan()
+        if self.picture:
+            FIGURES.mkdir(exist_ok=True)
+            shutil.copy(
+                self.folder.folder_of(jobs[0]).path / "traces" / "1" / "trace.png",
+                FIGURES / f"{self.picture}.png",
+            )
+        for table in (*self.tables, "metrics"):  # last, since it marks the sweep as collected
+            rows = pandas.concat(self._labelled(job, table) for job in jobs)
+            text = rows.to_csv(index=False, float_format="%.5g", lineterminator="\n")
+            write_atomically(RESULTS / self.name / f"{table}.csv", text)
+
+    def _labelled(self, job: PlannedJob, table: str) -> pandas.DataFrame:
+        run, labels = self.folder.folder_of(job), job.choices
+        if self.after:
+            donor = Path(labels.pop("from_run")).name
+            plan = SWEEPS[self.after].folder.plan()
+            labels = next(one.choices for one in plan if one.name == donor) | labels
+        labels.pop("experiment", None)
+        labels.pop("threads", None)
+        if table == "metrics":
+            seconds = {f"seconds/{stage}": n for stage, n in run.status()["seconds"].items()}
+            rows = pandas.DataFrame([run.metrics() | seconds])
+        elif table == "curves":
+            history = pandas.read_csv(run.history_file).query("stage == 'backbone'")
+            rows = history[history["metric"].isin(_CURVES)]
+            rows = rows.pivot(index="step", columns="metric", values="value").reset_index()
+        else:
+            rows = pandas.read_csv(run.table(table))
+        return pandas.concat([pandas.DataFrame(labels, index=rows.index), rows], axis=1)
+
+
+SWEEPS = {
+    sweep.name: sweep
+    for sweep in (
+        Sweep("path_tiny_seeds", 35),
+        Sweep("path_large_seeds", 85, ("memorization", "memorization_untrained", "neighbours")),
+        Sweep("attributed_seeds", 15, _MERGING, picture="trace_attributed"),
+        Sweep("substructure_seeds", 70, _MERGING, picture="trace_substructure"),
+        Sweep("density", 25, _MERGING, picture="trace_path"),
+        Sweep("density_matched", 12, _MERGING),
+        Sweep("density_cross_layer", 12, _MERGING, after="density"),
+        Sweep("width", 45, ("memorization", "memorization_untrained")),
+        Sweep("dynamics_drop", 36, ("curves",)),
+        Sweep("dynamics_density", 36, ("curves",)),
+        Sweep("edge_drop", 70),
+        Sweep("transcoder_kinds", 18, ("merging_layers",), after="edge_drop"),
+        Sweep("transcoder_neurons", 3, ("merging_layers",), after="edge_drop"),
+    )
+}
+
+
+def load(sweep: str, table: str = "metrics") -> pandas.DataFrame:
+    return pandas.read_csv(RESULTS / sweep / f"{table}.csv")

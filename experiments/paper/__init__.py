@@ -1,0 +1,5 @@
+"""One script for each figure or table of docs/results.md.
+
+Each has `SWEEPS`, the names of the sweeps that it reads, and `draw()`, which writes its figure and
+returns its table as Markdown.
+"""

@@ -1,0 +1,38 @@
+"""Claim 6: in the large world a node recalls its neighbours, some at once and some late."""
+
+import pandas
+
+from experiments.catalog import FIGURES, load
+from experiments.presenting import band, control, markdown, mean, with_interval
+from graphmech.report.style import BLUE, GREY, figure, layer_names
+
+SWEEPS = ("path_large_seeds",)
+
+
+def draw() -> str:
+    trained, untrained = load(*SWEEPS, "memorization"), load(*SWEEPS, "memorization_untrained")
+    neighbours = load(*SWEEPS, "neighbours")
+    names = layer_names(trained["layer"].max())
+    first = pandas.crosstab(
+        neighbours["seed"], neighbours["first_layer"].fillna(len(names)), normalize="index"
+    ).reindex(columns=range(len(names) + 1), fill_value=0)
+    sizes = neighbours.filter(regex=r"^layer_").abs()
+    written = sizes.div(sizes.sum(axis=1), axis=0).groupby(neighbours["seed"]).mean()
+    with figure(FIGURES / "neighbours.png", 10, 2.9) as drawing:
+        recall, ranked, direct = drawing.subplots(1, 3, sharey=True)
+        band(recall, trained, "layer", "top_degree_recall", BLUE, "Trained")
+        control(recall, untrained, "layer", "top_degree_recall", GREY, "Untrained")
+        recall.set(title="Top-degree recall", xlabel="Read after", ylabel="Share")
+        recall.set_xticks(range(len(names)), names)
+        recall.legend()
+        ranked.bar([*names, "Never"], first.mean(), color=[BLUE] * len(names) + [GREY])
+        ranked.set(title="Neighbours, by where they first rank", xlabel="Read after")
+        direct.bar(names, written.mean(), color=BLUE)
+        direct.set(title="Direct input to a neighbour's logit", xlabel="From")
+    by_layer = {
+        "Top-degree recall": trained.groupby("layer")["top_degree_recall"].agg(with_interval),
+        "Chance": trained.groupby("layer")["chance"].agg(mean, 3),
+        "AUROC (chance 0.5)": trained.groupby("layer")["auroc"].agg(with_interval),
+        "Neighbours first ranked here": first.iloc[:, :-1].apply(with_interval),
+    }
+    return markdown([{"": row} | dict(zip(names, v, strict=True)) for row, v in by_layer.items()])

@@ -1,0 +1,39 @@
+"""Claim 7: precision is high at both widths, and the wider model recalls in lower layers."""
+
+from experiments.catalog import FIGURES, load
+from experiments.presenting import band, control, markdown, mean, with_interval
+from graphmech.report.style import BLUE, GREY, ORANGE, figure, layer_names
+
+SWEEPS = ("width",)
+PANELS = {
+    "precision": ("Precision", "chance"),
+    "recall": ("Recall", "recall_chance"),
+    "top_degree_recall": ("Top-degree recall", "chance"),
+}
+
+
+def draw() -> str:
+    trained = load("width", "memorization")
+    names, widths = (
+        layer_names(trained["layer"].max()),
+        dict(list(trained.groupby("model.d_model"))),
+    )
+    with figure(FIGURES / "width.png", 10, 2.9) as drawing:
+        panels = drawing.subplots(1, len(PANELS), sharey=True)
+        for axes, (column, (title, chance)) in zip(panels, PANELS.items(), strict=True):
+            for (width, rows), colour in zip(widths.items(), (BLUE, ORANGE), strict=True):
+                band(axes, rows, "layer", column, colour, f"Width {width}")
+                control(axes, rows, "layer", chance, colour)
+            axes.set(title=title, xlabel="Read after")
+            axes.set_xticks(range(len(names)), names)
+        panels[0].plot([], [], color=GREY, ls="--", lw=1.1, label="Chance")
+        drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside right")
+    table = {}
+    for column in ("precision", "top_degree_recall"):
+        values = {
+            w: r.pivot(index="seed", columns="layer", values=column) for w, r in widths.items()
+        }
+        table |= {f"{PANELS[column][0]}, {w}": v.apply(with_interval) for w, v in values.items()}
+    table["192 less 96"] = (values[192] - values[96]).apply(with_interval)
+    table["Chance"] = trained.groupby("layer")["chance"].agg(mean)
+    return markdown([{"": row} | dict(zip(names, v, strict=True)) for row, v in table.items()])

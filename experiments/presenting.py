@@ -1,0 +1,56 @@
+"""Means over seeds with their 95% t-intervals, as text and as lines."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas
+import seaborn
+from matplotlib.axes import Axes
+
+from graphmech.report.style import UNIT_RANGE
+from graphmech.report.sweep_report import interval
+
+RATIO = "Selection ratio ρ"
+
+
+def mean(values: pandas.Series, places: int = 2) -> str:
+    return f"{values.mean():.{places}f}" if values.notna().any() else "undefined"
+
+
+def with_interval(values: pandas.Series, places: int = 2) -> str:
+    low, high = interval(values)
+    return mean(values, places) + ("" if math.isnan(low) else f" ± {(high - low) / 2:.{places}f}")
+
+
+def each(values: pandas.Series, places: int = 0, missing: str = "undefined") -> str:
+    return ", ".join(missing if math.isnan(one) else f"{one:.{places}f}" for one in values)
+
+
+def markdown(rows: Sequence[Mapping[str, object]]) -> str:
+    lines = [" | ".join(rows[0]), *(" | ".join(map(str, row.values())) for row in rows)]
+    header, *body = (f"| {line} |" for line in lines)
+    return "\n".join([header, "|---" * len(rows[0]) + "|", *body])
+
+
+def band(axes: Axes, rows: pandas.DataFrame, x: str, y: str, colour: Any, label: str) -> None:
+    seaborn.lineplot(
+        rows,
+        x=x,
+        y=y,
+        errorbar=interval,
+        err_kws={"alpha": 0.13, "lw": 0},
+        color=colour,
+        label=label,
+        legend=False,
+        marker="o",
+        ms=4,
+        ax=axes,
+    )
+    axes.set(ylim=UNIT_RANGE, ylabel=None)
+
+
+def control(
+    axes: Axes, rows: pandas.DataFrame, x: str, y: str, colour: Any, label: str | None = None
+) -> None:
+    axes.plot(rows.groupby(x)[y].mean(), color=colour, ls="--", lw=1.1, label=label)
