@@ -39,5 +39,5 @@ def draw_dynamics(sweep: str, key: str, label: str) -> str:
                 "Longest valid path, hops": each(runs["accuracy/longest_path"]),
             }
         panels[0].set(ylabel="Validation accuracy")
-        drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside right")
+        drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
     return markdown(pandas.DataFrame(columns).reset_index(names="").to_dict("records"))

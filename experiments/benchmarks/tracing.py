@@ -65,7 +65,8 @@ def time_peer(path: str, length: int, batch_sizes: tuple[int, ...], repeats: int
 
 def one_graph(path: str, length: int) -> dict[str, Any]:
     kind = graphmech.load_run(path, "cpu").settings.transcoder.kind
-    row = {"transcoder": kind, "tokens": length} | in_fresh_process(time_ours, path, length)
+    row: dict[str, Any] = {"transcoder": kind, "tokens": length}
+    row |= in_fresh_process(time_ours, path, length)
     if peers.is_available():
         best = in_fresh_process(time_peer, path, length, BATCH_SIZES, 1)["peer_batch"]
         row |= in_fresh_process(time_peer, path, length, (best,), 3)

@@ -1,5 +1,7 @@
 """Claim 7: precision is high at both widths, and the wider model recalls in lower layers."""
 
+import pandas
+
 from experiments.catalog import FIGURES, load
 from experiments.presenting import band, control, markdown, mean, with_interval
 from graphmech.report.style import BLUE, GREY, ORANGE, figure, layer_names
@@ -14,10 +16,8 @@ PANELS = {
 
 def draw() -> str:
     trained = load("width", "memorization")
-    names, widths = (
-        layer_names(trained["layer"].max()),
-        dict(list(trained.groupby("model.d_model"))),
-    )
+    names = layer_names(trained["layer"].max())
+    widths = dict(list(trained.groupby("model.d_model")))
     with figure(FIGURES / "width.png", 10, 2.9) as drawing:
         panels = drawing.subplots(1, len(PANELS), sharey=True)
         for axes, (column, (title, chance)) in zip(panels, PANELS.items(), strict=True):
@@ -27,8 +27,8 @@ def draw() -> str:
             axes.set(title=title, xlabel="Read after")
             axes.set_xticks(range(len(names)), names)
         panels[0].plot([], [], color=GREY, ls="--", lw=1.1, label="Chance")
-        drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside right")
-    table = {}
+        drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
+    table: dict[str, pandas.Series] = {}
     for column in ("precision", "top_degree_recall"):
         values = {
             w: r.pivot(index="seed", columns="layer", values=column) for w, r in widths.items()

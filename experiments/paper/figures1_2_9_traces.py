@@ -31,5 +31,5 @@ def draw() -> str:
                     "Traces": int(runs["merging/traces"].sum()),
                 }
             )
-        drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside right")
+        drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
     return markdown(rows)

@@ -24,7 +24,7 @@ def draw() -> str:
                 control(axes, dropped, DROP, chance, GREY, "Control")
                 axes.scatter(0, tiny[chance].mean(), color=GREY, marker="x", s=18)
             axes.set(title=title, xlabel="Share of edges dropped")
-        drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside right")
+        drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
     return markdown(
         [
             {

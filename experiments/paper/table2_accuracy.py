@@ -34,5 +34,7 @@ def draw() -> str:
             )
         axes.set_yticks(range(len(PAPER)), list(PAPER))
         axes.set(xlim=(0, 1.02), ylim=(len(PAPER) - 0.5, -0.5), xlabel="Test accuracy")
-        drawing.legend(marks, ["Ours, each seed", "Paper", "World solver"], loc="outside right")
+        drawing.legend(
+            marks, ["Ours, each seed", "Paper", "World solver"], loc="outside right center"
+        )
     return markdown(rows)

@@ -35,7 +35,7 @@ def draw() -> str:
         replacement.set(title="Replacement score", xlabel="L0", xscale="log")
         merged.set(title="Evidence merged at ρ = 0.8", xlabel="Layer", ylim=UNIT_RANGE)
         merged.set_xticks(layers["layer"].unique())
-        drawing.legend(*merged.get_legend_handles_labels(), loc="outside right")
+        drawing.legend(*merged.get_legend_handles_labels(), loc="outside right center")
     table = []
     for run in runs.to_dict("records"):
         shares = layers[(layers[KIND] == run[KIND]) & (layers[L1] == run[L1])]["share"]
