@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import pytest
+
+from experiments import reproduce
+from experiments.catalog import SWEEPS, Sweep
+from graphmech import hydra_app, sweeps
+from graphmech.runs.sweep import SweepFolder
+
+
+@pytest.fixture
+def plan_of(monkeypatch, tmp_path):
+    """The jobs that `graphmech experiment=NAME` would run."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sweeps, "run_planned", lambda *arguments: None)
+    monkeypatch.setattr(sweeps, "conclude", lambda sweep: None)
+
+    def plan(name):
+        hydra_app.main([f"experiment={name}"])
+        return SweepFolder(Path("multirun", name)).plan()
+
+    return plan
+
+
+@pytest.mark.parametrize("name", [name for name, sweep in SWEEPS.items() if not sweep.after])
+def test_a_named_sweep_trains_three_seeds_of_each_setting(plan_of, name):
+    seeds = [job.config["seed"] for job in plan_of(name)]
+    assert seeds and seeds == [0, 1, 2] * (len(seeds) // 3)
+
+
+@pytest.mark.parametrize("name", [name for name, sweep in SWEEPS.items() if sweep.after])
+def test_a_dependent_sweep_reuses_models_that_its_donor_trains(plan_of, name):
+    donor = SWEEPS[name].after
+    trained = {Path("multirun", donor, job.name).resolve() for job in plan_of(donor)}
+    reused = {Path(job.config["from_run"]) for job in plan_of(name)}
+    assert reused and reused <= trained
+
+
+@pytest.mark.parametrize("preset", ["path_tiny", "path_large", "attributed", "substructure"])
+def test_a_presets_sweep_trains_that_preset(plan_of, preset):
+    expected = hydra_app.compose([f"experiment={preset}"])[0]
+    config = plan_of(f"{preset}_seeds")[0].config
+    for section in ("task", "graph", "data", "model", "train", "transcoder"):
+        assert config[section] == expected[section]
+
+
+def test_the_estimate_lets_a_sweep_wait_for_its_donor():
+    donor, other, dependent = Sweep("a", 30), Sweep("b", 10), Sweep("c", 5, after="a")
+    assert reproduce.minutes_needed([donor, other, dependent], 1) == 45
+    assert reproduce.minutes_needed([donor, other, dependent], 2) == 35
+    ordered = reproduce.in_order(["transcoder_neurons", "width"])
+    assert [sweep.name for sweep in ordered] == ["edge_drop", "width", "transcoder_neurons"]
