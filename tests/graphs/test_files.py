@@ -97,7 +97,7 @@ def test_an_unknown_first_line_is_asked_about_and_the_key_settles_it(read):
         ('a,b\nb,c\n"c,d\n', "g.csv", "line 3 has an unclosed quote"),
         ("a b\nb c\nNew York c\n", "g.txt", "line 3 has more words"),
         ("a,b\nb,#1\n#1,a\n", "g.csv", "line 3 could be a comment"),
-        (gzip.compress(CLEAN.encode())[:20], "g.csv.gz", "cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:20], "g.csv.gz", "cannot read"),
         (b"PK\x03\x04" + bytes(range(256)), "g.xlsx", "not a text file"),
         ("<graphml><graph", "g.graphml", "not valid GraphML"),
         ("graph [ node [", "g.gml", "not valid GML"),
