@@ -1,7 +1,7 @@
 # @package _global_
 # The paper's figure 7.
 defaults: [_dynamics, _self_]
-graph: {nodes: 50}
+graph: {nodes: 50, density: 0.2}
 data: {edge_drop: 0.0}
 task: {hops: [3, 5]}
 hydra:

@@ -31,7 +31,10 @@ class Tracker(Logger):
         self.rows: Table = []
         if folder.history_file.exists():
             with reading(folder.history_file) as path, path.open(encoding="utf-8") as file:
-                self.rows = [row | {"step": int(row["step"])} for row in csv.DictReader(file)]
+                self.rows = [
+                    row | {"step": int(row["step"]), "value": float(row["value"])}
+                    for row in csv.DictReader(file)
+                ]
 
     @property
     def name(self) -> str:
@@ -51,7 +54,8 @@ class Tracker(Logger):
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
         for name, value in metrics.items():
-            self.rows.append(dict(zip(_COLUMNS, (self.stage, step or 0, name, value), strict=True)))
+            cells = (self.stage, step or 0, name, float(value))
+            self.rows.append(dict(zip(_COLUMNS, cells, strict=True)))
         if self.experiment is not None and self.stage in _STAGES:
             named = {f"{self.stage}/{name}": value for name, value in metrics.items()}
             self.experiment.log(named | {f"{self.stage}/step": step})

@@ -16,7 +16,8 @@ import graphmech
 from graphmech import GraphmechError, Kind
 from graphmech.models.bundle import from_bundle
 from graphmech.runs.files import write_table
-from graphmech.runs.tracking import wandb_mode
+from graphmech.runs.folder import RunFolder
+from graphmech.runs.tracking import Tracker, wandb_mode
 from graphmech.runs.weights import read_checkpoint
 from tests.support import QUICK
 
@@ -228,6 +229,17 @@ def test_a_run_folder_is_never_overwritten(moved):
 def test_a_label_is_no_formula_in_csv(tmp_path):
     write_table(tmp_path / "table.csv", [{"node": "=1+1", "value": -1.5}])
     assert (tmp_path / "table.csv").read_text() == "node,value\n'=1+1,-1.5\n"
+
+
+def test_a_resumed_history_keeps_negative_figures_as_numbers(tmp_path):
+    folder = RunFolder(tmp_path)
+    tracker = Tracker(folder)
+    tracker.log_metrics({"causal/context_reliance": -0.25, "merging/traces": 3}, step=10)
+    tracker.flush()
+    written = folder.history_file.read_text()
+    Tracker(folder).flush()
+    assert folder.history_file.read_text() == written
+    assert "backbone,10,causal/context_reliance,-0.25\n" in written
 
 
 def assert_export_reproduces(run, out):
