@@ -35,7 +35,7 @@ def draw_merging(tables: Tables, path: Path) -> None:
         controls.set(title="Against its controls")
         kinds.set(title="S_E by kind of step")
         for axes in panels:
-            axes.set(xlabel=_RATIO, xlim=(0.1, 0.9), ylim=UNIT_RANGE)
+            axes.set(xlabel=_RATIO, xlim=(0.07, 0.93), ylim=UNIT_RANGE)
         if not pooled["traces"].any():
             for axes in panels:
                 say_nothing_measured(axes, "no right answer to trace")
