@@ -143,6 +143,7 @@ def _draw_graph(axes: Axes, trace: Trace) -> None:
             va="center_baseline",
             size=radius * 0.68,
             color=ink,
+            bbox=None if inside else {"fc": "white", "ec": "none", "pad": 1},
             zorder=4,
         )
     key = [Line2D([], [], color=ORANGE, lw=2, label="Evidence")]
