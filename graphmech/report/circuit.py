@@ -133,17 +133,19 @@ def _draw_graph(axes: Axes, trace: Trace) -> None:
             edgecolors=BLUE if asked else GREY,
             zorder=3,
         )
-        at, ink = (
-            ((x, y), "white" if asked else INK) if inside else ((x, y + math.copysign(0.2, y)), INK)
-        )
+        align = "center"
+        if not inside and abs(y) < 0.3:  # above or below, its own edges would cross the label
+            x, align = x + math.copysign(0.17, x), "left" if x > 0 else "right"
+        elif not inside:
+            y += math.copysign(0.2, y)
         axes.text(
-            *at,
+            x,
+            y,
             texts[node],
-            ha="center",
+            ha=align,
             va="center_baseline",
             size=radius * 0.68,
-            color=ink,
-            bbox=None if inside else {"fc": "white", "ec": "none", "pad": 1},
+            color="white" if inside and asked else INK,
             zorder=4,
         )
     key = [Line2D([], [], color=ORANGE, lw=2, label="Evidence")]
