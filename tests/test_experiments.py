@@ -1,8 +1,9 @@
+import pkgutil
 from pathlib import Path
 
 import pytest
 
-from experiments import reproduce
+from experiments import dynamics, paper, redraw, reproduce
 from experiments.catalog import SWEEPS, Sweep
 from graphmech import hydra_app, sweeps
 from graphmech.runs.sweep import SweepFolder
@@ -50,3 +51,14 @@ def test_the_estimate_lets_a_sweep_wait_for_its_donor():
     assert reproduce.minutes_needed([donor, other, dependent], 2) == 35
     ordered = reproduce.in_order(["transcoder_neurons", "width"])
     assert [sweep.name for sweep in ordered] == ["edge_drop", "width", "transcoder_neurons"]
+
+
+def test_the_results_page_shows_the_stored_tables(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(dynamics, "FIGURES", tmp_path)
+    for script in pkgutil.iter_modules(paper.__path__):
+        monkeypatch.setattr(f"experiments.paper.{script.name}.FIGURES", tmp_path, raising=False)
+    page = redraw.PAGE.read_text("utf-8")
+    assert redraw.redrawn_page() == page
+    assert "has no place" not in capsys.readouterr().out
+    for picture in tmp_path.iterdir():
+        assert f"(figures/{picture.name})" in page
