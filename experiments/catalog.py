@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "experiments" / "results"
 FIGURES = ROOT / "docs" / "figures"
 _MERGING = ("merging", "merging_layers")
+_NOT_SWEPT = ("experiment", "threads", "launcher")
 _CURVES = ("accuracy/local", "accuracy/exist", "accuracy/global", "accuracy/global_chance")
 
 
@@ -59,8 +60,7 @@ class Sweep:
             donor = Path(labels.pop("from_run")).name
             plan = SWEEPS[self.after].folder.plan()
             labels = next(one.choices for one in plan if one.name == donor) | labels
-        labels.pop("experiment", None)
-        labels.pop("threads", None)
+        labels = {key: value for key, value in labels.items() if key not in _NOT_SWEPT}
         if table == "metrics":
             seconds = {f"seconds/{stage}": n for stage, n in run.status()["seconds"].items()}
             rows = pandas.DataFrame([run.metrics() | seconds])
@@ -78,15 +78,15 @@ SWEEPS = {
     for sweep in (
         Sweep("path_tiny_seeds", 35),
         Sweep("path_large_seeds", 85, ("memorization", "memorization_untrained", "neighbours")),
-        Sweep("attributed_seeds", 15, _MERGING, picture="trace_attributed"),
+        Sweep("attributed_seeds", 19, _MERGING, picture="trace_attributed"),
         Sweep("substructure_seeds", 70, _MERGING, picture="trace_substructure"),
-        Sweep("density", 25, _MERGING, picture="trace_path"),
-        Sweep("density_matched", 12, _MERGING),
-        Sweep("density_cross_layer", 12, _MERGING, after="density"),
+        Sweep("density", 23, _MERGING, picture="trace_path"),
+        Sweep("density_matched", 10, _MERGING),
+        Sweep("density_cross_layer", 10, _MERGING, after="density"),
         Sweep("width", 45, ("memorization", "memorization_untrained")),
         Sweep("dynamics_drop", 36, ("curves",)),
         Sweep("dynamics_density", 36, ("curves",)),
-        Sweep("edge_drop", 70),
+        Sweep("edge_drop", 85),
         Sweep("transcoder_kinds", 18, ("merging_layers",), after="edge_drop"),
         Sweep("transcoder_neurons", 3, ("merging_layers",), after="edge_drop"),
     )

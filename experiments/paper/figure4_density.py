@@ -4,8 +4,8 @@ import pandas
 import seaborn
 
 from experiments.catalog import FIGURES, load
-from experiments.presenting import RATIO, band, control, markdown, mean, with_interval
-from graphmech.report.style import GREY, INK, ORANGE, figure
+from experiments.presenting import RATIO, control, markdown, mean, with_interval
+from graphmech.report.style import GREY, INK, ORANGE, UNIT_RANGE, figure
 
 SWEEPS = ("density", "density_matched", "density_cross_layer")
 PAPER = {0.4: (0.03, 0.33, 0.56, 0.81, 0.91, 0.91), 0.6: (0.02, 0.15, 0.47, 0.84, 0.97, 0.98)}
@@ -65,12 +65,14 @@ def draw() -> str:
                 lw=0.5,
             )
             curves = _table(setting, "merging").query("steps == 'all'")
-            band(axes, curves, "rho", "se", INK, "S_E")
+            seeds = curves.pivot(index="rho", columns="seed", values="se")
+            axes.plot(seeds.mean(axis=1), color=INK, marker="o", ms=3, label="S_E")
+            axes.plot(seeds, color=INK, lw=0.5, alpha=0.6)[0].set_label("S_E, each seed")
             control(axes, curves, "rho", "chance", GREY, "Chance")
             if sweep == "density" and density:
                 ratios = stacked.columns[: len(PAPER[density])]
                 axes.plot(ratios, PAPER[density], color=ORANGE, marker="s", ms=3, label="Paper")
-            axes.set(title=setting, xlabel=RATIO, xlim=(0.1, 0.9))
+            axes.set(title=setting, xlabel=RATIO, xlim=(0.08, 0.92), ylim=UNIT_RANGE)
         for axes in panels[::3]:
             axes.set(ylabel="Share of evidence edges")
         spare.axis("off")
