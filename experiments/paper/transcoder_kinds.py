@@ -31,8 +31,11 @@ def draw() -> str:
             replacement.plot(own["transcoder/l0"], own["circuit/replacement"], **style)
             shares = layers[(layers[KIND] == kind) & layers[L1].isin([0, DEFAULT_L1])]
             merged.plot(shares["layer"], shares["share"], **style)
-        variance.set(title="Unexplained variance", xlabel="L0", xscale="log")
-        replacement.set(title="Replacement score", xlabel="L0", xscale="log")
+        for axes, title in ((variance, "Unexplained variance"), (replacement, "Replacement score")):
+            axes.set(title=title, xlabel="L0", xscale="log")
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.set_xticks([2, 5, 10, 20, 50, 100, 400])
+            axes.minorticks_off()
         merged.set(title="Evidence merged at ρ = 0.8", xlabel="Layer", ylim=UNIT_RANGE)
         merged.set_xticks(layers["layer"].unique())
         drawing.legend(*merged.get_legend_handles_labels(), loc="outside right center")
