@@ -14,12 +14,12 @@ PANELS = {
 
 
 def draw() -> str:
-    dropped, tiny = load("edge_drop"), load("path_tiny_seeds").assign(**{DROP: 0.0})
+    dropped, tiny = load("edge_drop"), load("path_tiny_seeds")
     with figure(FIGURES / "reading.png", 10, 2.9) as drawing:
         panels = drawing.subplots(1, len(PANELS), sharey=True)
         for axes, (column, (title, chance)) in zip(panels, PANELS.items(), strict=True):
             band(axes, dropped, DROP, column, BLUE, "10 nodes")
-            axes.scatter(tiny[DROP], tiny[column], color=ORANGE, s=14, label="path_tiny")
+            axes.scatter([0] * len(tiny), tiny[column], color=ORANGE, s=14, label="path_tiny")
             if chance:
                 control(axes, dropped, DROP, chance, GREY, "Control")
                 axes.scatter(0, tiny[chance].mean(), color=GREY, marker="x", s=18)

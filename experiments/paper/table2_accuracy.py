@@ -29,7 +29,7 @@ def draw() -> str:
                     "World solver": mean(shortcut),
                     "Node solver": mean(runs["accuracy/node_solver"]),
                     "Context reliance": with_interval(runs["causal/context_reliance"]),
-                    "Training, core-minutes": mean(runs["seconds/backbone"] / 60, 0),
+                    "Minutes to train, on one core or less": mean(runs["seconds/backbone"] / 60, 0),
                 }
             )
         axes.set_yticks(range(len(PAPER)), list(PAPER))
