@@ -25,6 +25,8 @@ from graphmech.console import show_messages
 from graphmech.errors import GraphmechError, first_line
 from graphmech.runs.config import Config, conf_dir, resolve, suggestion
 
+_MODES = ("run", "multirun", "cfg", "info", "shell_completion")
+
 
 class _AbortError(BaseException):
     """Carries an error past Hydra, which adds lines to a job's and only warns of a callback's."""
@@ -33,6 +35,11 @@ class _AbortError(BaseException):
 def main(arguments: Sequence[str]) -> None:
     parser = get_args_parser()
     parsed = parser.parse_intermixed_args(arguments)
+    modes = [f"--{mode.replace('_', '-')}" for mode in _MODES if getattr(parsed, mode)]
+    if len(modes) > 1:
+        raise GraphmechError(f"{' and '.join(modes)} cannot be combined; give one of them")
+    if parsed.resolve and not (parsed.cfg or parsed.help):
+        raise GraphmechError("--resolve only changes what is printed; add --cfg job")
     if parsed.config_dir:
         _refuse_shadowed_files(Path(parsed.config_dir))
     flags = list(arguments)

@@ -2,7 +2,7 @@ import pytest
 
 import graphmech
 from graphmech import GraphmechError
-from graphmech.hydra_app import compose
+from graphmech.hydra_app import compose, main
 from graphmech.runs.config import conf_dir, validate
 from graphmech.runs.stages import check_training
 from tests.support import setup_of
@@ -73,6 +73,13 @@ def test_bad_input_gets_one_line_and_leaves_nothing(overrides, words, tmp_path):
         graphmech.run_job(*overrides.split(), f"out={tmp_path / 'run'}")
     assert "\n" not in str(caught.value)
     assert not list(tmp_path.iterdir())
+
+
+def test_flags_that_exclude_each_other_are_named():
+    with pytest.raises(GraphmechError, match="--multirun and --cfg cannot be combined"):
+        main(["-m", "seed=0,1", "--cfg", "job"])
+    with pytest.raises(GraphmechError, match="add --cfg job"):
+        main(["--resolve"])
 
 
 def test_a_config_file_that_hydra_would_ignore_is_refused(tmp_path):
