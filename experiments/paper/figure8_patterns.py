@@ -1,44 +1,53 @@
 """Claim 5: patterns merge step by step, and S_E is stable for ρ from 0.7 to 0.9."""
 
+import pandas
 import seaborn
 
 from experiments.catalog import FIGURES, load
-from experiments.presenting import RATIO, band, control, markdown, mean, with_interval
-from graphmech.report.style import BLUE, figure
+from experiments.presenting import RATIO, band, control, each, markdown, mean, with_interval
+from graphmech.report.style import BLUE, GREY, ORANGE, figure
 
-SWEEPS = ("substructure_seeds",)
-COLUMNS = {
-    "share": "Evidence edges merged",
-    "nodes_included": "Graph nodes included",
-    "all_nodes": "One feature has the whole match",
-}
+SWEEPS = ("substructure_seeds", "substructure_layers")
+
+
+def _row(name: str, layers: pandas.DataFrame, column: str) -> dict[str, str]:
+    by_layer = layers.query("rho == 0.8").groupby("layer")[column]
+    return {"At ρ = 0.8": name} | {f"L{n}": with_interval(values) for n, values in by_layer}
 
 
 def draw() -> str:
-    curves = load(*SWEEPS, "merging").query("steps == 'all'")
-    layers = load(*SWEEPS, "merging_layers")
+    curves = load("substructure_seeds", "merging").query("steps == 'all'")
+    kinds = dict(list(load("substructure_layers", "merging_layers").groupby("transcoder.kind")))
+    layers, cross_layer = kinds["per_layer"], kinds["cross_layer"]
+    untrained = load("substructure_layers", "merging_layers_untrained")
+    untrained = untrained[untrained["transcoder.kind"] == "per_layer"]
     colours = seaborn.color_palette("viridis_r", layers["layer"].max())
     with figure(FIGURES / "patterns.png", 10, 3) as drawing:
         curve, included, whole = drawing.subplots(1, 3)
         band(curve, curves, "rho", "se", BLUE, "S_E")
         control(curve, curves, "rho", "chance", BLUE, "Chance")
         curve.set(title="S_E", xlabel=RATIO, ylabel="Share of evidence edges")
-        for axes, column in ((included, "nodes_included"), (whole, "all_nodes")):
-            for (layer, rows), colour in zip(layers.groupby("layer"), colours, strict=True):
-                band(axes, rows, "rho", column, colour, f"L{layer}")
-            axes.set(title=COLUMNS[column], xlabel=RATIO)
-        included.set(ylim=(0, 5), ylabel="Nodes")
-        whole.set(ylabel="Share of traces")
-        curve.legend()
-        whole.legend()
-    by_layer = layers.query("rho == 0.8").groupby("layer")
+        for (layer, rows), colour in zip(layers.groupby("layer"), colours, strict=True):
+            band(included, rows, "rho", "nodes_included", colour, f"L{layer}")
+        included.set(title="Graph nodes included", xlabel=RATIO, ylim=(-0.1, 5.15), ylabel="Nodes")
+        band(whole, layers.query("rho == 0.8"), "layer", "all_nodes", BLUE, "Per-layer")
+        band(whole, cross_layer.query("rho == 0.8"), "layer", "all_nodes", ORANGE, "Cross-layer")
+        control(whole, untrained.query("rho == 0.8"), "layer", "all_nodes", GREY, "Untrained")
+        whole.set(title="Whole match in one feature, ρ = 0.8", xlabel="Layer")
+        whole.set(ylabel="Share of traces", xticks=layers["layer"].unique())
+        for axes in (curve, included, whole):
+            axes.legend(loc="upper left")
     table = [
-        {"At ρ = 0.8": name} | {f"L{n}": with_interval(rows[column]) for n, rows in by_layer}
-        for column, name in COLUMNS.items()
+        _row("Evidence edges merged", layers, "share"),
+        _row("Graph nodes included", layers, "nodes_included"),
+        _row("Whole match in one feature", layers, "all_nodes"),
+        _row("The same, cross-layer", cross_layer, "all_nodes"),
+        _row("The same, untrained", untrained, "all_nodes"),
     ]
     se, chance = (curves.pivot(index="seed", columns="rho", values=v) for v in ("se", "chance"))
+    rise = se[0.9] - se[0.7]
     return (
         f"{markdown(table)}\n\nS_E is {with_interval(se[0.7])} at ρ = 0.7 (chance "
         f"{mean(chance[0.7])}) and {with_interval(se[0.9])} at 0.9 (chance {mean(chance[0.9])}), "
-        f"a rise of {with_interval(se[0.9] - se[0.7])}."
+        f"a rise of {with_interval(rise)} (by seed: {each(rise, 2)})."
     )

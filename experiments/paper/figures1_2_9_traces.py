@@ -1,35 +1,52 @@
 """Claim 2: traces merge the evidence, in all three tasks."""
 
+import pandas
+
 from experiments.catalog import FIGURES, load
 from experiments.presenting import RATIO, band, control, markdown, mean, with_interval
 from graphmech.report.style import BLUE, ORANGE, figure
 
-TASKS = {"Paths": "density", "Attributed": "attributed_seeds", "Patterns": "substructure_seeds"}
-SWEEPS = tuple(TASKS.values())
+DRAWN = {"Paths": "density", "Attributed": "attributed_seeds", "Patterns": "substructure_seeds"}
+SETTINGS = {
+    "Paths, 10 nodes, edge drop 0.6": "density",
+    "Paths, `path_tiny`": "path_tiny_seeds",
+    "Paths, `path_large`": "path_large_seeds",
+    "Attributed": "attributed_seeds",
+    "Patterns": "substructure_seeds",
+}
+SWEEPS = tuple(SETTINGS.values())
+
+
+def _load(sweep: str, table: str = "metrics") -> pandas.DataFrame:
+    rows = load(sweep, table)
+    return rows[rows["graph.density"] == 0.4] if sweep == "density" else rows
 
 
 def draw() -> str:
-    rows = []
     with figure(FIGURES / "merging.png", 10, 2.9) as drawing:
-        panels = drawing.subplots(1, len(TASKS), sharey=True)
-        for axes, (task, sweep) in zip(panels, TASKS.items(), strict=True):
-            runs, curves = load(sweep), load(sweep, "merging").query("steps == 'all'")
-            if sweep == "density":
-                runs, curves = (one[one["graph.density"] == 0.4] for one in (runs, curves))
+        panels = drawing.subplots(1, len(DRAWN), sharey=True)
+        for axes, (task, sweep) in zip(panels, DRAWN.items(), strict=True):
+            curves = _load(sweep, "merging").query("steps == 'all'")
             band(axes, curves, "rho", "se", BLUE, "S_E")
-            band(axes, curves, "rho", "precision", ORANGE, "Precision")
             control(axes, curves, "rho", "chance", BLUE, "Chance")
+            band(axes, curves, "rho", "precision", ORANGE, "Precision")
             axes.set(title=task, xlabel=RATIO)
-            rows.append(
-                {
-                    "At ρ = 0.8": task,
-                    "S_E": with_interval(runs["merging/se"]),
-                    "Chance": mean(runs["merging/chance"]),
-                    "S_E less chance": with_interval(runs["merging/se"] - runs["merging/chance"]),
-                    "Precision": with_interval(runs["merging/precision"]),
-                    "Untrained S_E": mean(runs["merging/untrained/se"]),
-                    "Traces": int(runs["merging/traces"].sum()),
-                }
-            )
+        panels[0].set(ylabel="Share of edges")
         drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
+    rows = []
+    for setting, sweep in SETTINGS.items():
+        runs = _load(sweep)
+        rows.append(
+            {
+                "At ρ = 0.8": setting,
+                "S_E": with_interval(runs["merging/se"]),
+                "Chance": mean(runs["merging/chance"]),
+                "S_E less chance": with_interval(runs["merging/se"] - runs["merging/chance"]),
+                "Precision": mean(runs["merging/precision"]),
+                "Untrained S_E": mean(runs["merging/untrained/se"]),
+                "Ablation loss (random)": f"{mean(runs['causal/selected_ablation/free'])} "
+                f"({mean(runs['causal/random_ablation/free'])})",
+                "Traces": int(runs["merging/traces"].sum()),
+            }
+        )
     return markdown(rows)

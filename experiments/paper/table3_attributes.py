@@ -4,13 +4,14 @@ from experiments.catalog import FIGURES, load
 from experiments.presenting import RATIO, band, control, markdown, mean, with_interval
 from graphmech.report.style import BLUE, ORANGE, PALETTE, figure
 
-SWEEPS = ("attributed_seeds",)
-PARTS = {"start": "Start", "end": "End", "edge": "Edge", "share": "Both endpoints"}
+SWEEPS = ("attributed_seeds", "attributed_cross_layer")
+OWN_TOKENS = {"start": "Start", "end": "End"}
+PARTS = OWN_TOKENS | {"edge": "Edge", "share": "Both endpoints"}
 
 
 def draw() -> str:
-    curves = load(*SWEEPS, "merging").query("steps == 'all'")
-    layers = load(*SWEEPS, "merging_layers").query("rho == 0.9")
+    curves, cross_curves = (load(sweep, "merging").query("steps == 'all'") for sweep in SWEEPS)
+    layers, cross_layers = (load(sweep, "merging_layers").query("rho == 0.9") for sweep in SWEEPS)
     with figure(FIGURES / "attributes.png", 8, 3) as drawing:
         curve, by_layer = drawing.subplots(1, 2, sharey=True)
         band(curve, curves, "rho", "se", BLUE, "S_E")
@@ -23,12 +24,18 @@ def draw() -> str:
         curve.legend()
         by_layer.legend()
     table = [
-        {"At ρ = 0.9": name}
-        | {f"L{layer}": with_interval(rows[column]) for layer, rows in layers.groupby("layer")}
-        for column, name in PARTS.items()
+        {"At ρ = 0.9": name + kind}
+        | {f"L{layer}": with_interval(rows[column]) for layer, rows in found.groupby("layer")}
+        for kind, found, columns in (
+            ("", layers, PARTS),
+            (", cross-layer", cross_layers, OWN_TOKENS),
+        )
+        for column, name in columns.items()
     ]
-    last = curves.query("rho == 0.9")
+    last, cross_last = (one.query("rho == 0.9") for one in (curves, cross_curves))
     return (
         f"{markdown(table)}\n\nS_E at ρ = 0.9 is {with_interval(last['se'])}, with chance "
-        f"{mean(last['chance'])} and precision {mean(last['precision'])}."
+        f"{mean(last['chance'])} and precision {mean(last['precision'])}. With cross-layer "
+        f"transcoders it is {with_interval(cross_last['se'])}, with chance "
+        f"{mean(cross_last['chance'])}."
     )

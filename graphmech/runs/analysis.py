@@ -129,6 +129,7 @@ class Analysis:
             # An untrained model has no right answers, so it is traced on the reference ones.
             control = traced(*self.control, self.examples, settings.exact_traces, settings.expand)
             self.tables["merging_untrained"] = control.curve()
+            self.tables["merging_layers_untrained"] = control.layer_table()
             figures = control.compute() | fidelity(*self.control, self.task, self.examples[:20])
             for name in ("se", "precision", "chance", "traces"):
                 self.figures[f"merging/untrained/{name}"] = figures[f"merging/{name}"]

@@ -4,6 +4,7 @@ import pickle
 import shutil
 import struct
 
+import pandas
 import pytest
 import torch
 import wandb
@@ -38,6 +39,15 @@ def moved(smoke_run, tmp_path):
     return shutil.copytree(
         smoke_run.path, tmp_path / "moved", ignore=shutil.ignore_patterns("wandb")
     )
+
+
+def test_the_untrained_model_has_a_layer_table_of_its_own(smoke_run):
+    trained, untrained = (
+        pandas.read_csv(smoke_run.path / "tables" / f"{name}.csv", index_col=["rho", "layer"])
+        for name in ("merging_layers", "merging_layers_untrained")
+    )
+    assert untrained.index.equals(trained.index) and untrained.columns.equals(trained.columns)
+    assert not untrained.equals(trained)
 
 
 def test_the_folder_holds_what_is_promised(smoke_run):
