@@ -77,9 +77,9 @@ SWEEPS = {
     sweep.name: sweep
     for sweep in (
         Sweep("path_tiny_seeds", 35),
-        Sweep("path_large_seeds", 85, ("memorization", "memorization_untrained", "neighbours")),
+        Sweep("path_large_seeds", 83, ("memorization", "memorization_untrained", "neighbours")),
         Sweep("attributed_seeds", 19, _MERGING, picture="trace_attributed"),
-        Sweep("attributed_cross_layer", 4, _MERGING, after="attributed_seeds"),
+        Sweep("attributed_cross_layer", 5, _MERGING, after="attributed_seeds"),
         Sweep("substructure_seeds", 54, ("merging",), picture="trace_substructure"),
         Sweep(
             "substructure_layers",

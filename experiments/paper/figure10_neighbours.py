@@ -1,12 +1,21 @@
 """Claim 6: in the large world a node recalls its neighbours, some at once and some late."""
 
 import pandas
+import seaborn
+from matplotlib.axes import Axes
 
 from experiments.catalog import FIGURES, load
 from experiments.presenting import band, control, markdown, mean, with_interval
 from graphmech.report.style import BLUE, GREY, figure, layer_names
+from graphmech.report.sweep_report import interval
 
 SWEEPS = ("path_large_seeds",)
+
+
+def _bars(axes: Axes, by_seed: pandas.DataFrame, names: list[str]) -> None:
+    style = {"color": "black", "lw": 1}
+    shares = by_seed.set_axis(names, axis=1)
+    seaborn.barplot(shares, errorbar=interval, err_kws=style, color=BLUE, saturation=1, ax=axes)
 
 
 def draw() -> str:
@@ -25,9 +34,10 @@ def draw() -> str:
         recall.set(title="Top-degree recall", xlabel="Read after", ylabel="Share")
         recall.set_xticks(range(len(names)), names)
         recall.legend()
-        ranked.bar([*names, "Never"], first.mean(), color=[BLUE] * len(names) + [GREY])
+        _bars(ranked, first, [*names, "Never"])
+        ranked.patches[-1].set_facecolor(GREY)
         ranked.set(title="Neighbours, by where they first rank", xlabel="Read after")
-        direct.bar(names, written.mean(), color=BLUE)
+        _bars(direct, written, names)
         direct.set(title="Direct input to a neighbour's logit", xlabel="From")
     by_layer = {
         "Top-degree recall": trained.groupby("layer")["top_degree_recall"].agg(with_interval),

@@ -16,9 +16,9 @@ def draw() -> str:
             runs = load(f"{preset}_seeds")
             ours, shortcut = runs["accuracy/task"], runs["accuracy/world_solver"]
             marks = [
-                axes.scatter(ours, [place] * len(ours), color=BLUE, s=18, zorder=3),
-                axes.scatter(claimed, place, color=ORANGE, marker="|", s=260),
-                axes.scatter(shortcut.mean(), place, color=GREY, marker="x"),
+                axes.scatter(1 - ours, place + (runs["seed"] - 1) / 8, color=BLUE, s=16, zorder=3),
+                axes.scatter(1 - claimed, place, color=ORANGE, marker="|", s=330),
+                axes.scatter(1 - shortcut.mean(), place, color=GREY, marker="x"),
             ]
             rows.append(
                 {
@@ -29,12 +29,14 @@ def draw() -> str:
                     "World solver": mean(shortcut),
                     "Node solver": mean(runs["accuracy/node_solver"]),
                     "Context reliance": with_interval(runs["causal/context_reliance"]),
-                    "Minutes to train, on one core or less": mean(runs["seconds/backbone"] / 60, 0),
+                    "Minutes to train": f"{runs['seconds/backbone'].min() / 60:.0f}",
                 }
             )
         axes.set_yticks(range(len(PAPER)), list(PAPER))
-        axes.set(xlim=(0, 1.02), ylim=(len(PAPER) - 0.5, -0.5), xlabel="Test accuracy")
-        drawing.legend(
-            marks, ["Ours, each seed", "Paper", "World solver"], loc="outside right center"
-        )
+        axes.set(xscale="log", xlim=(0.003, 1), ylim=(len(PAPER) - 0.5, -0.5))
+        axes.set_xticks([0.003, 0.01, 0.03, 0.1, 0.3, 1], ["0.3", "1", "3", "10", "30", "100"])
+        axes.set(xlabel="Wrong answers on test data, in percent")
+        axes.minorticks_off()
+        names = ["Ours, each seed", "Paper", "World solver"]
+        drawing.legend(marks, names, loc="outside right center", labelspacing=1.2)
     return markdown(rows)
