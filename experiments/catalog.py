@@ -91,7 +91,7 @@ SWEEPS = {
         Sweep("density_matched", 10, _MERGING),
         Sweep("density_cross_layer", 10, _MERGING, after="density"),
         Sweep("width", 45, ("memorization", "memorization_untrained")),
-        Sweep("dynamics_drop", 36, ("curves",)),
+        Sweep("dynamics_drop", 34, ("curves",)),
         Sweep("dynamics_density", 36, ("curves",)),
         Sweep("edge_drop", 85),
         Sweep("transcoder_kinds", 18, ("merging_layers",), after="edge_drop"),

@@ -15,6 +15,11 @@ def _first_step(curves: pandas.DataFrame, grade: str) -> str:
     return each(steps.groupby(curves["seed"]).min(), missing="never")
 
 
+def over_training(curves: pandas.DataFrame, grade: str) -> pandas.Series:
+    """Each seed's mean over its checks: the sooner a grade is learned, the higher."""
+    return curves.groupby("seed")[f"accuracy/{grade}"].mean()
+
+
 def draw_dynamics(sweep: str, key: str, label: str) -> str:
     columns = {}
     groups = zip(load(sweep, "curves").groupby(key), load(sweep).groupby(key), strict=True)
@@ -26,14 +31,17 @@ def draw_dynamics(sweep: str, key: str, label: str) -> str:
             shortcut = runs["accuracy/world_solver"]
             axes.axhline(shortcut.mean(), color=BLUE, ls="--", lw=1.1, label="World solver's Local")
             control(axes, curves, "step", "accuracy/global_chance", ORANGE, "Walker's Global")
-            axes.set(title=f"{label} {value}", xlabel="Step")
-            by_seed = curves.groupby("seed")
+            axes.set(title=f"{label} {value}", xlabel="Step", xlim=(0, None))
             columns[f"{label} {value}"] = {
                 "Local (world solver)": f"{with_interval(runs['accuracy/local'])} ({mean(shortcut)})",
                 "Exist": with_interval(runs["accuracy/exist"]),
                 "Global (random walker)": f"{with_interval(runs['accuracy/global'])} "
                 f"({mean(runs['accuracy/global_chance'])})",
-                "Local, mean over training": with_interval(by_seed["accuracy/local"].mean()),
+                "Local, mean over training": with_interval(over_training(curves, "local")),
+                "Global, mean over training": with_interval(over_training(curves, "global")),
+                "Exist less Local, mean over training": with_interval(
+                    over_training(curves, "exist") - over_training(curves, "local")
+                ),
                 f"Step at which Global reaches {REACHED}": _first_step(curves, "global"),
                 f"Step at which Local reaches {REACHED}": _first_step(curves, "local"),
                 "Longest valid path, hops": each(runs["accuracy/longest_path"]),

@@ -29,7 +29,7 @@ def draw() -> str:
                     "World solver": mean(shortcut),
                     "Node solver": mean(runs["accuracy/node_solver"]),
                     "Context reliance": with_interval(runs["causal/context_reliance"]),
-                    "Minutes to train": f"{runs['seconds/backbone'].min() / 60:.0f}",
+                    "Minutes to train": f"{runs['seconds/backbone'].median() / 60:.0f}",
                 }
             )
         axes.set_yticks(range(len(PAPER)), list(PAPER))
