@@ -76,7 +76,7 @@ class Sweep:
 SWEEPS = {
     sweep.name: sweep
     for sweep in (
-        Sweep("path_tiny_seeds", 35),
+        Sweep("path_tiny_seeds", 35, ("memorization",)),
         Sweep("path_large_seeds", 83, ("memorization", "memorization_untrained", "neighbours")),
         Sweep("attributed_seeds", 19, _MERGING, picture="trace_attributed"),
         Sweep("attributed_cross_layer", 5, _MERGING, after="attributed_seeds"),
@@ -90,7 +90,7 @@ SWEEPS = {
         Sweep("density", 23, _MERGING, picture="trace_path"),
         Sweep("density_matched", 10, _MERGING),
         Sweep("density_cross_layer", 10, _MERGING, after="density"),
-        Sweep("width", 45, ("memorization", "memorization_untrained")),
+        Sweep("width", 63, ("memorization",)),
         Sweep("dynamics_drop", 34, ("curves",)),
         Sweep("dynamics_density", 36, ("curves",)),
         Sweep("edge_drop", 85),

@@ -1,9 +1,8 @@
 # @package _global_
-# The paper's figure 5, with its loss on all tokens alike.
+# The paper's figure 5: path_tiny at width 192. The models of width 96 are path_tiny_seeds'.
 defaults: [path_tiny, _untraced, _self_]
-train: {steps: 1000, prompt_weight: 1.0}
+model: {d_model: 192}
 hydra:
   sweeper:
     params:
-      model.d_model: 96,192
       seed: 0,1,2

@@ -6,7 +6,8 @@ from experiments.catalog import FIGURES, load
 from experiments.presenting import band, control, markdown, mean, with_interval
 from graphmech.report.style import BLUE, GREY, ORANGE, figure, layer_names
 
-SWEEPS = ("width",)
+WIDTHS = {96: "path_tiny_seeds", 192: "width"}
+SWEEPS = tuple(WIDTHS.values())
 PANELS = {
     "precision": ("Precision", "chance"),
     "recall": ("Recall", "recall_chance"),
@@ -15,9 +16,8 @@ PANELS = {
 
 
 def draw() -> str:
-    trained = load("width", "memorization")
-    names = layer_names(trained["layer"].max())
-    widths = dict(list(trained.groupby("model.d_model")))
+    widths = {width: load(sweep, "memorization") for width, sweep in WIDTHS.items()}
+    names = layer_names(widths[96]["layer"].max())
     with figure(FIGURES / "width.png", 10, 2.9) as drawing:
         panels = drawing.subplots(1, len(PANELS), sharey=True)
         for axes, (column, (title, chance)) in zip(panels, PANELS.items(), strict=True):
@@ -35,5 +35,5 @@ def draw() -> str:
         }
         table |= {f"{PANELS[column][0]}, {w}": v.apply(with_interval) for w, v in values.items()}
     table["192 less 96"] = (values[192] - values[96]).apply(with_interval)
-    table["Chance"] = trained.groupby("layer")["chance"].agg(mean)
+    table["Chance"] = widths[96].groupby("layer")["chance"].agg(mean)
     return markdown([{"": row} | dict(zip(names, v, strict=True)) for row, v in table.items()])
