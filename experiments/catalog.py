@@ -90,7 +90,7 @@ SWEEPS = {
         Sweep("density", 23, _MERGING, picture="trace_path"),
         Sweep("density_matched", 10, _MERGING),
         Sweep("density_cross_layer", 10, _MERGING, after="density"),
-        Sweep("width", 85, ("memorization",)),
+        Sweep("width", 80, ("memorization",)),
         Sweep("dynamics_drop", 34, ("curves",)),
         Sweep("dynamics_density", 34, ("curves",)),
         Sweep("edge_drop", 85),

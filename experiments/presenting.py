@@ -15,7 +15,7 @@ RATIO = "Selection ratio ρ"
 
 
 def mean(values: pandas.Series, places: int = 2) -> str:
-    return f"{values.mean():.{places}f}" if values.notna().any() else "undefined"
+    return f"{values.mean():z.{places}f}" if values.notna().any() else "undefined"
 
 
 def with_interval(values: pandas.Series, places: int = 2) -> str:

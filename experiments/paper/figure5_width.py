@@ -26,6 +26,7 @@ def draw() -> str:
                 control(axes, rows, "layer", chance, colour)
             axes.set(title=title, xlabel="Read after")
             axes.set_xticks(range(len(names)), names)
+        panels[0].set(ylabel="Share")
         panels[0].plot([], [], color=GREY, ls="--", lw=1.1, label="Chance")
         drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
     table: dict[str, pandas.Series] = {}
@@ -35,5 +36,8 @@ def draw() -> str:
         }
         table |= {f"{PANELS[column][0]}, {w}": v.apply(with_interval) for w, v in values.items()}
     table["192 less 96"] = (values[192] - values[96]).apply(with_interval)
-    table["Chance"] = widths[96].groupby("layer")["chance"].agg(mean)
+    table["Chance, for both"] = widths[96].groupby("layer")["chance"].agg(mean)
+    for width, rows in widths.items():
+        recall, guess = (rows.groupby("layer")[column] for column in ("recall", "recall_chance"))
+        table[f"Recall (chance), {width}"] = recall.agg(mean) + " (" + guess.agg(mean) + ")"
     return markdown([{"": row} | dict(zip(names, v, strict=True)) for row, v in table.items()])
