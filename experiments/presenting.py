@@ -27,6 +27,10 @@ def each(values: pandas.Series, places: int = 0, missing: str = "undefined") -> 
     return ", ".join(missing if math.isnan(one) else f"{one:.{places}f}" for one in values)
 
 
+def by_layer(layers: pandas.DataFrame, column: str) -> dict[str, str]:
+    return {f"L{n}": with_interval(values) for n, values in layers.groupby("layer")[column]}
+
+
 def markdown(rows: Sequence[Mapping[str, object]]) -> str:
     lines = [" | ".join(rows[0]), *(" | ".join(map(str, row.values())) for row in rows)]
     header, *body = (f"| {line} |" for line in lines)

@@ -4,15 +4,23 @@ import pandas
 import seaborn
 
 from experiments.catalog import FIGURES, load
-from experiments.presenting import RATIO, band, control, each, markdown, mean, with_interval
+from experiments.presenting import (
+    RATIO,
+    band,
+    by_layer,
+    control,
+    each,
+    markdown,
+    mean,
+    with_interval,
+)
 from graphmech.report.style import BLUE, GREY, ORANGE, figure
 
 SWEEPS = ("substructure_seeds", "substructure_layers")
 
 
 def _row(name: str, layers: pandas.DataFrame, column: str) -> dict[str, str]:
-    by_layer = layers.query("rho == 0.8").groupby("layer")[column]
-    return {"At ρ = 0.8": name} | {f"L{n}": with_interval(values) for n, values in by_layer}
+    return {"At ρ = 0.8": name} | by_layer(layers.query("rho == 0.8"), column)
 
 
 def draw() -> str:
