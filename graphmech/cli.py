@@ -1,6 +1,8 @@
 """The `graphmech` command: a thin shell over the public functions."""
 
 import argparse
+import atexit
+import gc
 import json
 import os
 import sys
@@ -236,6 +238,8 @@ def run(arguments: Sequence[str]) -> None:
 def main() -> None:
     for name, value in _TORCH_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    # Collecting the objects of torch and Lightning one last time would take a second or two.
+    atexit.register(gc.freeze)
     show_messages()
     try:
         with interruptible():

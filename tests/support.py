@@ -12,6 +12,7 @@ import networkx as nx
 import torch
 from safetensors import safe_open
 
+from graphmech import cli
 from graphmech.config.settings import ModelSettings
 from graphmech.graphs.graph import Graph
 from graphmech.graphs.world import World
@@ -105,6 +106,11 @@ def command(*arguments, **options):
     return subprocess.run(
         [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
     )
+
+
+def command_here(*arguments):
+    """The same in this process, which saves importing torch again. It raises where that one fails."""
+    cli.run(list(map(str, arguments)))
 
 
 def launch(*arguments, **options):

@@ -18,6 +18,7 @@ from tests.support import (
     ROOT,
     assert_same_results,
     command,
+    command_here,
     launch,
     saved_step,
     status_of,
@@ -80,6 +81,7 @@ def test_the_documented_task_runs_from_outside_the_package(tmp_path):
         "task=common_neighbour",
         "experiment=smoke",
         "logger=csv",
+        "callbacks=none",
         f"out={tmp_path}",
         cwd=folder,
     )
@@ -108,7 +110,7 @@ def test_a_run_stopped_in_every_stage_ends_exactly_like_an_unbroken_one(unbroken
         status = graphmech.load_run(tmp_path).status
         assert (status["state"], status["stage"]) == ("interrupted", stage)
         arguments = ("resume", tmp_path)
-    assert command(*arguments).returncode == 0
+    command_here(*arguments)
     assert_same_results(tmp_path, unbroken)
 
 

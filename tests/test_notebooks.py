@@ -2,7 +2,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from tests.support import QUICK, ROOT, command
+from tests.support import QUICK, ROOT, command_here
 
 
 @pytest.mark.parametrize(
@@ -12,13 +12,12 @@ def test_the_notebook_runs(path, tmp_path, monkeypatch):
     monkeypatch.delenv("GRAPHMECH_RUN", raising=False)
     if "sweep" in path.stem:
         monkeypatch.setenv("GRAPHMECH_SWEEP", str(tmp_path))
-        done = command(
+        command_here(
             "-m",
             "data.edge_drop=0.5,0.6",
             *QUICK,
             "analysis.only=[accuracy,reliance,merging]",
             f"out={tmp_path}",
         )
-        assert done.returncode == 0, done.stderr
     notebook = NotebookClient(nbformat.read(path, 4), timeout=300).execute()
     assert all(cell.outputs for cell in notebook.cells if cell.cell_type == "code")

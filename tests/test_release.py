@@ -12,7 +12,7 @@ from hydra.utils import get_class
 
 import graphmech
 from graphmech.launch.composing import compose
-from tests.support import QUICK, ROOT, command
+from tests.support import QUICK, ROOT, command_here
 
 DATA = ROOT / "tests" / "data"
 RELEASE = json.loads((DATA / "release_1.json").read_text())
@@ -130,8 +130,7 @@ def test_a_killed_format_1_sweep_is_finished(tmp_path):
     sweep = shutil.copytree(DATA / "format_1_killed_sweep", tmp_path / "sweep")
     done_before = (sweep / "0" / "metrics.json").read_bytes()
     assert graphmech.load_run(sweep / "1").status["state"] == "interrupted"
-    resumed = command("resume", sweep)
-    assert resumed.returncode == 0, resumed.stderr
+    command_here("resume", sweep)
     assert pandas.read_csv(sweep / "results.csv")["state"].tolist() == ["done"] * 3
     assert (sweep / "0" / "metrics.json").read_bytes() == done_before
     assert yaml.safe_load((sweep / "2" / "config.yaml").read_text())["seed"] == 2

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 import graphmech
+from graphmech import GraphmechError
 from graphmech.launch.composing import Request
 from graphmech.launch.planning import cores, jobs_at_once, plan_sweep
 from graphmech.launch.sweep import free_slot, own_gpu
@@ -17,6 +18,7 @@ from tests.support import (
     QUICK,
     assert_same_results,
     command,
+    command_here,
     launch,
     saved_step,
     status_of,
@@ -32,11 +34,8 @@ def test_a_sweep_survives_a_failed_job_and_a_kill(unbroken, tmp_path):
     assert process.returncode == 128 + signal.SIGTERM
     assert not (tmp_path / "3").exists()
 
-    resumed = command("resume", tmp_path)
-    assert resumed.returncode == 1
-    assert (
-        "2 of 4 jobs did not finish (0, 1)" in resumed.stderr and "Traceback" not in resumed.stderr
-    )
+    with pytest.raises(GraphmechError, match=r"2 of 4 jobs did not finish \(0, 1\)"):
+        command_here("resume", tmp_path)
     assert "model.heads=5" in status_of(tmp_path / "0")["error"]
     assert_same_results(tmp_path / "3", unbroken)
     results = pandas.read_csv(tmp_path / "results.csv")
@@ -69,6 +68,7 @@ def test_joblib_shares_out_threads_and_gives_each_job_its_wandb_run(tmp_path):
     )
     done = command("-m", "graph.density=0.6,2,0.7", *QUICK, *overrides, f"out={sweep}")
     assert done.returncode == 1 and "1 of 3 jobs did not finish (1)" in done.stderr
+    assert "Traceback" not in done.stderr
     configs = [yaml.safe_load((sweep / job / "config.yaml").read_text()) for job in "02"]
     assert [(config["threads"], config["logger"]["group"]) for config in configs] == [
         (max(1, cores() // 2), "grid")
@@ -77,7 +77,8 @@ def test_joblib_shares_out_threads_and_gives_each_job_its_wandb_run(tmp_path):
 
     expected = (sweep / "2" / "metrics.json").read_text()
     shutil.rmtree(sweep / "2")
-    assert "1 of 3 jobs did not finish (1)" in command("resume", sweep).stderr
+    with pytest.raises(GraphmechError, match=r"1 of 3 jobs did not finish \(1\)"):
+        command_here("resume", sweep)
     assert (sweep / "2" / "metrics.json").read_text() == expected
 
 
@@ -148,10 +149,9 @@ def test_the_interval_is_students():
 
 def test_a_sweeps_job_draws_its_pictures_on_demand(tmp_path):
     only = "analysis.only=[accuracy,examples]"
-    done = command(
+    command_here(
         "-m", *QUICK, only, "analysis.pictures=null", "transcoder=neurons", f"out={tmp_path}"
     )
-    assert done.returncode == 0, done.stderr
     job = tmp_path / "0"
     assert not list(job.rglob("*.png")) and (job / "traces" / "1" / "trace.html").exists()
     assert "<img" not in (job / "report.html").read_text()

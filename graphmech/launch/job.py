@@ -95,9 +95,10 @@ def carry_on(
             return
         with _recording(folder):
             if folder.world_file.exists() or folder.status().seconds:
+                setup = folder.setup()  # which refuses a damaged run before the slow import
                 from graphmech.pipeline import Pipeline
 
-                pipeline = Pipeline(folder, folder.setup(), device, resumed=True)
+                pipeline = Pipeline(folder, setup, device, resumed=True)
             else:
                 folder.write_config(config := config or folder.config())
                 config, pipeline = prepare(folder, config, overrides, device)

@@ -1,5 +1,6 @@
 """Lightning's own callbacks, flags and loggers, from the command line."""
 
+import os
 import shutil
 import struct
 
@@ -144,8 +145,15 @@ def test_data_workers_change_no_batch(unbroken, tmp_path):
     assert (tmp_path / weights).read_bytes() == (unbroken.path / weights).read_bytes()
 
 
-@pytest.mark.skipif(not shutil.which("g++"), reason="torch.compile needs a C++ compiler on a CPU")
-def test_a_compiled_step_trains_as_the_plain_one(tmp_path):
+@pytest.fixture
+def compiler():
+    """Captures the graphs of both passes. Building C++ from them takes minutes, so that is opt-in."""
+    backend = "inductor" if os.environ.get("GRAPHMECH_TEST_INDUCTOR") else "aot_eager"
+    with torch.compiler.set_stance(force_backend=backend):
+        yield
+
+
+def test_a_compiled_step_trains_as_the_plain_one(compiler, tmp_path):
     small = (
         *BACKBONE_ONLY,
         "callbacks=none",
