@@ -9,7 +9,7 @@ import pandas
 from graphmech.config.settings import BUILT_IN_MEASUREMENTS
 from graphmech.measurements.measurement import Result
 from graphmech.metrics.algorithm import in_words
-from graphmech.report.style import BLUE, GREY, PALETTE, UNIT_RANGE, figure, render
+from graphmech.report.style import BLUE, GREY, PALETTE, UNIT_RANGE, figure, legend_below, render
 from graphmech.report.sweep_figures import PLOTTED, SHARE, Plotted
 from graphmech.store.files import write_atomically, write_table
 from graphmech.tasks.setup import Setup
@@ -62,7 +62,7 @@ def _draw(table: pandas.DataFrame, shown: Mapping[str, Plotted], path: Path) -> 
     layers = [name for name in layers if table[name].notna().any()]
     down = max(1, math.ceil((len(shown) + bool(layers)) / _ACROSS))
     span = table["step"].max() or 1
-    with figure(path, 11, 2.6 * down) as drawing:
+    with figure(path, 11, 2.9 * down) as drawing:
         for number, (key, plotted) in enumerate(shown.items(), start=1):
             axes = drawing.add_subplot(down, _ACROSS, number, title=plotted.name)
             axes.plot("step", key, data=table, color=BLUE, marker="o", ms=3.5, label="_")
@@ -76,7 +76,7 @@ def _draw(table: pandas.DataFrame, shown: Mapping[str, Plotted], path: Path) -> 
                     lw=1.1,
                     label=plotted.control_name.capitalize(),
                 )
-                axes.legend(fontsize=8)
+                legend_below(axes)
             if plotted.bounds == SHARE:
                 axes.set_ylim(UNIT_RANGE)
         if layers:
@@ -94,6 +94,6 @@ def _draw(table: pandas.DataFrame, shown: Mapping[str, Plotted], path: Path) -> 
                     label=label,
                 )
             axes.set_yticks(range(1, int(table[layers].max().max()) + 1))
-            axes.legend(fontsize=8)
+            legend_below(axes)
         for axes in drawing.axes:
             axes.set(xlabel="Training step", xlim=(-0.03 * span, 1.03 * span))
