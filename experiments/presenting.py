@@ -39,6 +39,11 @@ def seeds_needed(values: pandas.Series, width: float) -> int:
     )
 
 
+def seeds_to_tell_from(values: pandas.Series, threshold: float) -> int:
+    """The fewest with which an interval, at the mean and spread of `values`, leaves out `threshold`."""
+    return seeds_needed(values, 2 * abs(values.mean() - threshold))
+
+
 def each(values: pandas.Series, places: int = 0, missing: str = "undefined") -> str:
     return ", ".join(missing if math.isnan(one) else f"{one:.{places}f}" for one in values)
 

@@ -1,5 +1,4 @@
 import pkgutil
-import re
 from pathlib import Path
 
 import pandas
@@ -8,16 +7,9 @@ from matplotlib.figure import Figure
 
 from experiments import dynamics, paper, redraw, reproduce
 from experiments.catalog import SWEEPS, Sweep, load
-from experiments.presenting import band, seeds_needed, share
+from experiments.presenting import band, seeds_needed, seeds_to_tell_from, share
 from graphmech.launch.composing import Request, compose
 from graphmech.launch.planning import plan_sweep
-
-
-def said_to_be_unrun():
-    section = (
-        redraw.PAGES[0].read_text("utf-8").partition("## Not yet run")[2].partition("\n## ")[0]
-    )
-    return set(re.findall(r"`(\w+)`", section)) & set(SWEEPS)
 
 
 @pytest.fixture
@@ -40,12 +32,7 @@ def test_a_named_sweep_trains_and_keeps_every_seed_of_each_setting(plan_of, name
     seeds = sorted(job.config["seed"] for job in plan_of(name))
     count = SWEEPS[name].seeds
     assert seeds and seeds == sorted([*range(count)] * (len(seeds) // count))
-    if name not in said_to_be_unrun():
-        assert sorted(load(name)["seed"]) == seeds
-
-
-def test_the_results_page_names_just_the_sweeps_that_have_no_data():
-    assert said_to_be_unrun() == {name for name, one in SWEEPS.items() if not one.is_collected()}
+    assert sorted(load(name)["seed"]) == seeds
 
 
 @pytest.mark.parametrize("name", [name for name, sweep in SWEEPS.items() if sweep.after])
@@ -88,7 +75,7 @@ def test_the_results_page_shows_the_stored_tables(monkeypatch, tmp_path, capsys)
         monkeypatch.setattr(f"experiments.paper.{script.name}.FIGURES", tmp_path, raising=False)
     pages = {path: path.read_text("utf-8") for path in redraw.PAGES}
     assert redraw.redrawn_pages() == pages
-    assert "No page has a place" not in capsys.readouterr().out
+    assert not capsys.readouterr().out
     for picture in tmp_path.iterdir():
         assert any(f"(figures/{picture.name})" in page for page in pages.values())
 
@@ -105,3 +92,4 @@ def test_intervals_and_the_seeds_that_would_decide_match_a_t_table():
     assert share(pandas.Series([0.8, 0.9, 1.0])) == "0.90 [0.65, 1.00]"  # t = 4.303
     # With a spread of 1, the interval is 1.026 wide on 17 seeds, and 0.995 on 18.
     assert seeds_needed(pandas.Series([1, 2, 3]), 1) == 18
+    assert seeds_to_tell_from(pandas.Series([1, 2, 3]), 2.5) == 18

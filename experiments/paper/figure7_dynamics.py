@@ -2,7 +2,7 @@
 
 from experiments.catalog import load
 from experiments.dynamics import draw_dynamics, over_training
-from experiments.presenting import with_interval
+from experiments.presenting import seeds_to_tell_from, with_interval
 
 SWEEPS = ("dynamics_density", "dynamics_drop")
 
@@ -11,13 +11,17 @@ def draw() -> str:
     table = draw_dynamics("dynamics_density", "graph.density", "Density")
     large, small = (load(sweep, "curves") for sweep in SWEEPS)
 
-    def change(grade: str) -> str:
-        return " and ".join(
-            with_interval(over_training(curves, grade) - over_training(small, grade))
+    changes = {
+        grade: [
+            over_training(curves, grade) - over_training(small, grade)
             for _, curves in large.groupby("graph.density")
-        )
-
+        ]
+        for grade in ("global", "local")
+    }
+    written = {grade: " and ".join(map(with_interval, both)) for grade, both in changes.items()}
+    needed = " and ".join(str(seeds_to_tell_from(change, 0)) for change in changes["local"])
     return (
         f"{table}\n\nAgainst both 10-node settings together, the mean over training changes at the "
-        f"two densities by {change('global')} for Global, and by {change('local')} for Local."
+        f"two densities by {written['global']} for Global, and by {written['local']} for Local. "
+        f"Changes in Local of this size would take {needed} seeds to tell from zero."
     )

@@ -14,12 +14,14 @@ from experiments.presenting import (
     each,
     markdown,
     mean,
+    seeds_to_tell_from,
     share,
     with_interval,
 )
 from graphmech.report.style import BLUE, GREY, ORANGE, figure
 
 SWEEPS = ("substructure_seeds", "substructure_layers", "substructure_untrained")
+STABLE_RISE = 0.1
 
 
 def _row(name: str, layers: pandas.DataFrame, column: str) -> dict[str, str]:
@@ -60,5 +62,6 @@ def draw() -> str:
     return (
         f"{markdown(table)}\n\nS_E is {share(se[0.7])} at ρ = 0.7 (chance "
         f"{mean(chance[0.7])}) and {share(se[0.9])} at 0.9 (chance {mean(chance[0.9])}), "
-        f"a rise of {with_interval(rise)} (by seed: {each(rise, 2)})."
+        f"a rise of {with_interval(rise)} (by seed: {each(rise, 2)}). It would take "
+        f"{seeds_to_tell_from(rise, STABLE_RISE)} seeds to tell such a rise from {STABLE_RISE}."
     )

@@ -3,7 +3,17 @@
 import pandas
 
 from experiments.catalog import FIGURES, load
-from experiments.presenting import RATIO, band, control, markdown, mean, share, with_interval
+from experiments.presenting import (
+    RATIO,
+    band,
+    control,
+    markdown,
+    mean,
+    seeds_to_tell_from,
+    share,
+    with_interval,
+)
+from graphmech.report.comparisons import interval
 from graphmech.report.style import BLUE, ORANGE, figure
 
 DRAWN = {"Paths": "density", "Attributed": "attributed_seeds", "Patterns": "substructure_seeds"}
@@ -33,15 +43,18 @@ def draw() -> str:
             axes.set(title=task, xlabel=RATIO)
         panels[0].set(ylabel="Share of edges")
         drawing.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
-    rows = []
+    rows, needed = [], []
     for setting, sweep in SETTINGS.items():
         runs = _load(sweep)
+        excess = runs["merging/se"] - runs["merging/chance"]
+        if (excess > 0).all() and interval(excess)[0] <= 0:
+            needed.append(seeds_to_tell_from(excess, 0))
         rows.append(
             {
                 "At ρ = 0.8": setting,
                 "S_E": share(runs["merging/se"]),
                 "Chance": mean(runs["merging/chance"]),
-                "S_E less chance": with_interval(runs["merging/se"] - runs["merging/chance"]),
+                "S_E less chance": with_interval(excess),
                 "Precision": mean(runs["merging/precision"]),
                 "Untrained S_E": mean(runs["merging/untrained/se"]),
                 "Ablation loss (random)": f"{mean(runs['causal/selected_ablation/free'])} "
@@ -49,4 +62,7 @@ def draw() -> str:
                 "Traces": int(runs["merging/traces"].sum()),
             }
         )
-    return markdown(rows)
+    return (
+        f"{markdown(rows)}\n\nWhere every seed is above chance but the interval holds zero, "
+        f"it would take at most {max(needed)} seeds to decide, at the mean and spread seen."
+    )

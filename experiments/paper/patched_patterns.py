@@ -28,7 +28,8 @@ def draw() -> str:
         for _, run in load(sweep).iterrows()
     ]
     curves = load(sweep, "merging").query("steps == 'all'")
-    se = curves.pivot(index="seed", columns="rho", values="se")
+    se, chance = (curves.pivot(index="seed", columns="rho", values=v) for v in ("se", "chance"))
     return (
-        f"{markdown(rows)}\n\nFrom ρ = 0.7 to 0.9, S_E rises by {with_interval(se[0.9] - se[0.7])}."
+        f"{markdown(rows)}\n\nFrom ρ = 0.7 to 0.9, S_E rises by {with_interval(se[0.9] - se[0.7])}, "
+        f"and its chance level by {with_interval(chance[0.9] - chance[0.7])}."
     )
