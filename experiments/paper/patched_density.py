@@ -58,7 +58,11 @@ def draw() -> str:
                 lw=1.5,
                 ax=axes,
             )
-            axes.set(title=title, ylabel="Merge depth, in layers", ylim=(0.8, patched.max(axis=None) + 0.2))
+            axes.set(
+                title=title,
+                ylabel="Merge depth, in layers",
+                ylim=(0.8, patched.max(axis=None) + 0.2),
+            )
     rows = []
     for place, (name, one) in enumerate(runs.items()):
         rise, traced_rise = (depths[name] - depths.iloc[:, 0] for depths in (patched, traced))
