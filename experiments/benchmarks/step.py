@@ -20,7 +20,7 @@ from graphmech.training.datamodule import GraphDataModule
 from graphmech.training.optimizer import MuonAdamW
 from graphmech.training.ranks import Rank
 
-STEPS, WARM_UP = 110, 10
+STEPS, WARM_UP, ROUNDS = 110, 10, 3
 
 
 class Stopwatch(Callback):
@@ -91,7 +91,5 @@ def timed_step(overrides: list[str]) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    save(
-        "step",
-        [timed_step([f"trainer.precision={one}", *sys.argv[1:]]) for one in ("32-true", "auto")],
-    )
+    precisions = ("32-true", "auto") * ROUNDS
+    save("step", [timed_step([f"trainer.precision={one}", *sys.argv[1:]]) for one in precisions])

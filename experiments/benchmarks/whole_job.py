@@ -15,8 +15,8 @@ from experiments.benchmarks.measuring import save, time_command
 from experiments.catalog import ROOT
 from graphmech.store.folder import RunFolder
 
-SEEDS = (0, 1, 2)
-SMOKE_JOBS = 4
+SEEDS = range(5)
+SMOKE_JOBS, SMOKE_ROUNDS = 4, 3
 FIGURES = (
     "accuracy/local accuracy/shortest accuracy/world_solver transcoder/fvu transcoder/l0 "
     "transcoder/top1_agreement transcoder/top1_agreement_control circuit/replacement merging/se "
@@ -44,15 +44,12 @@ def jobs(out: Path, checkouts: dict[str, Path]) -> Iterator[dict[str, Any]]:
 
 
 def smoke_sweeps(out: Path, checkouts: dict[str, Path]) -> Iterator[dict[str, Any]]:
-    for code, checkout in checkouts.items():
-        sweep = (
-            "-m",
-            "experiment=smoke",
-            f"seed=range({SMOKE_JOBS})",
-            f"out={out / f'{code}_smoke'}",
-        )
-        taken = time_command(*sweep, checkout=checkout)[0]
-        yield {"code": code, "jobs": SMOKE_JOBS, "seconds_per_job": taken / SMOKE_JOBS}
+    for number in range(SMOKE_ROUNDS):
+        for code, checkout in checkouts.items():
+            folder = out / f"{code}_smoke_{number}"
+            sweep = ("-m", "experiment=smoke", f"seed=range({SMOKE_JOBS})", f"out={folder}")
+            taken = time_command(*sweep, checkout=checkout)[0]
+            yield {"code": code, "jobs": SMOKE_JOBS, "seconds_per_job": taken / SMOKE_JOBS}
 
 
 def starts() -> Iterator[dict[str, Any]]:
