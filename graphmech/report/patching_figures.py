@@ -12,6 +12,7 @@ from graphmech.metrics.algorithm import CLEAR, direction
 from graphmech.metrics.merging import HEADLINE_RATIO
 from graphmech.metrics.tally import Scalars
 from graphmech.patching.handoff import GROUPS
+from graphmech.report.key_labels import inches
 from graphmech.report.style import (
     BLUE,
     EFFECT_COLOURS,
@@ -155,17 +156,15 @@ def draw_algorithms(jobs: pandas.DataFrame, swept: Sequence[str], path: Path) ->
     for name, colour in zip(reads, PALETTE, strict=False):
         marks[name] = (f"Edge {name.rpartition('/')[2]} is read", colour, "o")
     jobs = jobs.reset_index(drop=True)
-    with figure(path, 9, 1.3 + 0.34 * len(jobs)) as drawing:
+    records = jobs.astype(object).where(jobs.notna(), None).to_dict("records")
+    names = [", ".join(f"{key}={job[key]}" for key in swept) or job["job"] for job in records]
+    with figure(path, 7.5 + max(1.5, inches(names)[0]), 1.3 + 0.34 * len(jobs)) as drawing:
         axes = drawing.subplots()
         for number, (name, (label, colour, marker)) in enumerate(marks.items()):
             shift = 0.55 * (number / max(1, len(marks) - 1) - 0.5)
             layers = pandas.to_numeric(jobs.get(name, pandas.Series(index=jobs.index)))
             axes.scatter(layers, jobs.index + shift, 26, colour, marker=marker, label=label)
-        records = jobs.astype(object).where(jobs.notna(), None).to_dict("records")
-        axes.set_yticks(
-            jobs.index,
-            [", ".join(f"{key}={job[key]}" for key in swept) or job["job"] for job in records],
-        )
+        axes.set_yticks(jobs.index, names)
         ways = list(map(_in_short, records))
         side = axes.secondary_yaxis("right")
         side.set_yticks(jobs.index, ways)

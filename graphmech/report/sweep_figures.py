@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 
 from graphmech.patching.circuit import LARGEST_SEARCHED
 from graphmech.report.comparisons import Bounds, interval
+from graphmech.report.key_labels import inches, without_shared_folders, wrapped
 from graphmech.report.patching_figures import draw_algorithms
 from graphmech.report.style import PALETTE, UNIT_RANGE, figure
 from graphmech.store.comparing import SEED_KEYS
@@ -22,6 +23,8 @@ from graphmech.store.folder import RunFolder
 SHARE: Bounds = (0, 1)
 _PANELS_ACROSS = 3
 _DODGE = 0.4
+_MOST_INCHES = 12
+"""For one panel's ticks, or the legend. A sweeper may try hundreds of values."""
 
 
 class Plotted(NamedTuple):
@@ -101,6 +104,7 @@ def draw_sweep(
 ) -> Iterator[tuple[Path, str]]:
     """Each picture with its caption."""
     folder = out / "figures"
+    done = done.assign(**{key: without_shared_folders(done[key]) for key in swept})
     if "mechanism/kept_alone" in shown:
         draw_algorithms(done, swept, folder / "algorithms.png")
         yield (
@@ -115,9 +119,10 @@ def draw_sweep(
     keys.sort(key=lambda key: pandas.to_numeric(done[key], errors="coerce").isna().any())
     if not keys:
         done, keys = done.assign(setting="all seeds"), ["setting"]
+    done = done.assign(**{key: done[key].map(wrapped) for key in keys})
     for metric, plotted in shown.items():
         path = folder / (re.sub(r"\W", "_", metric) + ".png")
-        with _panels(path, done, keys[2:]) as panels:
+        with _panels(path, done, keys[2:], keys[1:2], ticks=done[keys[0]].unique()) as panels:
             for axes, rows in panels:
                 _draw_points(axes, rows, done, keys, metric, plotted)
         crosses = f" Crosses are {plotted.control_name}." if plotted.control in done else ""
@@ -131,7 +136,7 @@ def draw_sweep(
         points = pandas.concat(read(jobs[job]).assign(job=job) for job in done["job"])
         points = points.dropna(subset="y").merge(done[["job", *keys]])
         if len(points):
-            with _panels(folder / f"{name}.png", points, keys[1:]) as panels:
+            with _panels(folder / f"{name}.png", points, keys[1:], keys[:1]) as panels:
                 for axes, rows in panels:
                     common = {"x": "x", "ax": axes, **_colours(done, keys[0])}
                     seaborn.lineplot(
@@ -224,19 +229,32 @@ def _training_curve(job: Path) -> pandas.DataFrame:
 
 @contextmanager
 def _panels(
-    path: Path, rows: pandas.DataFrame, keys: Sequence[str]
+    path: Path,
+    rows: pandas.DataFrame,
+    keys: Sequence[str],
+    coloured: Sequence[str],
+    ticks: Collection[str] = (),
 ) -> Iterator[list[tuple[Axes, pandas.DataFrame]]]:
-    """One panel for each combination of `keys`, and one legend for them all."""
+    """One panel for each combination of `keys`, and one legend for them all, with room for the labels."""
     groups = list(rows.groupby(list(keys), sort=False)) if keys else [((), rows)]
+    titles = [
+        "\n".join(f"{key} = {value}" for key, value in zip(keys, values, strict=True))
+        for values, _ in groups
+    ]
+    entries = [label for key in coloured for label in (key, *rows[key].unique())]
+    tick_width, tick_height = inches(ticks)
+    title_width, title_height = inches(titles)
+    entry_width, entry_height = inches(entries)
     across = min(_PANELS_ACROSS, len(groups))
     down = math.ceil(len(groups) / across)
-    with figure(path, 1.6 + 3.1 * across, 2.8 * down) as drawing:
+    ticks_width = min(_MOST_INCHES, (tick_width + 0.2) * len(ticks))
+    legend_height = min(_MOST_INCHES, (entry_height + 0.07) * len(entries))
+    width = across * max(3.1, title_width, ticks_width) + 1.3 + entry_width
+    height = max(down * (2.5 + tick_height + title_height), legend_height)
+    with figure(path, width, height) as drawing:
         grid = list(drawing.subplots(down, across, sharey=True, squeeze=False).flat)
-        for axes, (values, _) in zip(grid, groups, strict=False):
-            axes.set_title(
-                "\n".join(f"{key} = {value}" for key, value in zip(keys, values, strict=True)),
-                size=9,
-            )
+        for axes, title in zip(grid, titles, strict=False):
+            axes.set_title(title, size=9)
         for axes in grid[len(groups) :]:
             axes.remove()
         yield [(axes, group) for axes, (_, group) in zip(grid, groups, strict=False)]

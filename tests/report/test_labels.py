@@ -1,0 +1,67 @@
+"""Labels in a sweep's figures stay apart and on the page, however long a key's values are."""
+
+from itertools import combinations, product
+
+import pandas
+import pytest
+from matplotlib.figure import Figure
+
+from graphmech.report.key_labels import without_shared_folders
+from graphmech.report.sweep_figures import PLOTTED, draw_sweep
+from graphmech.store.folder import RunFolder
+from graphmech.store.history import History
+
+FOLDERS = [f"/home/lab/graphs/outputs/2025-03-0{day}_10-15-42_123456" for day in range(1, 5)]
+SETTINGS = [
+    f"data.edge_drop=0.{n} model.mlp_ratio={n} task.test_hops=[2, 3] train.steps=1200"
+    for n in range(5)
+]
+
+
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        (["runs/wide/0", "runs/wider/0"], ["wide/0", "wider/0"]),
+        (["/runs/a", "/runs/a/b"], ["a", "a/b"]),
+        (["0.45", "0.46"], ["0.45", "0.46"]),
+    ],
+)
+def test_only_whole_shared_folders_are_dropped(values, labels):
+    assert without_shared_folders(pandas.Series(values)).tolist() == labels
+
+
+@pytest.mark.parametrize(
+    "swept",
+    [
+        {"setting": FOLDERS},
+        {"setting": SETTINGS},
+        {"model.d_model": [str(16 * n) for n in range(1, 17)]},
+        {"graph.file": FOLDERS[:2], "setting": SETTINGS, "init_from": FOLDERS[2:]},
+    ],
+)
+def test_long_or_many_values_fit(swept, tmp_path, monkeypatch):
+    drawings, save = [], Figure.savefig
+
+    def kept(drawing, *args, **kwargs):
+        save(drawing, *args, **kwargs)
+        drawing.draw_without_rendering()
+        drawings.append(drawing)
+
+    monkeypatch.setattr(Figure, "savefig", kept)
+    history = History(RunFolder(tmp_path).history_file)
+    history.add("backbone", 1, {"accuracy/task": 0.5})
+    history.write()
+    figures = {"accuracy/task": 0.5, "mechanism/kept_alone": 0.9, "mechanism/merge_layer": 2}
+    done = pandas.DataFrame(product(*swept.values()), columns=list(swept)).assign(**figures)
+    done["job"] = done.index.map(str)
+    shown = {name: PLOTTED[name] for name in figures if name in PLOTTED}
+    jobs = dict.fromkeys(done["job"], tmp_path)
+
+    assert len(list(draw_sweep(tmp_path, jobs, done, list(swept), shown))) == len(drawings) == 4
+    for drawing in drawings:
+        page = drawing.bbox_inches.padded(0.01)
+        assert all(page.contains(*corner) for corner in drawing.get_tightbbox().corners())
+        for axes in drawing.axes:
+            assert axes.bbox.width / drawing.dpi > 2
+            boxes = [label.get_window_extent() for label in axes.get_xticklabels()]
+            assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
