@@ -6,6 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from experiments import dynamics, paper, redraw, reproduce
+from experiments.benchmarks import learning
 from experiments.catalog import SWEEPS, Sweep, load
 from experiments.presenting import band, seeds_needed, seeds_to_tell_from, share
 from graphmech.launch.composing import Request, compose
@@ -93,3 +94,8 @@ def test_intervals_and_the_seeds_that_would_decide_match_a_t_table():
     # With a spread of 1, the interval is 1.026 wide on 17 seeds, and 0.995 on 18.
     assert seeds_needed(pandas.Series([1, 2, 3]), 1) == 18
     assert seeds_to_tell_from(pandas.Series([1, 2, 3]), 2.5) == 18
+
+
+def test_the_learning_benchmark_grades_a_recipe_whose_time_ran_out():
+    row = learning.train("endless", 0, "experiment=smoke", "train.steps=1000000", limit=0.2)
+    assert 0 < row["steps"] < 1_000_000 and row["tokens"] > 0 and 0 <= row["local"] <= 1

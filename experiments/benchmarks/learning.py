@@ -5,8 +5,11 @@
 The budget was chosen on validation data. The clock covers the whole stage, with no callbacks.
 """
 
+from datetime import timedelta
 from statistics import median
 from typing import Any
+
+from lightning.pytorch.callbacks import Timer
 
 from experiments.benchmarks.jobs import scratch_job
 from experiments.benchmarks.measuring import save, seconds
@@ -18,8 +21,10 @@ OURS = ("train.steps=900",)
 BASELINE_TIME = 5
 
 
-def train(recipe: str, seed: int, *overrides: str) -> dict[str, Any]:
+def train(recipe: str, seed: int, *overrides: str, limit: float | None = None) -> dict[str, Any]:
     with scratch_job(f"seed={seed}", "logger=csv", "callbacks=none", *overrides) as (job, log):
+        if limit:  # `trainer.max_time` would interrupt the job, and leave no weights
+            job.callbacks["backbone"].append(Timer(timedelta(seconds=limit)))
         taken = seconds(lambda: job.fit("backbone", Rank(), log))
         tally = AccuracyTally(job.setup.task)
         tally.measure(load_backbone(job.folder, job.setup), job.setup.source.examples("test", 2000))
@@ -35,9 +40,7 @@ def train(recipe: str, seed: int, *overrides: str) -> dict[str, Any]:
 if __name__ == "__main__":
     rows = [train("ours", seed, *OURS) for seed in (0, 1, 2)]
     limit = round(BASELINE_TIME * median(row["seconds"] for row in rows))
-    # At their batch size a CPU makes only some twenty steps in that time, so it gets small batches.
+    # At their batch size a CPU makes only a few dozen steps in that time, so it gets small batches.
     small = ("train.rows=16", "trainer.accumulate_grad_batches=1", "train.steps=1000000")
-    rows.append(
-        train("authors", 0, "recipe=authors", *small, f"trainer.max_time={{seconds:{limit}}}")
-    )
+    rows.append(train("authors", 0, "recipe=authors", *small, limit=limit))
     save("learning", rows)
