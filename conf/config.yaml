@@ -81,7 +81,10 @@ analysis:
   expand: 0.99          # share of each layer's influence whose inputs S_E follows; 1 is exact
   exact_traces: 20      # whole graphs, for graph scores, ablations and controls
   control_steps: 250    # of transcoder training for the untrained model; 0 skips that control
-  pairs: 232            # minimal pairs to patch, for the mechanism
+  pairs: 232            # minimal pairs to patch, for the mechanism and for the program
+  edges_left: null      # the steps whose read layers are compared; null is the commonest above one
+  program_examples: 600 # validation prompts that the program is fitted on
+  program_lines: null   # the longest listing; null is 10 for paths, and more for other tasks
   causal_examples: 200
   card_examples: 400
   shown_traces: 3
@@ -89,6 +92,7 @@ analysis:
 
 measurements:           # add your own with +measurements.NAME._target_=module.Class
   accuracy: {_target_: graphmech.measurements.accuracy.Accuracy}
+  program: {_target_: graphmech.measurements.program.Program}
   mechanism: {_target_: graphmech.measurements.mechanism.Mechanism}
   reliance: {_target_: graphmech.measurements.reliance.Reliance}
   memorization: {_target_: graphmech.measurements.memorization.Memorization}
@@ -114,7 +118,7 @@ hydra:
     template: |
       graphmech: find out how a transformer reasons over graphs.
 
-      graphmech [OVERRIDES]                  train, trace, measure and write report.html
+      graphmech [OVERRIDES]                  train, find the model's program, measure and write report.html
       graphmech -m KEY=A,B [OVERRIDES]       the same for every combination
       graphmech demo --out DIR               write a trained run and its report, with no training
       graphmech sample [OVERRIDES] [n=200]   print examples and the setting's audit

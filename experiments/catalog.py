@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas
 
 from graphmech import timeline, write_report
+from graphmech.programs.listing import listing
 from graphmech.store.files import write_atomically
 from graphmech.store.sweep import PlannedJob, SweepFolder
 
@@ -78,6 +79,9 @@ class Sweep:
             history = pandas.read_csv(run.history_file).query("stage == 'backbone'")
             rows = history[history["metric"].isin(_CURVES)]
             rows = rows.pivot(index="step", columns="metric", values="value").reset_index()
+        elif table == "programs":
+            record = run.program()
+            rows = pandas.DataFrame([{"listing": listing(record.code)}] if record else [])
         elif table == "timeline":
             rows = _timeline(run.path).filter(regex=_FOLLOWED_IN_TIME)
         else:
@@ -111,7 +115,14 @@ SWEEPS = {
         Sweep("density_matched", 10, _MERGING),
         Sweep("density_patched", 53, ("merging_layers",), seeds=10),
         Sweep("density_matched_patched", 25, ("merging_layers",), seeds=10),
-        Sweep("algorithms", 110, ("timeline",), seeds=12),
+        Sweep("algorithms", 80, ("programs",), seeds=12),
+        Sweep("formation", 110, ("timeline",), seeds=12),
+        Sweep("path_star_program", 22, ("programs",), seeds=1),
+        Sweep("trees_program", 40, ("programs",), seeds=1),
+        Sweep("attributed_dropped_program", 7, ("programs",), seeds=1),
+        Sweep("reachability_program", 30, ("programs",), seeds=1),
+        Sweep("substructure_dropped_program", 5, ("programs",), seeds=1),
+        Sweep("path_tiny_program", 10, ("programs",), seeds=1),
         Sweep("attributed_dropped_seeds", 14, _MERGING + _PATCHING),
         Sweep("substructure_dropped_seeds", 12, (*_MERGING, "mechanism_layers")),
         Sweep("trees_explained", 41, ("mechanism_layers",), seeds=1),

@@ -1,13 +1,14 @@
 """GPTs whose weights are set by code, so that their algorithm is known.
 
-Each finds the middle node of a two-hop path. The residual stream is cut into slots that each hold
+Each finds the middle node of a two-hop path in its own way. One last head, the same in all, writes
+the rest of the answer: the start, the goal and `<END>`. The residual stream is cut into slots that each hold
 one node as a one-hot vector. Two large constants make every LayerNorm all but linear, and a huge
 rotary base leaves most of each head's dimensions unturned, so that they can match nodes.
 """
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -19,22 +20,26 @@ from graphmech.graphs.generators import generate_world
 from graphmech.graphs.world import World
 from graphmech.models.gpt import GPT
 from graphmech.patching.pairs import Pair
+from graphmech.programs.language import Back, Code, HasRole, Line
+from graphmech.programs.meaning import Meanings
 from graphmech.tasks.example import Evidence, Example
 from graphmech.tasks.path import PathTask
 from graphmech.tasks.source import ExampleSource
 from graphmech.tasks.task import Task
-from graphmech.tasks.vocab import START
+from graphmech.tasks.vocab import END, START
 
 NODES = 10
 SETTINGS = ModelSettings(d_model=96, layers=6, heads=3, rope_base=10**18)
 D_HEAD = SETTINGS.d_model // SETTINGS.heads
 MAIN, SECOND, DECOY = range(SETTINGS.heads)
 MLP = SETTINGS.heads
+FRAME, LOUD = (SETTINGS.layers - 1, SECOND), 6.0
+"""That last head, and a gain with which it drowns whatever the search finds at other steps."""
 
 TOKEN, SOURCE, GOAL, FOUND, OUT, SPARE, EDGE_SOURCE, EDGE_TARGET = (
     slice(slot * NODES, (slot + 1) * NODES) for slot in range(8)
 )
-IS_START, DONE, ZERO, PLUS, MINUS = range(8 * NODES, 8 * NODES + 5)
+IS_START, DONE, ZERO, PLUS, MINUS, IS_PATH, SAY_END = range(8 * NODES, 8 * NODES + 7)
 BALLAST = 100.0
 TURNED = 8
 """A head's first dimensions turn with position, and the rest as good as never."""
@@ -74,6 +79,38 @@ class Plan:
         sites |= {(early, MAIN, last)} if self.read_layers[pair.edit.place] == early else set()
         sites |= {(late, SECOND, last)} if self.backup == "twin" else set()
         return sites | {(late, MAIN, last)}
+
+    def mismatches(self, code: Code, task: Task) -> list[str]:
+        """Where a fitted program's heads, or what they look for, differ from those planted."""
+        leaves, ends = ("source", "current"), ("target", "goal")
+        early, late = self.reads
+        searches = {((early, MAIN),): {leaves}, ((early, SECOND),): {ends}}
+        if self.search != "together":
+            last = tuple((late, head) for head in (MAIN, SECOND)[: 1 + (self.backup == "twin")])
+            searches = {((early, MAIN),): {leaves}, last: {ends, ("source", "successors")}}
+        if self.search == "backward":
+            searches = {((early, MAIN),): {ends}, last: {leaves, ("target", "predecessors")}}
+        planted: dict[tuple[str, tuple], set] = {
+            ("target", ((self.merge, MAIN),)): {Back(1)},
+            ("answer", ((0, SECOND),)): {Back(2)},
+            ("answer", (FRAME,)): {Back(3)},
+            ("'PATH'", (FRAME,)): {Back(3)},
+        } | {("answer", heads): sought for heads, sought in searches.items()}
+        meanings = Meanings(code, task)
+
+        def sought(line: Line) -> set:
+            if line.matches:
+                return {(one.end, one.wanted.name) for one in meanings.constraints(line)}
+            # At `PATH`, the start is always 3 back.
+            plain = (replace(one, weight=0) for one in line.conditions)
+            return {Back(3) if one == HasRole("start") else one for one in plain}
+
+        found = {(line.role, tuple(sorted(line.heads))): sought(line) for line in code.lines}
+        return [
+            f"{unit}: planted {planted.get(unit)}, found {found.get(unit)}"
+            for unit in planted | found
+            if planted.get(unit) != found.get(unit)
+        ]
 
 
 PLANS = {
@@ -128,14 +165,18 @@ class _Builder:
         model.embed.weight[nodes, TOKEN] = torch.eye(NODES)
         model.embed.weight[START, IS_START] = 1
         model.embed.weight[:, PLUS], model.embed.weight[:, MINUS] = BALLAST, -BALLAST
+        model.embed.weight[task.vocab.keyword("PATH"), IS_PATH] = 1
         model.unembed.weight[nodes] = 16 * _reading(OUT)
+        model.unembed.weight[END] = 16 * _reading(SAY_END)[0]
 
     def _copy(self, layer: int, head: int, read: slice, write: slice, gain: float = 1) -> None:
         block, rows = self.model.block(layer), slice(head * D_HEAD, head * D_HEAD + NODES)
         block.value.weight[rows] = _reading(read)
         block.out.weight[write, rows] = gain * torch.eye(NODES)
 
-    def look_back(self, layer: int, head: int, distance: int, write: slice) -> None:
+    def look_back(
+        self, layer: int, head: int, distance: int, write: slice, gain: float = 1
+    ) -> None:
         """A head that copies the token `distance` places before."""
         block = self.model.block(layer)
         [[[rotations, *_]]] = self.model.rotations(torch.tensor([[distance]]))
@@ -143,7 +184,14 @@ class _Builder:
             row = head * D_HEAD + 2 * pair
             block.query.bias[row] = weight * math.sqrt(D_HEAD)
             block.key.bias[row : row + 2] = torch.view_as_real(rotations[pair])
-        self._copy(layer, head, TOKEN, write)
+        self._copy(layer, head, TOKEN, write, gain)
+
+    def frame_the_answer(self) -> None:
+        """In `S a E c PATH a b c`, 3 back from each step are a, `E`, c and `PATH`, which means the end."""
+        layer, head = FRAME
+        self.look_back(layer, head, 3, OUT, LOUD)
+        block, row = self.model.block(layer), head * D_HEAD + NODES
+        block.value.weight[row], block.out.weight[SAY_END, row] = _reading(IS_PATH)[0], LOUD
 
     def look_up(
         self,
@@ -174,6 +222,7 @@ class _Builder:
 
 def planted_model(task: Task, plan: Plan) -> GPT:
     build, writing = _Builder(task), torch.eye(SETTINGS.d_model)
+    build.frame_the_answer()
     build.look_back(0, SECOND, 2, GOAL)
     build.look_back(plan.merge, MAIN, 1, SOURCE)
     source, target = SOURCE, TOKEN

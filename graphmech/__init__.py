@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from graphmech.api.explanation import Explanation, Mechanism
     from graphmech.api.export import export_run
+    from graphmech.api.program import Program
     from graphmech.api.run import Run, load_run
     from graphmech.api.trace import Trace
     from graphmech.errors import GraphmechError
@@ -42,6 +43,7 @@ __all__ = [
     "Kind",
     "Measurement",
     "Mechanism",
+    "Program",
     "Query",
     "Result",
     "Run",
@@ -68,6 +70,7 @@ __all__ = [
 _HOMES = {
     "api.explanation": ("Explanation", "Mechanism"),
     "api.export": ("export_run",),
+    "api.program": ("Program",),
     "api.run": ("Run", "load_run"),
     "api.trace": ("Trace",),
     "errors": ("GraphmechError",),

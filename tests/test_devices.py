@@ -40,6 +40,7 @@ def test_the_check_catches_a_tensor_that_is_made_on_the_wrong_device(run):
 def test_every_measurement_keeps_to_the_models_device(run):
     few = (
         "analysis.pairs=26",
+        "analysis.program_examples=30",
         "analysis.traces=2",
         "analysis.exact_traces=1",
         "analysis.card_examples=4",
@@ -48,6 +49,7 @@ def test_every_measurement_keeps_to_the_models_device(run):
     subject = Subject(setup, run.model, run.transcoder, "test", 60)
     found = {name: one.take(subject) for name, one in chosen_measurements(setup.settings).items()}
     assert found["mechanism"].figures["mechanism/kept_alone"] > 0.5
+    assert found["program"].figures["program/lines"] > 0
     assert found["merging"].figures["merging/traces"] == 2
 
 

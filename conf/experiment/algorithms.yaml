@@ -1,8 +1,4 @@
 # @package _global_
-# The default model on twelve seeds, with snapshots.
-defaults: [_explained, _self_]
-train: {keep_every: 100}
-hydra:
-  sweeper:
-    params:
-      seed: range(12)
+# The default model on twelve seeds, each with its program, patching and traces.
+defaults: [formation, _self_]
+analysis: {only: [accuracy, program, mechanism, reliance, merging]}

@@ -4,7 +4,7 @@ model: {d_model: 32, layers: 2, heads: 2}
 train: {steps: 250, rows: 4, queries: 8, checkpoint_every: 20, optimizer: {lr: 0.01, warmup_steps: 5}}
 transcoder: {features: 32, steps: 100, batch_tokens: 256, buffer_tokens: 2048, k: 4, checkpoint_every: 20}
 analysis:
-  {examples: 100, traces: 12, exact_traces: 4, control_steps: 20, pairs: 40, causal_examples: 20, card_examples: 30, shown_traces: 2}
+  {examples: 100, traces: 12, exact_traces: 4, control_steps: 20, pairs: 40, program_examples: 30, causal_examples: 20, card_examples: 30, shown_traces: 2}
 trace: {max_features: 1500}
 callbacks:
   backbone:

@@ -28,8 +28,9 @@ from graphmech.store.files import read_json
 MAP_PAIRS, SCORE_PAIRS = 6, 32
 BATCH_SIZES = (1, 4, 8, 16, 32)
 FIGURES = (
-    "pairs followed_pairs merge_layer merge_depth read_layer/1 read_layer/2 forward backward "
-    "kept_alone kept_alone/random kept_alone/trace removed removed/random removed/trace "
+    "pairs followed_pairs merge_layer merge_depth read_layer/1 read_layer/2 lead "
+    "kept_alone kept_alone/change kept_alone/random kept_alone/trace kept_alone/trace_change "
+    "removed removed/change removed/random removed/trace removed/trace_change "
     "circuit_size score_correlation score_rank_correlation scored_sites traced_pairs"
 )
 
@@ -96,10 +97,11 @@ def all_that_a_job_adds(run: graphmech.Run) -> graphmech.Mechanism:
     found = run.mechanism()
     tables = {name: pandas.DataFrame(rows) for name, rows in found.tables.items()}
     tables["merging_layers"] = pandas.read_csv(run.folder.table("merging_layers"))
+    size = found.figures["mechanism/evidence_size"]
     with tempfile.TemporaryDirectory() as folder:
         picture = Path(folder, "figure.png")
-        patching_figures.draw_handoffs(tables, picture)
-        patching_figures.draw_layers(tables, run.settings.model.layers, picture)
+        patching_figures.draw_handoffs(tables, size, picture)
+        patching_figures.draw_layers(tables, size, run.settings.model.layers, picture)
         patching_figures.draw_circuit_tests(tables, picture)
         graphmech.write_circuit(run.explain(read_json(run.path / PROMPTS_FILE)[0]), folder)
     return found

@@ -7,11 +7,11 @@ from experiments.presenting import band, control, each, markdown, with_interval
 from graphmech.metrics.algorithm import LEARNED, MOST
 from graphmech.report.style import BLUE, GREEN, ORANGE, figure
 
-SWEEPS = ("algorithms",)
+SWEEPS = ("formation",)
 
 
 def draw() -> str:
-    rows = load("algorithms", "timeline")
+    rows = load("formation", "timeline")
 
     def first(holds: pandas.Series) -> pandas.Series:
         return rows["step"].where(holds).groupby(rows["seed"]).min()

@@ -14,7 +14,7 @@ from graphmech.metrics.circuit_tests import TraceRanker
 from graphmech.metrics.tally import Scalars, Table
 from graphmech.models.transcoder import Transcoder
 from graphmech.patching.choosing import evidence_for
-from graphmech.patching.circuit import HEADLINE_SIZE, SIZES, Circuit, curves, random_scores
+from graphmech.patching.circuit import HEADLINE_SIZE, SIZES, Circuit, curves, rankings
 from graphmech.patching.handoff import handoff_map
 from graphmech.patching.pairs import Step
 from graphmech.patching.passes import Contrast
@@ -130,16 +130,13 @@ class Explanation:
         )
 
     def curves(self) -> Table:
-        """Kept alone and removed by circuit size: for sites by score, at random, and by the trace."""
-        scores, prompt = self._gradients.scores, self.first.example.tokens
-        rankings = {
-            "scores": scores,
-            "random": random_scores(scores, random.Random(0)),
-            "trace": self.rank_by_trace([(prompt, self.contrast.predicted[0])])[prompt],
-        }
+        """Kept alone and removed by circuit size: for sites by score, and by each rival ranking."""
+        prompt = self.first.example.tokens
+        traced = self.rank_by_trace([(prompt, self.contrast.predicted[0])])[prompt]
+        ranked = rankings(self.contrast, self._gradients.scores, traced, random.Random(0))
         return [
             {"ranking": name, "sites": size, "kept_alone": kept, "removed": lost}
-            for name, curve in curves(self.contrast, rankings).items()
+            for name, curve in curves(self.contrast, ranked).items()
             for size, (kept, lost) in zip(SIZES, curve.tolist(), strict=True)
         ]
 

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, overload
 
 from graphmech.api.answer import Answer, graded
 from graphmech.api.explanation import Explanation, Mechanism
+from graphmech.api.program import Program
 from graphmech.api.trace import Trace, likeliest
 from graphmech.config.settings import OwnNeurons
 from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import Split
-from graphmech.measurements import mechanism
+from graphmech.measurements import mechanism, program
 from graphmech.measurements.cards import CARDS_FILE
 from graphmech.measurements.measurement import Subject
 from graphmech.metrics.accuracy import max_new_tokens_for
@@ -27,6 +28,7 @@ from graphmech.models.transcoder import Neurons, Transcoder
 from graphmech.patching.activations import Activations, Replacement
 from graphmech.patching.choosing import contrasting
 from graphmech.patching.labels import HeadLabel, HeadLabels, label_heads
+from graphmech.programs.record import PROGRAM_FILE, Record
 from graphmech.store.files import read_json, reading
 from graphmech.store.folder import RunFolder
 from graphmech.store.weights import load_backbone, load_snapshot, load_transcoder
@@ -175,14 +177,39 @@ class Run:
             self.task, *prompts, self.transcoder, lambda: self.cards, self._rank_by_trace
         )
 
-    def mechanism(self, pairs: int | None = None, split: Split = "test") -> Mechanism:
-        """Patch many minimal pairs, as the job does."""
+    def program(self) -> Program | None:
+        """The one that the job stored, or else a new fit. None if no program is confirmed."""
+        record = self._program
+        return Program(self.task, record.code) if record and record.confirmed else None
+
+    @cached_property
+    def _program(self) -> Record | None:
+        if self.step is None and (stored := self.folder.program()):
+            return stored
+        found = program.Program().take(self._subject("test"))
+        if found.reason:
+            logger.warning("No program was fitted, since %s", found.reason)
+            return None
+        return Record(**found.files[PROGRAM_FILE])
+
+    def _subject(self, split: Split) -> Subject:
+        examples = self.settings.analysis.examples
+        return Subject(self.setup, self.model, self.transcoder, split, examples)
+
+    def mechanism(
+        self, pairs: int | None = None, split: Split = "test", edges_left: int | None = None
+    ) -> Mechanism:
+        """Patch many minimal pairs, as the job does.
+
+        Read layers are compared on the steps with `edges_left` edges still to walk.
+        """
         if pairs is not None and pairs < 1:
             raise GraphmechError(f"pairs={pairs} measures nothing; use 1 or more")
-        subject = Subject(
-            self.setup, self.model, self.transcoder, split, self.settings.analysis.examples
-        )
-        found = mechanism.Mechanism(pairs).take(subject)
+        if edges_left is not None and edges_left < 2:
+            raise GraphmechError(
+                f"edges_left={edges_left} leaves no edges to compare; use 2 or more"
+            )
+        found = mechanism.Mechanism(pairs, edges_left).take(self._subject(split))
         return Mechanism(
             in_words(self.metrics | found.figures, self.task), found.figures, found.tables
         )

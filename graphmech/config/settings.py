@@ -35,6 +35,7 @@ BUILT_IN_MEASUREMENTS: dict[str, Target | None] = {
     name: {"_target_": f"graphmech.measurements.{name}.{name.capitalize()}"}
     for name in (
         "accuracy",
+        "program",
         "mechanism",
         "reliance",
         "memorization",
@@ -178,6 +179,9 @@ class AnalysisSettings(Section):
     card_examples: Annotated[int, Field(ge=2)]
     shown_traces: Count
     pairs: Count = 232
+    edges_left: Annotated[int, Field(ge=2)] | None = None
+    program_examples: Annotated[int, Field(ge=2, le=20_000)] = 600
+    program_lines: Annotated[int, Field(ge=3, le=60)] | None = None
     only: tuple[str, ...] | None = None
     pictures: bool | None = None
 

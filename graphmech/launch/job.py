@@ -29,6 +29,7 @@ _DEV_RUN_LIMITS = {
     "analysis": {
         "examples": 8,
         "pairs": 8,
+        "program_examples": 8,
         "traces": 1,
         "exact_traces": 1,
         "shown_traces": 1,

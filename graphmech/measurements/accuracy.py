@@ -14,7 +14,7 @@ class Accuracy(Measurement):
         figures = tally.compute()
         if subject.final:
             shortcuts = audit(task, subject.examples)
-            figures |= {
+            figures |= subject.look_ahead | {
                 "accuracy/world_solver": shortcuts.world_solver,
                 "accuracy/node_solver": shortcuts.node_solver,
                 "world/nodes": task.world.size if task.has_world else None,

@@ -1,20 +1,26 @@
 from graphmech.measurements.measurement import Measurement, Result, Subject
 from graphmech.metrics.accuracy import answer
+from graphmech.tasks.mistakes import Mistake, first_mistake
 
 
 class Answers(Measurement):
-    """Each prompt's answer and grade. A prompt that has no right answer gets no grade."""
+    """Each prompt's answer, grade and first mistake. A prompt that has no right answer gets no grade."""
 
     def measure(self, subject: Subject) -> Result:
         task, decode = subject.task, subject.task.vocab.decode
         graded = {one.prompt: one for one in subject.answered}
         others = [one for one in subject.given if one.prompt not in graded]
         written = graded | {one.prompt: one for one in answer(subject.model, task, others)}
+        references = {one.prompt: one for one in subject.examples}
         rows = []
         for one in (written[asked.prompt] for asked in subject.given or subject.examples):
             grades = task.grade(one) if one.prompt in graded else dict.fromkeys(task.grades)
             texts = {"prompt": decode(one.prompt), "answer": decode(one.answer)}
-            rows.append(texts | {"correct": grades[task.headline]} | grades)
+            mistake = first_mistake(task, one)
+            where = mistake._asdict() if mistake else dict.fromkeys(Mistake._fields)
+            solved = references.get(one.prompt)
+            size = {task.difficulty_name: solved and task.difficulty(solved)}
+            rows.append(texts | {"correct": grades[task.headline]} | grades | size | where)
         return Result(
             {"answers/prompts": len(rows), "answers/ungraded": len(others)}, {"answers": rows}
         )

@@ -8,15 +8,20 @@ from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from graphmech.config.settings import Settings
 from graphmech.config.targets import build
 from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import Split
 from graphmech.metrics.accuracy import answer, is_right
+from graphmech.metrics.look_ahead import look_ahead
 from graphmech.metrics.tally import Scalars, Table, defined
+from graphmech.models.decoding import step_states
 from graphmech.models.gpt import GPT
 from graphmech.models.transcoder import Transcoder
+from graphmech.tasks.choices import Choice, choices_in
 from graphmech.tasks.example import Example
 from graphmech.tasks.setup import Setup
 from graphmech.tasks.task import Task
@@ -67,6 +72,24 @@ class Subject:
     def right(self) -> list[Example]:
         return [example for example in self.answered if is_right(self.task, example)]
 
+    @cached_property
+    def choices(self) -> list[Choice]:
+        """One for each token of each reference answer."""
+        return [choice for one in self.examples for choice in choices_in(self.task, one)]
+
+    @cached_property
+    def step_states(self) -> Float[Tensor, "step d_model"]:
+        """What the model unembeds at each of those steps, given the reference answer so far."""
+        return torch.cat(step_states(self.model, self.examples))
+
+    @cached_property
+    def look_ahead(self) -> Scalars:
+        """Empty unless the answers are paths."""
+        if not self.task.answers_are_paths:
+            return {}
+        tops = [self.model.unembed(some).argmax(1) for some in self.step_states.split(256)]
+        return look_ahead(self.choices, torch.cat(tops).tolist())
+
     @property
     def features(self) -> Transcoder:
         """The transcoders, for a measurement that says that it needs them."""
@@ -107,7 +130,7 @@ class Result:
     reason: str | None = None
     """Why figures are null, if they are."""
     files: dict[str, Any] = field(default_factory=dict)
-    """JSON for the run folder, by path. For graphmech's own measurements."""
+    """Text, or records to write as JSON, by path in the run folder. For graphmech's own measurements."""
 
 
 class Measurement(ABC):

@@ -58,7 +58,7 @@ class AccuracyTally(Tally):
     longest: Tensor
 
     def __init__(self, task: Task) -> None:
-        super().__init__(right=(len(task.grades),), by_level=(_LEVELS, 2), unprompted=(3,))
+        super().__init__(right=(len(task.grades),), by_level=(_LEVELS, 3), unprompted=(3,))
         self.add_state("longest", torch.zeros(()), "max")
         self.task, self.walks = task, task.answers_are_paths and task.has_world
 
@@ -77,7 +77,9 @@ class AccuracyTally(Tally):
             grades = task.grade(example)
             self.right += torch.tensor([grades[name] for name in task.grades])
             level = min(task.difficulty(example), _LEVELS - 1)
-            self.by_level[level] += torch.tensor([grades[task.headline], True])
+            self.by_level[level] += torch.tensor(
+                [grades[task.headline], grades[task.strictest], True]
+            )
         if not self.walks:
             return
         for example in unprompted:
@@ -89,17 +91,22 @@ class AccuracyTally(Tally):
                 self.longest = self.longest.clamp(min=len(path) - 1)
 
     def compute(self) -> Scalars:
-        task, count = self.task, self.by_level[:, 1].sum()
+        task, count = self.task, self.by_level[:, 2].sum()
         grades = {name: ratio(n, count) for name, n in zip(task.grades, self.right, strict=True)}
         figures = {"task": grades[task.headline], **grades, "examples": int(count)}
         if self.walks:
             right, walked, asked = self.unprompted
             figures["global"], figures["global_chance"] = ratio(right, asked), ratio(walked, asked)
             figures["longest_path"] = int(self.longest) or None
-        for level, (right, asked) in enumerate(self.by_level):
+        for level, (right, best, asked) in enumerate(self.by_level):
             if asked:
-                figures[f"task/{task.difficulty_name}_{level}"] = ratio(right, asked)
-                figures[f"examples/{task.difficulty_name}_{level}"] = int(asked)
+                ending = f"{task.difficulty_name}_{level}"
+                figures[f"task/{ending}"], figures[f"examples/{ending}"] = (
+                    ratio(right, asked),
+                    int(asked),
+                )
+                if task.strictest != task.headline:
+                    figures[f"{task.strictest}/{ending}"] = ratio(best, asked)
         return {f"accuracy/{name}": value for name, value in figures.items()}
 
 

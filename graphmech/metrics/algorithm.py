@@ -1,54 +1,55 @@
 """The `mechanism/*` figures as a paragraph. It says no more than they show."""
 
-from collections.abc import Iterable
-
 from graphmech.metrics.mechanism import MIN_FOLLOWED, MIN_FOLLOWED_SHARE, is_explainable
-from graphmech.metrics.tally import Scalars
+from graphmech.metrics.program_words import counted, program_direction, program_in_words
+from graphmech.metrics.tally import Scalars, under
 from graphmech.patching.circuit import ENOUGH, HEADLINE_SIZE
+from graphmech.programs.sentences import listed
 from graphmech.tasks.example import Query
 from graphmech.tasks.task import Task
 
 CLEAR = 0.75
 """What holds in this share of cases is said without a hedge."""
-LEANS = 0.25
-"""One direction must outnumber the other by this share of comparisons to be named at all."""
+LEAST_LEAD = 0.05
+"""In layers. A smaller one is no direction, however sure it is."""
 MOST = 0.5
 LEARNED = 0.9
 """The accuracy from which a model counts as having learned its task."""
 
 
 def direction(figures: Scalars) -> str | None:
-    """ "forward", "backward", "together" or "mixed". None where the evidence is no walk, or too scarce."""
-    forward, backward = figures.get("mechanism/forward"), figures.get("mechanism/backward")
-    if forward is None or backward is None:
-        return None
-    if abs(forward - backward) >= LEANS:
-        return "forward" if forward > backward else "backward"
-    return "together" if 1 - forward - backward >= CLEAR else "mixed"
+    """The program's. Without one it is patching's: "forward", "backward" or "undecided".
+
+    None where the evidence is no walk, or too scarce.
+    """
+    found = under("mechanism/", figures)
+    if (way := program_direction(figures)) or "lead" not in found:
+        return way
+    if abs(found["lead"]) < LEAST_LEAD or found["lead/low"] <= 0 <= found["lead/high"]:
+        return "undecided"
+    return "forward" if found["lead"] > 0 else "backward"
 
 
 def in_words(figures: Scalars, task: Task) -> str:
-    """`figures` may also hold the run's accuracy, and what its traces say."""
-    if figures.get("mechanism/pairs") is None:
-        return (
+    """`figures` may also hold the run's accuracy, its program's figures and what its traces say."""
+    program, found = program_in_words(figures), under("mechanism/", figures)
+    if "pairs" not in found:
+        return program or (
             "Patching was not measured for this run. To measure it on the same model, "
             "start a run with from_run= set to this one."
         )
-    found = {
-        name.removeprefix("mechanism/"): value
-        for name, value in figures.items()
-        if name.startswith("mechanism/") and value is not None
-    }
     if not is_explainable(found["followed_pairs"], found["pairs"]):
-        return _why_not(found, figures.get("accuracy/task"))
-    sentences = [
-        _coverage(found),
-        _merge(found),
-        _reading(found, task, direction(figures)),
-        _circuit(found),
-        _against_traces(found, figures),
-    ]
-    return " ".join(filter(None, sentences))
+        sentences: list[str | None] = [_why_not(found, figures.get("accuracy/task"))]
+    else:
+        sentences = [
+            _coverage(found),
+            _merge(found),
+            _reading(found, task),
+            None if program_direction(figures) else _lead(found, direction(figures)),
+            _circuit(found),
+            _against_traces(found, figures),
+        ]
+    return "\n".join(filter(None, [program, " ".join(filter(None, sentences))]))
 
 
 def _why_not(found: dict[str, float], accuracy: float | None) -> str:
@@ -113,7 +114,7 @@ def _merge(found: dict[str, float]) -> str:
     )
 
 
-def _reading(found: dict[str, float], task: Task, way: str | None) -> str | None:
+def _reading(found: dict[str, float], task: Task) -> str | None:
     size = int(found.get("evidence_size", 0))
     places = [place for place in range(1, size + 1) if f"read_layer/{place}" in found]
 
@@ -126,7 +127,7 @@ def _reading(found: dict[str, float], task: Task, way: str | None) -> str | None
 
     if not places:
         return "Too few pairs edit each edge to tell when it is read." if size else None
-    if way is None:
+    if "forward" not in found:
         names = (
             task.evidence_names(Query(task.query_forms[0])) if len(task.query_forms) == 1 else ()
         )
@@ -134,35 +135,34 @@ def _reading(found: dict[str, float], task: Task, way: str | None) -> str | None
         first, *others = ((names[place - 1], when(place)) for place in places)
         arrivals = [f"edge {first[0]} reaches the answer {first[1]}"]
         arrivals += [f"edge {name} {layer}" for name, layer in others]
-        return f"Of the {size} edges that a step rests on, {_listed(arrivals)}."
+        return f"Of the {size} edges that a step rests on, {listed(arrivals)}."
     goal = task.node_names[-1] if task.node_names else "query's last node"
-    edges = [("leaves the current node", when(1)), (f"ends at the {goal}", when(size))]
-    (early, early_layer), (late, late_layer) = edges[::-1] if way == "backward" else edges
-    # Where paths are long, the order may differ with the number of edges that are left.
-    edge = "The edge" if size == 2 else f"With {size} edges still to walk, the edge"
-    layers = f"{edge} that {early} is read {early_layer}, and the one that {late} {late_layer}"
-    if way == "together":
-        if early_layer == late_layer:
-            layers = f"{edge} that {early} and the one that {late} are both read {late_layer}"
-        return f"{layers}, so neither end of the path is searched first."
-    if way == "mixed":
-        return (
-            f"{layers}. The order is mixed: forward in {found['forward']:.0%} of comparisons, "
-            f"and backward in {found['backward']:.0%}."
-        )
-    if found[way] >= CLEAR:
-        return f"{layers}: a {way} search."
-    opposite = found["backward" if way == "forward" else "forward"]
     return (
-        f"{layers}. That leans to a {way} search: the order is {way} in {found[way]:.0%} of "
-        f"comparisons and the reverse in {opposite:.0%}."
+        f"With {counted(size, 'edge')} left, the one that leaves the current node is read "
+        f"{when(1)}, and the one that ends at the {goal} {when(size)}."
     )
 
 
+def _lead(found: dict[str, float], way: str | None) -> str | None:
+    if way is None:
+        return None
+    facts = (
+        f"the first of them reaches the answer {abs(found['lead']):.2f} layers "
+        f"{'sooner' if found['lead'] >= 0 else 'later'} than the last (95% interval of its lead: "
+        f"{found['lead/low']:+z.2f} to {found['lead/high']:+z.2f})"
+    )
+    if way == "undecided":
+        return f"Patching does not show that either end is searched first: {facts}."
+    return f"That points to a {way} search: {facts}."
+
+
 def _circuit(found: dict[str, float]) -> str:
+    rivals = f"{found['kept_alone/random']:z.2f} for random ones"
+    if "kept_alone/change" in found:
+        rivals = f"{found['kept_alone/change']:z.2f} for those that change most and {rivals}"
     sentence = (
-        f"{HEADLINE_SIZE} sites alone carry {found['kept_alone']:z.2f} of the effect, against "
-        f"{found['kept_alone/random']:z.2f} for random ones, on {found['followed_pairs']:,.0f} pairs"
+        f"{HEADLINE_SIZE} sites alone carry {found['kept_alone']:z.2f} of an edit's effect, against "
+        f"{rivals}, on {found['followed_pairs']:,.0f} pairs"
     )
     if "circuit_size" not in found:
         return f"{sentence}."
@@ -170,20 +170,11 @@ def _circuit(found: dict[str, float]) -> str:
 
 
 def _against_traces(found: dict[str, float], figures: Scalars) -> str | None:
-    if "kept_alone/trace" not in found:
-        return None
-    carried = f"{HEADLINE_SIZE} most influential sites carry {found['kept_alone/trace']:z.2f}"
-    falls_short = found["kept_alone/trace"] < ENOUGH * found["kept_alone"]
     patched = found.get("merge_layer") if found.get("merged", 0) >= MOST else None
     if patched is None or not figures.get("merging/traces"):
-        return f"The traces {'disagree: their' if falls_short else 'agree: their'} {carried}."
+        return None
     traced = figures.get("merging/merge_layer")
     if traced == patched:
-        return f"The traces agree on the merge layer, {'but' if falls_short else 'and'} their {carried}."
+        return "The traces agree on the merge layer."
     merge = "find no merge" if traced is None else f"put the merge in layer {traced:.0f}"
-    return f"The traces disagree with patching: they {merge}, and their {carried}."
-
-
-def _listed(items: Iterable[str]) -> str:
-    *others, last = items
-    return f"{', '.join(others)} and {last}" if others else last
+    return f"The traces disagree with patching: they {merge}."

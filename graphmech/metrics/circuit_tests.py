@@ -1,4 +1,4 @@
-"""What circuits say over many pairs: how much few sites carry, against random and traced sites."""
+"""What circuits say over many pairs: how much few sites carry, against other ways to rank them."""
 
 import math
 import random
@@ -14,7 +14,14 @@ from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef
 from graphmech.metrics.tally import Scalars, Table, defined, mean_of
 from graphmech.models.gpt import GPT
 from graphmech.models.transcoder import Transcoder
-from graphmech.patching.circuit import HEADLINE_SIZE, SIZES, curves, fewest_sites, random_scores
+from graphmech.patching.circuit import (
+    HEADLINE_SIZE,
+    RANKINGS,
+    SIZES,
+    curves,
+    fewest_sites,
+    rankings,
+)
 from graphmech.patching.labels import viewers
 from graphmech.patching.pairs import Pair
 from graphmech.patching.passes import Contrast
@@ -23,9 +30,6 @@ from graphmech.tasks.task import Task
 from graphmech.tasks.vocab import Tokens
 from graphmech.tracing.attribution import Logit, attribute
 from graphmech.tracing.graph import Kind
-
-RANKINGS = {"scores": "", "random": "/random", "trace": "/trace"}
-"""Each way to rank sites, with the ending of its figures' names."""
 
 TraceRanker = Callable[[Sequence[tuple[Tokens, int]]], dict[Tokens, SiteScores]]
 """From the steps of one answer, each with its predicted token, to their traces' site influence."""
@@ -65,10 +69,9 @@ class CircuitTests:
         self, pair: Pair, contrast: Contrast, traced: SiteScores | None, in_detail: bool
     ) -> None:
         scores = Gradients.of(contrast).scores
-        rankings = {"scores": scores, "random": random_scores(scores, self.rng)}
-        rankings |= {} if traced is None else {"trace": traced}
+        ranked = rankings(contrast, scores, traced, self.rng)
         sizes = SIZES if in_detail else (HEADLINE_SIZE,)
-        for name, curve in curves(contrast, rankings, sizes).items():
+        for name, curve in curves(contrast, ranked, sizes).items():
             self.headline[name].append(curve[sizes.index(HEADLINE_SIZE)])
             self.curves[name] += [curve] * in_detail
         self.sizes.append(fewest_sites(contrast, scores) or math.inf)
@@ -90,9 +93,11 @@ class CircuitTests:
 
     def figures(self) -> Scalars:
         figures: Scalars = {
-            f"{test}{ending}": mean_of(float(one[column]) for one in self.headline[name])
+            f"{test}/{name}".removesuffix("/scores"): mean_of(
+                float(one[column]) for one in self.headline[name]
+            )
             for column, test in enumerate(("kept_alone", "removed"))
-            for name, ending in RANKINGS.items()
+            for name in RANKINGS
         }
         figures["circuit_size"] = defined(median_low(self.sizes)) if self.sizes else None
         figures["traced_pairs"] = len(self.headline["trace"])

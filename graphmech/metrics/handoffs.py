@@ -1,14 +1,16 @@
 """What hand-off maps say over many pairs: where edges are merged, and in which order they are read."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from statistics import median_low
+from statistics import fmean, median_low, variance
 from typing import Any
 
 import torch
 from jaxtyping import Float
+from scipy.special import stdtrit
 from torch import Tensor
 
 from graphmech.metrics.tally import Scalars, Table, mean_of
@@ -122,7 +124,8 @@ def merge_figures(handoffs: Sequence[Handoff]) -> Scalars:
 
 def read_figures(task: Task, handoffs: Sequence[Handoff], size: int | None) -> Scalars:
     """Over steps with `size` evidence edges. A direction needs them to make a walk to the goal."""
-    figures: Scalars = {"evidence_size": size, "forward": None, "backward": None}
+    figures: Scalars = {"evidence_size": size}
+    figures |= dict.fromkeys(("forward", "backward", "lead", "lead/low", "lead/high"))
     usual = [one for one in handoffs if len(one.pair.evidence.edges) == size]
     by_place = [
         [one.read_layer for one in usual if one.pair.edit.place == n] for n in range(size or 0)
@@ -141,7 +144,31 @@ def read_figures(task: Task, handoffs: Sequence[Handoff], size: int | None) -> S
         orders = list(product(by_place[0], by_place[-1]))
         figures["forward"] = mean_of(first < last for first, last in orders)
         figures["backward"] = mean_of(first > last for first, last in orders)
+        figures |= _lead(
+            *([one for one in usual if one.pair.edit.place == n] for n in (0, len(by_place) - 1))
+        )
     return figures
+
+
+def _lead(first_edge: Sequence[Handoff], last_edge: Sequence[Handoff]) -> Scalars:
+    """How many layers sooner the query holds the first edge than the last, with a 95% interval.
+
+    It sums the difference in effect over all layers but the last, after which both are 1.
+    """
+
+    def by_prompt(handoffs: Sequence[Handoff]) -> list[float]:
+        held = defaultdict(list)  # pairs made from one prompt are not independent
+        for one in handoffs:
+            held[one.pair.first.example.prompt].append(float(one.by_group[1:-1, QUERY].sum()))
+        return [fmean(values) for values in held.values()]
+
+    samples = by_prompt(first_edge), by_prompt(last_edge)
+    if (fewest := min(map(len, samples))) < 2:
+        return {}
+    lead = fmean(samples[0]) - fmean(samples[1])
+    error = math.sqrt(sum(variance(one) / len(one) for one in samples))
+    margin = float(stdtrit(fewest - 1, 0.975)) * error
+    return {"lead": lead, "lead/low": lead - margin, "lead/high": lead + margin}
 
 
 def _is_walk(task: Task, pair: Pair) -> bool:

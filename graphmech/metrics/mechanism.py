@@ -42,7 +42,8 @@ class Patched:
     handoffs: list[Handoff]
     circuits: CircuitTests
 
-    def figures(self) -> Scalars:
+    def figures(self, edges_left: int | None = None) -> Scalars:
+        """Read layers are given for the steps with `edges_left` edges of evidence, or the commonest."""
         pairs = self.tried.pairs
         outside = [sum(not pair.in_world for pair in some) for some in (self.followed, pairs)]
         figures: Scalars = {
@@ -55,7 +56,7 @@ class Patched:
             "followed/outside_world": ratio(*outside),
             "followed/in_world": ratio(len(self.followed) - outside[0], len(pairs) - outside[1]),
         }
-        size = handoffs.usual_size(self.followed if self.handoffs else pairs)
+        size = edges_left or handoffs.usual_size(self.followed if self.handoffs else pairs)
         figures |= handoffs.merge_figures(self.handoffs)
         figures |= handoffs.read_figures(self.task, self.handoffs, size)
         figures |= self.circuits.figures()

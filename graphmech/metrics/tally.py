@@ -13,6 +13,15 @@ Scalars = dict[str, float | None]
 Table = list[dict[str, Any]]
 
 
+def under(prefix: str, figures: Scalars) -> dict[str, float]:
+    """The defined figures whose names start with the prefix, by the rest of their names."""
+    return {
+        name.removeprefix(prefix): value
+        for name, value in figures.items()
+        if name.startswith(prefix) and value is not None
+    }
+
+
 def ratio(part: Tensor | float, whole: Tensor | float) -> float | None:
     return defined(float(part) / float(whole)) if whole else None
 

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from graphmech.console import if_slow
 from graphmech.models.gpt import GPT, MLP, Heads, Hooks, Stream
+from graphmech.tasks.example import Example
 from graphmech.tasks.vocab import END, Tokens
 
 MlpHook = Callable[[int, MLP, Stream, Int[Tensor, "batch pos"]], Stream]
@@ -32,6 +33,17 @@ def length_batches(rows: Sequence[Tokens], budget: int = _TOKENS_PER_BATCH) -> I
         batch.append(row)
     if batch:
         yield batch
+
+
+@torch.no_grad()
+def step_states(model: GPT, examples: Sequence[Example]) -> list[Float[Tensor, "step d_model"]]:
+    """What the model unembeds to predict each token of each example's answer."""
+    found, read = {}, [one.tokens[:-1] for one in examples]
+    for rows in length_batches(read):
+        hidden = model.hidden(pad([read[row] for row in rows], model.device))
+        for row, stream in zip(rows, hidden, strict=True):
+            found[row] = stream[len(examples[row].prompt) - 1 : len(read[row])].clone()
+    return [found[row] for row in range(len(examples))]
 
 
 class _Cache(Hooks):

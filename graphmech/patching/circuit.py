@@ -18,6 +18,8 @@ from graphmech.patching.sites import (
     Gradients,
     Site,
     SiteScores,
+    can_carry,
+    change_sizes,
     kept_alone,
     removed,
     top_sets,
@@ -27,6 +29,7 @@ from graphmech.patching.sites import (
 HEADLINE_SIZE = 16
 SIZES = (1, 2, 4, 8, HEADLINE_SIZE, 32, 64)
 ENOUGH = 0.9
+RANKINGS = ("scores", "change", "random", "trace", "trace_change")
 _SIZE_SEARCH = (range(1, 17), range(17, 65))
 LARGEST_SEARCHED = _SIZE_SEARCH[-1][-1]
 
@@ -99,17 +102,28 @@ class Circuit:
         return FeatureSplit(found, whole - sum(feature.score for feature in found))
 
 
-def random_scores(like: SiteScores, rng: random.Random) -> SiteScores:
-    return torch.rand(like.shape, generator=torch.Generator().manual_seed(rng.getrandbits(32)))
+def rankings(
+    contrast: Contrast, scores: SiteScores, traced: SiteScores | None, rng: random.Random
+) -> dict[str, SiteScores]:
+    """The scores, and their rivals.
+
+    A trace sees one prompt and patching two, so the trace is also given the size of each change.
+    """
+    possible = can_carry(contrast)
+    generator = torch.Generator().manual_seed(rng.getrandbits(32))
+    change = change_sizes(contrast) * possible
+    found = {"scores": scores, "change": change}
+    found["random"] = torch.rand(scores.shape, generator=generator) * possible
+    return found if traced is None else found | {"trace": traced, "trace_change": traced * change}
 
 
 def curves(
-    contrast: Contrast, rankings: Mapping[str, SiteScores], sizes: Sequence[int] = SIZES
+    contrast: Contrast, ranked: Mapping[str, SiteScores], sizes: Sequence[int] = SIZES
 ) -> dict[str, Float[Tensor, "size 2"]]:
     """For each way to rank the sites: kept alone and removed, at each size."""
-    sets = torch.cat([top_sets(scores, sizes) for scores in rankings.values()])
+    sets = torch.cat([top_sets(scores, sizes) for scores in ranked.values()])
     tests = torch.stack([kept_alone(contrast, sets), removed(contrast, sets)], 1)
-    return dict(zip(rankings, tests.split(len(sizes)), strict=True))
+    return dict(zip(ranked, tests.split(len(sizes)), strict=True))
 
 
 def fewest_sites(contrast: Contrast, scores: SiteScores) -> int | None:

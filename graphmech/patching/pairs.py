@@ -1,9 +1,10 @@
-"""Minimal pairs: two prompts that differ in one token of one listed edge, and need different answers.
+"""Minimal pairs: two prompts that differ in one token, and need different answers.
 
 They are made from the `Task` contract alone, and do not depend on any model.
 """
 
 import random
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import product
@@ -18,6 +19,7 @@ _SOLVES = 32
 """A task need not list its right answers, so they are drawn."""
 _NODES_FROM_ELSEWHERE = 8
 _NODES_SEARCHED = 256
+_QUERIES_TRIED = 6
 
 
 @dataclass(frozen=True)
@@ -171,3 +173,23 @@ def minimal_pairs(task: Task, references: Iterable[Example], count: int | None =
             pairs += found
         by_answer += [pairs] if pairs else []
     return PairSet(by_answer, steps, paired_steps)
+
+
+def query_pairs(task: Task, reference: Example) -> Iterator[tuple[Step, Step]]:
+    """For each step and each node of the query, a pair that differs in one token of that node."""
+    graph, query, rng = reference.graph, reference.query, random.Random(str(reference.tokens))
+    others = dict.fromkeys(one for split in SPLITS for one in task.queries(graph, split))
+    by_token = defaultdict(list)
+    for other in rng.sample(list(others), len(others)):
+        if other.form == query.form:
+            written = zip(task.write_query(other), reference.question, strict=True)
+            by_token[tuple(at for at, (a, b) in enumerate(written) if a != b)].append(other)
+    for place in range(len(reference.answer)):
+        first = step_of(task, replace(reference, answer=reference.answer[:place]), [reference])
+        for options in (options for changed, options in by_token.items() if len(changed) == 1):
+            asked = (
+                task.example(graph, one, first.example.answer) for one in options[:_QUERIES_TRIED]
+            )
+            seconds = (step_of(task, one) for one in asked if task.can_be_right(one))
+            if second := next((s for s in seconds if s.right and not s.right & first.right), None):
+                yield first, second

@@ -156,6 +156,24 @@ class _Swap(Rerun):
         )
 
 
+def can_carry(contrast: Contrast) -> Bool[Tensor, "layer unit pos"]:
+    """The sites that may differ between the prompts, and that the logits can see."""
+    settings = contrast.model.settings
+    every = torch.ones(1, settings.layers, settings.heads + 1, contrast.length, dtype=torch.bool)
+    every[:, :, -1] = bool(settings.d_mlp)
+    return _that_matter(contrast, every)[0]
+
+
+@torch.no_grad()
+def change_sizes(contrast: Contrast) -> SiteScores:
+    """The length of the change in what each site adds to the stream."""
+    first, second = contrast.first, contrast.second
+    moved = (first.mixed - second.mixed).unbind()
+    heads = torch.stack([contrast.model.block(n).head_outputs(one) for n, one in enumerate(moved)])
+    mlps = (first.mlp_outputs - second.mlp_outputs)[:, None]
+    return torch.cat([heads, mlps], 1).norm(dim=-1).cpu()
+
+
 def _that_matter(contrast: Contrast, sets: SiteSets) -> SiteSets:
     """Without the sites that are equal on both prompts, or that the logits cannot see."""
     sets = sets & (torch.arange(contrast.length) >= contrast.start)

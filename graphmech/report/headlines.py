@@ -7,6 +7,8 @@ from graphmech.api.run import Run
 from graphmech.measurements import fidelity, memorization
 from graphmech.metrics.memorization import probe_nodes
 from graphmech.metrics.tally import Scalars
+from graphmech.programs.listing import listing
+from graphmech.programs.record import SCRIPT_FILE
 from graphmech.report.style import number
 from graphmech.report.verdicts import verdicts
 
@@ -42,6 +44,33 @@ _ROWS = [
         {"a random walker": "accuracy/global_chance"},
     ),
     _Row(
+        "Choices beyond reach", "look_ahead/beyond",
+        "The share of right choices, where more edges are left than the model reliably looks ahead.",
+        "look_ahead/beyond/steps", "choices", {"chance": "look_ahead/beyond/chance"},
+    ),
+    _Row(
+        "Program's overlap", "program/overlap",
+        "The probability that the program and the model have in common, on steps with a choice.",
+        "program/steps", "steps",
+        {"a perfect solver": "program/overlap/solver", "a short one": "program/overlap/short_solver"},
+    ),
+    _Row(
+        "The same, on hard steps", "program/hard_overlap", "On the choices beyond the model's reach.",
+        "program/hard_steps", "steps",
+        {"a perfect solver": "program/hard_overlap/solver",
+         "a short one": "program/hard_overlap/short_solver"},
+    ),
+    _Row(
+        "Error AUROC", "program/error_auroc",
+        "How well the program's doubt ranks the model's errors there.",
+        "program/errors", "errors", {"a short solver": "program/error_auroc/short_solver"},
+    ),
+    _Row(
+        "Swap correlation", "program/swap_correlation",
+        "Between the effects of swapping a line of the program, and its heads in the model.",
+        "program/pairs", "pairs", {"the wrong heads": "program/swap_correlation/shuffled"},
+    ),
+    _Row(
         "Context reliance", "causal/context_reliance",
         "The share of a token's probability that is lost with its "
         "edge, less that lost with an unrelated one.",
@@ -55,12 +84,15 @@ _ROWS = [
     _Row(
         "16 sites kept alone", "mechanism/kept_alone",
         "The share of an edit's effect that the 16 highest-scoring sites carry by themselves.",
-        "mechanism/followed_pairs", "pairs", {"random sites": "mechanism/kept_alone/random"},
+        "mechanism/followed_pairs", "pairs",
+        {"the most changed": "mechanism/kept_alone/change", "random sites": "mechanism/kept_alone/random"},
     ),
     _Row(
         "The same, by the trace", "mechanism/kept_alone/trace",
         "For the 16 sites that the trace ranks highest.",
-        "mechanism/traced_pairs", "pairs", {"random sites": "mechanism/kept_alone/random"},
+        "mechanism/traced_pairs", "pairs",
+        {"times their change": "mechanism/kept_alone/trace_change",
+         "random sites": "mechanism/kept_alone/random"},
     ),
     _Row(
         "Unexplained variance", "transcoder/fvu",
@@ -160,13 +192,17 @@ def headlines(metrics: Scalars) -> list[Headline]:
 def as_text(run: Run) -> str:
     metrics = counted_metrics(run)
     table = [
-        f"  {row.name:<23}{row.value:>6}  {row.cases:>16}   {row.beside}"
+        f"  {row.name:<24}{row.value:>6}  {row.cases:>16}   {row.beside}"
         for row in headlines(metrics)
     ]
-    table += [f"  {name:<23}{number(metrics[name]):>6}" for name in run.folder.own_figures()]
+    table += [f"  {name:<24}{number(metrics[name]):>6}" for name in run.folder.own_figures()]
     prose = [
-        f"{one.question}\n{textwrap.fill(one.answer, 100)}" for one in verdicts(metrics, run.task)
+        "\n".join([one.question, *(textwrap.fill(part, 100) for part in one.answer.splitlines())])
+        for one in verdicts(metrics, run.task)
     ]
+    if (record := run.folder.program()) and record.confirmed:
+        where = (run.path / SCRIPT_FILE).resolve()
+        prose.append(f"The model's program\n{listing(record.code)}\n\nTo run it: {where}")
     return "\n\n".join(
         [
             "\n".join(["Results on test data", *table]),

@@ -8,7 +8,7 @@ import seaborn
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from graphmech.metrics.algorithm import CLEAR, direction
+from graphmech.metrics.algorithm import direction
 from graphmech.metrics.merging import HEADLINE_RATIO
 from graphmech.metrics.tally import Scalars
 from graphmech.patching.handoff import GROUPS
@@ -16,10 +16,12 @@ from graphmech.report.key_labels import inches
 from graphmech.report.style import (
     BLUE,
     EFFECT_COLOURS,
+    GREEN,
     GREY,
     INK,
     ORANGE,
     PALETTE,
+    PURPLE,
     Tables,
     figure,
     layer_names,
@@ -29,21 +31,21 @@ from graphmech.report.style import (
 _MAX_MAPS = 4
 _RANKINGS = {
     "scores": ("By score", BLUE),
+    "change": ("By the size of the change", GREEN),
     "trace": ("By the trace", ORANGE),
+    "trace_change": ("By the trace and the change", PURPLE),
     "random": ("Random", GREY),
 }
 
 
-def _usual(table: pandas.DataFrame) -> pandas.DataFrame:
-    """The rows of the evidence size, above one if there is any, that has the most pairs."""
+def _of_size(table: pandas.DataFrame, size: float | None) -> pandas.DataFrame:
+    """The rows of that size of evidence or, if there are none, of the size with the most pairs."""
     pairs = table.groupby("evidence_size")["pairs"].sum()
-    return table[
-        table["evidence_size"] == (pairs[pairs.index > 1] if len(pairs) > 1 else pairs).idxmax()
-    ]
+    return table[table["evidence_size"] == (size if size in pairs.index else pairs.idxmax())]
 
 
-def draw_handoffs(tables: Tables, path: Path) -> None:
-    maps = list(_usual(tables["mechanism_handoff"]).groupby(["place", "edited_node"]))
+def draw_handoffs(tables: Tables, size: float | None, path: Path) -> None:
+    maps = list(_of_size(tables["mechanism_handoff"], size).groupby(["place", "edited_node"]))
     maps = sorted(maps, key=lambda item: -item[1]["pairs"].iloc[0])[:_MAX_MAPS]
     with figure(path, 1.4 + 2.4 * len(maps), 2.4) as drawing:
         grid = drawing.subplots(1, len(maps), sharey=True, squeeze=False)[0]
@@ -65,14 +67,14 @@ def draw_handoffs(tables: Tables, path: Path) -> None:
                 xticklabels=layer_names(effects.shape[1] - 1),
                 yticklabels=[group.capitalize() for group in GROUPS],
             )
-            size, pairs = rows[["evidence_size", "pairs"]].iloc[0]
+            edges, pairs = rows[["evidence_size", "pairs"]].iloc[0]
             node = "first" if end == 1 else "second"
             axes.set(xlabel="", ylabel="")
-            axes.set_title(f"Edge {place} of {size}, {node} node edited\n({pairs} pairs)", size=9)
+            axes.set_title(f"Edge {place} of {edges}, {node} node edited\n({pairs} pairs)", size=9)
             axes.tick_params(length=0, rotation=0)
 
 
-def draw_layers(tables: Tables, depth: int, path: Path) -> None:
+def draw_layers(tables: Tables, size: float | None, depth: int, path: Path) -> None:
     counts, layers = tables["mechanism_layers"], range(1, depth + 1)
 
     def shares(rows: pandas.DataFrame) -> pandas.Series:
@@ -90,7 +92,12 @@ def draw_layers(tables: Tables, depth: int, path: Path) -> None:
         _bars(merged, "Merge layer", methods)
         merged.set(ylabel="Share of edges", ylim=(0, 1.03))
         for axes, title, groups, name in (
-            (by_place, "Read layer, by the edge's place", _usual(reads).groupby("edge"), "{}"),
+            (
+                by_place,
+                "Read layer, by the edge's place",
+                _of_size(reads, size).groupby("edge"),
+                "{}",
+            ),
             (
                 by_size,
                 "Read layer, by the evidence's size",
@@ -130,7 +137,9 @@ def draw_circuit_tests(tables: Tables, path: Path) -> None:
             axes.minorticks_off()
             axes.set_ylim(min(-0.03, axes.get_ylim()[0]), max(1.05, axes.get_ylim()[1]))
         kept.set(ylabel="Share of the effect")
-        kept.legend(fontsize=8)
+        drawing.legend(
+            *kept.get_legend_handles_labels(), fontsize=8, loc="outside lower left", ncols=5
+        )
         predicted.scatter("estimate", "effect", data=scores, s=7, color=BLUE, alpha=0.5, lw=0)
         predicted.axline((0, 0), slope=1, color=GREY, ls="--", lw=1)
         predicted.set(
@@ -139,13 +148,11 @@ def draw_circuit_tests(tables: Tables, path: Path) -> None:
 
 
 def _in_short(job: Scalars) -> str:
+    if way := direction(job):
+        return {"both": "from both ends", "neither": "neither end first"}.get(way, way)
     if job.get("mechanism/pairs") is None:
         return "not measured"
-    if job.get("mechanism/kept_alone") is None:
-        return "no algorithm found"
-    way = direction(job) or ""
-    leans = way in ("forward", "backward") and (job[f"mechanism/{way}"] or 0) < CLEAR
-    return f"leans {way}" if leans else way
+    return "no algorithm found" if job.get("mechanism/kept_alone") is None else ""
 
 
 def draw_algorithms(jobs: pandas.DataFrame, swept: Sequence[str], path: Path) -> None:

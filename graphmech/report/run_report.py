@@ -11,6 +11,8 @@ from graphmech.api.run import Run
 from graphmech.api.trace import Trace
 from graphmech.errors import GraphmechError
 from graphmech.measurements.examples import PROMPTS_FILE
+from graphmech.metrics.look_ahead import distances_in
+from graphmech.programs.listing import entries
 from graphmech.report.curves import draw_training
 from graphmech.report.headlines import counted_metrics, headlines
 from graphmech.report.mechanisms import (
@@ -20,6 +22,7 @@ from graphmech.report.mechanisms import (
     draw_merging,
 )
 from graphmech.report.patching_figures import draw_circuit_tests, draw_handoffs, draw_layers
+from graphmech.report.program_figures import draw_program_tests
 from graphmech.report.steps import answer_tokens
 from graphmech.report.style import render
 from graphmech.report.trace_files import write_trace_files
@@ -55,8 +58,11 @@ def write_run_report(
     draw("included_nodes", "merging" in tables, draw_included_nodes, tables)
     draw("memorization", "memorization" in tables, draw_memorization, tables)
     draw("causal", "causal/predictions" in metrics, draw_causal, metrics, tables)
-    draw("handoffs", "mechanism_handoff" in tables, draw_handoffs, tables)
-    draw("layers", "mechanism_handoff" in tables, draw_layers, tables, run.settings.model.layers)
+    has_tests = "program_swaps" in tables or bool(distances_in(metrics))
+    draw("program", has_tests, draw_program_tests, metrics, tables)
+    size, layers = metrics.get("mechanism/evidence_size"), run.settings.model.layers
+    draw("handoffs", "mechanism_handoff" in tables, draw_handoffs, tables, size)
+    draw("layers", "mechanism_handoff" in tables, draw_layers, tables, size, layers)
     draw("circuit_tests", "mechanism_handoff" in tables, draw_circuit_tests, tables)
 
     examples = []
@@ -79,6 +85,7 @@ def write_run_report(
         tables=tables,
         unlearned=has_not_learned(metrics),
         verdicts=verdicts(metrics, run.task),
+        program=(record := folder.program()) and entries(record.code),
         headlines=headlines(metrics),
         pictures=pictures,
         with_pictures=with_pictures,

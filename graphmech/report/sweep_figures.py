@@ -41,6 +41,17 @@ PLOTTED = {
         "Accuracy", "the share of right answers", SHARE, "accuracy/world_solver",
         "a solver that does not see the edges"
     ),
+    "look_ahead/reach": Plotted(
+        "Reach", "the most edges left at which the model reliably picks a right one", (0, math.inf)
+    ),
+    "program/overlap": Plotted(
+        "Program's overlap", "the probability that the best program and the model have in common",
+        SHARE, "program/overlap/solver", "a perfect solver"
+    ),
+    "program/swap_correlation": Plotted(
+        "Swap correlation", "how alike the effects of swapping the program's lines and their heads are",
+        (-1, 1), "program/swap_correlation/shuffled", "the wrong heads"
+    ),
     "causal/context_reliance": Plotted(
         "Context reliance",
         "which is 1 for a model that needs each listed edge and 0 for one that recalls them",
@@ -55,12 +66,12 @@ PLOTTED = {
     "mechanism/kept_alone": Plotted(
         "Kept alone",
         "the share of an edit's effect that 16 sites carry alone",
-        None, "mechanism/kept_alone/random", "random sites"
+        None, "mechanism/kept_alone/change", "the most changed sites"
     ),
     "mechanism/removed": Plotted(
         "Removed",
         "the effect of patching only those 16 sites",
-        None, "mechanism/removed/random", "random sites"
+        None, "mechanism/removed/change", "the most changed sites"
     ),
     "mechanism/circuit_size": Plotted("Circuit size",
     "the fewest sites that carry 0.9 alone",

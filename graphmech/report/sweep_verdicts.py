@@ -21,25 +21,28 @@ from graphmech.report.verdicts import (
 from graphmech.store.comparing import SEED_KEYS
 
 _DIRECTIONS = {
-    "forward": "searches forward, or leans that way, in",
-    "backward": "searches backward, or leans that way, in",
-    "together": "reads both ends of the path in one layer in",
-    "mixed": "reads the path in a mixed order in",
+    "forward": "searches forward in",
+    "backward": "searches backward in",
+    "both": "searches from both ends in",
+    "neither": "builds on no search from either end in",
+    "undecided": "shows no clear direction in",
 }
 
 
 def sweep_verdicts(jobs: Sequence[Scalars], swept: Sequence[str]) -> list[Verdict]:
     """`jobs` are the finished ones, each with its swept values and its figures."""
     table, unlearned = pandas.DataFrame(jobs), any(map(has_not_learned, jobs))
-    askers: list[tuple[Callable[[Sequence[Scalars]], tuple[Tone, str]], str, str]] = [
-        (_learning, "accuracy/task", "accuracy/task"),
-        (_reading, "causal/context_reliance", "causal/context_reliance"),
-        (_algorithm, "mechanism/pairs", "mechanism/merge_depth"),
-        (_trust, "causal/selected_ablation/free", "causal/selected_ablation/free"),
+    askers: list[tuple[Callable[[Sequence[Scalars]], tuple[Tone, str]], str, tuple[str, ...]]] = [
+        (_learning, "accuracy/task", ()),
+        (_reading, "causal/context_reliance", ()),
+        (_algorithm, "mechanism/merge_depth", ("mechanism/pairs", "program/confirmed")),
+        (_trust, "causal/selected_ablation/free", ()),
     ]
     found = []
-    for question, (ask, needed, figure) in zip(QUESTIONS, askers, strict=True):
-        measured = [job for job in jobs if job.get(needed) is not None]
+    for question, (ask, figure, others) in zip(QUESTIONS, askers, strict=True):
+        measured = [
+            job for job in jobs if any(job.get(key) is not None for key in (figure, *others))
+        ]
         tone, answer = (
             ask(measured) if measured else ("plain", "No finished job has a figure for this.")
         )
@@ -101,11 +104,18 @@ def _reading(jobs: Sequence[Scalars]) -> tuple[Tone, str]:
 
 
 def _algorithm(jobs: Sequence[Scalars]) -> tuple[Tone, str]:
-    explained = [job for job in jobs if job.get("mechanism/kept_alone") is not None]
-    sentences = [f"Patching finds an algorithm in {_of(len(explained), jobs)}."]
-    if len(explained) < len(jobs):
-        sentences.append("Where it finds none, the model too seldom follows an edit of one edge.")
-    if ways := Counter(filter(None, map(direction, explained))):
+    sentences = []
+    if fitted := [job for job in jobs if job.get("program/confirmed") is not None]:
+        confirmed = sum(bool(job["program/confirmed"]) for job in fitted)
+        sentences.append(f"A program is confirmed in {_of(confirmed, fitted)}.")
+    if patched := [job for job in jobs if job.get("mechanism/pairs") is not None]:
+        explained = sum(job.get("mechanism/kept_alone") is not None for job in patched)
+        sentences.append(f"Patching finds an algorithm in {_of(explained, patched)}.")
+        if explained < len(patched):
+            sentences.append(
+                "Where it finds none, the model too seldom follows an edit of one edge."
+            )
+    if ways := Counter(filter(None, map(direction, jobs))):
         sentences.append(
             f"The model {'; '.join(f'{_DIRECTIONS[way]} {n}' for way, n in ways.most_common())}."
         )

@@ -9,6 +9,8 @@ import pandas
 from graphmech.config.settings import BUILT_IN_MEASUREMENTS
 from graphmech.measurements.measurement import Result
 from graphmech.metrics.algorithm import in_words
+from graphmech.programs.listing import listing
+from graphmech.programs.record import PROGRAM_FILE, Record
 from graphmech.report.style import BLUE, GREY, PALETTE, UNIT_RANGE, figure, legend_below, render
 from graphmech.report.sweep_figures import PLOTTED, SHARE, Plotted
 from graphmech.store.files import write_atomically, write_table
@@ -40,7 +42,21 @@ def write_timeline(
         if key in table and table[key].notna().any()
     }
     _draw(table, shown, out / "timeline.png")
-    stories = [(row["step"], in_words(row, setup.task)) for row in rows if "mechanism/pairs" in row]
+    stories = [
+        (row["step"], in_words(row, setup.task))
+        for row in rows
+        if {"mechanism/pairs", "program/confirmed"} & row.keys()
+    ]
+    records = {
+        step: found["program"].files.get(PROGRAM_FILE)
+        for step, found in results.items()
+        if "program" in found
+    }
+    programs = {
+        step: listing(Record(**one).code)
+        for step, one in records.items()
+        if one and one["confirmed"]
+    }
     page = render(
         "timeline.html",
         asked=setup.settings.evaluates,
@@ -48,6 +64,7 @@ def write_timeline(
         shown=shown,
         rows=rows,
         stories=stories,
+        programs=programs,
     )
     write_atomically(out / "report.html", page)
     return table

@@ -3,7 +3,8 @@
 from typing import Literal, NamedTuple
 
 from graphmech.metrics.algorithm import LEARNED, in_words
-from graphmech.metrics.tally import Scalars
+from graphmech.metrics.program_words import reach_in_words
+from graphmech.metrics.tally import Scalars, under
 from graphmech.patching.circuit import ENOUGH, HEADLINE_SIZE
 from graphmech.report.style import number
 from graphmech.tasks.task import Task
@@ -41,12 +42,13 @@ def reading_kind(metrics: Scalars) -> Literal["reads", "mixed", "recalls"] | Non
 
 def trace_doubts(metrics: Scalars) -> list[bool]:
     """For each causal test of the traces that was made, whether they failed it."""
-    selected, by_chance, traced, scored = map(
+    selected, by_chance, traced, by_change, scored = map(
         metrics.get,
         (
             "causal/selected_ablation/free",
             "causal/random_ablation/free",
-            "mechanism/kept_alone/trace",
+            "mechanism/kept_alone/trace_change",
+            "mechanism/kept_alone/change",
             "mechanism/kept_alone",
         ),
     )
@@ -55,7 +57,10 @@ def trace_doubts(metrics: Scalars) -> list[bool]:
         if selected is None or by_chance is None
         else [selected - by_chance < FEATURES_MATTER_FROM]
     )
-    return doubts + ([] if traced is None or scored is None else [traced < ENOUGH * scored])
+    if traced is None or by_change is None or scored is None:
+        return doubts
+    # A test that the size of the change passes with no trace at all says nothing for the traces.
+    return doubts + ([traced < ENOUGH * scored] if min(traced, by_change) < ENOUGH * scored else [])
 
 
 def verdicts(metrics: Scalars, task: Task) -> list[Verdict]:
@@ -79,10 +84,14 @@ def _learning(metrics: Scalars, task: Task) -> tuple[Tone, str]:
         f"It gets {accuracy:.3f} of {number(metrics['accuracy/examples'])} test examples right, "
         f"against {blind:.3f} for a solver that {solver}."
     )
+    if (shortest := metrics.get("accuracy/shortest")) is not None:
+        facts += f" A share of {shortest:.3f} are shortest paths."
+    facts = " ".join(filter(None, [facts, reach_in_words(metrics)]))
     if accuracy < LEARNED:
         return (
             "bad",
-            f"No. {facts} That is below {LEARNED}, so what follows describes a model that has not learned.",
+            f"No. {facts} Its accuracy is below {LEARNED}, "
+            "so what follows describes a model that has not learned.",
         )
     if blind >= LEARNED:
         return "mixed", f"Yes, but the task is an easy one. {facts}"
@@ -123,12 +132,13 @@ def _trust(metrics: Scalars) -> tuple[Tone, str]:
             f"of the prediction, against {metrics['causal/random_ablation/free']:.2f} "
             f"for random ones, over {traces} traces."
         )
-    if metrics.get("mechanism/kept_alone/trace") is not None:
+    if "kept_alone/trace_change" in (sites := under("mechanism/", metrics)):
         facts.append(
-            f"Their top {HEADLINE_SIZE} sites carry "
-            f"{metrics['mechanism/kept_alone/trace']:z.2f} of an edit's effect "
-            f"over {number(metrics['mechanism/traced_pairs'])} pairs, where patching's "
-            f"carry {metrics['mechanism/kept_alone']:.2f}."
+            f"Their top {HEADLINE_SIZE} sites carry {sites['kept_alone/trace']:z.2f} of an edit's effect "
+            f"over {number(sites['traced_pairs'])} pairs, but a trace sees only one prompt. Weighted by "
+            f"how much the edit changes each site, they carry {sites['kept_alone/trace_change']:z.2f}, "
+            f"against {sites['kept_alone']:z.2f} for patching's and {sites['kept_alone/change']:z.2f} for "
+            "the size of the change alone."
         )
     if (
         metrics.get("transcoder/answer_fvu") is not None

@@ -14,6 +14,7 @@ from graphmech.config.settings import BUILT_IN_MEASUREMENTS, Config, Stage, vali
 from graphmech.config.targets import distrust
 from graphmech.errors import GraphmechError
 from graphmech.graphs.world import World
+from graphmech.programs.record import PROGRAM_FILE, Record
 from graphmech.store.files import read_json, reading, write_atomically, write_json
 from graphmech.store.formats import stamped, unstamped
 from graphmech.store.history import History
@@ -190,6 +191,13 @@ class RunFolder:
             defined = sum(value is not None for value in self.metrics().values())
             history.check(len(history.of("analysis").get(0, ())) >= defined)
         return history
+
+    def program(self) -> Record | None:
+        """None if none was fitted."""
+        if self.metrics().get("program/confirmed") is None:
+            return None
+        with reading(self.path / PROGRAM_FILE) as path:
+            return Record(**read_json(path))
 
     def notes(self) -> dict[str, Note]:
         """By measurement. Format 1 kept none."""

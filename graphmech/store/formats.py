@@ -1,7 +1,8 @@
 """Which format a folder is in, and what wrote it.
 
 Format 2 adds config keys and files to format 1, and lets a run lack what its chosen measurements did
-not make. Each addition has a default, so a folder in format 1 is read as it is.
+not make. Format 3 adds the program, with its keys and files. Each addition has a default, so a folder
+in an earlier format is read as it is.
 """
 
 import json
@@ -13,7 +14,7 @@ from pathlib import Path
 from graphmech.config.settings import Config
 from graphmech.errors import GraphmechError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _PACKAGES = ("graphmech", "torch", "lightning", "hydra-core", "networkx", "numpy", "wandb")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from graphmech.errors import GraphmechError
 from graphmech.measurements.measurement import Measurement, Result
 from graphmech.metrics.tally import Scalars
-from graphmech.store.files import write_json, write_table
+from graphmech.store.files import write_atomically, write_json, write_table
 from graphmech.store.folder import Note, RunFolder
 
 
@@ -30,7 +30,10 @@ def write_results(
         for table, rows in tables.items():
             write_table(folder.table(table), rows)
         for path, record in result.files.items():
-            write_json(folder.path / path, record, indent=None)
+            if isinstance(record, str):
+                write_atomically(folder.path / path, record)
+            else:
+                write_json(folder.path / path, record, indent=None)
     write_json(folder.notes_file, {name: note.model_dump() for name, note in notes.items()})
     write_json(folder.metrics_file, figures)
     return figures

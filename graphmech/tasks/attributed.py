@@ -22,6 +22,7 @@ class AttributedPathTask(PathTask):
         if not isinstance(letters, int) or not 1 <= letters <= len(ascii_uppercase):
             raise GraphmechError(f"task.letters={letters} is out of range; use 1 to 26")
         self._joiner = "" if attributes is None else " "
+        self.part_names = ("id", "letter" if attributes is None else "attribute")
         if attributes is not None:
             self._words = list(zip(world.labels, attributes, strict=True))
         else:

@@ -48,7 +48,7 @@ class PathTask(Task):
         train = _hop_range("task.hops", hops)
         test = train if test_hops is None else _hop_range("task.test_hops", test_hops)
         self.hops = {"train": train, "val": test, "test": test}
-        self.smallest_subgraph = train.start + 1
+        self.smallest_subgraph = max(3, train.start + 1)
         self.no_query_hint = (
             f"paths need at least {max(train.start, test.start)} hops, so change "
             "graph.density, data.max_nodes, data.edge_drop, task.hops or task.ends"
@@ -68,9 +68,14 @@ class PathTask(Task):
         return self._descend(graph, graph.distances_to(query.nodes[1]), query.nodes[0], rng)
 
     def guess(self, believed: Graph, query: Query, rng: random.Random) -> Tokens:
-        # A query is never one hop, so the guesser knows that the direct edge is absent.
+        # Where no query is one hop, the guesser knows that the direct edge is absent.
         start, goal = query.nodes
-        return self._descend(believed, believed.search_back(goal, detour_from=start), start, rng)
+        detour_from = None if 1 in self.hops["test"] else start
+        return self._descend(believed, believed.search_back(goal, detour_from), start, rng)
+
+    def as_walked(self, example: Example) -> Example:
+        """The example with its edges and its query in the direction in which the answer is written."""
+        return example
 
     def _descend(
         self, graph: Graph, distances: dict[int, int], start: int, rng: random.Random
@@ -84,6 +89,7 @@ class PathTask(Task):
         return (*self.write_nodes(path), END)
 
     def right_tokens(self, example: Example) -> list[Tokens]:
+        example = self.as_walked(example)
         graph, answer, width = example.graph, example.answer, self.node_width
         distances = graph.distances_to(example.query.nodes[1])
         right: list[Tokens] = [(token,) for token in answer[:width]]
@@ -112,6 +118,7 @@ class PathTask(Task):
 
     def can_be_right(self, example: Example) -> bool:
         """A detour is no slip: it must follow listed edges, and keep the goal within reach."""
+        example = self.as_walked(example)
         (start, goal), graph, width = example.query.nodes, example.graph, self.node_width
         reachable, options = graph.distances_to(goal), [start]
         for at in range(0, len(example.answer), width):
@@ -150,11 +157,11 @@ def _closer(graph: Graph, distances: dict[int, int], node: int) -> list[int]:
 
 
 def _hop_range(key: str, hops: Hops) -> range:
-    match hops if isinstance(hops, Sequence) else [2, hops]:
-        case [int(fewest), None] if fewest >= 2:
+    match hops if isinstance(hops, Sequence) else [1 if hops == 1 else 2, hops]:
+        case [int(fewest), None] if fewest >= 1:
             return range(fewest, MAX_WORLD_NODES)
-        case [int(fewest), int(most)] if 2 <= fewest <= most:
+        case [int(fewest), int(most)] if 1 <= fewest <= most:
             return range(fewest, most + 1)
     raise GraphmechError(
-        f"{key}={hops} is no range of hops; write [fewest,most] with 2 <= fewest <= most"
+        f"{key}={hops} is no range of hops; write [fewest,most] with 1 <= fewest <= most"
     )

@@ -23,10 +23,6 @@ def _swapped(query: Query) -> Query:
     return Query(query.form, query.nodes[::-1])
 
 
-def _mirrored(example: Example) -> Example:
-    return replace(example, graph=_turned(example.graph), query=_swapped(example.query))
-
-
 class ReversedPathTask(PathTask):
     def solve(self, graph: Graph, query: Query, rng: random.Random) -> Tokens:
         return super().solve(_turned(graph), _swapped(query), rng)
@@ -35,11 +31,8 @@ class ReversedPathTask(PathTask):
         path = self.read_nodes(super().guess(believed, query, rng)[:-1]) or []
         return (*self.write_nodes(path[::-1]), END)
 
-    def right_tokens(self, example: Example) -> list[Tokens]:
-        return super().right_tokens(_mirrored(example))
-
-    def can_be_right(self, example: Example) -> bool:
-        return super().can_be_right(_mirrored(example))
+    def as_walked(self, example: Example) -> Example:
+        return replace(example, graph=_turned(example.graph), query=_swapped(example.query))
 
     def path_of(self, example: Example) -> list[int] | None:
         """From the start to the goal."""

@@ -34,6 +34,8 @@ class Task(ABC):
     """The grade that only a best answer earns."""
     node_names: tuple[str, ...] = ()
     """What feature labels call the query's nodes, such as `("start", "goal")`."""
+    part_names: tuple[str, ...] = ()
+    """What programs call the words of a node's name, if it has several, such as `("id", "letter")`."""
     answers_are_paths = False
     """Then `path_of` reads them, and the model is also asked for paths with no edge list."""
     no_answer = "no right answer exists"

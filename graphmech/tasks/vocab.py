@@ -40,6 +40,9 @@ class Vocab:
     def keyword(self, word: str) -> int:
         return self._keyword_ids[word.upper()]
 
+    def is_keyword(self, token: int) -> bool:
+        return token < len(self._keyword_ids)
+
     def label(self, text: str) -> int:
         return self._label_ids[text]
 

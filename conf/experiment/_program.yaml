@@ -1,0 +1,8 @@
+# @package _global_
+# For sweeps that train one model of a preset and find its program.
+defaults: [_sweep, _self_]
+analysis: {only: [accuracy, program, reliance]}
+hydra:
+  sweeper:
+    params:
+      seed: 0

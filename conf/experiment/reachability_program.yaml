@@ -1,0 +1,5 @@
+# @package _global_
+# The program of a model of the reachability task.
+defaults:
+  - _program
+  - override /task: reachability

@@ -1,0 +1,3 @@
+# @package _global_
+# The program of a model of the substructure_dropped preset.
+defaults: [substructure_dropped, _program]

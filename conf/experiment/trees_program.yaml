@@ -1,0 +1,3 @@
+# @package _global_
+# The program of a model of the trees preset.
+defaults: [trees, _program]

@@ -1,0 +1,149 @@
+"""Prompts as tensors, with their tokens grouped by role.
+
+A variable lives at the tokens of one role and holds only nodes of its prompt. So tensors have a
+column for each token of a role, and a slot for each distinct token of a prompt, whatever the size
+of the vocabulary.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy
+import torch
+import torch.nn.functional as F
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from graphmech.programs.language import Unit
+from graphmech.programs.roles import role_names
+from graphmech.tasks.example import Example
+from graphmech.tasks.task import Task
+
+ABSENT = -1e4
+"""The score of a token that cannot be looked at. It is finite, so that padding makes no NaN."""
+
+
+def _padded(rows: Sequence[Sequence[int]], filler: int) -> Int[Tensor, "row column"]:
+    table = numpy.full((len(rows), max(map(len, rows))), filler)
+    for number, row in enumerate(rows):
+        table[number, : len(row)] = row
+    return torch.from_numpy(table)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Cases, each in one or more runs. The model and a program both take this.
+
+    A batch of pairs has its first prompts in run 0, and its second in run 1. Any later run is on the
+    first prompts, but the units that `swaps` marks take their output from run 1.
+    """
+
+    task: Task
+    tokens: Int[Tensor, "run case pos"]
+    positions: dict[str, Int[Tensor, "case column"]]
+    """Of each role's tokens, padded with -1."""
+    first_step: Int[Tensor, " case"]
+    """The first position whose next token is asked for. All later ones are too."""
+    slots: Int[Tensor, "case slot"]
+    """Padded with one past the vocabulary."""
+    swaps: dict[Unit, Bool[Tensor, "run case"]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, task: Task, *versions: Sequence[Example], last_only: bool = False) -> "Batch":
+        """Asks for the token after the prompt and after each of the answer's, or after the last."""
+        cases = versions[0]
+        found: dict[str, list[list[int]]] = {}
+        for case, example in enumerate(cases):
+            for position, role in enumerate(role_names(task, example)):
+                if role not in found:
+                    found[role] = [[] for _ in cases]
+                found[role][case].append(position)
+        slots = [
+            sorted({token for one in same for token in one.tokens})
+            for same in zip(*versions, strict=True)
+        ]
+        return cls(
+            task,
+            torch.stack([_padded([one.tokens for one in version], 0) for version in versions]),
+            {role: _padded(rows, -1) for role, rows in found.items()},
+            torch.tensor([len(one.tokens if last_only else one.prompt) - 1 for one in cases]),
+            _padded(slots, len(task.vocab)),
+        )
+
+    def with_swaps(self, swaps: dict[Unit, Bool[Tensor, "swap case"]], count: int) -> "Batch":
+        """A batch of pairs with `count` more runs."""
+        marks = {unit: F.pad(marked, (0, 0, 2, 0)) for unit, marked in swaps.items()}
+        return replace(self, tokens=self.tokens[[0, 1, *[0] * count]], swaps=marks)
+
+    def swapped(self, unit: Unit) -> Float[Tensor, "run case"] | None:
+        """The share of the unit's parts that each run swaps."""
+        marks = [
+            marked
+            for part, marked in self.swaps.items()
+            if part.role == unit.role and part.heads[0] in unit.heads
+        ]
+        return torch.stack(marks).float().mean(0) if marks else None
+
+    @property
+    def runs(self) -> int:
+        return len(self.tokens)
+
+    def __len__(self) -> int:
+        return len(self.first_step)
+
+    @cached_property
+    def keys(self) -> Int[Tensor, "case key"]:
+        """The positions of all tokens, role after role."""
+        return torch.cat(list(self.positions.values()), 1)
+
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """Where each role lies among the keys."""
+        ends = numpy.cumsum([one.shape[1] for one in self.positions.values()]).tolist()
+        return dict(zip(self.positions, map(slice, [0, *ends], ends), strict=False))
+
+    @cached_property
+    def own_nodes(self) -> dict[str, Float[Tensor, "run case column slot"]]:
+        own = {}
+        for role, at in self.positions.items():
+            tokens = self.tokens.take_along_dim(at.clamp(min=0)[None], 2).where(at >= 0, -1)
+            own[role] = (tokens[..., None] == self.slots[:, None]).float()
+        return own
+
+    @cached_property
+    def steps(self) -> dict[str, Bool[Tensor, "case column"]]:
+        """The tokens whose next token is asked for, in the roles that have any."""
+        asked = {role: at >= self.first_step[:, None] for role, at in self.positions.items()}
+        return {role: mask for role, mask in asked.items() if mask.any()}
+
+    @cached_property
+    def asked(self) -> Bool[Tensor, "case pos"]:
+        """The same tokens. Tensors over steps are in this order: by case, and then by position."""
+        position = torch.arange(self.tokens.shape[2])
+        return (position >= self.first_step[:, None]) & (position <= self.keys.amax(1, True))
+
+    @cached_property
+    def step_numbers(self) -> dict[str, Int[Tensor, " step"]]:
+        """Which of all the steps follow each role."""
+        numbers = self.asked.flatten().cumsum(0).view_as(self.asked) - 1
+        return {
+            role: numbers[mask.nonzero()[:, 0], self.positions[role][mask]]
+            for role, mask in self.steps.items()
+        }
+
+    def distances(self, role: str) -> Int[Tensor, "case column key"]:
+        """How far back each key is from each token of the role. Negative if it cannot be seen."""
+        if role not in self._distances:
+            keys = self.keys.where(self.keys >= 0, self.tokens.shape[2]).short()
+            self._distances[role] = self.positions[role].short()[..., None] - keys[:, None]
+        return self._distances[role]
+
+    @cached_property
+    def _distances(self) -> dict[str, Tensor]:
+        return {}
+
+    def over_keys(self, role: str, values: Float[Tensor, "... column"]) -> Float[Tensor, "... key"]:
+        """0 for the keys of other roles."""
+        span = self.spans[role]
+        return F.pad(values, (span.start, self.keys.shape[1] - span.stop))

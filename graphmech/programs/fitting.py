@@ -1,0 +1,85 @@
+"""From a model to its program. The fit sees the model's own answers, and never the right ones."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import torch
+
+from graphmech.models.gpt import GPT
+from graphmech.programs.batch import Batch
+from graphmech.programs.drafting import Draft
+from graphmech.programs.edits import Edited, telling_edits
+from graphmech.programs.language import Code, Unit
+from graphmech.programs.meaning import named
+from graphmech.programs.observing import Observed, observe
+from graphmech.programs.pruning import simplified
+from graphmech.programs.sentences import with_sentences
+from graphmech.programs.tuning import Objective
+from graphmech.programs.units import carried_by_heads, shared_jobs
+from graphmech.tasks.example import Example
+from graphmech.tasks.task import Task
+from graphmech.tasks.vocab import END
+
+T = TypeVar("T")
+_PAIRS, _RANKING_PAIRS = 0.6, 0.2
+"""For each example."""
+_LEAST_CARRIED = 0.03
+_SPARE_UNITS = 1.3
+"""So many times as many lines are drafted as may be kept."""
+_SWAP_RUNS, _SWAPPED_SHARE = 2, 0.25
+_CASES_PER_BATCH, _CASES_COMPARED = 100, 40
+_UNFINISHED_NODES = 4
+
+
+@torch.no_grad()
+def fit_program(model: GPT, task: Task, answered: Sequence[Example], most_lines: int) -> Code:
+    """`answered` holds the model's answers, and `most_lines` counts the outputs too."""
+    answered = [_trimmed(one) for one in answered]
+    pairs = telling_edits(model, task, answered, round(_PAIRS * len(answered)))
+    carried = carried_by_heads(model, task, pairs, round(_RANKING_PAIRS * len(answered)))
+    units = sorted(
+        (one for one in carried if carried[one] >= _LEAST_CARRIED), key=lambda one: -carried[one]
+    )
+    read = [replace(one, answer=one.answer[:-1]) for one in answered]
+    units = units[: 3 * most_lines]
+    units = shared_jobs(units, observe(model, Batch.of(task, read[:_CASES_COMPARED]), units))
+    units = units[: round(_SPARE_UNITS * most_lines)]
+    observed = [
+        *_with_swaps(model, task, pairs, units),
+        *(
+            observe(model, Batch.of(task, some), units)
+            for some in in_batches(read, lambda one: one)
+        ),
+    ]
+    draft = Draft(observed).code(units)
+    code = simplified(draft, Objective(observed, draft), most_lines)
+    # What is printed is then the whole program.
+    code = code.with_weights(round(weight, 1) for weight in code.weights).without_unused()
+    return with_sentences(named(code, task), task)
+
+
+def _trimmed(answered: Example) -> Example:
+    """An answer that never ends would swell its whole batch."""
+    ends = answered.answer[-1] == END
+    cut = None if ends else _UNFINISHED_NODES * answered.node_width
+    return replace(answered, answer=answered.answer[:cut])
+
+
+def in_batches(cases: Sequence[T], example: Callable[[T], Example]) -> list[list[T]]:
+    """Cases of like shape together, so that little is padding."""
+    ordered = sorted(cases, key=lambda one: (len(example(one).answer), len(example(one).tokens)))
+    return [ordered[n : n + _CASES_PER_BATCH] for n in range(0, len(ordered), _CASES_PER_BATCH)]
+
+
+def _with_swaps(
+    model: GPT, task: Task, pairs: Sequence[Edited], units: Sequence[Unit]
+) -> list[Observed]:
+    """Each run swaps a random few of the units, which shows which of them later ones really read."""
+    rng, observed = torch.Generator().manual_seed(0), []
+    for some in in_batches(pairs, lambda pair: pair.first):
+        draws = torch.rand(len(units), _SWAP_RUNS, len(some), generator=rng)
+        swaps = dict(zip(units, draws < _SWAPPED_SHARE, strict=True))
+        batch = Batch.of(task, *zip(*some, strict=True), last_only=True)
+        observed.append(observe(model, batch.with_swaps(swaps, _SWAP_RUNS), units))
+    return observed

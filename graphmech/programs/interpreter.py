@@ -1,0 +1,132 @@
+"""Runs a program on a batch of prompts. It is differentiable in the weights."""
+
+from functools import lru_cache, reduce
+from operator import mul
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from graphmech.programs.batch import ABSENT, Batch
+from graphmech.programs.language import (
+    TRACE,
+    Back,
+    Code,
+    Condition,
+    HasRole,
+    Line,
+    Match,
+    Term,
+    Variable,
+)
+from graphmech.tasks.task import Task
+
+Value = Float[Tensor, "run case column slot"]
+Weights = Float[Tensor, "weight case"]
+"""Each case has its own copy, so that one backward pass gives each case's gradient."""
+
+
+def saturated(value: Tensor) -> Tensor:
+    return (value / TRACE).tanh()
+
+
+@lru_cache(maxsize=4)
+def recalled(task: Task) -> Float[Tensor, "token token"]:
+    """The world's edges between tokens. A last row and column of zeros serve as padding.
+
+    Where nodes share a token, an entry is the share of their pairs that an edge joins.
+    """
+    names = torch.zeros(task.world.size, len(task.vocab) + 1)
+    names.scatter_(1, torch.tensor(task.node_tokens), 1)
+    names = (names / names.sum(0).clamp(min=1)).to_sparse()
+    edges = torch.zeros(task.world.size, task.world.size)
+    edges[tuple(torch.tensor(list(task.world.graph.index)).T)] = 1
+    return (names.T @ (names.T @ edges).T).T
+
+
+class Machine:
+    """The variables of one batch, as lines are run one after another."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+        self.values: dict[Variable, Value] = {
+            Variable(role): nodes for role, nodes in batch.own_nodes.items()
+        }
+
+    def feature(self, role: str, condition: Condition) -> Float[Tensor, "#run case #column key"]:
+        """The condition's value for each token of the role and each token that it may look at."""
+        batch = self.batch
+        match condition:
+            case Back(places):
+                return (batch.distances(role) == places).float()[None]
+            case HasRole(other) if other in batch.positions:
+                return batch.over_keys(
+                    other, torch.ones(batch.positions[other][None, :, None].shape)
+                )
+            case Match(its, name) if its in self.values:
+                mine = self.values[Variable(role, name)]
+                mine = saturated(mine) if condition.saturated else mine
+                return batch.over_keys(its.role, mine @ self.values[its].mT)
+        return torch.zeros(1, len(batch), 1, batch.keys.shape[1])
+
+    def attention(self, line: Line, weights: Weights) -> Float[Tensor, "#run case column key"]:
+        scores = (ABSENT * (self.batch.distances(line.role) < 0))[None]
+        weighted = zip(line.conditions, weights[..., None, None], strict=True)
+        # Matches go last, since only they differ between runs.
+        for condition, weight in sorted(weighted, key=lambda one: isinstance(one[0], Match)):
+            scores = scores.addcmul(weight, self.feature(line.role, condition))
+        return scores.softmax(-1)
+
+    def run_line(self, line: Line, weights: Weights | None = None) -> None:
+        if line.role not in self.batch.positions:
+            return
+        if weights is None:
+            weights = torch.tensor([one.weight for one in line.conditions]).view(-1, 1)
+        attention, swapped = self.attention(line, weights), self.batch.swapped(line.unit)
+        for name, of in line.gathers:
+            if of in self.values:
+                value = attention[..., self.batch.spans[of.role]] @ self.values[of]
+            else:
+                value = torch.zeros_like(self.values[Variable(line.role)])
+            if swapped is not None:
+                value = value.lerp(value[1], swapped[..., None, None])
+            self.values[Variable(line.role, name)] = value
+
+    def term(self, role: str, term: Term) -> Float[Tensor, "#run step vocab"]:
+        """What the term adds to each token's score, before its weight."""
+        task, asked = self.batch.task, self.batch.steps[role]
+        slots, size = self.batch.slots[asked.nonzero()[:, 0]], len(task.vocab)
+        values = [self.values[Variable(role, name)][:, asked] for name in term.variables]
+        if term.kind in ("keyword", "node"):
+            raised = torch.zeros(1, len(slots), size)
+            if term.word is None:
+                raised[..., [tokens[term.part] for tokens in task.node_tokens]] = 1
+            else:
+                raised[..., task.vocab.keyword(term.word)] = 1
+            return raised * reduce(mul, values).sum(-1, True) if values else raised
+        held = reduce(mul, map(saturated, values) if term.kind in ("any", "both") else values)
+        if term.recalls:
+            edges = recalled(task) if term.kind == "successors" else recalled(task).T
+            return torch.einsum("rts,tsv->rtv", held, edges[slots, :size])
+        spread = held.new_zeros(*held.shape[:2], size + 1)
+        return spread.scatter_add(2, slots.expand_as(held), held)[..., :size]
+
+    def run(self, code: Code, weights: Weights | None = None) -> Float[Tensor, "run step vocab"]:
+        """The logits. `weights` take the place of the program's own."""
+        batch = self.batch
+        if weights is None:
+            weights = torch.tensor(code.weights).view(-1, 1).expand(-1, len(batch))
+        sizes = [
+            *(len(one.conditions) for one in code.lines),
+            *(len(one.terms) for one in code.outputs),
+        ]
+        parts = weights.split(sizes)
+        for line, part in zip(code.lines, parts, strict=False):
+            self.run_line(line, part)
+        logits = torch.zeros(batch.runs, int(batch.asked.sum()), len(batch.task.vocab))
+        for output, part in zip(code.outputs, parts[len(code.lines) :], strict=True):
+            if output.role in batch.steps and output.terms:
+                by_step = part[:, batch.steps[output.role].nonzero()[:, 0], None]
+                terms = (self.term(output.role, term) for term in output.terms)
+                logits[:, batch.step_numbers[output.role]] = sum(map(mul, by_step, terms))
+        return logits

@@ -1,0 +1,108 @@
+"""A program as text. Each line is a sentence with a formula, such as this one.
+
+4. The answer looks for edges that leave the current node, and keeps their targets.  (head 4.2)
+   at answer: successors = target.token by 6.8 (target.source is current)
+"""
+
+import re
+import textwrap
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from graphmech.programs.language import (
+    TOKEN,
+    Back,
+    Code,
+    Condition,
+    HasRole,
+    Line,
+    Output,
+    Term,
+    Variable,
+)
+from graphmech.programs.meaning import CURRENT
+from graphmech.programs.roles import ANSWER, is_keyword, kind_of, part_of
+from graphmech.programs.sentences import shown
+
+_WIDTH = 100
+_GLUE = "\N{NO-BREAK SPACE}"
+"""Keeps a weight with its condition when a formula is wrapped."""
+
+
+class Entry(NamedTuple):
+    sentence: str
+    formula: str
+    heads: str
+    """Such as `heads 3.1, 3.2`. Empty for an output."""
+
+
+def entries(code: Code) -> list[Entry]:
+    lines = [Entry(line.sentence, _of_line(code, line), heads_of(line)) for line in code.lines]
+    return lines + [Entry(output.sentence, _of_output(output), "") for output in code.outputs]
+
+
+def listing(code: Code) -> str:
+    rows = []
+    for number, (sentence, formula, heads) in enumerate(entries(code), start=1):
+        said = f"{sentence} ({heads.replace(' ', _GLUE)})" if heads else sentence
+        for text, first, later in ((said, f"{number:>2}. ", " " * 4), (formula, " " * 6, " " * 10)):
+            rows += textwrap.wrap(text, _WIDTH, initial_indent=first, subsequent_indent=later)
+    return "\n".join(rows).replace(_GLUE, " ")
+
+
+def heads_of(line: Line) -> str:
+    return f"head{'s' * (len(line.heads) > 1)} {', '.join(map(str, line.heads))}"
+
+
+def _sum(parts: Iterable[tuple[float, str]]) -> str:
+    """`6.8 a - 1.2 b`."""
+    signed = (f"{'-' if weight < 0 else '+'} {abs(weight)} {what}" for weight, what in parts)
+    return " ".join(one.replace(" ", _GLUE) for one in signed).removeprefix(f"+{_GLUE}")
+
+
+def _role(role: str) -> str:
+    return shown(role[1:-1]) if is_keyword(role) else re.sub("[#@ ]", "_", role)
+
+
+def _its(variable: Variable) -> str:
+    return f"{_role(variable.role)}.{variable.name}"
+
+
+def _mine(role: str, name: str) -> str:
+    return (
+        _role(f"{CURRENT} {part_of(role)}".strip())
+        if name == TOKEN and kind_of(role) == ANSWER
+        else name
+    )
+
+
+def _of_line(code: Code, line: Line) -> str:
+    def condition(one: Condition) -> str:
+        if isinstance(one, HasRole):
+            return f"(is {_role(one.role)})"
+        if isinstance(one, Back):
+            return f"({one.places} back)" if one.places else "(itself)"
+        mine, verb = (
+            _mine(line.role, one.mine),
+            "in" if one.saturated or code.is_set(Variable(line.role, one.mine)) else "is",
+        )
+        return f"({_its(one.its)} {verb} {f'any({mine})' if one.saturated else mine})"
+
+    names = ", ".join(one.name for one in line.gathers)
+    gathered = ", ".join(_its(one.of) for one in line.gathers)
+    scores = _sum((one.weight, condition(one)) for one in line.conditions)
+    return f"at {_role(line.role)}: {names} = {gathered} {f'by {scores}' if scores else 'evenly'}"
+
+
+def _of_output(output: Output) -> str:
+    def term(one: Term) -> str:
+        names = [_mine(output.role, name) for name in one.variables]
+        if one.word is not None:
+            return shown(one.word) + f" ({' matches '.join(names)})" * bool(names)
+        if one.kind == "node":
+            return f"every_part_{one.part + 1}" if one.part else "every_node"
+        if one.kind == "copy":
+            return names[0]
+        return f"{'recalled_' * one.recalls}{one.kind}({', '.join(names)})"
+
+    return f"at {_role(output.role)}: say {_sum((one.weight, term(one)) for one in output.terms)}"

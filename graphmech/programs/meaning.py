@@ -1,0 +1,223 @@
+"""What each variable holds, read off the lines: its name, and the direction of the search."""
+
+import keyword
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import chain, count
+from string import ascii_lowercase
+from typing import Literal, NamedTuple
+
+from graphmech.programs.language import TOKEN, Back, Code, Line, Match, Variable, Weighted
+from graphmech.programs.roles import (
+    ANSWER,
+    EDGE_KINDS,
+    SEPARATOR,
+    SOURCE,
+    TARGET,
+    is_keyword,
+    kind_of,
+    part_endings,
+    part_of,
+    place_of,
+    query_kinds_by_form,
+)
+from graphmech.tasks.task import Task
+
+Side = Literal["forward", "backward"]
+CURRENT = "current"
+_FOCUSED = 3.0
+"""From this weight, a condition picks out one token of a prompt."""
+_ORDINALS = ("first", "second", "third", "fourth", "fifth", "later")
+_COUNTS = {2: "two", 3: "three", 4: "four", 5: "five", 6: "six"}
+
+
+class Meaning(NamedTuple):
+    name: str
+    end: str | None = None
+    """`source` or `target`, if it is that end of the edge at which it stands."""
+    side: Side | None = None
+    """Whether it was reached from the node where the answer stands, or from the one that it seeks."""
+    steps: int = 0
+    """How many edges from there."""
+    joins: int = 0
+    """How many times neighbouring edges were joined to find it."""
+    is_one_node: bool = False
+    """Whether it is a copy of one known node, such as the goal."""
+    is_attention: bool = False
+    """Whether it holds no nodes, but only how much its line looks at a keyword."""
+
+
+class Constraint(NamedTuple):
+    """A condition on the edges looked at."""
+
+    end: str | None
+    """None if it is on another of their variables than their two ends."""
+    wanted: Meaning
+    match: Match
+
+
+class Search(NamedTuple):
+    """The longest chain of each kind whose result a later line's condition uses."""
+
+    forward: int
+    backward: int
+    joins: int
+
+
+class Meanings:
+    def __init__(self, code: Code, task: Task) -> None:
+        self.code, self.directed = code, task.graphs.directed
+        # An answer may be written against the edges, and then starts at the query's last node.
+        against = task.written_steps([0, 1]) != [(0, 1)]
+        self._far_end = dict(
+            zip(("forward", "backward"), (TARGET, SOURCE)[:: -1 if against else 1], strict=True)
+        )
+        self._sides: dict[str, Side] = {}
+        for kinds in query_kinds_by_form(task).values():
+            if len(kinds) == 2 and (task.answers_are_paths or kinds[1] == "goal"):
+                self._sides |= {kinds[against]: "forward", kinds[not against]: "backward"}
+        if task.answers_are_paths:
+            self._sides[ANSWER] = "forward"
+        endings = part_endings(task)
+        self._edge = [*(end + part for end in (SOURCE, TARGET) for part in endings), SEPARATOR]
+        self._parts = [ending[1:] for ending in endings]
+        self._known: dict[Variable, Meaning] = {}
+        for line in code.lines:
+            for name, of in line.gathers:
+                self._known[Variable(line.role, name)] = self._gathered(line, of)
+
+    def __getitem__(self, variable: Variable) -> Meaning:
+        if variable.name != TOKEN:
+            return self._known[variable]
+        kind = kind_of(variable.role)
+        end = kind if kind in (SOURCE, TARGET) else None
+        name = CURRENT if kind == ANSWER else kind
+        if place := place_of(variable.role):
+            name = f"{_ORDINALS[int(place) - 1]} node"
+        return Meaning(name, end, self._sides.get(kind), is_one_node=True)
+
+    def constraints(self, line: Line) -> list[Constraint]:
+        """Those on the tokens that it gathers from, the weightiest first. At others it only rests."""
+        gathered = {of.role for _, of in line.gathers if kind_of(of.role) in EDGE_KINDS}
+        return [
+            Constraint(self[match.its].end, self[Variable(line.role, match.mine)], match)
+            for match in sorted(line.matches, key=lambda one: -one.weight)
+            if match.its.role in gathered
+        ]
+
+    def search(self) -> Search:
+        used = [
+            self[variable]
+            for line in self.code.lines
+            for match in line.matches
+            if match.weight > 0
+            for variable in (match.its, Variable(line.role, match.mine))
+        ]
+        said = [self[variable] for output in self.code.outputs for variable in output.used]
+        forward, backward = (
+            max((one.steps for one in used if one.side == side), default=0)
+            for side in self._far_end
+        )
+        return Search(forward, backward, max((one.joins for one in (*used, *said)), default=0))
+
+    def _gathered(self, line: Line, of: Variable) -> Meaning:
+        if is_keyword(of.role) and of.name == TOKEN:
+            return Meaning(f"on {of.role}", is_attention=True)
+        held, from_edges = self[of], kind_of(of.role) in EDGE_KINDS
+        wanted = [
+            one
+            for one in self.constraints(line)
+            if one.match.weight > 0 and one.match.its.role == of.role
+        ]
+        if from_edges and wanted:
+            return self._searched(held, wanted)
+        if any(match.weight > 0 and match.its.role == of.role for match in line.matches):
+            return held._replace(name=f"{held.name} if matched", end=None, is_one_node=False)
+        backs = [
+            one.places
+            for one in line.conditions
+            if isinstance(one, Back) and one.weight >= _FOCUSED
+        ]
+        if from_edges:
+            if kind_of(line.role) in EDGE_KINDS:
+                apart = self._edge.index(line.role) - self._edge.index(of.role)
+                if apart in backs:
+                    return held
+                if apart + len(self._edge) in backs:
+                    return Meaning(f"previous {held.name}")
+            return Meaning(f"listed {held.name.removesuffix('s')}s")
+        origin = kind_of(self.code.lineage(of)[-1].role)
+        among_own = all(kind_of(role) == ANSWER for role in (of.role, line.role))
+        among_own &= place_of(of.role) == place_of(line.role)
+        if among_own and (origin == ANSWER or not held.is_one_node):
+            apart = self._parts.index(part_of(line.role)) - self._parts.index(part_of(of.role))
+            if apart in backs:
+                return held
+            if apart + len(self._parts) in backs and held.name == CURRENT:
+                return Meaning("previous", is_one_node=True)
+            return Meaning("written" if of.name == TOKEN else f"earlier {held.name}")
+        return held
+
+    def _searched(self, held: Meaning, wanted: list[Constraint]) -> Meaning:
+        """For a line that looks for edges, and gathers `held` from them."""
+        joins = max(
+            held.joins, *(max(one.wanted.joins, self[one.match.its].joins) for one in wanted)
+        )
+        across = [one.wanted for one in wanted if held.end and one.end != held.end]
+        beyond = "after" if held.end == TARGET else "before"
+        if any(one.end for one in across):
+            return Meaning("next" if held.end == TARGET else "prior", joins=joins + 1)
+        sides = {one.wanted.side for one in wanted} - {None}
+        stepped = [
+            one
+            for one in across
+            if one.side and (held.end == self._far_end[one.side] or not self.directed)
+        ]
+        if not stepped:
+            name = (
+                f"{beyond} {across[0].name}" if across else f"found {held.name.removesuffix('s')}s"
+            )
+            return Meaning("via" if len(sides) == 2 else name, joins=joins)
+        side, steps = stepped[0].side, stepped[0].steps + 1
+        if len(sides) == 2:
+            sought = [one.wanted.is_one_node for one in wanted if one.end == held.end]
+            name = "direct" if side == "forward" and any(sought[:1]) else "via"
+        elif steps == 1:
+            name = "successors" if held.end == TARGET else "predecessors"
+        elif joins or steps not in _COUNTS:
+            name = f"{beyond} {stepped[0].name}"
+        else:
+            name = f"{_COUNTS[steps]} {'ahead' if side == 'forward' else 'behind'}"
+        return Meaning(name, None, side, steps, joins)
+
+
+def identifier(text: str, taken: Collection[str] = ()) -> str:
+    """A name that Python accepts: `left_node` for `left node`, or else `left_node_b`."""
+    stem = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")
+    stem = stem if stem[:1].isalpha() and not keyword.iskeyword(stem) else f"the_{stem or 'symbol'}"
+    joint = "" if stem[-1].isdigit() else "_"
+    endings = chain(ascii_lowercase[1:], (f"z{number}" for number in count()))
+    names = chain([stem], (stem + joint + ending for ending in endings))
+    return next(name for name in names if name not in taken)
+
+
+def named(code: Code, task: Task) -> Code:
+    """With each variable named for what it holds, and the weightiest parts first."""
+    meanings, names = Meanings(code, task), dict[Variable, str]()
+    for variable in (one for line in code.lines for one in line.made):
+        part = part_of(code.lineage(variable)[-1].role)
+        taken = [name for other, name in names.items() if other.role == variable.role]
+        if kind_of(variable.role) == ANSWER:
+            taken.append(identifier(f"{CURRENT} {part_of(variable.role)}"))
+        names[variable] = identifier(f"{meanings[variable].name} {part}", [TOKEN, *taken])
+    lines = [replace(one, conditions=_by_weight(one.conditions)) for one in code.lines]
+    outputs = [
+        replace(one, terms=tuple(sorted(_by_weight(one.terms), key=lambda term: term.word or "")))
+        for one in code.outputs
+    ]
+    return Code(tuple(lines), tuple(outputs)).renamed(names)
+
+
+def _by_weight(parts: tuple[Weighted, ...]) -> tuple[Weighted, ...]:
+    return tuple(sorted(parts, key=lambda one: -one.weight))

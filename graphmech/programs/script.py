@@ -1,0 +1,140 @@
+"""A program as a Python file that stands alone. graphmech writes it, and never runs it."""
+
+import pprint
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from graphmech.programs.language import Back, Code, Condition, HasRole, Line, Output, Term, Variable
+from graphmech.programs.listing import heads_of
+from graphmech.programs.meaning import identifier
+from graphmech.programs.roles import LAST_PLACE, part_endings, query_kinds_by_form
+from graphmech.tasks.task import NODE, Task
+
+_HEADER = '''"""The model's algorithm, as graphmech recovered it. It needs only numpy.
+
+Call `predict(prompt)`, or run `python program.py "PROMPT"`, for the next token's probabilities.
+A variable gives each token of one role a weight for each node. `look` is where a head looks, and
+`look @ variable` gathers that variable from there.
+"""
+'''
+_MAIN = """if __name__ == "__main__":
+    import sys
+
+    for word, probability in list(predict(" ".join(sys.argv[1:])).items())[:5]:
+        print(f"{probability:.3f}  {word}")
+"""
+_RESERVED = ("prompt", "look", "text", "TASK", "Prompt", "Role", "is_a", "match", "any_of", "total")
+_INDENT = " " * 4
+
+
+def script(code: Code, task: Task) -> str:
+    standalone = Path(__file__).with_name("standalone.py").read_text("utf-8")
+    imports, _, helpers = standalone.partition('"""\n\n')[2].partition("\n\nArray = ")
+    facts = pprint.pformat(_facts(code, task), width=100, compact=True, sort_dicts=False)
+    parts = [
+        f"{_HEADER}\n{imports}",
+        _Writer(code).function(),
+        f"Array = {helpers.strip()}",
+        f"TASK = {facts}",
+    ]
+    return "\n\n\n".join([*parts, _MAIN])
+
+
+def _facts(code: Code, task: Task) -> dict[str, Any]:
+    words, width = task.vocab.words, task.node_width
+    queries = []
+    for form, kinds in query_kinds_by_form(task).items():
+        asked, roles = iter(kinds), []
+        for word in form.split():
+            if word != NODE:
+                roles.append(f"'{words[task.vocab.keyword(word)]}'")
+            else:
+                kind = next(asked)
+                roles += [kind + ending for ending in part_endings(task)]
+        queries.append(roles)
+    recalls = any(term.recalls for output in code.outputs for term in output.terms)
+    joined = task.joined_names if width > 1 else {}
+    return {
+        "vocabulary": list(words),
+        "keywords": sum(map(task.vocab.is_keyword, range(len(words)))),
+        "queries": queries,
+        "parts": part_endings(task),
+        "places": [""] if task.answers_are_paths else [f"@{n + 1}" for n in range(LAST_PLACE)],
+        "nodes": [[words[token] for token in name] for name in task.node_tokens],
+        "joined": {name: [words[token] for token in tokens] for name, tokens in joined.items()},
+        "world": list(task.world.graph.index) if recalls else [],
+    }
+
+
+class _Writer:
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self.roles: dict[str, str] = {}
+        """The name in the file of each role that has been used."""
+
+    def function(self) -> str:
+        body: list[str] = []
+        parts: list[Line | Output] = [*self.code.lines, *self.code.outputs]
+        for number, part in enumerate(parts, start=1):
+            heads = f" ({heads_of(part)})" if isinstance(part, Line) else ""
+            comment = textwrap.wrap(f"{number}. {part.sentence}{heads}", 94)
+            body += ["", *(f"# {row}" for row in comment)]
+            body += self._line(part) if isinstance(part, Line) else self._output(part)
+        roles = [f"{name} = Role(prompt, {role!r})" for role, name in self.roles.items()]
+        rows = ["prompt = Prompt(prompt, TASK)", *roles, *body, "return prompt.prediction()"]
+        return "def predict(prompt: str) -> dict[str, float]:\n" + textwrap.indent(
+            "\n".join(rows), _INDENT
+        )
+
+    def _role(self, role: str) -> str:
+        if role not in self.roles:
+            self.roles[role] = identifier(role, [*_RESERVED, *self.roles.values()])
+        return self.roles[role]
+
+    def _variable(self, role: str, name: str) -> str:
+        return f"{self._role(role)}.{name}"
+
+    def _line(self, line: Line) -> list[str]:
+        def condition(one: Condition) -> str:
+            if isinstance(one, HasRole):
+                return f"is_a({self._role(one.role)})"
+            if isinstance(one, Back):
+                return f"prompt.back({one.places})"
+            mine = self._variable(line.role, one.mine)
+            return (
+                f"match({self._variable(*one.its)}, {f'any_of({mine})' if one.saturated else mine})"
+            )
+
+        scores = [(one.weight, condition(one)) for one in line.conditions]
+        gathers = [
+            f"{self._variable(*Variable(line.role, name))} = look @ {self._variable(*of)}"
+            for name, of in line.gathers
+        ]
+        return [*_call("look = prompt.attention", self._role(line.role), scores), *gathers]
+
+    def _output(self, output: Output) -> list[str]:
+        def term(one: Term) -> str:
+            names = [self._variable(output.role, name) for name in one.variables]
+            if one.word is not None:
+                return f"prompt.word({one.word!r})" + f" * total({' * '.join(names)})" * bool(names)
+            if one.kind == "node":
+                return f"prompt.nodes({one.part})"
+            if one.recalls:
+                return f"prompt.recalled({names[0]}, {one.kind!r})"
+            return (
+                names[0] if one.kind == "copy" else " * ".join(f"any_of({name})" for name in names)
+            )
+
+        return _call(
+            "prompt.say", self._role(output.role), [(one.weight, term(one)) for one in output.terms]
+        )
+
+
+def _call(function: str, role: str, parts: list[tuple[float, str]]) -> list[str]:
+    """On one row if the sum has one part, and else with a row for each."""
+    if len(parts) <= 1:
+        return [f"{function}({role}, {' * '.join(map(str, parts[0])) if parts else 0})"]
+    rows = [f"{'-' if weight < 0 else '+'} {abs(weight)} * {what}" for weight, what in parts]
+    rows = [f"{role},", rows[0].removeprefix("+ "), *rows[1:]]
+    return [f"{function}(", *(_INDENT + row for row in rows), ")"]
