@@ -83,7 +83,7 @@ analysis:
   control_steps: 250    # of transcoder training for the untrained model; 0 skips that control
   pairs: 232            # minimal pairs to patch, for the mechanism and for the program
   edges_left: null      # the steps whose read layers are compared; null is the commonest above one
-  program_examples: 600 # validation prompts that the program is fitted on
+  program_examples: 500 # validation prompts that the program is fitted on
   program_lines: null   # the longest listing; null is 10 for paths, and more for other tasks
   causal_examples: 200
   card_examples: 400

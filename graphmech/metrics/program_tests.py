@@ -150,7 +150,7 @@ def swap_tests(
     effects, tokens = zip(
         *(_real_effects(code, model, task, *pair) for pair in examples), strict=True
     )
-    real, count = torch.stack(effects, 1).float(), len(code.lines)
+    real, count = torch.stack(effects, 1), len(code.lines)
     predicted = torch.cat(
         [
             _program_effects(code, task, examples[n : n + 50], torch.tensor(tokens[n : n + 50]).T)
@@ -186,7 +186,7 @@ def _real_effects(
     for row, line in enumerate(code.lines):
         for layer, head in line.heads:
             sites[row, layer, head] = torch.tensor([role == line.role for role in roles])
-    return removed(contrast, sites), contrast.predicted
+    return removed(contrast, sites).float(), contrast.predicted
 
 
 def _program_effects(

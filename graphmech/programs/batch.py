@@ -5,9 +5,10 @@ column for each token of a role, and a slot for each distinct token of a prompt,
 of the vocabulary.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
+from typing import NamedTuple
 
 import numpy
 import torch
@@ -29,6 +30,15 @@ def _padded(rows: Sequence[Sequence[int]], filler: int) -> Int[Tensor, "row colu
     for number, row in enumerate(rows):
         table[number, : len(row)] = row
     return torch.from_numpy(table)
+
+
+class Steps(NamedTuple):
+    """Those after one role."""
+
+    cases: Int[Tensor, " step"]
+    columns: Int[Tensor, " step"]
+    numbers: Int[Tensor, " step"]
+    """Among all the batch's steps."""
 
 
 @dataclass(frozen=True)
@@ -112,10 +122,14 @@ class Batch:
         return own
 
     @cached_property
-    def steps(self) -> dict[str, Bool[Tensor, "case column"]]:
+    def steps(self) -> dict[str, Steps]:
         """The tokens whose next token is asked for, in the roles that have any."""
-        asked = {role: at >= self.first_step[:, None] for role, at in self.positions.items()}
-        return {role: mask for role, mask in asked.items() if mask.any()}
+        numbers, found = self.asked.flatten().cumsum(0).view_as(self.asked) - 1, {}
+        for role, at in self.positions.items():
+            cases, columns = (at >= self.first_step[:, None]).nonzero(as_tuple=True)
+            if len(cases):
+                found[role] = Steps(cases, columns, numbers[cases, at[cases, columns]])
+        return found
 
     @cached_property
     def asked(self) -> Bool[Tensor, "case pos"]:
@@ -123,25 +137,27 @@ class Batch:
         position = torch.arange(self.tokens.shape[2])
         return (position >= self.first_step[:, None]) & (position <= self.keys.amax(1, True))
 
-    @cached_property
-    def step_numbers(self) -> dict[str, Int[Tensor, " step"]]:
-        """Which of all the steps follow each role."""
-        numbers = self.asked.flatten().cumsum(0).view_as(self.asked) - 1
-        return {
-            role: numbers[mask.nonzero()[:, 0], self.positions[role][mask]]
-            for role, mask in self.steps.items()
-        }
-
     def distances(self, role: str) -> Int[Tensor, "case column key"]:
         """How far back each key is from each token of the role. Negative if it cannot be seen."""
-        if role not in self._distances:
-            keys = self.keys.where(self.keys >= 0, self.tokens.shape[2]).short()
-            self._distances[role] = self.positions[role].short()[..., None] - keys[:, None]
-        return self._distances[role]
+        return self._views(role)[0]
+
+    def hidden(self, role: str) -> Float[Tensor, "case column key"]:
+        """`ABSENT` for the keys that a token of the role cannot see, and else 0."""
+        return self._views(role)[1]
 
     @cached_property
-    def _distances(self) -> dict[str, Tensor]:
-        return {}
+    def _views(self) -> Callable[[str], tuple[Tensor, Tensor]]:
+        positions, keys = (
+            self.positions,
+            self.keys.where(self.keys >= 0, self.tokens.shape[2]).short(),
+        )
+
+        @cache
+        def views(role: str) -> tuple[Tensor, Tensor]:
+            distances = positions[role].short()[..., None] - keys[:, None]
+            return distances, ABSENT * (distances < 0)
+
+        return views
 
     def over_keys(self, role: str, values: Float[Tensor, "... column"]) -> Float[Tensor, "... key"]:
         """0 for the keys of other roles."""

@@ -30,7 +30,7 @@ from graphmech.programs.observing import Observed
 from graphmech.programs.regression import sparse_fit
 from graphmech.programs.roles import EDGE_KINDS, holds_nodes, is_keyword, kind_of, part_of
 
-_ROWS = 1200
+_ROWS = 900
 _CELLS = 30_000_000
 """The most numbers in the features of one fit."""
 _CONDITIONS, _CONDITION_PRICE = 7, 0.01
@@ -71,9 +71,7 @@ class _Rows:
         drawn = [one & (torch.rand(one.shape, generator=rng) < share) for one in real]
         self._picks = [(one.shape, one.nonzero(as_tuple=True)) for one in drawn]
         self.attention = self.table(lambda seen, _: seen.attention[unit])
-        self.hidden = self.table(
-            lambda seen, _: ABSENT * (seen.batch.distances(self.role) < 0), ABSENT
-        )
+        self.hidden = self.table(lambda seen, _: seen.batch.hidden(self.role), ABSENT)
 
     def table(
         self, cells: Callable[[Observed, Machine], Tensor], filler: float = 0
@@ -107,7 +105,7 @@ class Draft:
             self.lines.append(self._line(unit))
         steps = Counter[str]()
         for seen, _ in self.machines:
-            steps.update({role: int(asked.sum()) for role, asked in seen.batch.steps.items()})
+            steps.update({role: len(some.cases) for role, some in seen.batch.steps.items()})
         asking = [role for role, n in steps.items() if n >= _RARE * steps.total()]
         return Code(tuple(self.lines), tuple(map(self._output, asking)))
 
@@ -194,7 +192,7 @@ class Draft:
 
     def _output(self, role: str) -> Output:
         there = [one for one in self.machines if role in one[0].batch.steps]
-        logits = [seen.logits[:, seen.batch.step_numbers[role]] for seen, _ in there]
+        logits = [seen.logits[:, seen.batch.steps[role].numbers] for seen, _ in there]
         said = torch.cat([one.flatten(0, 1) for one in logits]).softmax(-1)
         options = list(self._terms(role, said.mean(0)))
         every = 1 + len(options) * said.numel() // _CELLS

@@ -1,13 +1,14 @@
 """Runs a program on a batch of prompts. It is differentiable in the weights."""
 
+from collections import defaultdict
 from functools import lru_cache, reduce
-from operator import mul
+from operator import add, mul
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from graphmech.programs.batch import ABSENT, Batch
+from graphmech.programs.batch import Batch
 from graphmech.programs.language import (
     TRACE,
     Back,
@@ -63,18 +64,24 @@ class Machine:
                 return batch.over_keys(
                     other, torch.ones(batch.positions[other][None, :, None].shape)
                 )
-            case Match(its, name) if its in self.values:
-                mine = self.values[Variable(role, name)]
-                mine = saturated(mine) if condition.saturated else mine
-                return batch.over_keys(its.role, mine @ self.values[its].mT)
+            case Match(its) if its in self.values:
+                return batch.over_keys(its.role, self._matched(role, condition))
         return torch.zeros(1, len(batch), 1, batch.keys.shape[1])
 
+    def _matched(self, role: str, match: Match) -> Float[Tensor, "run case column key_of_role"]:
+        mine = self.values[Variable(role, match.mine)]
+        return (saturated(mine) if match.saturated else mine) @ self.values[match.its].mT
+
     def attention(self, line: Line, weights: Weights) -> Float[Tensor, "#run case column key"]:
-        scores = (ABSENT * (self.batch.distances(line.role) < 0))[None]
-        weighted = zip(line.conditions, weights[..., None, None], strict=True)
+        scores, matches = self.batch.hidden(line.role)[None], defaultdict(list)
+        for condition, weight in zip(line.conditions, weights[..., None, None], strict=True):
+            if not isinstance(condition, Match):
+                scores = scores.addcmul(weight, self.feature(line.role, condition))
+            elif condition.its in self.values:
+                matches[condition.its.role].append(weight * self._matched(line.role, condition))
         # Matches go last, since only they differ between runs.
-        for condition, weight in sorted(weighted, key=lambda one: isinstance(one[0], Match)):
-            scores = scores.addcmul(weight, self.feature(line.role, condition))
+        for role, parts in matches.items():
+            scores = scores + self.batch.over_keys(role, reduce(add, parts))
         return scores.softmax(-1)
 
     def run_line(self, line: Line, weights: Weights | None = None) -> None:
@@ -94,9 +101,9 @@ class Machine:
 
     def term(self, role: str, term: Term) -> Float[Tensor, "#run step vocab"]:
         """What the term adds to each token's score, before its weight."""
-        task, asked = self.batch.task, self.batch.steps[role]
-        slots, size = self.batch.slots[asked.nonzero()[:, 0]], len(task.vocab)
-        values = [self.values[Variable(role, name)][:, asked] for name in term.variables]
+        task, (cases, columns, _) = self.batch.task, self.batch.steps[role]
+        slots, size = self.batch.slots[cases], len(task.vocab)
+        values = [self.values[Variable(role, name)][:, cases, columns] for name in term.variables]
         if term.kind in ("keyword", "node"):
             raised = torch.zeros(1, len(slots), size)
             if term.word is None:
@@ -125,8 +132,7 @@ class Machine:
             self.run_line(line, part)
         logits = torch.zeros(batch.runs, int(batch.asked.sum()), len(batch.task.vocab))
         for output, part in zip(code.outputs, parts[len(code.lines) :], strict=True):
-            if output.role in batch.steps and output.terms:
-                by_step = part[:, batch.steps[output.role].nonzero()[:, 0], None]
+            if (steps := batch.steps.get(output.role)) and output.terms:
                 terms = (self.term(output.role, term) for term in output.terms)
-                logits[:, batch.step_numbers[output.role]] = sum(map(mul, by_step, terms))
+                logits[:, steps.numbers] = sum(map(mul, part[:, steps.cases, None], terms))
         return logits

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from graphmech.models.gpt import GPT, Heads, Hooks, attention_scores
-from graphmech.programs.batch import ABSENT, Batch
+from graphmech.programs.batch import Batch
 from graphmech.programs.language import Unit
 
 _TOKENS_PER_PASS = 2048
@@ -62,7 +62,7 @@ class _Watcher(Hooks):
         cases = torch.arange(len(seen))[:, None]
         query, key = (one.unflatten(0, (batch.runs, -1)).cpu() for one in (query, key))
         scores = attention_scores(query[:, cases, looking], key[:, cases, seen]).float()
-        return (scores + ABSENT * (batch.distances(role)[self.cases] < 0)).softmax(-1)
+        return (scores + batch.hidden(role)[self.cases]).softmax(-1)
 
 
 @torch.no_grad()

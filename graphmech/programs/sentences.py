@@ -91,20 +91,19 @@ class _Words:
     def of_line(self, line: Line) -> str:
         constraints = self.meanings.constraints(line)
         sought = [one for one in constraints if one.match.weight > 0]
-        shunned = [one for one in constraints if one.match.weight < 0]
-        from_edges = [
-            of for _, of in line.gathers if of.role in {one.match.its.role for one in sought}
-        ]
-        doings = []
+        looked_at = {one.match.its.role for one in sought or constraints}
+        from_edges, doings = [of for _, of in line.gathers if of.role in looked_at], []
         if from_edges:
-            but = f" (avoiding those {self._edges_that(line, shunned, 'or')})" if shunned else ""
+            looks = (
+                f"looks for edges {self._edges_that(line, sought, 'and')}"
+                if sought
+                else f"looks at all edges but those {self._edges_that(line, constraints, 'or')}"
+            )
             ends = ((self.meanings[of].end, of) for of in from_edges)
             kept = self._with_parts(
                 (f"their {end}s" if end else f"their `{of.name}`", of) for end, of in ends
             )
-            doings.append(
-                f"looks for edges {self._edges_that(line, sought, 'and')}{but}, and keeps {kept}"
-            )
+            doings.append(f"{looks}, and keeps {kept}")
         if others := [one for one in line.gathers if one.of not in from_edges]:
             noted = ((self._noted(line, Variable(line.role, name), of), of) for name, of in others)
             doings.append(f"notes {self._with_parts(noted)}")

@@ -140,6 +140,11 @@ def _trust(metrics: Scalars) -> tuple[Tone, str]:
             f"against {sites['kept_alone']:z.2f} for patching's and {sites['kept_alone/change']:z.2f} for "
             "the size of the change alone."
         )
+        if (
+            min(sites["kept_alone/change"], sites["kept_alone/trace_change"])
+            >= ENOUGH * sites["kept_alone"]
+        ):
+            facts.append("So that test counts neither for the traces nor against them.")
     if (
         metrics.get("transcoder/answer_fvu") is not None
         and metrics.get("transcoder/fvu") is not None

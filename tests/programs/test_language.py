@@ -190,8 +190,11 @@ def test_unused_lines_go_and_twins_become_one():
 @pytest.mark.parametrize(
     ("task", "text", "roles"),
     [
-        ("path", "1 2 | 2 4 S 1 E 4 PATH 1 2", "source target separator source target 'S' start 'E' goal 'PATH' answer answer"),
-        ("attributed", "1A 2B S 1A E 2B PATH 1", "source#id source#letter target#id target#letter 'S' start#id start#letter 'E' goal#id goal#letter 'PATH' answer#id"),
+        ("path", "1 2 | 2 4 S 1 E 4 PATH 1 2",
+         "source target separator source target 'S' start 'E' goal 'PATH' answer answer"),
+        ("attributed", "1A 2B S 1A E 2B PATH 1",
+         "source#id source#letter target#id target#letter "
+         "'S' start#id start#letter 'E' goal#id goal#letter 'PATH' answer#id"),
         ("substructure", "1 2 T 1 2 3 , 4", "source target 'T' answer@1 answer@2 answer@3 ',' answer@1"),
     ],
 )  # fmt: skip
