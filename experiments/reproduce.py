@@ -64,7 +64,7 @@ def main() -> None:
         parser.error("--cores must be at least 1")
     sweeps = in_order(arguments.sweeps or list(SWEEPS))
     for sweep in sweeps:
-        print(f"{sweep.name:22}{sweep.minutes_left():4.0f} core-minutes")
+        print(f"{sweep.name:30}{sweep.minutes_left():4.0f} core-minutes")
     minutes = minutes_needed(sweeps, arguments.cores)
     print(f"About {minutes:.0f} minutes with --cores {arguments.cores}.", flush=True)
     if arguments.estimate:

@@ -111,6 +111,21 @@ def test_a_format_1_folder_opens_whole(tmp_path):
     graphmech.run_job(f"from_run={folder}", *QUICK[:2], f"out={tmp_path / 'reused'}")
 
 
+def test_a_format_2_folder_opens_whole_and_can_be_given_a_program(tmp_path):
+    folder = shutil.copytree(DATA / "format_2", tmp_path / "run")
+    run = graphmech.load_run(folder)
+    assert run.metrics == json.loads((folder / "metrics.json").read_text())
+    assert "Local accuracy" in graphmech.write_report(folder).read_text()
+    few = ("analysis.only=[program]", "analysis.program_examples=20")
+    assert graphmech.evaluate(folder, *few, out=tmp_path / "new").metrics["program/confirmed"] == 0
+
+
+def test_every_metric_of_format_2_is_still_written(smoke_run):
+    old = graphmech.load_run(DATA / "format_2").metrics
+    named = {name for name in old if "/hops_" not in name and "/read_" not in name}
+    assert named <= smoke_run.metrics.keys()
+
+
 def assert_trained_as_the_release_did(folder, expected_file):
     ours, theirs = (
         pandas.read_csv(path).set_index(["stage", "step", "metric"])["value"]

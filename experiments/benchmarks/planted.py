@@ -1,4 +1,4 @@
-"""Patching and the traces, on models whose algorithm is known.
+"""Programs, patching and the traces, on models whose algorithm is known.
 
 python -m experiments.benchmarks.planted
 """
@@ -10,14 +10,21 @@ from torchmetrics.functional.classification import binary_auroc
 
 from experiments.benchmarks.measuring import save
 from experiments.planted import PLANS, Plan, planted_model, planted_source
+from graphmech.config.settings import validate
+from graphmech.launch.composing import compose
+from graphmech.measurements.measurement import Subject
+from graphmech.measurements.program import Program
 from graphmech.metrics.algorithm import direction
 from graphmech.metrics.circuit_tests import TraceRanker, trace_ranker
 from graphmech.metrics.mechanism import Patched, patch_pairs
 from graphmech.metrics.merging import trace_merging
+from graphmech.metrics.program_words import program_direction
 from graphmech.models.transcoder import Neurons
 from graphmech.patching.pairs import minimal_pairs
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import Gradients
+from graphmech.programs.record import PROGRAM_FILE, Record
+from graphmech.tasks.setup import Setup
 
 PAIRS, TRACES, MAX_FEATURES = 200, 100, 4000
 
@@ -54,6 +61,9 @@ def measure(name: str, plan: Plan) -> dict[str, Any]:
     ranker = trace_ranker(model, neurons, MAX_FEATURES, 1.0)
     patched = patch_pairs(model, task, minimal_pairs(task, references, PAIRS), ranker, False)
     figures = patched.figures()
+    setup = Setup(validate(compose([])).model_copy(update={"data": source.settings}), task)
+    program = Program().take(Subject(setup, model, None, "test", 500))
+    code = Record(**program.files[PROGRAM_FILE]).code
     unambiguous = (one for one in references if len(task.right_tokens(one)[1]) == 1)
     traced = trace_merging(model, neurons, task, unambiguous, TRACES).compute()
     return {
@@ -67,6 +77,9 @@ def measure(name: str, plan: Plan) -> dict[str, Any]:
         "reads": "/".join(str(figures[f"mechanism/read_layer/{place}"]) for place in (1, 2)),
         "search": direction(figures),
         **site_ranking(plan, patched),
+        "program_confirmed": program.figures["program/confirmed"],
+        "program_search": program_direction(program.figures),
+        "program_mismatches": len(plan.mismatches(code, task)),
         "kept_alone": figures["mechanism/kept_alone"],
         "traces": traced["merging/traces"],
         "trace_merge": traced["merging/merge_layer"],

@@ -6,23 +6,25 @@ from itertools import permutations
 import pandas
 
 from experiments.catalog import FIGURES, load
+from experiments.listings import kind_of_search
 from experiments.presenting import each, markdown, share
-from graphmech.metrics.algorithm import CLEAR, direction
+from graphmech.metrics.algorithm import direction
+from graphmech.metrics.program_words import program_direction
 from graphmech.report.style import BLUE, FAINT, GREEN, GREY, ORANGE, UNIT_RANGE, figure
 
 SWEEPS = ("algorithms",)
-KINDS = ("Forward", "Leans forward", "Backward", "Leans backward", "Together", "Mixed")
-
-
-def _kind(run: pandas.Series) -> str:
-    way = direction(run.dropna().to_dict()) or "mixed"
-    leans = way in ("forward", "backward") and run[f"mechanism/{way}"] < CLEAR
-    return f"Leans {way}" if leans else way.capitalize()
+RANKINGS = {
+    "": ("By patching", {"color": BLUE}),
+    "/change": ("By the size of the change", {"color": GREEN, "marker": "|", "s": 90}),
+    "/trace": ("By the traces", {"ec": ORANGE, "fc": "none"}),
+    "/trace_change": ("By the traces and the change", {"color": ORANGE, "marker": "+"}),
+    "/random": ("Random", {"color": GREY, "marker": "x"}),
+}
 
 
 def _draw(runs: pandas.DataFrame) -> None:
     rows = range(len(runs))
-    with figure(FIGURES / "algorithms.png", 9.5, 4.2) as drawing:
+    with figure(FIGURES / "algorithms.png", 10.5, 4.4) as drawing:
         layers, kept = drawing.subplots(1, 2, sharey=True, width_ratios=(3, 2))
         for column, shift, label, look in (
             ("mechanism/merge_layer", 0, "Edges are merged", {"color": BLUE, "marker": "s"}),
@@ -47,16 +49,19 @@ def _draw(runs: pandas.DataFrame) -> None:
             xlabel="Median layer", xticks=range(1, 6), xlim=(0.6, 5.4), title="Where it happens"
         )
         layers.invert_yaxis()
-        for ending, label, look in (
-            ("", "By patching", {"color": BLUE}),
-            ("/trace", "By the traces", {"ec": GREY, "fc": "none"}),
-            ("/random", "Random", {"color": GREY, "marker": "x"}),
-        ):
+        for ending, (label, look) in RANKINGS.items():
             kept.scatter(runs[f"mechanism/kept_alone{ending}"], rows, label=label, zorder=3, **look)
         kept.set(xlabel="Share of the effect", xlim=UNIT_RANGE, title="What 16 sites carry alone")
         for axes in (layers, kept):
             axes.grid(axis="y", color=FAINT, lw=0.5)
             axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2)
+
+
+def _against_the_program(run: pandas.Series) -> str:
+    patched = direction(run.filter(like="mechanism/").to_dict())
+    if patched in (None, "undecided"):
+        return "undecided"
+    return "the same" if patched == program_direction(run.to_dict()) else "another"
 
 
 def _counts(layers: pandas.Series) -> str:
@@ -66,22 +71,24 @@ def _counts(layers: pandas.Series) -> str:
 
 def draw() -> str:
     runs = load("algorithms")
-    runs = runs.assign(kind=runs.apply(_kind, axis=1))
-    runs = runs.assign(order=runs["kind"].map(KINDS.index))
-    runs = runs.sort_values(["order", "mechanism/merge_layer", "seed"])
+    runs = runs.assign(kind=runs.apply(kind_of_search, axis=1))
+    runs = runs.sort_values(["kind", "mechanism/merge_layer", "seed"])
     _draw(runs)
     patched, traced = runs["mechanism/merge_layer"], runs["merging/merge_layer"]
     crossed = [patched[a] == traced[b] for a, b in permutations(runs.index, 2)]
-    kinds = ", ".join(f"{kind.lower()} {n}" for kind, n in Counter(runs["kind"]).items())
+    ways = Counter(map(_against_the_program, (run.dropna() for _, run in runs.iterrows())))
     found = {
-        "Direction": kinds,
+        "Patching's direction, against the program's": ", ".join(
+            f"{way} in {n}" for way, n in ways.most_common()
+        ),
         "Merge, by patching": _counts(patched),
         "Merge, by the traces": _counts(traced),
         "The two agree": f"{(patched == traced).sum()} of {len(runs)}, where chance is "
         f"{len(runs) * sum(crossed) / len(crossed):.1f}",
-        "16 sites alone: by patching, by the traces, random": "; ".join(
-            share(runs[f"mechanism/kept_alone{ending}"]) for ending in ("", "/trace", "/random")
-        ),
+        **{
+            f"16 sites alone: {label.lower()}": share(runs[f"mechanism/kept_alone{ending}"])
+            for ending, (label, _) in RANKINGS.items()
+        },
         "Pairs followed, in each model": f"{runs['mechanism/followed_pairs'].min()} to "
         f"{runs['mechanism/followed_pairs'].max()}, of {runs['mechanism/pairs'].median():.0f}",
         "Local (world solver)": f"{share(runs['accuracy/local'], 3)} "

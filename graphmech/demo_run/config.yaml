@@ -1,4 +1,4 @@
-format_version: 2
+format_version: 3
 versions:
   graphmech: 0.1.0
   torch: 2.13.0+cpu
@@ -7,10 +7,10 @@ versions:
   networkx: 3.6.1
   numpy: 2.4.6
   wandb: 0.32.0
-git_commit: d4ee092f5c025413e85fc9a8ff71061e02f7350e-dirty
+git_commit: 49c2b5af9feed7b7432c38bffd3272b5152718ba-dirty
 seed: 0
 from_run: null
-threads: 2
+threads: 1
 graph:
   nodes: 10
   density: 0.8
@@ -73,9 +73,14 @@ analysis:
   causal_examples: 200
   card_examples: 400
   shown_traces: 3
+  edges_left: null
+  program_examples: 500
+  program_lines: null
 measurements:
   accuracy:
     _target_: graphmech.measurements.accuracy.Accuracy
+  program:
+    _target_: graphmech.measurements.program.Program
   mechanism:
     _target_: graphmech.measurements.mechanism.Mechanism
   reliance:

@@ -106,7 +106,8 @@ def write_demo(out: str | Path) -> "Run":
     from graphmech.report.run_report import write_run_report
 
     with folder.locked():
-        for file in filter(Path.is_file, DEMO.rglob("*")):
+        # pip compiles the run's program.py, as it does all Python files.
+        for file in (one for one in DEMO.rglob("*.*") if one.suffix != ".pyc"):
             write_atomically(folder.path / file.relative_to(DEMO), file.read_bytes())
         write_run_report(run := load_run(folder.path), keep_figures=True)
     return run

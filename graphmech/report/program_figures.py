@@ -8,13 +8,21 @@ from matplotlib.axes import Axes
 
 from graphmech.metrics.look_ahead import RELIABLE, distances_in
 from graphmech.metrics.tally import Scalars
-from graphmech.report.style import BLUE, FAINT, GREY, UNIT_RANGE, Tables, figure
+from graphmech.report.style import BLUE, FAINT, GREY, PALETTE, UNIT_RANGE, Tables, figure
+
+_FEWEST_SHOWN = 10
+
+
+def shown_distances(metrics: Scalars) -> list[int]:
+    """A share of a handful of choices would draw the eye, and show nothing."""
+    counts = {left: metrics[f"look_ahead/{left}/steps"] or 0 for left in distances_in(metrics)}
+    return [left for left, count in counts.items() if count >= _FEWEST_SHOWN]
 
 
 def draw_program_tests(metrics: Scalars, tables: Tables, path: Path) -> None:
-    has_choices, swaps = bool(distances_in(metrics)), tables.get("program_swaps")
+    has_choices, swaps = bool(shown_distances(metrics)), tables.get("program_swaps")
     count = has_choices + (swaps is not None)
-    with figure(path, 4.9 * count, 3.3) as drawing:
+    with figure(path, 5.5 * count, 3.4) as drawing:
         panels = drawing.subplots(1, count, squeeze=False)[0]
         if has_choices:
             _draw_look_ahead(panels[0], metrics)
@@ -23,7 +31,7 @@ def draw_program_tests(metrics: Scalars, tables: Tables, path: Path) -> None:
 
 
 def _draw_look_ahead(axes: Axes, metrics: Scalars) -> None:
-    distances = distances_in(metrics)
+    distances = shown_distances(metrics)
     right, chance, steps = (
         [metrics[f"look_ahead/{left}{ending}"] for left in distances]
         for ending in ("", "/chance", "/steps")
@@ -48,7 +56,8 @@ def _draw_look_ahead(axes: Axes, metrics: Scalars) -> None:
 
 def _draw_swaps(axes: Axes, swaps: pandas.DataFrame) -> None:
     lines = swaps.groupby("line")
-    for (line, rows), colour in zip(lines, seaborn.color_palette("husl", len(lines)), strict=True):
+    colours = PALETTE if len(lines) <= len(PALETTE) else seaborn.color_palette("husl", len(lines))
+    for (line, rows), colour in zip(lines, colours, strict=False):
         axes.scatter(
             "program", "model", data=rows, s=8, color=colour, alpha=0.6, lw=0, label=f"Line {line}"
         )

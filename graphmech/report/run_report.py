@@ -11,7 +11,6 @@ from graphmech.api.run import Run
 from graphmech.api.trace import Trace
 from graphmech.errors import GraphmechError
 from graphmech.measurements.examples import PROMPTS_FILE
-from graphmech.metrics.look_ahead import distances_in
 from graphmech.programs.listing import entries
 from graphmech.report.curves import draw_training
 from graphmech.report.headlines import counted_metrics, headlines
@@ -22,7 +21,7 @@ from graphmech.report.mechanisms import (
     draw_merging,
 )
 from graphmech.report.patching_figures import draw_circuit_tests, draw_handoffs, draw_layers
-from graphmech.report.program_figures import draw_program_tests
+from graphmech.report.program_figures import draw_program_tests, shown_distances
 from graphmech.report.steps import answer_tokens
 from graphmech.report.style import render
 from graphmech.report.trace_files import write_trace_files
@@ -58,7 +57,7 @@ def write_run_report(
     draw("included_nodes", "merging" in tables, draw_included_nodes, tables)
     draw("memorization", "memorization" in tables, draw_memorization, tables)
     draw("causal", "causal/predictions" in metrics, draw_causal, metrics, tables)
-    has_tests = "program_swaps" in tables or bool(distances_in(metrics))
+    has_tests = "program_swaps" in tables or bool(shown_distances(metrics))
     draw("program", has_tests, draw_program_tests, metrics, tables)
     size, layers = metrics.get("mechanism/evidence_size"), run.settings.model.layers
     draw("handoffs", "mechanism_handoff" in tables, draw_handoffs, tables, size)

@@ -25,6 +25,7 @@ CLEAR_CASE = {
     "merge_onto_target": 1.0, "merge_head": 2, "merge_head_effect": 0.9,
     "evidence_size": 2, "read_layer/1": 5, "read_layer/2": 4,
     "read_agreement/1": 1.0, "read_agreement/2": 0.9, "forward": 0.0, "backward": 0.9,
+    "lead": -0.8, "lead/low": -0.9, "lead/high": -0.7, "kept_alone/change": 0.95,
     "kept_alone": 0.97, "kept_alone/random": -0.001, "kept_alone/trace": 0.4, "circuit_size": 9,
 }  # fmt: skip
 
@@ -44,24 +45,31 @@ def test_layers_and_depths():
 
 def test_a_clear_case_is_said_plainly():
     assert words() == (
-        "Layer 3 moves each edge's source onto its target (head 3.2). The edge that ends at the goal "
-        "is read in layer 4, and the one that leaves the current node in layer 5: a backward search. "
-        "16 sites alone carry 0.97 of the effect, against 0.00 for random ones, on 214 pairs; the "
-        "median pair needs 9 to reach 0.9. The traces disagree with patching: they put the merge in "
-        "layer 1, and their 16 most influential sites carry 0.40."
+        "Layer 3 moves each edge's source onto its target (head 3.2). With two edges left, the one "
+        "that leaves the current node is read in layer 5, and the one that ends at the goal in layer "
+        "4. That points to a backward search: the first of them reaches the answer 0.80 layers later "
+        "than the last (95% interval of its lead: -0.90 to -0.70). 16 sites alone carry 0.97 of an "
+        "edit's effect, against 0.95 for those that change most and 0.00 for random ones, on 214 "
+        "pairs; the median pair needs 9 to reach 0.9. The traces disagree with patching: they put the "
+        "merge in layer 1."
     )
 
 
 @pytest.mark.parametrize(
     ("changes", "said", "unsaid"),
     [
-        ({"backward": 0.5}, "leans to a backward search", ": a backward search"),
-        ({"backward": 0.4, "forward": 0.3}, "order is mixed", "search"),
-        ({"backward": 0.1, "read_layer/2": 5}, "neither end", "backward"),
+        ({"lead/high": 0.1}, "does not show that either end", "backward"),
+        ({"lead": -0.02, "lead/low": -0.03, "lead/high": -0.01}, "does not show", "backward"),
+        (
+            {"lead": 0.3, "lead/low": 0.2, "lead/high": 0.4, "read_layer/2": 5},
+            "forward search",
+            "backward",
+        ),
+        ({"lead": None, "read_layer/2": 5}, "at the goal in layer 5.", "search"),
         (
             {"evidence_size": 3, "read_layer/3": 4, "read_agreement/3": 1},
-            "With 3 edges still to walk, the edge that ends at the goal is read in layer 4",
-            "The edge",
+            "With three edges left, the one that leaves the current node is read in layer 5",
+            "two edges",
         ),
         ({"read_agreement/2": 0.55}, "layer 4 (in 55% of pairs)", None),
         ({"merge_agreement": 0.6}, "varies: in 60% of 120 pairs it is layer 3", "each edge's"),
@@ -84,16 +92,20 @@ def test_mixed_evidence_is_hedged(changes, said, unsaid):
 
 
 def test_the_traces_are_said_to_agree_only_where_they_do():
-    assert "agree on the merge layer, but" in words(merging_merge_layer=3)
-    assert "agree on the merge layer, and" in words(
-        {"kept_alone/trace": 0.95}, merging_merge_layer=3
-    )
+    assert "The traces agree on the merge layer." in words(merging_merge_layer=3)
     assert "disagree with patching: they find no merge" in words(merging_merge_layer=None)
-    assert "traces" not in words({"kept_alone/trace": None})
+    assert "traces" not in words(merging_traces=None)
+
+
+def test_a_program_overrules_the_direction_by_patching(learned_run):
+    program = {name: value for name, value in learned_run.metrics.items() if "program/" in name}
+    paragraph = words(**{name.replace("/", "_", 1): value for name, value in program.items()})
+    assert "searches one step forward" in paragraph and "backward" not in paragraph
 
 
 def test_a_patterns_edges_go_by_name_and_make_no_search():
-    changes = {"evidence_size": 3, "read_layer/3": 2, "read_agreement/3": 1, "forward": None}
+    changes = {"evidence_size": 3, "read_layer/3": 2, "read_agreement/3": 1}
+    changes |= {"forward": None, "lead": None}
     said = "edge a→b reaches the answer in layer 5, edge a→c in layer 4 and edge b→c in layer 2."
     assert said in words(changes, "substructure") and "search" not in words(changes, "substructure")
 
@@ -130,6 +142,18 @@ def test_read_layers_along_a_path_give_a_direction(directed):
         1,
         0,
     ]
+
+
+def test_the_lead_sees_a_head_start_that_stays_below_the_read_layers_threshold():
+    task, found = handoffs_of("path", lambda pair: 4)
+    prompts = list(dict.fromkeys(one.pair.first.example.prompt for one in found))
+    for one in found:
+        if not one.pair.edit.place:
+            one.by_group[3, QUERY] = 0.2 + 0.2 * (prompts.index(one.pair.first.example.prompt) % 2)
+    for size in (2, 3):
+        figures = read_figures(task, found, size)
+        assert figures["read_layer/1"] == figures[f"read_layer/{size}"] == 4
+        assert 0.2 < figures["lead/low"] < figures["lead"] < figures["lead/high"] < 0.4
 
 
 def test_each_edge_of_a_pattern_has_its_own_layer():

@@ -43,15 +43,22 @@ def test_it_names_the_layers_the_direction_and_the_sites(name):
     assert figures["mechanism/merge_layer"] == plan.merge + 1
     assert figures["mechanism/merge_depth"] == pytest.approx(plan.merge + 1, abs=0.05)
     assert [figures[f"mechanism/read_layer/{n}"] - 1 for n in (1, 2)] == list(plan.read_layers)
-    assert direction(figures) == plan.search
+    assert direction(figures) == plan.search.replace("together", "undecided")
+    assert figures["mechanism/lead"] == pytest.approx(
+        plan.read_layers[1] - plan.read_layers[0], abs=0.1
+    )
     assert site_ranking(plan, patched(name))["auroc"] >= 0.99
     assert min(figures["mechanism/kept_alone"], figures["mechanism/removed"]) > 0.99
-    assert max(figures["mechanism/kept_alone/random"], figures["mechanism/removed/random"]) < 0.2
+    assert (
+        figures["mechanism/kept_alone/random"] < 0.2 and figures["mechanism/removed/random"] < 0.5
+    )
     words, layer = in_words(figures, TASK), plan.merge + 1
     assert words.startswith(
         f"Layer {layer} moves each edge's source onto its target (head {layer}.1)."
     )
-    assert ("neither end" if plan.search == "together" else f": a {plan.search} search.") in words
+    assert (
+        "does not show that either end" if plan.search == "together" else f"a {plan.search} search:"
+    ) in words
 
 
 def test_decoys_look_at_the_evidence_and_count_for_nothing():

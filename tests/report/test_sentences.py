@@ -29,12 +29,25 @@ PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
         ({"causal/context_reliance": 0.03}, "good bad plain bad", "no evidence of reasoning"),
         ({"causal/context_reliance": 0.35}, "good mixed plain bad", "only in part"),
         ({"causal/context_reliance": None}, "good plain plain bad", "cannot be told"),
-        ({"causal/selected_ablation/free": 0.9}, "good good plain mixed", "Only in part"),
+        ({}, "good good plain bad", "counts neither for the traces nor against"),
         (
-            {"causal/selected_ablation/free": 0.9, "mechanism/kept_alone/trace": 0.99},
-            "good good plain good",
-            "yes",
+            {},
+            "good good plain bad",
+            "It looks two edges ahead. Beyond that it picks a right edge 0.87",
         ),
+        ({"mechanism/kept_alone/change": 0.5}, "good good plain mixed", "Only in part"),
+        (
+            {"causal/selected_ablation/free": 0.9, "mechanism/kept_alone/trace_change": 0.6},
+            "good good plain mixed",
+            "Only in part",
+        ),
+        ({"causal/selected_ablation/free": 0.9}, "good good plain good", "yes"),
+        ({"look_ahead/reach": 0}, "good good plain bad", "Even its nearest choices fall short"),
+        ({"look_ahead/beyond/steps": 0}, "good good plain bad", "the most that was tested"),
+        ({"program/confirmed": 0}, "good good plain bad", "No program was found. The best one has"),
+        ({"program/error_auroc": 0.7}, "good good plain bad", "not shown to predict where"),
+        ({"program/overlap/without_recall": 0.5}, "good good plain bad", "leans on recalling"),
+        ({"program/forward_steps": 0}, "good good plain bad", "No line of it builds on a search"),
     ],
 )
 def test_the_verdicts_follow_the_numbers(learned_run, changes, tones, said):
@@ -209,4 +222,6 @@ def test_a_sweep_with_a_half_trained_model_shows_no_green(learned_run):
         0
     ].answer
     assert "good" not in [one.tone for one in mixed] and "Not in 1 of 4 jobs" in mixed[0].answer
-    assert "Patching finds an algorithm in 4 of 4 jobs" in good[2].answer
+    for said in ("A program is confirmed", "Patching finds an algorithm"):
+        assert f"{said} in 4 of 4 jobs" in good[2].answer
+    assert "searches forward in 4" in good[2].answer

@@ -1,0 +1,174 @@
+"""program.json, program.py, and the API that serves them."""
+
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import graphmech
+from graphmech import GraphmechError
+from graphmech.api.program import Program
+from graphmech.metrics.accuracy import answer
+from graphmech.programs.batch import Batch
+from graphmech.programs.fitting import fit_program
+from graphmech.programs.interpreter import Machine
+from graphmech.programs.listing import listing
+from graphmech.programs.record import Record
+from graphmech.programs.script import script
+from graphmech.report.headlines import as_text
+from graphmech.tasks.parsing import parse_prompt
+from tests.programs.by_hand import FORWARD
+from tests.support import ROOT, setup_of, tiny_model
+
+PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
+EXAMPLES = ROOT / "docs" / "examples"
+
+
+def test_the_shipped_program_reads_well_and_answers_as_the_model_does(learned_run):
+    program = learned_run.program()
+    assert len(program.lines) + len(program.outputs) <= 10
+    [search] = [line for line in program.lines if line.made[0].name == "successors"]
+    assert (search.layer, search.head, search.role) == (3, 1, "answer")
+    assert (
+        search.conditions[0].its == ("target", "source") and "leave the current" in search.sentence
+    )
+    assert set(program.variables(PROMPT)["successors"][-1]) == {"5", "2"}
+    for so_far, said in [("", "4"), ("4", "5"), ("4 5", "7"), ("4 5 7", "<END>")]:
+        prompt = f"{PROMPT[:-1]} {so_far}"
+        assert (
+            next(iter(program.predict(prompt))) == next(iter(learned_run.predict(prompt))) == said
+        )
+    assert str(program) in as_text(learned_run)
+
+
+def test_the_readme_opens_with_the_shipped_program(learned_run):
+    assert str(learned_run.program()) in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_program_py_runs_with_numpy_alone(learned_run):
+    blocked = (
+        "import sys; sys.modules.update(torch=None, graphmech=None, scipy=None, networkx=None)"
+    )
+    predict = "runpy.run_path(sys.argv[1])['predict']"
+    code = f"{blocked}; import json, runpy; print(json.dumps({predict}(sys.argv[2])))"
+    command = [
+        sys.executable,
+        "-c",
+        code,
+        learned_run.path / "program.py",
+        "4 5 | 4 2 | 2 1 S 4 E 7 PATH 4",
+    ]
+    said = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    ours = learned_run.program().predict(command[-1])
+    assert {word: said[word] for word in ours} == pytest.approx(ours, abs=1e-4)
+    assert (learned_run.path / "program.py").read_text() == script(
+        learned_run.program().code, learned_run.task
+    )
+
+
+def predict_of(code, task, folder):
+    (folder / "program.py").write_text(script(code, task), "utf-8")
+    return runpy.run_path(str(folder / "program.py"))["predict"]
+
+
+def said_by(code, task, text):
+    batch = Batch.of(task, [parse_prompt(task, text)], last_only=True)
+    return dict(
+        zip(task.vocab.words, Machine(batch).run(code)[0, 0].softmax(0).tolist(), strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ("experiment=attributed_dropped",),
+        ("experiment=substructure_dropped", "task.patterns=[T,C]"),
+        ("task=reachability",),
+        ("task=reversed_path", "graph.directed=false", "data.max_nodes=6"),
+        ("task=common_neighbour", "data.max_nodes=6"),
+    ],
+    ids=" ".join,
+)
+def test_any_task_gets_a_program_whose_file_computes_the_same(overrides, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    setup = setup_of(*overrides, config_dir=EXAMPLES)
+    task, model = setup.task, tiny_model(setup.task).requires_grad_(False)
+    for weights in model.parameters():
+        weights *= 3  # so that its heads matter, and it gets lines
+    examples = setup.source.examples("val", 16)
+    code = fit_program(model, task, examples[:8] + answer(model, task, examples[8:]), 12)
+    assert code.lines and all(one.sentence in " ".join(listing(code).split()) for one in code.lines)
+    assert Record(**json.loads(Record(confirmed=True, code=code).model_dump_json())).code == code
+    predict = predict_of(code, task, tmp_path)
+    for example in examples[:4]:
+        for place in range(len(example.answer)):
+            text = task.vocab.decode(example.prompt + example.answer[:place])
+            assert predict(text) == pytest.approx(said_by(code, task, text), abs=1e-4)
+
+
+def test_program_py_reads_prompts_as_graphmech_does(tmp_path):
+    labels = ["a b", "path", 'x"""y', "é", "\\", "5", "6", "7"]
+    edges = [(u, v) for u in labels for v in labels if u != v]
+    (tmp_path / "world.json").write_text(
+        json.dumps(
+            {
+                "directed": True,
+                "nodes": [{"id": one} for one in labels],
+                "edges": [{"source": u, "target": v} for u, v in edges],
+            }
+        )
+    )
+    task = setup_of(f"graph.file={tmp_path / 'world.json'}", "data.max_nodes=6").task
+    code = FORWARD.with_weights(weight / 10 for weight in FORWARD.weights)
+    predict = predict_of(code, task, tmp_path)
+    listed = '"a b" "path"|| "path" "x\\"\\"\\"y" | é \\ |'
+    for text in (f'<start> {listed} s "a b" e é', f'{listed} S "a b" E "x\\"\\"\\"y" "a b"'):
+        assert predict(text) == pytest.approx(said_by(code, task, text), abs=1e-5)
+    for text, cause in [
+        ("5 9 S 5 E 6", "unknown token"),
+        ("5 6 7 S 5 E 6", "not an edge"),
+        ("5 6 S 5", "query"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            predict(text)
+
+
+def test_a_run_without_a_confirmed_program_says_so(smoke_run):
+    assert smoke_run.program() is None and not (smoke_run.path / "program.py").exists()
+    page = " ".join((smoke_run.path / "report.html").read_text().split())
+    assert "No program was found" in page and f"{smoke_run.metrics['program/overlap']:.3f}" in page
+    assert "The model's program" not in as_text(smoke_run)
+
+
+def test_an_older_run_gets_a_new_fit(released_run):
+    run = graphmech.load_run(released_run.path)
+    few = run.settings.analysis.model_copy(
+        update={"program_examples": 120, "examples": 100, "pairs": 45}
+    )
+    run.setup = type(run.setup)(run.settings.model_copy(update={"analysis": few}), run.task)
+    run.settings = run.setup.settings
+    assert isinstance(run.program(), Program) and next(iter(run.program().predict(PROMPT))) == "5"
+    assert not (run.path / "program.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ('"successors"]', '"nothing"]'),
+        ('"copy"', '"exec"'),
+        ('"lines"', '"lines'),
+        ('"weight": 7.', '"weight": NaN, "x": 7.'),
+    ],
+)
+def test_a_damaged_program_is_named_and_program_py_is_never_run(learned_run, tmp_path, old, new):
+    folder = shutil.copytree(learned_run.path, tmp_path / "run")
+    (folder / "program.py").write_text("raise SystemExit")
+    assert str(graphmech.load_run(folder).program()) == str(learned_run.program())
+    text = (folder / "program.json").read_text()
+    assert old in text
+    (folder / "program.json").write_text(text.replace(old, new))
+    with pytest.raises(GraphmechError, match=r"program\.json is damaged"):
+        graphmech.load_run(folder).program()
