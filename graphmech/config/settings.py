@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import Discriminator, Field, Tag, ValidationError, model_validator
 
 from graphmech.config.graph import GraphSettings
+from graphmech.config.origin import Origin, Seed, implied_origin
 from graphmech.config.section import (
     Choice,
     Count,
@@ -217,12 +218,13 @@ class Evaluation(Section):
 class Settings(Section):
     """A whole job. `trainer` holds the arguments of Lightning's Trainer."""
 
-    seed: Annotated[int, Field(ge=0, lt=2**32)]
+    seed: Seed
     from_run: str | None
     init_from: str | None = None
     evaluates: Evaluation | None = None
-    untrained_seed: Annotated[int, Field(ge=0, lt=2**32)] | None = None
-    """Of the run that first made a reused model."""
+    origin: Origin
+    asked: dict[str, tuple[str, ...]] | None = None
+    """With `from_run` or `init_from`: each override, and the keys that it sets."""
     objective: str = "accuracy/task"
     threads: Count | None
     graph: GraphSettings
@@ -243,6 +245,12 @@ class Settings(Section):
     callbacks: dict[Stage, dict[str, Target | None]]
     trainer: dict[str, Any]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_an_origin(cls, config: Config) -> Config:
+        kept = {key: value for key, value in config.items() if key != "untrained_seed"}
+        return {"origin": implied_origin(config)} | kept
+
     @model_validator(mode="after")
     def _names_known_measurements(self) -> Self:
         known = [name for name, target in self.measurements.items() if target]
@@ -254,10 +262,6 @@ class Settings(Section):
         return self
 
     @property
-    def model_seed(self) -> int:
-        return self.seed if self.untrained_seed is None else self.untrained_seed
-
-    @property
     def chosen_measurements(self) -> dict[str, Target]:
         only = self.measurements if self.analysis.only is None else self.analysis.only
         return {name: one for name, one in self.measurements.items() if one and name in only}
@@ -265,6 +269,15 @@ class Settings(Section):
 
 _UNIONS = ("graph", "transcoder", "logger")
 S = TypeVar("S", bound=Section)
+
+
+def flattened(node: Config, prefix: str = "") -> Config:
+    """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
+    flat: Config = {}
+    for key, value in node.items():
+        name = f"{prefix}{key}"
+        flat |= flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}
+    return flat
 
 
 def validate(config: Config) -> Settings:

@@ -7,11 +7,11 @@ from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import SPLITS, Split
 from graphmech.launch import job
 from graphmech.launch.composing import Request, compose
+from graphmech.launch.inheriting import inherit
 from graphmech.launch.sweep import resume_sweep
 from graphmech.store.comparing import jobs_of
 from graphmech.store.files import write_atomically
 from graphmech.store.folder import RunFolder
-from graphmech.store.reuse import inherit
 from graphmech.store.sweep import SweepFolder
 from graphmech.tasks.audit import Audit, audit
 
@@ -44,7 +44,7 @@ def sample(
         raise GraphmechError(f"there is no split {split!r}; use train, val or test")
     if not 1 <= n <= MAX_SAMPLES:
         raise GraphmechError(f"n={n} is out of range; use 1 to {MAX_SAMPLES:,}")
-    setup = job.checked_setup(inherit(compose(overrides, config_dir), overrides))
+    setup = job.checked_setup(inherit(compose(overrides, config_dir)))
     task, examples = setup.task, setup.source.examples(split, n)
     records = [
         {

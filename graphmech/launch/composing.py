@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -17,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 from yaml import YAMLError
 
-from graphmech.config.settings import Config
+from graphmech.config.settings import Config, flattened
 from graphmech.errors import GraphmechError, first_line, suggestion
 
 
@@ -152,7 +153,32 @@ def resolve(composed: DictConfig) -> Config:
     except OmegaConfBaseException as error:
         raise GraphmechError(f"cannot resolve {error.full_key}: {first_line(error)}") from None
     assert isinstance(config, dict)
-    return {str(key): value for key, value in config.items()}
+    job = {str(key): value for key, value in config.items()}
+    if job.get("from_run") is None and job.get("init_from") is None:
+        return job
+    # Inside a job, Hydra has taken its own node out of the config.
+    launch = composed.hydra if "hydra" in composed else HydraConfig.get()
+    return job | {"asked": _keys_set_by_overrides(launch)}
+
+
+def _keys_set_by_overrides(launch: Any) -> dict[str, list[str]]:
+    """A choice such as `recipe=authors` is composed onto an empty config, which leaves just its keys."""
+    runtime = launch.runtime
+    groups = [group for group in runtime.choices if not group.startswith("hydra/")]
+    groups.sort(key=("experiment", "recipe").__contains__)  # they may choose within the others
+    ConfigStore.instance().store(
+        "empty", {"defaults": ["_self_", *({one: None} for one in groups)]}
+    )
+    first, *others = (one.path for one in runtime.config_sources if one.schema == "file")
+    keys = {}
+    for override in launch.overrides.task:
+        if (key := override.lstrip("+~").partition("=")[0]) not in groups:
+            keys[override] = [key]
+        elif not override.startswith("~"):
+            alone = Request([override.lstrip("+")], False, next(iter(others), None), first, "empty")
+            node: Any = OmegaConf.to_container(alone.composed)
+            keys[override] = [one for one in flattened(node) if not one.startswith("hydra.")]
+    return keys
 
 
 @contextmanager

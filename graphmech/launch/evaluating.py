@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from hydra.core.config_store import ConfigStore
 
-from graphmech.config.settings import BUILT_IN_MEASUREMENTS, Config
+from graphmech.config.settings import BUILT_IN_MEASUREMENTS, Config, validate
 from graphmech.console import progress_bar
 from graphmech.errors import GraphmechError
 from graphmech.launch import job
 from graphmech.launch.composing import Request, resolve
 from graphmech.store.folder import RunFolder
 from graphmech.store.prompts import given_prompts
-from graphmech.store.reuse import key_of, snapshot_file, trained_run, whole_config
+from graphmech.store.reuse import snapshot_file, trained_run, whole_config
 
 if TYPE_CHECKING:
     import pandas
@@ -21,13 +21,16 @@ if TYPE_CHECKING:
     from graphmech.api.run import Run
 
 _FIXED_BY_TRAINING = (
-    "model",
-    "train",
-    "transcoder",
-    "from_run",
-    "init_from",
-    "experiment",
-    "recipe",
+    *("model", "train", "transcoder", "experiment", "recipe", "from_run", "init_from", "origin"),
+    *("callbacks", "objective", "data.truncate", "data.workers"),
+)
+_CHOOSE_EXAMPLES = (
+    "data",
+    "analysis.examples",
+    "task.hops",
+    "task.test_hops",
+    "task.ends",
+    "task.test_ends",
 )
 _ANSWERS = {"answers": {"_target_": "graphmech.measurements.answers.Answers"}}
 
@@ -51,7 +54,7 @@ def evaluate(
     config["measurements"] |= _ANSWERS
     if (only := config["analysis"]["only"]) is not None:
         config["analysis"]["only"] = [*only, *_ANSWERS] if isinstance(only, list) else only
-    job.run_new(*job.prepare(folder, config, (), device))
+    job.run_new(*job.prepare(folder, config, device))
     from graphmech.api.run import load_run
 
     return load_run(folder.path)
@@ -66,9 +69,10 @@ def timeline(
     device: str | None = None,
 ) -> "pandas.DataFrame":
     """Measure each snapshot, by default for accuracy, reliance and the mechanism. One row for each step."""
-    donor, folder = RunFolder.open(run), RunFolder(Path(out).expanduser())
+    parent, folder = RunFolder.open(run), RunFolder(Path(out).expanduser())
     folder.refuse_if_used()
-    steps = donor.snapshot_steps()
+    _refuse(overrides, ("logger", "trainer"), "has no effect on a timeline")
+    steps = parent.snapshot_steps()
     config = _shifted(
         run,
         overrides,
@@ -84,13 +88,15 @@ def timeline(
     from graphmech.models.transcoder import Neurons
     from graphmech.report.timeline import write_timeline
     from graphmech.store.weights import load_snapshot
+    from graphmech.training.trainer import compute_settings, default_threads
 
     measurements, where = chosen_measurements(setup.settings), checked_device(device)
     needs_features = any("transcoders" in one.needs for one in measurements.values())
     results = {}
-    with folder.locked(), progress_bar("snapshots", len(steps)) as bar:
+    threads = setup.settings.threads or default_threads(1)
+    with folder.locked(), compute_settings(threads), progress_bar("snapshots", len(steps)) as bar:
         for step in steps:
-            model = load_snapshot(donor, setup, step).to(where)
+            model = load_snapshot(parent, setup, step).to(where)
             features = Neurons(model) if needs_features else None
             subject = Subject(
                 setup, model, features, "test", setup.settings.analysis.examples, given=given
@@ -109,19 +115,19 @@ def _shifted(
     config_dir: str | Path | None,
 ) -> Config:
     """The run's own config, with the overrides composed onto it."""
-    donor = trained_run(run) if step is None else RunFolder.open(run)
+    parent = trained_run(run) if step is None else RunFolder.open(run)
     if step is not None:
-        snapshot_file(donor, step)
-    keys = list(map(key_of, overrides))
-    for override, key in zip(overrides, keys, strict=True):
-        if key[0] in _FIXED_BY_TRAINING:
-            raise GraphmechError(
-                f"{override} cannot change a model that is already trained; drop it"
-            )
-    stored = whole_config(donor)
+        snapshot_file(parent, step)
+    _refuse(overrides, _FIXED_BY_TRAINING, "cannot change a model that is already trained")
+    if prompts is not None:
+        _refuse(overrides, _CHOOSE_EXAMPLES, "chooses examples, but prompts= gives them")
+    keys = list(map(_key_of, overrides))
+    stored, path = whole_config(parent), str(parent.path.resolve())
     base = stored | {
         "from_run": None,
         "init_from": None,
+        "asked": None,
+        "origin": validate(stored).origin.handed_on(path, False, step).model_dump(),
         "threads": None,
         "analysis": stored["analysis"] | {"only": measurements, "pictures": None},
         "measurements": dict(BUILT_IN_MEASUREMENTS),
@@ -130,23 +136,17 @@ def _shifted(
         "logger": {"kind": "csv"},
         "defaults": ["_self_", *({group: None} for group in ("task", "graph", "logger"))],
     }
-    if ["task"] in keys:
+    if "task" in keys:
         base["task"] = {}
     ConfigStore.instance().store("evaluation", base)
     config = resolve(Request(overrides, config_dir=config_dir, config_name="evaluation").composed)
-    if ["graph"] in keys:
+    if "graph" in keys:
         # A kind of graph brings a size that suits it, but the model knows only its own labels.
         config["graph"] |= {
             name: value
             for name, value in (("nodes", stored["graph"]["nodes"]), ("file", None))
-            if ["graph", name] not in keys
+            if f"graph.{name}" not in keys
         }
-    if (
-        ["graph", "seed"] not in keys
-        and config["graph"] != stored["graph"]
-        and config["graph"].get("seed") is None
-    ):
-        config["graph"]["seed"] = stored["seed"]  # so that `seed` varies only the examples
     if step is not None:
         config["transcoder"] |= {"kind": "neurons"}  # the transcoders fit the last step alone
     config["measurements"] = {
@@ -154,7 +154,18 @@ def _shifted(
         for name, one in (stored["measurements"] | config["measurements"]).items()
         if name in config["measurements"] or name in (config["analysis"]["only"] or ())
     }
-    asked = {"run": str(donor.path.resolve()), "step": step, "overrides": list(overrides)}
+    asked = {"run": path, "step": step, "overrides": list(overrides)}
     return config | {
         "evaluates": asked | {"prompts": prompts and str(Path(prompts).expanduser().resolve())}
     }
+
+
+def _key_of(override: str) -> str:
+    return override.lstrip("+~").partition("=")[0]
+
+
+def _refuse(overrides: Sequence[str], keys: Sequence[str], why: str) -> None:
+    """Refuses an override of any of the keys, or of one below them."""
+    for override in overrides:
+        if any(f"{_key_of(override)}.".startswith(f"{key}.") for key in keys):
+            raise GraphmechError(f"{override} {why}; drop it")

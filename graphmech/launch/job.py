@@ -1,7 +1,7 @@
 """A job's life: checked, started or resumed, and left with a true status however it ends."""
 
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,12 +14,13 @@ from graphmech.config.limits import check_limits
 from graphmech.config.settings import Config, validate
 from graphmech.errors import GraphmechError, OutOfTime, first_line
 from graphmech.launch.composing import Request, one_line_errors, resolve
+from graphmech.launch.inheriting import inherit
 from graphmech.launch.signals import interruptible
+from graphmech.store.completeness import is_whole
 from graphmech.store.files import write_atomically
 from graphmech.store.folder import RunFolder
-from graphmech.store.losses import is_whole
 from graphmech.store.prompts import keep_prompts
-from graphmech.store.reuse import check_tokens, copy_from_donor, donors_world, inherit
+from graphmech.store.reuse import check_tokens, copy_from_parent, parents_world
 from graphmech.tasks.setup import Setup
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def start(request: Request) -> Path:
         folder = RunFolder(Path(HydraConfig.get().runtime.output_dir))
         try:
             folder.refuse_if_used()
-            run_new(*prepare(folder, resolve(composed), request.overrides))
+            run_new(*prepare(folder, resolve(composed)))
         except GraphmechError as error:
             return error  # Hydra would add lines to one that is raised
         finally:
@@ -87,7 +88,6 @@ def run_new(config: Config, pipeline: "Pipeline") -> None:
 def carry_on(
     folder: RunFolder,
     config: Config | None = None,
-    overrides: Sequence[str] = (),
     device: str | None = None,
 ) -> None:
     """Finish a run. One that never got going starts from `config`, or from its stored one."""
@@ -102,7 +102,7 @@ def carry_on(
                 pipeline = Pipeline(folder, setup, device, resumed=True)
             else:
                 folder.write_config(config := config or folder.config())
-                config, pipeline = prepare(folder, config, overrides, device)
+                config, pipeline = prepare(folder, config, device)
                 folder.write_config(config)
             _run(pipeline)
 
@@ -110,16 +110,16 @@ def carry_on(
 def checked_setup(config: Config) -> Setup:
     settings = validate(config)
     check_limits(settings)
-    setup = Setup.of(settings, donors_world(settings))
+    setup = Setup.of(settings, parents_world(settings))
     check_tokens(setup)
     setup.source.check()
     return setup
 
 
 def prepare(
-    folder: RunFolder, config: Config, overrides: Sequence[str], device: str | None = None
+    folder: RunFolder, config: Config, device: str | None = None
 ) -> tuple[Config, "Pipeline"]:
-    config = inherit(config, overrides)
+    config = inherit(config)
     if isinstance(config["trainer"], dict) and config["trainer"].get("fast_dev_run"):
         config = config | {
             group: config[group] | limits for group, limits in _DEV_RUN_LIMITS.items()
@@ -138,7 +138,7 @@ def _run(pipeline: "Pipeline") -> None:
     folder = pipeline.folder
     folder.set_status(state="running", error=None)
     if not folder.world_file.exists():
-        copy_from_donor(pipeline.settings, folder)
+        copy_from_parent(pipeline.settings, folder)
         keep_prompts(pipeline.prompts, pipeline.setup.task, folder)
         folder.write_setup(pipeline.setup)
     pipeline.run()

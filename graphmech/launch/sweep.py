@@ -23,8 +23,8 @@ from graphmech.errors import GraphmechError, first_line
 from graphmech.launch.composing import Request, one_line_errors
 from graphmech.launch.job import carry_on
 from graphmech.launch.planning import cores, is_grid, plan_sweep, planned_job
+from graphmech.store.completeness import is_whole
 from graphmech.store.history import History
-from graphmech.store.losses import is_whole
 from graphmech.store.sweep import PlannedJob, SweepFolder
 
 logger = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ def run_planned(
 
                 slot = stack.enter_context(free_slot(sweep.path))
                 device = own_gpu(job.config, slot, torch.cuda.device_count()) or device
-            carry_on(sweep.folder_of(job), job.config, job.overrides, device)
+            carry_on(sweep.folder_of(job), job.config, device)
     except GraphmechError as error:
         logger.error("Job %s did not finish: %s", job.name, error)
 

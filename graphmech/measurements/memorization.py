@@ -22,9 +22,9 @@ class Memorization(Measurement):
         tally = measure_memorization(model, task, probes)
         if not subject.final:
             return Result(tally.compute())
-        untrained = new_gpt(model.settings, len(task.vocab), subject.settings.model_seed).to(
-            model.device
-        )
+        untrained = new_gpt(
+            model.settings, len(task.vocab), subject.settings.origin.weights_seed
+        ).to(model.device)
         tables = {
             "memorization": tally.table(),
             "memorization_untrained": measure_memorization(untrained, task, probes).table(),

@@ -15,6 +15,30 @@ Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (-math.inf, math.inf)
 
 
+_NEED_NO_TRANSCODERS = (
+    "accuracy/",
+    "look_ahead/",
+    "program/",
+    "mechanism/",
+    "memorization/",
+    "causal/context_reliance",
+)
+
+
+def keys_that_can_affect(figure: str, keys: Sequence[str]) -> list[str]:
+    is_the_models = figure.startswith(_NEED_NO_TRANSCODERS)
+    return [key for key in keys if not (is_the_models and key.startswith(("transcoder", "trace.")))]
+
+
+def one_row_a_model(jobs: pandas.DataFrame, keys: Sequence[str], figure: str) -> pandas.DataFrame:
+    """Jobs that hold the same weights, and differ in nothing that bears on the figure, become their mean."""
+    if "model_of" not in jobs or not figure.startswith(_NEED_NO_TRANSCODERS):
+        return jobs
+    settings = ["model_of", *(key for key in keys_that_can_affect(figure, keys) if key != "seed")]
+    alike = jobs.assign(**{figure: pandas.to_numeric(jobs[figure])}).groupby(settings, dropna=False)
+    return jobs.assign(**{figure: alike[figure].transform("mean")}).drop_duplicates(settings)
+
+
 def interval(
     values: Any, bounds: Bounds = UNBOUNDED, confidence: float = 0.95
 ) -> tuple[float, float]:
@@ -57,6 +81,9 @@ def change_by(
     jobs: pandas.DataFrame, key: str, swept: Sequence[str], figure: str, bounds: Bounds
 ) -> Change | None:
     """Jobs are compared only with those that differ in `key` alone. None if no two such have the figure."""
+    jobs, swept = one_row_a_model(jobs, swept, figure), keys_that_can_affect(figure, swept)
+    if key not in swept:
+        return None
     jobs = jobs.assign(**{figure: pandas.to_numeric(jobs[figure]), "_all": 0})
     others, seeds = (
         [one for one in swept if one != key and wanted(one)]

@@ -12,7 +12,7 @@ import seaborn
 from matplotlib.axes import Axes
 
 from graphmech.patching.circuit import LARGEST_SEARCHED
-from graphmech.report.comparisons import Bounds, interval
+from graphmech.report.comparisons import Bounds, interval, keys_that_can_affect, one_row_a_model
 from graphmech.report.key_labels import inches, without_shared_folders, wrapped
 from graphmech.report.patching_figures import draw_algorithms
 from graphmech.report.style import PALETTE, UNIT_RANGE, figure
@@ -112,12 +112,14 @@ def draw_sweep(
     done: pandas.DataFrame,
     swept: list[str],
     shown: Mapping[str, Plotted],
+    is_sweep: bool = True,
 ) -> Iterator[tuple[Path, str]]:
     """Each picture with its caption."""
     folder = out / "figures"
     done = done.assign(**{key: without_shared_folders(done[key]) for key in swept})
     if "mechanism/kept_alone" in shown:
-        draw_algorithms(done, swept, folder / "algorithms.png")
+        named = done.assign(job=without_shared_folders(done["job"]))
+        draw_algorithms(named, swept if is_sweep else [], folder / "algorithms.png")
         yield (
             folder / "algorithms.png",
             (
@@ -133,9 +135,14 @@ def draw_sweep(
     done = done.assign(**{key: done[key].map(wrapped) for key in keys})
     for metric, plotted in shown.items():
         path = folder / (re.sub(r"\W", "_", metric) + ".png")
-        with _panels(path, done, keys[2:], keys[1:2], ticks=done[keys[0]].unique()) as panels:
+        models, across = one_row_a_model(done, swept, metric), keys_that_can_affect(metric, keys)
+        if not across:
+            models, across = models.assign(setting="all models"), ["setting"]
+        with _panels(
+            path, models, across[2:], across[1:2], ticks=models[across[0]].unique()
+        ) as panels:
             for axes, rows in panels:
-                _draw_points(axes, rows, done, keys, metric, plotted)
+                _draw_points(axes, rows, models, across, metric, plotted)
         crosses = f" Crosses are {plotted.control_name}." if plotted.control in done else ""
         yield path, f"{plotted.name}, {plotted.meaning}.{crosses}"
 

@@ -17,7 +17,8 @@ def write_sweep_report(table: JobTable, out: Path) -> Path:
     rows, keys = table.results(), table.keys
     folders = {job.name: job.folder.path for job in table.jobs}
     write_table(out / "results.csv", rows)
-    done = [row for row in rows if row["state"] == "done"]
+    models = table.models()
+    done = [row | {"model_of": models[row["job"]]} for row in rows if row["state"] == "done"]
     finished = [job for job, row in zip(table.jobs, rows, strict=True) if row["state"] == "done"]
     own = {
         figure: Plotted(figure, f"from your measurement {name}")
@@ -34,12 +35,15 @@ def write_sweep_report(table: JobTable, out: Path) -> Path:
         "sweep.html",
         jobs=rows,
         unfinished=[row for row in rows if row["state"] != "done"],
-        unlearned=[row for row in done if has_not_learned(row)],
+        unlearned=[row for row in rows if has_not_learned(row)],
+        is_sweep=table.is_sweep,
+        models=len({row["model_of"] for row in done}),
+        copies={row["job"]: row["model_of"] for row in done if row["model_of"] != row["job"]},
         verdicts=sweep_verdicts(done, keys) if done else [],
         keys=keys,
         links={name: Path(os.path.relpath(path, out)).as_posix() for name, path in folders.items()},
         columns=shown,
-        pictures=list(draw_sweep(out, folders, pandas.DataFrame(done), keys, shown))
+        pictures=list(draw_sweep(out, folders, pandas.DataFrame(done), keys, shown, table.is_sweep))
         if done
         else [],
     )

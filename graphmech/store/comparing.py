@@ -1,11 +1,10 @@
 """Several runs and sweeps as one table, whose keys are the settings in which they differ."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from graphmech.config.settings import Config, validate
+from graphmech.config.settings import Config, flattened, validate
 from graphmech.errors import GraphmechError
 from graphmech.store.folder import RunFolder
 from graphmech.store.sweep import Job, JobTable, SweepFolder
@@ -21,24 +20,23 @@ _CHANGE_NO_RESULT = (
 
 
 def jobs_of(paths: Sequence[str | Path]) -> JobTable:
-    jobs: list[Job] = []
-    origins = []
-    for path in dict.fromkeys(Path(one).expanduser() for one in paths):
+    found: dict[Path, tuple[Job, str]] = {}
+    for path in (Path(one).expanduser() for one in paths):
         sweep = SweepFolder(path)
-        found = (
+        folders = (
             [(sweep.folder_of(job), job.config) for job in sweep.plan()]
             if sweep.exists()
             else [(RunFolder.open(path), {})]
         )
-        for folder, planned in found:
-            jobs.append(
-                Job(
-                    str(folder.path),
-                    folder,
-                    _settings(folder.config() if folder.exists() else planned),
-                )
+        for folder, planned in folders:
+            choices = _settings(folder.config() if folder.exists() else planned)
+            found.setdefault(
+                folder.path.resolve(), (Job(str(folder.path), folder, choices), str(path))
             )
-            origins.append(str(path))
+    jobs, origins = (
+        _told_apart([job for job, _ in found.values()]),
+        [path for _, path in found.values()],
+    )
     keys = [key for key in JobTable(jobs).keys if key not in SEED_KEYS]
 
     def setting(job: Job, without: str = "") -> tuple[str | None, ...]:
@@ -62,30 +60,35 @@ def jobs_of(paths: Sequence[str | Path]) -> JobTable:
             )
             for job in jobs
         ]
-    return JobTable(jobs)
+    return JobTable(jobs, is_sweep=False)
+
+
+def _told_apart(jobs: list[Job]) -> list[Job]:
+    """Where runs were made alike and still differ in their weights, the model itself is a key."""
+    models, made_alike = JobTable(jobs).models(), defaultdict(set)
+    for job in (job for job in jobs if job.folder.weights_digest()):
+        recipe = [item for item in job.choices.items() if not item[0].startswith("transcoder.")]
+        made_alike[frozenset(recipe)].add(models[job.name])
+    if all(len(alike) == 1 for alike in made_alike.values()):
+        return jobs
+    return [job._replace(choices=job.choices | {"weights": models[job.name]}) for job in jobs]
 
 
 def _settings(config: Config) -> dict[str, str]:
     try:
         settings = validate(config)
-        whole = settings.model_dump(mode="json", include=_COMPARED)
-        asked = settings.evaluates
+        whole, origin = settings.model_dump(mode="json", include=_COMPARED), settings.origin
         whole |= {
             "init_from": settings.init_from,
-            "step": asked and asked.step,
-            "prompts": asked and asked.prompts,
+            "step": origin.step,
+            "prompts": settings.evaluates and settings.evaluates.prompts,
         }
+        if origin.kind in ("reused", "snapshot"):  # its own seed only drew the examples
+            whole["seed"] = origin.weights_seed
     except GraphmechError:  # a job that failed for its settings
         whole = {key: config[key] for key in _COMPARED & config.keys()}
-    return {key: value for key, value in _flat(whole).items() if key not in _CHANGE_NO_RESULT}
-
-
-def _flat(node: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
-    for key, value in node.items():
-        flat |= (
-            _flat(value, f"{prefix}{key}.")
-            if isinstance(value, dict)
-            else {prefix + key: "null" if value is None else str(value)}
-        )
-    return flat
+    return {
+        key: "null" if value is None else str(value)
+        for key, value in flattened(whole).items()
+        if key not in _CHANGE_NO_RESULT
+    }

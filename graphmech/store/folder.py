@@ -1,5 +1,6 @@
 """The run folder: where each file lies, who may write there, and how far the run has got."""
 
+import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -63,6 +64,12 @@ class RunFolder:
     def weights(self, stage: str) -> Path:
         """A finished stage's result."""
         return self.path / "checkpoints" / f"{stage}.safetensors"
+
+    def weights_digest(self) -> str | None:
+        """Equal for runs that hold the same model. None until the backbone is trained."""
+        with suppress(OSError), self.weights("backbone").open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+        return None
 
     def checkpoint(self, stage: str) -> Path:
         """An unfinished stage's whole training state."""

@@ -1,8 +1,8 @@
 """Which format a folder is in, and what wrote it.
 
 Format 2 adds config keys and files to format 1, and lets a run lack what its chosen measurements did
-not make. Format 3 adds the program, with its keys and files. Each addition has a default, so a folder
-in an earlier format is read as it is.
+not make. Format 3 adds the program and the model's origin. Each addition has a default, or follows
+from the other keys, so a folder in an earlier format is read as it is.
 """
 
 import json
@@ -31,6 +31,22 @@ def unstamped(stored: Config, folder: Path) -> Config:
         )
     stamp = ("format_version", "versions", "git_commit")
     return {key: value for key, value in stored.items() if key not in stamp}
+
+
+def with_asked_keys(config: Config, overrides: list[str]) -> Config:
+    """A job that was planned in format 1 or 2 has only its overrides, and keeps to what they meant then."""
+    if "asked" in config or (config.get("from_run") or config.get("init_from")) is None:
+        return config
+    everything = ["task", "graph", "data", "train"]
+    renewed = {
+        "task": ["task"],
+        "graph": ["graph", "data"],
+        "experiment": everything,
+        "recipe": everything,
+    }
+    keys = {override: override.lstrip("+~").partition("=")[0] for override in overrides}
+    groups = renewed if config.get("init_from") else {}
+    return config | {"asked": {override: groups.get(key, [key]) for override, key in keys.items()}}
 
 
 def _versions() -> dict[str, str]:

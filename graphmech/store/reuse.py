@@ -1,7 +1,5 @@
-"""Runs that take a model from another: `from_run`, `init_from` and evaluations."""
+"""What a run takes from its parent, which is the run that its model comes from."""
 
-from collections.abc import Sequence
-from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +11,20 @@ from graphmech.store.folder import RunFolder
 from graphmech.store.history import History
 from graphmech.tasks.setup import Setup
 
-_MADE_THE_MODEL = ("task", "graph", "data", "model", "train")
-_NAMES_THE_CHOICE = {"task": ["_target_"], "graph": ["kind"]}
-
-
-def key_of(override: str) -> list[str]:
-    return override.lstrip("+~").partition("=")[0].split(".")
-
 
 def trained_run(path: str | Path) -> RunFolder:
-    donor = RunFolder.open(path)
-    if not donor.weights("backbone").exists():
+    parent = RunFolder.open(path)
+    if not parent.weights("backbone").exists():
         raise GraphmechError(
-            f"{donor.path} has no trained model; finish it with `graphmech resume {donor.path}`"
+            f"{parent.path} has no trained model; finish it with `graphmech resume {parent.path}`"
         )
-    return donor
+    return parent
 
 
-def whole_config(donor: RunFolder) -> Config:
+def whole_config(parent: RunFolder) -> Config:
     """With the keys that came after it was written, at their defaults."""
-    stored = donor.config()
-    return _merged(validate(stored).model_dump(mode="json"), stored) | {
-        "untrained_seed": validate(stored).model_seed
-    }
+    stored = parent.config()
+    return _merged(validate(stored).model_dump(mode="json"), stored)
 
 
 def _merged(defaults: Any, stored: Any) -> Any:
@@ -44,68 +33,24 @@ def _merged(defaults: Any, stored: Any) -> Any:
     return stored
 
 
-def inherit(config: Config, overrides: Sequence[str]) -> Config:
-    """Fill the config from the run that `from_run` or `init_from` names, if either does."""
-    given = [key for key in ("from_run", "init_from") if config.get(key) is not None]
-    if len(given) > 1:
-        raise GraphmechError("from_run reuses a model and init_from trains it on; give one of them")
-    if not given:
-        return config
-    [key] = given
-    donor = trained_run(str(config[key]))
-    stored = whole_config(donor)
-    for override in overrides:
-        group, *parts = key_of(override)
-        if group in (_MADE_THE_MODEL if key == "from_run" else ["model"]):
-            sides = [config[group], stored[group]]
-            for part in parts or _NAMES_THE_CHOICE.get(group, []):
-                sides = [side.get(part) if isinstance(side, dict) else None for side in sides]
-            if sides[0] != sides[1]:
-                raise GraphmechError(
-                    f"{override} conflicts with {key}, whose model was trained otherwise; drop it"
-                )
-    taken = {group: stored[group] for group in (*_MADE_THE_MODEL, "untrained_seed")}
-    if key == "init_from":
-        taken = _with_overrides(taken, config, overrides)
-    return config | taken | {key: str(donor.path.resolve())}
+def parent_of(settings: Settings) -> RunFolder | None:
+    return None if settings.origin.run is None else RunFolder.open(settings.origin.run)
 
 
-def _with_overrides(stored: Config, asked: Config, overrides: Sequence[str]) -> Config:
-    """A new task, graph, experiment or recipe brings its own data and training keys."""
-    config = deepcopy(stored)
-    for *groups, name in sorted(map(key_of, overrides), key=len):
-        if not groups and name in ("task", "graph", "experiment", "recipe"):
-            renewed = {"task": ["task"], "graph": ["graph", "data"]}.get(
-                name, ["task", "graph", "data", "train"]
-            )
-            config |= {group: deepcopy(asked[group]) for group in renewed}
-        elif groups and groups[0] in _MADE_THE_MODEL:
-            ours, theirs = config, asked
-            for group in groups:
-                ours, theirs = ours.setdefault(group, {}), theirs.get(group, {})
-            ours[name] = theirs.get(name)
-    return config
-
-
-def donor_of(settings: Settings) -> RunFolder | None:
-    path = settings.evaluates.run if settings.evaluates else settings.from_run or settings.init_from
-    return None if path is None else RunFolder.open(path)
-
-
-def donors_world(settings: Settings) -> World | None:
+def parents_world(settings: Settings) -> World | None:
     """Unless the settings ask for another graph."""
-    donor = donor_of(settings)
-    if donor is None or validate(donor.config()).graph != settings.graph:
+    parent = parent_of(settings)
+    if parent is None or validate(parent.config()).graph != settings.graph:
         return None
-    return donor.world()
+    return parent.world()
 
 
 def check_tokens(setup: Setup) -> None:
-    donor = donor_of(setup.settings)
-    if donor is not None and (known := read_json(donor.vocab_file)) != setup.task.vocab.ids:
+    parent = parent_of(setup.settings)
+    if parent is not None and (known := read_json(parent.vocab_file)) != setup.task.vocab.ids:
         raise GraphmechError(
             f"this task and graph have other tokens ({len(setup.task.vocab):,}) "
-            f"than the model of {donor.path} "
+            f"than the model of {parent.path} "
             f"knows ({len(known):,}); keep its task and graph.nodes, and "
             "set a prompt's size with data.max_nodes"
         )
@@ -124,24 +69,24 @@ def snapshot_file(folder: RunFolder, step: int) -> Path:
     return folder.snapshot(step)
 
 
-def copy_from_donor(settings: Settings, folder: RunFolder) -> None:
+def copy_from_parent(settings: Settings, folder: RunFolder) -> None:
     """All that the new run needs, so that it then stands alone."""
-    if (donor := donor_of(settings)) is None:
+    if (parent := parent_of(settings)) is None:
         return
-    if settings.init_from is not None:
-        _copy(donor.weights("backbone"), folder.initial_weights)
+    if settings.origin.kind == "continued":
+        _copy(parent.weights("backbone"), folder.initial_weights)
         return
     step = settings.evaluates.step if settings.evaluates else None
     stages = ["backbone"]
     _copy(
-        donor.weights("backbone") if step is None else snapshot_file(donor, step),
+        parent.weights("backbone") if step is None else snapshot_file(parent, step),
         folder.weights("backbone"),
     )
     keeps_transcoders = settings.evaluates and not isinstance(settings.transcoder, OwnNeurons)
-    if keeps_transcoders and donor.weights("transcoder").exists():
-        _copy(donor.weights("transcoder"), folder.weights("transcoder"))
+    if keeps_transcoders and parent.weights("transcoder").exists():
+        _copy(parent.weights("transcoder"), folder.weights("transcoder"))
         stages.append("transcoder")
-    history, known = History(folder.history_file), donor.history()
+    history, known = History(folder.history_file), parent.history()
     for stage in stages:
         for logged_at, figures in known.of(stage).items():
             if step is None or logged_at <= step:

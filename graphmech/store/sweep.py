@@ -11,7 +11,7 @@ from graphmech.config.targets import distrust
 from graphmech.errors import GraphmechError
 from graphmech.store.files import read_json, reading, write_json
 from graphmech.store.folder import RunFolder
-from graphmech.store.formats import FORMAT_VERSION, unstamped
+from graphmech.store.formats import FORMAT_VERSION, unstamped, with_asked_keys
 
 
 class PlannedJob(NamedTuple):
@@ -50,6 +50,7 @@ class SweepFolder:
         distrust(self.path)
         with reading(self.plan_file) as path:
             jobs = [PlannedJob(**job) for job in unstamped(read_json(path), self.path)["jobs"]]
+            jobs = [job._replace(config=with_asked_keys(job.config, job.overrides)) for job in jobs]
             if any(Path(job.name).anchor or ".." in Path(job.name).parts for job in jobs):
                 raise ValueError("a job's folder lies outside the sweep's")
             return jobs
@@ -81,12 +82,21 @@ class JobTable:
     """Jobs to be compared: a sweep's, or those of several runs and sweeps."""
 
     jobs: list[Job]
+    is_sweep: bool = True
 
     @property
     def keys(self) -> list[str]:
         """Those in which the jobs differ."""
         keys = dict.fromkeys(key for job in self.jobs for key in job.choices)
         return [key for key in keys if len({job.choices.get(key) for job in self.jobs}) > 1]
+
+    def models(self) -> dict[str, str]:
+        """For each job, the first job that has the same weights."""
+        first_with: dict[str, str] = {}
+        return {
+            job.name: first_with.setdefault(job.folder.weights_digest() or job.name, job.name)
+            for job in self.jobs
+        }
 
     def results(self) -> list[dict[str, Any]]:
         """One row for each job: its swept values, its state, and its figures if it is done."""

@@ -43,12 +43,12 @@ def _load_into(module: nn.Module, path: Path) -> None:
 
 
 def untrained_backbone(setup: Setup) -> GPT:
-    return new_gpt(setup.settings.model, len(setup.task.vocab), setup.settings.model_seed)
+    return new_gpt(setup.settings.model, len(setup.task.vocab), setup.settings.origin.weights_seed)
 
 
 def starting_backbone(folder: RunFolder, setup: Setup) -> GPT:
     model = untrained_backbone(setup)
-    if setup.settings.init_from is not None:
+    if setup.settings.origin.kind == "continued":
         _load_into(model, folder.initial_weights)
     return model
 

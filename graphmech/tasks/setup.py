@@ -18,7 +18,7 @@ class Setup:
     @classmethod
     def of(cls, settings: Settings, graphs: GraphSource | None = None) -> "Setup":
         """Without `graphs`, they are generated or read as the settings say."""
-        graphs = graphs or make_source(settings.graph, settings.seed)
+        graphs = graphs or make_source(settings.graph, settings.origin.world_seed)
         return cls(settings, build("task", settings.task, Task, graphs))
 
     @cached_property

@@ -1,0 +1,68 @@
+"""The settings of a job that takes its model from another run, by `from_run` or `init_from`."""
+
+import logging
+from copy import deepcopy
+from typing import Any
+
+from graphmech.config.settings import Config, validate
+from graphmech.errors import GraphmechError
+from graphmech.store.reuse import trained_run, whole_config
+
+logger = logging.getLogger(__name__)
+
+MADE_THE_MODEL = ("task", "graph", "data", "model", "train")
+_NAME_A_KIND = ("task._target_", "graph.kind")
+
+
+def inherit(config: Config) -> Config:
+    """The config with that run's settings, but for those that were asked for and can still change."""
+    given = [key for key in ("from_run", "init_from") if config.get(key) is not None]
+    if len(given) > 1:
+        raise GraphmechError("from_run reuses a model and init_from trains it on; give one of them")
+    if not given:
+        return config
+    [way] = given
+    parent, trains = trained_run(str(config[way])), way == "init_from"
+    stored, asked = whole_config(parent), config.get("asked") or {}
+    fixed = ("model",) if trains else MADE_THE_MODEL
+    for override, keys in asked.items():
+        ignored = [
+            key
+            for key in keys
+            if _group(key) in fixed and _value(key, config) != _value(key, stored)
+        ]
+        acts = any(_group(key) not in (*fixed, "trainer") for key in keys)
+        restates = not set(keys).isdisjoint(_NAME_A_KIND)
+        if not set(ignored).isdisjoint(_NAME_A_KIND) or (ignored and not (acts or restates)):
+            raise GraphmechError(
+                f"{override} conflicts with {way}, whose model was trained otherwise; drop it"
+            )
+        if ignored:
+            logger.warning(
+                "With %s, these keys of %s are ignored: %s", way, override, ", ".join(ignored)
+            )
+    taken = deepcopy({group: stored[group] for group in MADE_THE_MODEL})
+    for key in (key for keys in asked.values() for key in keys):
+        if _group(key) in taken and _group(key) not in fixed:
+            # Another kind of task or graph has other keys, so its whole group is new.
+            _copy(_group(key) if key in _NAME_A_KIND else key, config, taken)
+    path = str(parent.path.resolve())
+    origin = validate(stored).origin.handed_on(path, trains)
+    return config | taken | {way: path, "origin": origin.model_dump()}
+
+
+def _group(key: str) -> str:
+    return key.partition(".")[0]
+
+
+def _value(key: str, node: Any) -> Any:
+    for name in key.split("."):
+        node = node.get(name) if isinstance(node, dict) else None
+    return node
+
+
+def _copy(key: str, source: Config, target: Config) -> None:
+    *groups, name = key.split(".")
+    for group in groups:
+        target = target.setdefault(group, {})
+    target[name] = deepcopy(_value(key, source))
