@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from graphmech.api.trace import likeliest
 from graphmech.programs.batch import Batch
 from graphmech.programs.interpreter import Machine
-from graphmech.programs.language import Code, Line, Output
+from graphmech.programs.language import TOKEN, Code, Line, Output
 from graphmech.programs.listing import listing
 from graphmech.tasks.parsing import parse_prompt
 from graphmech.tasks.task import Task
@@ -56,7 +56,7 @@ class Program:
                 by_token[position] = {
                     vocab.words[token]: weight
                     for weight, token in held
-                    if weight >= _LEAST_SHOWN and not vocab.is_keyword(token)
+                    if weight >= _LEAST_SHOWN and not (name == TOKEN and vocab.is_keyword(token))
                 }
         return found
 

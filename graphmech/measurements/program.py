@@ -1,6 +1,10 @@
+from bisect import bisect
+from itertools import accumulate
+
 from graphmech.measurements.measurement import Measurement, Result, Subject
 from graphmech.metrics.accuracy import answer
-from graphmech.metrics.program_tests import agreement, followed_pairs, is_confirmed, swap_tests
+from graphmech.metrics.program_overlap import agreement, is_confirmed
+from graphmech.metrics.program_swaps import followed_pairs, swap_tests
 from graphmech.metrics.tally import Scalars
 from graphmech.programs.fitting import fit_program
 from graphmech.programs.meaning import Meanings
@@ -9,6 +13,8 @@ from graphmech.programs.script import script
 
 MOST_LINES = 10
 MAX_VOCABULARY, MAX_TOKENS = 5_000, 512
+_MOST_PROBABILITIES = 15_000_000
+"""Over all the steps judged. Only a vocabulary of thousands comes near it."""
 
 
 class Program(Measurement):
@@ -44,10 +50,13 @@ class Program(Measurement):
         most_lines = settings.program_lines or usual
         code = fit_program(model, task, answer(model, task, prompts), most_lines)
 
-        says = model.unembed(subject.step_states).softmax(-1).float().cpu()
+        ends = list(accumulate(len(one.answer) for one in subject.examples))
+        count = max(1, bisect(ends, _MOST_PROBABILITIES // len(task.vocab)))
+        references, steps = subject.examples[:count], slice(ends[count - 1])
+        says = model.unembed(subject.step_states[steps]).softmax(-1).float().cpu()
         reach = subject.look_ahead.get("look_ahead/reach")
         figures: Scalars = {"program/lines": len(code.lines), "program/weights": len(code.weights)}
-        figures |= agreement(code, task, subject.examples, subject.choices, says, reach)
+        figures |= agreement(code, task, references, subject.choices[steps], says, reach)
         pairs = followed_pairs(model, task, subject.examples, settings.pairs)
         swapped, swaps = swap_tests(code, model, task, pairs)
         figures |= swapped

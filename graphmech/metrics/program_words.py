@@ -4,7 +4,7 @@ import math
 
 from graphmech.metrics.look_ahead import RELIABLE
 from graphmech.metrics.mechanism import MIN_FOLLOWED
-from graphmech.metrics.program_tests import LEAST_OVERLAP, LEAST_SWAP_CORRELATION
+from graphmech.metrics.program_overlap import LEAST_OVERLAP, LEAST_SWAP_CORRELATION
 from graphmech.metrics.tally import Scalars, under
 
 _NUMBERS = "no one two three four five six seven eight nine ten".split()  # noqa: SIM905

@@ -8,7 +8,7 @@ import torch
 
 from graphmech.models.gpt import GPT
 from graphmech.programs.batch import Batch
-from graphmech.programs.drafting import Draft
+from graphmech.programs.drafting import draft
 from graphmech.programs.edits import Edited, telling_edits
 from graphmech.programs.language import Code, Unit
 from graphmech.programs.meaning import named
@@ -25,8 +25,8 @@ T = TypeVar("T")
 _PAIRS, _RANKING_PAIRS = 0.6, 0.2
 """For each example."""
 _LEAST_CARRIED = 0.03
-_SPARE_UNITS = 1.3
-"""So many times as many lines are drafted as may be kept."""
+_HEADS_PER_LINE, _SPARE_UNITS = 3, 1.3
+"""For each line that may be kept, so many heads are compared and so many lines are drafted."""
 _SWAP_RUNS, _SWAPPED_SHARE = 2, 0.25
 _CASES_PER_BATCH, _CASES_COMPARED = 100, 40
 _UNFINISHED_NODES = 4
@@ -37,26 +37,27 @@ def fit_program(model: GPT, task: Task, answered: Sequence[Example], most_lines:
     """`answered` holds the model's answers, and `most_lines` counts the outputs too."""
     answered = [_trimmed(one) for one in answered]
     pairs = telling_edits(model, task, answered, round(_PAIRS * len(answered)))
-    carried = carried_by_heads(model, task, pairs, round(_RANKING_PAIRS * len(answered)))
-    units = sorted(
-        (one for one in carried if carried[one] >= _LEAST_CARRIED), key=lambda one: -carried[one]
-    )
     read = [replace(one, answer=one.answer[:-1]) for one in answered]
-    units = units[: 3 * most_lines]
-    units = shared_jobs(units, observe(model, Batch.of(task, read[:_CASES_COMPARED]), units))
-    units = units[: round(_SPARE_UNITS * most_lines)]
-    observed = [
-        *_with_swaps(model, task, pairs, units),
-        *(
-            observe(model, Batch.of(task, some), units)
-            for some in in_batches(read, lambda one: one)
-        ),
-    ]
-    draft = Draft(observed).code(units)
-    code = simplified(draft, Objective(observed, draft), most_lines)
+    units = _units(model, task, read, pairs, most_lines)
+    observed = _with_swaps(model, task, pairs, units)
+    for some in _in_batches(read, lambda one: one):
+        observed.append(observe(model, Batch.of(task, some), units))
+    drafted = draft(observed, units)
+    code = simplified(drafted, Objective(observed, drafted), most_lines)
     # What is printed is then the whole program.
     code = code.with_weights(round(weight, 1) for weight in code.weights).without_unused()
     return with_sentences(named(code, task), task)
+
+
+def _units(
+    model: GPT, task: Task, read: Sequence[Example], pairs: Sequence[Edited], most_lines: int
+) -> list[Unit]:
+    """Those that may become lines, the weightiest first."""
+    carried = carried_by_heads(model, task, pairs, round(_RANKING_PAIRS * len(read)))
+    heads = [one for one in carried if carried[one] >= _LEAST_CARRIED]
+    heads = sorted(heads, key=lambda one: -carried[one])[: _HEADS_PER_LINE * most_lines]
+    seen = observe(model, Batch.of(task, read[:_CASES_COMPARED]), heads)
+    return shared_jobs(heads, seen)[: round(_SPARE_UNITS * most_lines)]
 
 
 def _trimmed(answered: Example) -> Example:
@@ -66,7 +67,7 @@ def _trimmed(answered: Example) -> Example:
     return replace(answered, answer=answered.answer[:cut])
 
 
-def in_batches(cases: Sequence[T], example: Callable[[T], Example]) -> list[list[T]]:
+def _in_batches(cases: Sequence[T], example: Callable[[T], Example]) -> list[list[T]]:
     """Cases of like shape together, so that little is padding."""
     ordered = sorted(cases, key=lambda one: (len(example(one).answer), len(example(one).tokens)))
     return [ordered[n : n + _CASES_PER_BATCH] for n in range(0, len(ordered), _CASES_PER_BATCH)]
@@ -77,7 +78,7 @@ def _with_swaps(
 ) -> list[Observed]:
     """Each run swaps a random few of the units, which shows which of them later ones really read."""
     rng, observed = torch.Generator().manual_seed(0), []
-    for some in in_batches(pairs, lambda pair: pair.first):
+    for some in _in_batches(pairs, lambda pair: pair.first):
         draws = torch.rand(len(units), _SWAP_RUNS, len(some), generator=rng)
         swaps = dict(zip(units, draws < _SWAPPED_SHARE, strict=True))
         batch = Batch.of(task, *zip(*some, strict=True), last_only=True)

@@ -32,17 +32,18 @@ def saturated(value: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=4)
-def recalled(task: Task) -> Float[Tensor, "token token"]:
-    """The world's edges between tokens. A last row and column of zeros serve as padding.
+def recalled(task: Task, neighbours: str) -> Float[Tensor, "neighbour token"]:
+    """The world's edges between tokens, as a sparse matrix.
 
     Where nodes share a token, an entry is the share of their pairs that an edge joins.
     """
-    names = torch.zeros(task.world.size, len(task.vocab) + 1)
+    names = torch.zeros(task.world.size, len(task.vocab))
     names.scatter_(1, torch.tensor(task.node_tokens), 1)
     names = (names / names.sum(0).clamp(min=1)).to_sparse()
     edges = torch.zeros(task.world.size, task.world.size)
     edges[tuple(torch.tensor(list(task.world.graph.index)).T)] = 1
-    return (names.T @ (names.T @ edges).T).T
+    by_token = names.T @ (names.T @ edges).T
+    return (by_token if neighbours == "successors" else by_token.T).to_sparse()
 
 
 class Machine:
@@ -112,11 +113,11 @@ class Machine:
                 raised[..., task.vocab.keyword(term.word)] = 1
             return raised * reduce(mul, values).sum(-1, True) if values else raised
         held = reduce(mul, map(saturated, values) if term.kind in ("any", "both") else values)
-        if term.recalls:
-            edges = recalled(task) if term.kind == "successors" else recalled(task).T
-            return torch.einsum("rts,tsv->rtv", held, edges[slots, :size])
         spread = held.new_zeros(*held.shape[:2], size + 1)
-        return spread.scatter_add(2, slots.expand_as(held), held)[..., :size]
+        spread = spread.scatter_add(2, slots.expand_as(held), held)[..., :size]
+        if term.recalls:
+            return (recalled(task, term.kind) @ spread.flatten(0, 1).T).T.reshape(spread.shape)
+        return spread
 
     def run(self, code: Code, weights: Weights | None = None) -> Float[Tensor, "run step vocab"]:
         """The logits. `weights` take the place of the program's own."""

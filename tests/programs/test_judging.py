@@ -11,13 +11,8 @@ from graphmech import Subject
 from graphmech.config.settings import ModelSettings
 from graphmech.measurements.program import Program
 from graphmech.metrics.look_ahead import look_ahead
-from graphmech.metrics.program_tests import (
-    agreement,
-    followed_pairs,
-    is_confirmed,
-    program_says,
-    swap_tests,
-)
+from graphmech.metrics.program_overlap import agreement, is_confirmed, program_says
+from graphmech.metrics.program_swaps import followed_pairs, swap_tests
 from graphmech.models.gpt import new_gpt
 from graphmech.patching.pairs import query_pairs
 from graphmech.programs.language import Head, Term
@@ -178,3 +173,13 @@ def test_a_task_past_the_limits_gets_a_reason(monkeypatch):
     monkeypatch.setattr("graphmech.measurements.program.MAX_VOCABULARY", 12)
     found = Program().take(Subject(SETUP, new_gpt(SETUP.settings.model, 16, 0), None, "test", 5))
     assert "up to 12 distinct tokens" in found.reason and found.figures["program/overlap"] is None
+
+
+def test_a_model_that_says_nothing_gets_an_empty_program():
+    model = new_gpt(ModelSettings(d_model=16, layers=1, heads=1), len(TASK.vocab), 0)
+    for weights in model.requires_grad_(False).parameters():
+        weights.zero_()
+    figures = Program().take(Subject(SETUP, model, None, "test", 5)).figures
+    assert [
+        figures[f"program/{name}"] for name in ("weights", "overlap", "confirmed")
+    ] == pytest.approx([0, 1, 0])

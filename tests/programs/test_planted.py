@@ -6,7 +6,7 @@ import pytest
 
 from experiments.planted import PLANS, planted_model, planted_source
 from graphmech.metrics.accuracy import answer
-from graphmech.metrics.program_tests import followed_pairs, swap_tests
+from graphmech.metrics.program_swaps import followed_pairs, swap_tests
 from graphmech.programs.fitting import fit_program
 from graphmech.programs.meaning import Meanings
 

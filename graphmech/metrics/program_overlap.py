@@ -1,34 +1,25 @@
-"""Is a program the model's? It is judged on test data, beside the solvers that a sceptic would name."""
+"""Does a program say what the model says? Solvers that a sceptic would name stand beside it."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
 
 import torch
 from jaxtyping import Bool, Float
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torchmetrics.functional.classification import binary_auroc
 
-from graphmech.metrics.mechanism import MIN_FOLLOWED
-from graphmech.metrics.tally import Scalars, Table, defined
-from graphmech.models.gpt import GPT
-from graphmech.patching.pairs import Step, minimal_pairs, query_pairs
-from graphmech.patching.passes import Contrast, top_tokens
-from graphmech.patching.sites import removed
+from graphmech.metrics.tally import Scalars, defined
 from graphmech.programs.batch import Batch
 from graphmech.programs.interpreter import Machine
 from graphmech.programs.language import Code
 from graphmech.programs.roles import role_names
-from graphmech.programs.tuning import swap_effects
 from graphmech.tasks.choices import Choice
 from graphmech.tasks.example import Example
 from graphmech.tasks.task import Task
 
 LEAST_OVERLAP, LEAST_SWAP_CORRELATION = 0.85, 0.7
 MIN_ERRORS = 10
-_QUERY_SHARE = 1 / 3
 _TOKENS_PER_BATCH = 12_000
 
 Probabilities = Float[Tensor, "step vocab"]
@@ -102,9 +93,8 @@ def agreement(
 
 def _marked(sets: Sequence[frozenset[int]], like: Probabilities) -> Bool[Tensor, "step vocab"]:
     marked = torch.zeros_like(like, dtype=torch.bool)
-    marked[[row for row, one in enumerate(sets) for _ in one], [n for one in sets for n in one]] = (
-        True
-    )
+    rows = [row for row, one in enumerate(sets) for _ in one]
+    marked[rows, [token for one in sets for token in one]] = True
     return marked
 
 
@@ -119,80 +109,3 @@ def _has_choice(
     for role, choice in zip(roles, choices, strict=True):
         after[role] |= choice.right
     return torch.tensor([len(after[role]) > 1 for role in roles])
-
-
-def followed_pairs(
-    model: GPT, task: Task, references: Sequence[Example], count: int
-) -> list[tuple[Step, Step]]:
-    """Of about `count` minimal pairs, a third of which edit the query, those that the model gets right."""
-    of_queries = round(_QUERY_SHARE * count)
-    pairs = [
-        (one.first, one.second) for one in minimal_pairs(task, references, count - of_queries).pairs
-    ]
-    pairs += islice(
-        (pair for one in references[:count] for pair in query_pairs(task, one)), of_queries
-    )
-    top = top_tokens(model, [step.example.tokens for pair in pairs for step in pair])
-    return [pair for pair in pairs if all(top[step.example.tokens] in step.right for step in pair)]
-
-
-def swap_tests(
-    code: Code, model: GPT, task: Task, pairs: Sequence[tuple[Step, Step]]
-) -> tuple[Scalars, Table]:
-    """Each line's output is taken from the second prompt, in the model and in the program alike."""
-    figures: Scalars = dict.fromkeys(
-        ("program/swap_correlation", "program/swap_correlation/shuffled")
-    )
-    figures["program/pairs"] = len(pairs)
-    if len(pairs) < MIN_FOLLOWED or not code.lines:
-        return figures, []
-    examples = [(first.example, second.example) for first, second in pairs]
-    effects, tokens = zip(
-        *(_real_effects(code, model, task, *pair) for pair in examples), strict=True
-    )
-    real, count = torch.stack(effects, 1), len(code.lines)
-    predicted = torch.cat(
-        [
-            _program_effects(code, task, examples[n : n + 50], torch.tensor(tokens[n : n + 50]).T)
-            for n in range(0, len(pairs), 50)
-        ],
-        1,
-    )
-
-    def correlation(dealt: Tensor) -> float | None:
-        return defined(torch.stack([real.flatten(), dealt.flatten()]).corrcoef()[0, 1])
-
-    figures["program/swap_correlation"] = correlation(predicted)
-    if count > 1:
-        # Of all the ways to give every line a wrong head, the one that does best.
-        costs = (-real @ predicted.T).fill_diagonal_(math.inf)
-        figures["program/swap_correlation/shuffled"] = correlation(
-            predicted[linear_sum_assignment(costs)[1]]
-        )
-    table = [
-        {"pair": pair, "line": line + 1, "model": round(ours, 3), "program": round(theirs, 3)}
-        for line, rows in enumerate(torch.stack([real, predicted], 2).tolist())
-        for pair, (ours, theirs) in enumerate(rows, start=1)
-    ]
-    return figures, table
-
-
-def _real_effects(
-    code: Code, model: GPT, task: Task, first: Example, second: Example
-) -> tuple[Float[Tensor, " line"], tuple[int, int]]:
-    contrast, roles = Contrast.of(model, first.tokens, second.tokens), role_names(task, first)
-    shape = model.settings.layers, model.settings.heads + 1, len(roles)
-    sites = torch.zeros(len(code.lines), *shape, dtype=torch.bool)
-    for row, line in enumerate(code.lines):
-        for layer, head in line.heads:
-            sites[row, layer, head] = torch.tensor([role == line.role for role in roles])
-    return removed(contrast, sites).float(), contrast.predicted
-
-
-def _program_effects(
-    code: Code, task: Task, pairs: Sequence[tuple[Example, Example]], tokens: Tensor
-) -> Float[Tensor, "line pair"]:
-    alone = torch.eye(len(code.lines), dtype=torch.bool)[..., None].expand(-1, -1, len(pairs))
-    swaps = {line.unit: marked for line, marked in zip(code.lines, alone, strict=True)}
-    batch = Batch.of(task, *zip(*pairs, strict=True), last_only=True)
-    return swap_effects(Machine(batch.with_swaps(swaps, len(swaps))).run(code), tokens)
