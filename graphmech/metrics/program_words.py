@@ -52,7 +52,8 @@ def program_in_words(figures: Scalars) -> str | None:
     fit = _fit(found)
     if not found["confirmed"]:
         return (
-            f"No program was found. The best one has {counted(found['lines'], 'head line')}. {fit} "
+            f"No program was found. The best one has {counted(found['lines'], 'line')} "
+            f"besides its outputs. {fit} "
             f"To be confirmed, it needs an overlap of {LEAST_OVERLAP} and a correlation of "
             f"{LEAST_SWAP_CORRELATION}."
         )
