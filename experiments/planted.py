@@ -100,7 +100,10 @@ class Plan:
 
         def sought(line: Line) -> set:
             if line.matches:
-                return {(one.end, one.wanted.name) for one in meanings.constraints(line)}
+                return {
+                    (meanings[one.match.its].end, one.wanted.name)
+                    for one in meanings.constraints(line)
+                }
             # At `PATH`, the start is always 3 back.
             plain = (replace(one, weight=0) for one in line.conditions)
             return {Back(3) if one == HasRole("start") else one for one in plain}

@@ -26,6 +26,7 @@ from graphmech.tasks.task import Task
 
 Side = Literal["forward", "backward"]
 CURRENT = "current"
+_ENDS: dict[int | None, str] = {0: SOURCE, 1: TARGET}
 _FOCUSED = 3.0
 """From this weight, a condition picks out one token of a prompt."""
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "later")
@@ -34,8 +35,8 @@ _COUNTS = {2: "two", 3: "three", 4: "four", 5: "five", 6: "six"}
 
 class Meaning(NamedTuple):
     name: str
-    end: str | None = None
-    """`source` or `target`, if it is that end of the edge at which it stands."""
+    place: int | None = None
+    """Along the edge at which it stands: 0 for its source, 1 for its target, 2 for the next node."""
     side: Side | None = None
     """Whether it was reached from the node where the answer stands, or from the one that it seeks."""
     steps: int = 0
@@ -47,12 +48,16 @@ class Meaning(NamedTuple):
     is_attention: bool = False
     """Whether it holds no nodes, but only how much its line looks at a keyword."""
 
+    @property
+    def end(self) -> str | None:
+        return _ENDS.get(self.place)
+
 
 class Constraint(NamedTuple):
     """A condition on the edges looked at."""
 
-    end: str | None
-    """None if it is on another of their variables than their two ends."""
+    place: int | None
+    """Of the variable that it is on, along those edges."""
     wanted: Meaning
     match: Match
 
@@ -70,9 +75,7 @@ class Meanings:
         self.code, self.directed = code, task.graphs.directed
         # An answer may be written against the edges, and then starts at the query's last node.
         against = task.written_steps([0, 1]) != [(0, 1)]
-        self._far_end = dict(
-            zip(("forward", "backward"), (TARGET, SOURCE)[:: -1 if against else 1], strict=True)
-        )
+        self._goes_onward = {"forward": not against, "backward": against}
         self._sides: dict[str, Side] = {}
         for kinds in query_kinds_by_form(task).values():
             if len(kinds) == 2 and (task.answers_are_paths or kinds[1] == "goal"):
@@ -91,17 +94,18 @@ class Meanings:
         if variable.name != TOKEN:
             return self._known[variable]
         kind = kind_of(variable.role)
-        end = kind if kind in (SOURCE, TARGET) else None
         name = CURRENT if kind == ANSWER else kind
         if place := place_of(variable.role):
             name = f"{_ORDINALS[int(place) - 1]} node"
-        return Meaning(name, end, self._sides.get(kind), is_one_node=True)
+        return Meaning(
+            name, {SOURCE: 0, TARGET: 1}.get(kind), self._sides.get(kind), is_one_node=True
+        )
 
     def constraints(self, line: Line) -> list[Constraint]:
         """Those on the tokens that it gathers from, the weightiest first. At others it only rests."""
         gathered = {of.role for _, of in line.gathers if kind_of(of.role) in EDGE_KINDS}
         return [
-            Constraint(self[match.its].end, self[Variable(line.role, match.mine)], match)
+            Constraint(self[match.its].place, self[Variable(line.role, match.mine)], match)
             for match in sorted(line.matches, key=lambda one: -one.weight)
             if match.its.role in gathered
         ]
@@ -117,7 +121,7 @@ class Meanings:
         said = [self[variable] for output in self.code.outputs for variable in output.used]
         forward, backward = (
             max((one.steps for one in used if one.side == side), default=0)
-            for side in self._far_end
+            for side in self._goes_onward
         )
         return Search(forward, backward, max((one.joins for one in (*used, *said)), default=0))
 
@@ -133,7 +137,7 @@ class Meanings:
         if from_edges and wanted:
             return self._searched(held, wanted)
         if any(match.weight > 0 and match.its.role == of.role for match in line.matches):
-            return held._replace(name=f"{held.name} if matched", end=None, is_one_node=False)
+            return held._replace(name=f"{held.name} if matched", place=None, is_one_node=False)
         backs = [
             one.places
             for one in line.conditions
@@ -164,30 +168,38 @@ class Meanings:
         joins = max(
             held.joins, *(max(one.wanted.joins, self[one.match.its].joins) for one in wanted)
         )
-        across = [one.wanted for one in wanted if held.end and one.end != held.end]
-        beyond = "after" if held.end == TARGET else "before"
-        if any(one.end for one in across):
-            return Meaning("next" if held.end == TARGET else "prior", joins=joins + 1)
+        # For each condition on another place than that gathered: what it seeks, and which way we go.
+        across = [
+            (one.wanted, held.place > one.place)
+            for one in wanted
+            if held.place is not None and one.place is not None and one.place != held.place
+        ]
+        for sought, onward in across:
+            if sought.place is not None:
+                place = sought.place + (1 if onward else -1)
+                return Meaning("next" if onward else "prior", place, joins=joins + 1)
         sides = {one.wanted.side for one in wanted} - {None}
         stepped = [
-            one
-            for one in across
-            if one.side and (held.end == self._far_end[one.side] or not self.directed)
+            (sought, onward)
+            for sought, onward in across
+            if sought.side and (onward == self._goes_onward[sought.side] or not self.directed)
         ]
-        if not stepped:
-            name = (
-                f"{beyond} {across[0].name}" if across else f"found {held.name.removesuffix('s')}s"
+        if not across:
+            return Meaning(
+                "via" if len(sides) == 2 else f"found {held.name.removesuffix('s')}s", joins=joins
             )
+        sought, onward = (stepped or across)[0]
+        beyond = "after" if onward else "before"
+        name = f"{'far' if sought.name.startswith(beyond) else beyond} {sought.name}"
+        if not stepped:
             return Meaning("via" if len(sides) == 2 else name, joins=joins)
-        side, steps = stepped[0].side, stepped[0].steps + 1
+        side, steps = sought.side, sought.steps + 1
         if len(sides) == 2:
-            sought = [one.wanted.is_one_node for one in wanted if one.end == held.end]
-            name = "direct" if side == "forward" and any(sought[:1]) else "via"
-        elif steps == 1:
-            name = "successors" if held.end == TARGET else "predecessors"
-        elif joins or steps not in _COUNTS:
-            name = f"{beyond} {stepped[0].name}"
-        else:
+            is_goal = [one.wanted.is_one_node for one in wanted if one.place == held.place]
+            name = "direct" if side == "forward" and any(is_goal[:1]) else "via"
+        elif not joins and steps == 1:
+            name = "successors" if onward else "predecessors"
+        elif not joins and steps in _COUNTS:
             name = f"{_COUNTS[steps]} {'ahead' if side == 'forward' else 'behind'}"
         return Meaning(name, None, side, steps, joins)
 

@@ -8,16 +8,12 @@ from graphmech.programs.meaning import CURRENT, Constraint, Meanings
 from graphmech.programs.roles import (
     ANSWER,
     EDGE_KINDS,
-    SOURCE,
-    TARGET,
     is_keyword,
     kind_of,
     part_of,
     place_of,
 )
 from graphmech.tasks.task import Task
-
-_VERBS = {SOURCE: "leave", TARGET: "end at"}
 
 
 def with_sentences(code: Code, task: Task) -> Code:
@@ -81,10 +77,14 @@ class _Words:
         )
 
     def _edges_that(self, line: Line, constraints: Iterable[Constraint], word: str) -> str:
-        wanted: dict[str, list[str]] = {verb: [] for verb in _VERBS.values()}
-        for end, _, match in constraints:
-            verb = _VERBS[end] if end else f"have as their `{match.its.name}`"
-            wanted.setdefault(verb, []).append(self._one_of(Variable(line.role, match.mine)))
+        wanted: dict[str, list[str]] = {"leave": [], "end at": []}
+        for place, _, match in constraints:
+            nodes = self._one_of(Variable(line.role, match.mine))
+            if place is None:
+                wanted.setdefault(f"have as their `{match.its.name}`", []).append(nodes)
+            else:
+                joined = "" if place in (0, 1) else f"a node {'before' if place > 1 else 'after'} "
+                wanted["end at" if place > 0 else "leave"].append(joined + nodes)
         clauses = (f"{verb} {listed(nodes, 'or')}" for verb, nodes in wanted.items() if nodes)
         return f"that {listed(clauses, word)}"
 

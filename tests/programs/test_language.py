@@ -138,6 +138,17 @@ NEXT = line(1, "target", [Match(SOURCE, "token", weight=SURE)], n=TARGET)
             (0, 0, 1),
             "next via",
         ),
+        (
+            program(
+                NEXT,
+                PREDECESSORS,
+                line(3, "answer", [Match(Variable("target", "n"), "b", weight=SURE)], c=TARGET),
+                choosing((TARGET, "c"), v=SOURCE),
+                said="v",
+            ),
+            (0, 2, 1),
+            "next predecessors before_predecessors far_before_predecessors",
+        ),
     ],
 )
 def test_names_and_the_direction_are_read_off_the_lines(code, search, names):
