@@ -6,12 +6,11 @@ from graphmech.metrics.accuracy import answer
 from graphmech.metrics.program_overlap import agreement, is_confirmed
 from graphmech.metrics.program_swaps import followed_pairs, swap_tests
 from graphmech.metrics.tally import Scalars
-from graphmech.programs.fitting import fit_program
+from graphmech.programs.fitting import SHORT, fit_program
 from graphmech.programs.meaning import Meanings
 from graphmech.programs.record import PROGRAM_FILE, SCRIPT_FILE, Record
 from graphmech.programs.script import script
 
-MOST_LINES = 10
 MAX_VOCABULARY, MAX_TOKENS = 5_000, 512
 _MOST_PROBABILITIES = 15_000_000
 """Over all the steps judged. Only a vocabulary of thousands comes near it."""
@@ -46,7 +45,7 @@ class Program(Measurement):
                 f"examples of up to {MAX_TOKENS}, and this task has {len(task.vocab):,} and {longest:,}",
             )
         # Where answers are no paths, each place in them has a role, and so lines, of its own.
-        usual = MOST_LINES * task.node_width * (1 if task.answers_are_paths else 2)
+        usual = SHORT * task.node_width * (1 if task.answers_are_paths else 2)
         most_lines = settings.program_lines or usual
         code = fit_program(model, task, answer(model, task, prompts), most_lines)
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import count
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -31,15 +32,25 @@ from graphmech.programs.roles import EDGE_KINDS, is_keyword, kind_of
 _ROWS = 900
 _CELLS = 30_000_000
 """The most numbers in the features of one fit."""
-_CONDITIONS, _CONDITION_PRICE = 7, 0.01
-_TERMS, _TERM_PRICE = 10, 0.001
-_OFFERED, _GATHERS = 8, 3
-"""The most variables that a line may compare, and gather, for each token of a node's name."""
+_CONDITION_PRICE, _TERM_PRICE = 0.01, 0.001
+_TERMS = 10
 _LEAST_LOOKED, _LEAST_GATHERED = 0.02, 0.04
 _RARE = 0.005
 """A role gets no output, and a keyword no term, below this share of the steps."""
 _ALIKE = 0.9
 """The cosine from which two variables count as the same."""
+
+
+class Breadth(NamedTuple):
+    """The most that one line may have of each."""
+
+    conditions: int
+    compared: int
+    """Variables of the tokens looked at, among which its matches are sought."""
+    gathers: int
+
+
+NARROW, WIDE = Breadth(7, 8, 3), Breadth(9, 16, 6)
 
 
 class _Rows:
@@ -75,7 +86,8 @@ class _Rows:
 
 
 class _Drafter:
-    def __init__(self, observed: Sequence[Observed]) -> None:
+    def __init__(self, observed: Sequence[Observed], breadth: Breadth) -> None:
+        self.breadth = breadth
         self.machines = [(seen, Machine(seen.batch)) for seen in observed]
         self.task = observed[0].batch.task
         self.roles = list(dict.fromkeys(role for one in observed for role in one.batch.positions))
@@ -88,7 +100,7 @@ class _Drafter:
         self._names = (f"v{number}" for number in count())
 
     def add_line(self, unit: Unit) -> None:
-        rows, width = _Rows(unit, self.machines), self.task.node_width
+        rows = _Rows(unit, self.machines)
         known = options.node_variables(self.code, self.roles, min(unit.heads).layer)
         looked = {
             role: float((rows.attention * rows.feature(HasRole(role))).sum(1).mean())
@@ -96,7 +108,7 @@ class _Drafter:
         }
         offered = [one for one in known if looked[one.role] >= _LEAST_LOOKED]
         offered.sort(key=lambda one: -looked[one.role] * self._amounts.get(one, 1))
-        del offered[_OFFERED * width :]
+        del offered[self.breadth.compared :]
         mine = [one for one in known if one.role == unit.role]
         line = Line(*unit, self._conditions(rows, offered, mine))
         if kind_of(unit.role) in EDGE_KINDS and not line.matches:
@@ -109,7 +121,7 @@ class _Drafter:
         )
         for _, machine in self.machines:
             machine.run_line(replace(line, gathers=of_nodes + of_rests))
-        kept = self._worth_keeping(replace(line, gathers=of_nodes), rows)[: _GATHERS * width]
+        kept = self._worth_keeping(replace(line, gathers=of_nodes), rows)[: self.breadth.gathers]
         self.code = Code((*self.code.lines, replace(line, gathers=kept + of_rests)))
 
     def _conditions(
@@ -121,7 +133,12 @@ class _Drafter:
             options.plainness(possible),
         )
         weights = sparse_fit(
-            features, rows.attention, rows.hidden, plainness, _CONDITION_PRICE, _CONDITIONS
+            features,
+            rows.attention,
+            rows.hidden,
+            plainness,
+            _CONDITION_PRICE,
+            self.breadth.conditions,
         )
         return tuple(replace(possible[n], weight=weight) for n, weight in weights.items())
 
@@ -156,8 +173,8 @@ class _Drafter:
         return Output(role, tuple(replace(possible[n], weight=w) for n, w in weights.items()))
 
 
-def draft(observed: Sequence[Observed], units: Sequence[Unit]) -> Code:
-    drafter = _Drafter(observed)
+def draft(observed: Sequence[Observed], units: Sequence[Unit], breadth: Breadth) -> Code:
+    drafter = _Drafter(observed, breadth)
     for unit in sorted(units, key=lambda unit: min(unit.heads)):
         drafter.add_line(unit)
     common = [role for role, n in drafter.steps.items() if n >= _RARE * drafter.steps.total()]

@@ -8,7 +8,7 @@ import torch
 
 from graphmech.models.gpt import GPT
 from graphmech.programs.batch import Batch
-from graphmech.programs.drafting import draft
+from graphmech.programs.drafting import NARROW, WIDE, draft
 from graphmech.programs.edits import Edited, telling_edits
 from graphmech.programs.language import Code, Unit
 from graphmech.programs.meaning import named
@@ -22,6 +22,8 @@ from graphmech.tasks.task import Task
 from graphmech.tasks.vocab import END
 
 T = TypeVar("T")
+SHORT = 10
+"""Lines. A longer program is sought among more conditions and variables, which takes longer."""
 _PAIRS, _RANKING_PAIRS = 0.6, 0.2
 """For each example."""
 _LEAST_CARRIED = 0.03
@@ -42,7 +44,7 @@ def fit_program(model: GPT, task: Task, answered: Sequence[Example], most_lines:
     observed = _with_swaps(model, task, pairs, units)
     for some in _in_batches(read, lambda one: one):
         observed.append(observe(model, Batch.of(task, some), units))
-    drafted = draft(observed, units)
+    drafted = draft(observed, units, NARROW if most_lines <= SHORT else WIDE)
     code = simplified(drafted, Objective(observed, drafted), most_lines)
     # What is printed is then the whole program.
     code = code.with_weights(round(weight, 1) for weight in code.weights).without_unused()
