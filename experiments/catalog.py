@@ -16,7 +16,7 @@ RESULTS = ROOT / "experiments" / "results"
 FIGURES = ROOT / "docs" / "figures"
 _MERGING = ("merging", "merging_layers")
 _PATCHING = ("mechanism_layers", "mechanism_parts")
-_NOT_SWEPT = ("experiment", "threads", "launcher", "logger", "trainer.enable_progress_bar")
+_NOT_SWEPT = ("experiment", "out", "threads", "launcher", "logger", "trainer.enable_progress_bar")
 _FOLLOWED_IN_TIME = (
     "^(step|accuracy/(local|world_solver|examples)|causal/context_reliance"
     "|mechanism/(pairs|followed|merged|merge_layer|forward|backward))$"
@@ -140,4 +140,4 @@ SWEEPS = {
 
 
 def load(sweep: str, table: str = "metrics") -> pandas.DataFrame:
-    return pandas.read_csv(RESULTS / sweep / f"{table}.csv")
+    return pandas.read_csv(RESULTS / sweep / f"{table}.csv").copy()  # in one block, or pandas warns

@@ -15,7 +15,7 @@ def kind_of_search(run: pandas.Series) -> str:
         if (count := run[f"program/{way}_steps"])
     ]
     steps += ["joins edges"] * bool(run["program/joins"])
-    return ", ".join(steps).capitalize() or "No search"
+    return ", ".join(steps).capitalize() or "No chained search"
 
 
 def tests_of(run: pandas.Series) -> dict[str, str]:

@@ -33,6 +33,7 @@ QUICK = (
     "train.steps=90",
     "transcoder.steps=200",
     "analysis.examples=30",
+    "analysis.program_examples=6",
     "analysis.shown_traces=1",
     "analysis.pictures=false",
 )

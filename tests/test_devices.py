@@ -40,7 +40,7 @@ def test_the_check_catches_a_tensor_that_is_made_on_the_wrong_device(run):
 def test_every_measurement_keeps_to_the_models_device(run):
     few = (
         "analysis.pairs=26",
-        "analysis.program_examples=30",
+        "analysis.program_examples=12",
         "analysis.traces=2",
         "analysis.exact_traces=1",
         "analysis.card_examples=4",

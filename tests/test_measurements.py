@@ -41,12 +41,18 @@ def test_the_documented_measurement_reaches_curves_metrics_report_and_sweep(tmp_
 
 def test_only_the_named_measurements_run_and_a_stage_that_none_needs_is_skipped(unbroken, tmp_path):
     run = graphmech.run_job(*QUICK, "analysis.only=[accuracy,mechanism]", f"out={tmp_path}")
-    assert {name.split("/")[0] for name in run.metrics} == {"accuracy", "world", "mechanism"}
+    assert {name.split("/")[0] for name in run.metrics} == {
+        "accuracy",
+        "look_ahead",
+        "world",
+        "mechanism",
+    }
     assert run.metrics.items() <= unbroken.metrics.items()
     assert {name.split("/")[0] for name in run.history["metric"]} == {
         "train",
         "val",
         "accuracy",
+        "look_ahead",
         "world",
         "mechanism",
     }

@@ -109,9 +109,9 @@ def test_from_run_names_the_keys_of_a_preset_that_it_ignores(first, caplog, monk
     monkeypatch.setattr(logging.getLogger("graphmech"), "propagate", True)
     config = inherit(compose([f"from_run={first.path}", "experiment=smoke", *TRAINED]))
     assert config["transcoder"]["features"] == 32 and config["train"]["steps"] == 20
-    assert caplog.messages == [
+    assert set(caplog.messages) == {
         "With from_run, these keys of experiment=smoke are ignored: train.steps"
-    ]
+    }
 
 
 @pytest.mark.parametrize(

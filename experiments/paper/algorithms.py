@@ -59,9 +59,11 @@ def _draw(runs: pandas.DataFrame) -> None:
 
 def _against_the_program(run: pandas.Series) -> str:
     patched = direction(run.filter(like="mechanism/").to_dict())
+    if (read := program_direction(run.to_dict())) not in ("forward", "backward"):
+        return "the program has no one direction"
     if patched in (None, "undecided"):
         return "undecided"
-    return "the same" if patched == program_direction(run.to_dict()) else "another"
+    return "the same" if patched == read else "the opposite"
 
 
 def _counts(layers: pandas.Series) -> str:

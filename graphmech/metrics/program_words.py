@@ -14,7 +14,7 @@ LEANS_ON_RECALL = 0.1
 
 def counted(count: float, thing: str) -> str:
     number = _NUMBERS[int(count)] if count < len(_NUMBERS) else f"{count:,.0f}"
-    return f"{number} {thing}{'s' * (count != 1)}"
+    return f"{number} {thing}{'' if count == 1 else 's'}"
 
 
 def reach_in_words(figures: Scalars) -> str | None:

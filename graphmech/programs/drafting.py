@@ -50,7 +50,7 @@ class Breadth(NamedTuple):
     gathers: int
 
 
-NARROW, WIDE = Breadth(7, 8, 3), Breadth(9, 16, 6)
+NARROW, WIDE = Breadth(7, 8, 5), Breadth(9, 16, 6)
 
 
 class _Rows:

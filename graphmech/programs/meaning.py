@@ -110,6 +110,15 @@ class Meanings:
             if match.its.role in gathered
         ]
 
+    def proviso(self, line: Line, of: Variable) -> Match | None:
+        """The match on which it depends whether the line gathers the variable, if there is one."""
+        for match in line.matches:
+            its, mine = self[match.its], self[Variable(line.role, match.mine)]
+            always_holds = its == mine and its.is_one_node and match.its.role != line.role
+            if match.weight > 0 and match.its.role == of.role and not always_holds:
+                return match
+        return None
+
     def search(self) -> Search:
         used = [
             self[variable]
@@ -136,7 +145,7 @@ class Meanings:
         ]
         if from_edges and wanted:
             return self._searched(held, wanted)
-        if any(match.weight > 0 and match.its.role == of.role for match in line.matches):
+        if self.proviso(line, of):
             return held._replace(name=f"{held.name} if matched", place=None, is_one_node=False)
         backs = [
             one.places

@@ -114,12 +114,9 @@ class _Words:
         meaning, held = self.meanings[made], self.meanings[of]
         if meaning.is_attention:
             return f"how much it looks at {_tokens_of(of.role)}"
-        for match in line.matches:
-            if match.weight > 0 and match.its.role == of.role:
-                its = "it" if self._nodes(match.its) == self._nodes(of) else self._nodes(match.its)
-                return (
-                    f"{self._nodes(of)} if {its} is {self._one_of(Variable(line.role, match.mine))}"
-                )
+        if match := self.meanings.proviso(line, of):
+            its = "it" if self._nodes(match.its) == self._nodes(of) else self._nodes(match.its)
+            return f"{self._nodes(of)} if {its} is {self._one_of(Variable(line.role, match.mine))}"
         if meaning.is_one_node or meaning == held:
             return self._nodes(made if meaning.is_one_node else of)
         if kind_of(of.role) in EDGE_KINDS:
@@ -183,4 +180,4 @@ class _Words:
         names = [self._with_parts([(self._nodes(one), one)]) for one in variables]
         if term.recalls:
             return f"the remembered {term.kind} of {names[0]}"
-        return f"what {names[0]} and {names[1]} share" if term.kind == "both" else names[0]
+        return f"what {names[0]} and {names[1]} share" if len(set(names)) > 1 else names[0]

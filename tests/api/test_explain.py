@@ -100,6 +100,7 @@ def test_the_command_writes_the_circuit(released_run, tmp_path, capsys):
 
 def test_a_job_tells_the_algorithm_of_a_model_that_reads(learned_run, tmp_path, caplog):
     small = "examples=60 traces=12 exact_traces=1 control_steps=0 pairs=60 shown_traces=1"
+    small += " program_examples=150"
     overrides = [f"analysis.{one}" for one in small.split()]
     with caplog.at_level("INFO", "graphmech"):
         run = graphmech.run_job(
@@ -112,8 +113,12 @@ def test_a_job_tells_the_algorithm_of_a_model_that_reads(learned_run, tmp_path, 
     assert metrics["mechanism/kept_alone"] > 0.95 > 0.1 > metrics["mechanism/kept_alone/random"]
     assert metrics["merging/se"] > 3 * metrics["merging/chance"]
     paragraph, page = in_words(metrics, run.task), (run.path / "report.html").read_text()
-    assert "sites alone carry" in paragraph and paragraph in " ".join(caplog.text.split())
-    assert paragraph.replace("'", "&#39;") in page and "circuit, its hand-off map" in page
+    printed = " ".join(caplog.text.split())
+    assert "sites alone carry" in paragraph and "circuit, its hand-off map" in page
+    for part in paragraph.splitlines():
+        assert part in printed and part.replace("'", "&#39;") in page
+    assert str(run.program()) in caplog.text and (run.path / "program.py").exists()
+    assert "notes its edge&#39;s source" in page
     heads = pandas.read_csv(run.path / "tables" / "heads.csv").set_index(["layer", "head"])
     merging_head = heads.loc[metrics["mechanism/merge_layer"], metrics["mechanism/merge_head"]]
     assert merging_head["label"] == "from an edge's target to its source"

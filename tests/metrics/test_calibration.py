@@ -113,6 +113,7 @@ def test_accuracy_by_hand():
         "global_chance": 0.5,
     }
     expected |= {"longest_path": 3, "examples": 4, "task/hops_2": 0.5, "examples/hops_2": 4}
+    expected["shortest/hops_2"] = 0.25
     assert tally.compute() == {f"accuracy/{name}": value for name, value in expected.items()}
 
 
