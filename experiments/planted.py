@@ -84,7 +84,7 @@ class Plan:
         """Where a fitted program's heads, or what they look for, differ from those planted."""
         leaves, ends = ("source", "current"), ("target", "goal")
         early, late = self.reads
-        searches = {((early, MAIN),): {leaves}, ((early, SECOND),): {ends}}
+        searches: dict[tuple, set] = {((early, MAIN),): {leaves}, ((early, SECOND),): {ends}}
         if self.search != "together":
             last = tuple((late, head) for head in (MAIN, SECOND)[: 1 + (self.backup == "twin")])
             searches = {((early, MAIN),): {leaves}, last: {ends, ("source", "successors")}}

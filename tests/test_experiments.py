@@ -1,4 +1,5 @@
 import pkgutil
+from itertools import count
 from pathlib import Path
 
 import pandas
@@ -96,6 +97,8 @@ def test_intervals_and_the_seeds_that_would_decide_match_a_t_table():
     assert seeds_to_tell_from(pandas.Series([1, 2, 3]), 2.5) == 18
 
 
-def test_the_learning_benchmark_grades_a_recipe_whose_time_ran_out():
-    row = learning.train("endless", 0, "experiment=smoke", "train.steps=1000000", limit=0.2)
-    assert 0 < row["steps"] < 1_000_000 and row["tokens"] > 0 and 0 <= row["local"] <= 1
+def test_the_learning_benchmark_grades_a_recipe_whose_time_ran_out(monkeypatch):
+    looks = count()  # a second passes at each look at the clock, which is once a step
+    monkeypatch.setattr(learning.Timer, "time_elapsed", lambda *_: next(looks))
+    row = learning.train("endless", 0, "experiment=smoke", "train.steps=1000000", limit=25)
+    assert 0 < row["steps"] < 30 and row["tokens"] > 0 and 0 <= row["local"] <= 1

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import permutations
+from typing import Any
 
 import pandas
 
@@ -13,7 +14,7 @@ from graphmech.metrics.program_words import program_direction
 from graphmech.report.style import BLUE, FAINT, GREEN, GREY, ORANGE, UNIT_RANGE, figure
 
 SWEEPS = ("algorithms",)
-RANKINGS = {
+RANKINGS: dict[str, tuple[str, dict[str, Any]]] = {
     "": ("By patching", {"color": BLUE}),
     "/change": ("By the size of the change", {"color": GREEN, "marker": "|", "s": 90}),
     "/trace": ("By the traces", {"ec": ORANGE, "fc": "none"}),

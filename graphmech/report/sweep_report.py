@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import pandas
 
@@ -18,7 +19,9 @@ def write_sweep_report(table: JobTable, out: Path) -> Path:
     folders = {job.name: job.folder.path for job in table.jobs}
     write_table(out / "results.csv", rows)
     models = table.models()
-    done = [row | {"model_of": models[row["job"]]} for row in rows if row["state"] == "done"]
+    done: list[dict[str, Any]] = [
+        row | {"model_of": models[row["job"]]} for row in rows if row["state"] == "done"
+    ]
     finished = [job for job, row in zip(table.jobs, rows, strict=True) if row["state"] == "done"]
     own = {
         figure: Plotted(figure, f"from your measurement {name}")
