@@ -177,3 +177,5 @@ task:
   - 2
   - null
   test_hops: null
+  ends: any
+  test_ends: null
