@@ -8,7 +8,9 @@ import pandas
 
 from graphmech import timeline, write_report
 from graphmech.programs.listing import listing
+from graphmech.programs.record import PROGRAM_FILE, Record
 from graphmech.store.files import write_atomically
+from graphmech.store.results import StoredFindings
 from graphmech.store.sweep import PlannedJob, SweepFolder
 
 ROOT = Path(__file__).parents[1]
@@ -80,8 +82,9 @@ class Sweep:
             rows = history[history["metric"].isin(_CURVES)]
             rows = rows.pivot(index="step", columns="metric", values="value").reset_index()
         elif table == "programs":
-            record = run.program()
-            rows = pandas.DataFrame([{"listing": listing(record.code)}] if record else [])
+            fitted = run.metrics().get("program/confirmed") is not None
+            records = [StoredFindings(run).record(PROGRAM_FILE, Record)] if fitted else []
+            rows = pandas.DataFrame([{"listing": listing(one.code)} for one in records])
         elif table == "timeline":
             rows = _timeline(run.path).filter(regex=_FOLLOWED_IN_TIME)
         else:

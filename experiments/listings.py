@@ -2,15 +2,14 @@
 
 import pandas
 
-from graphmech.metrics.program_words import counted
-from graphmech.report.style import number
+from graphmech.measurements.findings import counted, number
 
 
 def kind_of_search(run: pandas.Series) -> str:
     if not run["program/confirmed"]:
         return "No program"
     steps = [
-        f"{counted(count, 'step')} {way}"
+        f"{counted(count, 'step', in_words=True)} {way}"
         for way in ("forward", "backward")
         if (count := run[f"program/{way}_steps"])
     ]

@@ -70,7 +70,7 @@ class Plan:
     def sites(self, pair: Pair) -> set[tuple[int, int, int]]:
         """The (layer, unit, position) that carry the pair's difference, by construction."""
         example = pair.first.example
-        target, last = example.span(pair.edge).target.start, len(example.tokens) - 1
+        target, last = 2 + 3 * pair.edge, len(example.tokens) - 1
         sites = set() if pair.edit.end else {(self.merge, MAIN, target)}
         sites |= {(self.merge, MLP, target)} if self.through_mlp else set()
         early, late = self.reads

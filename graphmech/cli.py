@@ -146,7 +146,7 @@ def _trace(parser: _Parser, arguments: Sequence[str]) -> None:
     parser.add_device()
     options = vars(parser.parse_args(arguments))
     from graphmech.api.run import load_run
-    from graphmech.report.trace_files import TRACE_FILES, trace_as_text, write_trace
+    from graphmech.explorer.trace_files import TRACE_FILES, trace_as_text, write_trace
     from graphmech.store.outputs import refuse_others_files
 
     out = Path(options.pop("out")).expanduser()
@@ -161,9 +161,10 @@ def _demo(parser: _Parser, arguments: Sequence[str]) -> None:
     parser.add_argument("--out", required=True, help="the folder to write")
     out = parser.parse_args(arguments).out
     from graphmech.launch.commands import write_demo
-    from graphmech.report.headlines import as_text
+    from graphmech.report.run_report import as_text
 
-    print(as_text(write_demo(out)))
+    run = write_demo(out)
+    print(as_text(run.folder, run.setup))
 
 
 def _resume(parser: _Parser, arguments: Sequence[str]) -> None:

@@ -11,9 +11,10 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from graphmech.api.run import Run
 from graphmech.config.settings import Stage, TranscoderSettings
 from graphmech.console import progress_bar
-from graphmech.measurements.measurement import Subject, chosen_measurements
-from graphmech.report.headlines import as_text
-from graphmech.report.run_report import write_run_report
+from graphmech.explorer.examples import report_with_examples
+from graphmech.measurements.measurement import chosen_measurements
+from graphmech.measurements.subject import Subject
+from graphmech.report.run_report import as_text
 from graphmech.store.folder import RunFolder
 from graphmech.store.prompts import given_prompts
 from graphmech.store.results import write_results
@@ -85,7 +86,7 @@ class Pipeline:
                     self.folder.checkpoint(stage).unlink(missing_ok=True)
             with self._timed("analysis"):
                 run = self.measure_and_report(log)
-        logger.info("\n%s", as_text(run))
+        logger.info("\n%s", as_text(run.folder, run.setup))
 
     def fit(self, stage: Stage, rank: Rank, log: JobLog | None) -> None:
         """Carries on from the stage's checkpoint. The DDP ranks that have no `log` write nothing."""
@@ -125,16 +126,8 @@ class Pipeline:
             run.transcoder if settings.model.d_mlp and not self.folder.status().skipped else None
         )
         control = partial(untrained_control, self.setup, self.device)
-        subject = Subject(
-            self.setup,
-            run.model,
-            transcoder,
-            "test",
-            settings.analysis.examples,
-            True,
-            control,
-            self.prompts,
-        )
+        measured, count = (self.setup, run.model, transcoder), settings.analysis.examples
+        subject = Subject(*measured, "test", count, untrained_control=control, given=self.prompts)
         shown, results = settings.trainer.get("enable_progress_bar", True), {}
         with progress_bar("analysis", len(self.measurements) + 1, shown) as bar:
             for name, measurement in self.measurements.items():
@@ -142,7 +135,7 @@ class Pipeline:
                 bar.update()
             log.log_results(write_results(self.folder, self.measurements, results))
             tables = {name: rows for one in results.values() for name, rows in one.tables.items()}
-            drawn = write_run_report(run, with_pictures=settings.analysis.pictures is not False)
+            drawn = report_with_examples(run, settings.analysis.pictures is not False)
             log.log_media(tables, drawn)
             bar.update()
         return run

@@ -18,6 +18,8 @@ from graphmech.graphs.graph import Graph
 from graphmech.graphs.world import World
 from graphmech.launch.composing import compose
 from graphmech.launch.job import checked_setup
+from graphmech.measurements.findings import Findings
+from graphmech.measurements.mechanism.paragraph import patching_verdict
 from graphmech.models.bundle import from_bundle
 from graphmech.models.gpt import GPT, new_gpt
 from graphmech.models.transcoder import Transcoder
@@ -64,6 +66,10 @@ class Reference:
 
 def setup_of(*overrides, config_dir=None):
     return checked_setup(compose(overrides, config_dir))
+
+
+def paragraph_of(metrics, task):
+    return patching_verdict(Findings(metrics, task=task)).details
 
 
 def world_of(edges, nodes=None, directed=True):

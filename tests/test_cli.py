@@ -100,7 +100,8 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     )
     assert done.stdout.split() == [str(tmp_path / "site" / "graphmech" / "conf"), "3"], done.stderr
     package = tmp_path / "site" / "graphmech"
-    assert (package / "report" / "assets" / "explorer" / "trace.js").exists()
+    assert (package / "explorer" / "assets" / "trace.js").exists()
+    assert (package / "__init__.pyi").exists()
     shipped = [file for file in (package / "demo_run").rglob("*") if file.is_file()]
     assert package / "demo_run" / "checkpoints" / "backbone.safetensors" in shipped
     assert sum(file.stat().st_size for file in shipped) < 5_000_000

@@ -5,7 +5,8 @@ import torch
 
 import graphmech
 from graphmech import GraphmechError, Kind, cli
-from graphmech.measurements.measurement import Subject, chosen_measurements
+from graphmech.measurements.measurement import chosen_measurements
+from graphmech.measurements.subject import Subject
 from graphmech.models.transcoder import Neurons
 from graphmech.training.activations import empty_buffer, fill
 from graphmech.training.backbone import batch_loss

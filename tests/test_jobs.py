@@ -9,8 +9,8 @@ import torch
 
 import graphmech
 from graphmech import GraphmechError
-from graphmech.metrics.accuracy import AccuracyTally
-from graphmech.metrics.fidelity import fidelity
+from graphmech.measurements.accuracy.grades import AccuracyTally
+from graphmech.measurements.fidelity import fidelity
 from graphmech.store.folder import RunFolder
 from graphmech.training.backbone import BackboneModule
 from tests.support import (
@@ -172,9 +172,9 @@ def test_ddp_ranks_get_their_own_data_and_log_one_set_of_figures(unbroken, tmp_p
     tokens = ours["backbone", 90, "train/tokens"] / alone["backbone", 90, "train/tokens"]
     assert 1.9 < tokens < 2.1 and tokens != 2
     tally = AccuracyTally(run.task)
-    tally.measure(run.model, run.setup.source.examples("val", 30))
+    tally.measure(run, run.setup.source.examples("val", 30))
     for name in ("accuracy/examples", "accuracy/exist", "accuracy/global"):
         assert ours["backbone", 90, name] == pytest.approx(tally.compute()[name])
     examples = run.setup.source.examples("val", 10)
-    expected = fidelity(run.model, run.transcoder, run.task, examples)["transcoder/fvu"]
+    expected = fidelity(run, run.transcoder, examples)["transcoder/fvu"]
     assert ours["transcoder", 200, "transcoder/fvu"] == pytest.approx(expected, rel=1e-4)

@@ -12,7 +12,7 @@ from graphmech.config.settings import BUILT_IN_MEASUREMENTS
 from graphmech.launch.composing import compose
 from graphmech.measurements.measurement import chosen_measurements
 from graphmech.store.folder import RunFolder
-from graphmech.store.results import write_results
+from graphmech.store.results import StoredFindings, write_results
 from tests.support import QUICK, ROOT, command, setup_of, tiny_model
 
 EXAMPLES = ROOT / "docs" / "examples"
@@ -24,7 +24,7 @@ def test_the_documented_measurement_reaches_curves_metrics_report_and_sweep(tmp_
     assert (EXAMPLES / "measurements" / "confidence.yaml").read_text() in page
     done = command(
         "--config-dir", ".", "+measurements=confidence", "experiment=smoke", "logger=csv", "-m",
-        "analysis.only=[accuracy,confidence]", "seed=0,1", f"out={tmp_path}", cwd=EXAMPLES,
+        "analysis.only=[accuracy,confidence]", "seed=0,1", "train.keep_every=250", f"out={tmp_path}", cwd=EXAMPLES,
     )  # fmt: skip
     assert done.returncode == 0, done.stderr
     run = graphmech.load_run(tmp_path / "1")  # its file cannot be imported from here
@@ -35,8 +35,16 @@ def test_the_documented_measurement_reaches_curves_metrics_report_and_sweep(tmp_
     assert pandas.read_csv(tmp_path / "results.csv")["confidence/weakest"][1] == pytest.approx(
         weakest
     )
-    for report in (run.path / "report.html", tmp_path / "report.html"):
-        assert "confidence/weakest" in report.read_text() and f"{weakest:.3f}" in report.read_text()
+    shown = command(
+        "timeline", run.path, "analysis.only=[confidence]", f"out={tmp_path / 'when'}", cwd=EXAMPLES
+    )
+    assert shown.returncode == 0, shown.stderr
+    for folder in (run.path, tmp_path, tmp_path / "when"):
+        page = graphmech.write_report(folder) if folder == run.path else folder / "report.html"
+        text = page.read_text()
+        assert "Is the model sure of its right answers?" in text and "t has doubts." in text
+        assert "Weakest token" in text and f"{weakest:.3f}" in text
+        assert (folder / "figures" / "confidence.png").exists()
 
 
 def test_only_the_named_measurements_run_and_a_stage_that_none_needs_is_skipped(unbroken, tmp_path):
@@ -69,9 +77,10 @@ def test_no_measurement_depends_on_another(name, unbroken):
         unbroken.setup, unbroken.model, unbroken.transcoder, "test", settings.analysis.examples
     )
     figures = chosen_measurements(settings)[name].take(subject).figures
+    figures = {key: value for key, value in figures.items() if "untrained" not in key}
     assert figures == pytest.approx({key: unbroken.metrics[key] for key in figures})
     assert set(figures) == {
-        key for key in unbroken.folder.notes()[name].figures if "untrained" not in key
+        key for key in StoredFindings(unbroken.folder).notes[name].figures if "untrained" not in key
     }
 
 

@@ -9,12 +9,12 @@ import pytest
 import torch
 
 import graphmech
-from graphmech import GraphmechError
+from graphmech import GraphmechError, Metric
 from graphmech.launch.composing import Request, compose
 from graphmech.launch.inheriting import inherit
 from graphmech.launch.planning import plan_sweep
 from graphmech.measurements.accuracy import Accuracy
-from graphmech.report.comparisons import change_by
+from graphmech.report.comparisons import Comparison
 from tests.support import ROOT, command_here
 
 MEASURE = ("analysis.only=[accuracy]", "analysis.examples=10", "analysis.pictures=false")
@@ -202,8 +202,8 @@ def test_seeds_of_a_sweep_that_share_a_model_count_only_for_its_transcoders():
     )
 
     def seeds(key, figure):
-        change = change_by(jobs, key, ["seed", key], figure, (0, 1))
-        return change and change.seeds
+        compared = Comparison.of(jobs, ["seed", key], Metric(figure, ""), "transcoder" in figure)
+        return compared.change_by(key).seeds if key in compared.keys else None
 
     assert (seeds("key", "accuracy/task"), seeds("key", "transcoder/fvu")) == (1, 3)
     assert (seeds("transcoder.l1", "accuracy/task"), seeds("transcoder.l1", "transcoder/fvu")) == (

@@ -205,7 +205,7 @@ def test_a_comparison_finds_the_keys_that_differ(runs, tmp_path):
     )
     assert f"goes from {by_ratio[4]:.3f} to {by_ratio[0]:.3f}" in page and "between 3 seeds" in page
     assert all(
-        (runs / "compared" / link).exists() for link in re.findall(r'<a href="([^"]+)"', page)
+        (runs / "compared" / link).exists() for link in re.findall(r'<a href="([^"#]+)"', page)
     )
     graphmech.compare(runs / "base", runs / "on-trees", out=tmp_path)
     assert pandas.read_csv(tmp_path / "results.csv")["setting"].tolist() == [

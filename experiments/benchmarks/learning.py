@@ -13,7 +13,8 @@ from lightning.pytorch.callbacks import Timer
 
 from experiments.benchmarks.jobs import scratch_job
 from experiments.benchmarks.measuring import save, seconds
-from graphmech.metrics.accuracy import AccuracyTally
+from graphmech.measurements.accuracy.grades import AccuracyTally
+from graphmech.models.reasoner import Reasoner
 from graphmech.store.weights import load_backbone
 from graphmech.training.ranks import Rank
 
@@ -27,7 +28,8 @@ def train(recipe: str, seed: int, *overrides: str, limit: float | None = None) -
             job.callbacks["backbone"].append(Timer(timedelta(seconds=limit)))
         taken = seconds(lambda: job.fit("backbone", Rank(), log))
         tally = AccuracyTally(job.setup.task)
-        tally.measure(load_backbone(job.folder, job.setup), job.setup.source.examples("test", 2000))
+        reasoner = Reasoner(load_backbone(job.folder, job.setup), job.setup.task)
+        tally.measure(reasoner, job.setup.source.examples("test", 2000))
     steps, tokens = max(
         (key[1], n) for key, n in log.history.values.items() if key[2] == "train/tokens"
     )

@@ -10,19 +10,20 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import pandas
-
 import graphmech
 from experiments import patching_peers as peers
 from experiments.benchmarks.measuring import save, seconds
+from graphmech.measurements.blocks import Picture
 from graphmech.measurements.examples import PROMPTS_FILE
-from graphmech.metrics.algorithm import direction
-from graphmech.metrics.mechanism import patch_pairs
+from graphmech.measurements.findings import Findings
+from graphmech.measurements.mechanism.paragraph import direction
+from graphmech.measurements.mechanism.patched import patch_pairs
+from graphmech.measurements.mechanism.section import section
 from graphmech.patching.handoff import handoff_map
 from graphmech.patching.pairs import minimal_pairs
-from graphmech.patching.passes import Contrast, top_tokens
+from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import Gradients
-from graphmech.report import patching_figures
+from graphmech.report.charts import draw
 from graphmech.store.files import read_json
 
 MAP_PAIRS, SCORE_PAIRS = 6, 32
@@ -40,7 +41,7 @@ def timed_pairs(run: graphmech.Run) -> list[peers.Prompts]:
     found = []
     for pairs in minimal_pairs(run.task, run.setup.source.examples("test", 200)).by_answer:
         first, second = pairs[0].first.example.tokens, pairs[0].second.example.tokens
-        top = top_tokens(run.model, [first, second])
+        top = run.top_tokens([first, second])
         if pairs[0].is_followed_by(top[first], top[second]):
             found.append((first, second, Contrast.of(run.model, first, second)))
     return found[:SCORE_PAIRS]
@@ -93,16 +94,12 @@ def all_that_a_job_adds(run: graphmech.Run) -> graphmech.Mechanism:
     during = run.settings.callbacks["backbone"].get("mechanism") or {"times": 3, "examples": 8}
     for _ in range(during["times"]):
         examples = run.setup.source.examples("val", during["examples"])
-        patch_pairs(run.model, run.task, minimal_pairs(run.task, examples), in_detail=False)
+        patch_pairs(run, minimal_pairs(run.task, examples), in_detail=False)
     found = run.mechanism()
-    tables = {name: pandas.DataFrame(rows) for name, rows in found.tables.items()}
-    tables["merging_layers"] = pandas.read_csv(run.folder.table("merging_layers"))
-    size = found.figures["mechanism/evidence_size"]
     with tempfile.TemporaryDirectory() as folder:
-        picture = Path(folder, "figure.png")
-        patching_figures.draw_handoffs(tables, size, picture)
-        patching_figures.draw_layers(tables, size, run.settings.model.layers, picture)
-        patching_figures.draw_circuit_tests(tables, picture)
+        for block in section(Findings(found.figures, found.tables)):
+            if isinstance(block, Picture):
+                draw(block, Path(folder, "figure.png"))
         graphmech.write_circuit(run.explain(read_json(run.path / PROMPTS_FILE)[0]), folder)
     return found
 

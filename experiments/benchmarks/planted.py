@@ -12,13 +12,14 @@ from experiments.benchmarks.measuring import save
 from experiments.planted import PLANS, Plan, planted_model, planted_source
 from graphmech.config.settings import validate
 from graphmech.launch.composing import compose
-from graphmech.measurements.measurement import Subject
+from graphmech.measurements.mechanism.circuit_tests import TraceRanker, trace_ranker
+from graphmech.measurements.mechanism.paragraph import direction
+from graphmech.measurements.mechanism.patched import Patched, patch_pairs
+from graphmech.measurements.merging.merges import trace_merging
 from graphmech.measurements.program import Program
-from graphmech.metrics.algorithm import direction
-from graphmech.metrics.circuit_tests import TraceRanker, trace_ranker
-from graphmech.metrics.mechanism import Patched, patch_pairs
-from graphmech.metrics.merging import trace_merging
-from graphmech.metrics.program_words import program_direction
+from graphmech.measurements.program.verdict import program_direction
+from graphmech.measurements.subject import Subject
+from graphmech.models.reasoner import Reasoner
 from graphmech.models.transcoder import Neurons
 from graphmech.patching.pairs import minimal_pairs
 from graphmech.patching.passes import Contrast
@@ -59,13 +60,15 @@ def measure(name: str, plan: Plan) -> dict[str, Any]:
     model = planted_model(task, plan)
     neurons = Neurons(model)
     ranker = trace_ranker(model, neurons, MAX_FEATURES, 1.0)
-    patched = patch_pairs(model, task, minimal_pairs(task, references, PAIRS), ranker, False)
+    patched = patch_pairs(
+        Reasoner(model, task), minimal_pairs(task, references, PAIRS), ranker, False
+    )
     figures = patched.figures()
     setup = Setup(validate(compose([])).model_copy(update={"data": source.settings}), task)
     program = Program().take(Subject(setup, model, None, "test", 500))
     code = Record(**program.files[PROGRAM_FILE]).code
     unambiguous = (one for one in references if len(task.right_tokens(one)[1]) == 1)
-    traced = trace_merging(model, neurons, task, unambiguous, TRACES).compute()
+    traced = trace_merging(Reasoner(model, task), neurons, unambiguous, TRACES).compute()
     return {
         "model": name,
         "planted_merge": plan.merge + 1,

@@ -14,7 +14,7 @@ from experiments.benchmarks.jobs import scratch_job
 from experiments.benchmarks.measuring import in_fresh_process, peak_mb, save, seconds
 from experiments.benchmarks.tracing import prompt_of
 from graphmech.config.settings import Stage
-from graphmech.metrics.merging import trace_merging
+from graphmech.measurements.merging.merges import trace_merging
 from graphmech.tracing.attribution import attribute
 from graphmech.tracing.pruning import prune
 from graphmech.training.ranks import Rank
@@ -49,9 +49,7 @@ def features(path: str, count: int) -> None:
 def traces(path: str, count: int) -> None:
     run = graphmech.load_run(path, "cpu")
     examples = run.setup.source.examples("test", count // 2)
-    trace_merging(
-        run.model, run.transcoder, run.task, examples, count, run.settings.analysis.expand
-    )
+    trace_merging(run, run.transcoder, examples, count, run.settings.analysis.expand)
 
 
 def prompt_tokens(path: str, length: int) -> None:

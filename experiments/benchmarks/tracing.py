@@ -13,8 +13,7 @@ import graphmech
 from experiments import circuit_tracer_peer as peers
 from experiments.benchmarks.measuring import in_fresh_process, peak_mb, save, seconds
 from graphmech.graphs.graph import Graph
-from graphmech.metrics.accuracy import answer, is_right
-from graphmech.metrics.merging import MergingTally, find_merges, trace_merging
+from graphmech.measurements.merging.merges import MergingTally, find_merges, trace_merging
 from graphmech.tasks.example import Example, Query
 from graphmech.tracing.attribution import attribute
 from graphmech.tracing.pruning import prune
@@ -92,13 +91,13 @@ def peer_merging(
 
 def merging(path: str, batch: int | None) -> list[dict[str, Any]]:
     run = graphmech.load_run(path, "cpu")
-    answered = answer(run.model, run.task, run.setup.source.examples("test", WHOLE_SET_TRACES))
-    right = [example for example in answered if is_right(run.task, example)]
+    answered = run.with_answers(run.setup.source.examples("test", WHOLE_SET_TRACES))
+    right = [example for example in answered if run.task.is_right(example)]
     few, expand = right[:COMPARED_EXAMPLES], run.settings.analysis.expand
     peer = peers.load_peer(run) if batch else None
 
     def ours(examples: list[Example], share: float) -> MergingTally:
-        return trace_merging(run.model, run.transcoder, run.task, examples, WHOLE_SET_TRACES, share)
+        return trace_merging(run, run.transcoder, examples, WHOLE_SET_TRACES, share)
 
     rows = []
     for examples in (few, right):

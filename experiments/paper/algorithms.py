@@ -9,8 +9,8 @@ import pandas
 from experiments.catalog import FIGURES, load
 from experiments.listings import kind_of_search
 from experiments.presenting import each, markdown, share
-from graphmech.metrics.algorithm import direction
-from graphmech.metrics.program_words import program_direction
+from graphmech.measurements.mechanism.paragraph import direction
+from graphmech.measurements.program.verdict import program_direction
 from graphmech.report.style import BLUE, FAINT, GREEN, GREY, ORANGE, UNIT_RANGE, figure
 
 SWEEPS = ("algorithms",)

@@ -4,7 +4,8 @@ import pandas
 
 from experiments.catalog import FIGURES, load
 from experiments.presenting import band, control, markdown, mean, share, with_interval
-from graphmech.report.style import BLUE, GREY, ORANGE, figure, layer_names
+from graphmech.measurements.blocks import layer_names
+from graphmech.report.style import BLUE, GREY, ORANGE, figure
 
 WIDTHS = {96: "path_tiny_seeds", 192: "width"}
 SWEEPS = tuple(WIDTHS.values())

@@ -5,7 +5,8 @@ import seaborn
 
 from experiments.catalog import FIGURES, load
 from experiments.presenting import markdown
-from graphmech.report.style import figure, number
+from graphmech.measurements.findings import number
+from graphmech.report.style import figure
 
 SWEEPS = ("trees_explained", "path_star_recipes", "reachability_explained")
 MIN_PAIRS = 10

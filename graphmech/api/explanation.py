@@ -9,9 +9,9 @@ from typing import NamedTuple
 from jaxtyping import Float
 from torch import Tensor
 
-from graphmech.metrics.cards import Card
-from graphmech.metrics.circuit_tests import TraceRanker
-from graphmech.metrics.tally import Scalars, Table
+from graphmech.measurements.cards import Card
+from graphmech.measurements.mechanism.circuit_tests import TraceRanker
+from graphmech.measurements.tally import Scalars, Table
 from graphmech.models.transcoder import Transcoder
 from graphmech.patching.choosing import evidence_for
 from graphmech.patching.circuit import HEADLINE_SIZE, SIZES, Circuit, curves, rankings

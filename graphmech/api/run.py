@@ -1,70 +1,40 @@
 """A run folder, loaded."""
 
-import csv
-import logging
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any
 
-from graphmech.api.answer import Answer, graded
-from graphmech.api.explanation import Explanation, Mechanism
-from graphmech.api.program import Program
-from graphmech.api.trace import Trace, likeliest
-from graphmech.config.settings import OwnNeurons
-from graphmech.errors import GraphmechError
-from graphmech.graphs.subgraphs import Split
-from graphmech.measurements import mechanism, program
-from graphmech.measurements.cards import CARDS_FILE
-from graphmech.measurements.measurement import Subject
-from graphmech.metrics.accuracy import max_new_tokens_for
-from graphmech.metrics.algorithm import in_words
-from graphmech.metrics.cards import Card, feature_cards
-from graphmech.metrics.circuit_tests import TraceRanker, trace_ranker
-from graphmech.models.decoding import greedy_decode
+import pandas
+
+from graphmech.api.inspector import Inspector
+from graphmech.measurements.cards import CARDS_FILE, Card
+from graphmech.measurements.tally import Scalars
 from graphmech.models.devices import Device, checked_device
-from graphmech.models.transcoder import Neurons, Transcoder
-from graphmech.patching.activations import Activations, Replacement
-from graphmech.patching.choosing import contrasting
-from graphmech.patching.labels import HeadLabel, HeadLabels, label_heads
+from graphmech.patching.labels import HeadLabel, HeadLabels
 from graphmech.programs.record import PROGRAM_FILE, Record
 from graphmech.store.files import read_json, reading
 from graphmech.store.folder import RunFolder
+from graphmech.store.results import StoredFindings
 from graphmech.store.weights import load_backbone, load_snapshot, load_transcoder
-from graphmech.tasks.example import Example
-from graphmech.tasks.parsing import parse_prompt
-from graphmech.tracing.attribution import Logit, attribute
-from graphmech.tracing.frozen import check_length
-from graphmech.tracing.interventions import Feature
-from graphmech.tracing.pruning import prune
-
-if TYPE_CHECKING:
-    import pandas
-
-logger = logging.getLogger(__name__)
-_LABEL_EXAMPLES = 32
 
 
-class Run:
-    """Where a run has no transcoders, `transcoder` holds the MLPs' own neurons."""
+class Run(Inspector):
+    """It takes from its folder whatever the job has worked out already."""
 
     def __init__(self, path: str | Path, device: Device = None, step: int | None = None) -> None:
         self.folder, self.step = RunFolder.open(path), step
-        self.path = self.folder.path
-        self.setup = self.folder.setup()
-        self.settings, self.task = self.setup.settings, self.setup.task
-        self.world = self.task.world if self.task.has_world else None
-        device = checked_device(device)
+        self.path, setup, device = self.folder.path, self.folder.setup(), checked_device(device)
         if step is None:
-            self.model = load_backbone(self.folder, self.setup).to(device)
-            trained = load_transcoder(self.folder, self.setup)
+            model, trained = load_backbone(self.folder, setup), load_transcoder(self.folder, setup)
         else:  # the transcoders, like all the stored results, are those of the last step
-            self.model, trained = load_snapshot(self.folder, self.setup, step).to(device), None
-        self.transcoder = self._neurons if trained is None else trained.to(device)
+            model, trained = load_snapshot(self.folder, setup, step), None
+        super().__init__(setup, model.to(device), trained and trained.to(device))
 
     def __repr__(self) -> str:
         return f"<Run {self.path}: {type(self.task).__name__}, {self.status['state']}>"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
 
     @property
     def config(self) -> dict[str, Any]:
@@ -75,7 +45,7 @@ class Run:
         return self.folder.status().model_dump()
 
     @property
-    def metrics(self) -> dict[str, float | None]:
+    def metrics(self) -> Scalars:
         return self.folder.metrics() if self.step is None else {}
 
     @property
@@ -84,218 +54,34 @@ class Run:
         return self.folder.snapshot_steps()
 
     @property
-    def history(self) -> "pandas.DataFrame":
+    def history(self) -> pandas.DataFrame:
         return self.folder.history().frame()
-
-    def prompts(self, count: int = 10, split: Split = "test") -> list[str]:
-        """Prompts of the run's own data, as text."""
-        return [
-            self.task.vocab.decode(one.prompt) for one in self.setup.source.examples(split, count)
-        ]
-
-    @overload
-    def answer(self, prompt: str) -> Answer: ...  # type: ignore[overload-overlap]
-    @overload
-    def answer(self, prompt: Iterable[str]) -> list[Answer]: ...
-    def answer(self, prompt: str | Iterable[str]) -> Answer | list[Answer]:
-        """For one prompt, or for each of many."""
-        if isinstance(prompt, str):
-            return graded(self.task, self._complete([parse_prompt(self.task, prompt)])[0])
-        examples = []
-        for place, text in enumerate(prompt):
-            try:
-                examples.append(parse_prompt(self.task, text))
-            except GraphmechError as error:
-                raise GraphmechError(f"the prompt at index {place}: {error}") from None
-        return [graded(self.task, one) for one in self._complete(examples)]
-
-    def trace(
-        self,
-        prompt: str,
-        *,
-        node_threshold: float | None = None,
-        edge_threshold: float | None = None,
-        target: str | None = None,
-        neurons: bool = False,
-        max_features: int | None = None,
-        against: str | None = None,
-    ) -> Trace:
-        """The attribution graph of the next token: of the likeliest ones, or of `target`.
-
-        The explorer sets it beside `explain(prompt, against)`.
-        """
-        example = parse_prompt(self.task, prompt)
-        explain = cache(partial(self.explain, prompt, against))
-        if against is not None:
-            explain()  # so that a bad one is refused at once
-        transcoder = self._neurons if neurons else self.transcoder
-        expects_neurons = neurons or isinstance(self.settings.transcoder, OwnNeurons)
-        if transcoder is self._neurons and self.settings.model.d_mlp and not expects_neurons:
-            logger.warning("This model has no trained transcoders, so its neurons are traced")
-        if max_features is not None and max_features < 1:
-            raise GraphmechError(f"max_features={max_features} keeps nothing; use 1 or more")
-        asked = {
-            "node_threshold": node_threshold,
-            "edge_threshold": edge_threshold,
-            "max_features": max_features
-            or transcoder.feature_cap(self.settings.trace.max_features),
-        }
-        given = {name: value for name, value in asked.items() if value is not None}
-        settings = self.settings.trace.model_copy(update=given)
-        logits = None
-        if target is not None:
-            tokens = self.task.vocab.encode(str(target))
-            if len(tokens) != 1:
-                raise GraphmechError(
-                    f"the target {target!r} is {len(tokens)} tokens; name just one"
-                )
-            logits = [Logit(len(example.tokens) - 1, tokens[0])]
-        attribution = attribute(
-            self.model, transcoder, example.tokens, logits, settings.max_features
-        )
-        pruned = prune(attribution.graph, settings.node_threshold, settings.edge_threshold)
-        cards = self._cards_of(transcoder)
-        return Trace(
-            self.task,
-            example,
-            self._complete([example])[0],
-            attribution,
-            pruned,
-            settings,
-            cards,
-            explain,
-            lambda: self._head_labels,
-        )
-
-    def explain(self, prompt: str, against: str | None = None) -> Explanation:
-        """Patch the prompt with a second one: `against`, or else a minimal pair that is found."""
-        other = None if against is None else parse_prompt(self.task, against)
-        example = parse_prompt(self.task, prompt)
-        check_length(example.tokens)
-        prompts = contrasting(self.model, self.task, example, other)
-        return Explanation(
-            self.task, *prompts, self.transcoder, lambda: self.cards, self._rank_by_trace
-        )
-
-    def program(self) -> Program | None:
-        """The one that the job stored, or else a new fit. None if no program is confirmed."""
-        record = self._program
-        return Program(self.task, record.code) if record and record.confirmed else None
-
-    @cached_property
-    def _program(self) -> Record | None:
-        if self.step is None and (stored := self.folder.program()):
-            return stored
-        found = program.Program().take(self._subject("test"))
-        if found.reason:
-            logger.warning("No program was fitted, since %s", found.reason)
-            return None
-        return Record(**found.files[PROGRAM_FILE])
-
-    def _subject(self, split: Split) -> Subject:
-        examples = self.settings.analysis.examples
-        return Subject(self.setup, self.model, self.transcoder, split, examples)
-
-    def mechanism(
-        self, pairs: int | None = None, split: Split = "test", edges_left: int | None = None
-    ) -> Mechanism:
-        """Patch many minimal pairs, as the job does.
-
-        Read layers are compared on the steps with `edges_left` edges still to walk.
-        """
-        if pairs is not None and pairs < 1:
-            raise GraphmechError(f"pairs={pairs} measures nothing; use 1 or more")
-        if edges_left is not None and edges_left < 2:
-            raise GraphmechError(
-                f"edges_left={edges_left} leaves no edges to compare; use 2 or more"
-            )
-        found = mechanism.Mechanism(pairs, edges_left).take(self._subject(split))
-        return Mechanism(
-            in_words(self.metrics | found.figures, self.task), found.figures, found.tables
-        )
-
-    def activations(
-        self, prompt: str, replace: Mapping[str, Replacement] | None = None
-    ) -> Activations:
-        """Every activation by name, from a pass in which those in `replace` are replaced."""
-        tokens = parse_prompt(self.task, prompt).tokens
-        check_length(tokens)
-        return Activations(self.model, tokens, replace)
-
-    def predict(
-        self, prompt: str, replace: Mapping[str, Replacement] | None = None
-    ) -> dict[str, float]:
-        """The likeliest next tokens of that same pass."""
-        return likeliest(self.task, self.activations(prompt, replace)["logits"][-1])
-
-    def card(self, feature: Feature) -> Card | None:
-        """None for a feature that never fired on the examples behind the cards."""
-        owner = self._neurons if feature.is_neuron else self.transcoder
-        if not (0 <= feature.layer < owner.layers and 0 <= feature.index < owner.features):
-            raise GraphmechError(
-                f"there is no {feature}, in {owner.layers} layers of {owner.features:,} features"
-            )
-        return self._cards_of(owner)[feature.layer][feature.index]
-
-    def _cards_of(self, transcoder: Transcoder) -> list[list[Card | None]]:
-        return self.cards if transcoder is self.transcoder else self._neuron_cards
 
     @cached_property
     def cards(self) -> list[list[Card | None]]:
-        path = self.path / CARDS_FILE
-        if self.step is not None or not path.exists():
-            neurons = self.transcoder is self._neurons
-            return self._neuron_cards if neurons else self._make_cards(self.transcoder)
-        with reading(path):
+        if self.step is not None or not (self.path / CARDS_FILE).exists():
+            return super().cards
+        with reading(self.path / CARDS_FILE) as path:
             return [[card and Card(**card) for card in layer] for layer in read_json(path)]
 
-    @property
-    def _rank_by_trace(self) -> TraceRanker:
-        cap = self.transcoder.feature_cap(self.settings.trace.max_features)
-        return trace_ranker(self.model, self.transcoder, cap, self.settings.analysis.expand)
+    @cached_property
+    def _program(self) -> Record | None:
+        if self.metrics.get("program/confirmed") is None:
+            return super()._program
+        return StoredFindings(self.folder).record(PROGRAM_FILE, Record)
 
     @cached_property
     def _head_labels(self) -> HeadLabels:
-        """The job's own, where it measured them."""
-        if not (path := self.folder.table("heads")).exists() or self.step is not None:
-            return label_heads(
-                self.model, self.task, self.setup.source.examples("val", _LABEL_EXAMPLES)
-            )
-        with reading(path), path.open(encoding="utf-8") as file:
+        if self.step is not None or not self.folder.table("heads").exists():
+            return super()._head_labels
+        with reading(self.folder.table("heads")) as path:
+            heads = pandas.read_csv(path).dropna(subset="label").itertuples()
             return {
-                (int(row["layer"]) - 1, int(row["head"]) - 1): HeadLabel(
-                    row["label"],
-                    float(row["attention"]),
-                    float(row["chance"]),
-                    int(row["positions"]),
+                (row.layer - 1, int(row.head) - 1): HeadLabel(
+                    row.label, row.attention, row.chance, int(row.positions)
                 )
-                for row in csv.DictReader(file)
-                if row["label"]
+                for row in heads
             }
-
-    @cached_property
-    def _neurons(self) -> Transcoder:
-        return Neurons(self.model)
-
-    @cached_property
-    def _neuron_cards(self) -> list[list[Card | None]]:
-        return self._make_cards(self._neurons)
-
-    def _make_cards(self, transcoder: Transcoder) -> list[list[Card | None]]:
-        examples = self.setup.source.examples("val", self.settings.analysis.card_examples)
-        return feature_cards(self.model, transcoder, self.task, examples)
-
-    def _complete(self, examples: Sequence[Example]) -> list[Example]:
-        task, rng = self.task, self.setup.source.rng("best")
-        best = (replace(one, answer=task.solve(one.graph, one.query, rng)) for one in examples)
-        limits = [max_new_tokens_for(task, one) for one in best]
-        written = greedy_decode(
-            self.model, [one.tokens for one in examples], max(limits, default=0)
-        )
-        return [
-            replace(one, answer=one.answer + tokens[:limit])
-            for one, tokens, limit in zip(examples, written, limits, strict=True)
-        ]
 
 
 def load_run(path: str | Path, device: Device = None, step: int | None = None) -> Run:

@@ -11,11 +11,13 @@ from torch import Tensor
 
 from graphmech.api.answer import Answer, graded
 from graphmech.api.explanation import Explanation
+from graphmech.api.summary import Summary, summarize
 from graphmech.config.settings import TraceSettings
 from graphmech.errors import GraphmechError
-from graphmech.metrics.cards import Card
-from graphmech.metrics.reliance import context_reliance, scorer_of, without_each_edge
-from graphmech.metrics.summary import Summary, summarize
+from graphmech.measurements.cards import Card
+from graphmech.measurements.reliance import context_reliance, without_each_edge
+from graphmech.models.reasoner import Reasoner
+from graphmech.models.transcoder import Neurons
 from graphmech.patching.labels import HeadLabels
 from graphmech.tasks.example import Evidence, Example, Role
 from graphmech.tasks.task import Task
@@ -106,7 +108,11 @@ class Trace:
         with_token = replace(
             self.example, answer=(*self.example.answer, self.graph.nodes[self._logit].feature)
         )
-        return without_each_edge(scorer_of(self.attribution.frozen.model), self.task, with_token)
+        return without_each_edge(self._reasoner, with_token)
+
+    @property
+    def _reasoner(self) -> Reasoner:
+        return Reasoner(self.attribution.frozen.model, self.task)
 
     @property
     def _logit(self) -> int:
@@ -133,7 +139,7 @@ class Trace:
             rng = random.Random(0)
             tries = [task.solve(right.graph, right.query, rng) for _ in range(16)]
             right = replace(right, answer=max(tries, key=lambda t: t[: len(typed)] == typed))
-            if not task.grade(right)[task.headline]:
+            if not task.is_right(right):
                 return None
         start = len(typed) if right.answer[: len(typed)] == typed else 0
         return next(filter(None, task.evidence(right)[start:]), None)
@@ -143,8 +149,7 @@ class Trace:
         """Of the traced token. None unless it is in a right answer and rests on an edge."""
         if not (self.answer.correct and self.traces_the_prediction):
             return None
-        score = scorer_of(self.attribution.frozen.model)
-        steps = context_reliance(score, self.task, [self.completed])[0]
+        [steps] = context_reliance(self._reasoner, [self.completed])
         return next((step.value for step in steps if step.place == len(self.example.answer)), None)
 
     def card(self, node: int) -> Card | None:
@@ -169,7 +174,7 @@ class Trace:
         """The most influential features, by node."""
         features = self.graph.nodes.where(Kind.FEATURE)
         ranked = features[self.graph.influence[features].argsort(descending=True, stable=True)]
-        neurons = self.attribution.sources.transcoder.activation == "gelu"
+        neurons = isinstance(self.attribution.sources.transcoder, Neurons)
         return {node: feature_at(self.graph, node, neurons) for node in ranked[:count].tolist()}
 
     def intervene(self, edits: Sequence[Edit], freeze_attention: bool = False) -> dict[str, float]:

@@ -32,21 +32,15 @@ Stage = Literal["backbone", "transcoder"]
 Target = dict[str, Any]
 """A class under `_target_`, and its arguments."""
 
-BUILT_IN_MEASUREMENTS: dict[str, Target | None] = {
-    name: {"_target_": f"graphmech.measurements.{name}.{name.capitalize()}"}
-    for name in (
-        "accuracy",
-        "program",
-        "mechanism",
-        "reliance",
-        "memorization",
-        "fidelity",
-        "circuits",
-        "merging",
-        "cards",
-        "examples",
-    )
-}
+
+def _built_in(*names: str) -> dict[str, Target | None]:
+    return {name: {"_target_": f"graphmech.measurements.{name}.{name.title()}"} for name in names}
+
+
+BUILT_IN_MEASUREMENTS = _built_in("accuracy", "program", "mechanism", "reliance", "memorization")
+BUILT_IN_MEASUREMENTS |= _built_in("fidelity", "circuits", "merging", "cards", "examples")
+ANSWERS = _built_in("answers")
+"""Which only an evaluation adds."""
 
 
 class DataSettings(Section):

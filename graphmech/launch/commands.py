@@ -84,10 +84,10 @@ def write_report(path: str | Path, device: str | None = None) -> Path:
         return write_sweep_report(sweep.jobs(), sweep.path)
     folder = RunFolder.open(path)
     from graphmech.api.run import load_run
-    from graphmech.report.run_report import write_run_report
+    from graphmech.explorer.examples import report_with_examples
 
     with folder.locked():
-        write_run_report(load_run(path, device))
+        report_with_examples(load_run(path, device))
     return folder.report_file
 
 
@@ -103,11 +103,11 @@ def write_demo(out: str | Path) -> "Run":
     folder = RunFolder(Path(out).expanduser())
     folder.refuse_if_used()
     from graphmech.api.run import load_run
-    from graphmech.report.run_report import write_run_report
+    from graphmech.explorer.examples import report_with_examples
 
     with folder.locked():
         # pip compiles the run's program.py, as it does all Python files.
         for file in (one for one in DEMO.rglob("*.*") if one.suffix != ".pyc"):
             write_atomically(folder.path / file.relative_to(DEMO), file.read_bytes())
-        write_run_report(run := load_run(folder.path), keep_figures=True)
+        report_with_examples(run := load_run(folder.path), redraw=False)
     return run

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from hydra.core.config_store import ConfigStore
 
-from graphmech.config.settings import BUILT_IN_MEASUREMENTS, Config, validate
+from graphmech.config.settings import ANSWERS, BUILT_IN_MEASUREMENTS, Config, validate
 from graphmech.console import progress_bar
 from graphmech.errors import GraphmechError
 from graphmech.launch import job
@@ -32,7 +32,6 @@ _CHOOSE_EXAMPLES = (
     "task.ends",
     "task.test_ends",
 )
-_ANSWERS = {"answers": {"_target_": "graphmech.measurements.answers.Answers"}}
 
 
 def evaluate(
@@ -51,9 +50,9 @@ def evaluate(
     folder = RunFolder(Path(out).expanduser())
     folder.refuse_if_used()
     config = _shifted(run, overrides, prompts, step, ["accuracy"], config_dir)
-    config["measurements"] |= _ANSWERS
+    config["measurements"] |= ANSWERS
     if (only := config["analysis"]["only"]) is not None:
-        config["analysis"]["only"] = [*only, *_ANSWERS] if isinstance(only, list) else only
+        config["analysis"]["only"] = [*only, *ANSWERS] if isinstance(only, list) else only
     job.run_new(*job.prepare(folder, config, device))
     from graphmech.api.run import load_run
 
@@ -83,10 +82,12 @@ def timeline(
     )
     setup = job.checked_setup(config)
     given = given_prompts(setup, folder)
-    from graphmech.measurements.measurement import Subject, chosen_measurements
+    from graphmech.measurements.measurement import chosen_measurements
+    from graphmech.measurements.subject import Subject
     from graphmech.models.devices import checked_device
     from graphmech.models.transcoder import Neurons
     from graphmech.report.timeline import write_timeline
+    from graphmech.store.results import StoredFindings, write_results
     from graphmech.store.weights import load_snapshot
     from graphmech.training.trainer import compute_settings, default_threads
 
@@ -101,9 +102,12 @@ def timeline(
             subject = Subject(
                 setup, model, features, "test", setup.settings.analysis.examples, given=given
             )
-            results[step] = {name: one.take(subject) for name, one in measurements.items()}
+            taken = {name: one.take(subject) for name, one in measurements.items()}
+            write_results(own := RunFolder(folder.path / "steps" / str(step)), measurements, taken)
+            results[step] = StoredFindings(own, setup.task)
             bar.update()
-        return write_timeline(setup, results, folder.path)
+        assert setup.settings.evaluates is not None
+        return write_timeline(setup.settings.evaluates, results, folder.path)
 
 
 def _shifted(

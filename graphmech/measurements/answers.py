@@ -1,16 +1,22 @@
-from graphmech.measurements.measurement import Measurement, Result, Subject
-from graphmech.metrics.accuracy import answer
+from collections.abc import Iterator
+
+from graphmech.measurements.blocks import Block, Link
+from graphmech.measurements.findings import Findings, counted
+from graphmech.measurements.measurement import Measurement, Result
+from graphmech.measurements.subject import Subject
 from graphmech.tasks.mistakes import Mistake, first_mistake
 
 
 class Answers(Measurement):
     """Each prompt's answer, grade and first mistake. A prompt that has no right answer gets no grade."""
 
+    title = "Answers"
+
     def measure(self, subject: Subject) -> Result:
         task, decode = subject.task, subject.task.vocab.decode
         graded = {one.prompt: one for one in subject.answered}
         others = [one for one in subject.given if one.prompt not in graded]
-        written = graded | {one.prompt: one for one in answer(subject.model, task, others)}
+        written = graded | {one.prompt: one for one in subject.with_answers(others)}
         references = {one.prompt: one for one in subject.examples}
         rows = []
         for one in (written[asked.prompt] for asked in subject.given or subject.examples):
@@ -24,3 +30,10 @@ class Answers(Measurement):
         return Result(
             {"answers/prompts": len(rows), "answers/ungraded": len(others)}, {"answers": rows}
         )
+
+    def describe(self, found: Findings) -> Iterator[Block]:
+        yield Link(
+            "tables/answers.csv", f"The answers to {counted(found['answers/prompts'], 'prompt')}"
+        )
+        if ungraded := found["answers/ungraded"]:
+            yield f"No right answer exists for {counted(ungraded, 'prompt')}, and so no grade."

@@ -1,25 +1,190 @@
-from dataclasses import asdict
+"""Feature cards: where a feature fires most, and the fact about the task that best predicts it.
 
-from graphmech.measurements.measurement import Measurement, Result, Subject
-from graphmech.metrics.cards import feature_cards
-from graphmech.metrics.tally import mean_of
+Labels are computed from token roles and node ids. One half of the examples picks the label, and the
+other half scores it.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from graphmech.measurements.fidelity import record
+from graphmech.measurements.findings import Metric
+from graphmech.measurements.measurement import Measurement, Result
+from graphmech.measurements.subject import Subject
+from graphmech.measurements.tally import mean_of
+from graphmech.models.reasoner import Reasoner
+from graphmech.models.transcoder import Transcoder
+from graphmech.tasks.example import Example
+from graphmech.tasks.task import Task
 
 CARDS_FILE = "cards.json"
+TOP_EXAMPLES = 4
+_CONTEXT_TOKENS = 9
+_MIN_SUPPORT = 3
+_MAX_FACTS = 8192
+_ANY = "any token"
+
+
+@dataclass(frozen=True)
+class Card:
+    label: str
+    f1: float | None
+    """Of "the label holds" as a predictor of "the feature fires", on held-out examples."""
+    chance_f1: float | None
+    """The same for a label that always holds."""
+    rate: float
+    """The share of tokens on which it fires."""
+    top: list[tuple[float, str]]
+    """Its highest activations, each with the text up to and with that token."""
 
 
 class Cards(Measurement):
-    """What does each feature stand for? Labels are picked and scored on validation examples."""
+    """What does each feature stand for?"""
 
+    title = "Feature labels"
     needs = ("transcoders",)
-    figures = ("cards/f1", "cards/chance_f1")
+    figures = ("cards/chance_f1",)
+    metrics = (
+        Metric(
+            "cards/f1",
+            "Labels' F1",
+            "how well the fact that labels a feature predicts its firing, on held-out examples",
+            ("cards/features", "feature"),
+            {"a label that always holds": "cards/chance_f1"},
+            compared=False,
+        ),
+    )
 
     def measure(self, subject: Subject) -> Result:
         examples = subject.setup.source.examples("val", subject.settings.analysis.card_examples)
-        cards = feature_cards(subject.model, subject.features, subject.task, examples)
-        alive = [card for layer in cards for card in layer if card]
-        figures = {
-            "cards/f1": mean_of(card.f1 for card in alive),
-            "cards/chance_f1": mean_of(card.chance_f1 for card in alive),
+        cards = feature_cards(subject, subject.features, examples)
+        scored = [card for layer in cards for card in layer if card and card.f1 is not None]
+        metrics = {
+            "cards/f1": mean_of(card.f1 for card in scored),
+            "cards/chance_f1": mean_of(card.chance_f1 for card in scored),
+            "cards/features": len(scored),
         }
         records = [[card and asdict(card) for card in layer] for layer in cards]
-        return Result(figures, files={CARDS_FILE: records})
+        return Result(metrics, files={CARDS_FILE: records})
+
+
+def token_facts(task: Task, example: Example) -> list[list[str]]:
+    """For each token, the true statements that a feature there could stand for."""
+    text, arrow = task.node_text, example.graph.arrow
+    roles, words = task.roles(example), task.vocab.words
+    names = task.query_node_names(example.query)
+    known: dict[str, int] = {}
+    query_tokens = 0
+    facts = []
+    for position, (token, role) in enumerate(zip(example.tokens, roles, strict=True)):
+        true = [_ANY, f"token {words[token]}"]
+        if role.node is not None:
+            true += ["any node", f"node {text(role.node)}"]
+        if role.edge is not None:
+            u, v = map(text, example.graph.edges[role.edge])
+            where = {"source": "source of", "target": "target of"}.get(role.kind, "after")
+            true += ["in the edge list", f"{where} an edge", f"{where} an edge from {u}"]
+            true.append(f"in an edge from {u}")
+            if role.kind != "source":
+                true += [f"{where} an edge into {v}", f"{where} edge {u}{arrow}{v}"]
+                true += [f"in an edge into {v}", f"in edge {u}{arrow}{v}"]
+        elif role.kind != "start":
+            where = "in the answer" if role.kind == "answer" else f"at {words[token]}"
+            if role.kind == "query" and role.node is not None:
+                name = names[query_tokens // example.node_width]
+                known[name], where = role.node, f"at the {name}"
+                query_tokens += 1
+            true += ["after the edge list", where]
+            for name, node in known.items():
+                true += [f"{name} is {text(node)}", f"{where}, {name} is {text(node)}"]
+                true += [f"answer is at the {name}"] * (role.kind == "answer" and role.node == node)
+            if role.kind == "answer" and role.node is not None:
+                true.append(f"answer is at {text(role.node)}")
+            if len(example.prompt) - 1 <= position < len(roles) - 1:
+                true.append(f"next token is {words[example.tokens[position + 1]]}")
+        facts.append(true)
+    return facts
+
+
+class _Counts:
+    """How often each fact holds, and how often it holds where each feature fires."""
+
+    def __init__(self, facts: dict[str, int], features: int) -> None:
+        self.facts = facts
+        self.held = torch.zeros(len(facts))
+        self.both = torch.zeros(len(facts), features)
+
+    def add(self, true: Sequence[Sequence[str]], fires: Float[Tensor, "token feature"]) -> None:
+        pairs = [
+            (self.facts[f], at) for at, facts in enumerate(true) for f in facts if f in self.facts
+        ]
+        places = torch.tensor(pairs).T
+        shape = (len(self.facts), len(true))
+        holds = torch.sparse_coo_tensor(
+            places, torch.ones(len(pairs)), shape, check_invariants=False
+        )
+        self.held += torch.bincount(places[0], minlength=len(self.facts))
+        self.both += torch.sparse.mm(holds, fires)
+
+    def f1(self) -> Float[Tensor, "fact feature"]:
+        return 2 * self.both / (self.held[:, None] + self.both[self.facts[_ANY]]).clamp(min=1)
+
+
+def feature_cards(
+    reasoner: Reasoner, transcoder: Transcoder, examples: Sequence[Example]
+) -> list[list[Card | None]]:
+    """By layer and feature. A feature that never fires on the labelling half has no card."""
+    model, task = reasoner.model, reasoner.task
+    halves = examples[: len(examples) // 2], examples[len(examples) // 2 :]
+    facts_of = {id(example): token_facts(task, example)[1:-1] for example in examples}
+    support = Counter(f for one in halves[0] for true in facts_of[id(one)] for f in true)
+    common = [fact for fact, n in support.most_common(_MAX_FACTS) if n >= _MIN_SUPPORT]
+    facts = {fact: n for n, fact in enumerate(dict.fromkeys([_ANY, *common]))}
+    width = transcoder.layers * transcoder.features
+    fit, held_out = _Counts(facts, width), _Counts(facts, width)
+    places: list[tuple[Example, int]] = []
+    top_values, top_places = torch.zeros(0, width), torch.zeros(0, width, dtype=torch.long)
+    for counts, half in zip((fit, held_out), halves, strict=True):
+        for batch in record(model, transcoder, half):
+            values = transcoder.encode(batch.mlp_inputs).detach().transpose(0, 1).flatten(1).cpu()
+            counts.add(
+                [t for one in batch.examples for t in facts_of[id(one)]], (values > 0).float()
+            )
+            best, rows = values.topk(min(TOP_EXAMPLES, len(values)), dim=0)
+            pooled = torch.cat([top_values, best])
+            top_values, order = pooled.topk(min(TOP_EXAMPLES, len(pooled)), dim=0)
+            top_places = torch.cat([top_places, rows + len(places)]).gather(0, order)
+            places += [(one, at) for one in batch.examples for at in range(1, len(one.tokens) - 1)]
+
+    labels, chosen, scores = list(facts), fit.f1().argmax(0).tolist(), held_out.f1()
+    rates = (fit.both[0] + held_out.both[0]) / len(places)
+    cards: list[Card | None] = []
+    for feature, fact in enumerate(chosen):
+        scored = bool(held_out.both[0, feature] or held_out.held[fact])
+        card = Card(
+            labels[fact],
+            round(float(scores[fact, feature]), 3) if scored else None,
+            round(float(scores[0, feature]), 3) if scored else None,
+            round(float(rates[feature]), 5),
+            list(_contexts(task, places, top_values[:, feature], top_places[:, feature])),
+        )
+        cards.append(card if fit.both[0, feature] else None)
+    return [cards[at : at + transcoder.features] for at in range(0, width, transcoder.features)]
+
+
+def _contexts(
+    task: Task,
+    places: Sequence[tuple[Example, int]],
+    values: Float[Tensor, " top"],
+    rows: Int[Tensor, " top"],
+) -> Iterator[tuple[float, str]]:
+    for value, row in zip(values.tolist(), rows.tolist(), strict=True):
+        if value > 0:
+            example, at = places[row]
+            context = example.tokens[max(0, at - _CONTEXT_TOKENS) : at + 1]
+            yield round(value, 3), task.vocab.decode(context)

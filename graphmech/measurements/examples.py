@@ -2,9 +2,9 @@ from dataclasses import replace
 from itertools import islice
 
 from graphmech.errors import GraphmechError
-from graphmech.measurements.measurement import Result, Subject
+from graphmech.measurements.measurement import Result
+from graphmech.measurements.subject import Subject
 from graphmech.measurements.traced import TracedMeasurement
-from graphmech.metrics.accuracy import is_right
 from graphmech.patching.choosing import contrasting
 from graphmech.tasks.example import Example
 
@@ -15,11 +15,12 @@ _STEPS_TRIED = 20
 class Examples(TracedMeasurement):
     """Which steps does the report show? Right answers at their first, and a wrong one at its slip."""
 
+    title = "Examples"
     needs = ("transcoders",)
 
     def measure(self, subject: Subject) -> Result:
         task, count = subject.task, subject.settings.analysis.shown_traces
-        mistakes = (one for one in subject.answered if not is_right(task, one))
+        mistakes = (one for one in subject.answered if not task.is_right(one))
         wrong = [
             replace(one, answer=one.answer[: task.first_slip(one)])
             for one in islice(mistakes, count)
@@ -38,7 +39,7 @@ class Examples(TracedMeasurement):
 
 def _is_followed(subject: Subject, step: Example) -> bool:
     try:
-        first, second, contrast = contrasting(subject.model, subject.task, step, None)
+        first, second, contrast = contrasting(subject, step, None)
     except GraphmechError:
         return False
     return contrast.predicted[0] in first.right and contrast.predicted[1] in second.right

@@ -1,20 +1,63 @@
-from graphmech.measurements.measurement import Measurement, Result, Subject
-from graphmech.metrics.memorization import (
-    COLUMNS,
-    measure_memorization,
-    neighbour_table,
-    probe_nodes,
-)
-from graphmech.models.gpt import new_gpt
+"""Structural memorization: after `<START> u`, does the model name u's neighbours in the world?
 
+The paper gives no code for this, so the definitions are our reading; docs/metrics.md has them.
+"""
+
+import random
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from graphmech.measurements.blocks import Block, Panel, Picture, Series, layer_names
+from graphmech.measurements.findings import Findings, Metric
+from graphmech.measurements.measurement import Measurement, Result
+from graphmech.measurements.reliance import READING
+from graphmech.measurements.subject import Subject
+from graphmech.measurements.tally import Scalars, Table, Tally, ratio
+from graphmech.models.gpt import GPT, Hooks, new_gpt
+from graphmech.models.transcoder import Transcoder
+from graphmech.tasks.task import Task
+from graphmech.tasks.vocab import Tokens
+from graphmech.tracing.attribution import Logit, attribute
+from graphmech.tracing.graph import Kind
+
+RECALLED_MASS = 0.95
 PROBES, _NEIGHBOUR_PROBES = 500, 20
+COLUMNS = ("precision", "recall", "auroc", "top_degree_recall", "chance", "recall_chance")
+_MAX_LENS_VALUES = 2**27
+
+
+def _metric(name: str, label: str, meaning: str, chance: str, curve: str = "") -> Metric:
+    cases, controls = ("memorization/nodes", "node"), {"chance": f"memorization/{chance}"}
+    name = f"memorization/{name}"
+    return Metric(name, label, meaning, cases, controls, compared=bool(curve), curve=curve)
 
 
 class Memorization(Measurement):
     """Does it recall each node's neighbours in the world?"""
 
+    title = "Structural memorization"
     needs = ("world",)
     figures = tuple(f"memorization/{name}" for name in COLUMNS)
+    metrics = (
+        _metric(
+            "precision",
+            "Neighbour precision",
+            "the share of true neighbours among the nodes that the model expects after one node",
+            "chance",
+        ),
+        _metric("recall", "Neighbour recall", "the share of neighbours expected", "recall_chance"),
+        _metric(
+            "top_degree_recall",
+            "Top-degree recall",
+            "the share of a node's k neighbours among the k nodes that the model expects most",
+            "chance",
+            READING,
+        ),
+    )
 
     def measure(self, subject: Subject) -> Result:
         model, task = subject.model, subject.task
@@ -22,15 +65,160 @@ class Memorization(Measurement):
         tally = measure_memorization(model, task, probes)
         if not subject.final:
             return Result(tally.compute())
-        untrained = new_gpt(
-            model.settings, len(task.vocab), subject.settings.origin.weights_seed
-        ).to(model.device)
-        tables = {
-            "memorization": tally.table(),
-            "memorization_untrained": measure_memorization(untrained, task, probes).table(),
-        }
+        untrained = new_gpt(model.settings, len(task.vocab), subject.settings.origin.weights_seed)
+        control = measure_memorization(untrained.to(model.device), task, probes)
+        tables = {"memorization": tally.table(), "memorization_untrained": control.table()}
         if subject.transcoder is not None:
-            tables["neighbours"] = neighbour_table(
-                model, subject.features, task, probes[:_NEIGHBOUR_PROBES]
-            )
+            few = probes[:_NEIGHBOUR_PROBES]
+            tables["neighbours"] = neighbour_table(model, subject.features, task, few)
         return Result(tally.compute() | {"memorization/nodes": len(probes)}, tables)
+
+    def describe(self, found: Findings) -> Iterator[Block]:
+        yield (
+            "The prompt is cut off after the source of its first edge. Each layer's output is then "
+            "read as a prediction of the next node, and compared with that node's neighbours in the "
+            f"world. The expected nodes hold {RECALLED_MASS} of the probability, so an untrained model "
+            "has high recall too. AUROC is the chance that a neighbour ranks above another node."
+        )
+        trained, untrained = found.table("memorization"), found.table("memorization_untrained")
+        layers, panels = layer_names(len(trained) - 1), []
+        for column, title, chance in (
+            ("precision", "Neighbour precision", trained.chance),
+            ("recall", "Neighbour recall", trained.recall_chance),
+            ("top_degree_recall", "Top-degree recall", trained.chance),
+            ("auroc", "AUROC", [0.5] * len(trained)),
+        ):
+            series = [
+                Series("Trained", layers, trained[column]),
+                Series("Chance", layers, chance, "control"),
+                Series("Untrained", layers, untrained[column]),
+            ]
+            panels.append(Panel(title, series, "Read after"))
+        yield Picture("memorization", "Neighbour precision and recall by layer.", panels)
+
+
+@torch.no_grad()
+def node_lens(model: GPT, task: Task, probes: Sequence[int]) -> Float[Tensor, "depth probe node"]:
+    """At the embedding and after each layer, how likely each other node is to follow each probe.
+
+    A node of several tokens gets the product of their probabilities.
+    """
+    names = task.node_tokens
+    scores = torch.zeros(model.settings.layers + 1, len(probes), len(names))
+    for part in range(task.node_width):
+        stems: dict[Tokens, int] = {}
+        stem_of = [stems.setdefault(name[:part], len(stems)) for name in names]
+        prompts = [task.edge_opening(probe) + stem for probe in probes for stem in stems]
+        hooks = Hooks(keep=["residual"])
+        model.hidden(torch.tensor(prompts, device=model.device), hooks=hooks)
+        last = torch.stack([stream[:, -1] for stream in hooks.seen["residual"]])
+        logits = model.unembed(model.ln_final(last))
+        logs = logits.log_softmax(-1).unflatten(1, (len(probes), -1)).cpu()
+        scores += logs[:, :, stem_of, [name[part] for name in names]]
+    scores[:, range(len(probes)), list(probes)] = -torch.inf
+    return scores.softmax(-1)
+
+
+def neighbour_scores(
+    probabilities: Float[Tensor, "depth node"], neighbours: Bool[Tensor, " node"]
+) -> Float[Tensor, "depth column"]:
+    """For one probe, over the nodes other than itself. Columns are those of `MemorizationTally.table`."""
+    others, places = len(neighbours), neighbours.nonzero()[:, 0].numpy()
+    degree, rows = len(places), []
+    for values in probabilities.numpy():
+        # Values alone are sorted, which numpy does far faster than torch sorts with places.
+        rising, own = np.sort(values), values[places]
+        falling = rising[::-1].astype(np.float64)
+        size = np.count_nonzero(falling.cumsum() - falling < RECALLED_MASS)
+        below, up_to = rising.searchsorted(own), rising.searchsorted(own, "right")
+        ranks = others - up_to
+        for tied in np.flatnonzero(up_to - below > 1):  # the node that comes first wins a tie
+            ranks[tied] += np.count_nonzero(values[: places[tied]] == own[tied])
+        found = np.count_nonzero(ranks < size)
+        # Mann-Whitney: each neighbour's wins over the rest, a tie counting half.
+        wins = ((below + up_to).sum() - degree**2) / 2
+        auroc = wins / (degree * (others - degree)) if others > degree else np.nan
+        top = np.count_nonzero(ranks < degree)
+        rows.append(
+            [found / size, found / degree, auroc, top / degree, degree / others, size / others]
+        )
+    return torch.tensor(rows, dtype=torch.float64)
+
+
+class MemorizationTally(Tally):
+    """Means over probes. A probe that all other nodes follow has no AUROC."""
+
+    totals: Tensor
+    counts: Tensor
+
+    def __init__(self, layers: int) -> None:
+        super().__init__(totals=(layers + 1, len(COLUMNS)), counts=(layers + 1, len(COLUMNS)))
+
+    def update(
+        self, probabilities: Float[Tensor, "depth node"], neighbours: Bool[Tensor, " node"]
+    ) -> None:
+        scores = neighbour_scores(probabilities, neighbours)
+        self.totals += scores.nan_to_num()
+        self.counts += ~scores.isnan()
+
+    def table(self) -> Table:
+        """Layer 0 is the embedding."""
+        return [
+            {"layer": layer} | dict(zip(COLUMNS, map(ratio, totals, counts), strict=True))
+            for layer, (totals, counts) in enumerate(zip(self.totals, self.counts, strict=True))
+        ]
+
+    def compute(self) -> Scalars:
+        table = self.table()
+        figures = {f"memorization/{name}": table[-1][name] for name in COLUMNS}
+        for row in table:
+            figures |= {f"memorization/{name}/layer_{row['layer']}": row[name] for name in COLUMNS}
+        return figures
+
+
+def probe_nodes(task: Task, count: int) -> list[int]:
+    """A fixed sample of the nodes that have neighbours to recall."""
+    nodes = [node for node, after in task.world.graph.successors.items() if after]
+    return random.Random("probes").sample(nodes, min(count, len(nodes)))
+
+
+def _lenses(model: GPT, task: Task, probes: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
+    stems = len({name[:-1] for name in task.node_tokens})
+    per_probe = (model.settings.layers + 1) * stems * max(len(task.vocab), model.settings.d_model)
+    size = max(1, min(64, _MAX_LENS_VALUES // per_probe))
+    for first in range(0, len(probes), size):
+        batch = probes[first : first + size]
+        yield from zip(batch, node_lens(model, task, batch).unbind(1), strict=True)
+
+
+def measure_memorization(model: GPT, task: Task, probes: Sequence[int]) -> MemorizationTally:
+    tally = MemorizationTally(model.settings.layers)
+    for probe, lens in _lenses(model, task, probes):
+        neighbours = torch.zeros(task.world.size, dtype=torch.bool)
+        neighbours[task.world.graph.successors[probe]] = True
+        others = torch.arange(task.world.size) != probe
+        tally.update(lens[:, others], neighbours[others])
+    return tally
+
+
+def neighbour_table(model: GPT, transcoder: Transcoder, task: Task, probes: Sequence[int]) -> Table:
+    """For each true neighbour: the first layer that ranks it, and each layer's edges to its logit."""
+    rows = []
+    for probe, lens in _lenses(model, task, probes):
+        neighbours = task.world.graph.successors[probe]
+        likeliest = lens.argsort(dim=1, descending=True, stable=True)[:, : len(neighbours)]
+        tokens = task.edge_opening(probe)
+        logits = [Logit(len(tokens) - 1, task.node_tokens[node][0]) for node in neighbours]
+        graph = attribute(model, transcoder, tokens, logits).graph
+        for node, logit in zip(neighbours, graph.nodes.where(Kind.LOGIT).tolist(), strict=True):
+            ranked_at = (likeliest == node).any(1).nonzero()[:, 0].tolist()
+            by_layer = torch.bincount(graph.nodes.layer + 1, graph.incoming(logit))[:-1]
+            rows.append(
+                {
+                    "node": task.node_text(probe),
+                    "neighbour": task.node_text(node),
+                    "first_layer": ranked_at[0] if ranked_at else None,
+                }
+                | {f"layer_{layer}": value for layer, value in enumerate(by_layer.tolist())}
+            )
+    return rows

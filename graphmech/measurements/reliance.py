@@ -1,41 +1,210 @@
-from graphmech.measurements.measurement import Measurement, Result, Subject
-from graphmech.metrics.accuracy import answer, share_right
-from graphmech.metrics.reliance import (
-    ContextReliance,
-    context_reliance,
-    contradicting,
-    relabelled,
-    scorer_of,
-)
+"""Does the model read the prompt's edges, or recall the world's? Tested by changing the prompt."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from torch import Tensor
+
+from graphmech.graphs.graph import Graph
+from graphmech.measurements.accuracy.grades import share_right
+from graphmech.measurements.blocks import Block, Panel, Picture, Series
+from graphmech.measurements.findings import SIGNED_SHARE, Findings, Metric, Verdict, counted
+from graphmech.measurements.measurement import Measurement, Result
+from graphmech.measurements.subject import Subject
+from graphmech.measurements.tally import Scalars, Tally, ratio
+from graphmech.models.reasoner import Reasoner
+from graphmech.tasks.example import STEP_KINDS, Evidence, Example, Query, StepKind
+from graphmech.tasks.task import Task
+
+RECALLS_BELOW, READS_FROM = 0.2, 0.5
+READING = "Reading and recalling"
+_PLANT_TRIES = 12
 
 
 class Reliance(Measurement):
-    """Does it read the prompt's edges, or recall the world's?"""
+    """Does it read the edges, or recall the world?"""
+
+    title = "Reliance on the listed edges"
+    metrics = (
+        Metric(
+            "causal/context_reliance",
+            "Context reliance",
+            "the share of a token's probability that is lost with its edge, less that lost with an "
+            "unrelated one",
+            ("causal/predictions", "prediction"),
+            {"a pure memorizer": 0, "a pure reader": 1},
+            SIGNED_SHARE,
+            curve=READING,
+        ),
+    )
 
     def measure(self, subject: Subject) -> Result:
-        model, task = subject.model, subject.task
-        count, tally = (
-            subject.if_final(subject.settings.analysis.causal_examples),
-            ContextReliance(),
-        )
-        tally.update(context_reliance(scorer_of(model), task, subject.right[:count]))
-        figures = tally.compute()
+        task, tally = subject.task, ContextReliance()
+        count = subject.if_final(subject.settings.analysis.causal_examples)
+        tally.update(context_reliance(subject, subject.right[:count]))
+        metrics = tally.compute()
         if not subject.final:
-            return Result(figures)
+            return Result(metrics)
         rng, plain = subject.setup.source.rng("reliance"), subject.examples[:count]
-        altered = {
-            "relabelled": [relabelled(task, example, rng) for example in plain],
-            "contradicting": [
-                found
-                for one in plain
-                if task.has_world and (found := contradicting(task, one, rng))
-            ],
-        }
-        figures["causal/plain_accuracy"] = share_right(
-            task, subject.answered[:count], task.strictest
-        )
+        altered = {"relabelled": [relabelled(task, example, rng) for example in plain]}
+        planted = (contradicting(task, one, rng) for one in plain if task.has_world)
+        altered["contradicting"] = list(filter(None, planted))
+        best = task.strictest
+        metrics["causal/plain_accuracy"] = share_right(task, subject.answered[:count], best)
         for name, examples in altered.items():
-            answered = answer(model, task, examples)
-            figures[f"causal/{name}_accuracy"] = share_right(task, answered, task.strictest)
-            figures[f"causal/{name}_examples"] = len(examples)
-        return Result(figures, reason=subject.lacks("right answers"))
+            answered = subject.with_answers(examples)
+            metrics[f"causal/{name}_accuracy"] = share_right(task, answered, best)
+            metrics[f"causal/{name}_examples"] = len(examples)
+        return Result(metrics, reason=subject.lacks("right answers"))
+
+    def verdicts(self, found: Findings) -> Iterator[Verdict]:
+        if (reliance := found.get("causal/context_reliance")) is None:
+            why = "No right answer had both a needed and an unrelated edge to delete."
+            yield Verdict("plain", "That cannot be told.", why)
+            return
+        cases = found["causal/predictions"]
+        evidence = (
+            f"Deleting the edge that a token needs takes away {found['causal/needed_edge_loss']:.2f} "
+            f"of its probability, against {found['causal/unrelated_edge_loss']:.2f} for an "
+            f"unrelated edge, over {counted(cases, 'prediction')}."
+        )
+        if reliance >= READS_FROM:
+            yield Verdict("good", "It reads them.", evidence, cases)
+        elif reliance >= RECALLS_BELOW:
+            yield Verdict("mixed", "It reads them only in part.", evidence, cases)
+        else:
+            answer = "It hardly reads them, so its accuracy is no evidence of reasoning over them."
+            yield Verdict("bad", answer, evidence, cases)
+
+    def describe(self, found: Findings) -> Iterator[Block]:
+        def bars(ending: str, *names: str) -> list[Series]:
+            values = [found.get(f"causal/{name}_{ending}") for name in names]
+            return [Series("", map(str.capitalize, names), values, "bars")]
+
+        yield "Relabelled prompts have their nodes renamed at random." + (
+            f" In {counted(count, 'contradicting prompt')}, the best answer needs an edge that "
+            "the world lacks."
+            if (count := found.get("causal/contradicting_examples"))
+            else ""
+        )
+        lost = bars("edge_loss", "needed", "unrelated")
+        kept = bars("accuracy", "plain", "relabelled", "contradicting")
+        panels = [
+            Panel("Deleting one edge", lost, y_label="Share of probability lost"),
+            Panel("Altered prompts", kept, y_label="Share of best answers"),
+        ]
+        yield Picture("causal", "What changing the prompt does to the model.", panels)
+
+
+class Deletion(NamedTuple):
+    """Shares of one predicted token's probability that are lost when an edge is deleted."""
+
+    place: int
+    """The token's place in the answer."""
+    kind: StepKind
+    needed_loss: float
+    unrelated_loss: float
+
+    @property
+    def value(self) -> float:
+        """Near 1 the model reads the edge, and near 0 it recalls it."""
+        return self.needed_loss - self.unrelated_loss
+
+
+def unrelated_edge(example: Example, steps: Sequence[Evidence]) -> int | None:
+    """An edge that no step uses, sharing as few nodes as can be with those that are used."""
+    edges = example.graph.edges
+    used = {edge for step in steps for edge in step.edges}
+    touched = {node for edge in used for node in edges[edge]}
+    others = [edge for edge in range(len(edges)) if edge not in used]
+    random.Random(str(example.tokens)).shuffle(others)
+    return min(others, key=lambda edge: len(touched.intersection(edges[edge])), default=None)
+
+
+def context_reliance(reasoner: Reasoner, answered: Sequence[Example]) -> list[list[Deletion]]:
+    """For each right answer, every token that rests on evidence, if an unrelated edge exists."""
+    task, plans = reasoner.task, []
+    variants: dict[tuple[int, int | None], Example] = {}
+    for number, example in enumerate(answered):
+        steps = {place: step for place, step in enumerate(task.evidence(example)) if step}
+        control = unrelated_edge(example, list(steps.values()))
+        plans.append((steps if control is not None else {}, control))
+        if control is not None and steps:
+            variants[number, None] = example
+            for edge in {control, *(step.needed for step in steps.values())}:
+                cut = example.graph.without(edge)
+                variants[number, edge] = task.example(cut, example.query, example.answer)
+    scores = dict(zip(variants, reasoner.likelihoods(list(variants.values())), strict=True))
+
+    def lost(number: int, edge: int | None, place: int) -> float:
+        return max(0.0, 1 - float(scores[number, edge][place] / scores[number, None][place]))
+
+    return [
+        [
+            Deletion(
+                place, step.kind, lost(number, step.needed, place), lost(number, control, place)
+            )
+            for place, step in steps.items()
+        ]
+        for number, (steps, control) in enumerate(plans)
+    ]
+
+
+def without_each_edge(reasoner: Reasoner, example: Example) -> list[float]:
+    """The probability of the answer's last token, with each listed edge deleted in turn."""
+    graphs = map(example.graph.without, range(len(example.graph.edges)))
+    variants = [reasoner.task.example(graph, example.query, example.answer) for graph in graphs]
+    return [float(likelihoods[-1]) for likelihoods in reasoner.likelihoods(variants)]
+
+
+class ContextReliance(Tally):
+    totals: Tensor
+
+    def __init__(self) -> None:
+        super().__init__(totals=(len(STEP_KINDS), 3))
+
+    def update(self, found: Sequence[Sequence[Deletion]]) -> None:
+        for step in (step for steps in found for step in steps):
+            row = self.totals[STEP_KINDS.index(step.kind)]
+            row += row.new_tensor([step.needed_loss, step.unrelated_loss, 1])
+
+    def compute(self) -> Scalars:
+        needed, unrelated, count = self.totals.sum(0)
+        figures = {
+            "causal/context_reliance": ratio(needed - unrelated, count),
+            "causal/needed_edge_loss": ratio(needed, count),
+            "causal/unrelated_edge_loss": ratio(unrelated, count),
+            "causal/predictions": int(count),
+        }
+        for kind, (needed, unrelated, count) in zip(STEP_KINDS, self.totals, strict=True):
+            figures[f"causal/context_reliance/{kind}"] = ratio(needed - unrelated, count)
+        return figures
+
+
+def relabelled(task: Task, example: Example, rng: random.Random) -> Example:
+    """The same question about the same shape, with its nodes renamed at random."""
+    nodes = example.graph.nodes
+    new_id = dict(zip(nodes, rng.sample(range(task.graphs.size), len(nodes)), strict=True))
+    graph, query = example.graph.relabelled(new_id), example.query.relabelled(new_id)
+    return task.example(graph, query, task.solve(graph, query, rng))
+
+
+def contradicting(task: Task, example: Example, rng: random.Random) -> Example | None:
+    """Swap in an edge that the world lacks, and ask what no best answer can do without it."""
+    graph, known = example.graph, task.world.graph.index
+    absent = [(u, v) for u in graph.nodes for v in graph.nodes if u != v and (u, v) not in known]
+    for planted in rng.sample(absent, min(len(absent), _PLANT_TRIES)):
+        place = rng.randrange(len(graph.edges))
+        edges = (*graph.edges[:place], planted, *graph.edges[place + 1 :])
+        changed = Graph(edges, graph.directed)
+        queries: list[Query] = task.queries(changed, "test")
+        rng.shuffle(queries)
+        for query in queries:
+            candidate = task.example(changed, query, task.solve(changed, query, rng))
+            if any(step and place in step.edges for step in task.evidence(candidate)):
+                truthful = task.solve(changed.without(place), query, rng)
+                if not task.grade(replace(candidate, answer=truthful))[task.strictest]:
+                    return candidate
+    return None

@@ -2,7 +2,6 @@
 
 from graphmech.errors import GraphmechError
 from graphmech.measurements.measurement import Measurement
-from graphmech.metrics.accuracy import max_new_tokens_for
 from graphmech.tasks.setup import Setup
 from graphmech.tracing.frozen import MAX_TRACE_TOKENS
 
@@ -14,7 +13,7 @@ class TracedMeasurement(Measurement):
     def check(self, setup: Setup) -> None:
         def longest(val: int, test: int) -> int:
             examples = setup.source.examples("val", val) + setup.source.examples("test", test)
-            return max(len(one.prompt) + max_new_tokens_for(setup.task, one) for one in examples)
+            return max(len(one.prompt) + setup.task.answer_limit(one) for one in examples)
 
         tokens = longest(0, _FIRST_LOOK)
         if MAX_TRACE_TOKENS / 4 < tokens <= MAX_TRACE_TOKENS:

@@ -1,18 +1,15 @@
-"""Batched greedy decoding with cached keys and values."""
+"""Running many prompts at once, and greedy decoding with cached keys and values."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from graphmech.console import if_slow
-from graphmech.models.gpt import GPT, MLP, Heads, Hooks, Stream
-from graphmech.tasks.example import Example
-from graphmech.tasks.vocab import END, Tokens
-
-MlpHook = Callable[[int, MLP, Stream, Int[Tensor, "batch pos"]], Stream]
-"""Stands in for an MLP, given its layer, the MLP itself, its input and the tokens' positions."""
+from graphmech.models.gpt import GPT, Heads
+from graphmech.models.transcoder import Replacement, Transcoder
+from graphmech.tasks.vocab import Tokens
 
 _TOKENS_PER_BATCH = 4096
 
@@ -20,7 +17,7 @@ _TOKENS_PER_BATCH = 4096
 def pad(rows: Sequence[Tokens], device: torch.device) -> Int[Tensor, "batch pos"]:
     """Pad on the right, where a causal model cannot see it."""
     width = max(map(len, rows))
-    return torch.tensor([row + (END,) * (width - len(row)) for row in rows], device=device)
+    return torch.tensor([row + (0,) * (width - len(row)) for row in rows], device=device)
 
 
 def length_batches(rows: Sequence[Tokens], budget: int = _TOKENS_PER_BATCH) -> Iterator[list[int]]:
@@ -36,21 +33,21 @@ def length_batches(rows: Sequence[Tokens], budget: int = _TOKENS_PER_BATCH) -> I
 
 
 @torch.no_grad()
-def step_states(model: GPT, examples: Sequence[Example]) -> list[Float[Tensor, "step d_model"]]:
-    """What the model unembeds to predict each token of each example's answer."""
-    found, read = {}, [one.tokens[:-1] for one in examples]
-    for rows in length_batches(read):
-        hidden = model.hidden(pad([read[row] for row in rows], model.device))
-        for row, stream in zip(rows, hidden, strict=True):
-            found[row] = stream[len(examples[row].prompt) - 1 : len(read[row])].clone()
-    return [found[row] for row in range(len(examples))]
+def hidden_states(
+    model: GPT, rows: Sequence[Tokens], counts: Sequence[int]
+) -> list[Float[Tensor, "count d_model"]]:
+    """What the model unembeds at the last few positions of each row."""
+    found = {}
+    for batch in if_slow(list(length_batches(rows)), "running prompts"):
+        hidden = model.hidden(pad([rows[row] for row in batch], model.device))
+        for row, stream in zip(batch, hidden, strict=True):
+            found[row] = stream[len(rows[row]) - counts[row] : len(rows[row])].clone()
+    return [found[row] for row in range(len(rows))]
 
 
-class _Cache(Hooks):
-    def __init__(self, positions: Int[Tensor, "batch pos"], replace_mlp: MlpHook | None) -> None:
-        super().__init__()
-        self.positions = positions
-        self.replace_mlp = replace_mlp
+class _Cache(Replacement):
+    def __init__(self, stand_in: Transcoder | None) -> None:
+        super().__init__(stand_in)
         self.past: dict[int, tuple[Heads, Heads]] = {}
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
@@ -60,45 +57,37 @@ class _Cache(Hooks):
         self.past[layer] = key, value
         return super().attend(layer, query, key, value)
 
-    def mlp(self, layer: int, mlp: MLP, normed: Stream) -> Stream:
-        if self.replace_mlp is None:
-            return mlp(normed)
-        return self.replace_mlp(layer, mlp, normed, self.positions)
-
-    def keep(self, rows: Bool[Tensor, " batch"]) -> None:
-        self.past = {layer: (key[rows], value[rows]) for layer, (key, value) in self.past.items()}
-
 
 @torch.no_grad()
 def greedy_decode(
-    model: GPT, prompts: Sequence[Tokens], max_new_tokens: int, replace_mlp: MlpHook | None = None
+    model: GPT,
+    prompts: Sequence[Tokens],
+    most: int,
+    end: Tokens,
+    stand_in: Transcoder | None = None,
 ) -> list[Tokens]:
-    """Each prompt's continuation, up to and with `END`, or cut off after `max_new_tokens` tokens."""
-    asked, prompts = prompts, list(dict.fromkeys(prompts))  # queries with no edge list repeat
-    answers: list[list[int]] = [[] for _ in prompts]
-    batches = length_batches([prompt + (END,) * max_new_tokens for prompt in prompts])
-    for rows in if_slow(list(batches), "answering"):
-        tokens = pad([prompts[row] for row in rows], model.device)
-        lengths = torch.tensor([len(prompts[row]) for row in rows], device=model.device)
-        columns = torch.arange(tokens.shape[1], device=model.device)
-        visible = columns < lengths[:, None]
-        cache = _Cache(columns[None], replace_mlp)
-        hidden = model.hidden(tokens, cache.positions, cache)[range(len(rows)), lengths - 1]
-        for written in range(1, max_new_tokens + 1):
+    """Each prompt's continuation, up to and with `end`, or cut off after `most` tokens."""
+    answers: dict[Tokens, Tokens] = dict.fromkeys(prompts, ())  # queries with no edge list repeat
+    distinct = list(answers)
+    for rows in if_slow(list(length_batches([one + (0,) * most for one in distinct])), "answering"):
+        batch, cache = [distinct[row] for row in rows], _Cache(stand_in)
+        tokens = pad(batch, model.device)
+        lengths = tokens.new_tensor(list(map(len, batch)))
+        visible = torch.arange(tokens.shape[1], device=model.device) < lengths[:, None]
+        hidden = model.hidden(tokens, hooks=cache)[range(len(batch)), lengths - 1]
+        for written in range(1, most + 1):
             chosen = model.unembed(hidden).argmax(-1)
-            picks = chosen.tolist()
-            for row, token in zip(rows, picks, strict=True):
-                answers[row].append(token)
-            rows = [row for row, token in zip(rows, picks, strict=True) if token != END]
-            if not rows or written == max_new_tokens:
+            for prompt, token in zip(batch, chosen.tolist(), strict=True):
+                answers[prompt] += (token,)
+            going = [row for row, one in enumerate(batch) if answers[one][-len(end) :] != end]
+            if not going or written == most:
                 break
-            if len(rows) < len(picks):
-                going = chosen != END
+            if len(going) < len(batch):
+                batch = [batch[row] for row in going]
                 chosen, lengths, visible = chosen[going], lengths[going], visible[going]
-                cache.keep(going)
-            visible = torch.cat([visible, visible.new_ones(len(rows), 1)], 1)
-            cache.mask, cache.positions = visible[:, None, None], lengths[:, None]
-            hidden = model.hidden(chosen[:, None], cache.positions, cache)[:, 0]
+                cache.past = {n: (k[going], v[going]) for n, (k, v) in cache.past.items()}
+            visible = torch.cat([visible, visible.new_ones(len(batch), 1)], 1)
+            cache.mask, cache.from_position_0 = visible[:, None, None], False
+            hidden = model.hidden(chosen[:, None], lengths[:, None], cache)[:, 0]
             lengths = lengths + 1
-    found = dict(zip(prompts, map(tuple, answers), strict=True))
-    return [found[prompt] for prompt in asked]
+    return [answers[prompt] for prompt in prompts]

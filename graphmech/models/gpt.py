@@ -1,8 +1,10 @@
 """GPT-2 blocks, with rotary positions by default.
 
-One forward pass serves decoding, tracing and interventions: whatever differs between
-them lives in a `Hooks` object.
+This is the only forward pass. Training, decoding, tracing and patching differ in their `Hooks`.
 """
+
+from collections.abc import Iterable
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -10,31 +12,44 @@ from jaxtyping import Bool, Complex, Float, Int
 from torch import Tensor, nn
 
 from graphmech.config.settings import MAX_PROMPT_TOKENS, ModelSettings
-from graphmech.models.fused import fused_mlp, is_fusable
+from graphmech.models.norm import Norm
 
 Stream = Float[Tensor, "batch pos d_model"]
 Heads = Float[Tensor, "batch head pos d_head"]
 Rotations = Complex[Tensor, "batch pos head pair"]
+Positions = Int[Tensor, "batch pos"]
+
+Point = Literal["residual", "query", "key", "value", "mixed", "middle", "mlp_in", "mlp_out"]
+"""In the order of a layer. `residual` is the stream before it, and `middle` the stream before its MLP.
+
+`mixed` is each head's output, before the output weights. The last layer's result is one more `residual`.
+"""
 
 
 class Hooks:
-    """The plain model. Subclasses record or replace parts of the pass."""
+    """The plain model. Subclasses replace parts of the pass."""
 
-    def __init__(self, mask: Bool[Tensor, "batch 1 pos key"] | None = None) -> None:
-        """`mask` says which keys each position sees; None is causal."""
+    last_only_layer: int | None = None
+    """In this layer, all positions but the last only supply keys and values."""
+
+    def __init__(
+        self, mask: Bool[Tensor, "batch 1 pos key"] | None = None, keep: Iterable[Point] = ()
+    ) -> None:
+        """`mask` says which keys each position sees, and None is causal. `keep` fills `seen`."""
         self.mask = mask
+        self.seen: dict[Point, list[Tensor]] = {point: [] for point in keep}
 
-    def residual(self, depth: int, stream: Stream) -> Stream:
-        """The stream after `depth` blocks, so 0 is the embedding."""
-        return stream
+    def visit(self, point: Point, layer: int, value: Tensor) -> Tensor:
+        if point in self.seen:
+            self.seen[point].append(value)
+        return value
 
-    def normalize(self, norm: nn.LayerNorm, stream: Stream) -> Stream:
+    def normalize(self, norm: Norm, stream: Stream) -> Stream:
         return norm(stream)
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
-        return F.scaled_dot_product_attention(
-            query, key, value, self.mask, is_causal=self.mask is None
-        )
+        causal = self.mask is None
+        return F.scaled_dot_product_attention(query, key, value, self.mask, is_causal=causal)
 
     def combine(self, block: "Block", mixed: Heads) -> Stream:
         """What a layer's heads together add to the stream."""
@@ -47,16 +62,14 @@ class Hooks:
 class MLP(nn.Module):
     def __init__(self, d_model: int, d_mlp: int) -> None:
         super().__init__()
-        self.d_mlp = d_mlp
+        self.d_mlp, self.activation = d_mlp, F.gelu
         if d_mlp:
             self.up, self.down = nn.Linear(d_model, d_mlp), nn.Linear(d_mlp, d_model)
 
     def forward(self, normed: Stream) -> Stream:
         if not self.d_mlp:
             return 0 * normed  # so that hooks and gradients need no second path
-        if is_fusable(self.up, self.down, normed):
-            return fused_mlp(self.up, self.down, normed)
-        return self.down(F.gelu(self.up(normed)))
+        return self.down(self.activation(self.up(normed)))
 
 
 def rotate(
@@ -72,7 +85,7 @@ class Block(nn.Module):
         super().__init__()
         width = settings.d_model
         self.layer, self.heads = layer, settings.heads
-        self.ln1, self.ln2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.ln1, self.ln2 = Norm(width), Norm(width)
         self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
         self.mlp = MLP(width, settings.d_mlp)
 
@@ -89,18 +102,19 @@ class Block(nn.Module):
         """What each head adds to the stream. The layer's bias belongs to none of them."""
         return mixed @ self.out.weight.T.unflatten(0, (self.heads, -1))
 
-    def forward(
-        self, stream: Stream, rotations: Rotations, hooks: Hooks, last_only: bool = False
-    ) -> Stream:
-        """With `last_only`, the other positions only supply keys and values."""
-        normed = hooks.normalize(self.ln1, stream)
-        if last_only:
+    def forward(self, stream: Stream, rotations: Rotations, hooks: Hooks) -> Stream:
+        layer, normed = self.layer, hooks.normalize(self.ln1, stream)
+        if layer == hooks.last_only_layer:
             stream, query = stream[:, -1:], self.queries(normed[:, -1:], rotations[:, -1:])
         else:
             query = self.queries(normed, rotations)
-        mixed = hooks.attend(self.layer, query, self.keys(normed, rotations), self.values(normed))
-        stream = stream + hooks.combine(self, mixed)
-        return stream + hooks.mlp(self.layer, self.mlp, hooks.normalize(self.ln2, stream))
+        query = hooks.visit("query", layer, query)
+        key = hooks.visit("key", layer, self.keys(normed, rotations))
+        value = hooks.visit("value", layer, self.values(normed))
+        mixed = hooks.visit("mixed", layer, hooks.attend(layer, query, key, value))
+        stream = hooks.visit("middle", layer, stream + hooks.combine(self, mixed))
+        normed = hooks.visit("mlp_in", layer, hooks.normalize(self.ln2, stream))
+        return stream + hooks.visit("mlp_out", layer, hooks.mlp(layer, self.mlp, normed))
 
 
 def attention_scores(query: Heads, key: Heads) -> Float[Tensor, "batch head query key"]:
@@ -118,7 +132,7 @@ class GPT(nn.Module):
         self.d_head = settings.d_model // settings.heads
         self.embed = nn.Embedding(vocab_size, settings.d_model)
         self.blocks = nn.ModuleList(Block(settings, layer) for layer in range(settings.layers))
-        self.ln_final = nn.LayerNorm(settings.d_model)
+        self.ln_final = Norm(settings.d_model)
         self.unembed = nn.Linear(settings.d_model, vocab_size)
         if settings.positions == "learned":
             self.position_embed = nn.Embedding(MAX_PROMPT_TOKENS, settings.d_model)
@@ -126,9 +140,8 @@ class GPT(nn.Module):
             # The unembedding's small scale, since logits from the embedding's would start far apart.
             self.embed.weight = self.unembed.weight
             if settings.positions == "learned":
-                nn.init.normal_(
-                    self.position_embed.weight, std=float(self.embed.weight.detach().std())
-                )
+                spread = float(self.embed.weight.detach().std())
+                nn.init.normal_(self.position_embed.weight, std=spread)
         if settings.init == "gpt2":
             self._init_like_gpt2()
 
@@ -148,7 +161,7 @@ class GPT(nn.Module):
         assert isinstance(block, Block)
         return block
 
-    def rotations(self, positions: Int[Tensor, "batch pos"]) -> Rotations:
+    def rotations(self, positions: Positions) -> Rotations:
         """The rotation of each pair of a head's dimensions."""
         exact = torch.promote_types(self.embed.weight.dtype, torch.float32)
         pairs = torch.arange(0, self.d_head, 2, device=positions.device, dtype=exact)
@@ -158,35 +171,29 @@ class GPT(nn.Module):
         by_pair = torch.complex(angles.cos(), angles.sin())
         return by_pair[:, :, None].repeat(1, 1, self.settings.heads, 1)
 
-    def embeddings(
-        self, tokens: Int[Tensor, "batch pos"], positions: Int[Tensor, "batch pos"]
-    ) -> Stream:
+    def embeddings(self, tokens: Int[Tensor, "batch pos"], positions: Positions) -> Stream:
         if self.settings.positions != "learned":
             return self.embed(tokens)
         # Only an answer to a prompt at the limit can run past it.
         return self.embed(tokens) + self.position_embed(positions.clamp(max=MAX_PROMPT_TOKENS - 1))
 
+    def hidden_from(self, depth: int, stream: Stream, positions: Positions, hooks: Hooks) -> Stream:
+        """The rest of the pass, given the stream after `depth` layers."""
+        rotations = self.rotations(positions)
+        for layer in range(depth, len(self.blocks)):
+            stream = self.blocks[layer](hooks.visit("residual", layer, stream), rotations, hooks)
+        return hooks.normalize(self.ln_final, hooks.visit("residual", len(self.blocks), stream))
+
     def hidden(
-        self,
-        tokens: Int[Tensor, "batch pos"],
-        positions: Int[Tensor, "batch pos"] | None = None,
-        hooks: Hooks | None = None,
+        self, tokens: Tensor, positions: Positions | None = None, hooks: Hooks | None = None
     ) -> Stream:
         """The stream after the final norm, so that callers unembed only where they need to."""
-        hooks = hooks or Hooks()
         if positions is None:
             positions = torch.arange(tokens.shape[1], device=tokens.device)[None]
-        rotations = self.rotations(positions)
-        stream = hooks.residual(0, self.embeddings(tokens, positions))
-        for layer, block in enumerate(self.blocks):
-            stream = hooks.residual(layer + 1, block(stream, rotations, hooks))
-        return hooks.normalize(self.ln_final, stream)
+        return self.hidden_from(0, self.embeddings(tokens, positions), positions, hooks or Hooks())
 
     def forward(
-        self,
-        tokens: Int[Tensor, "batch pos"],
-        positions: Int[Tensor, "batch pos"] | None = None,
-        hooks: Hooks | None = None,
+        self, tokens: Tensor, positions: Positions | None = None, hooks: Hooks | None = None
     ) -> Float[Tensor, "batch pos vocab"]:
         return self.unembed(self.hidden(tokens, positions, hooks))
 

@@ -5,13 +5,15 @@ from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from graphmech.config.settings import ModelSettings, TranscoderSettings
-from graphmech.models.gpt import GPT, MLP, Hooks, Stream
+from graphmech.models.gpt import GPT, MLP, Hooks, Point, Stream
 
-Activation = Literal["relu", "topk", "gelu"]
+Streams = Float[Tensor, "layer token d_model"]
+Features = Float[Tensor, "layer token feature"]
+MLP_POINTS: tuple[Point, ...] = ("mlp_in", "mlp_out")
 NEURONS_PER_TRACE = 4000
 
 
@@ -27,7 +29,7 @@ class Transcoder(nn.Module):
         features: int,
         d_model: int,
         cross_layer: bool = False,
-        activation: Activation = "relu",
+        activation: Literal["relu", "topk"] = "relu",
         k: int = 0,
     ) -> None:
         super().__init__()
@@ -80,19 +82,13 @@ class Transcoder(nn.Module):
             pre = pre.detach().requires_grad_()
             return torch.autograd.grad(self.activate(pre).sum(), pre)[0]
 
-    def pre_activations(
-        self, normed: Float[Tensor, "layer token d_model"]
-    ) -> Float[Tensor, "layer token feature"]:
+    def pre_activations(self, normed: Streams) -> Features:
         return torch.baddbmm(self.b_enc[:, None], normed, self.W_enc.mT)
 
-    def encode(
-        self, normed: Float[Tensor, "layer token d_model"]
-    ) -> Float[Tensor, "layer token feature"]:
+    def encode(self, normed: Streams) -> Features:
         return self.activate(self.pre_activations(normed))
 
-    def write(
-        self, activations: Float[Tensor, "layer token feature"]
-    ) -> Float[Tensor, "layer token d_model"]:
+    def write(self, activations: Features) -> Streams:
         """What the features add to each MLP's output, without the bias."""
         if not self.cross_layer:
             return activations @ self.W_dec.squeeze(1)
@@ -104,13 +100,14 @@ class Transcoder(nn.Module):
             ]
         )
 
-    def decode(
-        self, activations: Float[Tensor, "layer token feature"]
-    ) -> Float[Tensor, "layer token d_model"]:
+    def decode(self, activations: Features) -> Streams:
         return self.write(activations) + self.b_dec[:, None]
 
     def pre_activations_at(self, layer: int, normed: Stream) -> Float[Tensor, "batch pos feature"]:
         return F.linear(normed, self.W_enc[layer], self.b_enc[layer])
+
+    def encode_at(self, layer: int, normed: Stream) -> Float[Tensor, "batch pos feature"]:
+        return self.activate(self.pre_activations_at(layer, normed))
 
     def write_at(
         self, layer: int, activations: Sequence[Float[Tensor, "batch pos feature"]]
@@ -125,7 +122,8 @@ class Neurons(Transcoder):
 
     def __init__(self, model: GPT) -> None:
         layers, width = model.settings.layers, model.settings.d_model
-        super().__init__(layers, max(1, model.settings.d_mlp), width, activation="gelu")
+        super().__init__(layers, max(1, model.settings.d_mlp), width)
+        self._activate = model.block(0).mlp.activation
         self.to(model.embed.weight).requires_grad_(False)
         if not model.settings.d_mlp:
             return  # its one feature never fires, so a trace joins tokens straight to outputs
@@ -140,48 +138,30 @@ class Neurons(Transcoder):
         )
 
     def activate(self, pre: Float[Tensor, "... feature"]) -> Float[Tensor, "... feature"]:
-        return F.gelu(pre)
+        return self._activate(pre)
 
     def feature_cap(self, wanted: int) -> int:
         """Every neuron is active at every position, so only the strongest can be nodes."""
         return min(wanted, NEURONS_PER_TRACE)
 
 
-class Replacement:
-    """Runs the transcoder in place of every MLP. Position 0 keeps its real MLP output."""
+class Replacement(Hooks):
+    """Runs a transcoder in place of every MLP. Position 0 keeps its real MLP output."""
 
-    def __init__(self, transcoder: Transcoder) -> None:
-        self.transcoder = transcoder
+    def __init__(self, transcoder: Transcoder | None) -> None:
+        super().__init__()
+        self.transcoder, self.from_position_0 = transcoder, True
         self.activations: list[Tensor] = []
 
-    def __call__(
-        self, layer: int, mlp: MLP, normed: Stream, positions: Int[Tensor, "batch pos"]
-    ) -> Stream:
-        transcoder = self.transcoder
-        self.activations[layer:] = [
-            transcoder.activate(transcoder.pre_activations_at(layer, normed))
-        ]
-        output = transcoder.write_at(layer, self.activations) + transcoder.b_dec[layer]
-        # Position 0 can only be a row's first token.
-        first = torch.where(positions[:, :1, None] == 0, mlp(normed[:, :1]), output[:, :1])
-        return torch.cat([first, output[:, 1:]], 1)
-
-
-class MlpRecorder(Hooks):
-    """Keeps what goes into and comes out of each MLP."""
-
-    def __init__(self, mask: Tensor | None = None) -> None:
-        super().__init__(mask)
-        self.inputs: list[Stream] = []
-        self.outputs: list[Stream] = []
-
     def mlp(self, layer: int, mlp: MLP, normed: Stream) -> Stream:
-        self.inputs.append(normed)
-        self.outputs.append(mlp(normed))
-        return self.outputs[-1]
+        if (transcoder := self.transcoder) is None:
+            return mlp(normed)
+        self.activations[layer:] = [transcoder.encode_at(layer, normed)]
+        output = transcoder.write_at(layer, self.activations) + transcoder.b_dec[layer]
+        return torch.cat([mlp(normed[:, :1]), output[:, 1:]], 1) if self.from_position_0 else output
 
-    def at(self, places: Tensor) -> tuple[Float[Tensor, "layer token d_model"], ...]:
-        """Inputs and outputs at the places of a boolean [batch, pos] mask."""
-        return tuple(
-            torch.stack([stream[places] for stream in side]) for side in (self.inputs, self.outputs)
-        )
+
+def mlp_activations(seen: Hooks, places: Bool[Tensor, "batch pos"]) -> tuple[Streams, Streams]:
+    """The inputs and outputs that a pass kept, at some of its places."""
+    inputs, outputs = ([one[places] for one in seen.seen[point]] for point in MLP_POINTS)
+    return torch.stack(inputs), torch.stack(outputs)

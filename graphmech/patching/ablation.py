@@ -5,6 +5,7 @@ still says what kind of token it is on, and nothing about the example.
 """
 
 from collections.abc import Sequence
+from itertools import count, product
 from typing import NamedTuple
 
 import torch
@@ -12,7 +13,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from graphmech.models.decoding import length_batches, pad
-from graphmech.models.gpt import GPT, MLP, Heads, Hooks, Stream
+from graphmech.models.gpt import GPT, Hooks, Point
+from graphmech.models.reasoner import Reasoner
 from graphmech.patching.passes import record
 from graphmech.tasks.example import Example
 from graphmech.tasks.task import Task
@@ -42,16 +44,12 @@ class _Ablate(Hooks):
         self.means, self.roles, self.layer, self.unit = means, roles, layer, unit
         self.is_mlp = unit == means.mixed.shape[2]
 
-    def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
-        mixed = super().attend(layer, query, key, value)
-        if layer == self.layer and not self.is_mlp:
-            mixed[:, self.unit] = self.means.mixed[self.roles, layer, self.unit]
-        return mixed
-
-    def mlp(self, layer: int, mlp: MLP, normed: Stream) -> Stream:
-        if layer == self.layer and self.is_mlp:
+    def visit(self, point: Point, layer: int, value: Tensor) -> Tensor:
+        if (point, layer, self.is_mlp) == ("mixed", self.layer, False):
+            value[:, self.unit] = self.means.mixed[self.roles, layer, self.unit]
+        if (point, layer, self.is_mlp) == ("mlp_out", self.layer, True):
             return self.means.mlp_outputs[self.roles, layer]
-        return mlp(normed)
+        return value
 
 
 def role_numbers(task: Task, examples: Sequence[Example]) -> list[Tokens]:
@@ -59,10 +57,10 @@ def role_numbers(task: Task, examples: Sequence[Example]) -> list[Tokens]:
     numbers: dict[tuple[str, int], int] = {}
     rows = []
     for example in examples:
-        row, part = [], 0
-        for position, role in enumerate(task.roles(example)):
+        row, part, in_query = [], 0, count()
+        for role in task.roles(example):
             if role.kind in ("keyword", "query"):
-                key = example.query.form, position - len(example.listing)
+                key = example.query.form, next(in_query)
             else:
                 key = role.kind, -1 if role.node is None else part
             part = (part + (role.node is not None)) % task.node_width
@@ -84,15 +82,12 @@ def _role_means(model: GPT, examples: Sequence[Example], roles: Sequence[Tokens]
 
 
 @torch.no_grad()
-def mean_ablations(model: GPT, task: Task, references: Sequence[Example]) -> Ablations | None:
+def mean_ablations(reasoner: Reasoner, references: Sequence[Example]) -> Ablations | None:
     """None if no step of the reference answers rests on evidence."""
+    model, task = reasoner.model, reasoner.task
     roles = role_numbers(task, references)
     means = _role_means(model, references, roles)
-    units = [
-        (layer, unit)
-        for layer in range(model.settings.layers)
-        for unit in range(model.settings.heads + 1)
-    ]
+    units = list(product(range(model.settings.layers), range(model.settings.heads + 1)))
     totals, steps = torch.zeros(1 + len(units), dtype=torch.float64), 0
     for chosen in length_batches(roles, _TOKENS_PER_BATCH):
         batch = [references[row] for row in chosen]

@@ -8,10 +8,10 @@ from torch import Tensor
 from graphmech.errors import GraphmechError, suggestion
 from graphmech.models.gpt import (
     GPT,
-    MLP,
     Block,
     Heads,
     Hooks,
+    Point,
     Stream,
     attention_scores,
     causal_pattern,
@@ -33,17 +33,15 @@ class Activations(Mapping[str, Tensor]):
         self._layers = layers = model.settings.layers
         self._names = ["residual.0"]
         for layer in range(layers):
-            self._names += [
-                *(f"{kind}.{layer}" for kind in _IN_EACH_LAYER),
-                f"residual.{layer + 1}",
-            ]
+            self._names += [f"{kind}.{layer}" for kind in _IN_EACH_LAYER]
+            self._names.append(f"residual.{layer + 1}")
         self._names.append("logits")
         for name in replace or {}:
             self._check(name)
         hooks = _Named(replace or {})
         with torch.no_grad():
-            hooks.visit("logits", model(torch.tensor([tokens], device=model.device), hooks=hooks))
-        self._tensors = hooks.seen
+            hooks.named("logits", model(torch.tensor([tokens], device=model.device), hooks=hooks))
+        self._tensors = hooks.tensors
 
     def __repr__(self) -> str:
         return f"<Activations: {self._choices}>"
@@ -80,9 +78,9 @@ class _Named(Hooks):
     def __init__(self, replace: Mapping[str, Replacement]) -> None:
         super().__init__()
         self.replace = replace
-        self.seen: dict[str, Tensor] = {}
+        self.tensors: dict[str, Tensor] = {}
 
-    def visit(self, name: str, batch: Tensor) -> Tensor:
+    def named(self, name: str, batch: Tensor) -> Tensor:
         value = batch[0]
         if name in self.replace:
             given = self.replace[name]
@@ -97,20 +95,15 @@ class _Named(Hooks):
                     f"{name} has shape {list(value.shape)} and its replacement gives {found}; "
                     "give a tensor that fits, such as one from a prompt of equal length"
                 ) from None
-        self.seen[name] = value
+        self.tensors[name] = value
         return value[None]
 
-    def residual(self, depth: int, stream: Stream) -> Stream:
-        return self.visit(f"residual.{depth}", stream)
+    def visit(self, point: Point, layer: int, value: Tensor) -> Tensor:
+        return value if point in ("mixed", "middle") else self.named(f"{point}.{layer}", value)
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
-        query, key = self.visit(f"query.{layer}", query), self.visit(f"key.{layer}", key)
-        pattern = self.visit(f"pattern.{layer}", causal_pattern(attention_scores(query, key)))
-        return pattern @ self.visit(f"value.{layer}", value)
+        return self.named(f"pattern.{layer}", causal_pattern(attention_scores(query, key))) @ value
 
     def combine(self, block: Block, mixed: Heads) -> Stream:
-        outputs = self.visit(f"head_out.{block.layer}", block.head_outputs(mixed))
+        outputs = self.named(f"head_out.{block.layer}", block.head_outputs(mixed))
         return outputs.sum(1) + block.out.bias
-
-    def mlp(self, layer: int, mlp: MLP, normed: Stream) -> Stream:
-        return self.visit(f"mlp_out.{layer}", mlp(self.visit(f"mlp_in.{layer}", normed)))

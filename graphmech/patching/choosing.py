@@ -3,9 +3,9 @@
 from itertools import islice
 
 from graphmech.errors import GraphmechError
-from graphmech.models.gpt import GPT
+from graphmech.models.reasoner import Reasoner
 from graphmech.patching.pairs import Step, edits_of, pairs_for, step_of
-from graphmech.patching.passes import Contrast, top_tokens
+from graphmech.patching.passes import Contrast
 from graphmech.tasks.example import Evidence, Example
 from graphmech.tasks.task import Task
 
@@ -14,16 +14,17 @@ _EVIDENCE_TRIED = 4
 
 
 def contrasting(
-    model: GPT, task: Task, example: Example, against: Example | None
+    reasoner: Reasoner, example: Example, against: Example | None
 ) -> tuple[Step, Step, Contrast]:
     """The two prompts of an explanation. Without `against`, a minimal pair is found."""
+    model, task = reasoner.model, reasoner.task
     first = step_of(task, example)
     if against is not None and len(against.tokens) != len(example.tokens):
         raise GraphmechError(
             f"the prompt has {len(example.tokens)} tokens and the one against it "
             f"{len(against.tokens)}; patching needs equal lengths, so change tokens without adding any"
         )
-    second = _find_second(model, task, first) if against is None else step_of(task, against)
+    second = _find_second(reasoner, first) if against is None else step_of(task, against)
     contrast = Contrast.of(model, example.tokens, second.example.tokens)
     if len(set(contrast.predicted)) == 1:
         raise GraphmechError(
@@ -40,9 +41,9 @@ def evidence_for(task: Task, step: Step, predicted: int) -> list[Evidence]:
     return list(filter(None, dict.fromkeys(task.evidence(one)[place] for one in ordered)))
 
 
-def _find_second(model: GPT, task: Task, step: Step) -> Step:
-    prompt, place = step.example.tokens, len(step.example.answer)
-    predicted = top_tokens(model, [prompt])[prompt]
+def _find_second(reasoner: Reasoner, step: Step) -> Step:
+    task, prompt, place = reasoner.task, step.example.tokens, len(step.example.answer)
+    predicted = reasoner.top_tokens([prompt])[prompt]
     no_pair, fix = "this step has no minimal pair", "or give a second prompt to set it against"
     if not step.completions:
         cause = "no best answer starts as the prompt's does" if place else "the query has no answer"
@@ -66,7 +67,7 @@ def _find_second(model: GPT, task: Task, step: Step) -> Step:
             f"{no_pair}, since no edit of one node in its evidence gives it another right token; "
             f"list more edges, {fix}"
         )
-    top = top_tokens(model, [pair.second.example.tokens for pair in pairs])
+    top = reasoner.top_tokens([pair.second.example.tokens for pair in pairs])
     moved = [pair for pair in pairs if top[pair.second.example.tokens] != predicted]
     if not moved:
         raise GraphmechError(

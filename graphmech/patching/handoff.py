@@ -11,6 +11,7 @@ from torch import Tensor
 from graphmech.console import if_slow
 from graphmech.patching.pairs import Pair
 from graphmech.patching.passes import Contrast, Rerun, rows_per_rerun
+from graphmech.tasks.task import Task
 
 GROUPS = ("edited node", "rest of its edge", "other evidence", "other edges", "query")
 REST_OF_EDGE, OTHER_EDGES, QUERY = 1, 3, 4
@@ -62,25 +63,23 @@ def patch_groups(
     return effects
 
 
-def position_groups(pair: Pair) -> Bool[Tensor, "group pos"]:
-    """The rows of `GROUPS`. Each position after `<START>` is in exactly one."""
+def position_groups(task: Task, pair: Pair) -> Bool[Tensor, "group pos"]:
+    """The rows of `GROUPS`. Each position after the start token is in exactly one."""
     example = pair.first.example
-    group = torch.full((len(example.tokens),), QUERY)
-    group[0] = -1
-    for edge in range(len(example.graph.edges)):
-        span = example.span(edge)
+    spans = task.spans(example)
+    group = torch.tensor([-1 if role.kind == "start" else QUERY for role in task.roles(example)])
+    for edge, span in enumerate(spans):
         name = "other evidence" if edge in pair.evidence.edges else "other edges"
-        group[span.source.start : span.separator + 1] = GROUPS.index(name)
-    span = example.span(pair.edge)
-    group[span.source.start : span.separator + 1] = REST_OF_EDGE
-    group[list(span.target if pair.edit.end else span.source)] = GROUPS.index("edited node")
+        group[span.whole] = REST_OF_EDGE if edge == pair.edge else GROUPS.index(name)
+    group[spans[pair.edge][pair.edit.end]] = GROUPS.index("edited node")
     group[-1] = QUERY  # a query of one keyword is also the last edge's separator
     return group == torch.arange(len(GROUPS))[:, None]
 
 
-def edge_tokens(pair: Pair) -> Bool[Tensor, "token pos"]:
-    """One row for each token of the edited edge, and one for its separator."""
-    example = pair.first.example
-    span = example.span(pair.edge)
-    rows = torch.arange(span.source.start, span.separator + 1)[:, None]
-    return (rows == torch.arange(len(example.tokens))) & ~position_groups(pair)[QUERY]
+def edge_tokens(task: Task, pair: Pair) -> Bool[Tensor, "token pos"]:
+    """One row for each token of the edited edge's two nodes, and one for all its others."""
+    source, target, whole = task.spans(pair.first.example)[pair.edge]
+    rows = torch.zeros(2 * len(source) + 1, len(pair.first.example.tokens), dtype=torch.bool)
+    rows[range(len(rows) - 1), source + target] = True
+    rows[-1, sorted({*whole} - {*source, *target})] = True
+    return rows & ~position_groups(task, pair)[QUERY]

@@ -6,13 +6,14 @@ examples picks the label whose share of attention is furthest above chance, and 
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from graphmech.models.gpt import GPT
+from graphmech.models.reasoner import Reasoner
 from graphmech.patching.activations import Activations
 from graphmech.tasks.example import Example
 from graphmech.tasks.task import Task
@@ -70,7 +71,7 @@ def _targets(task: Task, example: Example) -> Iterator[tuple[str, Bool[Tensor, "
         return torch.tensor([role.kind == kind for role in roles])
 
     yield "itself", position[:, None] == position
-    yield "<START>", (position == 0).expand(len(roles), -1)
+    yield task.vocab.words[example.tokens[0]], of_kind("start").expand(len(roles), -1)
     yield "its source", own_edge & of_kind("source")
     yield "its target", own_edge & of_kind("target")
     yield "the edge before", (edge[:, None] == edge + 1) & is_listed
@@ -91,9 +92,7 @@ def _targets(task: Task, example: Example) -> Iterator[tuple[str, Bool[Tensor, "
     for place, step in enumerate(task.evidence(example)):
         if step:
             at = len(example.prompt) - 1 + place
-            here = task.current_node(
-                task.example(example.graph, example.query, example.answer[:place])
-            )
+            here = task.current_node(replace(example, answer=example.answer[:place]))
             current[at], needed[at] = -1 if here is None else here, step.needed
             evidence[at] = torch.isin(edge, torch.tensor(step.edges))
     for name, node_at in (nodes | {"the current node": current}).items():
@@ -108,7 +107,8 @@ def _targets(task: Task, example: Example) -> Iterator[tuple[str, Bool[Tensor, "
     yield "the evidence edges", evidence
 
 
-def _looks(model: GPT, task: Task, examples: Sequence[Example]) -> Looks:
+def _looks(reasoner: Reasoner, examples: Sequence[Example]) -> Looks:
+    model, task = reasoner.model, reasoner.task
     looks: Looks = defaultdict(lambda: torch.zeros(()))
     for example in examples:
         seen = Activations(model, example.tokens)
@@ -131,8 +131,7 @@ def _looks(model: GPT, task: Task, examples: Sequence[Example]) -> Looks:
 
 
 def label_heads(
-    model: GPT,
-    task: Task,
+    reasoner: Reasoner,
     references: Sequence[Example],
     carried: Mapping[str, Float[Tensor, "layer head"]] | None = None,
 ) -> HeadLabels:
@@ -141,8 +140,8 @@ def label_heads(
     A head does different things at different positions, so where it carries part of the answer, the
     label describes those positions.
     """
-    half = len(references) // 2
-    fit, held_out = (_looks(model, task, part) for part in (references[:half], references[half:]))
+    model, half = reasoner.model, len(references) // 2
+    fit, held_out = (_looks(reasoner, part) for part in (references[:half], references[half:]))
     candidates = [key for key in fit if key in held_out]
     labels = {}
     for layer in range(model.settings.layers if candidates else 0):

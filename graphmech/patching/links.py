@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from graphmech.console import if_slow
 from graphmech.models.gpt import Heads, Stream
+from graphmech.models.norm import Norm
 from graphmech.patching.passes import Contrast, Rerun
 from graphmech.patching.sites import Gradients, Site
 
@@ -22,7 +23,7 @@ MIN_SHARE = 0.01
 MAX_LINKS = 200
 
 Entry = Literal["query", "key", "value", "mlp", "output"]
-_HEAD_ENTRIES: tuple[Entry, ...] = ("query", "key", "value")
+_HEAD_ENTRIES: tuple[Literal["query", "key", "value"], ...] = ("query", "key", "value")
 
 
 class Link(NamedTuple):
@@ -84,7 +85,7 @@ def _read_directions(
     gradients: Gradients, target: Site | None
 ) -> Iterator[tuple[Entry, Float[Tensor, "pos d_model"]]]:
     """For each input of the target, the mean gradient that it sends back to the stream."""
-    tape, length = gradients.tape, gradients.contrast.length
+    seen, length = gradients.seen, gradients.contrast.length
 
     def back(output: Tensor, inputs: Sequence[Tensor], gradient: Tensor) -> tuple[Tensor, ...]:
         return torch.autograd.grad(output, inputs, gradient, retain_graph=True)
@@ -96,32 +97,26 @@ def _read_directions(
         yield "output", over_prompt(gradients.at_output)
         return
     layer, from_end = target.layer, target.position - length
-    block = tape.model.block(layer)
     if -from_end > gradients.at_mlps[layer].shape[1]:
         return  # the logits cannot see it, or it is the same on both prompts
     if target.head is None:
         own = torch.zeros_like(gradients.at_mlps[layer])
         own[:, from_end] = gradients.at_mlps[layer][:, from_end]
-        yield "mlp", over_prompt(*back(tape.mlp_outputs[layer], [tape.streams[block.ln2]], own))
+        yield "mlp", over_prompt(*back(seen["mlp_out"][layer], [seen["middle"][layer]], own))
         return
     own = torch.zeros_like(gradients.at_heads[layer])
     own[:, target.head, from_end] = gradients.at_heads[layer][:, target.head, from_end]
-    inputs = tape.head_inputs[layer]
-    at_inputs = back(tape.mixed[layer], inputs, own)
+    inputs = [seen[point][layer] for point in _HEAD_ENTRIES]
+    at_inputs = back(seen["mixed"][layer], inputs, own)
     for enters, tensor, gradient in zip(_HEAD_ENTRIES, inputs, at_inputs, strict=True):
-        yield enters, over_prompt(*back(tensor, [tape.streams[block.ln1]], gradient))
+        yield enters, over_prompt(*back(tensor, [seen["residual"][layer]], gradient))
 
 
 class _Reroute(Rerun):
     """The first prompt, with `change` added at one position for one input of one target."""
 
     def __init__(
-        self,
-        contrast: Contrast,
-        target: Site | None,
-        enters: Entry,
-        position: int,
-        change: Float[Tensor, " d_model"],
+        self, contrast: Contrast, target: Site | None, enters: Entry, position: int, change: Tensor
     ) -> None:
         super().__init__(contrast.model, contrast.first, contrast.live_from(position))
         self.contrast, self.target, self.enters = contrast, target, enters
@@ -136,7 +131,7 @@ class _Reroute(Rerun):
         joining = [self.stream[:0]] * self.layer + [self.stream]
         return float(self.contrast.effect(self.logits(joining)))
 
-    def normalize(self, norm: nn.LayerNorm, stream: Stream) -> Stream:
+    def normalize(self, norm: Norm, stream: Stream) -> Stream:
         reader = {"mlp": self.block.ln2, "output": self.model.ln_final}.get(self.enters)
         return norm(stream + self.change[:, -stream.shape[1] :] if norm is reader else stream)
 

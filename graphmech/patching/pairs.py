@@ -182,7 +182,7 @@ def query_pairs(task: Task, reference: Example) -> Iterator[tuple[Step, Step]]:
     by_token = defaultdict(list)
     for other in rng.sample(list(others), len(others)):
         if other.form == query.form:
-            written = zip(task.write_query(other), reference.question, strict=True)
+            written = zip(task.example(graph, other).prompt, reference.prompt, strict=True)
             by_token[tuple(at for at, (a, b) in enumerate(written) if a != b)].append(other)
     for place in range(len(reference.answer)):
         first = step_of(task, replace(reference, answer=reference.answer[:place]), [reference])

@@ -5,7 +5,7 @@ are wanted. So a rerun computes just the *live* positions, over the recorded key
 others. Each row joins at the depth of its patch, and the last layer has a single query.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,9 +14,8 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from graphmech.models.decoding import length_batches, pad
-from graphmech.models.gpt import GPT, Heads, Hooks, Stream
-from graphmech.models.transcoder import MlpRecorder
+from graphmech.models.decoding import pad
+from graphmech.models.gpt import GPT, Heads, Hooks, Point, Stream
 from graphmech.tasks.vocab import Tokens
 
 _TOKENS_PER_RERUN = 2048
@@ -37,71 +36,45 @@ class Pass:
     logits: Float[Tensor, " vocab"]
 
 
-class _Recorder(MlpRecorder):
-    def __init__(self) -> None:
-        super().__init__()
-        self.residuals: list[Stream] = []
-        self.attention: list[tuple[Heads, Heads, Heads]] = []
-
-    def residual(self, depth: int, stream: Stream) -> Stream:
-        self.residuals.append(stream)
-        return stream
-
-    def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
-        mixed = super().attend(layer, query, key, value)
-        self.attention.append((key, value, mixed))
-        return mixed
-
-
 @torch.no_grad()
 def record(model: GPT, prompts: Sequence[Tokens]) -> list[Pass]:
     """For prompts of one length."""
-    seen = _Recorder()
-    logits = model.unembed(model.hidden(pad(prompts, model.device), hooks=seen)[:, -1])
-    by_layer = (seen.residuals, *zip(*seen.attention, strict=True), seen.inputs, seen.outputs)
-    columns = [torch.stack(list(tensors), 1) for tensors in by_layer]
+    hooks = Hooks(keep=("residual", "key", "value", "mixed", "mlp_in", "mlp_out"))
+    logits = model.unembed(model.hidden(pad(prompts, model.device), hooks=hooks)[:, -1])
+    columns = [torch.stack(by_layer, 1) for by_layer in hooks.seen.values()]
     return [Pass(*row) for row in zip(*columns, logits, strict=True)]
-
-
-@torch.no_grad()
-def top_tokens(model: GPT, prompts: Sequence[Tokens]) -> dict[Tokens, int]:
-    """The likeliest next token of each prompt."""
-    distinct = list(dict.fromkeys(prompts))
-    found: dict[Tokens, int] = {}
-    for rows in length_batches(distinct, _TOKENS_PER_RERUN):
-        batch = [distinct[row] for row in rows]
-        hidden = model.hidden(pad(batch, model.device))
-        last = hidden[range(len(batch)), [len(prompt) - 1 for prompt in batch]]
-        found |= dict(zip(batch, model.unembed(last).argmax(-1).tolist(), strict=True))
-    return found
 
 
 class Rerun(Hooks):
     """The model on the `live` positions, which end with the last. The others are as in `base`."""
 
-    def __init__(self, model: GPT, base: Pass, live: Int[Tensor, " live"]) -> None:
+    def __init__(
+        self, model: GPT, base: Pass, live: Int[Tensor, " live"], keep: Iterable[Point] = ()
+    ) -> None:
         visible = torch.arange(base.keys.shape[2], device=live.device) <= live[:, None]
-        super().__init__(visible)
+        super().__init__(torch.where(visible, 0.0, -torch.inf).to(base.keys.dtype), keep)
         self.model, self.base, self.live = model, base, live
-        self._penalty = torch.where(visible, 0.0, -torch.inf).to(base.keys.dtype)
+        self.last_only_layer = model.settings.layers - 1
+
+    def visit(self, point: Point, layer: int, value: Tensor) -> Tensor:
+        if point == "residual" and layer in self._waiting:
+            value = torch.cat([value, self._waiting[layer]])
+        return super().visit(point, layer, value)
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
+        assert self.mask is not None
         key, value = (
             recorded[layer].expand(len(query), -1, -1, -1).index_copy(2, self.live, fresh)
             for recorded, fresh in ((self.base.keys, key), (self.base.values, value))
         )
-        return F.scaled_dot_product_attention(query, key, value, self._penalty[-query.shape[2] :])
+        return F.scaled_dot_product_attention(query, key, value, self.mask[-query.shape[2] :])
 
     def logits(self, joining: Sequence[Stream]) -> Float[Tensor, "row vocab"]:
         """`joining[depth]` holds the streams of the rows that start there. Rows keep that order."""
-        model, stream = self.model, joining[0]
-        rotations, last = model.rotations(self.live[None]), model.settings.layers - 1
-        for layer, block in enumerate(model.blocks):
-            if 0 < layer < len(joining) and len(joining[layer]):
-                stream = torch.cat([stream, joining[layer]])
-            if len(stream):
-                stream = block(stream, rotations, self, last_only=layer == last)
-        return model.unembed(self.normalize(model.ln_final, stream)[:, -1])
+        self._waiting = {depth: rows for depth, rows in enumerate(joining) if len(rows)}
+        first = min(self._waiting)
+        hidden = self.model.hidden_from(first, self._waiting.pop(first), self.live[None], self)
+        return self.model.unembed(hidden[:, -1])
 
 
 def rows_per_rerun(live: int) -> int:

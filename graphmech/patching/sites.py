@@ -7,14 +7,14 @@ Scores are integrated gradients, as in Hanna, Pezzelle and Belinkov 2024 (arXiv 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import torch
 from jaxtyping import Bool, Float, Int
-from torch import Tensor, nn
+from torch import Tensor
 
 from graphmech.console import if_slow
-from graphmech.models.gpt import MLP, Heads, Stream
+from graphmech.models.gpt import Point
 from graphmech.patching.passes import Contrast, Pass, Rerun, rows_per_rerun
 
 POINTS = 8
@@ -35,37 +35,13 @@ class Site(NamedTuple):
     """An estimate of how much of the gap in logits it carries."""
 
 
-class Tape(Rerun):
-    """A rerun that keeps its tensors, by layer, so that gradients can be taken at any of them."""
-
-    def __init__(self, contrast: Contrast) -> None:
-        super().__init__(contrast.model, contrast.first, contrast.live_from(contrast.start))
-        self.streams: dict[nn.LayerNorm, Stream] = {}
-        """What went into each norm."""
-        self.head_inputs: list[tuple[Heads, Heads, Heads]] = []
-        self.mixed: list[Heads] = []
-        self.mlp_outputs: list[Stream] = []
-
-    def normalize(self, norm: nn.LayerNorm, stream: Stream) -> Stream:
-        self.streams[norm] = stream
-        return norm(stream)
-
-    def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
-        self.head_inputs.append((query, key, value))
-        self.mixed.append(super().attend(layer, query, key, value))
-        return self.mixed[-1]
-
-    def mlp(self, layer: int, mlp: MLP, normed: Stream) -> Stream:
-        self.mlp_outputs.append(mlp(normed))
-        return self.mlp_outputs[-1]
-
-
 @dataclass(frozen=True)
 class Gradients:
     """The margin's gradients at each point. Each tensor's positions end at the prompt's last."""
 
     contrast: Contrast
-    tape: Tape
+    seen: dict[Point, list[Tensor]]
+    """The activations at which they were taken, by layer."""
     at_heads: Sequence[Float[Tensor, "point head live d_head"]]
     at_mlps: Sequence[Float[Tensor, "point live d_model"]]
     at_output: Float[Tensor, "point 1 d_model"]
@@ -76,14 +52,16 @@ class Gradients:
             one.residuals[0, contrast.start :] for one in (contrast.first, contrast.second)
         )
         shares = (torch.arange(POINTS).to(first)[:, None, None] + 0.5) / POINTS
-        tape = Tape(contrast)
+        live = contrast.live_from(contrast.start)
+        rerun = Rerun(contrast.model, contrast.first, live, keep=get_args(Point))
         with torch.enable_grad():
-            logits = tape.logits([torch.lerp(second, first, shares).requires_grad_()])
-            outputs = [*tape.mixed, *tape.mlp_outputs, tape.streams[contrast.model.ln_final]]
+            logits = rerun.logits([torch.lerp(second, first, shares).requires_grad_()])
+            seen, layers = rerun.seen, len(rerun.seen["mixed"])
+            outputs = [*seen["mixed"], *seen["mlp_out"], seen["residual"][-1]]
             *found, at_output = torch.autograd.grad(
                 contrast.margin(logits).sum(), outputs, retain_graph=keep_graph
             )
-        return cls(contrast, tape, found[: len(tape.mixed)], found[len(tape.mixed) :], at_output)
+        return cls(contrast, seen, found[:layers], found[layers:], at_output)
 
     @cached_property
     def scores(self) -> SiteScores:
@@ -113,11 +91,8 @@ def top_sets(scores: SiteScores, sizes: Sequence[int]) -> SiteSets:
 def unit_sets(like: SiteScores) -> SiteSets:
     """Each head and each MLP at all its positions, layer by layer."""
     layers, units, length = like.shape
-    return (
-        torch.eye(layers * units, dtype=torch.bool)
-        .view(-1, layers, units, 1)
-        .expand(-1, -1, -1, length)
-    )
+    each = torch.eye(layers * units, dtype=torch.bool)
+    return each.view(-1, layers, units, 1).expand(-1, -1, -1, length)
 
 
 def top_sites(scores: SiteScores, count: int) -> list[Site]:
@@ -131,29 +106,24 @@ def top_sites(scores: SiteScores, count: int) -> list[Site]:
 
 
 class _Swap(Rerun):
-    """Each row's chosen sites take the donor's values."""
+    """Each row's chosen sites take their values from the second prompt."""
 
     def __init__(
         self, contrast: Contrast, base: Pass, live: Int[Tensor, " live"], chosen: SiteSets
     ) -> None:
         super().__init__(contrast.model, base, live)
-        self.chosen, self.donor = chosen.to(live.device)[..., live, None], contrast.second
+        self.chosen, self.second = chosen.to(live.device)[..., live, None], contrast.second
 
-    def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
-        rows, _, count, _ = query.shape
-        return torch.where(
-            self.chosen[:rows, layer, :-1, -count:],
-            self.donor.mixed[layer][:, self.live[-count:]],
-            super().attend(layer, query, key, value),
-        )
-
-    def mlp(self, layer: int, mlp: MLP, normed: Stream) -> Stream:
-        rows, count, _ = normed.shape
-        return torch.where(
-            self.chosen[:rows, layer, -1, -count:],
-            self.donor.mlp_outputs[layer][self.live[-count:]],
-            mlp(normed),
-        )
+    def visit(self, point: Point, layer: int, value: Tensor) -> Tensor:
+        if point not in ("mixed", "mlp_out"):
+            return super().visit(point, layer, value)
+        count = value.shape[-2]
+        chosen = self.chosen[: len(value), layer, :, -count:]
+        if point == "mixed":
+            return torch.where(
+                chosen[:, :-1], self.second.mixed[layer][:, self.live[-count:]], value
+            )
+        return torch.where(chosen[:, -1], self.second.mlp_outputs[layer][self.live[-count:]], value)
 
 
 def can_carry(contrast: Contrast) -> Bool[Tensor, "layer unit pos"]:

@@ -147,10 +147,8 @@ class Batch:
 
     @cached_property
     def _views(self) -> Callable[[str], tuple[Tensor, Tensor]]:
-        positions, keys = (
-            self.positions,
-            self.keys.where(self.keys >= 0, self.tokens.shape[2]).short(),
-        )
+        positions = self.positions
+        keys = self.keys.where(self.keys >= 0, self.tokens.shape[2]).short()
 
         @cache
         def views(role: str) -> tuple[Tensor, Tensor]:

@@ -128,10 +128,8 @@ class _Drafter:
         self, rows: _Rows, its: Sequence[Variable], mine: Sequence[Variable]
     ) -> tuple[Condition, ...]:
         possible = list(options.conditions(self.code, self.task, self.roles, its, mine))
-        features, plainness = (
-            torch.stack([*map(rows.feature, possible)]),
-            options.plainness(possible),
-        )
+        features = torch.stack([*map(rows.feature, possible)])
+        plainness = options.plainness(possible)
         weights = sparse_fit(
             features,
             rows.attention,

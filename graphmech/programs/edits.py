@@ -10,8 +10,7 @@ from itertools import cycle, islice
 from typing import NamedTuple
 
 from graphmech.graphs.graph import Graph
-from graphmech.models.decoding import step_states
-from graphmech.models.gpt import GPT
+from graphmech.models.reasoner import Reasoner
 from graphmech.tasks.example import Example
 from graphmech.tasks.task import Task
 
@@ -29,14 +28,16 @@ class Edited(NamedTuple):
     second: Example
 
 
-def telling_edits(model: GPT, task: Task, answered: Sequence[Example], count: int) -> list[Edited]:
+def telling_edits(reasoner: Reasoner, answered: Sequence[Example], count: int) -> list[Edited]:
     """Up to `count` pairs, from prompts with the model's own answers."""
-    rng, found = random.Random("edits"), list[Edited]()
+    task, rng, found = reasoner.task, random.Random("edits"), list[Edited]()
     waiting = islice(cycle(answered), _TRIES * count)
     while len(found) < count and (firsts := list(islice(waiting, count - len(found) + 8))):
         seconds = [_edited(task, first, rng) for first in firsts]
-        for first, second, state in zip(firsts, seconds, step_states(model, seconds), strict=True):
-            said = model.unembed(state).softmax(-1)
+        for first, second, state in zip(
+            firsts, seconds, reasoner.answer_states(seconds), strict=True
+        ):
+            said = reasoner.model.unembed(state).softmax(-1)
             before = said[range(len(said)), first.answer]
             parted = (before < _GIVEN_UP) & (before < said.amax(1))
             parted[: task.node_width * (first.answer != second.answer)] = False
@@ -57,7 +58,7 @@ def _edit_edge(task: Task, example: Example, rng: random.Random) -> Example | No
     graph, edges = example.graph, list(example.graph.edges)
     if not edges:
         return None
-    named = {role.node for role in task.roles(example)[len(example.listing) :]}
+    named = {role.node for role in task.roles(example) if role.edge is None}
     odds = [(1, 2, 60)[(u in named) + (v in named)] for u, v in edges]
     [place], end = rng.choices(range(len(edges)), odds), rng.randrange(2)
     kept = edges[place][1 - end]

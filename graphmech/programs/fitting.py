@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import torch
 
-from graphmech.models.gpt import GPT
+from graphmech.models.reasoner import Reasoner
 from graphmech.programs.batch import Batch
 from graphmech.programs.drafting import NARROW, WIDE, draft
 from graphmech.programs.edits import Edited, telling_edits
@@ -19,7 +19,6 @@ from graphmech.programs.tuning import Objective
 from graphmech.programs.units import carried_by_heads, shared_jobs
 from graphmech.tasks.example import Example
 from graphmech.tasks.task import Task
-from graphmech.tasks.vocab import END
 
 T = TypeVar("T")
 SHORT = 10
@@ -35,36 +34,36 @@ _UNFINISHED_NODES = 4
 
 
 @torch.no_grad()
-def fit_program(model: GPT, task: Task, answered: Sequence[Example], most_lines: int) -> Code:
+def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int) -> Code:
     """`answered` holds the model's answers, and `most_lines` counts the outputs too."""
-    answered = [_trimmed(one) for one in answered]
-    pairs = telling_edits(model, task, answered, round(_PAIRS * len(answered)))
+    answered = [_trimmed(reasoner.task, one) for one in answered]
+    pairs = telling_edits(reasoner, answered, round(_PAIRS * len(answered)))
     read = [replace(one, answer=one.answer[:-1]) for one in answered]
-    units = _units(model, task, read, pairs, most_lines)
-    observed = _with_swaps(model, task, pairs, units)
+    units = _units(reasoner, read, pairs, most_lines)
+    observed = _with_swaps(reasoner, pairs, units)
     for some in _in_batches(read, lambda one: one):
-        observed.append(observe(model, Batch.of(task, some), units))
+        observed.append(observe(reasoner.model, Batch.of(reasoner.task, some), units))
     drafted = draft(observed, units, NARROW if most_lines <= SHORT else WIDE)
     code = simplified(drafted, Objective(observed, drafted), most_lines)
     # What is printed is then the whole program.
     code = code.with_weights(round(weight, 1) for weight in code.weights).without_unused()
-    return with_sentences(named(code, task), task)
+    return with_sentences(named(code, reasoner.task), reasoner.task)
 
 
 def _units(
-    model: GPT, task: Task, read: Sequence[Example], pairs: Sequence[Edited], most_lines: int
+    reasoner: Reasoner, read: Sequence[Example], pairs: Sequence[Edited], most_lines: int
 ) -> list[Unit]:
     """Those that may become lines, the weightiest first."""
-    carried = carried_by_heads(model, task, pairs, round(_RANKING_PAIRS * len(read)))
+    carried = carried_by_heads(reasoner, pairs, round(_RANKING_PAIRS * len(read)))
     heads = [one for one in carried if carried[one] >= _LEAST_CARRIED]
     heads = sorted(heads, key=lambda one: -carried[one])[: _HEADS_PER_LINE * most_lines]
-    seen = observe(model, Batch.of(task, read[:_CASES_COMPARED]), heads)
+    seen = observe(reasoner.model, Batch.of(reasoner.task, read[:_CASES_COMPARED]), heads)
     return shared_jobs(heads, seen)[: round(_SPARE_UNITS * most_lines)]
 
 
-def _trimmed(answered: Example) -> Example:
+def _trimmed(task: Task, answered: Example) -> Example:
     """An answer that never ends would swell its whole batch."""
-    ends = answered.answer[-1] == END
+    ends = answered.answer[-len(task.end) :] == task.end
     cut = None if ends else _UNFINISHED_NODES * answered.node_width
     return replace(answered, answer=answered.answer[:cut])
 
@@ -76,13 +75,13 @@ def _in_batches(cases: Sequence[T], example: Callable[[T], Example]) -> list[lis
 
 
 def _with_swaps(
-    model: GPT, task: Task, pairs: Sequence[Edited], units: Sequence[Unit]
+    reasoner: Reasoner, pairs: Sequence[Edited], units: Sequence[Unit]
 ) -> list[Observed]:
     """Each run swaps a random few of the units, which shows which of them later ones really read."""
     rng, observed = torch.Generator().manual_seed(0), []
     for some in _in_batches(pairs, lambda pair: pair.first):
         draws = torch.rand(len(units), _SWAP_RUNS, len(some), generator=rng)
         swaps = dict(zip(units, draws < _SWAPPED_SHARE, strict=True))
-        batch = Batch.of(task, *zip(*some, strict=True), last_only=True)
-        observed.append(observe(model, batch.with_swaps(swaps, _SWAP_RUNS), units))
+        batch = Batch.of(reasoner.task, *zip(*some, strict=True), last_only=True)
+        observed.append(observe(reasoner.model, batch.with_swaps(swaps, _SWAP_RUNS), units))
     return observed

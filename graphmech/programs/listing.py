@@ -82,10 +82,8 @@ def _of_line(code: Code, line: Line) -> str:
             return f"(is {_role(one.role)})"
         if isinstance(one, Back):
             return f"({one.places} back)" if one.places else "(itself)"
-        mine, verb = (
-            _mine(line.role, one.mine),
-            "in" if one.saturated or code.is_set(Variable(line.role, one.mine)) else "is",
-        )
+        mine = _mine(line.role, one.mine)
+        verb = "in" if one.saturated or code.is_set(Variable(line.role, one.mine)) else "is"
         return f"({_its(one.its)} {verb} {f'any({mine})' if one.saturated else mine})"
 
     names = ", ".join(one.name for one in line.gathers)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from graphmech.models.gpt import GPT
+from graphmech.models.reasoner import Reasoner
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import Gradients
 from graphmech.programs.edits import Edited
@@ -23,15 +23,13 @@ _PRIOR_PAIRS = 3
 _ALIKE, _MOSTLY = 0.9, 0.6
 
 
-def carried_by_heads(
-    model: GPT, task: Task, pairs: Sequence[Edited], count: int
-) -> dict[Unit, float]:
+def carried_by_heads(reasoner: Reasoner, pairs: Sequence[Edited], count: int) -> dict[Unit, float]:
     """The share of an edit's effect that each head carries at each role, by integrated gradients.
 
     About `count` pairs are used, spread evenly over the kinds of edit. A head's share is its mean
     for the kind that it matters most to, so that a rare kind counts as much as a common one.
     """
-    kinds = defaultdict(list)
+    task, kinds = reasoner.task, defaultdict(list)
     for pair in pairs:
         kinds[_kind(task, pair)].append(pair)
     carried: dict[Unit, float] = defaultdict(float)
@@ -39,10 +37,8 @@ def carried_by_heads(
         alike = alike[: math.ceil(count / len(kinds))]
         totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
         for first, second in alike:
-            contrast, roles = (
-                Contrast.of(model, first.tokens, second.tokens),
-                role_names(task, first),
-            )
+            contrast = Contrast.of(reasoner.model, first.tokens, second.tokens)
+            roles = role_names(task, first)
             shares = Gradients.of(contrast).scores[:, :-1] / max(contrast.gap, LEAST_GAP)
             for role in dict.fromkeys(roles):
                 there = shares[..., [one == role for one in roles]]

@@ -1,1 +1,1 @@
-"""Scalars, HTML reports and the trace explorer."""
+"""Lays out what the measurements say. It names no metric and runs no model."""

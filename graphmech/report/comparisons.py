@@ -1,42 +1,18 @@
 """What a swept key changed, and how sure that is. Seeds are the only source of that certainty."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
 import pandas
 from scipy.stats import t as student
 
-from graphmech.report.style import number
+from graphmech.measurements.blocks import Bounds
+from graphmech.measurements.findings import Metric, number
 from graphmech.store.comparing import SEED_KEYS
 
-Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (-math.inf, math.inf)
-
-
-_NEED_NO_TRANSCODERS = (
-    "accuracy/",
-    "look_ahead/",
-    "program/",
-    "mechanism/",
-    "memorization/",
-    "causal/context_reliance",
-)
-
-
-def keys_that_can_affect(figure: str, keys: Sequence[str]) -> list[str]:
-    is_the_models = figure.startswith(_NEED_NO_TRANSCODERS)
-    return [key for key in keys if not (is_the_models and key.startswith(("transcoder", "trace.")))]
-
-
-def one_row_a_model(jobs: pandas.DataFrame, keys: Sequence[str], figure: str) -> pandas.DataFrame:
-    """Jobs that hold the same weights, and differ in nothing that bears on the figure, become their mean."""
-    if "model_of" not in jobs or not figure.startswith(_NEED_NO_TRANSCODERS):
-        return jobs
-    settings = ["model_of", *(key for key in keys_that_can_affect(figure, keys) if key != "seed")]
-    alike = jobs.assign(**{figure: pandas.to_numeric(jobs[figure])}).groupby(settings, dropna=False)
-    return jobs.assign(**{figure: alike[figure].transform("mean")}).drop_duplicates(settings)
 
 
 def interval(
@@ -77,26 +53,57 @@ class Change(NamedTuple):
         )
 
 
-def change_by(
-    jobs: pandas.DataFrame, key: str, swept: Sequence[str], figure: str, bounds: Bounds
-) -> Change | None:
-    """Jobs are compared only with those that differ in `key` alone. None if no two such have the figure."""
-    jobs, swept = one_row_a_model(jobs, swept, figure), keys_that_can_affect(figure, swept)
-    if key not in swept:
-        return None
-    jobs = jobs.assign(**{figure: pandas.to_numeric(jobs[figure]), "_all": 0})
-    others, seeds = (
-        [one for one in swept if one != key and wanted(one)]
-        for wanted in (bool, SEED_KEYS.__contains__)
-    )
-    table = jobs.pivot_table(figure, ["_all", *others], key, sort=False)
-    matched = [
-        table[[a, b]].dropna().groupby(["_all", *seeds]).mean() for a, b in combinations(table, 2)
-    ]
-    matched = [by_seed for by_seed in matched if len(by_seed)]
-    if not matched:
-        return None
-    widest = max(matched, key=lambda by_seed: abs(by_seed.mean().diff().iloc[1]))
-    differences, span = widest.iloc[:, 1] - widest.iloc[:, 0], bounds[1] - bounds[0]
-    sure = interval(differences, (-span, span), 1 - 0.05 / len(matched))
-    return Change(key, tuple(widest), tuple(widest.mean()), len(widest), sure, table.shape[1])
+class Comparison(NamedTuple):
+    """One metric over jobs, with only the keys that can affect it."""
+
+    jobs: pandas.DataFrame
+    keys: Sequence[str]
+    metric: Metric
+
+    @classmethod
+    def of(
+        cls, jobs: pandas.DataFrame, keys: Sequence[str], metric: Metric, uses_transcoders: bool
+    ) -> "Comparison":
+        """Jobs that hold the same weights, and differ in nothing that bears on it, become their mean."""
+        names = [name for name in (metric.name, *metric.controls.values()) if name in jobs]
+        jobs = jobs.assign(**{str(name): pandas.to_numeric(jobs[name]) for name in names})
+        if not uses_transcoders:
+            keys = [key for key in keys if not key.startswith(("transcoder", "trace."))]
+            settings = ["model_of", *(key for key in keys if key != "seed")]
+            means = jobs.groupby(settings, dropna=False)[metric.name].transform("mean")
+            jobs = jobs.assign(**{metric.name: means}).drop_duplicates(settings)
+        return cls(jobs, keys, metric)
+
+    @property
+    def control(self) -> tuple[str, str] | None:
+        """The label and the name of the strongest one that was measured."""
+        measured = self.jobs.dropna(axis=1, how="all")
+        return next(((k, str(v)) for k, v in self.metric.controls.items() if v in measured), None)
+
+    def sentences(self) -> Iterator[str]:
+        metric, control = self.metric, self.control
+        against = f", against {self._range(control[1])} for {control[0]}" if control else ""
+        yield f"{metric.label} is {metric.meaning or 'one of your figures'}."
+        yield f"Here it is {self._range(metric.name)}{against}."
+        changes = (self.change_by(key) for key in self.keys if key not in SEED_KEYS)
+        yield from map(str, filter(None, changes))
+
+    def _range(self, name: str) -> str:
+        ends = self.jobs[name].min(), self.jobs[name].max()
+        return " to ".join(dict.fromkeys(number(float(one)) for one in ends))
+
+    def change_by(self, key: str) -> Change | None:
+        """Between jobs that differ in `key` alone. None if no two such have the metric."""
+        others = [one for one in self.keys if one != key]
+        seeds = ["_all", *(one for one in others if one in SEED_KEYS)]
+        table = self.jobs.assign(_all=0).pivot_table(
+            self.metric.name, ["_all", *others], key, sort=False
+        )
+        matched = [table[[a, b]].dropna().groupby(seeds).mean() for a, b in combinations(table, 2)]
+        if not (matched := [by_seed for by_seed in matched if len(by_seed)]):
+            return None
+        widest = max(matched, key=lambda by_seed: abs(by_seed.mean().diff().iloc[1]))
+        low, high = self.metric.bounds or UNBOUNDED
+        differences = widest.iloc[:, 1] - widest.iloc[:, 0]
+        sure = interval(differences, (low - high, high - low), 1 - 0.05 / len(matched))
+        return Change(key, tuple(widest), tuple(widest.mean()), len(widest), sure, table.shape[1])

@@ -1,113 +1,162 @@
-"""A run's report.html, with its figures and explorers."""
+"""A run's report.html, and the same in short for the terminal."""
 
-from collections.abc import Callable
-from dataclasses import replace
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import pandas
 import yaml
 
-from graphmech.api.run import Run
-from graphmech.api.trace import Trace
-from graphmech.errors import GraphmechError
-from graphmech.measurements.examples import PROMPTS_FILE
-from graphmech.programs.listing import entries
-from graphmech.report.curves import draw_training
-from graphmech.report.headlines import counted_metrics, headlines
-from graphmech.report.mechanisms import (
-    draw_causal,
-    draw_included_nodes,
-    draw_memorization,
-    draw_merging,
-)
-from graphmech.report.patching_figures import draw_circuit_tests, draw_handoffs, draw_layers
-from graphmech.report.program_figures import draw_program_tests, shown_distances
-from graphmech.report.steps import answer_tokens
-from graphmech.report.style import render
-from graphmech.report.trace_files import write_trace_files
-from graphmech.report.verdicts import has_not_learned, verdicts
-from graphmech.store.files import read_json, reading, write_atomically
+from graphmech.config.settings import BUILT_IN_MEASUREMENTS
+from graphmech.measurements.blocks import Block, Grid, Link, Listing, Panel, Picture, Series
+from graphmech.measurements.findings import POSITIVE, Findings, Metric, counted, number
+from graphmech.programs.record import SCRIPT_FILE
+from graphmech.report.pages import Section, write_page
+from graphmech.report.verdicts import judge, questions, warnings_in
 from graphmech.store.folder import RunFolder
-from graphmech.tasks.parsing import parse_prompt
+from graphmech.store.history import LOSSES
+from graphmech.store.results import StoredFindings
+from graphmech.tasks.setup import Setup
 
 
 def write_run_report(
-    run: Run, keep_figures: bool = False, with_pictures: bool = True
+    found: StoredFindings,
+    setup: Setup,
+    own_blocks: Mapping[str, Sequence[Block]],
+    pictures: bool = True,
+    redraw: bool = True,
 ) -> dict[str, Path]:
-    """Draws everything anew from the run's stored results. Returns the pictures, by name.
-
-    `keep_figures` leaves those in `figures/` as they are.
-    """
-    folder, metrics, notes = run.folder, counted_metrics(run), run.folder.notes()
-    if not folder.metrics_file.exists():
-        raise GraphmechError(
-            f"{run.path} has no results yet; finish it with `graphmech resume {run.path}`"
+    """`own_blocks` holds, by measurement, what had to be made from the model. Returns the pictures."""
+    folder, judged, sections = found.folder, judge(found), []
+    for name, measurement in found.measurements.items():
+        blocks: list[Block] = [one.details for of, one in judged if of == name and one.details]
+        reason = found.notes[name].reason
+        missing = [m for m in measurement.metrics if m.name not in found]
+        if rows := [metric_row(found, one) for one in measurement.metrics if one.name in found]:
+            blocks.append(Grid(f"{name}-metrics", _COLUMNS, rows))
+        if reason:
+            labels = ", ".join(one.label for one in missing) or "some of this"
+            blocks.append(f"Not measured, because {reason}: {labels}.")
+        if found.has_results(name):
+            blocks += [*measurement.describe(found), *own_blocks.get(name, ())]
+        sections.append(Section(name, measurement.title, blocks))
+    sections.append(Section("training", "Training", list(_training(found))))
+    about = list(_about(folder, setup, found))
+    if not pictures:
+        about.append(
+            f"To save time, no pictures were drawn. `graphmech report {folder.path}` draws them."
         )
-    tables, own = _read_tables(folder), folder.own_notes()
-    pictures: dict[str, Path] = {}
-
-    def draw(name: str, is_measured: bool, drawing: Callable[..., None], *data: object) -> None:
-        if is_measured:
-            pictures[name] = run.path / "figures" / f"{name}.png"
-            if with_pictures and not (keep_figures and pictures[name].exists()):
-                drawing(*data, pictures[name])
-
-    draw("training", True, draw_training, run.history, own)
-    draw("merging", "merging" in tables, draw_merging, tables)
-    draw("included_nodes", "merging" in tables, draw_included_nodes, tables)
-    draw("memorization", "memorization" in tables, draw_memorization, tables)
-    draw("causal", "causal/predictions" in metrics, draw_causal, metrics, tables)
-    has_tests = "program_swaps" in tables or bool(shown_distances(metrics))
-    draw("program", has_tests, draw_program_tests, metrics, tables)
-    size, layers = metrics.get("mechanism/evidence_size"), run.settings.model.layers
-    draw("handoffs", "mechanism_handoff" in tables, draw_handoffs, tables, size)
-    draw("layers", "mechanism_handoff" in tables, draw_layers, tables, size, layers)
-    draw("circuit_tests", "mechanism_handoff" in tables, draw_circuit_tests, tables)
-
-    examples = []
-    shows_examples = not notes or ("examples" in notes and not notes["examples"].reason)
-    prompts = read_json(run.path / PROMPTS_FILE) if shows_examples else []
-    for place, prompt in enumerate(prompts, start=1):
-        trace = _at_first_slip(run, prompt)
-        out = run.path / "traces" / str(place)
-        write_trace_files(trace, out, "../../report.html", with_pictures)
-        pictures[f"trace_{place}"] = out / "trace.png"
-        if not isinstance(trace.explanation, str):
-            pictures[f"circuit_{place}"] = out / "circuit.png"
-        examples.append((trace, answer_tokens(trace)))
-    page = render(
-        "report.html",
-        run=run,
-        metrics=metrics,
-        notes=notes,
-        own=own,
-        tables=tables,
-        unlearned=has_not_learned(metrics),
-        verdicts=verdicts(metrics, run.task),
-        program=(record := folder.program()) and entries(record.code),
-        headlines=headlines(metrics),
-        pictures=pictures,
-        with_pictures=with_pictures,
-        examples=examples,
-        config=yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True),
+    return write_page(
+        folder.path,
+        sections,
+        pictures,
+        redraw,
+        name=folder.name,
+        heading="How this transformer solves its graph task",
+        about=about,
+        warnings=warnings_in(judged),
+        questions=questions(judged),
+        listings=dict(zip(["The model's program"], listings_of(found), strict=False)),
+        config=yaml.safe_dump(folder.config(), sort_keys=False, allow_unicode=True),
     )
-    write_atomically(folder.report_file, page)
-    return pictures if with_pictures else {}
 
 
-def _at_first_slip(run: Run, prompt: str) -> Trace:
-    """For a wrong answer, format 1 stored the step at which it left the shortest ones."""
-    answered = parse_prompt(run.task, prompt)
-    answered = replace(answered, answer=run.task.vocab.encode(run.answer(prompt).text))
-    if (slip := run.task.first_slip(answered)) is not None:
-        prompt = run.task.vocab.decode(answered.prompt + answered.answer[:slip])
-    return run.trace(prompt)
+_COLUMNS = ("On test data", "Result", "Cases", "Beside it", "What it is")
 
 
-def _read_tables(folder: RunFolder) -> dict[str, pandas.DataFrame]:
-    names = [name for note in folder.notes().values() for name in note.tables]
-    tables = {}
-    for name in names or [file.stem for file in folder.path.glob("tables/*.csv")]:
-        with reading(folder.table(name)) as path:
-            tables[name] = pandas.read_csv(path)
-    return tables
+def metric_row(found: Findings, metric: Metric) -> tuple[str, str, str, str, str]:
+    cases, meaning = "", metric.meaning and f"{metric.meaning[0].upper()}{metric.meaning[1:]}."
+    if metric.cases:
+        count, unit = metric.cases
+        cases = counted(found[count], unit) if count in found else "not recorded"
+    beside = ", ".join(f"{label} {number(one)}" for label, one in found.controls_of(metric).items())
+    return metric.label, found.text(metric.name), cases, beside, meaning
+
+
+def listings_of(found: StoredFindings) -> list[Listing]:
+    return list(filter(None, (one.listing(found) for one in found.measurements.values())))
+
+
+def _training(found: StoredFindings) -> Iterator[Block]:
+    curves = defaultdict[tuple[str, str], list[tuple[Metric, list[Series]]]](list)
+    losses = [Metric(name, label, bounds=POSITIVE, curve="Loss") for name, label in LOSSES.items()]
+    for metric in (*losses, *(m for one in found.measurements.values() for m in one.metrics)):
+        for stage, points in found.curve(metric.name).groupby("stage") if metric.curve else ():
+            series = [Series(metric.label, points.step, points.value)]
+            for label, control in metric.controls.items():
+                if len(rival := found.curve(str(control)).query(f"stage == {stage!r}")):
+                    series.append(Series(label.capitalize(), rival.step, rival.value, "control"))
+            curves[stage, metric.curve].append((metric, series))
+    panels = [
+        Panel(
+            title,
+            [s for _, of in lines for s in of],
+            f"{stage.capitalize()} step",
+            "",
+            lines[-1][0].bounds,
+        )
+        for (stage, title), lines in sorted(curves.items(), key=lambda item: item[0][0])
+    ]
+    caption = (
+        "Measured on the validation split, at full subgraph size. Only the training loss is on the "
+        "smaller subgraphs with which training starts."
+    )
+    if panels:
+        yield Picture("training", caption, panels)
+
+
+def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[Block]:
+    settings, task = setup.settings, setup.task
+    origin, asked, model, data = settings.origin, settings.evaluates, settings.model, settings.data
+    graphs = f"a fresh graph for each example, with labels from a pool of {task.graphs.size}"
+    if task.has_world:
+        world, kind = task.world, str(getattr(settings.graph, "kind", "")).replace("_", " ")
+        edges = counted(len(world.graph.edges), f"{'' if world.directed else 'un'}directed edge")
+        graphs = (
+            f"{world.file_name or f'a {kind} world'} of {counted(world.size, 'node')} and {edges}"
+        )
+    said = [f"{type(task).__name__} on {graphs}."]
+    if not (asked and asked.prompts):
+        said.append(
+            f"Each prompt lists up to {data.max_nodes} nodes, with a share of {data.edge_drop} of "
+            "their edges dropped."
+        )
+    kind = settings.transcoder.kind.replace("_", "-")
+    through = "their own neurons" if kind == "neurons" else f"{kind} transcoders"
+    traced = "" if folder.status().skipped else f", traced through {through}"
+    said.append(f"{counted(model.layers, 'layer')} of width {model.d_model}{traced}.")
+    other = f" made the model's first weights, and seed {settings.seed} this run's examples"
+    said.append(f"Seed {origin.weights_seed}{other * (settings.seed != origin.weights_seed)}.")
+    if settings.train.id_curriculum.until:
+        said.append("Trained with the id curriculum, which changes what is memorized.")
+    yield " ".join(said)
+    source = f"the model of `{origin.run}`" + (
+        "" if origin.step is None else f" at step {origin.step:,}"
+    )
+    if asked:
+        source += f", on the prompts of `{asked.prompts}`" * bool(asked.prompts)
+        source += f", with `{' '.join(asked.overrides)}`" * bool(asked.overrides)
+        yield f"This measures {source}. The training curves are the original run's."
+    elif origin.kind == "continued":
+        yield f"Its training started from {source}."
+    elif origin.run:
+        yield f"This reuses {source}, whose training curves are the original run's."
+    if absent := [f"`{name}`" for name in BUILT_IN_MEASUREMENTS if name not in found.measurements]:
+        yield f"Not measured here: {', '.join(absent)}. `from_run=` measures the same model anew."
+    if folder.sweep_path:
+        yield Link("../report.html", "The report of this job's sweep")
+
+
+def as_text(folder: RunFolder, setup: Setup) -> str:
+    found = StoredFindings(folder, setup.task)
+    metrics = [m for one in found.measurements.values() for m in one.metrics if m.name in found]
+    rows = ["  {:<24}{:>6}  {:>16}   {}".format(*metric_row(found, one)) for one in metrics]
+    parts, judged = ["\n".join(["Results on test data", *rows])], judge(found)
+    for question in questions(judged):
+        said = [text for _, text in question.answers]
+        said += [one.details for _, one in judged if one.question == question.text and one.details]
+        parts.append("\n".join([question.text, *(textwrap.fill(text, 100) for text in said)]))
+    for listing in listings_of(found):
+        where = (folder.path / SCRIPT_FILE).resolve()
+        parts.append(f"The model's program\n{listing.text}\n\nTo run it: {where}")
+    return "\n\n".join([*parts, f"Report: {folder.report_file.resolve()}"])

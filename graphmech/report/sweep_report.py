@@ -1,54 +1,145 @@
 """The results.csv and report.html of a sweep, or of several runs and sweeps."""
 
 import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas
 
-from graphmech.report.style import render
-from graphmech.report.sweep_figures import PLOTTED, Plotted, draw_sweep
-from graphmech.report.sweep_verdicts import sweep_verdicts
-from graphmech.report.verdicts import has_not_learned
-from graphmech.store.files import write_atomically, write_table
+from graphmech.measurements.blocks import Block, Grid, Heading, Link
+from graphmech.measurements.findings import Metric, counted
+from graphmech.report.comparisons import Comparison
+from graphmech.report.pages import Section, write_page
+from graphmech.report.run_report import listings_of
+from graphmech.report.sweep_pictures import by_key, pooled_curves, short_labels
+from graphmech.report.verdicts import Judged, counted_questions, judge, warnings_in
+from graphmech.store.files import write_table
+from graphmech.store.results import StoredFindings
 from graphmech.store.sweep import JobTable
+
+_NAMED_IN_A_WARNING = 8
+_HOW_TO_READ = (
+    "Each dot is one seed, and the line joins their means. An upright line is the mean's 95% "
+    "t-interval, cut to the values that are possible; few seeds make it wide."
+)
 
 
 def write_sweep_report(table: JobTable, out: Path) -> Path:
-    rows, keys = table.results(), table.keys
-    folders = {job.name: job.folder.path for job in table.jobs}
+    rows, keys, models = table.results(), table.keys, table.models()
     write_table(out / "results.csv", rows)
-    models = table.models()
-    done: list[dict[str, Any]] = [
-        row | {"model_of": models[row["job"]]} for row in rows if row["state"] == "done"
+    done = [row | {"model_of": models[row["job"]]} for row in rows if row["state"] == "done"]
+    folders = {job.name: job.folder for job in table.jobs}
+    found = {row["job"]: StoredFindings(folders[row["job"]]) for row in done}
+    judged = {job: judge(one) for job, one in found.items()}
+    named = {row["job"]: _named(row, keys) for row in rows}
+    about: list[Block] = [f"{len(done)} of {counted(len(rows), 'job')} are done."]
+    about += [f"They differ in {', '.join(keys)}."] * bool(keys and not table.is_sweep)
+    if (distinct := len({row["model_of"] for row in done})) < len(done):
+        about.append(
+            f"The finished jobs hold {'only one model' if distinct == 1 else f'{distinct} distinct models'}, "
+            "as the table of jobs shows. Where a figure depends on the model alone, jobs that share "
+            "their weights and their settings count once."
+        )
+    warnings = [
+        f"Job {named[row['job']]}: {': '.join(filter(None, [row['state'], row['error']]))}"
+        for row in rows
+        if row["state"] != "done"
     ]
-    finished = [job for job, row in zip(table.jobs, rows, strict=True) if row["state"] == "done"]
-    own = {
-        figure: Plotted(figure, f"from your measurement {name}")
-        for job in finished
-        for name, note in job.folder.own_notes().items()
-        for figure in note.figures
-    }
-    shown = {
-        key: one
-        for key, one in (PLOTTED | own).items()
-        if any(row.get(key) is not None for row in done)
-    }
-    page = render(
-        "sweep.html",
-        jobs=rows,
-        unfinished=[row for row in rows if row["state"] != "done"],
-        unlearned=[row for row in rows if has_not_learned(row)],
-        is_sweep=table.is_sweep,
-        models=len({row["model_of"] for row in done}),
-        copies={row["job"]: row["model_of"] for row in done if row["model_of"] != row["job"]},
-        verdicts=sweep_verdicts(done, keys) if done else [],
-        keys=keys,
-        links={name: Path(os.path.relpath(path, out)).as_posix() for name, path in folders.items()},
-        columns=shown,
-        pictures=list(draw_sweep(out, folders, pandas.DataFrame(done), keys, shown, table.is_sweep))
-        if done
-        else [],
+    if flagged := [named[job] for job, one in judged.items() if warnings_in(one)]:
+        more = ", and more that the table marks" * (len(flagged) > _NAMED_IN_A_WARNING)
+        warnings.append(
+            f"What follows includes {counted(len(flagged), 'model')} that "
+            f"{'has' if len(flagged) == 1 else 'have'} not learned the task: job "
+            f"{', '.join(flagged[:_NAMED_IN_A_WARNING])}{more}."
+        )
+    programs = {job: listings[0] for job, one in found.items() if (listings := listings_of(one))}
+    kinds: list[Block] = []
+    for kind, members in _by_kind_of_program(found, judged).items():
+        kinds += [
+            Heading(f"{kind} ({counted(len(members), 'job')})"),
+            ", ".join(named[job] for job in members),
+        ]
+        kinds += [f"This is the program of job {named[members[0]]}.", programs[members[0]]]
+    links = {job: Path(os.path.relpath(folders[job].report_file, out)).as_posix() for job in found}
+    heading = f"Sweep over {', '.join(keys) or 'one setting'}"
+    write_page(
+        out,
+        [
+            Section("jobs", "Jobs", list(_jobs(rows, keys, models, links, judged)), True),
+            Section("kinds", "Kinds of program", kinds),
+            *(_sections(pandas.DataFrame(done), keys, found, table.is_sweep) if done else ()),
+        ],
+        name=out.resolve().name,
+        heading=heading if table.is_sweep else f"Comparison of {counted(len(rows), 'run')}",
+        about=about,
+        warnings=warnings,
+        questions=counted_questions(list(judged.values())),
+        listings={f"The program of {job}": one for job, one in programs.items() if len(rows) == 2},
     )
-    write_atomically(out / "report.html", page)
     return out / "report.html"
+
+
+def _named(row: Mapping[str, Any], keys: Sequence[str]) -> str:
+    return row["job"] + f" ({', '.join(f'{key}={row[key]}' for key in keys)})" * bool(keys)
+
+
+def _by_kind_of_program(
+    found: Mapping[str, StoredFindings], judged: Mapping[str, Judged]
+) -> dict[str, list[str]]:
+    kinds = defaultdict(list)
+    for job, one in found.items():
+        for name, verdict in judged[job]:
+            if one.measurements[name].listing(one):
+                kinds[verdict.answer].append(job)
+    return kinds
+
+
+def _jobs(
+    rows: Sequence[Mapping[str, Any]],
+    keys: Sequence[str],
+    models: Mapping[str, str],
+    links: Mapping[str, str],
+    judged: Mapping[str, Judged],
+) -> Iterator[Block]:
+    cells = []
+    for row in rows:
+        job, state = row["job"], [row["state"]]
+        state += ["not learned"] * bool(warnings_in(judged.get(job, [])))
+        state += [f"the model of {models[job]}"] * (models[job] != job)
+        cells.append(
+            [Link(links[job], job) if job in links else job, *map(row.get, keys), ", ".join(state)]
+        )
+    yield Grid("job-states", ["Job", *keys, "State"], cells)
+    yield Link("results.csv", "Every figure of every job")
+
+
+def _sections(
+    jobs: pandas.DataFrame, keys: Sequence[str], found: Mapping[str, StoredFindings], is_sweep: bool
+) -> Iterator[Section]:
+    jobs = jobs.assign(**{key: short_labels(jobs[key]) for key in keys})
+    labels = short_labels(jobs.job)
+    if is_sweep and keys:
+        labels = jobs.apply(lambda job: ", ".join(f"{key}={job[key]}" for key in keys), axis=1)
+    by_label = dict(zip(labels, found.values(), strict=True))
+    measurements = {name: m for one in found.values() for name, m in one.measurements.items()}
+    for name, measurement in measurements.items():
+        shown = [m for m in measurement.metrics if any(m.name in one for one in found.values())]
+        blocks: list[Block] = [_by_job(name, shown, by_label), _HOW_TO_READ] if shown else []
+        for metric in (one for one in shown if one.compared):
+            compared = Comparison.of(jobs, keys, metric, "transcoders" in measurement.needs)
+            blocks += [Heading(metric.label), " ".join(compared.sentences()), by_key(compared)]
+        having = {
+            job: one for job, one in found.items() if name in one.notes and one.has_results(name)
+        }
+        curves = {job: one.measurements[name].pooled_curve(one) for job, one in having.items()}
+        blocks += filter(
+            None, [measurement.side_by_side(by_label), pooled_curves(jobs, keys, curves)]
+        )
+        yield Section(name, measurement.title, blocks)
+
+
+def _by_job(name: str, metrics: Sequence[Metric], models: Mapping[str, StoredFindings]) -> Grid:
+    rows = [[label, *(one.get(m.name) for m in metrics)] for label, one in models.items()]
+    return Grid(f"{name}-metrics", ["Job", *(one.label for one in metrics)], rows)

@@ -1,116 +1,75 @@
-"""Figures across a run's snapshots: timeline.csv, timeline.png and report.html."""
+"""A run's snapshots side by side: timeline.csv, timeline.png and report.html."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import pandas
 
-from graphmech.config.settings import BUILT_IN_MEASUREMENTS
-from graphmech.measurements.measurement import Result
-from graphmech.metrics.algorithm import in_words
-from graphmech.programs.listing import listing
-from graphmech.programs.record import PROGRAM_FILE, Record
-from graphmech.report.style import BLUE, GREY, PALETTE, UNIT_RANGE, figure, legend_below, render
-from graphmech.report.sweep_figures import PLOTTED, SHARE, Plotted
-from graphmech.store.files import write_atomically, write_table
-from graphmech.tasks.setup import Setup
-
-_ACROSS = 3
+from graphmech.config.settings import Evaluation
+from graphmech.measurements.blocks import Block, Drawn, Grid, Heading, Link, Panel, Picture, Series
+from graphmech.measurements.findings import counted
+from graphmech.report.charts import draw
+from graphmech.report.pages import Section, write_page
+from graphmech.report.run_report import listings_of
+from graphmech.report.sweep_pictures import pooled_curves
+from graphmech.report.verdicts import judge, questions
+from graphmech.store.files import write_table
+from graphmech.store.results import StoredFindings
 
 
 def write_timeline(
-    setup: Setup, results: Mapping[int, Mapping[str, Result]], out: Path
+    asked: Evaluation, steps: Mapping[int, StoredFindings], out: Path
 ) -> pandas.DataFrame:
-    rows = [
-        {"step": step}
-        | {name: value for one in found.values() for name, value in one.figures.items()}
-        for step, found in results.items()
-    ]
+    rows = [{"step": step} | found.folder.metrics() for step, found in steps.items()]
     write_table(out / "timeline.csv", rows)
-    table = pandas.DataFrame(rows).apply(pandas.to_numeric)
-    own = {
-        name: Plotted(name, f"from your measurement {measurement}")
-        for found in results.values()
-        for measurement, result in found.items()
-        if measurement not in BUILT_IN_MEASUREMENTS
-        for name in result.figures
-    }
-    shown = {
-        key: one
-        for key, one in (PLOTTED | own).items()
-        if key in table and table[key].notna().any()
-    }
-    _draw(table, shown, out / "timeline.png")
-    stories = [
-        (row["step"], in_words(row, setup.task))
-        for row in rows
-        if {"mechanism/pairs", "program/confirmed"} & row.keys()
+    sections = [Section("by-step", "Each figure by step", list(_curves(steps, out)), True)]
+    for step, found in steps.items():
+        judged, blocks = judge(found), list[Block]()
+        for question in questions(judged):
+            blocks += [Heading(question.text), *(text for _, text in question.answers)]
+            blocks += [
+                one.details for _, one in judged if one.question == question.text and one.details
+            ]
+        sections.append(Section(f"step-{step}", f"Step {step:,}", blocks + listings_of(found)))
+    shifted = f", with `{' '.join(asked.overrides)}`" * bool(asked.overrides)
+    about = [
+        f"{counted(len(steps), 'snapshot')} of `{asked.run}`, each measured on the same test data{shifted}.",
+        Link("timeline.csv", "Every figure, with its control and its number of cases"),
     ]
-    records = {
-        step: found["program"].files.get(PROGRAM_FILE)
-        for step, found in results.items()
-        if "program" in found
-    }
-    programs = {
-        step: listing(Record(**one).code)
-        for step, one in records.items()
-        if one and one["confirmed"]
-    }
-    page = render(
-        "timeline.html",
-        asked=setup.settings.evaluates,
-        picture=out / "timeline.png",
-        shown=shown,
-        rows=rows,
-        stories=stories,
-        programs=programs,
-    )
-    write_atomically(out / "report.html", page)
-    return table
+    heading = "How the model changed as it trained"
+    write_page(out, sections, name=out.resolve().name, heading=heading, about=about)
+    return pandas.DataFrame(rows).apply(pandas.to_numeric)
 
 
-def _draw(table: pandas.DataFrame, shown: Mapping[str, Plotted], path: Path) -> None:
-    layers = [
-        name
-        for name in table
-        if name.startswith(("mechanism/merge_layer", "mechanism/read_layer/"))
+def _curves(steps: Mapping[int, StoredFindings], out: Path) -> Iterator[Block]:
+    models, last = list(steps.values()), steps[max(steps)]
+    answers = [
+        [step, " ".join(one.answer for _, one in judge(found))] for step, found in steps.items()
     ]
-    layers = [name for name in layers if table[name].notna().any()]
-    down = max(1, math.ceil((len(shown) + bool(layers)) / _ACROSS))
-    span = table["step"].max() or 1
-    with figure(path, 11, 2.9 * down) as drawing:
-        for number, (key, plotted) in enumerate(shown.items(), start=1):
-            axes = drawing.add_subplot(down, _ACROSS, number, title=plotted.name)
-            axes.plot("step", key, data=table, color=BLUE, marker="o", ms=3.5, label="_")
-            if plotted.control is not None and plotted.control in table:
-                axes.plot(
-                    "step",
-                    plotted.control,
-                    data=table,
-                    color=GREY,
-                    ls="--",
-                    lw=1.1,
-                    label=plotted.control_name.capitalize(),
-                )
-                legend_below(axes)
-            if plotted.bounds == SHARE:
-                axes.set_ylim(UNIT_RANGE)
-        if layers:
-            axes = drawing.add_subplot(down, _ACROSS, len(shown) + 1, title="Median layer")
-            for name, colour in zip(layers, PALETTE, strict=False):
-                label = "Merge" if "merge" in name else f"Edge {name.rpartition('/')[2]} is read"
-                axes.plot(
-                    "step",
-                    name,
-                    data=table,
-                    color=colour,
-                    marker="o",
-                    ms=3.5,
-                    alpha=0.8,
-                    label=label,
-                )
-            axes.set_yticks(range(1, int(table[layers].max().max()) + 1))
-            legend_below(axes)
-        for axes in drawing.axes:
-            axes.set(xlabel="Training step", xlim=(-0.03 * span, 1.03 * span))
+    yield Grid("verdicts", ["Step", "Verdicts"], answers)
+    panels, meanings = [], []
+    for metric in (m for one in last.measurements.values() for m in one.metrics if m.compared):
+        if any(metric.name in found for found in models):
+            series = [Series("", steps, [found.get(metric.name) for found in models])]
+            label = next(iter(last.controls_of(metric)), "")
+            if label:
+                rival = [found.controls_of(metric).get(label) for found in models]
+                series.append(Series("", steps, rival, "control"))
+            panels.append(Panel(metric.label, series, "Training step", bounds=metric.bounds))
+            meanings.append([metric.label, metric.meaning, label])
+    if panels:
+        caption = "Each figure by training step. A line has a gap where its figure is undefined."
+        draw(Picture("timeline", caption, panels), out / "timeline.png")
+        yield from (
+            Drawn("timeline", caption, out / "timeline.png"),
+            Grid("terms", ["Figure", "Is", "Dashed line"], meanings),
+        )
+    named = {f"{step:,}": found for step, found in steps.items()}
+    table = pandas.DataFrame({"job": list(named), "step": list(named)})
+    for name, measurement in last.measurements.items():
+        having = {step: one for step, one in named.items() if one.has_results(name)}
+        curves = {step: one.measurements[name].pooled_curve(one) for step, one in having.items()}
+        side_by_side = measurement.side_by_side(
+            {f"Step {step}": one for step, one in named.items()}
+        )
+        yield from filter(None, [side_by_side, pooled_curves(table, ["step"], curves)])

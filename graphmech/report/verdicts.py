@@ -1,166 +1,85 @@
-"""The four questions that a report opens with, each answered from its numbers."""
+"""The measurements' verdicts, under the rules that hold for all of them."""
 
-from typing import Literal, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
-from graphmech.metrics.algorithm import LEARNED, in_words
-from graphmech.metrics.program_words import reach_in_words
-from graphmech.metrics.tally import Scalars, under
-from graphmech.patching.circuit import ENOUGH, HEADLINE_SIZE
-from graphmech.report.style import number
-from graphmech.tasks.task import Task
+from graphmech.measurements.findings import HOW, MIN_CASES, TRUST, Tone, Verdict, counted
+from graphmech.store.results import StoredFindings
 
-QUESTIONS = (
-    "Did the model learn the task?",
-    "Does it read the edges, or recall the world?",
-    "How does it do it?",
-    "Can the traces be trusted?",
-)
-RECALLS_BELOW, READS_FROM = 0.2, 0.5
-FEATURES_MATTER_FROM = 0.5
-"""Of probability lost with the traces' features, beyond what random ones cost."""
-
-Tone = Literal["good", "mixed", "bad", "plain"]
-_NOT_MEASURED: tuple[Tone, str] = ("plain", "This was not measured.")
+Judged = list[tuple[str, Verdict]]
+"""Each with the name of the measurement that gave it."""
 
 
-class Verdict(NamedTuple):
-    question: str
+class Question(NamedTuple):
+    text: str
     tone: Tone
-    answer: str
+    answers: list[tuple[str, str]]
+    """Each with the name of the measurement whose section holds the evidence."""
 
 
-def has_not_learned(metrics: Scalars) -> bool:
-    accuracy = metrics.get("accuracy/task")
-    return accuracy is not None and accuracy < LEARNED
+def judge(found: StoredFindings) -> Judged:
+    """No story is told from too few cases, or about a model that gives nothing to explain."""
+    given = [
+        (name, replace(verdict, question=verdict.question or measurement.question))
+        for name, measurement in found.measurements.items()
+        if found.has_results(name)
+        for verdict in measurement.verdicts(found)
+    ]
+    warned, final = (any(getattr(one, key) for _, one in given) for key in ("warning", "is_final"))
+
+    def ruled(one: Verdict) -> Verdict:
+        if final and not one.is_final and one.tone != "plain":
+            answer, why = "There is nothing to explain.", "The model is no better than a guess."
+        elif one.cases is not None and one.cases < MIN_CASES:
+            answer = "There are too few cases to tell."
+            why = f"It has {counted(one.cases, 'case')}, and a verdict needs {MIN_CASES}."
+        else:
+            return replace(one, tone="plain") if warned and one.tone == "good" else one
+        return replace(one, tone="plain", answer=answer, evidence=why)
+
+    return [(name, ruled(verdict)) for name, verdict in given]
 
 
-def reading_kind(metrics: Scalars) -> Literal["reads", "mixed", "recalls"] | None:
-    if (reliance := metrics.get("causal/context_reliance")) is None:
-        return None
-    return "recalls" if reliance < RECALLS_BELOW else "mixed" if reliance < READS_FROM else "reads"
+def warnings_in(judged: Judged) -> list[str]:
+    return [one.warning for _, one in judged if one.warning]
 
 
-def trace_doubts(metrics: Scalars) -> list[bool]:
-    """For each causal test of the traces that was made, whether they failed it."""
-    selected, by_chance, traced, by_change, scored = map(
-        metrics.get,
+def _by_question(answers: Iterable[tuple[Verdict, str, str]]) -> list[Question]:
+    tones, texts = defaultdict[str, set[Tone]](set), defaultdict[str, dict[str, str]](dict)
+    for verdict, name, text in answers:
+        tones[verdict.question] |= {verdict.tone} - {"plain"}
+        texts[verdict.question].setdefault(text, name)
+    return [
+        Question(
+            question,
+            "mixed" if len(tones[question]) > 1 else next(iter(tones[question]), "plain"),
+            [(name, text) for text, name in said.items()],
+        )
+        # Whether it works comes before how.
+        for question, said in sorted(
+            texts.items(), key=lambda item: (item[0] == TRUST, item[0] == HOW)
+        )
+    ]
+
+
+def questions(judged: Judged) -> list[Question]:
+    return _by_question((one, name, f"{one.answer} {one.evidence}".strip()) for name, one in judged)
+
+
+def counted_questions(jobs: Sequence[Judged]) -> list[Question]:
+    """The same questions, with the number of jobs that give each answer."""
+    warned = any(map(warnings_in, jobs))
+    given = [(name, one) for job in jobs for name, one in job]
+    counts = Counter((name, one.question, one.answer) for name, one in given)
+    asked = Counter((name, one.question) for name, one in given)
+    return _by_question(
         (
-            "causal/selected_ablation/free",
-            "causal/random_ablation/free",
-            "mechanism/kept_alone/trace_change",
-            "mechanism/kept_alone/change",
-            "mechanism/kept_alone",
-        ),
-    )
-    doubts = (
-        []
-        if selected is None or by_chance is None
-        else [selected - by_chance < FEATURES_MATTER_FROM]
-    )
-    if traced is None or by_change is None or scored is None:
-        return doubts
-    # A test that the size of the change passes with no trace at all says nothing for the traces.
-    return doubts + ([traced < ENOUGH * scored] if min(traced, by_change) < ENOUGH * scored else [])
-
-
-def verdicts(metrics: Scalars, task: Task) -> list[Verdict]:
-    how: tuple[Tone, str] = ("plain", in_words(metrics, task))
-    answers = [_learning(metrics, task), _reading(metrics, task), how, _trust(metrics)]
-    if has_not_learned(metrics):  # then nothing about it is good news
-        answers = [("plain" if tone == "good" else tone, text) for tone, text in answers]
-    return [Verdict(question, *answer) for question, answer in zip(QUESTIONS, answers, strict=True)]
-
-
-def _learning(metrics: Scalars, task: Task) -> tuple[Tone, str]:
-    if (accuracy := metrics.get("accuracy/task")) is None:
-        return _NOT_MEASURED
-    blind = metrics["accuracy/world_solver"] or 0
-    solver = (
-        "knows the world but does not see the listed edges"
-        if task.has_world
-        else "does not see the edges"
-    )
-    facts = (
-        f"It gets {accuracy:.3f} of {number(metrics['accuracy/examples'])} test examples right, "
-        f"against {blind:.3f} for a solver that {solver}."
-    )
-    if (shortest := metrics.get("accuracy/shortest")) is not None:
-        facts += f" A share of {shortest:.3f} are shortest paths."
-    facts = " ".join(filter(None, [facts, reach_in_words(metrics)]))
-    if accuracy < LEARNED:
-        return (
-            "bad",
-            f"No. {facts} Its accuracy is below {LEARNED}, "
-            "so what follows describes a model that has not learned.",
+            replace(one, tone="plain") if warned and one.tone == "good" else one,
+            name,
+            f"In {counts[name, one.question, one.answer]} of {counted(asked[name, one.question], 'job')}"
+            f", {one.answer[:1].lower()}{one.answer[1:]}",
         )
-    if blind >= LEARNED:
-        return "mixed", f"Yes, but the task is an easy one. {facts}"
-    return "good", f"Yes. {facts}"
-
-
-def _reading(metrics: Scalars, task: Task) -> tuple[Tone, str]:
-    if "causal/predictions" not in metrics:
-        return _NOT_MEASURED
-    if (kind := reading_kind(metrics)) is None:
-        return (
-            "plain",
-            "That cannot be told, since no right answer had both a needed and an unrelated edge to delete.",
-        )
-    facts = (
-        f"Deleting the edge that a token needs takes away {metrics['causal/needed_edge_loss']:.2f} of its "
-        f"probability, against {metrics['causal/unrelated_edge_loss']:.2f} for an unrelated edge, over "
-        f"{number(metrics['causal/predictions'])} predictions in right answers."
+        for name, one in given
     )
-    if kind == "reads":
-        return "good", f"It reads them. {facts}"
-    if kind == "mixed":
-        return "mixed", f"It reads them only in part. {facts}"
-    return (
-        "bad",
-        f"It hardly reads them. {facts} So its accuracy is no evidence of reasoning over the listed edges.",
-    )
-
-
-def _trust(metrics: Scalars) -> tuple[Tone, str]:
-    doubts, facts = trace_doubts(metrics), []
-    if metrics.get("causal/selected_ablation/free") is not None:
-        count = metrics.get("causal/ablated_traces")
-        traces = number(count) if count else f"up to {number(metrics['circuit/traces'])}"
-        facts.append(
-            "Zeroing the features that a trace selects takes away "
-            f"{metrics['causal/selected_ablation/free']:.2f} "
-            f"of the prediction, against {metrics['causal/random_ablation/free']:.2f} "
-            f"for random ones, over {traces} traces."
-        )
-    if "kept_alone/trace_change" in (sites := under("mechanism/", metrics)):
-        facts.append(
-            f"Their top {HEADLINE_SIZE} sites carry {sites['kept_alone/trace']:z.2f} of an edit's effect "
-            f"over {number(sites['traced_pairs'])} pairs, but a trace sees only one prompt. Weighted by "
-            f"how much the edit changes each site, they carry {sites['kept_alone/trace_change']:z.2f}, "
-            f"against {sites['kept_alone']:z.2f} for patching's and {sites['kept_alone/change']:z.2f} for "
-            "the size of the change alone."
-        )
-        if (
-            min(sites["kept_alone/change"], sites["kept_alone/trace_change"])
-            >= ENOUGH * sites["kept_alone"]
-        ):
-            facts.append("So that test counts neither for the traces nor against them.")
-    if (
-        metrics.get("transcoder/answer_fvu") is not None
-        and metrics.get("transcoder/fvu") is not None
-    ):
-        facts.append(
-            f"The features miss {metrics['transcoder/answer_fvu']:.3f} of the MLPs' variance at the answers, "
-            f"and {metrics['transcoder/fvu']:.3f} over all positions, where the mean would miss 1."
-        )
-    if not doubts:
-        return (
-            ("plain", " ".join(["No causal test of them was made.", *facts]))
-            if facts
-            else _NOT_MEASURED
-        )
-    if all(doubts):
-        return "bad", " ".join(["Not as an account of what causes the answer.", *facts])
-    if any(doubts):
-        return "mixed", " ".join(["Only in part.", *facts])
-    return "good", " ".join(["As far as these tests go, yes.", *facts])

@@ -2,6 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from inspect import signature
 from pathlib import Path
 
 from graphmech.config.settings import Config, flattened, validate
@@ -33,10 +36,8 @@ def jobs_of(paths: Sequence[str | Path]) -> JobTable:
             found.setdefault(
                 folder.path.resolve(), (Job(str(folder.path), folder, choices), str(path))
             )
-    jobs, origins = (
-        _told_apart([job for job, _ in found.values()]),
-        [path for _, path in found.values()],
-    )
+    jobs = _told_apart([job for job, _ in found.values()])
+    origins = [path for _, path in found.values()]
     keys = [key for key in JobTable(jobs).keys if key not in SEED_KEYS]
 
     def setting(job: Job, without: str = "") -> tuple[str | None, ...]:
@@ -74,6 +75,16 @@ def _told_apart(jobs: list[Job]) -> list[Job]:
     return [job._replace(choices=job.choices | {"weights": models[job.name]}) for job in jobs]
 
 
+def _with_defaults(task: Config) -> Config:
+    """An older config lacks the keys that one of our tasks has gained since."""
+    module, _, name = str(task.get("_target_")).rpartition(".")
+    with suppress(ImportError, AttributeError):
+        if module.startswith("graphmech.tasks."):
+            known = signature(getattr(import_module(module), name)).parameters.values()
+            return {one.name: one.default for one in known if one.default is not one.empty} | task
+    return task
+
+
 def _settings(config: Config) -> dict[str, str]:
     try:
         settings = validate(config)
@@ -83,6 +94,7 @@ def _settings(config: Config) -> dict[str, str]:
             "step": origin.step,
             "prompts": settings.evaluates and settings.evaluates.prompts,
         }
+        whole["task"] = _with_defaults(whole["task"])
         if origin.kind in ("reused", "snapshot"):  # its own seed only drew the examples
             whole["seed"] = origin.weights_seed
     except GraphmechError:  # a job that failed for its settings

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,11 +10,10 @@ import yaml
 from filelock import FileLock, Timeout
 
 from graphmech.config.section import Section
-from graphmech.config.settings import BUILT_IN_MEASUREMENTS, Config, Stage, validate
+from graphmech.config.settings import Config, Stage, validate
 from graphmech.config.targets import distrust
 from graphmech.errors import GraphmechError
 from graphmech.graphs.world import World
-from graphmech.programs.record import PROGRAM_FILE, Record
 from graphmech.store.files import read_json, reading, write_atomically, write_json
 from graphmech.store.formats import stamped, unstamped
 from graphmech.store.history import History
@@ -32,23 +30,21 @@ class Status(Section):
     wandb_id: str | None = None
 
 
-class Note(Section):
-    """What one measurement gave."""
-
-    about: str
-    figures: tuple[str, ...]
-    tables: tuple[str, ...]
-    reason: str | None
-
-
 def has_content(path: Path) -> bool:
     """Anything but hidden files and the log that Hydra may have put there."""
     return any(not one.name.startswith(".") and one.suffix != ".log" for one in path.glob("*"))
 
 
-@dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    def __init__(self, path: Path) -> None:
+        self.path, self.report_file = path, path / "report.html"
+        self.world_file, self.vocab_file = path / "world.json", path / "vocab.json"
+        self.history_file, self.metrics_file = path / "history.csv", path / "metrics.json"
+        self.notes_file = path / "measurements.json"
+        self.prompts_file = path / "prompts.txt"
+        """The test examples of an evaluation on given prompts."""
+        self.initial_weights = self.weights("initial")
+        """Those of `init_from`."""
 
     @classmethod
     def open(cls, path: str | Path) -> "RunFolder":
@@ -57,6 +53,15 @@ class RunFolder:
             problem = "holds no config.yaml" if folder.path.is_dir() else "is not a folder"
             raise GraphmechError(f"{path} {problem}; give the folder of one run")
         return folder
+
+    @property
+    def sweep_path(self) -> Path | None:
+        parent = self.path.resolve().parent
+        return parent if (parent / "sweep.json").exists() else None
+
+    @property
+    def name(self) -> str:
+        return "/".join(self.path.resolve().parts[-2 if self.sweep_path else -1 :])
 
     def exists(self) -> bool:
         return (self.path / "config.yaml").is_file()
@@ -85,42 +90,8 @@ class RunFolder:
             if file.stem.isdecimal()
         )
 
-    @property
-    def initial_weights(self) -> Path:
-        """Those of `init_from`."""
-        return self.weights("initial")
-
-    @property
-    def prompts_file(self) -> Path:
-        """The test examples of an evaluation on given prompts."""
-        return self.path / "prompts.txt"
-
     def table(self, name: str) -> Path:
         return self.path / "tables" / f"{name}.csv"
-
-    @property
-    def world_file(self) -> Path:
-        return self.path / "world.json"
-
-    @property
-    def vocab_file(self) -> Path:
-        return self.path / "vocab.json"
-
-    @property
-    def history_file(self) -> Path:
-        return self.path / "history.csv"
-
-    @property
-    def metrics_file(self) -> Path:
-        return self.path / "metrics.json"
-
-    @property
-    def notes_file(self) -> Path:
-        return self.path / "measurements.json"
-
-    @property
-    def report_file(self) -> Path:
-        return self.path / "report.html"
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -154,8 +125,7 @@ class RunFolder:
         write_atomically(self.path / "config.yaml", text)
 
     def config(self) -> Config:
-        in_sweep = (self.path.resolve().parent / "sweep.json").exists()
-        distrust(self.path.resolve().parent if in_sweep else self.path)
+        distrust(self.sweep_path or self.path)
         with reading(self.path / "config.yaml") as path:
             return unstamped(yaml.safe_load(path.read_text("utf-8")), self.path)
 
@@ -198,28 +168,6 @@ class RunFolder:
             defined = sum(value is not None for value in self.metrics().values())
             history.check(len(history.of("analysis").get(0, ())) >= defined)
         return history
-
-    def program(self) -> Record | None:
-        """None if none was fitted."""
-        if self.metrics().get("program/confirmed") is None:
-            return None
-        with reading(self.path / PROGRAM_FILE) as path:
-            return Record(**read_json(path))
-
-    def notes(self) -> dict[str, Note]:
-        """By measurement. Format 1 kept none."""
-        with reading(self.notes_file) as path:
-            stored = read_json(path) if path.exists() else {}
-            return {name: Note(**note) for name, note in stored.items()}
-
-    def own_notes(self) -> dict[str, Note]:
-        """Of the measurements that the user wrote."""
-        return {
-            name: one for name, one in self.notes().items() if name not in BUILT_IN_MEASUREMENTS
-        }
-
-    def own_figures(self) -> list[str]:
-        return [figure for note in self.own_notes().values() for figure in note.figures]
 
     def _stored_status(self) -> Status:
         with reading(self.path / "status.json") as path:

@@ -10,6 +10,7 @@ from graphmech.store.files import reading, write_table
 if TYPE_CHECKING:
     import pandas
 
+LOSSES = {"train/loss": "Training", "val/loss": "Validation"}
 _COLUMNS = ("stage", "step", "metric", "value")
 
 

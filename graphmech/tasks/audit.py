@@ -68,7 +68,7 @@ def audit(task: Task, examples: Sequence[Example]) -> Audit:
                 )
                 believed = Graph(tuple(permutations(sorted(known), 2)))
             guess = replace(example, answer=task.guess(believed, example.query, rng))
-            right += task.grade(guess)[task.headline]
+            right += task.is_right(guess)
         return right / len(examples)
 
     return Audit(
@@ -94,5 +94,5 @@ def _cue_accuracies(task: Task, examples: Sequence[Example]) -> dict[str, float]
     for example in examples[half:] if half else ():
         for cue in task.cues(example).items():
             [(guess, _)] = seen[cue].most_common(1) or [(examples[0].answer, 0)]
-            right[cue[0]].append(task.grade(replace(example, answer=guess))[task.headline])
+            right[cue[0]].append(task.is_right(replace(example, answer=guess)))
     return {name: sum(found) / len(found) for name, found in right.items()}

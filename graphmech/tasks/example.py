@@ -38,11 +38,12 @@ class Role(NamedTuple):
 
 
 class EdgeSpan(NamedTuple):
-    """The positions of one listed edge. The separator is `|` or the query's first keyword."""
+    """The positions of one listed edge."""
 
-    source: range
-    target: range
-    separator: int
+    source: list[int]
+    target: list[int]
+    whole: list[int]
+    """With the token that closes it, which for the last edge is the query's first keyword."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,9 +64,3 @@ class Example:
     @property
     def tokens(self) -> Tokens:
         return self.listing + self.question + self.answer
-
-    def span(self, edge: int) -> EdgeSpan:
-        width = self.node_width
-        first = 1 + edge * (2 * width + 1)
-        middle, last = first + width, first + 2 * width
-        return EdgeSpan(range(first, middle), range(middle, last), last)

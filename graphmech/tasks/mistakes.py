@@ -1,7 +1,9 @@
 """Where an answer first left the best ones, and how."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
+from graphmech.graphs.graph import Edge
 from graphmech.tasks.example import Example
 from graphmech.tasks.path import PathTask
 from graphmech.tasks.task import Task
@@ -25,6 +27,41 @@ def first_mistake(task: Task, answered: Example) -> Mistake | None:
     if (place := task.first_slip(answered)) is None:
         return None
     return Mistake(place, None, "early end" if answered.answer[place:] == (END,) else "wrong token")
+
+
+class Slip(NamedTuple):
+    """The token that made an answer wrong. A detour is none."""
+
+    why: str
+    edge: Edge | None
+    """That the answer walked with it."""
+
+
+def explain_slip(task: Task, answered: Example) -> Slip | None:
+    if (place := task.first_slip(answered)) is None:
+        return None
+    answer, width, graph = answered.answer, task.node_width, answered.graph
+    whole = place - place % width * task.answers_are_paths
+    options = {
+        one: task.node_text(node)
+        for node, one in enumerate(task.node_tokens)
+        if node in graph.nodes
+    }
+    options |= {
+        (one,): word for one, word in enumerate(task.vocab.words) if task.vocab.is_keyword(one)
+    }
+    tried = (
+        (replace(answered, answer=answer[:whole] + one), text) for one, text in options.items()
+    )
+    right = [text for one, text in tried if task.is_right(one) or task.can_be_right(one)]
+    instead = f"; {' or '.join(right[:3])} would be right" * bool(right)
+    nodes = task.written_nodes(replace(answered, answer=answer[: whole + width]))
+    if not task.answers_are_paths or len(nodes) < 2 or len(nodes) * width <= whole:
+        said = task.vocab.decode(answer[place : place + 1])
+        return Slip(f"token {place + 1} is {said}{instead}", None)
+    [edge] = task.written_steps(nodes[-2:])
+    fault = "leads to a dead end" if edge in graph.index else "is not listed"
+    return Slip(f"{graph.arrow.join(map(task.node_text, edge))} {fault}{instead}", edge)
 
 
 def _along_path(task: PathTask, answered: Example) -> Mistake:

@@ -12,11 +12,12 @@ from graphmech.graphs.graph import Edge, Graph
 from graphmech.graphs.sources import GraphSource, Sampler
 from graphmech.graphs.subgraphs import Split
 from graphmech.graphs.world import World
-from graphmech.tasks.example import Evidence, Example, Query, Role
+from graphmech.tasks.example import EdgeSpan, Evidence, Example, Query, Role
 from graphmech.tasks.vocab import BAR, END, START, Tokens, Vocab
 
 NODE = "{}"
 _SOLVES = 64
+_MAX_ANSWER_NODES = 24
 
 
 class Task(ABC):
@@ -40,6 +41,9 @@ class Task(ABC):
     """Then `path_of` reads them, and the model is also asked for paths with no edge list."""
     no_answer = "no right answer exists"
     smallest_subgraph = 2
+    difficulty_name = "tokens"
+    end: Tokens = (END,)
+    """What closes every answer."""
     no_query_hint = "raise graph.density or data.max_nodes, or lower data.edge_drop"
 
     def __init__(self, world: GraphSource) -> None:
@@ -115,13 +119,22 @@ class Task(ABC):
         drawn = (self.solve(example.graph, example.query, rng) for _ in range(_SOLVES))
         return any(answer[: len(so_far)] == so_far for answer in drawn)
 
+    def is_right(self, example: Example) -> bool:
+        return self.grade(example)[self.headline]
+
+    def solved(self, example: Example, rng: random.Random) -> Example:
+        return replace(example, answer=self.solve(example.graph, example.query, rng))
+
+    def answer_limit(self, reference: Example) -> int:
+        """The most tokens that the model may write before it is cut off."""
+        return max(_MAX_ANSWER_NODES * self.node_width + 1, 2 * len(reference.answer))
+
     def has_answer(self, example: Example) -> bool:
-        best = self.solve(example.graph, example.query, random.Random(0))
-        return self.grade(replace(example, answer=best))[self.headline]
+        return self.is_right(self.solved(example, random.Random(0)))
 
     def first_slip(self, example: Example) -> int | None:
         """The place of the token that made the answer wrong. None if it is right, or if none can be."""
-        if self.grade(example)[self.headline] or not self.has_answer(example):
+        if self.is_right(example) or not self.has_answer(example):
             return None
         starts = (
             replace(example, answer=example.answer[:n]) for n in range(1, len(example.answer))
@@ -135,8 +148,6 @@ class Task(ABC):
     def difficulty(self, example: Example) -> int:
         """A size by which accuracy is broken down; see `difficulty_name`."""
         return len(example.answer) - 1
-
-    difficulty_name = "tokens"
 
     def draw(
         self, sampler: Sampler, rng: random.Random, size: int, split: Split
@@ -180,6 +191,14 @@ class Task(ABC):
         tokens = [token for u, v in graph.edges for token in (BAR, *names[u], *names[v])]
         return (START, *tokens[1:])
 
+    def truncated(self, listing: Tokens, rng: random.Random) -> Tokens:
+        """The edge list without a random number of its first tokens."""
+        return (START, *listing[1 + rng.randrange(len(listing)) :])
+
+    def edge_opening(self, source: int) -> Tokens:
+        """A prompt up to where the target of its first edge would stand."""
+        return (START, *self.node_tokens[source])
+
     def write_query(self, query: Query) -> Tokens:
         nodes = iter(query.nodes)
         tokens: list[int] = []
@@ -193,10 +212,34 @@ class Task(ABC):
         listing = listing or self.write_listing(graph)
         return Example(graph, query, listing, self.write_query(query), answer, self.node_width)
 
+    def question_text(self, example: Example) -> str:
+        """The query and the answer so far, without the edge list."""
+        return self.vocab.decode(example.question + example.answer)
+
+    def written_nodes(self, example: Example) -> list[int]:
+        """Every whole node of the example's answer so far."""
+        roles = self.roles(example)[len(example.prompt) :]
+        return [role.node for role in roles if role.node is not None][:: self.node_width]
+
     def current_node(self, example: Example) -> int | None:
-        """The last whole node of the example's answer so far."""
-        written = [role.node for role in self.roles(example)[len(example.prompt) :]]
-        return next((node for node in reversed(written) if node is not None), None)
+        return next(reversed(self.written_nodes(example)), None)
+
+    def spans(self, example: Example) -> list[EdgeSpan]:
+        """One for each listed edge."""
+        spans = [EdgeSpan([], [], []) for _ in example.graph.edges]
+        for position, (kind, edge, _) in enumerate(self.roles(example)):
+            if edge is not None:
+                spans[edge].whole.append(position)
+                if kind != "separator":
+                    getattr(spans[edge], kind).append(position)
+        if spans:
+            spans[-1].whole.append(spans[-1].whole[-1] + 1)
+        return spans
+
+    def edges_at(self, example: Example) -> list[int | None]:
+        """For each token, the listed edge to whose span it belongs."""
+        edges = {at: edge for edge, span in enumerate(self.spans(example)) for at in span.whole}
+        return [edges.get(position) for position in range(len(example.tokens))]
 
     def roles(self, example: Example) -> list[Role]:
         """One role for each of the example's tokens."""

@@ -133,21 +133,21 @@ def head_splits(attribution: Attribution, source: int, targets: list[int]) -> li
     writes = attribution.sources.vector(source)
     top = min(frozen.layers - 1, int(nodes.layer[targets].max()))
     stream = torch.zeros_like(frozen.embeddings)
-    offers = {}
+    by_head = {}
     for layer in range(min(writes) + 1, top + 1):
         stream[start] += writes.get(layer - 1, 0)
         attention = frozen.attention[layer]
-        offers[layer] = attention.offers(stream)
-        stream = stream + (attention.pattern @ offers[layer]).sum(0)
+        by_head[layer] = attention.head_writes(stream)
+        stream = stream + (attention.pattern @ by_head[layer]).sum(0)
 
     splits = []
     for target in targets:
         node = nodes[target]
         direction = attribution.directions(torch.tensor([target]))[0]
         by_key = direction.new_zeros(frozen.layers, heads, frozen.length)
-        for layer in (layer for layer in offers if layer <= node.layer):
+        for layer in (layer for layer in by_head if layer <= node.layer):
             looked_at = frozen.attention[layer].pattern[:, node.position]
-            by_key[layer] = looked_at * (offers[layer] @ direction)
+            by_key[layer] = looked_at * (by_head[layer] @ direction)
         below = [vector for layer, vector in writes.items() if layer < node.layer]
         direct = sum(float(vector @ direction) for vector in below) if node.position == start else 0
         splits.append(HeadSplit(float(direct), by_key.cpu()))

@@ -105,9 +105,8 @@ def _likeliest(frozen: FrozenModel) -> list[Logit]:
 
 
 def _check_size(nodes: int, features: int) -> None:
-    needed = (
-        4 * nodes * features
-    )  # half of the pairs can be edges; each is held signed and as a share
+    # Half of the pairs can be edges, and each is held signed and as a share.
+    needed = 4 * nodes * features
     if needed > MAX_TRACE_BYTES:
         raise GraphmechError(
             f"a trace of {features:,} features needs about {needed / 2**30:.0f} GB and the limit is "
@@ -157,16 +156,10 @@ def _expand(sources: Sources, nodes: Nodes, expand: float, by_head: bool) -> lis
         directions = _directions(sources, nodes, targets)
         shape = (layers, sources.frozen.length, sources.frozen.model.settings.heads, len(targets))
         through_heads = directions.new_zeros(shape) if by_head else None
-        weights = sources.read(
-            directions,
-            nodes.position[targets].to(device),
-            mlps=layer,
-            attentions=min(layer + 1, layers),
-            through_heads=through_heads,
-        )
-        blocks.append(
-            Inputs(targets, weights.cpu(), None if through_heads is None else through_heads.cpu())
-        )
+        positions = nodes.position[targets].to(device)
+        weights = sources.read(directions, positions, layer, min(layer + 1, layers), through_heads)
+        through_heads = None if through_heads is None else through_heads.cpu()
+        blocks.append(Inputs(targets, weights.cpu(), through_heads))
         if expand < 1:
             blocks[-1].spread(influence)
     return blocks[::-1]
@@ -192,7 +185,7 @@ def _total_effects(
 
     effects = torch.zeros_like(activations)
     with torch.enable_grad():
-        output = frozen.replay(mlp, frozen.embeddings[None].clone().requires_grad_()).logits[0]
+        output = frozen.replay(mlp, frozen.embeddings.clone().requires_grad_()).logits[0]
         for position, token in logits:
             centred = output[position, token] - output[position].mean()
             gradients = torch.cat(torch.autograd.grad(centred, live, retain_graph=True))

@@ -5,7 +5,6 @@ one head, so it is a sum over such paths, of a direction times a weight for each
 paths are few, that form is far cheaper to carry than a direction at every position.
 """
 
-import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -23,16 +22,15 @@ class Carried:
         """`reach` is the number of positions that the readers can see."""
         places, self._place = positions.unique(return_inverse=True)
         self._directions: Float[Tensor, "n path d_model"] | None = directions[:, None]
-        self._spreads: Float[Tensor, "place path pos"] = F.one_hot(places, reach)[:, None].to(
-            directions
-        )
+        one_hot = F.one_hot(places, reach).to(directions)
+        self._by_position: Float[Tensor, "place path pos"] = one_hot[:, None]
         self._whole: Tensor | None = None
 
     def whole(self) -> Float[Tensor, "n pos d_model"]:
         """Each reader's direction at each position."""
         if self._whole is None:
             assert self._directions is not None
-            self._whole = torch.bmm(self._spreads.index_select(0, self._place).mT, self._directions)
+            self._whole = self._by_position.index_select(0, self._place).mT.bmm(self._directions)
         return self._whole
 
     def pass_through(self, attention: FrozenAttention) -> None:
@@ -40,7 +38,7 @@ class Carried:
             _, paths, width = self._directions.shape
             if paths * (len(attention.pattern) + 1) <= _PATHS_PER_DIMENSION * width:
                 self._directions = attention.back_through_heads(self._directions)
-                self._spreads = attention.back_along_patterns(self._spreads)
+                self._by_position = attention.back_along_patterns(self._by_position)
                 self._whole = None
                 return
         attention.carry_down(self.whole())

@@ -5,6 +5,7 @@ outputs that it writes to, so with no change the model is exactly itself.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -50,19 +51,15 @@ class Feature:
         return Edit(self.layer, self.position, self.index, scale=factor)
 
 
+Trials = Sequence[Sequence[Edit]]
+
+
 class _Editor(Hooks):
-    def __init__(
-        self,
-        transcoder: Transcoder,
-        trials: Sequence[Sequence[Edit]],
-        patterns: list[Tensor] | None,
-    ) -> None:
+    def __init__(self, transcoder: Transcoder, trials: Trials, patterns: Tensor | None) -> None:
         super().__init__()
         self.transcoder, self.patterns = transcoder, patterns
         self.changes: list[Tensor] = []
-        self.edits: list[dict[tuple[int, int, int], tuple[float, float]]] = [
-            {} for _ in range(transcoder.layers)
-        ]
+        self.edits: dict[int, dict[tuple[int, int, int], tuple[float, float]]] = defaultdict(dict)
         for trial, edits in enumerate(trials):
             for edit in edits:  # edits of one feature apply in order
                 place = (trial, edit.position, edit.feature)
@@ -80,18 +77,14 @@ class _Editor(Hooks):
         if edits := self.edits[layer]:
             places = torch.tensor(list(edits), device=normed.device).unbind(1)
             scale, add = normed.new_tensor(list(edits.values())).unbind(1)
-            now = transcoder.activate(transcoder.pre_activations_at(layer, normed))[places]
-            change[places] = (scale - 1) * now + add
+            change[places] = (scale - 1) * transcoder.encode_at(layer, normed)[places] + add
         self.changes.append(change)
         return mlp(normed) + transcoder.write_at(layer, self.changes)
 
 
 @torch.no_grad()
 def intervene(
-    frozen: FrozenModel,
-    transcoder: Transcoder,
-    trials: Sequence[Sequence[Edit]],
-    freeze_attention: bool,
+    frozen: FrozenModel, transcoder: Transcoder, trials: Trials, freeze_attention: bool
 ) -> Float[Tensor, "trial vocab"]:
     """The next token's logits under each list of edits. Norm scales are never frozen here."""
     for edit in (edit for edits in trials for edit in edits):

@@ -94,28 +94,29 @@ class Sources:
         frozen = self.frozen
         constant = self.transcoder.b_dec[:, None].repeat(1, frozen.length, 1)
         constant[:, 0] = frozen.mlp_outputs[:, 0]
-        nothing = torch.zeros_like(frozen.embeddings)[None]
-        return frozen.replay(lambda layer, _: constant[layer], nothing)
+        return frozen.replay(lambda layer, _: constant[layer], torch.zeros_like(frozen.embeddings))
 
     @cached_property
     def _head_writes(self) -> list[Float[Tensor, "pos head d_model"]]:
         """Each head's output, less the part that comes from biases and so from no node."""
         frozen = self.frozen
-        whole, writes = frozen.replay(lambda layer, _: frozen.mlp_outputs[layer]), []
+        whole = frozen.replay(lambda layer, _: frozen.mlp_outputs[layer], frozen.embeddings)
+        writes = []
         for layer, pattern in enumerate(frozen.patterns):
             block = frozen.model.block(layer)
-            values = block.values(whole.normed[block.ln1]) - block.values(
-                self.biases.normed[block.ln1]
+            values, of_biases = (
+                block.values(one.normed[block.ln1]) for one in (whole, self.biases)
             )
-            writes.append(block.head_outputs(pattern @ values)[0].transpose(0, 1).contiguous())
+            outputs = block.head_outputs(pattern @ (values - of_biases))
+            writes.append(outputs[0].transpose(0, 1).contiguous())
         return writes
 
     @cached_property
     def _embeddings_after_attention(self) -> Float[Tensor, "source pos d_model"]:
         """Only embeddings lie below the first attention, so it is cheaper to carry them up."""
         attention, embeddings = self.frozen.attention[0], self.frozen.embeddings
-        offers = attention.offers(embeddings).transpose(0, 1)
-        moved = attention.pattern.permute(2, 1, 0).contiguous() @ offers.contiguous()
+        written = attention.head_writes(embeddings).transpose(0, 1)
+        moved = attention.pattern.permute(2, 1, 0).contiguous() @ written.contiguous()
         moved.diagonal().add_(embeddings.T)
         return moved
 

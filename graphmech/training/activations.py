@@ -6,8 +6,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from graphmech.models.gpt import GPT
-from graphmech.models.transcoder import MlpRecorder
+from graphmech.models.gpt import GPT, Hooks
+from graphmech.models.transcoder import MLP_POINTS, mlp_activations
 from graphmech.training.packing import Batch
 
 Activations = Float[Tensor, "2 layer token d_model"]
@@ -25,10 +25,12 @@ def fill(buffer: Activations, model: GPT, batches: Iterable[Batch]) -> Activatio
     filled, size = 0, buffer.shape[2]
     for batch in batches:
         on_device = Batch(*(tensor.to(model.device) for tensor in batch))
-        recorder = MlpRecorder(on_device.mask())
+        hooks = Hooks(on_device.mask(), keep=MLP_POINTS)
         with torch.autocast(model.device.type, enabled=False):
-            model.hidden(on_device.tokens, on_device.positions, recorder)
-        for side, found in zip(buffer, recorder.at(on_device.positions > 0), strict=True):
+            model.hidden(on_device.tokens, on_device.positions, hooks)
+        for side, found in zip(
+            buffer, mlp_activations(hooks, on_device.positions > 0), strict=True
+        ):
             side[:, filled : filled + found.shape[1]] = found[:, : size - filled]
         filled += found.shape[1]
         if filled >= size:

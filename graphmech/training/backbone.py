@@ -7,11 +7,10 @@ from torch import Tensor
 
 from graphmech.config.settings import TrainSettings
 from graphmech.models.gpt import GPT, Hooks
-from graphmech.tasks.vocab import END
-from graphmech.training.cpu_pass import scored_hidden
 from graphmech.training.optimizer import MuonAdamW, stepwise, trapezoid
 from graphmech.training.packing import Batch
 from graphmech.training.stage import StageModule
+from graphmech.training.unpadded import scored_hidden
 
 
 def batch_loss(model: GPT, batch: Batch) -> Float[Tensor, ""]:
@@ -40,9 +39,7 @@ class BackboneModule(StageModule):
 
     def training_step(self, batch: Batch) -> Tensor:
         # Over all ranks, since DDP hands rank 0's buffers to the others, and saves only those.
-        self.tokens_seen += self.trainer.strategy.reduce(
-            (batch.tokens != END).sum(), reduce_op="sum"
-        )
+        self.tokens_seen += self.trainer.strategy.reduce(batch.is_real.sum(), reduce_op="sum")
         loss = self._loss(self.model, batch)
         self.log_step(loss=loss, tokens=self.tokens_seen)
         return loss

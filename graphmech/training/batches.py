@@ -9,7 +9,6 @@ from graphmech.graphs.graph import Graph
 from graphmech.graphs.subgraphs import Split, split_of
 from graphmech.tasks.example import Query
 from graphmech.tasks.source import ExampleSource
-from graphmech.tasks.vocab import START
 from graphmech.training.packing import Batch, Row, collate, pack_row
 
 _WIDEN_SHARE = 0.75
@@ -67,7 +66,7 @@ class BatchMaker:
         task = self.source.task
         listing = task.write_listing(graph)
         if truncate and rng.random() < truncate:
-            listing = (START, *listing[1 + rng.randrange(len(listing)) :])
+            listing = task.truncated(listing, rng)
         examples = []
         for query in queries:
             example = task.example(graph, query, task.solve(graph, query, rng), listing)

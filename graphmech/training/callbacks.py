@@ -8,8 +8,9 @@ from lightning import Callback, LightningModule, Trainer
 
 from graphmech.config.settings import BUILT_IN_MEASUREMENTS
 from graphmech.errors import GraphmechError
-from graphmech.measurements.measurement import Measurement, Subject
-from graphmech.metrics.tally import Scalars
+from graphmech.measurements.measurement import Measurement
+from graphmech.measurements.subject import Subject
+from graphmech.measurements.tally import Scalars
 from graphmech.training.stage import StageModule
 
 _TIMES_IF_MONITORED = 12

@@ -15,21 +15,17 @@ from graphmech.training.transcoders import TranscoderModule
 
 
 def untrained_control(setup: Setup, device: torch.device) -> tuple[GPT, Transcoder] | None:
-    settings, full, steps = (
-        setup.settings,
-        setup.settings.transcoder,
-        setup.settings.analysis.control_steps,
-    )
+    settings = setup.settings
+    full = setup.settings.transcoder
+    steps = setup.settings.analysis.control_steps
     if not steps:
         return None
     model = untrained_backbone(setup).requires_grad_(False)
     if isinstance(full, OwnNeurons):
         return model.to(device), Neurons(model)
     tokens = min(full.buffer_tokens, max(1, steps // full.buffer_reuse) * full.batch_tokens)
-    brief, data = (
-        full.model_copy(update={"steps": steps, "buffer_tokens": tokens}),
-        GraphDataModule(setup),
-    )
+    brief = full.model_copy(update={"steps": steps, "buffer_tokens": tokens})
+    data = GraphDataModule(setup)
     devices = 1 if device.type == "cpu" else [device.index or 0]
     plain: dict[str, Any] = {
         "max_time": None,

@@ -9,7 +9,7 @@ from lightning.pytorch.loggers import Logger
 
 from graphmech.config.settings import Settings, Stage, WandbLogging
 from graphmech.config.targets import build
-from graphmech.metrics.tally import Scalars, Table
+from graphmech.measurements.tally import Scalars, Table
 from graphmech.store.folder import RunFolder
 from graphmech.store.history import History
 from graphmech.training.weights_and_biases import (

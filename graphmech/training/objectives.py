@@ -6,10 +6,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from graphmech.models.transcoder import Transcoder
-
-Streams = Float[Tensor, "layer token d_model"]
-Features = Float[Tensor, "layer token feature"]
+from graphmech.models.transcoder import Features, Streams, Transcoder
 
 
 class Losses(NamedTuple):

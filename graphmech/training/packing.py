@@ -16,7 +16,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from graphmech.tasks.example import Example
-from graphmech.tasks.vocab import END, Tokens
+from graphmech.tasks.vocab import Tokens
 
 _LINE_TOKENS = 72
 """Longer lines waste more on attention than they save on padding."""
@@ -25,7 +25,7 @@ _LINE_TOKENS = 72
 class Batch(NamedTuple):
     tokens: Int[Tensor, "row pos"]
     positions: Int[Tensor, "row pos"]
-    """0 at `<START>` and on padding."""
+    """0 at an example's first token and on padding."""
     ends: Int[Tensor, "row pos"]
     """A token is seen by those from itself up to, and without, its end."""
     scored: Int[Tensor, " scored"]
@@ -35,6 +35,7 @@ class Batch(NamedTuple):
     target_tokens: Int[Tensor, " target"]
     target_weights: Float[Tensor, " target"]
     """They sum to 1."""
+    is_real: Bool[Tensor, "row pos"]
 
     def mask(self) -> Bool[Tensor, "row 1 pos key"]:
         places = torch.arange(self.tokens.shape[1], device=self.tokens.device)
@@ -113,12 +114,13 @@ def collate(rows: Sequence[Row]) -> Batch:
     rows = _share_lines(rows)
     width = max(len(row.tokens) for row in rows)
     grid = np.empty((3, len(rows), width), dtype=np.int64)
-    grid[0], grid[1], grid[2] = END, 0, np.arange(1, width + 1)  # padding sees only itself
+    grid[0], grid[1], grid[2] = 0, 0, np.arange(1, width + 1)  # padding sees only itself
     for number, row in enumerate(rows):
         grid[:, number, : len(row.tokens)] = row.tokens, row.positions, row.ends
     places = np.concatenate([np.array(row.target_places) + n * width for n, row in enumerate(rows)])
     scored, target_rows = np.unique(places, return_inverse=True)
     tokens = np.concatenate([row.target_tokens for row in rows])
     weights = np.concatenate([row.target_weights for row in rows], dtype=np.float32)
-    arrays = (*grid, scored, target_rows, tokens, weights / weights.sum())
+    is_real = np.arange(width) < np.array([[len(row.tokens)] for row in rows])
+    arrays = (*grid, scored, target_rows, tokens, weights / weights.sum(), is_real)
     return Batch(*map(torch.from_numpy, arrays))

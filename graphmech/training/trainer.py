@@ -3,6 +3,8 @@
 import logging
 import os
 import re
+import signal
+import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -85,6 +87,17 @@ def compute_settings(threads: int) -> Iterator[None]:
             log.setLevel(level)
 
 
+class _OwnSigterm(Callback):
+    """Lightning's handler waits for other ranks, and ends a job that submitit means to requeue."""
+
+    def on_fit_start(self, *args: Any) -> None:
+        self._handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, *args: Any) -> None:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self._handler)
+
+
 def configured_callbacks(
     settings: Settings, folder: RunFolder, stage: Stage, measurements: Mapping[str, Measurement]
 ) -> list[Callback]:
@@ -131,7 +144,7 @@ def new_trainer(
         arguments["accelerator"] = "cuda"
     if arguments.get("precision") == "auto":
         arguments["precision"] = _fastest_precision(arguments["accelerator"], settings)
-    callbacks = [DivergenceGuard(), *callbacks]
+    callbacks = [DivergenceGuard(), _OwnSigterm(), *callbacks]
     if arguments.get("val_check_interval") is None:
         arguments["val_check_interval"] = 1
         callbacks.append(ValidationSchedule())
@@ -163,8 +176,6 @@ def new_trainer(
             f"trainer.precision={trainer.precision} changes the weights' type, and tracing needs "
             f"float32; use one of {', '.join(_PRECISIONS)}"
         )
-    # Lightning's SIGTERM handler waits for other ranks, and ends a job that submitit means to requeue.
-    trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
     return trainer
 
 

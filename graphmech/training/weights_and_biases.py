@@ -13,7 +13,7 @@ from lightning.pytorch.loggers import WandbLogger
 
 from graphmech.config.settings import Settings, Stage, WandbLogging
 from graphmech.errors import GraphmechError, first_line
-from graphmech.metrics.tally import Table
+from graphmech.measurements.tally import Table
 from graphmech.store.folder import RunFolder
 
 logger = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ import torch
 
 import graphmech
 from graphmech import GraphmechError, cli
-from graphmech.metrics.algorithm import in_words
+from tests.support import paragraph_of
 
 PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
 AGAINST = PROMPT.replace("5 7", "2 7")
@@ -112,7 +112,7 @@ def test_a_job_tells_the_algorithm_of_a_model_that_reads(learned_run, tmp_path, 
     assert metrics["mechanism/pairs"] >= 60 and metrics["mechanism/followed"] > 0.8
     assert metrics["mechanism/kept_alone"] > 0.95 > 0.1 > metrics["mechanism/kept_alone/random"]
     assert metrics["merging/se"] > 3 * metrics["merging/chance"]
-    paragraph, page = in_words(metrics, run.task), (run.path / "report.html").read_text()
+    paragraph, page = paragraph_of(metrics, run.task), (run.path / "report.html").read_text()
     printed = " ".join(caplog.text.split())
     assert "sites alone carry" in paragraph and "circuit, its hand-off map" in page
     for part in paragraph.splitlines():
@@ -138,5 +138,8 @@ def test_a_model_that_does_not_read_gets_no_story(smoke_run):
 
 def test_an_earlier_runs_report_says_what_it_lacks(released_run, tmp_path):
     page = graphmech.write_report(shutil.copytree(released_run.path, tmp_path / "run")).read_text()
-    assert "Patching was not measured" in page and "Pairs followed" not in page
+    assert (
+        "Not measured here: <code>program</code>, <code>mechanism</code>." in page
+        and "Pairs followed" not in page
+    )
     assert "500 examples" in page and "10 nodes" in page

@@ -54,7 +54,7 @@ def test_each_key_does_what_it_says(model):
 
 
 def test_cached_decoding_is_plain_decoding(model):
-    [written] = greedy_decode(model, [TOKENS], 4)
+    [written] = greedy_decode(model, [TOKENS], 4, (1,))
     logits = model(torch.tensor([TOKENS + written]))[0, len(TOKENS) - 1 : -1]
     assert tuple(logits.argmax(-1).tolist()) == written
 

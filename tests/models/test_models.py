@@ -3,8 +3,8 @@ import torch
 
 from graphmech.models.bundle import lens_config, to_bundle
 from graphmech.models.decoding import greedy_decode
-from graphmech.models.gpt import MLP
-from graphmech.models.transcoder import MlpRecorder, Neurons, Replacement
+from graphmech.models.gpt import MLP, Hooks
+from graphmech.models.transcoder import MLP_POINTS, Neurons, Replacement
 from graphmech.tasks.vocab import END
 from tests.support import random_transcoder
 
@@ -36,17 +36,17 @@ def test_batched_decoding_equals_one_token_at_a_time(reference):
             tokens.append(int(model(torch.tensor([tokens]))[0, -1].argmax()))
         expected.append(tuple(tokens[len(prompt) :]))
     assert len(set(map(len, expected))) > 1
-    assert greedy_decode(model, PROMPTS, 8) == expected
+    assert greedy_decode(model, PROMPTS, 8, (END,)) == expected
 
 
 def test_neurons_reproduce_the_mlps(reference):
-    model, recorder = reference.model, MlpRecorder()
+    model, recorder = reference.model, Hooks(keep=MLP_POINTS)
     model(reference.tensors["tokens"][None], hooks=recorder)
     neurons = Neurons(model)
-    inputs, outputs = torch.cat(recorder.inputs), torch.cat(recorder.outputs)
+    inputs, outputs = map(torch.cat, recorder.seen.values())
     torch.testing.assert_close(neurons.decode(neurons.encode(inputs)), outputs)
-    assert greedy_decode(model, PROMPTS, 6, Replacement(neurons)) == greedy_decode(
-        model, PROMPTS, 6
+    assert greedy_decode(model, PROMPTS, 6, (END,), neurons) == greedy_decode(
+        model, PROMPTS, 6, (END,)
     )
 
 
@@ -67,9 +67,9 @@ def test_topk_keeps_the_largest_positive_values(reference):
 
 @pytest.mark.parametrize("position", [0, 3])
 def test_replacement_keeps_the_real_mlp_at_position_0_alone(reference, position):
-    mlp, normed = reference.model.block(0).mlp, torch.ones(1, 1, 16)
-    output = Replacement(reference.transcoder)(0, mlp, normed, torch.tensor([[position]]))
-    assert torch.equal(output, mlp(normed)) == (position == 0)
+    mlp, normed = reference.model.block(0).mlp, torch.ones(1, 4, 16)
+    output = Replacement(reference.transcoder).mlp(0, mlp, normed)
+    assert torch.allclose(output[0, position], mlp(normed)[0, position]) == (position == 0)
 
 
 @pytest.mark.parametrize("tokens", [5, 128, 300])

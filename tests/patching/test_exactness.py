@@ -8,6 +8,7 @@ import torch
 
 from graphmech.config.settings import ModelSettings
 from graphmech.models.gpt import Hooks, new_gpt
+from graphmech.models.reasoner import Reasoner
 from graphmech.models.transcoder import Neurons
 from graphmech.patching import passes
 from graphmech.patching.ablation import mean_ablations, role_numbers
@@ -300,7 +301,7 @@ def test_mean_ablation():
             steps += [float(p[list(right)].sum()) for p, right, evidence in by_step if evidence]
         return sum(steps) / len(steps)
 
-    found = mean_ablations(model, task, examples)
+    found = mean_ablations(Reasoner(model, task), examples)
     assert found.intact == pytest.approx(right_probability())
     for layer, unit in [(0, 1), (1, HEADS), (2, 0)]:
         assert found.losses[layer, unit] == pytest.approx(
@@ -319,7 +320,7 @@ def test_a_heads_influence_in_the_trace_is_what_the_logit_loses_without_it():
         biases = transcoder.b_dec[:, None].repeat(1, 9, 1)
         biases[:, 0] = frozen.mlp_outputs[:, 0]
         outputs = frozen.mlp_outputs if with_nodes else biases
-        hooks = frozen.replay(lambda layer, _: outputs[layer], frozen.embeddings[None] * with_nodes)
+        hooks = frozen.replay(lambda layer, _: outputs[layer], frozen.embeddings * with_nodes)
 
         def combine(block, mixed):
             if silenced and block.layer == silenced[0]:

@@ -70,7 +70,7 @@ def test_a_pair_differs_in_one_token_of_an_evidence_edge(made):
         [position] = [
             n for n, (a, b) in enumerate(zip(first.tokens, second.tokens, strict=True)) if a != b
         ]
-        assert position == first.span(pair.edge)[pair.edit.end][pair.edit.part]
+        assert position == task.spans(first)[pair.edge][pair.edit.end][pair.edit.part]
         graph = to_networkx(second.graph)
         assert graph.number_of_edges() == len(first.graph.edges) and not nx.number_of_selfloops(
             graph
@@ -102,7 +102,10 @@ def test_an_edit_leaves_the_world_only_where_it_must(made):
 def test_the_groups_share_out_the_positions(made):
     task, pairs = made
     for pair in pairs:
-        groups, example = dict(zip(GROUPS, position_groups(pair), strict=True)), pair.first.example
+        groups, example = (
+            dict(zip(GROUPS, position_groups(task, pair), strict=True)),
+            pair.first.example,
+        )
         assert sum(groups.values()).tolist() == [0] + [1] * (len(example.tokens) - 1)
         edited = [example.tokens[at] for at in groups["edited node"].nonzero()[:, 0]]
         assert task.read_nodes(tuple(edited)) == [example.graph.edges[pair.edge][pair.edit.end]]

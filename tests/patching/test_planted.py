@@ -6,13 +6,15 @@ import pytest
 
 from experiments.benchmarks.planted import site_ranking
 from experiments.planted import DECOY, MAIN, PLANS, SECOND, planted_model, planted_source
-from graphmech.metrics.algorithm import direction, in_words
-from graphmech.metrics.mechanism import patch_pairs
+from graphmech.measurements.mechanism.paragraph import direction
+from graphmech.measurements.mechanism.patched import patch_pairs
 from graphmech.models.gpt import new_gpt
+from graphmech.models.reasoner import Reasoner
 from graphmech.patching.circuit import Circuit
 from graphmech.patching.pairs import minimal_pairs
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import Gradients
+from tests.support import paragraph_of
 
 SOURCE = planted_source(seed=1)
 TASK, REFERENCES = SOURCE.task, SOURCE.examples("test", 100)
@@ -22,8 +24,7 @@ PAIRS = minimal_pairs(TASK, REFERENCES, 32)
 @cache
 def patched(name):
     return patch_pairs(
-        planted_model(TASK, PLANS[name]),
-        TASK,
+        Reasoner(planted_model(TASK, PLANS[name]), TASK),
         PAIRS,
         in_detail=PLANS[name].decoys or bool(PLANS[name].backup),
     )
@@ -52,7 +53,7 @@ def test_it_names_the_layers_the_direction_and_the_sites(name):
     assert (
         figures["mechanism/kept_alone/random"] < 0.2 and figures["mechanism/removed/random"] < 0.5
     )
-    words, layer = in_words(figures, TASK), plan.merge + 1
+    words, layer = paragraph_of(figures, TASK), plan.merge + 1
     assert words.startswith(
         f"Layer {layer} moves each edge's source onto its target (head {layer}.1)."
     )
@@ -117,7 +118,7 @@ def test_links_follow_the_planted_route(name, route):
 
 def test_an_untrained_model_gets_nulls_and_the_reason():
     model = new_gpt(patched("decoys").model.settings, len(TASK.vocab), 0)
-    figures = patch_pairs(model, TASK, PAIRS).figures()
+    figures = patch_pairs(Reasoner(model, TASK), PAIRS).figures()
     for name in (
         "merged",
         "merge_layer",
@@ -127,5 +128,5 @@ def test_an_untrained_model_gets_nulls_and_the_reason():
         "circuit_size",
     ):
         assert figures[f"mechanism/{name}"] is None
-    words = in_words(figures | {"accuracy/task": 0.0}, TASK)
+    words = paragraph_of(figures | {"accuracy/task": 0.0}, TASK)
     assert "has not learned" in words and "ayer" not in words

@@ -11,14 +11,14 @@ import pytest
 import graphmech
 from graphmech import GraphmechError
 from graphmech.api.program import Program
-from graphmech.metrics.accuracy import answer
+from graphmech.models.reasoner import Reasoner
 from graphmech.programs.batch import Batch
 from graphmech.programs.fitting import fit_program
 from graphmech.programs.interpreter import Machine
 from graphmech.programs.listing import listing
 from graphmech.programs.record import Record
 from graphmech.programs.script import script
-from graphmech.report.headlines import as_text
+from graphmech.report.run_report import as_text
 from graphmech.tasks.parsing import parse_prompt
 from tests.programs.by_hand import FORWARD
 from tests.support import ROOT, setup_of, tiny_model
@@ -41,7 +41,7 @@ def test_the_shipped_program_reads_well_and_answers_as_the_model_does(learned_ru
         assert (
             next(iter(program.predict(prompt))) == next(iter(learned_run.predict(prompt))) == said
         )
-    assert str(program) in as_text(learned_run)
+    assert str(program) in as_text(learned_run.folder, learned_run.setup)
 
 
 def test_the_readme_opens_with_the_shipped_program(learned_run):
@@ -99,7 +99,9 @@ def test_any_task_gets_a_program_whose_file_computes_the_same(overrides, tmp_pat
     for weights in model.parameters():
         weights *= 3  # so that its heads matter, and it gets lines
     examples = setup.source.examples("val", 16)
-    code = fit_program(model, task, examples[:8] + answer(model, task, examples[8:]), 12)
+    code = fit_program(
+        Reasoner(model, task), examples[:8] + Reasoner(model, task).with_answers(examples[8:]), 12
+    )
     assert code.lines and all(one.sentence in " ".join(listing(code).split()) for one in code.lines)
     assert Record(**json.loads(Record(confirmed=True, code=code).model_dump_json())).code == code
     predict = predict_of(code, task, tmp_path)
@@ -140,7 +142,7 @@ def test_a_run_without_a_confirmed_program_says_so(smoke_run):
     assert smoke_run.program() is None and not (smoke_run.path / "program.py").exists()
     page = " ".join((smoke_run.path / "report.html").read_text().split())
     assert "No program was found" in page and f"{smoke_run.metrics['program/overlap']:.3f}" in page
-    assert "The model's program" not in as_text(smoke_run)
+    assert "The model's program" not in as_text(smoke_run.folder, smoke_run.setup)
 
 
 def test_an_older_run_gets_a_new_fit(released_run):

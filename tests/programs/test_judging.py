@@ -9,11 +9,12 @@ import torch
 from experiments.planted import PLANS, planted_model, planted_source
 from graphmech import Subject
 from graphmech.config.settings import ModelSettings
+from graphmech.measurements.accuracy.look_ahead import look_ahead
 from graphmech.measurements.program import Program
-from graphmech.metrics.look_ahead import look_ahead
-from graphmech.metrics.program_overlap import agreement, is_confirmed, program_says
-from graphmech.metrics.program_swaps import followed_pairs, swap_tests
+from graphmech.measurements.program.overlap import agreement, is_confirmed, program_says
+from graphmech.measurements.program.swaps import followed_pairs, swap_tests
 from graphmech.models.gpt import new_gpt
+from graphmech.models.reasoner import Reasoner
 from graphmech.patching.pairs import query_pairs
 from graphmech.programs.language import Head, Term
 from graphmech.tasks.choices import Choice, choices_in
@@ -102,7 +103,7 @@ def test_query_pairs_differ_in_one_node_of_the_query_and_in_the_right_token():
 def test_only_swaps_tell_a_forward_program_from_a_backward_one():
     source = planted_source()
     model, task = planted_model(source.task, PLANS["forward, early"]), source.task
-    pairs = followed_pairs(model, task, source.examples("test", 60), 60)
+    pairs = followed_pairs(Reasoner(model, task), source.examples("test", 60), 60)
     pairs = [pair for pair in pairs if len(pair[0].example.answer) == 1]
     heads = [(0, 0), (0, 1), (5, 1), (1, 0), (2, 0)]
     right, wrong = (
@@ -114,8 +115,7 @@ def test_only_swaps_tell_a_forward_program_from_a_backward_one():
                     for one, at in zip(code.lines, heads, strict=True)
                 ),
             ),
-            model,
-            task,
+            Reasoner(model, task),
             pairs,
         )[0]["program/swap_correlation"]
         for code in (FORWARD, BACKWARD)

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from graphmech.api.program import Program
-from graphmech.metrics.program_overlap import program_says
+from graphmech.measurements.program.overlap import program_says
 from graphmech.programs.batch import Batch
 from graphmech.programs.interpreter import Machine
 from graphmech.programs.language import Code, Match, Output, Term, Variable

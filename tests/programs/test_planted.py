@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from experiments.planted import PLANS, planted_model, planted_source
-from graphmech.metrics.accuracy import answer
-from graphmech.metrics.program_swaps import followed_pairs, swap_tests
+from graphmech.measurements.program.swaps import followed_pairs, swap_tests
+from graphmech.models.reasoner import Reasoner
 from graphmech.programs.fitting import fit_program
 from graphmech.programs.meaning import Meanings
 
@@ -21,12 +21,12 @@ def test_it_finds_the_heads_the_conditions_and_the_direction(name, monkeypatch):
     with monkeypatch.context() as blind:
         for method in ("solve", "grade", "evidence", "right_tokens", "queries"):
             blind.setattr(TASK, method, None)
-        code = fit_program(model, TASK, answer(model, TASK, prompts), 10)
+        code = fit_program(Reasoner(model, TASK), Reasoner(model, TASK).with_answers(prompts), 10)
     assert plan.mismatches(code, TASK) == []
     steps = {"forward": (1, 0, 0), "backward": (0, 1, 0), "together": (0, 0, 0)}
     assert Meanings(code, TASK).search() == steps[plan.search]
-    pairs = followed_pairs(model, TASK, SOURCE.examples("test", 40), 24)
-    figures, _ = swap_tests(code, model, TASK, pairs)
+    pairs = followed_pairs(Reasoner(model, TASK), SOURCE.examples("test", 40), 24)
+    figures, _ = swap_tests(code, Reasoner(model, TASK), pairs)
     assert (
         figures["program/swap_correlation"]
         > 0.99

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 import graphmech
-from graphmech.report.verdicts import QUESTIONS
 from graphmech.tracing.pruning import graph_scores
 from tests.support import QUICK
 
@@ -96,7 +95,7 @@ def test_slide_hover_and_click(page, step):
     page.set_content(html)
     page.click("[data-view=trace]")
     shown, counts = page.locator("#trace .node:not(.hidden)"), []
-    for value in ("0.2", "0.8"):
+    for value in (page.get_attribute("#threshold", "min"), "0.8"):
         page.fill("#threshold", value)
         counts.append(shown.count())
         kept = torch.zeros(len(trace.graph.nodes), dtype=torch.bool)
@@ -169,14 +168,23 @@ def test_the_card_is_in_view_and_the_page_fits(first_example, width, height):
 
 def test_the_way_from_the_report_and_back(page, demo_folder):
     page.goto((demo_folder / "report.html").as_uri())
-    assert page.locator(".verdict h2").all_inner_texts() == list(QUESTIONS)
+    assert page.locator(".verdict h2").all_inner_texts() == [
+        "Did the model learn the task?",
+        "Does it read the edges, or recall the world?",
+        "How does it do it?",
+        "Can the traces be trusted?",
+    ]
     assert page.locator(".warning").count() == 0 and page.locator(".verdict.good").count() >= 2
-    page.click("text=Explore this step")
+    page.click("nav >> text=Examples")
+    page.locator("text=Explore this step").last.click()
     assert page.title().startswith("Why ")
     page.click("[data-view=trace]")
-    page.fill("#threshold", "0.2")
+    page.reload()
+    assert page.locator("#trace").is_visible()
+    page.fill("#threshold", "0.75")
     page.click("#back")
-    assert page.url == (demo_folder / "report.html").as_uri()
+    assert page.url == (demo_folder / "report.html").as_uri() + "#example-3"
+    assert is_in_view(page, "#example-3")
     page.go_back()
     assert page.text_content("#shown").startswith(f"{float(page.input_value('#threshold')):.2f}:")
 
@@ -255,4 +263,4 @@ def test_labels_stay_text(page, tmp_path):
         0,
     ]
     page.goto((run.path / "report.html").as_uri())
-    assert page.evaluate("[window.hit, document.scripts.length]") == [None, 0]
+    assert page.evaluate("[window.hit, document.scripts.length]") == [None, 1]

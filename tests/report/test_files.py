@@ -6,7 +6,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from graphmech.report.graph_json import graph_json
+from graphmech.explorer.graph_json import graph_json
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ def test_graph_json_fits_neuronpedias_schema(graph):
 
 def test_pages_load_nothing_from_elsewhere_and_their_links_lead_somewhere(smoke_run):
     report = (smoke_run.path / "report.html").read_text()
-    links = re.findall(r'<a href="([^"]+)"', report)
+    links = re.findall(r'<a href="([^"#]+)"', report)
     assert len(links) == 2 and "which is wrong" in report and "which is correct" in report
     for page in (report, *((smoke_run.path / link).read_text() for link in links)):
         assert not re.search(r'src="(?!data:)|https?://|@import', page)

@@ -6,10 +6,13 @@ import pandas
 import pytest
 from matplotlib.figure import Figure
 
-from graphmech.report.key_labels import without_shared_folders
-from graphmech.report.sweep_figures import PLOTTED, draw_sweep
-from graphmech.store.folder import RunFolder
-from graphmech.store.history import History
+from graphmech.measurements.accuracy import Accuracy
+from graphmech.measurements.blocks import Panel, Picture, Series
+from graphmech.measurements.findings import Findings
+from graphmech.measurements.mechanism import Mechanism
+from graphmech.report.charts import draw
+from graphmech.report.comparisons import Comparison
+from graphmech.report.sweep_pictures import by_key, pooled_curves, short_labels
 
 FOLDERS = [f"/home/lab/graphs/outputs/2025-03-0{day}_10-15-42_123456" for day in range(1, 5)]
 SETTINGS = [
@@ -27,7 +30,7 @@ SETTINGS = [
     ],
 )
 def test_only_whole_shared_folders_are_dropped(values, labels):
-    assert without_shared_folders(pandas.Series(values)).tolist() == labels
+    assert short_labels(pandas.Series(values)).tolist() == labels
 
 
 @pytest.mark.parametrize(
@@ -48,16 +51,19 @@ def test_long_or_many_values_fit(swept, tmp_path, monkeypatch):
         drawings.append(drawing)
 
     monkeypatch.setattr(Figure, "savefig", kept)
-    history = History(RunFolder(tmp_path).history_file)
-    history.add("backbone", 1, {"accuracy/task": 0.5})
-    history.write()
-    figures = {"accuracy/task": 0.5, "mechanism/kept_alone": 0.9, "mechanism/merge_layer": 2}
-    done = pandas.DataFrame(product(*swept.values()), columns=list(swept)).assign(**figures)
-    done["job"] = done.index.map(str)
-    shown = {name: PLOTTED[name] for name in figures if name in PLOTTED}
-    jobs = dict.fromkeys(done["job"], tmp_path)
-
-    assert len(list(draw_sweep(tmp_path, jobs, done, list(swept), shown))) == len(drawings) == 4
+    metrics = {"accuracy/task": 0.5, "mechanism/kept_alone": 0.9, "mechanism/merge_layer": 2}
+    done = pandas.DataFrame(product(*swept.values()), columns=list(swept)).apply(short_labels)
+    names = [", ".join(f"{k}={v}" for k, v in row.items()) for row in done.to_dict("records")]
+    done = done.assign(**metrics, job=names)
+    curve = Picture("curve", "", [Panel("", [Series("", [1, 2], [0.4, 0.5])])])
+    for picture in (
+        by_key(Comparison(done, list(swept), Accuracy.metrics[0])),
+        by_key(Comparison(done, list(swept), Mechanism.metrics[1])),
+        pooled_curves(done, list(swept), dict.fromkeys(names, curve)),
+        Mechanism().side_by_side(dict.fromkeys(names, Findings(metrics))),
+    ):
+        draw(picture, tmp_path / "picture.png")
+    assert len(drawings) == 4
     for drawing in drawings:
         page = drawing.bbox_inches.padded(0.01)
         assert all(page.contains(*corner) for corner in drawing.get_tightbbox().corners())

@@ -8,52 +8,73 @@ import pytest
 
 import graphmech
 from graphmech import GraphmechError, cli, console
-from graphmech.report.comparisons import change_by, interval
-from graphmech.report.headlines import headlines
-from graphmech.report.style import figure
-from graphmech.report.sweep_figures import PLOTTED, _draw_points
-from graphmech.report.sweep_verdicts import sweep_verdicts
-from graphmech.report.verdicts import verdicts
+from graphmech.measurements.accuracy import Accuracy
+from graphmech.report.comparisons import Comparison, interval
+from graphmech.report.run_report import metric_row
+from graphmech.report.sweep_pictures import by_key
+from graphmech.report.verdicts import counted_questions, judge, questions
+from graphmech.store.results import StoredFindings
 from graphmech.tasks.parsing import parse_prompt
 from tests.support import setup_of
 
 PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
 
 
+def judged(run, changes):
+    found = StoredFindings(run.folder, run.task)
+    found.update(changes)
+    for name in (name for name, value in changes.items() if value is None):
+        del found[name]
+    return judge(found)
+
+
 @pytest.mark.parametrize(
     ("changes", "tones", "said"),
     [
-        ({}, "good good plain bad", "Not as an account of what causes"),
-        ({"accuracy/task": 0.55}, "bad plain plain bad", "a model that has not learned"),
+        ({}, "good good plain bad", "do not account for the answer"),
+        ({"accuracy/task": 0.55}, "bad plain plain bad", "has not learned the task"),
         ({"accuracy/world_solver": 0.97}, "mixed good plain bad", "an easy one"),
         ({"causal/context_reliance": 0.03}, "good bad plain bad", "no evidence of reasoning"),
         ({"causal/context_reliance": 0.35}, "good mixed plain bad", "only in part"),
         ({"causal/context_reliance": None}, "good plain plain bad", "cannot be told"),
-        ({}, "good good plain bad", "counts neither for the traces nor against"),
+        ({}, "good good plain bad", "counts neither for them nor against"),
         (
             {},
             "good good plain bad",
             "It looks two edges ahead. Beyond that it picks a right edge 0.87",
         ),
-        ({"mechanism/kept_alone/change": 0.5}, "good good plain mixed", "Only in part"),
+        (
+            {"mechanism/kept_alone/change": 0.5},
+            "good good plain mixed",
+            "find the sites that matter",
+        ),
         (
             {"causal/selected_ablation/free": 0.9, "mechanism/kept_alone/trace_change": 0.6},
             "good good plain mixed",
-            "Only in part",
+            "miss sites that matter",
         ),
-        ({"causal/selected_ablation/free": 0.9}, "good good plain good", "yes"),
+        (
+            {"causal/selected_ablation/free": 0.9},
+            "good good plain good",
+            "select account for the answer",
+        ),
+        ({"causal/predictions": 9}, "good plain plain bad", "too few cases to tell"),
+        ({"causal/ablated_traces": 4}, "good good plain plain", "It has 4 cases"),
+        ({"accuracy/task": 0.18}, "bad plain plain plain", "nothing to explain"),
         ({"look_ahead/reach": 0}, "good good plain bad", "Even its nearest choices fall short"),
         ({"look_ahead/beyond/steps": 0}, "good good plain bad", "the most that was tested"),
-        ({"program/confirmed": 0}, "good good plain bad", "No program was found. The best one has"),
+        ({"program/confirmed": 0}, "good good plain bad", "The best one has"),
         ({"program/error_auroc": 0.7}, "good good plain bad", "not shown to predict where"),
         ({"program/overlap/without_recall": 0.5}, "good good plain bad", "leans on recalling"),
-        ({"program/forward_steps": 0}, "good good plain bad", "No line of it builds on a search"),
+        ({"program/forward_steps": 0}, "good good plain bad", "builds on no search"),
     ],
 )
 def test_the_verdicts_follow_the_numbers(learned_run, changes, tones, said):
-    found = verdicts(learned_run.metrics | changes, learned_run.task)
+    given = judged(learned_run, changes)
+    found = questions(given)
     assert [one.tone for one in found] == tones.split()
-    assert said in " ".join(one.answer for one in found)
+    texts = [text for one in found for _, text in one.answers]
+    assert said in " ".join(texts + [one.details for _, one in given])
 
 
 def test_the_report_of_a_model_that_has_not_learned_warns_and_shows_no_green(smoke_run):
@@ -66,11 +87,13 @@ def test_the_report_of_a_model_that_has_not_learned_warns_and_shows_no_green(smo
 
 def test_each_row_has_its_own_count_and_both_variances_are_given(learned_run):
     metrics = learned_run.metrics
-    cases = {row.key: row.cases for row in headlines(metrics)}
+    found = StoredFindings(learned_run.folder)
+    declared = (one for measurement in found.measurements.values() for one in measurement.metrics)
+    cases = {one.name: metric_row(found, one)[2] for one in declared}
     assert cases["accuracy/task"] == "2,000 answers" and cases["memorization/recall"] == "10 nodes"
     assert cases["transcoder/fvu"] == cases["transcoder/answer_fvu"] == "500 examples"
     assert cases["merging/se"] == f"{metrics['merging/traces']} traces"
-    assert cases["circuit/replacement_pruned"] == "20 traces"
+    assert cases["circuit/replacement"] == "20 traces"
     assert (
         cases["mechanism/kept_alone"]
         == f"{round(metrics['mechanism/followed'] * metrics['mechanism/pairs'])} pairs"
@@ -157,7 +180,7 @@ def test_each_slow_part_of_a_trace_shows_progress(learned_run, monkeypatch, caps
     for doing in (
         "tracing layer",
         "patching the stream",
-        "deleting edges",
+        "running prompts",
         "splitting edges by head",
     ):
         assert doing in shown
@@ -172,17 +195,13 @@ def jobs_of(values, **others):
     ]
 
 
-def test_an_interval_stays_within_what_is_possible(tmp_path):
+def test_an_interval_stays_within_what_is_possible():
     assert interval([0.1, 0.2, 0.72]) == pytest.approx((-0.487, 1.167), abs=1e-3)
     assert interval([0.1, 0.2, 0.72], (0, 1)) == (0, 1)
     jobs = pandas.DataFrame(jobs_of({"0.3": [0.1, 0.2, 0.72]}))
-    with figure(tmp_path / "points.png", 3, 3) as drawing:
-        axes = drawing.subplots()
-        _draw_points(
-            axes, jobs, jobs, ["data.edge_drop"], "accuracy/task", PLOTTED["accuracy/task"]
-        )
-    assert axes.collections[0].get_offsets()[:, 1].tolist() == [0.1, 0.2, 0.72]
-    assert (axes.dataLim.y0, axes.dataLim.y1) == (0, 1)
+    [panel] = by_key(Comparison(jobs, ["data.edge_drop"], Accuracy.metrics[0])).panels
+    drawn = {one.mark: one.y for one in panel.series}
+    assert (drawn["dots"], drawn["spans"]) == ([0.1, 0.2, 0.72], [0, 1])
 
 
 @pytest.mark.parametrize(
@@ -205,23 +224,25 @@ def test_an_interval_stays_within_what_is_possible(tmp_path):
 def test_what_a_key_changed_and_how_sure_that_is(values, said):
     swept = ["data.edge_drop", "seed"]
     assert said in str(
-        change_by(pandas.DataFrame(jobs_of(values)), swept[0], swept, "accuracy/task", (0, 1))
+        Comparison(pandas.DataFrame(jobs_of(values)), swept, Accuracy.metrics[0]).change_by(
+            swept[0]
+        )
     )
 
 
 def test_a_sweep_with_a_half_trained_model_shows_no_green(learned_run):
-    figures = {
-        name: value for name, value in learned_run.metrics.items() if name != "accuracy/task"
-    }
-    swept = ["data.edge_drop", "seed"]
     good, mixed = (
-        sweep_verdicts(jobs_of({"0.3": [0.99, lowest], "0.6": [0.99, 1.0]}, **figures), swept)
+        counted_questions(
+            [judged(learned_run, {"accuracy/task": one}) for one in (0.99, lowest, 0.99, 1)]
+        )
         for lowest in (0.98, 0.55)
     )
-    assert [one.tone for one in good[:2]] == ["good", "good"] and "Yes, in 4 of 4 jobs" in good[
-        0
-    ].answer
-    assert "good" not in [one.tone for one in mixed] and "Not in 1 of 4 jobs" in mixed[0].answer
-    for said in ("A program is confirmed", "Patching finds an algorithm"):
-        assert f"{said} in 4 of 4 jobs" in good[2].answer
-    assert "searches forward in 4" in good[2].answer
+    assert [one.tone for one in good[:2]] == ["good", "good"]
+    assert good[0].answers == [("accuracy", "In 4 of 4 jobs, the model has learned the task.")]
+    assert "good" not in [one.tone for one in mixed]
+    assert ("accuracy", "In 1 of 4 jobs, the model has not learned the task.") in mixed[0].answers
+    program, patching = (text for _, text in good[2].answers)
+    assert program.startswith(
+        "In 4 of 4 jobs, it runs a short program that searches one step forward"
+    )
+    assert patching == "In 4 of 4 jobs, patching finds a circuit."

@@ -70,8 +70,9 @@ def test_roles_and_spans_point_at_the_right_tokens(setup, examples):
         for token, role in zip(example.tokens, task.roles(example), strict=True):
             assert role.node is None or token in task.node_tokens[role.node]
         for place, (u, v) in enumerate(example.graph.edges):
-            span = example.span(place)
-            assert example.tokens[span.source.start : span.separator] == task.write_nodes([u, v])
+            span = task.spans(example)[place]
+            written = tuple(example.tokens[at] for at in span.source + span.target)
+            assert written == task.write_nodes([u, v])
 
 
 def test_an_answer_fails_without_its_evidence_and_needs_no_other_edge(setup, examples):

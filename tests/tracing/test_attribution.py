@@ -81,7 +81,7 @@ def test_doubling_a_source_moves_its_targets_as_the_edges_say(reference):
     predicted = reference.transcoder.decode(reference.transcoder.encode(frozen.mlp_inputs))
 
     def run(embeddings, outputs):
-        replay = frozen.replay(lambda layer, _: outputs[layer], embeddings[None])
+        replay = frozen.replay(lambda layer, _: outputs[layer], embeddings)
         return pre_activations(attribution, replay.normed, replay.logits)
 
     before = run(frozen.embeddings, frozen.mlp_outputs)

@@ -86,7 +86,7 @@ def test_effects_through_gelu_neurons_are_the_frozen_models_own_gradients(refere
         hidden.append(torch.nn.functional.gelu(own.up(normed)))
         return own.down(hidden[-1])
 
-    embeddings = traced.frozen.embeddings[None].clone().requires_grad_()
+    embeddings = traced.frozen.embeddings.clone().requires_grad_()
     logits = traced.frozen.replay(mlp, embeddings).logits[0, -1]
     gradients = torch.autograd.grad(logits[3] - logits.mean(), hidden)
     effects = -(torch.cat(gradients) * torch.cat(hidden)).detach()

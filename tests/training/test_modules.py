@@ -3,7 +3,7 @@ import copy
 import pytest
 import torch
 
-from graphmech.models.transcoder import MlpRecorder
+from graphmech.models.gpt import Hooks
 from graphmech.tasks.vocab import END, START
 from graphmech.training.activations import empty_buffer, fill
 from graphmech.training.backbone import batch_loss
@@ -88,9 +88,9 @@ def test_the_buffer_holds_neither_padding_nor_position_0():
     real = (batch.tokens != END) & (batch.tokens != START)
     assert (batch.tokens == END).any()
     buffer = fill(empty_buffer(model, int(real.sum())), model, [batch])
-    recorder = MlpRecorder(batch.mask())
+    recorder = Hooks(batch.mask(), keep=["mlp_out"])
     model(batch.tokens, batch.positions, recorder)
-    torch.testing.assert_close(buffer[1, 1], recorder.outputs[1].detach()[real])
+    torch.testing.assert_close(buffer[1, 1], recorder.seen["mlp_out"][1].detach()[real])
 
 
 @pytest.mark.parametrize("kind", ["per_layer", "cross_layer"])

@@ -1,0 +1,88 @@
+"""A pruned graph in about a dozen boxes: its nodes grouped by token role and by depth."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from graphmech.measurements.cards import Card
+from graphmech.tasks.example import Evidence, Role
+from graphmech.tracing.graph import AttributionGraph, Kind
+from graphmech.tracing.pruning import PrunedGraph
+
+ROLES = ("evidence edges", "other edges", "query", "answer so far")
+_LABELS_PER_BOX = 3
+
+
+class Box(NamedTuple):
+    role: str
+    """One of `ROLES`, or "errors" or "output"."""
+    depth: int
+    """0 for tokens, 1 and 2 for features of the lower and upper layers, 3 for the output."""
+    title: str
+    nodes: list[int]
+    influence: float
+    """Its share of the whole graph's."""
+    labels: list[str]
+    """The card labels that hold most of that influence."""
+
+
+class Summary(NamedTuple):
+    boxes: list[Box]
+    flows: list[tuple[int, int, float]]
+    """(from box, to box, the influence along the kept edges between them)"""
+
+
+def _role_of(role: Role, evidence: Evidence | None) -> str:
+    if role.kind in ("keyword", "query"):
+        return "query"
+    if role.kind in ("answer", "end"):
+        return "answer so far"
+    return "evidence edges" if evidence and role.edge in evidence.edges else "other edges"
+
+
+def summarize(
+    graph: AttributionGraph,
+    pruned: PrunedGraph,
+    roles: Sequence[Role],
+    evidence: Evidence | None,
+    card_of: Callable[[int], Card | None],
+) -> Summary:
+    layers = int(graph.nodes.layer.max())
+    lower = max(1, layers // 2)
+    bands = [
+        f"layer {first}" if first == last else f"layers {first}–{last}"
+        for first, last in ((1, lower), (lower + 1, layers))
+    ]
+    linked = {*pruned.sources.tolist(), *pruned.targets.tolist()}
+    members = defaultdict(list)
+    for node in sorted(linked):
+        found = graph.nodes[node]
+        role = _role_of(roles[found.position], evidence)
+        if found.kind == Kind.LOGIT:
+            members["output", 3, "output"].append(node)
+        elif found.kind == Kind.ERROR:
+            members["errors", 0, "unexplained"].append(node)
+        elif found.kind == Kind.EMBEDDING:
+            members[role, 0, f"{role}: tokens"].append(node)
+        else:
+            upper = found.layer >= lower
+            members[role, 1 + upper, f"{role}: {bands[upper]}"].append(node)
+
+    shares = (graph.influence / graph.influence.sum().clamp(min=1e-30)).tolist()
+    boxes: list[Box] = []
+    box_of = {}
+    for (role, depth, title), nodes in members.items():
+        weight: dict[str, float] = defaultdict(float)
+        for node in nodes:
+            box_of[node] = len(boxes)
+            if card := card_of(node):
+                weight[card.label] += shares[node]
+        labels = [label for label, _ in Counter(weight).most_common(_LABELS_PER_BOX)]
+        boxes.append(Box(role, depth, title, nodes, sum(shares[node] for node in nodes), labels))
+    flows: dict[tuple[int, int], float] = defaultdict(float)
+    edges = zip(
+        pruned.sources.tolist(), pruned.targets.tolist(), pruned.scores.tolist(), strict=True
+    )
+    for source, target, score in edges:
+        flows[box_of[source], box_of[target]] += score
+    return Summary(boxes, [(a, b, flow) for (a, b), flow in flows.items() if a != b])

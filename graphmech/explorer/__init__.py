@@ -1,0 +1,1 @@
+"""One step of one answer: its pictures, its files and its interactive page."""

@@ -1,0 +1,67 @@
+"""A run's report, with the steps that it shows as examples traced anew."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from graphmech.api.explanation import Explanation
+from graphmech.api.run import Run
+from graphmech.api.trace import Trace
+from graphmech.errors import GraphmechError
+from graphmech.explorer.steps import answer_in_words
+from graphmech.explorer.trace_files import write_trace_files
+from graphmech.measurements.blocks import Block, Drawn, Heading, Link
+from graphmech.measurements.examples import PROMPTS_FILE
+from graphmech.report.run_report import write_run_report
+from graphmech.store.files import read_json
+from graphmech.store.results import StoredFindings
+from graphmech.tasks.parsing import parse_prompt
+
+_CIRCUIT = (
+    "The step's circuit, its hand-off map and the prompt's graph. These sites carry an edit of one "
+    "edge to the answer. A head's query and key decide where it looks, and its value is what it copies."
+)
+
+
+def report_with_examples(run: Run, pictures: bool = True, redraw: bool = True) -> dict[str, Path]:
+    """Made anew from the run's stored results. Returns the pictures, by name."""
+    if not run.folder.metrics_file.exists():
+        raise GraphmechError(
+            f"{run.path} has no results yet; finish it with `graphmech resume {run.path}`"
+        )
+    found = StoredFindings(run.folder, run.task)
+    has_examples = "examples" in found.notes and found.has_results("examples")
+    examples = list(_examples(run, pictures)) if has_examples else []
+    return write_run_report(found, run.setup, {"examples": examples}, pictures, redraw)
+
+
+def _examples(run: Run, pictures: bool) -> Iterator[Block]:
+    yield (
+        "Each is one step of one answer. Orange marks the ground truth: the edges that a right answer "
+        "rests on, by the task's rules. What the model itself does is in the other colours."
+    )
+    for place, prompt in enumerate(read_json(run.path / PROMPTS_FILE), start=1):
+        trace, out = _at_first_slip(run, prompt), run.path / "traces" / str(place)
+        write_trace_files(trace, out, f"../../report.html#example-{place}", pictures)
+        yield Heading(f"{place}. `… {run.task.question_text(trace.example)}`", f"example-{place}")
+        yield f"The model answers `{trace.answer.text}`, {answer_in_words(trace)}"
+        yield Link(f"traces/{place}/trace.html", "Explore this step")
+        if place == 1 and isinstance(trace.explanation, Explanation):
+            yield Drawn(f"circuit_{place}", _CIRCUIT, out / "circuit.png")
+        if place == 1 or not trace.answer.correct:
+            caption = (
+                "The step's trace. A dot stands for the features that are kept at one layer and "
+                "position, and bolder means more influence. They have a replacement score of "
+                f"{trace.pruned_scores.replacement:.2f}: that share of the influence starts at "
+                "tokens and passes only through them."
+            )
+            yield Drawn(f"trace_{place}", caption, out / "trace.png")
+
+
+def _at_first_slip(run: Run, prompt: str) -> Trace:
+    """For a wrong answer, format 1 stored the step at which it left the shortest ones."""
+    answered = parse_prompt(run.task, prompt)
+    answered = replace(answered, answer=run.task.vocab.encode(run.answer(prompt).text))
+    if (slip := run.task.first_slip(answered)) is not None:
+        prompt = run.task.vocab.decode(answered.prompt + answered.answer[:slip])
+    return run.trace(prompt)

@@ -1,0 +1,128 @@
+"""The prompt in pictures: its tokens as columns, and the graph that it lists."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+
+import networkx as nx
+
+from graphmech.explorer.scene import Label, Scene, Shape, arrow, box, text_width
+from graphmech.graphs.graph import Edge
+from graphmech.report.style import BLUE, GREY, INK, ORANGE, RED
+from graphmech.tasks.example import Evidence, Example
+from graphmech.tasks.task import Task
+
+LEFT = 52
+"""Room for the names of the rows."""
+_MAX_LABEL = 16
+_SIZE = 300
+
+
+def shorten(label: str) -> str:
+    return label if len(label) <= _MAX_LABEL else label[: _MAX_LABEL - 1] + "…"
+
+
+class Columns:
+    """One for each shown position. None stands for some that are left out."""
+
+    def __init__(
+        self,
+        task: Task,
+        example: Example,
+        evidence: Evidence | None,
+        widths: Sequence[tuple[int | None, float]],
+    ) -> None:
+        self.positions, self.widths = [at for at, _ in widths], [width for _, width in widths]
+        self.edges, self.marked = task.edges_at(example), evidence.edges if evidence else ()
+        words = [shorten(task.vocab.words[token]) for token in example.tokens]
+        self.texts = ["…" if at is None else words[at] for at in self.positions]
+        *lefts, self.right = accumulate(self.widths, initial=float(LEFT))
+        self.centres = [left + width / 2 for left, width in zip(lefts, self.widths, strict=True)]
+        self._turned = [
+            text_width(text) > w for text, w in zip(self.texts, self.widths, strict=True)
+        ]
+        self.label_height = max(
+            [
+                16,
+                *(
+                    text_width(t) + 8
+                    for t, turned in zip(self.texts, self._turned, strict=True)
+                    if turned
+                ),
+            ]
+        )
+
+    def x(self, position: int) -> float:
+        return self.centres[self.positions.index(position)]
+
+    def draw(self, scene: Scene, base: float, below: Mapping[int, str] | None = None) -> None:
+        """Their labels hang from `base`."""
+        for at, text, x, width, turned in zip(
+            self.positions, self.texts, self.centres, self.widths, self._turned, strict=True
+        ):
+            edge = None if at is None else self.edges[at]
+            marked = edge in self.marked
+            band = box((x, scene.height / 2), width, scene.height)
+            scene.add("column", Shape(band, ORANGE, opacity=0.1 * marked), edge=edge, position=at)
+            label = Label(
+                (x, base + 8 * (not turned)), text, 12, "#b84f00" if marked else INK, marked
+            )
+            scene.add("token", label._replace(anchor="end", turned=True) if turned else label)
+            if at is not None and below and at in below:
+                scene.add("edit", Label((x, base + self.label_height + 10), below[at], bold=True))
+
+
+def walked_edges(task: Task, answered: Example) -> list[Edge]:
+    """The steps of an answer that is a path, whether or not the prompt lists them."""
+    nodes = task.written_nodes(answered) if task.answers_are_paths else []
+    return [(u, v) for u, v in dict.fromkeys(task.written_steps(nodes)) if u != v]
+
+
+def graph_scene(
+    task: Task,
+    example: Example,
+    evidence: Evidence | None,
+    overlay: Sequence[Edge],
+    named: str,
+    wrong: Edge | None = None,
+) -> Scene:
+    """`overlay` is dashed above the listed edges, and the key calls it `named`."""
+    graph, marked = example.graph, evidence.edges if evidence else ()
+    overlay = list(dict.fromkeys([*overlay, wrong])) if wrong else overlay
+    drawn = nx.Graph([*graph.edges, *overlay])
+    drawn.add_nodes_from(example.query.nodes)
+    # Evenly on a circle, so that none hides another, and with many neighbours side by side.
+    circle = nx.circular_layout(list(nx.dfs_preorder_nodes(drawn)))
+    texts = {node: shorten(task.node_text(node)) for node in circle}
+    inside = all(len(text) <= 4 for text in texts.values())
+    spread, radius = 128 if inside else 104, 9 if len(circle) > 16 or not inside else 15
+    at = {node: (_SIZE / 2 + spread * x, _SIZE / 2 - spread * y) for node, (x, y) in circle.items()}
+    scene, gaps, tip = Scene(_SIZE, _SIZE + 40), (radius, radius + 1), 9 * graph.directed
+    # Every edge bends a little, so that twins stay apart and no two cross at a midpoint.
+    for place, (u, v) in sorted(enumerate(graph.edges), key=lambda item: item[0] in marked):
+        look = (
+            Shape([], stroke=ORANGE, width=2.4) if place in marked else Shape([], stroke="#b9c0c8")
+        )
+        parts = arrow(at[u], at[v], 0.07, gaps, tip, look)
+        scene.add("edge" + " evidence" * (place in marked), *parts, edge=place)
+    for u, v in overlay:
+        look = Shape(
+            [], "none", RED if (u, v) == wrong else INK, 2.4 if (u, v) == wrong else 1.4, 1, True
+        )
+        classes = "step" + " unlisted" * ((u, v) not in graph.index) + " slip" * ((u, v) == wrong)
+        scene.add(classes, *arrow(at[u], at[v], 0.28, gaps, tip, look))
+    for node, (x, y) in at.items():
+        look = (
+            Shape([], "#d5e5f6", BLUE, 2)
+            if node in example.query.nodes
+            else Shape([], "#fff", GREY)
+        )
+        label = Label((x, y if inside else y + (17 if y > _SIZE / 2 else -17)), texts[node], 11)
+        disc = look._replace(steps=box((x, y), 2 * radius, 2 * radius, radius))
+        scene.add("vertex", disc, label, vertex=node)
+    scene.add_key(
+        (4, _SIZE + 10),
+        [("Ground truth", ORANGE, False)] * bool(marked) + [(named, INK, True)] * bool(overlay),
+    )
+    asked = [("In the query", BLUE, False)] * bool(example.query.nodes)
+    scene.add_key((4, _SIZE + 28), asked + [("First wrong step", RED, True)] * bool(wrong))
+    return scene

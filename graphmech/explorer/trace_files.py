@@ -1,0 +1,99 @@
+"""What `graphmech trace` prints and writes."""
+
+import textwrap
+from dataclasses import replace
+from pathlib import Path
+
+from graphmech.api.explanation import Explanation
+from graphmech.api.trace import Trace
+from graphmech.explorer.circuit_json import circuit_json
+from graphmech.explorer.circuit_scene import circuit_scene, map_scene
+from graphmech.explorer.graph_json import graph_json
+from graphmech.explorer.page import explore
+from graphmech.explorer.prompt_scene import graph_scene
+from graphmech.explorer.scene import save
+from graphmech.explorer.steps import answer_graph, step_in_words
+from graphmech.explorer.trace_scene import pruned_scene
+from graphmech.patching.circuit import HEADLINE_SIZE
+from graphmech.store.files import write_atomically, write_json
+from graphmech.store.outputs import replacing
+
+_CIRCUIT_FILES = ("circuit.json", "circuit.png")
+TRACE_FILES = ("graph.json", "graph-metadata.json", "trace.png", "trace.html", *_CIRCUIT_FILES)
+
+
+def write_trace(trace: Trace, out: str | Path) -> Path:
+    """Write the trace's files into `out`, with the circuit's if the step has one."""
+    with replacing(out := Path(out).expanduser(), TRACE_FILES):
+        write_trace_files(trace, out)
+    return out
+
+
+def write_circuit(why: Explanation, out: str | Path, size: int = HEADLINE_SIZE) -> Path:
+    """Write `circuit.json` and `circuit.png` into `out`."""
+    with replacing(out := Path(out).expanduser(), _CIRCUIT_FILES):
+        _write_circuit_files(why, out, size)
+    return out
+
+
+def write_trace_files(
+    trace: Trace, out: Path, back: str | None = None, with_pictures: bool = True
+) -> None:
+    """`back` is a link from the explorer to the page that leads there."""
+    graph = graph_json(trace)
+    write_json(out / "graph.json", graph, indent=None)
+    write_json(out / "graph-metadata.json", {"graphs": [graph["metadata"]]})
+    if with_pictures:
+        title = f"Replacement score of these features: {trace.pruned_scores.replacement:.2f}"
+        scenes = [(title, pruned_scene(trace)), ("The prompt's graph", answer_graph(trace))]
+        save(scenes, textwrap.wrap(step_in_words(trace), 80), out / "trace.png")
+    if isinstance(trace.explanation, Explanation):
+        _write_circuit_files(trace.explanation, out, HEADLINE_SIZE, with_pictures)
+    write_atomically(out / "trace.html", explore(trace, back).html)
+
+
+def _write_circuit_files(why: Explanation, out: Path, size: int, with_picture: bool = True) -> None:
+    circuit = why.circuit(size)
+    write_json(out / "circuit.json", circuit_json(why, circuit), indent=None)
+    if with_picture:
+        first, said = why.first.example, str(why)
+        added = [edge for edge in why.second.example.graph.edges if edge not in first.graph.index]
+        title = f"Kept alone {circuit.kept_alone:.2f}, removed {circuit.removed:.2f}"
+        scenes = [
+            (f"{len(circuit.sites)} sites. {title}", circuit_scene(why, circuit)),
+            ("Effect of patching the stream", map_scene(why, circuit)),
+            (
+                "The prompt's graph",
+                graph_scene(why.task, first, why.evidence, added, "After the edit"),
+            ),
+        ]
+        save(scenes, [said[0].upper() + said[1:]], out / "circuit.png")
+
+
+def trace_as_text(trace: Trace) -> str:
+    likeliest = ", ".join(f"{token} (p={p:.3f})" for token, p in list(trace.prediction.items())[:3])
+    lines = [
+        f"Answer: {trace.answer}",
+        f"Next token: {likeliest}",
+        f"Traced: {step_in_words(trace)}",
+    ]
+    if trace.slip is not None and trace.slip != len(trace.example.answer):
+        answer, decode = trace.completed.answer, trace.task.vocab.decode
+        start = trace.task.question_text(replace(trace.example, answer=answer[: trace.slip]))
+        lines.append(
+            f"The first wrong step is {decode([answer[trace.slip]])}; to "
+            f"trace it, end the prompt with {start!r}"
+        )
+    if trace.attribution.capped:
+        lines.append(
+            f"The {trace.attribution.capped:,} weakest features count as errors; see --max-features"
+        )
+    if isinstance(why := trace.explanation, str):
+        return "\n".join([*lines, f"No circuit: {why}"])
+    circuit = why.circuit()
+    lines.append(f"Patching: {why}")
+    lines.append(
+        f"{len(circuit.sites)} sites alone carry {circuit.kept_alone:.2f} of that effect, "
+        f"and removing them has an effect of {circuit.removed:.2f}"
+    )
+    return "\n".join(lines)

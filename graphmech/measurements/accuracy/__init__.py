@@ -1,0 +1,119 @@
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+from graphmech.measurements.accuracy import look_ahead
+from graphmech.measurements.accuracy.grades import AccuracyTally
+from graphmech.measurements.blocks import Block, Grid, Panel, Picture, Series
+from graphmech.measurements.findings import Findings, Metric, Verdict, counted
+from graphmech.measurements.measurement import Measurement, Result
+from graphmech.measurements.subject import Subject
+from graphmech.tasks.audit import audit
+
+LEARNED = 0.9
+"""The accuracy from which a model counts as having learned its task."""
+_ANSWERS, _CURVE = ("accuracy/examples", "answer"), "Validation accuracy"
+
+
+class Accuracy(Measurement):
+    """Did the model learn the task?"""
+
+    title = "Accuracy"
+    figures = ("accuracy/local",)
+    metrics = (
+        Metric(
+            "accuracy/task",
+            "Accuracy",
+            "the share of answers that are right. For paths that is Local accuracy: they reach "
+            "the goal along listed edges",
+            _ANSWERS,
+            {
+                "a solver that sees no edges": "accuracy/world_solver",
+                "one that sees which nodes occur": "accuracy/node_solver",
+            },
+            curve=_CURVE,
+        ),
+        Metric(
+            "accuracy/shortest",
+            "Shortest",
+            "the share that are a shortest path",
+            _ANSWERS,
+            {"a solver that sees no edges, at most": "accuracy/world_solver"},
+            compared=False,
+            curve=_CURVE,
+        ),
+        Metric(
+            "accuracy/exist",
+            "Exist",
+            "the share whose edges are all in the world, listed or not",
+            _ANSWERS,
+            {"a pure memorizer": 1},
+            compared=False,
+            curve=_CURVE,
+        ),
+        Metric(
+            "accuracy/global",
+            "Global",
+            "Exist when the prompt lists no edges, which only `data.truncate` trains for",
+            _ANSWERS,
+            {"a random walker": "accuracy/global_chance"},
+            compared=False,
+            curve=_CURVE,
+        ),
+        *look_ahead.METRICS,
+    )
+
+    def measure(self, subject: Subject) -> Result:
+        task, tally = subject.task, AccuracyTally(subject.task)
+        tally.measure(subject, subject.examples, subject.answered)
+        metrics = tally.compute()
+        if subject.final:
+            shortcuts = audit(task, subject.examples)
+            metrics |= look_ahead.of_subject(subject) | {
+                "accuracy/world_solver": shortcuts.world_solver,
+                "accuracy/node_solver": shortcuts.node_solver,
+                "world/nodes": task.world.size if task.has_world else None,
+                "world/edges": len(task.world.graph.edges) if task.has_world else None,
+            }
+            if shortcuts.cues:
+                metrics["accuracy/best_cue"] = max(shortcuts.cues.values())
+        return Result(metrics)
+
+    def verdicts(self, found: Findings) -> Iterator[Verdict]:
+        accuracy, blind = found["accuracy/task"], found["accuracy/world_solver"]
+        cases, reach = found["accuracy/examples"], look_ahead.in_words(found)
+        evidence = (
+            f"It gets {accuracy:.3f} of {counted(cases, 'test example')} right, against "
+            f"{blind:.3f} for a solver that does not see the listed edges."
+        )
+        if accuracy >= LEARNED:
+            easy = blind >= LEARNED
+            answer = f"The model has learned the task{', but it is an easy one' * easy}."
+            yield Verdict("mixed" if easy else "good", answer, f"{evidence} {reach}", cases)
+            return
+        warning = f"This model has not learned its task: its accuracy is below {LEARNED}."
+        at_chance = accuracy <= blind + 2 * math.sqrt(blind * (1 - blind) / cases)
+        answer = "The model is at chance." if at_chance else "The model has not learned the task."
+        yield Verdict("bad", answer, evidence, cases, reach, warning=warning, is_final=at_chance)
+
+    def describe(self, found: Findings) -> Iterator[Block]:
+        rows, level = defaultdict[str, dict[int, float]](dict), ""
+        for name, value in found.items():
+            if part := re.fullmatch(r"accuracy/(\w+)/(.+)_(\d+)", name):
+                rows[part[1]][int(part[3])], level = value, part[2]
+        rows["answers"] = rows.pop("examples")
+        named = {"task": found.task.headline if found.task else "task"}
+        yield Grid(
+            "by-difficulty",
+            [f"By {level}", *map(str, rows["task"])],
+            [[named.get(name, name).capitalize(), *row.values()] for name, row in rows.items()],
+        )
+        if longest := found.get("accuracy/longest_path"):
+            yield f"The longest loop-free answer along the world's edges has {counted(longest, 'hop')}."
+        yield from look_ahead.pictures(found)
+
+    def pooled_curve(self, found: Findings) -> Picture:
+        points = found.curve("accuracy/task")
+        panel = Panel("", [Series("", points["step"], points["value"])], "Backbone step", _CURVE)
+        return Picture("training_curves", "Validation accuracy by training step.", [panel])

@@ -1,0 +1,97 @@
+"""How far ahead the model looks: its choices, by the number of edges that are left to walk."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+import torch
+
+from graphmech.measurements.blocks import Panel, Picture, Series
+from graphmech.measurements.findings import POSITIVE, Findings, Metric, counted
+from graphmech.measurements.subject import Subject
+from graphmech.measurements.tally import Scalars, mean_of, under
+from graphmech.tasks.choices import Choice
+
+RELIABLE = 0.98
+_FEWEST_SHOWN = 10
+"""A share of a handful of choices would draw the eye, and show nothing."""
+METRICS = (
+    Metric(
+        "look_ahead/reach",
+        "Reach",
+        f"the most edges left at which the model picks a right one {RELIABLE} of the time",
+        ("accuracy/examples", "answer"),
+        {"a random walker": 0},
+        POSITIVE,
+    ),
+    Metric(
+        "look_ahead/beyond",
+        "Choices beyond reach",
+        "the share of right choices where more edges are left than that",
+        ("look_ahead/beyond/steps", "choice"),
+        {"chance": "look_ahead/beyond/chance"},
+        compared=False,
+    ),
+)
+
+
+def of_subject(subject: Subject) -> Scalars:
+    """Empty unless the answers are paths."""
+    if not subject.task.answers_are_paths:
+        return {}
+    tops = [subject.model.unembed(some).argmax(1) for some in subject.step_states.split(256)]
+    return look_ahead(subject.choices, torch.cat(tops).tolist())
+
+
+def look_ahead(choices: Sequence[Choice], predicted: Sequence[int]) -> Scalars:
+    """`predicted` is the model's top token at each step. Only steps that can go wrong count."""
+    by_distance: dict[int, list[tuple[bool, float]]] = defaultdict(list)
+    for choice, token in zip(choices, predicted, strict=True):
+        if choice.can_go_wrong:
+            chance = len(choice.right & choice.offered) / len(choice.offered)
+            by_distance[choice.edges_left].append((token in choice.right, chance))
+    groups = {str(left): by_distance[left] for left in sorted(by_distance)}
+    reach = 0
+    for left in sorted(by_distance):
+        if fmean(right for right, _ in by_distance[left]) < RELIABLE:
+            break
+        reach = left
+    groups["beyond"] = [step for left in by_distance if left > reach for step in by_distance[left]]
+    figures: Scalars = {"look_ahead/reach": reach if by_distance else None}
+    for name, steps in groups.items():
+        figures |= {
+            f"look_ahead/{name}": mean_of(right for right, _ in steps),
+            f"look_ahead/{name}/chance": mean_of(chance for _, chance in steps),
+            f"look_ahead/{name}/steps": len(steps),
+        }
+    return figures
+
+
+def in_words(found: Findings) -> str:
+    own = under("look_ahead/", found)
+    if (reach := own.get("reach")) is None:
+        return ""
+    edges = counted(reach, "edge", in_words=True)
+    if not own["beyond/steps"]:
+        return f"It looks {edges} ahead, which is the most that was tested."
+    picks = (
+        f"picks a right edge {own['beyond']:.2f} of the time, where chance is "
+        f"{own['beyond/chance']:.2f} ({counted(own['beyond/steps'], 'choice')})."
+    )
+    if not reach:
+        return f"Even its nearest choices fall short of {RELIABLE}. Over all, it {picks}"
+    return f"It looks {edges} ahead. Beyond that it {picks}"
+
+
+def pictures(found: Findings) -> Iterator[Picture]:
+    own = under("look_ahead/", found)
+    shown = [left for left in own if left.isdecimal() and own[f"{left}/steps"] >= _FEWEST_SHOWN]
+    ticks = [f"{left}\n({own[f'{left}/steps']:,})" for left in shown]
+    series = [
+        Series("Model", ticks, map(own.get, shown)),
+        Series("Chance", ticks, [own[f"{left}/chance"] for left in shown], "control"),
+        Series(f"Reliable ({RELIABLE})", ticks, [RELIABLE] * len(shown), "faint"),
+    ]
+    if shown:
+        panel = Panel("How far it looks ahead", series, "Edges left (choices)", "Right choices")
+        yield Picture("look_ahead", "The share of right choices, by the edges left.", [panel])

@@ -1,0 +1,124 @@
+"""What circuits say over many pairs: how much few sites carry, against other ways to rank them."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from statistics import median_low
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef
+
+from graphmech.measurements.tally import Scalars, Table, defined, mean_of
+from graphmech.models.gpt import GPT
+from graphmech.models.transcoder import Transcoder
+from graphmech.patching.circuit import (
+    HEADLINE_SIZE,
+    RANKINGS,
+    SIZES,
+    curves,
+    fewest_sites,
+    rankings,
+)
+from graphmech.patching.labels import viewers
+from graphmech.patching.pairs import Pair
+from graphmech.patching.passes import Contrast
+from graphmech.patching.sites import Gradients, SiteScores, ranks_of, removed, unit_sets
+from graphmech.tasks.task import Task
+from graphmech.tasks.vocab import Tokens
+from graphmech.tracing.attribution import Logit, attribute
+from graphmech.tracing.graph import Kind
+
+TraceRanker = Callable[[Sequence[tuple[Tokens, int]]], dict[Tokens, SiteScores]]
+"""From the steps of one answer, each with its predicted token, to their traces' site influence."""
+
+
+def trace_ranker(
+    model: GPT, transcoder: Transcoder, max_features: int, expand: float
+) -> TraceRanker:
+    def rank(steps: Sequence[tuple[Tokens, int]]) -> dict[Tokens, SiteScores]:
+        # Attention is causal, so one graph with a logit for each step serves them all.
+        logits = [Logit(len(prompt) - 1, token) for prompt, token in steps]
+        longest = max((prompt for prompt, _ in steps), key=len)
+        graph = attribute(
+            model, transcoder, longest, logits, max_features, expand, by_head=True
+        ).graph
+        return {
+            prompt: graph.site_influence(node)[..., : len(prompt)]
+            for (prompt, _), node in zip(steps, graph.nodes.where(Kind.LOGIT).tolist(), strict=True)
+        }
+
+    return rank
+
+
+class CircuitTests:
+    """Every pair is tested at the headline size. Those marked `in_detail` also give the tables."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, self.rng = task, random.Random("sites")
+        self.headline: dict[str, list[Float[Tensor, " 2"]]] = defaultdict(list)
+        self.curves: dict[str, list[Float[Tensor, "size 2"]]] = defaultdict(list)
+        self.sizes: list[float] = []
+        self.predictions: list[Float[Tensor, "site 2"]] = []
+        self.unit_effects: list[Float[Tensor, "layer unit"]] = []
+        self._carried: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
+
+    def update(
+        self, pair: Pair, contrast: Contrast, traced: SiteScores | None, in_detail: bool
+    ) -> None:
+        scores = Gradients.of(contrast).scores
+        ranked = rankings(contrast, scores, traced, self.rng)
+        sizes = SIZES if in_detail else (HEADLINE_SIZE,)
+        for name, curve in curves(contrast, ranked, sizes).items():
+            self.headline[name].append(curve[sizes.index(HEADLINE_SIZE)])
+            self.curves[name] += [curve] * in_detail
+        self.sizes.append(fewest_sites(contrast, scores) or math.inf)
+        names = viewers(self.task, pair.first.example, [contrast.length - 1])
+        for name in filter(None, dict.fromkeys(names)):
+            there = scores[:, :-1, [one == name for one in names]]
+            self._carried[name] = self._carried[name] + there.abs().sum(2) / contrast.gap
+        if in_detail:
+            singles = ranks_of(scores) == torch.arange(HEADLINE_SIZE)[:, None, None, None]
+            effects = removed(contrast, torch.cat([singles, unit_sets(scores)]))
+            estimates = (singles * scores).sum((1, 2, 3)) / contrast.gap
+            self.predictions.append(torch.stack([estimates, effects[:HEADLINE_SIZE]], 1))
+            self.unit_effects.append(effects[HEADLINE_SIZE:].view(scores.shape[:2]))
+
+    @property
+    def carried(self) -> dict[str, Float[Tensor, "layer head"]]:
+        """Each head's mean absolute score at each kind of position, as a share of the gap."""
+        return {name: total / len(self.sizes) for name, total in self._carried.items()}
+
+    def figures(self) -> Scalars:
+        figures: Scalars = {
+            f"{test}/{name}".removesuffix("/scores"): mean_of(
+                float(one[column]) for one in self.headline[name]
+            )
+            for column, test in enumerate(("kept_alone", "removed"))
+            for name in RANKINGS
+        }
+        figures["circuit_size"] = defined(median_low(self.sizes)) if self.sizes else None
+        figures["traced_pairs"] = len(self.headline["trace"])
+        figures["scored_sites"] = HEADLINE_SIZE * len(self.predictions)
+        for name, correlate in (("", pearson_corrcoef), ("rank_", spearman_corrcoef)):
+            found = correlate(*torch.cat(self.predictions).T) if self.predictions else math.nan
+            figures[f"score_{name}correlation"] = defined(found)
+        return figures
+
+    def curve_table(self) -> Table:
+        return [
+            dict(ranking=name, sites=size, kept_alone=kept, removed=lost, pairs=len(found))
+            for name, found in self.curves.items()
+            if found
+            for size, (kept, lost) in zip(SIZES, torch.stack(found).mean(0).tolist(), strict=True)
+        ]
+
+    def score_table(self) -> Table:
+        """Each top site's score as a share of the gap, beside the effect of patching it alone."""
+        return [
+            {"estimate": round(estimate, 4), "effect": round(effect, 4)}
+            for found in self.predictions
+            for estimate, effect in found.tolist()
+        ]

@@ -1,1 +1,0 @@
-"""Measurements: pure functions, with thin torchmetrics accumulators on top."""

@@ -1,0 +1,61 @@
+"""A model with its task. Every instrument and measurement takes one, and it needs no folder."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from graphmech.models.decoding import greedy_decode, hidden_states
+from graphmech.models.gpt import GPT
+from graphmech.models.transcoder import Transcoder
+from graphmech.tasks.example import Example
+from graphmech.tasks.task import Task
+from graphmech.tasks.vocab import Tokens
+
+
+class Reasoner:
+    def __init__(self, model: GPT, task: Task) -> None:
+        self.model, self.task = model, task
+
+    def with_answers(
+        self, references: Sequence[Example], stand_in: Transcoder | None = None
+    ) -> list[Example]:
+        """With the model's answers in place of their own. `stand_in` replaces every MLP."""
+        unanswered = [replace(one, answer=()) for one in references]
+        return self.continued(unanswered, references, stand_in)
+
+    def continued(
+        self,
+        begun: Sequence[Example],
+        references: Sequence[Example],
+        stand_in: Transcoder | None = None,
+    ) -> list[Example]:
+        """Each answer as the model goes on with it, for as long as its reference allows."""
+        limits = list(map(self.task.answer_limit, references))
+        prompts, longest = [one.tokens for one in begun], max(limits, default=0)
+        written = greedy_decode(self.model, prompts, longest, self.task.end, stand_in)
+        return [
+            replace(one, answer=one.answer + tokens[:limit])
+            for one, tokens, limit in zip(begun, written, limits, strict=True)
+        ]
+
+    def answer_states(self, examples: Sequence[Example]) -> list[Float[Tensor, "step d_model"]]:
+        """What the model unembeds to predict each token of each example's answer."""
+        counts = [len(one.answer) for one in examples]
+        return hidden_states(self.model, [one.tokens[:-1] for one in examples], counts)
+
+    @torch.no_grad()
+    def likelihoods(self, examples: Sequence[Example]) -> Iterator[Float[Tensor, " step"]]:
+        """The probability of each token of each example's answer."""
+        for example, states in zip(examples, self.answer_states(examples), strict=True):
+            yield self.model.unembed(states).softmax(-1)[range(len(states)), example.answer].cpu()
+
+    @torch.no_grad()
+    def top_tokens(self, prompts: Sequence[Tokens]) -> dict[Tokens, int]:
+        """The likeliest next token of each prompt."""
+        distinct = list(dict.fromkeys(prompts))
+        states = hidden_states(self.model, distinct, [1] * len(distinct))
+        tops = (int(self.model.unembed(state).argmax()) for state in states)
+        return dict(zip(distinct, tops, strict=True))

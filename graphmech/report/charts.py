@@ -1,0 +1,165 @@
+"""Draws a `Picture`, with room for however many labels it has."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import seaborn
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from graphmech.measurements.blocks import Panel, Picture, Series
+from graphmech.report.style import EFFECT_COLOURS, GREY, PALETTE, figure
+
+_FOLLOWERS = ("control", "faint", "dots", "spans")
+_MARKERS = "osD^vPX<"
+_LINE_CHARACTERS = 20
+_CHARACTER_INCHES, _LINE_INCHES = 0.08, 0.17
+_MOST_INCHES = 12
+"""For one panel's ticks, or the legend. A sweeper may try hundreds of values."""
+
+
+def wrapped(text: str, width: int = _LINE_CHARACTERS) -> str:
+    return "\n".join(
+        textwrap.fill(line, width, break_on_hyphens=False) for line in text.split("\n")
+    )
+
+
+def _inches(labels: Iterable[str]) -> tuple[float, float]:
+    """About the width and the height of a box that holds any one of them."""
+    lines = [label.split("\n") for label in labels] or [[""]]
+    longest = max(len(line) for one in lines for line in one)
+    return _CHARACTER_INCHES * longest, _LINE_INCHES * max(map(len, lines))
+
+
+def _leaders(panel: Panel) -> list[str]:
+    return [one.label for one in panel.series if one.mark not in (*_FOLLOWERS, "cells")]
+
+
+def _categories(panel: Panel) -> dict[str, str]:
+    """With the text of each one's tick."""
+    texts = (x for one in panel.series for x in one.x if isinstance(x, str))
+    return {x: wrapped(x, 60 if panel.sideways else _LINE_CHARACTERS) for x in texts}
+
+
+def _size(panel: Panel) -> tuple[float, float]:
+    ticks = _categories(panel).values()
+    (width, height), (title_width, title_height) = _inches(ticks), _inches([panel.title])
+    if panel.sideways:
+        return 5 + width, 1 + (height + 0.17) * len(ticks)
+    across = max(3.5, title_width + 0.6, min(_MOST_INCHES, (width + 0.2) * len(ticks)) + 0.6)
+    return across, 2.4 + height + title_height
+
+
+def draw(picture: Picture, path: Path) -> None:
+    panels, sizes = picture.panels, np.array([_size(panel) for panel in picture.panels])
+    across = 2 if len(panels) == 4 else min(3, len(panels))
+    down, (width, height) = math.ceil(len(panels) / across), sizes.max(0)
+    everyone = list(dict.fromkeys(label for panel in panels for label in _leaders(panel)))
+    # Where one panel has them all, a label keeps its colour throughout, and one legend serves.
+    shared = any(set(_leaders(panel)) == set(everyone) for panel in panels)
+    labels = {wrapped(one.label, 30) for panel in panels for one in panel.series if one.label}
+    key_width, key_height = _inches([*labels, wrapped(picture.legend_title)])
+    width, height = across * width + shared * bool(labels) * (key_width + 0.7), down * height
+    listed = min(_MOST_INCHES, (key_height + 0.07) * (len(labels) + 1))
+    with figure(path, width, max(height, listed) if shared else height + 0.6 * down) as drawing:
+        key: dict[str, Any] = {}
+        for number, panel in enumerate(panels, start=1):
+            axes = drawing.add_subplot(down, across, number)
+            _draw_panel(axes, panel, everyone if shared else _leaders(panel))
+            handles, texts = axes.get_legend_handles_labels()
+            own = dict(zip(texts, handles, strict=True))
+            key |= own
+            if own and not shared:
+                place: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.22)}
+                axes.legend(own.values(), own, fontsize=8, ncols=2, **place)
+        if key and shared:
+            title = wrapped(picture.legend_title)
+            drawing.legend(key.values(), key, fontsize=8, title=title, loc="outside right center")
+
+
+def _draw_panel(axes: Axes, panel: Panel, leaders: Sequence[str]) -> None:
+    axes.set_title(panel.title)
+    if panel.series and panel.series[0].mark == "cells":
+        return _draw_cells(axes, panel.series)
+    ticks, stack, place = _categories(panel), np.zeros(1), 0
+    colours = seaborn.color_palette(
+        PALETTE if len(leaders) <= len(PALETTE) else "husl", len(leaders)
+    )
+    spread = 0.8 if any(one.mark == "bars" for one in panel.series) else 0.4
+    apart = ticks and any(one.mark in ("bars", "dots", "points") for one in panel.series)
+    dashes = cycle(["--", ":"])
+    for series in panel.series:
+        if series.mark not in _FOLLOWERS:
+            place, dashes = leaders.index(series.label), cycle(["--", ":"])
+        x = np.array([list(ticks).index(at) for at in series.x] if ticks else series.x, dtype=float)
+        x += spread * (place - (len(leaders) - 1) / 2) / len(leaders) if apart else 0
+        y = np.array(series.y, dtype=float)
+        # matplotlib hides a label that starts with _, so an invisible joiner goes first.
+        label = series.label and "\u2060" + wrapped(series.label, 30)
+        look: dict[str, Any] = {"color": colours[place], "label": label}
+        marker = _MARKERS[place % len(_MARKERS)]
+        match series.mark:
+            case "line":
+                axes.plot(x, y, marker=marker * (len(x) < 25), ms=3.5, **look)
+            case "control":
+                axes.plot(x, y, ls=next(dashes), lw=1.1, marker="x" * bool(apart), ms=5, **look)
+            case "faint":
+                axes.plot(x, y, lw=0.7, alpha=0.45, **look)
+            case "spans":
+                axes.plot(x.reshape(-1, 2).T, y.reshape(-1, 2).T, lw=1, color=colours[place])
+            case "area":
+                axes.fill_between(x, stack, stack := stack + np.nan_to_num(y), lw=0, **look)
+            case "bars":
+                bars = axes.bar(x, y, spread / len(leaders), **look)
+                if len(x) * len(leaders) <= 4:
+                    axes.bar_label(bars, fmt="{:.2f}", fontsize=8, padding=2)
+            case _:
+                x += 0.05 * (series.mark == "dots")
+                size, alpha = (26, 1) if panel.sideways else (10, 0.6)
+                axes.scatter(
+                    *((y, x) if panel.sideways else (x, y)),
+                    size,
+                    marker=marker,
+                    alpha=alpha,
+                    lw=0,
+                    **look,
+                )
+    _frame(axes, panel, list(ticks.values()))
+
+
+def _frame(axes: Axes, panel: Panel, ticks: Sequence[str]) -> None:
+    along, up = (axes.yaxis, axes.xaxis) if panel.sideways else (axes.xaxis, axes.yaxis)
+    along.set_label_text(panel.x_label)
+    up.set_label_text(panel.y_label)
+    if ticks:
+        along.set_ticks(range(len(ticks)), ticks)
+    if panel.sideways:
+        axes.set(ylim=(len(ticks) - 0.5, -0.5), xlim=(0.5, None))
+        up.set_major_locator(MaxNLocator(integer=True))
+        axes.hlines(np.arange(len(ticks) - 1) + 0.5, *axes.get_xlim(), color="#eceef1", lw=0.8)
+        return
+    if ticks:
+        axes.set_xlim(-0.5, len(ticks) - 0.5)
+    # The axis starts from 0 and keeps a share's whole range, so a small change looks small.
+    values = [y for one in panel.series for y in one.y if y is not None]
+    values += [0, *(bound for bound in panel.bounds or () if abs(bound) <= 1)]
+    span = (max(values) - min(values)) or 1
+    axes.set_ylim(min(values) - 0.015 * span, max(values) + 0.06 * span)
+    if panel.diagonal:
+        axes.axline((0, 0), slope=1, color=GREY, ls="--", lw=1)
+    if not any(y is not None for one in panel.series for y in one.y):
+        axes.text(0.5, 0.5, "not measured", ha="center", color=GREY, transform=axes.transAxes)
+
+
+def _draw_cells(axes: Axes, rows: Sequence[Series]) -> None:
+    values = np.array([row.y for row in rows], dtype=float)
+    texts = [[f"{value:.2f}" if abs(value) >= 0.05 else "" for value in row] for row in values]
+    ticks = {"xticklabels": rows[0].x, "yticklabels": [row.label for row in rows]}
+    look = {"cmap": EFFECT_COLOURS, "vmin": -1, "vmax": 1, "cbar": False, "linewidths": 0.6}
+    seaborn.heatmap(values, ax=axes, annot=texts, fmt="", annot_kws={"size": 7.5}, **ticks, **look)
+    axes.tick_params(length=0, rotation=0)
