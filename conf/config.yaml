@@ -6,6 +6,7 @@ defaults:
   - logger: wandb
   - callbacks: default
   - task: path
+  - format: default
   - graph: null
   - experiment: null
   - recipe: null
@@ -41,6 +42,8 @@ data:
   edge_order: shuffled  # or by_source
   truncate: 0.0         # share of training rows that lose a random prefix of their edge list
   workers: null         # sampling processes; null is none on a CPU and up to 4 on a GPU
+  train_file: null      # examples to train on, in place of sampled ones
+  test_file: null       # examples to measure on
 
 train:
   steps: 1200
@@ -130,6 +133,8 @@ hydra:
       graphmech resume PATH                  finish an interrupted run or sweep
       graphmech report PATH                  rebuild the report of a run or sweep
       graphmech report PATH PATH --out DIR   compare several runs and sweeps
+      graphmech import CHECKPOINT [vocab=FILE] [OVERRIDES] out=DIR
+                                             make a run of a model that was trained elsewhere
       graphmech export RUN --out DIR         weights for TransformerLens and circuit-tracer
 
       For example: graphmech task=attributed model.d_model=192 out=runs/wide

@@ -19,6 +19,7 @@ from graphmech.launch.commands import write_demo as write_demo
 from graphmech.launch.commands import write_report as write_report
 from graphmech.launch.evaluating import evaluate as evaluate
 from graphmech.launch.evaluating import timeline as timeline
+from graphmech.launch.importing import import_model as import_model
 from graphmech.measurements.blocks import Panel as Panel
 from graphmech.measurements.blocks import Picture as Picture
 from graphmech.measurements.blocks import Series as Series

@@ -80,9 +80,9 @@ def _split_off(
 
 
 def _measuring_words(
-    parser: _Parser, arguments: Sequence[str], **own: Any
+    parser: _Parser, arguments: Sequence[str], model: str = "run", **own: Any
 ) -> tuple[list[str], dict[str, Any]]:
-    parser.add_argument("run", help="a run folder")
+    parser.add_argument("run", metavar=model, help="the model's folder or file")
     parser.add_argument(
         "words", nargs="*", help=f"config overrides, out=DIR, {', '.join(f'{key}=' for key in own)}"
     )
@@ -114,6 +114,14 @@ def _timeline(parser: _Parser, arguments: Sequence[str]) -> None:
 
     timeline(*words, **own)
     print(f"Report: {Path(own['out'], 'report.html').resolve()}")
+
+
+def _import(parser: _Parser, arguments: Sequence[str]) -> None:
+    """Make a run from a Hugging Face, nanoGPT or TransformerLens checkpoint, and measure it."""
+    words, own = _measuring_words(parser, arguments, "checkpoint", vocab=None, config=None)
+    from graphmech.launch.importing import import_model
+
+    import_model(*words, **own)
 
 
 def _sample(parser: _Parser, arguments: Sequence[str]) -> None:
@@ -220,6 +228,7 @@ _COMMANDS = {
     "timeline": _timeline,
     "resume": _resume,
     "report": _report,
+    "import": _import,
     "export": _export,
 }
 

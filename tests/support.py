@@ -20,9 +20,10 @@ from graphmech.launch.composing import compose
 from graphmech.launch.job import checked_setup
 from graphmech.measurements.findings import Findings
 from graphmech.measurements.mechanism.paragraph import patching_verdict
-from graphmech.models.bundle import from_bundle
+from graphmech.models.families.lens import from_lens
+from graphmech.models.families.reading import Options, Weights
 from graphmech.models.gpt import GPT, new_gpt
-from graphmech.models.transcoder import Transcoder
+from graphmech.models.transcoder import Neurons, Transcoder
 from graphmech.store.weights import read_checkpoint
 from graphmech.tracing.attribution import attribute
 from graphmech.tracing.graph import AttributionGraph, Inputs, Kind, Nodes
@@ -40,6 +41,29 @@ QUICK = (
     "analysis.pictures=false",
 )
 BACKBONE_ONLY = (*QUICK, "analysis.only=[accuracy]")
+
+
+def from_bundle(tensors, config):
+    """The model, by the converter, and its transcoder, by hand."""
+    own = {
+        k: v for k, v in tensors.items() if k.startswith(("blocks.", "ln_final.")) or "embed." in k
+    }
+    model = from_lens(Weights(own), Options(config))
+    if (decoder := tensors.get("transcoder.W_dec")) is None:
+        return model, Neurons(model)
+    cross_layer, k = (
+        bool(decoder.abs().sum((2, 3)).triu(1).any()),
+        int(tensors.get("transcoder.top_k", 0)),
+    )
+    transcoder = Transcoder(
+        *decoder.shape[1:], cross_layer, "topk" if k else "relu", k
+    ).requires_grad_(False)
+    for name in ("W_enc", "b_enc", "b_dec"):
+        getattr(transcoder, name).copy_(tensors[f"transcoder.{name}"])
+    for low in range(transcoder.layers):
+        for high in transcoder.written_by(low):
+            transcoder.decoder(low, high).copy_(decoder[low, high])
+    return model, transcoder
 
 
 @dataclass

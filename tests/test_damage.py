@@ -16,9 +16,15 @@ from safetensors.torch import load_file
 import graphmech
 from graphmech import GraphmechError, cli
 from graphmech.api import run as run_module
-from graphmech.models.bundle import from_bundle
 from graphmech.store.weights import untrained_backbone
-from tests.support import BACKBONE_ONLY, COMMAND, ROOT, assert_same_results, random_transcoder
+from tests.support import (
+    BACKBONE_ONLY,
+    COMMAND,
+    ROOT,
+    assert_same_results,
+    from_bundle,
+    random_transcoder,
+)
 
 PROMPT = "1 5 | 4 5 | 5 7 | 2 3 S 4 E 7 PATH 4"
 

@@ -24,7 +24,8 @@ def test_the_documented_measurement_reaches_curves_metrics_report_and_sweep(tmp_
     assert (EXAMPLES / "measurements" / "confidence.yaml").read_text() in page
     done = command(
         "--config-dir", ".", "+measurements=confidence", "experiment=smoke", "logger=csv", "-m",
-        "analysis.only=[accuracy,confidence]", "seed=0,1", "train.keep_every=250", f"out={tmp_path}", cwd=EXAMPLES,
+        "analysis.only=[accuracy,confidence]", "seed=0,1", "train.keep_every=250",
+        f"out={tmp_path}", cwd=EXAMPLES,
     )  # fmt: skip
     assert done.returncode == 0, done.stderr
     run = graphmech.load_run(tmp_path / "1")  # its file cannot be imported from here

@@ -6,3 +6,8 @@ init: torch         # PyTorch's defaults, or gpt2 for a standard deviation of 0.
 mlp_ratio: 4        # an MLP's width over d_model; 0 is attention only
 positions: rope     # rotary; or learned, or none
 tied: false         # whether the unembedding shares the embedding's weights
+context: 2048       # the most tokens that it reads
+activation: gelu    # or gelu_tanh, relu or silu
+gated: false        # whether the MLP multiplies that by a second input, as Llama's does
+norm: layer         # or rms
+norm_eps: 1.0e-5

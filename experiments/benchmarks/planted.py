@@ -41,7 +41,7 @@ def site_ranking(
     found = []
     for pair in patched.followed:
         first = pair.first.example.tokens
-        contrast = Contrast.of(patched.model, first, pair.second.example.tokens)
+        contrast = Contrast.of(patched.reasoner.model, first, pair.second.example.tokens)
         if rank_by_trace is None:
             scores = Gradients.of(contrast).scores
         else:

@@ -108,7 +108,8 @@ class Explanation:
             for edges in zip(first.graph.edges, second.graph.edges, strict=False)
             if edges[0] != edges[1]
         ]
-        if len(changed) == 1 and self.edited[-1] < len(first.listing) == len(second.listing):
+        same_rest = (first.query, first.answer) == (second.query, second.answer)
+        if len(changed) == 1 and same_rest:
             return "editing {} to {}".format(*changed[0])
         return f"editing {len(self.edited)} token{'s' * (len(self.edited) > 1)}"
 

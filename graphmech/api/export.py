@@ -9,7 +9,6 @@ import torch.nn.functional as F
 import yaml
 
 from graphmech.api.run import Run, load_run
-from graphmech.config.settings import MAX_PROMPT_TOKENS
 from graphmech.models.bundle import lens_config, to_bundle
 from graphmech.models.transcoder import Neurons, Transcoder
 from graphmech.store.files import write_atomically, write_json
@@ -30,7 +29,7 @@ def export_run(run: Run | str | Path, out: str | Path) -> Path:
     run, out = run if isinstance(run, Run) else load_run(run), Path(out).expanduser()
     transcoder = None if isinstance(run.transcoder, Neurons) else run.transcoder
     bundle = to_bundle(run.model, transcoder)
-    metadata = {"config": json.dumps(lens_config(run.model, MAX_PROMPT_TOKENS))}
+    metadata = {"config": json.dumps(lens_config(run.model))}
     if transcoder is not None and transcoder.activation == "topk":
         metadata["top_k"] = str(transcoder.k)
     with replacing(out, _FILES):

@@ -21,7 +21,7 @@ from graphmech.measurements.subject import Subject
 from graphmech.measurements.tally import Scalars
 from graphmech.models.gpt import GPT
 from graphmech.models.reasoner import Reasoner
-from graphmech.models.transcoder import Neurons, Transcoder
+from graphmech.models.transcoder import Transcoder, neurons_of
 from graphmech.patching.activations import Activations, Replacement
 from graphmech.patching.choosing import contrasting
 from graphmech.patching.labels import HeadLabels, label_heads
@@ -205,7 +205,7 @@ class Inspector(Reasoner):
 
     @cached_property
     def _neurons(self) -> Transcoder:
-        return Neurons(self.model)
+        return neurons_of(self.model)
 
     @cached_property
     def _neuron_cards(self) -> list[list[Card | None]]:

@@ -31,7 +31,7 @@ class Run(Inspector):
         super().__init__(setup, model.to(device), trained and trained.to(device))
 
     def __repr__(self) -> str:
-        return f"<Run {self.path}: {type(self.task).__name__}, {self.status['state']}>"
+        return f"<Run {self.path}: {type(self.task.plain).__name__}, {self.status['state']}>"
 
     def __fspath__(self) -> str:
         return str(self.path)

@@ -110,13 +110,20 @@ class PathStar(_Source):
     arms: Annotated[int, Field(ge=2)] = 2
 
 
+class NamedNodes(_Source):
+    """The nodes of data files, which bring their own graphs. A job fills this in."""
+
+    kind: Literal["named"] = "named"
+    labels: tuple[str, ...]
+
+
 def _kind(section: Any) -> Any:
     keys = dict(section) if isinstance(section, dict | Choice) else {}
     return "file" if keys.get("file") is not None else keys.get("kind")
 
 
 GeneratedWorld = RandomWorld | ScaleFreeWorld | SmallWorld | BlockWorld | FixedShapeWorld
-Fresh = FreshRandom | FreshTree | PathStar
+Fresh = FreshRandom | FreshTree | PathStar | NamedNodes
 GraphSettings = Annotated[
     Annotated[RandomWorld, Tag("random")]
     | Annotated[ScaleFreeWorld, Tag("scale_free")]
@@ -127,6 +134,7 @@ GraphSettings = Annotated[
     | Annotated[GraphFile, Tag("file")]
     | Annotated[FreshRandom, Tag("fresh")]
     | Annotated[FreshTree, Tag("fresh_tree")]
-    | Annotated[PathStar, Tag("path_star")],
+    | Annotated[PathStar, Tag("path_star")]
+    | Annotated[NamedNodes, Tag("named")],
     Discriminator(_kind),
 ]

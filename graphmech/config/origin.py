@@ -12,9 +12,11 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 class Origin(Section):
     """It is settled once, when the run is made, and handed on to every run that takes the model."""
 
-    kind: Literal["trained", "reused", "continued", "snapshot"]
+    kind: Literal["trained", "reused", "continued", "snapshot", "imported"]
     run: str | None = None
     """The folder from which the weights were taken."""
+    checkpoint: str | None = None
+    """From which they were first imported."""
     step: CountOrZero | None = None
     """Of a snapshot, in the run that trained it."""
     weights_seed: Seed

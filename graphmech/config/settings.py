@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Discriminator, Field, Tag, ValidationError, model_validator
 
+from graphmech.config.format import FormatSettings
 from graphmech.config.graph import GraphSettings
 from graphmech.config.origin import Origin, Seed, implied_origin
 from graphmech.config.section import (
@@ -50,21 +51,28 @@ class DataSettings(Section):
     edge_order: Literal["shuffled", "by_source"] = "shuffled"
     truncate: Share = 0.0
     workers: CountOrZero | None = None
+    train_file: str | None = None
+    test_file: str | None = None
 
 
 class ModelSettings(Section):
     d_model: Count
     layers: Annotated[int, Field(ge=1, le=64)]
     heads: Count
-    rope_base: Annotated[int, Field(ge=2)] = 10_000
+    rope_base: Annotated[int | float, Field(ge=2)] = 10_000
     init: Literal["torch", "gpt2"] = "torch"
     mlp_ratio: NonNegative = 4
     positions: Literal["rope", "learned", "none"] = "rope"
     tied: bool = False
+    context: Annotated[int, Field(ge=2, le=MAX_PROMPT_TOKENS)] = MAX_PROMPT_TOKENS
+    activation: Literal["gelu", "gelu_tanh", "relu", "silu"] = "gelu"
+    gated: bool = False
+    norm: Literal["layer", "rms"] = "layer"
+    norm_eps: Positive = 1e-5
 
     @property
     def d_mlp(self) -> int:
-        return math.ceil(self.mlp_ratio * self.d_model)
+        return math.ceil(round(self.mlp_ratio * self.d_model, 6))
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -223,6 +231,7 @@ class Settings(Section):
     threads: Count | None
     graph: GraphSettings
     task: Target
+    format: FormatSettings = FormatSettings()
     data: DataSettings
     model: ModelSettings
     train: TrainSettings

@@ -6,7 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, permutations
 
-from graphmech.config.graph import Fresh, FreshRandom, FreshTree, GraphFile, GraphSettings, PathStar
+from graphmech.config.graph import (
+    Fresh,
+    FreshRandom,
+    FreshTree,
+    GraphFile,
+    GraphSettings,
+    NamedNodes,
+    PathStar,
+)
 from graphmech.config.settings import DataSettings
 from graphmech.graphs.generators import edge_count, generate_world
 from graphmech.graphs.graph import Edge, Graph
@@ -23,7 +31,7 @@ class FreshGraphs:
 
     @property
     def size(self) -> int:
-        return self.settings.nodes
+        return len(self.labels)
 
     @property
     def directed(self) -> bool:
@@ -31,7 +39,10 @@ class FreshGraphs:
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        return tuple(map(str, range(self.size)))
+        named = self.settings
+        return (
+            named.labels if isinstance(named, NamedNodes) else tuple(map(str, range(named.nodes)))
+        )
 
 
 @dataclass(frozen=True)

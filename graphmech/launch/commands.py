@@ -7,6 +7,7 @@ from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import SPLITS, Split
 from graphmech.launch import job
 from graphmech.launch.composing import Request, compose
+from graphmech.launch.data_files import with_named_nodes
 from graphmech.launch.inheriting import inherit
 from graphmech.launch.sweep import resume_sweep
 from graphmech.store.comparing import jobs_of
@@ -44,7 +45,7 @@ def sample(
         raise GraphmechError(f"there is no split {split!r}; use train, val or test")
     if not 1 <= n <= MAX_SAMPLES:
         raise GraphmechError(f"n={n} is out of range; use 1 to {MAX_SAMPLES:,}")
-    setup = job.checked_setup(inherit(compose(overrides, config_dir)))
+    setup = job.checked_setup(with_named_nodes(inherit(compose(overrides, config_dir))))
     task, examples = setup.task, setup.source.examples(split, n)
     records = [
         {

@@ -8,9 +8,9 @@ from hydra.core.config_store import ConfigStore
 
 from graphmech.config.settings import ANSWERS, BUILT_IN_MEASUREMENTS, Config, validate
 from graphmech.console import progress_bar
-from graphmech.errors import GraphmechError
 from graphmech.launch import job
 from graphmech.launch.composing import Request, resolve
+from graphmech.launch.overrides import key_of, refuse
 from graphmech.store.folder import RunFolder
 from graphmech.store.prompts import given_prompts
 from graphmech.store.reuse import snapshot_file, trained_run, whole_config
@@ -70,7 +70,7 @@ def timeline(
     """Measure each snapshot, by default for accuracy, reliance and the mechanism. One row for each step."""
     parent, folder = RunFolder.open(run), RunFolder(Path(out).expanduser())
     folder.refuse_if_used()
-    _refuse(overrides, ("logger", "trainer"), "has no effect on a timeline")
+    refuse(overrides, ("logger", "trainer"), "has no effect on a timeline")
     steps = parent.snapshot_steps()
     config = _shifted(
         run,
@@ -85,7 +85,7 @@ def timeline(
     from graphmech.measurements.measurement import chosen_measurements
     from graphmech.measurements.subject import Subject
     from graphmech.models.devices import checked_device
-    from graphmech.models.transcoder import Neurons
+    from graphmech.models.transcoder import neurons_of
     from graphmech.report.timeline import write_timeline
     from graphmech.store.results import StoredFindings, write_results
     from graphmech.store.weights import load_snapshot
@@ -98,7 +98,7 @@ def timeline(
     with folder.locked(), compute_settings(threads), progress_bar("snapshots", len(steps)) as bar:
         for step in steps:
             model = load_snapshot(parent, setup, step).to(where)
-            features = Neurons(model) if needs_features else None
+            features = neurons_of(model) if needs_features else None
             subject = Subject(
                 setup, model, features, "test", setup.settings.analysis.examples, given=given
             )
@@ -122,10 +122,10 @@ def _shifted(
     parent = trained_run(run) if step is None else RunFolder.open(run)
     if step is not None:
         snapshot_file(parent, step)
-    _refuse(overrides, _FIXED_BY_TRAINING, "cannot change a model that is already trained")
+    refuse(overrides, _FIXED_BY_TRAINING, "cannot change a model that is already trained")
     if prompts is not None:
-        _refuse(overrides, _CHOOSE_EXAMPLES, "chooses examples, but prompts= gives them")
-    keys = list(map(_key_of, overrides))
+        refuse(overrides, _CHOOSE_EXAMPLES, "chooses examples, but prompts= gives them")
+    keys = list(map(key_of, overrides))
     stored, path = whole_config(parent), str(parent.path.resolve())
     base = stored | {
         "from_run": None,
@@ -138,13 +138,16 @@ def _shifted(
         "callbacks": {},
         "trainer": {"accelerator": "cpu", "devices": 1},
         "logger": {"kind": "csv"},
-        "defaults": ["_self_", *({group: None} for group in ("task", "graph", "logger"))],
+        "defaults": ["_self_", *({group: None} for group in ("task", "graph", "format", "logger"))],
     }
     if "task" in keys:
         base["task"] = {}
+    # A model's tokens may look like Hydra's own syntax.
+    base["format"] = stored["format"] | {"vocabulary": None}
     ConfigStore.instance().store("evaluation", base)
     config = resolve(Request(overrides, config_dir=config_dir, config_name="evaluation").composed)
-    if "graph" in keys:
+    config["format"]["vocabulary"] = stored["format"]["vocabulary"]
+    if "graph" in keys and "nodes" in stored["graph"]:
         # A kind of graph brings a size that suits it, but the model knows only its own labels.
         config["graph"] |= {
             name: value
@@ -162,14 +165,3 @@ def _shifted(
     return config | {
         "evaluates": asked | {"prompts": prompts and str(Path(prompts).expanduser().resolve())}
     }
-
-
-def _key_of(override: str) -> str:
-    return override.lstrip("+~").partition("=")[0]
-
-
-def _refuse(overrides: Sequence[str], keys: Sequence[str], why: str) -> None:
-    """Refuses an override of any of the keys, or of one below them."""
-    for override in overrides:
-        if any(f"{_key_of(override)}.".startswith(f"{key}.") for key in keys):
-            raise GraphmechError(f"{override} {why}; drop it")

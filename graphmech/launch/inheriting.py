@@ -10,7 +10,7 @@ from graphmech.store.reuse import trained_run, whole_config
 
 logger = logging.getLogger(__name__)
 
-MADE_THE_MODEL = ("task", "graph", "data", "model", "train")
+MADE_THE_MODEL = ("task", "graph", "format", "data", "model", "train")
 _NAME_A_KIND = ("task._target_", "graph.kind")
 
 

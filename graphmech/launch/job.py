@@ -1,5 +1,6 @@
 """A job's life: checked, started or resumed, and left with a true status however it ends."""
 
+import logging
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,18 +15,21 @@ from graphmech.config.limits import check_limits
 from graphmech.config.settings import Config, validate
 from graphmech.errors import GraphmechError, OutOfTime, first_line
 from graphmech.launch.composing import Request, one_line_errors, resolve
+from graphmech.launch.data_files import with_named_nodes
 from graphmech.launch.inheriting import inherit
 from graphmech.launch.signals import interruptible
 from graphmech.store.completeness import is_whole
 from graphmech.store.files import write_atomically
 from graphmech.store.folder import RunFolder
 from graphmech.store.prompts import keep_prompts
-from graphmech.store.reuse import check_tokens, copy_from_parent, parents_world
+from graphmech.store.reuse import check_tokens, copy_from_parent, parents_examples, parents_world
+from graphmech.tasks.pools import remarks_on
 from graphmech.tasks.setup import Setup
 
 if TYPE_CHECKING:
     from graphmech.pipeline import Pipeline
 
+logger = logging.getLogger(__name__)
 _DEV_RUN_LIMITS = {
     "analysis": {
         "examples": 8,
@@ -110,16 +114,18 @@ def carry_on(
 def checked_setup(config: Config) -> Setup:
     settings = validate(config)
     check_limits(settings)
-    setup = Setup.of(settings, parents_world(settings))
+    setup = Setup.of(settings, parents_world(settings), parents_examples(settings))
     check_tokens(setup)
     setup.source.check()
+    for remark in remarks_on(setup.files):
+        logger.warning(remark)
     return setup
 
 
 def prepare(
     folder: RunFolder, config: Config, device: str | None = None
 ) -> tuple[Config, "Pipeline"]:
-    config = inherit(config)
+    config = with_named_nodes(inherit(config))
     if isinstance(config["trainer"], dict) and config["trainer"].get("fast_dev_run"):
         config = config | {
             group: config[group] | limits for group, limits in _DEV_RUN_LIMITS.items()

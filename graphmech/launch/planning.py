@@ -12,6 +12,7 @@ from graphmech.errors import GraphmechError
 from graphmech.launch.composing import Request, one_line_errors, resolve
 from graphmech.store.folder import RunFolder
 from graphmech.store.sweep import PlannedJob, SweepFolder
+from graphmech.tasks.pools import FILE_KEYS
 
 
 def cores() -> int:
@@ -40,7 +41,8 @@ def planned_job(
         # From the folder, since `${now:}` differs between jobs.
         logger["group"] = logger.get("group") or sweep.path.resolve().name
         logger["name"] = logger.get("name") or f"{logger['group']}-{name}"
-    for section, key in ((job, "from_run"), (job, "init_from"), (job["graph"], "file")):
+    paths = [(job, "from_run"), (job, "init_from"), (job["graph"], "file")]
+    for section, key in (*paths, *((job["data"], key) for key in FILE_KEYS)):
         if section.get(key) is not None:  # so that `resume` works from any folder
             section[key] = str(Path(str(section[key])).expanduser().resolve())
     return PlannedJob(name, overrides, job)

@@ -79,7 +79,7 @@ def token_facts(task: Task, example: Example) -> list[list[str]]:
     roles, words = task.roles(example), task.vocab.words
     names = task.query_node_names(example.query)
     known: dict[str, int] = {}
-    query_tokens = 0
+    slots = task.layout.slots(len(example.graph.edges), example.query.form)
     facts = []
     for position, (token, role) in enumerate(zip(example.tokens, roles, strict=True)):
         true = [_ANY, f"token {words[token]}"]
@@ -96,9 +96,8 @@ def token_facts(task: Task, example: Example) -> list[list[str]]:
         elif role.kind != "start":
             where = "in the answer" if role.kind == "answer" else f"at {words[token]}"
             if role.kind == "query" and role.node is not None:
-                name = names[query_tokens // example.node_width]
+                name = names[slots[position][0].node]
                 known[name], where = role.node, f"at the {name}"
-                query_tokens += 1
             true += ["after the edge list", where]
             for name, node in known.items():
                 true += [f"{name} is {text(node)}", f"{where}, {name} is {text(node)}"]

@@ -61,6 +61,8 @@ class Memorization(Measurement):
 
     def measure(self, subject: Subject) -> Result:
         model, task = subject.model, subject.task
+        if task.edge_opening(0) is None:
+            return Result({}, reason="prompts in this format do not open with an edge's source")
         probes = probe_nodes(task, subject.if_final(PROBES) or subject.count)
         tally = measure_memorization(model, task, probes)
         if not subject.final:
@@ -97,6 +99,10 @@ class Memorization(Measurement):
         yield Picture("memorization", "Neighbour precision and recall by layer.", panels)
 
 
+def _opening(task: Task, probe: int) -> Tokens:
+    return task.edge_opening(probe) or ()
+
+
 @torch.no_grad()
 def node_lens(model: GPT, task: Task, probes: Sequence[int]) -> Float[Tensor, "depth probe node"]:
     """At the embedding and after each layer, how likely each other node is to follow each probe.
@@ -108,7 +114,7 @@ def node_lens(model: GPT, task: Task, probes: Sequence[int]) -> Float[Tensor, "d
     for part in range(task.node_width):
         stems: dict[Tokens, int] = {}
         stem_of = [stems.setdefault(name[:part], len(stems)) for name in names]
-        prompts = [task.edge_opening(probe) + stem for probe in probes for stem in stems]
+        prompts = [_opening(task, probe) + stem for probe in probes for stem in stems]
         hooks = Hooks(keep=["residual"])
         model.hidden(torch.tensor(prompts, device=model.device), hooks=hooks)
         last = torch.stack([stream[:, -1] for stream in hooks.seen["residual"]])
@@ -207,7 +213,7 @@ def neighbour_table(model: GPT, transcoder: Transcoder, task: Task, probes: Sequ
     for probe, lens in _lenses(model, task, probes):
         neighbours = task.world.graph.successors[probe]
         likeliest = lens.argsort(dim=1, descending=True, stable=True)[:, : len(neighbours)]
-        tokens = task.edge_opening(probe)
+        tokens = _opening(task, probe)
         logits = [Logit(len(tokens) - 1, task.node_tokens[node][0]) for node in neighbours]
         graph = attribute(model, transcoder, tokens, logits).graph
         for node, logit in zip(neighbours, graph.nodes.where(Kind.LOGIT).tolist(), strict=True):

@@ -1,9 +1,10 @@
-"""GPT-2 blocks, with rotary positions by default.
+"""GPT-2 blocks, with rotary positions by default. Settings turn them into Llama's.
 
 This is the only forward pass. Training, decoding, tracing and patching differ in their `Hooks`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Literal
 
 import torch
@@ -11,7 +12,7 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Complex, Float, Int
 from torch import Tensor, nn
 
-from graphmech.config.settings import MAX_PROMPT_TOKENS, ModelSettings
+from graphmech.config.settings import ModelSettings
 from graphmech.models.norm import Norm
 
 Stream = Float[Tensor, "batch pos d_model"]
@@ -24,6 +25,14 @@ Point = Literal["residual", "query", "key", "value", "mixed", "middle", "mlp_in"
 
 `mixed` is each head's output, before the output weights. The last layer's result is one more `residual`.
 """
+
+
+_ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "relu": F.relu,
+    "silu": F.silu,
+}
 
 
 class Hooks:
@@ -60,16 +69,20 @@ class Hooks:
 
 
 class MLP(nn.Module):
-    def __init__(self, d_model: int, d_mlp: int) -> None:
+    def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
-        self.d_mlp, self.activation = d_mlp, F.gelu
-        if d_mlp:
-            self.up, self.down = nn.Linear(d_model, d_mlp), nn.Linear(d_mlp, d_model)
+        width, self.d_mlp = settings.d_model, settings.d_mlp
+        self.activation = _ACTIVATIONS[settings.activation]
+        if self.d_mlp:
+            self.up, self.down = nn.Linear(width, self.d_mlp), nn.Linear(self.d_mlp, width)
+            self.gate = nn.Linear(width, self.d_mlp) if settings.gated else None
 
     def forward(self, normed: Stream) -> Stream:
         if not self.d_mlp:
             return 0 * normed  # so that hooks and gradients need no second path
-        return self.down(self.activation(self.up(normed)))
+        if self.gate is None:
+            return self.down(self.activation(self.up(normed)))
+        return self.down(self.activation(self.gate(normed)) * self.up(normed))
 
 
 def rotate(
@@ -85,9 +98,9 @@ class Block(nn.Module):
         super().__init__()
         width = settings.d_model
         self.layer, self.heads = layer, settings.heads
-        self.ln1, self.ln2 = Norm(width), Norm(width)
+        self.ln1, self.ln2 = Norm(settings), Norm(settings)
         self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
-        self.mlp = MLP(width, settings.d_mlp)
+        self.mlp = MLP(settings)
 
     def queries(self, normed: Stream, rotations: Rotations) -> Heads:
         return rotate(self.query(normed).unflatten(-1, (self.heads, -1)), rotations).transpose(1, 2)
@@ -132,10 +145,10 @@ class GPT(nn.Module):
         self.d_head = settings.d_model // settings.heads
         self.embed = nn.Embedding(vocab_size, settings.d_model)
         self.blocks = nn.ModuleList(Block(settings, layer) for layer in range(settings.layers))
-        self.ln_final = Norm(settings.d_model)
+        self.ln_final = Norm(settings)
         self.unembed = nn.Linear(settings.d_model, vocab_size)
         if settings.positions == "learned":
-            self.position_embed = nn.Embedding(MAX_PROMPT_TOKENS, settings.d_model)
+            self.position_embed = nn.Embedding(settings.context, settings.d_model)
         if settings.tied:
             # The unembedding's small scale, since logits from the embedding's would start far apart.
             self.embed.weight = self.unembed.weight
@@ -175,7 +188,9 @@ class GPT(nn.Module):
         if self.settings.positions != "learned":
             return self.embed(tokens)
         # Only an answer to a prompt at the limit can run past it.
-        return self.embed(tokens) + self.position_embed(positions.clamp(max=MAX_PROMPT_TOKENS - 1))
+        return self.embed(tokens) + self.position_embed(
+            positions.clamp(max=self.settings.context - 1)
+        )
 
     def hidden_from(self, depth: int, stream: Stream, positions: Positions, hooks: Hooks) -> Stream:
         """The rest of the pass, given the stream after `depth` layers."""

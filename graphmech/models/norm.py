@@ -1,12 +1,26 @@
 """The norm before each attention layer, each MLP and the unembedding, and its linear form for traces."""
 
+import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor, nn
+
+from graphmech.config.settings import ModelSettings
 
 Vectors = Float[Tensor, "... d_model"]
 
 
 class Norm(nn.LayerNorm):
+    """An RMS norm is one that takes no mean away. Its bias stays 0."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        super().__init__(settings.d_model, settings.norm_eps)
+        self.centres = settings.norm == "layer"
+
+    def forward(self, input: Vectors) -> Vectors:
+        if self.centres:
+            return super().forward(input)
+        return F.rms_norm(input, self.normalized_shape, self.weight, self.eps) + 0 * self.bias
+
     def scale(self, stream: Vectors) -> Float[Tensor, "..."]:
         """What each vector is divided by. With that held still, the norm is affine."""
         return (self._centred(stream).square().mean(-1) + self.eps).sqrt()
@@ -19,4 +33,4 @@ class Norm(nn.LayerNorm):
         return self._centred(directions * self.weight.detach())
 
     def _centred(self, vectors: Vectors) -> Vectors:
-        return vectors - vectors.mean(-1, keepdim=True)
+        return vectors - vectors.mean(-1, keepdim=True) if self.centres else vectors

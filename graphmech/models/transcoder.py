@@ -76,10 +76,10 @@ class Transcoder(nn.Module):
             pre = torch.zeros_like(pre).scatter(-1, kept, values)
         return pre.relu()
 
-    def slopes(self, pre: Float[Tensor, "... feature"]) -> Float[Tensor, "... feature"]:
+    def slopes(self, normed: Streams) -> Features:
         """How fast each activation changes with its own pre-activation."""
         with torch.enable_grad():
-            pre = pre.detach().requires_grad_()
+            pre = self.pre_activations(normed).detach().requires_grad_()
             return torch.autograd.grad(self.activate(pre).sum(), pre)[0]
 
     def pre_activations(self, normed: Streams) -> Features:
@@ -143,6 +143,32 @@ class Neurons(Transcoder):
     def feature_cap(self, wanted: int) -> int:
         """Every neuron is active at every position, so only the strongest can be nodes."""
         return min(wanted, NEURONS_PER_TRACE)
+
+
+class GatedNeurons(Neurons):
+    """A neuron is its gate times a linear input. Like attention, the gate is held still in a trace."""
+
+    def __init__(self, model: GPT) -> None:
+        super().__init__(model)
+        self._gates = [model.block(layer).mlp.gate for layer in range(self.layers)]
+
+    def _gate_at(self, layer: int, normed: Tensor) -> Tensor:
+        gate = self._gates[layer]
+        assert gate is not None
+        return self._activate(gate(normed))
+
+    def slopes(self, normed: Streams) -> Features:
+        return torch.stack([self._gate_at(layer, one) for layer, one in enumerate(normed)])
+
+    def encode(self, normed: Streams) -> Features:
+        return self.slopes(normed) * self.pre_activations(normed)
+
+    def encode_at(self, layer: int, normed: Stream) -> Float[Tensor, "batch pos feature"]:
+        return self._gate_at(layer, normed) * self.pre_activations_at(layer, normed)
+
+
+def neurons_of(model: GPT) -> Neurons:
+    return (GatedNeurons if model.settings.gated and model.settings.d_mlp else Neurons)(model)
 
 
 class Replacement(Hooks):

@@ -45,14 +45,13 @@ HeadLabels = dict[tuple[int, int], HeadLabel]
 
 def viewers(task: Task, example: Example, answering: Sequence[int]) -> list[str | None]:
     """What to call each position as a place to look from. `answering` predict the steps."""
-    asked = iter(
-        [name for name in task.query_node_names(example.query) for _ in range(task.node_width)]
-    )
+    asked = task.query_node_names(example.query)
+    slots = task.layout.slots(len(example.graph.edges), example.query.form)
     names: list[str | None] = []
     for position, role in enumerate(task.roles(example)):
         name = _EDGE_VIEWERS.get(role.kind)
         if role.kind == "query":
-            name = f"the {next(asked)}"
+            name = f"the {asked[slots[position][0].node]}"
         elif role.kind == "keyword":
             name = f"the keyword {task.vocab.words[example.tokens[position]]}"
         names.append(ANSWER if position in answering else name)
@@ -77,7 +76,9 @@ def _targets(task: Task, example: Example) -> Iterator[tuple[str, Bool[Tensor, "
     yield "the edge before", (edge[:, None] == edge + 1) & is_listed
 
     nodes = {"its source": source, "its target": target.where(~of_kind("source"), -1)}
-    asked = position[of_kind("query")].view(-1, task.node_width)
+    slots = enumerate(task.layout.slots(len(edges), example.query.form))
+    places = sorted((slot.node, at) for at, (slot, _) in slots if slot.kind == "query")
+    asked = torch.tensor([at for _, at in places], dtype=torch.long).view(-1, task.node_width)
     names = task.query_node_names(example.query)
     for name, node, tokens in zip(names, example.query.nodes, asked, strict=False):
         yield (

@@ -12,9 +12,9 @@ from graphmech.programs.language import TOKEN, Back, Code, Line, Match, Variable
 from graphmech.programs.roles import (
     ANSWER,
     EDGE_KINDS,
-    SEPARATOR,
     SOURCE,
     TARGET,
+    edge_roles,
     is_keyword,
     kind_of,
     part_endings,
@@ -83,7 +83,7 @@ class Meanings:
         if task.answers_are_paths:
             self._sides[ANSWER] = "forward"
         endings = part_endings(task)
-        self._edge = [*(end + part for end in (SOURCE, TARGET) for part in endings), SEPARATOR]
+        self._edge = edge_roles(task)
         self._parts = [ending[1:] for ending in endings]
         self._known: dict[Variable, Meaning] = {}
         for line in code.lines:

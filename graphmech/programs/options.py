@@ -8,7 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from graphmech.programs.language import TOKEN, Back, Code, Condition, HasRole, Match, Term, Variable
-from graphmech.programs.roles import holds_nodes, part_of
+from graphmech.programs.roles import edge_roles, holds_nodes, part_of
 from graphmech.tasks.task import Task
 
 
@@ -23,7 +23,7 @@ def conditions(
     code: Code, task: Task, roles: Sequence[str], its: Sequence[Variable], mine: Sequence[Variable]
 ) -> Iterator[Condition]:
     yield from map(HasRole, roles)
-    yield from map(Back, range(2 * task.node_width + 2))
+    yield from map(Back, range(len(edge_roles(task)) + 1))
     for theirs, own in product(its, mine):
         if _can_match(code, theirs, own):
             yield Match(theirs, own.name)

@@ -2,14 +2,15 @@
 
 A role's name is its kind, such as `source` or `goal`, or a keyword in quotes. Where a node takes
 several tokens, each part has a role of its own: `source#id`. Where answers are not paths, each
-place since the last keyword has one too: `answer@2`.
+place since the last keyword has one too: `answer@2`. So has each end of a step that writes an edge.
 """
 
 import re
 from collections.abc import Sequence
 
 from graphmech.tasks.example import Example, Query
-from graphmech.tasks.task import NODE, Task
+from graphmech.tasks.task import Task
+from graphmech.tasks.templates import NODE
 
 SOURCE, TARGET, SEPARATOR, ANSWER = "source", "target", "separator", "answer"
 EDGE_KINDS = (SOURCE, TARGET, SEPARATOR)
@@ -23,24 +24,53 @@ def role_names(task: Task, example: Example) -> list[str]:
     `<START> 1 2 | 2 4 S 1 E 4 PATH 1` has `'<START>'`, `source`, `target`, `separator`, `source`,
     `target`, `'S'`, `start`, `'E'`, `goal`, `'PATH'` and `answer`.
     """
-    width, parts = task.node_width, part_endings(task)
-    asked = iter([name for name in query_kinds(task, example.query) for _ in range(width)])
-    names, since_keyword = [], 0
-    for token, role in zip(example.tokens, task.roles(example), strict=True):
-        if task.vocab.is_keyword(token):
-            name = SEPARATOR if role.kind == SEPARATOR else f"'{task.vocab.words[token]}'"
-            since_keyword = 0
-        else:
-            place, part = divmod(since_keyword, width)
-            name = next(asked) if role.kind == "query" else role.kind
-            if name == ANSWER and not task.answers_are_paths:
-                name += f"@{min(place + 1, LAST_PLACE)}"
-            name += parts[part]
-            since_keyword += 1
-        names.append(name)
-        if len(names) == len(example.prompt):
-            since_keyword = 0
+    names, count = prompt_roles(task, example.query, len(example.graph.edges)), 0
+    for token in example.answer:
+        names.append(answer_role(task, token if task.vocab.is_keyword(token) else None, count))
+        count = 0 if task.vocab.is_keyword(token) and not task.answers_are_paths else count
+        count += not task.vocab.is_keyword(token)
     return names
+
+
+def prompt_roles(task: Task, query: Query, edges: int) -> list[str]:
+    kinds, parts, names = query_kinds(task, query), part_endings(task), []
+    for (kind, word, node, part), edge in task.layout.slots(edges, query.form):
+        if word is None:
+            names.append((kinds[node] if kind == "query" else kind) + parts[part])
+        else:
+            where = " in an edge" * (edge is not None)
+            names.append(SEPARATOR if kind == SEPARATOR else f"'{task.vocab.words[word]}{where}'")
+    return names
+
+
+def answer_role(task: Task, keyword: int | None, count: int) -> str:
+    """For a keyword, or else for the token of a node that follows so many others."""
+    if keyword is not None:
+        is_shared = any(
+            slot.keyword == keyword for slots in task.layout.after.values() for slot in slots
+        )
+        where = " in the answer" * (is_shared and keyword in task.answer_keywords)
+        return f"'{task.vocab.words[keyword]}{where}'"
+    place, part = divmod(count, task.node_width)
+    places = answer_places(task)
+    return (
+        ANSWER
+        + places[place % len(places) if task.answers_are_paths else min(place, len(places) - 1)]
+        + part_endings(task)[part]
+    )
+
+
+def answer_places(task: Task) -> list[str]:
+    if task.answers_are_paths:
+        return ["@1", "@2"] if any(slot.node for slot in task.layout.step) else [""]
+    return [f"@{n + 1}" for n in range(LAST_PLACE)]
+
+
+def edge_roles(task: Task) -> list[str]:
+    """Those of one edge, up to the next."""
+    form, layout = task.query_forms[0], task.layout
+    names = prompt_roles(task, Query(form, (0,) * form.split().count(NODE)), 2)
+    return names[len(layout.before[form]) :][: len(layout.edge + layout.between_edges)]
 
 
 def _plain(name: str) -> str:

@@ -2,14 +2,24 @@
 
 import pprint
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from graphmech.programs.language import Back, Code, Condition, HasRole, Line, Output, Term, Variable
 from graphmech.programs.listing import heads_of
 from graphmech.programs.meaning import identifier
-from graphmech.programs.roles import LAST_PLACE, part_endings, query_kinds_by_form
-from graphmech.tasks.task import NODE, Task
+from graphmech.programs.roles import (
+    answer_places,
+    answer_role,
+    edge_roles,
+    part_endings,
+    prompt_roles,
+    query_kinds_by_form,
+)
+from graphmech.tasks.example import Query
+from graphmech.tasks.layout import Slot
+from graphmech.tasks.task import Task
 
 _HEADER = '''"""The model's algorithm, as graphmech recovered it. It needs only numpy.
 
@@ -43,24 +53,29 @@ def script(code: Code, task: Task) -> str:
 
 def _facts(code: Code, task: Task) -> dict[str, Any]:
     words, width = task.vocab.words, task.node_width
-    queries = []
+    layout, keywords = task.layout, list(filter(task.vocab.is_keyword, range(len(words))))
+
+    def paired(slots: Sequence[Slot], roles: Sequence[str]) -> list[tuple[str | None, str]]:
+        return [
+            (None if s.keyword is None else words[s.keyword], r)
+            for s, r in zip(slots, roles, strict=False)
+        ]
+
+    prompts = []
     for form, kinds in query_kinds_by_form(task).items():
-        asked, roles = iter(kinds), []
-        for word in form.split():
-            if word != NODE:
-                roles.append(f"'{words[task.vocab.keyword(word)]}'")
-            else:
-                kind = next(asked)
-                roles += [kind + ending for ending in part_endings(task)]
-        queries.append(roles)
+        before, roles = layout.before[form], prompt_roles(task, Query(form, (0,) * len(kinds)), 0)
+        prompts.append([paired(before, roles), paired(layout.after[form], roles[len(before) :])])
     recalls = any(term.recalls for output in code.outputs for term in output.terms)
     joined = task.joined_names if width > 1 else {}
     return {
         "vocabulary": list(words),
-        "keywords": sum(map(task.vocab.is_keyword, range(len(words)))),
-        "queries": queries,
+        "keywords": {words[token]: answer_role(task, token, 0) for token in keywords},
+        "prompts": prompts,
+        "edge": paired(layout.edge * layout.lists_edges, edge_roles(task)),
+        "between": paired(layout.between_edges, edge_roles(task)[len(layout.edge) :]),
         "parts": part_endings(task),
-        "places": [""] if task.answers_are_paths else [f"@{n + 1}" for n in range(LAST_PLACE)],
+        "places": answer_places(task),
+        "paths": task.answers_are_paths,
         "nodes": [[words[token] for token in name] for name in task.node_tokens],
         "joined": {name: [words[token] for token in tokens] for name, tokens in joined.items()},
         "world": list(task.world.graph.index) if recalls else [],

@@ -15,7 +15,7 @@ from graphmech.patching.sites import Gradients
 from graphmech.programs.edits import Edited
 from graphmech.programs.language import Head, Unit
 from graphmech.programs.observing import LEAST_GAP, Observed
-from graphmech.programs.roles import EDGE_KINDS, is_keyword, kind_of, role_names
+from graphmech.programs.roles import EDGE_KINDS, edge_roles, is_keyword, kind_of, role_names
 from graphmech.tasks.task import Task
 
 _PRIOR_PAIRS = 3
@@ -76,7 +76,7 @@ def _share_a_job(first: Unit, second: Unit, seen: Observed) -> bool:
     telling = [torch.full_like(at[0], not is_keyword(name)) for name, at in batch.positions.items()]
     real = batch.positions[role] >= 0
     one, other = (seen.attention[unit][0][real] * torch.cat(telling) for unit in (first, second))
-    near = batch.distances(role)[real] <= 2 * batch.task.node_width
+    near = batch.distances(role)[real] < len(edge_roles(batch.task))
     if kind_of(role) in EDGE_KINDS and all(
         x[near].sum() >= _MOSTLY * x.sum() for x in (one, other)
     ):

@@ -7,15 +7,17 @@ from pathlib import Path
 
 import yaml
 
+from graphmech.config.graph import NamedNodes
 from graphmech.config.settings import BUILT_IN_MEASUREMENTS
 from graphmech.measurements.blocks import Block, Grid, Link, Listing, Panel, Picture, Series
 from graphmech.measurements.findings import POSITIVE, Findings, Metric, counted, number
 from graphmech.programs.record import SCRIPT_FILE
 from graphmech.report.pages import Section, write_page
-from graphmech.report.verdicts import judge, questions, warnings_in
+from graphmech.report.verdicts import in_full, judge, questions, warnings_in
 from graphmech.store.folder import RunFolder
 from graphmech.store.history import LOSSES
 from graphmech.store.results import StoredFindings
+from graphmech.tasks.pools import remarks_on
 from graphmech.tasks.setup import Setup
 
 
@@ -115,8 +117,16 @@ def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[B
         graphs = (
             f"{world.file_name or f'a {kind} world'} of {counted(world.size, 'node')} and {edges}"
         )
-    said = [f"{type(task).__name__} on {graphs}."]
-    if not (asked and asked.prompts):
+    name = type(task.plain).__name__
+    said = [f"{name} on {graphs}."]
+    if isinstance(settings.graph, NamedNodes) or "test_file" in setup.files:
+        said = [
+            f"{name} on the examples of data files, with {counted(task.graphs.size, 'node')}.",
+            *remarks_on(setup.files),
+        ]
+    elif not settings.format.lists_edges:
+        said.append("Prompts list no edges, so answers are graded against the world.")
+    elif not (asked and asked.prompts):
         said.append(
             f"Each prompt lists up to {data.max_nodes} nodes, with a share of {data.edge_drop} of "
             "their edges dropped."
@@ -126,7 +136,8 @@ def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[B
     traced = "" if folder.status().skipped else f", traced through {through}"
     said.append(f"{counted(model.layers, 'layer')} of width {model.d_model}{traced}.")
     other = f" made the model's first weights, and seed {settings.seed} this run's examples"
-    said.append(f"Seed {origin.weights_seed}{other * (settings.seed != origin.weights_seed)}.")
+    seeds = f"{origin.weights_seed}{other * (settings.seed != origin.weights_seed)}"
+    said.append(f"Seed {settings.seed if origin.checkpoint else seeds}.")
     if settings.train.id_curriculum.until:
         said.append("Trained with the id curriculum, which changes what is memorized.")
     yield " ".join(said)
@@ -141,6 +152,8 @@ def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[B
         yield f"Its training started from {source}."
     elif origin.run:
         yield f"This reuses {source}, whose training curves are the original run's."
+    if origin.checkpoint:
+        yield f"The model was imported from `{origin.checkpoint}`."
     if absent := [f"`{name}`" for name in BUILT_IN_MEASUREMENTS if name not in found.measurements]:
         yield f"Not measured here: {', '.join(absent)}. `from_run=` measures the same model anew."
     if folder.sweep_path:
@@ -151,11 +164,13 @@ def as_text(folder: RunFolder, setup: Setup) -> str:
     found = StoredFindings(folder, setup.task)
     metrics = [m for one in found.measurements.values() for m in one.metrics if m.name in found]
     rows = ["  {:<24}{:>6}  {:>16}   {}".format(*metric_row(found, one)) for one in metrics]
-    parts, judged = ["\n".join(["Results on test data", *rows])], judge(found)
-    for question in questions(judged):
-        said = [text for _, text in question.answers]
-        said += [one.details for _, one in judged if one.question == question.text and one.details]
-        parts.append("\n".join([question.text, *(textwrap.fill(text, 100) for text in said)]))
+    judged = judge(found)
+    parts = [
+        *(textwrap.fill(one, 100) for one in warnings_in(judged)),
+        "\n".join(["Results on test data", *rows]),
+    ]
+    for question, said in in_full(judged).items():
+        parts.append("\n".join([question, *(textwrap.fill(text, 100) for text in said)]))
     for listing in listings_of(found):
         where = (folder.path / SCRIPT_FILE).resolve()
         parts.append(f"The model's program\n{listing.text}\n\nTo run it: {where}")

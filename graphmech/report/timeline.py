@@ -12,7 +12,7 @@ from graphmech.report.charts import draw
 from graphmech.report.pages import Section, write_page
 from graphmech.report.run_report import listings_of
 from graphmech.report.sweep_pictures import pooled_curves
-from graphmech.report.verdicts import judge, questions
+from graphmech.report.verdicts import in_full, judge
 from graphmech.store.files import write_table
 from graphmech.store.results import StoredFindings
 
@@ -24,13 +24,12 @@ def write_timeline(
     write_table(out / "timeline.csv", rows)
     sections = [Section("by-step", "Each figure by step", list(_curves(steps, out)), True)]
     for step, found in steps.items():
-        judged, blocks = judge(found), list[Block]()
-        for question in questions(judged):
-            blocks += [Heading(question.text), *(text for _, text in question.answers)]
-            blocks += [
-                one.details for _, one in judged if one.question == question.text and one.details
-            ]
-        sections.append(Section(f"step-{step}", f"Step {step:,}", blocks + listings_of(found)))
+        blocks = [
+            one
+            for question, said in in_full(judge(found)).items()
+            for one in (Heading(question), *said)
+        ]
+        sections.append(Section(f"step-{step}", f"Step {step:,}", [*blocks, *listings_of(found)]))
     shifted = f", with `{' '.join(asked.overrides)}`" * bool(asked.overrides)
     about = [
         f"{counted(len(steps), 'snapshot')} of `{asked.run}`, each measured on the same test data{shifted}.",

@@ -68,6 +68,15 @@ def questions(judged: Judged) -> list[Question]:
     return _by_question((one, name, f"{one.answer} {one.evidence}".strip()) for name, one in judged)
 
 
+def in_full(judged: Judged) -> dict[str, list[str]]:
+    """By question, for where no link can lead to the details."""
+    said: dict[str, list[str]] = {question.text: [] for question in questions(judged)}
+    for _, one in judged:
+        evidence = "" if one.evidence in one.details else one.evidence
+        said[one.question].append(" ".join(filter(None, [one.answer, evidence, one.details])))
+    return said
+
+
 def counted_questions(jobs: Sequence[Judged]) -> list[Question]:
     """The same questions, with the number of jobs that give each answer."""
     warned = any(map(warnings_in, jobs))

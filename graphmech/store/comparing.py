@@ -13,12 +13,14 @@ from graphmech.store.folder import RunFolder
 from graphmech.store.sweep import Job, JobTable, SweepFolder
 
 SEED_KEYS = ("seed", "graph.seed")
-_COMPARED = {"seed", "task", "graph", "data", "model", "train", "transcoder"}
+_COMPARED = {"seed", "task", "graph", "format", "data", "model", "train", "transcoder"}
 _CHANGE_NO_RESULT = (
     "train.checkpoint_every",
     "train.keep_every",
     "transcoder.checkpoint_every",
     "data.workers",
+    "format.vocabulary",
+    "graph.labels",
 )
 
 

@@ -1,11 +1,12 @@
 """The run folder: where each file lies, who may write there, and how far the run has got."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
+import safetensors.numpy
 import yaml
 from filelock import FileLock, Timeout
 
@@ -17,7 +18,8 @@ from graphmech.graphs.world import World
 from graphmech.store.files import read_json, reading, write_atomically, write_json
 from graphmech.store.formats import stamped, unstamped
 from graphmech.store.history import History
-from graphmech.tasks.setup import Setup
+from graphmech.tasks.example_files import ExampleFile
+from graphmech.tasks.setup import Setup, data_files
 
 
 class Status(Section):
@@ -113,7 +115,31 @@ class RunFolder:
         finally:
             lock.release()
 
-    def refuse_if_used(self) -> None:
+    @contextmanager
+    def claimed(self, command: str) -> Iterator[None]:
+        """For a command that has no `resume`: if it is cut short, it may be run here again."""
+        marker = self.path / ".unfinished"
+        with self.locked():
+            self.refuse_if_used(command)
+            write_atomically(marker, command)
+            yield
+            marker.unlink()
+
+    def refuse_if_used(self, command: str | None = None) -> None:
+        marker = self.path / ".unfinished"
+        if marker.exists() and marker.read_text("utf-8") == command:
+            return
+        self.refuse_if_unfinished()
+        self._refuse_if_filled()
+
+    def refuse_if_unfinished(self) -> None:
+        if (marker := self.path / ".unfinished").exists() and has_content(self.path):
+            raise GraphmechError(
+                f"{self.path} was left unfinished by `graphmech {marker.read_text('utf-8')}`; "
+                "run that command again as it was, or choose another folder"
+            )
+
+    def _refuse_if_filled(self) -> None:
         if has_content(self.path):
             raise GraphmechError(
                 f"{self.path} already holds files, and nothing is overwritten; "
@@ -133,6 +159,8 @@ class RunFolder:
         """The world goes last: a folder that has it needs nothing from outside."""
         task = setup.task
         write_json(self.vocab_file, task.vocab.ids)
+        for key, file in setup.files.items():
+            write_atomically(self._examples_file(key), safetensors.numpy.save(vars(file)))
         write_json(self.world_file, task.world.to_json() if task.has_world else None, indent=None)
 
     def setup(self) -> Setup:
@@ -141,13 +169,24 @@ class RunFolder:
             settings = validate(config)
         except GraphmechError as error:
             raise GraphmechError(f"{self.path / 'config.yaml'}: {error}") from None
-        setup = Setup.of(settings, self.world())
+        setup = Setup.of(settings, self.world(), self.kept_examples(data_files(settings)))
         if read_json(self.vocab_file) != setup.task.vocab.ids:
             raise GraphmechError(
                 f"{self.vocab_file} does not match the run's task and world; "
                 "restore the files, and the task's code, as they were for the run"
             )
         return setup
+
+    def _examples_file(self, key: str) -> Path:
+        return self.path / "data" / f"{key}.safetensors"
+
+    def kept_examples(self, keys: Iterable[str]) -> dict[str, ExampleFile]:
+        """What the data files held, so that the run no longer needs them."""
+        kept = {}
+        for key in keys:
+            with reading(self._examples_file(key)) as path:
+                kept[key] = ExampleFile(**safetensors.numpy.load_file(path))
+        return kept
 
     def world(self) -> World | None:
         """None for a run on fresh graphs."""

@@ -7,7 +7,7 @@ from graphmech.errors import GraphmechError
 from graphmech.store.files import write_atomically
 from graphmech.store.folder import RunFolder
 from graphmech.tasks.example import Example
-from graphmech.tasks.prompt_files import read_prompts
+from graphmech.tasks.example_files import read_prompts
 from graphmech.tasks.setup import Setup
 from graphmech.tasks.task import Task
 

@@ -9,7 +9,8 @@ from graphmech.graphs.world import World
 from graphmech.store.files import read_json, reading, write_atomically
 from graphmech.store.folder import RunFolder
 from graphmech.store.history import History
-from graphmech.tasks.setup import Setup
+from graphmech.tasks.example_files import ExampleFile
+from graphmech.tasks.setup import Setup, data_files
 
 
 def trained_run(path: str | Path) -> RunFolder:
@@ -43,6 +44,20 @@ def parents_world(settings: Settings) -> World | None:
     if parent is None or validate(parent.config()).graph != settings.graph:
         return None
     return parent.world()
+
+
+def parents_examples(settings: Settings) -> dict[str, ExampleFile]:
+    """Of the data files that it read too, if it read them in the same way."""
+    if (parent := parent_of(settings)) is None:
+        return {}
+    theirs, ours = validate(parent.config()), data_files(settings)
+    if any(
+        getattr(theirs, group) != getattr(settings, group) for group in ("task", "graph", "format")
+    ):
+        return {}
+    return parent.kept_examples(
+        key for key, path in data_files(theirs).items() if ours.get(key) == path
+    )
 
 
 def check_tokens(setup: Setup) -> None:

@@ -59,7 +59,7 @@ def audit(task: Task, examples: Sequence[Example]) -> Audit:
     def solver_accuracy(sees_nodes: bool) -> float:
         right = 0
         for example in examples:
-            nodes = example.graph.nodes
+            nodes = task.as_plain(example).graph.nodes
             if task.has_world:
                 believed = task.world.graph.induced(nodes) if sees_nodes else task.world.graph
             else:  # with no world, any edge is as likely as any other

@@ -7,6 +7,7 @@ from graphmech.graphs.graph import Graph
 from graphmech.tasks.vocab import Tokens
 
 StepKind = Literal["first", "later", "forced"]
+RoleKind = Literal["start", "source", "target", "separator", "keyword", "query", "answer", "end"]
 STEP_KINDS: tuple[StepKind, ...] = ("first", "later", "forced")
 
 
@@ -32,7 +33,7 @@ class Evidence(NamedTuple):
 class Role(NamedTuple):
     """What a token is in its example."""
 
-    kind: Literal["start", "source", "target", "separator", "keyword", "query", "answer", "end"]
+    kind: RoleKind
     edge: int | None = None
     node: int | None = None
 
@@ -43,7 +44,7 @@ class EdgeSpan(NamedTuple):
     source: list[int]
     target: list[int]
     whole: list[int]
-    """With the token that closes it, which for the last edge is the query's first keyword."""
+    """With what closes it. For the last edge that is the next keyword, unless the prompt ends there."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +52,7 @@ class Example:
     graph: Graph
     query: Query
     listing: Tokens
-    """`<START>` and the edge list."""
+    """What all prompts about the graph start with: usually `<START>` and the edge list."""
     question: Tokens
     answer: Tokens
     """A whole answer ends with `<END>`; a typed prompt may hold only the start of one."""

@@ -22,11 +22,13 @@ def first_mistake(task: Task, answered: Example) -> Mistake | None:
     """None for a best answer, and for a query that has no answer."""
     if task.grade(answered)[task.strictest] or not task.has_answer(answered):
         return None
-    if isinstance(task, PathTask):
-        return _along_path(task, task.as_walked(answered))
+    if isinstance(task.plain, PathTask):
+        return _along_path(task.plain, task.plain.as_walked(task.as_plain(answered)))
     if (place := task.first_slip(answered)) is None:
         return None
-    return Mistake(place, None, "early end" if answered.answer[place:] == (END,) else "wrong token")
+    return Mistake(
+        place, None, "early end" if answered.answer[place:] == task.end else "wrong token"
+    )
 
 
 class Slip(NamedTuple):
@@ -40,6 +42,10 @@ class Slip(NamedTuple):
 def explain_slip(task: Task, answered: Example) -> Slip | None:
     if (place := task.first_slip(answered)) is None:
         return None
+    if task.plain is not task:
+        plain = explain_slip(task.plain, task.as_plain(answered))
+        said = task.vocab.words[answered.answer[place]]
+        return plain if plain and plain.edge else Slip(f"token {place + 1} is {said}", None)
     answer, width, graph = answered.answer, task.node_width, answered.graph
     whole = place - place % width * task.answers_are_paths
     options = {

@@ -1,26 +1,66 @@
-"""A job's settings with the task that they describe. It needs no torch."""
+"""A job's settings with the task and the examples that they describe. It needs no torch."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
+from graphmech.config.format import FormatSettings
+from graphmech.config.graph import NamedNodes
 from graphmech.config.settings import Settings
 from graphmech.config.targets import build
 from graphmech.graphs.sources import GraphSource, make_source
+from graphmech.tasks.example_files import ExampleFile
+from graphmech.tasks.formatted import Formatted
+from graphmech.tasks.pools import FILE_KEYS, file_pools, world_pools
 from graphmech.tasks.source import ExampleSource
 from graphmech.tasks.task import Task
+
+
+def make_task(settings: Settings, graphs: GraphSource) -> Task:
+    task: Task = build("task", settings.task, Task, graphs)
+    if settings.format != FormatSettings():
+        task = Formatted(task, settings.format)
+    task.most_tokens = settings.model.context
+    return task
+
+
+def data_files(settings: Settings) -> dict[str, Path]:
+    return {
+        key: Path(path).expanduser() for key in FILE_KEYS if (path := getattr(settings.data, key))
+    }
 
 
 @dataclass(frozen=True)
 class Setup:
     settings: Settings
     task: Task
+    files: Mapping[str, ExampleFile] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, settings: Settings, graphs: GraphSource | None = None) -> "Setup":
-        """Without `graphs`, they are generated or read as the settings say."""
-        graphs = graphs or make_source(settings.graph, settings.origin.world_seed)
-        return cls(settings, build("task", settings.task, Task, graphs))
+    def of(
+        cls,
+        settings: Settings,
+        graphs: GraphSource | None = None,
+        kept: Mapping[str, ExampleFile] = {},
+    ) -> "Setup":
+        """What `graphs` and `kept` leave out is generated or read as the settings say."""
+        task = make_task(
+            settings, graphs or make_source(settings.graph, settings.origin.world_seed)
+        )
+        paths = data_files(settings).items()
+        return cls(
+            settings,
+            task,
+            {key: kept.get(key) or ExampleFile.read(task, path) for key, path in paths},
+        )
 
     @cached_property
     def source(self) -> ExampleSource:
-        return ExampleSource(self.task, self.settings.data, self.settings.seed)
+        pools = {}
+        if not self.settings.format.lists_edges and "train_file" not in self.files:
+            pools = world_pools(self.task)
+        if self.files:
+            can_sample = not isinstance(self.settings.graph, NamedNodes)
+            pools |= file_pools(self.task, self.files, can_sample)
+        return ExampleSource(self.task, self.settings.data, self.settings.seed, pools)

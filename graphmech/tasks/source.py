@@ -1,7 +1,7 @@
 """An endless, seeded supply of examples for each split."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,6 +11,7 @@ from graphmech.graphs.graph import Graph
 from graphmech.graphs.sources import Sampler, sampler_of
 from graphmech.graphs.subgraphs import SPLITS, Split, fingerprint, split_of
 from graphmech.tasks.example import Example, Query
+from graphmech.tasks.pools import Pool
 from graphmech.tasks.task import Task
 
 MIN_SUBGRAPHS_PER_SPLIT = 10
@@ -24,6 +25,8 @@ class ExampleSource:
     task: Task
     settings: DataSettings
     seed: int
+    pools: Mapping[Split, Pool] = field(default_factory=dict)
+    """For the splits that are not sampled."""
     _drawn: dict[tuple[str, Split], tuple[random.Random, list[Example]]] = field(
         default_factory=dict, compare=False, repr=False
     )
@@ -55,7 +58,12 @@ class ExampleSource:
         return self.task.queries(graph, split) if made_for is None else made_for
 
     def examples(self, split: Split, count: int, stream: str = "examples") -> list[Example]:
-        """One query on each of `count` subgraphs. A longer list starts with a shorter one."""
+        """One query on each of `count` subgraphs, or all of a pool that has fewer.
+
+        A longer list starts with a shorter one.
+        """
+        if pool := self.pools.get(split):
+            return list(map(pool.example, pool.rows[:count]))
         if (stream, split) not in self._drawn:
             self._drawn[stream, split] = self.rng(stream, split), []
         rng, examples = self._drawn[stream, split]
@@ -63,11 +71,18 @@ class ExampleSource:
             graph, queries = self.draw(rng, split)
             query = rng.choice(queries)
             examples.append(self.task.example(graph, query, self.task.solve(graph, query, rng)))
+            self.task.check_fits(examples[-1].tokens[:-1])
         return examples[:count]
 
     def check(self) -> None:
         """Refuse a setting that cannot fill three disjoint splits."""
-        size = self.settings.max_nodes
+        size, layout = self.settings.max_nodes, self.task.layout
+        if self.settings.truncate and (self.pools or not layout.shares_listing):
+            raise GraphmechError(
+                "data.truncate needs sampled prompts that open with their edges; set it to 0"
+            )
+        if len(self.pools) == len(SPLITS):
+            return
         if size < self.task.smallest_subgraph:
             raise GraphmechError(
                 f"data.max_nodes={size} is too small for this task's queries; "
@@ -95,7 +110,7 @@ class ExampleSource:
         )
 
     def _check_length(self, graph: Graph) -> None:
-        tokens = len(graph.edges) * (2 * self.task.node_width + 1)
+        tokens = len(graph.edges) * len(self.task.layout.edge + self.task.layout.between_edges)
         if tokens > MAX_PROMPT_TOKENS:
             raise GraphmechError(
                 f"an edge list has {tokens:,} tokens and the limit is {MAX_PROMPT_TOKENS:,}; "

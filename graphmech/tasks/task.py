@@ -6,16 +6,21 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise, takewhile
+from typing import TypeVar
 
+from graphmech.config.format import FormatSettings
+from graphmech.config.settings import MAX_PROMPT_TOKENS
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Edge, Graph
 from graphmech.graphs.sources import GraphSource, Sampler
 from graphmech.graphs.subgraphs import Split
 from graphmech.graphs.world import World
 from graphmech.tasks.example import EdgeSpan, Evidence, Example, Query, Role
-from graphmech.tasks.vocab import BAR, END, START, Tokens, Vocab
+from graphmech.tasks.layout import Layout
+from graphmech.tasks.templates import read_templates
+from graphmech.tasks.vocab import END, SPECIALS, Tokens, Vocab
 
-NODE = "{}"
+T = TypeVar("T")
 _SOLVES = 64
 _MAX_ANSWER_NODES = 24
 
@@ -42,16 +47,19 @@ class Task(ABC):
     no_answer = "no right answer exists"
     smallest_subgraph = 2
     difficulty_name = "tokens"
-    end: Tokens = (END,)
-    """What closes every answer."""
+    format = FormatSettings()
+    most_tokens = MAX_PROMPT_TOKENS
     no_query_hint = "raise graph.density or data.max_nodes, or lower data.edge_drop"
 
     def __init__(self, world: GraphSource) -> None:
         self.graphs = world
         words = self.node_words()
-        keywords = [word for form in self.query_forms for word in form.split() if word != NODE]
-        columns = zip(*words, strict=True)
-        self.vocab = Vocab([*keywords, *self.symbols], [w for column in columns for w in column])
+        parts = read_templates(
+            self.format, self.query_forms, self.node_names, self.answers_are_paths
+        )
+        keywords = [*SPECIALS * (self.format.vocabulary is None), *parts.keywords, *self.symbols]
+        labels = [word for column in zip(*words, strict=True) for word in column]
+        self.vocab = Vocab(keywords, labels, self.format.vocabulary)
         self.node_tokens = [tuple(map(self.vocab.label, node)) for node in words]
         self.node_width = len(words[0])
         self.node_of = {tokens: node for node, tokens in enumerate(self.node_tokens)}
@@ -61,10 +69,11 @@ class Task(ABC):
                 f"several nodes are named {' '.join(twin)!r}; "
                 "set graph.label to an attribute that tells them apart"
             )
-        self._forms = {
-            form: [None if word == NODE else self.vocab.keyword(word) for word in form.split()]
-            for form in self.query_forms
-        }
+        layout = self.layout = Layout(parts, self.vocab, self.node_tokens, self.format.lists_edges)
+        self.end = layout.end
+        """What closes every answer."""
+        self.answer_keywords = {slot.keyword for slot in layout.step + layout.between_steps}
+        self.answer_keywords |= set(map(self.vocab.keyword, self.symbols))
 
     @property
     def has_world(self) -> bool:
@@ -127,7 +136,12 @@ class Task(ABC):
 
     def answer_limit(self, reference: Example) -> int:
         """The most tokens that the model may write before it is cut off."""
-        return max(_MAX_ANSWER_NODES * self.node_width + 1, 2 * len(reference.answer))
+        usual = _MAX_ANSWER_NODES * len(self.layout.step + self.layout.between_steps) + len(
+            self.end
+        )
+        return min(
+            max(usual, 2 * len(reference.answer)), self.most_tokens + 1 - len(reference.prompt)
+        )
 
     def has_answer(self, example: Example) -> bool:
         return self.is_right(self.solved(example, random.Random(0)))
@@ -186,40 +200,78 @@ class Task(ABC):
     def query_node_names(self, query: Query) -> Sequence[str]:
         return self.node_names or [f"query node {n + 1}" for n in range(len(query.nodes))]
 
+    @property
+    def plain(self) -> "Task":
+        """The same task in the default format. The next four methods translate from and to it."""
+        return self
+
+    def as_plain(self, example: Example) -> Example:
+        return example
+
+    def by_token(self, example: Example, of_plain: Sequence[T]) -> list[T | None]:
+        """For each token of a right answer, the entry of the plain token that it decides."""
+        return list(of_plain)
+
+    def own_tokens(self, plain: Sequence[int]) -> Tokens:
+        return tuple(plain)
+
+    def write_answer(self, plain: Tokens) -> Tokens:
+        return plain
+
     def write_listing(self, graph: Graph) -> Tokens:
-        names = self.node_tokens
-        tokens = [token for u, v in graph.edges for token in (BAR, *names[u], *names[v])]
-        return (START, *tokens[1:])
+        """Empty where the query comes first, so that prompts about one graph have no common start."""
+        if not self.layout.shares_listing:
+            return ()
+        opening = self.layout.write(self.layout.before[self.query_forms[0]], ())
+        return opening + self.layout.write_edges(graph.edges)
 
     def truncated(self, listing: Tokens, rng: random.Random) -> Tokens:
         """The edge list without a random number of its first tokens."""
-        return (START, *listing[1 + rng.randrange(len(listing)) :])
+        kept = len(self.layout.before[self.query_forms[0]])
+        return listing[:kept] + listing[kept + rng.randrange(len(listing) - kept + 1) :]
 
-    def edge_opening(self, source: int) -> Tokens:
-        """A prompt up to where the target of its first edge would stand."""
-        return (START, *self.node_tokens[source])
+    def edge_opening(self, source: int) -> Tokens | None:
+        """A prompt up to where the target of its first edge would stand, if prompts open like that."""
+        layout, kinds = self.layout, [slot.kind for slot in self.layout.edge]
+        if not (
+            layout.shares_listing
+            and layout.lists_edges
+            and kinds.index("source") < kinds.index("target")
+        ):
+            return None
+        return layout.write(
+            layout.before[self.query_forms[0]] + layout.edge[: kinds.index("target")], [source]
+        )
 
-    def write_query(self, query: Query) -> Tokens:
-        nodes = iter(query.nodes)
-        tokens: list[int] = []
-        for keyword in self._forms[query.form]:
-            tokens += self.node_tokens[next(nodes)] if keyword is None else (keyword,)
-        return tuple(tokens)
+    def check_fits(self, tokens: Tokens) -> None:
+        if len(tokens) > self.most_tokens:
+            raise GraphmechError(
+                f"the prompt has {len(tokens):,} tokens and the limit is {self.most_tokens:,}, which is "
+                "the model's positions; list fewer edges (data.max_nodes, data.edge_drop)"
+            )
 
     def example(
         self, graph: Graph, query: Query, answer: Tokens = (), listing: Tokens | None = None
     ) -> Example:
-        listing = listing or self.write_listing(graph)
-        return Example(graph, query, listing, self.write_query(query), answer, self.node_width)
+        layout, listing = self.layout, listing or self.write_listing(graph)
+        question = layout.write(layout.after[query.form], query.nodes)
+        if not layout.shares_listing:
+            opening = layout.write(layout.before[query.form], query.nodes)
+            question = opening + layout.write_edges(graph.edges) + question
+        self.check_fits(listing + question)
+        return Example(graph, query, listing, question, answer, self.node_width)
 
     def question_text(self, example: Example) -> str:
         """The query and the answer so far, without the edge list."""
-        return self.vocab.decode(example.question + example.answer)
+        roles = zip(example.tokens, self.roles(example), strict=True)
+        return self.vocab.decode(
+            one for one, role in roles if role.edge is None and role.kind != "start"
+        )
 
     def written_nodes(self, example: Example) -> list[int]:
         """Every whole node of the example's answer so far."""
-        roles = self.roles(example)[len(example.prompt) :]
-        return [role.node for role in roles if role.node is not None][:: self.node_width]
+        nodes = (role.node for role in self._answer_roles(example.answer))
+        return [node for node in nodes if node is not None][:: self.node_width]
 
     def current_node(self, example: Example) -> int | None:
         return next(reversed(self.written_nodes(example)), None)
@@ -230,9 +282,9 @@ class Task(ABC):
         for position, (kind, edge, _) in enumerate(self.roles(example)):
             if edge is not None:
                 spans[edge].whole.append(position)
-                if kind != "separator":
+                if kind in ("source", "target"):
                     getattr(spans[edge], kind).append(position)
-        if spans:
+        if spans and self.layout.between_edges and len(self.layout.after[example.query.form]) > 1:
             spans[-1].whole.append(spans[-1].whole[-1] + 1)
         return spans
 
@@ -243,19 +295,15 @@ class Task(ABC):
 
     def roles(self, example: Example) -> list[Role]:
         """One role for each of the example's tokens."""
-        width = self.node_width
-        roles = [Role("start")]
-        for place, (u, v) in enumerate(example.graph.edges):
-            roles += [Role("separator", place - 1)] if place else []
-            roles += [Role("source", place, u)] * width + [Role("target", place, v)] * width
-        nodes = iter(example.query.nodes)
-        for keyword in self._forms[example.query.form]:
-            is_node = keyword is None
-            roles += [Role("query", node=next(nodes))] * width if is_node else [Role("keyword")]
-        rest = example.answer
+        return self.layout.roles(example.graph.edges, example.query) + self._answer_roles(
+            example.answer
+        )
+
+    def _answer_roles(self, rest: Tokens) -> list[Role]:
+        roles: list[Role] = []
         while rest:
-            node = self.node_of.get(rest[:width])
-            count = 1 if node is None else width
-            roles += [Role("end") if rest[0] == END else Role("answer", node=node)] * count
+            node = self.node_of.get(rest[: self.node_width])
+            count = 1 if node is None else self.node_width
+            roles += [Role("end") if rest[0] in self.end else Role("answer", node=node)] * count
             rest = rest[count:]
         return roles

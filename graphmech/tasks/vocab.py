@@ -1,4 +1,4 @@
-"""Tokens and their text. The vocabulary follows from the world and the task, never from data."""
+"""Tokens and their text. The vocabulary follows from the world, the task and the format."""
 
 import json
 import re
@@ -9,29 +9,74 @@ from graphmech.errors import GraphmechError, suggestion
 Tokens = tuple[int, ...]
 
 START, END, BAR = 0, 1, 2
-_SPECIALS = ("<START>", "<END>", "|")
+SPECIALS = ("<START>", "<END>", "|")
+"""A task writes its answers in a vocabulary that opens with these, whatever the model's is."""
 _WORD = re.compile(r'"(?:[^"\\]|\\.)*"|[|,]|[^\s|,"]+|"')
 _NEEDS_QUOTES = re.compile(r'[\s|,"]|^$')
+_SHOWN_WORDS = 24
+
+
+def unquoted(word: str) -> str:
+    try:
+        return json.loads(word, strict=False) if word.startswith('"') else word
+    except ValueError:
+        raise GraphmechError(
+            f"cannot read the quoted label at {word}; close the quote, "
+            'and write \\" or \\\\ for a quote or backslash inside it'
+        ) from None
 
 
 class Vocab:
     """A token's text is what a prompt writes: a label that could be misread is in double quotes."""
 
-    def __init__(self, keywords: Iterable[str], labels: Iterable[str]) -> None:
-        reserved = list(dict.fromkeys([*_SPECIALS, *keywords]))
-        self._keyword_ids = {word.upper(): token for token, word in enumerate(reserved)}
-        self._label_ids = {
-            label: len(reserved) + place for place, label in enumerate(dict.fromkeys(labels))
+    def __init__(
+        self, keywords: Iterable[str], labels: Iterable[str], given: Sequence[str] | None = None
+    ) -> None:
+        """`given` holds a model's own tokens, by id. Those that are no labels count as keywords."""
+        reserved, named = list(dict.fromkeys(keywords)), list(dict.fromkeys(labels))
+        tokens = [*reserved, *named] if given is None else given
+        ids = {word: token for token, word in enumerate(tokens)}
+        # Our own export names a label that needs quotes as prompts do.
+        quoted = {word: json.dumps(word, ensure_ascii=False) for word in (*reserved, *named)}
+        ids |= {
+            word: ids[quoted[word]] for word in reserved if word not in ids and quoted[word] in ids
         }
-        self.words = (*reserved, *map(self._written, self._label_ids))
+        labelled = {
+            word: ids.get(quoted[word], ids.get(word)) if given else ids[word] for word in named
+        }
+        if missing := [w for w in reserved if w not in ids] + [
+            w for w in named if labelled[w] is None
+        ]:
+            raise GraphmechError(
+                f"the model's vocabulary lacks {', '.join(map(repr, missing[:6]))}, and has "
+                f"{_some(tokens)}; set format.* to its keywords, and the graph or data to its nodes"
+            )
+        self._label_ids = {label: token for label, token in labelled.items() if token is not None}
+        self._labels = frozenset(self._label_ids.values())
+        others = (token for token in range(len(tokens)) if token not in self._labels)
+        own = enumerate(reserved) if given is None else ((ids[word], word) for word in reserved)
+        self._keyword_ids = {tokens[token].upper(): token for token in others}
+        self._keyword_ids |= {word.upper(): token for token, word in own}
+        texts = list(tokens)
+        for label, token in self._label_ids.items():
+            texts[token] = label
+        self.words = tuple(self._written(token, word) for token, word in enumerate(texts))
+        glued = sorted((word for word in reserved if word.strip()), key=len, reverse=True)
+        symbols = [word for word in glued if not word.isalnum()]
+        self._splitters = [
+            re.compile(f"({'|'.join(map(re.escape, one))})", re.I)
+            for one in (symbols, glued)
+            if one
+        ]
 
     def __len__(self) -> int:
         return len(self.words)
 
-    def _written(self, label: str) -> str:
-        if _NEEDS_QUOTES.search(label) or label.upper() in self._keyword_ids:
-            return json.dumps(label, ensure_ascii=False)
-        return label
+    def _written(self, token: int, word: str) -> str:
+        clashes = token in self._labels and word.upper() in self._keyword_ids
+        is_plain = token not in self._labels and word in ("|", ",")
+        quote = clashes or (_NEEDS_QUOTES.search(word) and not is_plain)
+        return json.dumps(word, ensure_ascii=False) if quote else word
 
     @property
     def ids(self) -> dict[str, int]:
@@ -41,9 +86,14 @@ class Vocab:
         return self._keyword_ids[word.upper()]
 
     def is_keyword(self, token: int) -> bool:
-        return token < len(self._keyword_ids)
+        return token not in self._labels
 
     def label(self, text: str) -> int:
+        if text not in self._label_ids:
+            labels = list(self._label_ids)
+            raise GraphmechError(
+                f"{text!r} is none of the {len(labels):,} node labels: {_some(labels)}"
+            )
         return self._label_ids[text]
 
     def decode(self, tokens: Iterable[int]) -> str:
@@ -51,24 +101,43 @@ class Vocab:
 
     def encode(self, text: str, joined: dict[str, Tokens] | None = None) -> Tokens:
         """`joined` holds words that stand for several tokens, such as `1B`."""
-        return tuple(token for word in _WORD.findall(text) for token in self._read(word, joined))
+        return tuple(
+            [token for word in _WORD.findall(text) for token in self._read(word, joined or {})]
+        )
 
-    def _read(self, word: str, joined: dict[str, Tokens] | None) -> Sequence[int]:
-        label = word
-        if word.startswith('"'):
-            try:
-                label = json.loads(word, strict=False)
-            except ValueError:
-                raise GraphmechError(
-                    f"cannot read the quoted label at {word}; close the quote, "
-                    'and write \\" or \\\\ for a quote or backslash inside it'
-                ) from None
-        elif word.upper() in self._keyword_ids:
-            return [self.keyword(word)]
-        if label in self._label_ids:
-            return [self._label_ids[label]]
-        if joined and label in joined:
-            return joined[label]
-        shown = " ".join(self.words[:24]) + (" ..." if len(self.words) > 24 else "")
-        fix = suggestion(label, self.words) or f"use one of: {shown}"
-        raise GraphmechError(f"unknown token {word!r} in the prompt; {fix}")
+    def labels_in(self, text: str) -> set[str]:
+        """The words of a text that are no keywords."""
+        words = {unquoted(word) for word in _WORD.findall(text) if word[0] == '"'}
+        for word in set(_WORD.findall(text)):
+            pieces = (
+                self._splitters[0].split(word) if word[0] != '"' and self._splitters else [word]
+            )
+            words |= {
+                one for one in pieces if one[:1] not in '"' and one.upper() not in self._keyword_ids
+            }
+        return {word for word in words if word.strip() or word not in self._keyword_ids}
+
+    def _known(self, word: str, joined: dict[str, Tokens]) -> Tokens | None:
+        text = unquoted(word)
+        if text.upper() in self._keyword_ids and (text is word or text not in self._label_ids):
+            return (self.keyword(text),)
+        return (self._label_ids[text],) if text in self._label_ids else joined.get(text)
+
+    def _read(self, word: str, joined: dict[str, Tokens]) -> Sequence[int]:
+        if found := self._known(word, joined):
+            return found
+        unknown = word
+        for splitter in self._splitters * (word[0] != '"'):  # spaces are optional beside a keyword
+            pieces = {one: self._known(one, joined) for one in splitter.split(word) if one}
+            if all(pieces.values()):
+                return [token for one in splitter.split(word) for token in pieces.get(one) or ()]
+            if splitter is self._splitters[0]:
+                unknown = next(one for one, tokens in pieces.items() if not tokens)
+        close = None if unknown.isdecimal() else suggestion(unquoted(unknown), self.words)
+        labels = [self.words[token] for token in self._label_ids.values()]
+        fix = close or f"the model knows only {len(labels):,} node labels: {_some(labels)}"
+        raise GraphmechError(f"unknown token {unknown!r} in the prompt; {fix}")
+
+
+def _some(words: Sequence[str]) -> str:
+    return " ".join(map(str.strip, words[:_SHOWN_WORDS])) + " ..." * (len(words) > _SHOWN_WORDS)

@@ -50,7 +50,7 @@ class Attribution:
     def slopes(self) -> Float[Tensor, " node"]:
         """How fast each feature's activation changes with its input. Other nodes have 0."""
         nodes, transcoder = self.graph.nodes, self.sources.transcoder
-        everywhere = transcoder.slopes(transcoder.pre_activations(self.frozen.mlp_inputs)).cpu()
+        everywhere = transcoder.slopes(self.frozen.mlp_inputs).cpu()
         slopes, at = torch.zeros_like(nodes.activation), nodes.where(Kind.FEATURE)
         slopes[at] = everywhere[nodes.layer[at], nodes.position[at], nodes.feature[at]]
         return slopes
@@ -173,7 +173,7 @@ def _total_effects(
 ) -> Float[Tensor, "layer pos feature"]:
     """|activation x gradient| of the logits, along all paths of the frozen model."""
     pre = transcoder.pre_activations(frozen.mlp_inputs)
-    slopes = transcoder.slopes(pre) * (activations != 0)
+    slopes = transcoder.slopes(frozen.mlp_inputs) * (activations != 0)
     errors = frozen.mlp_outputs - transcoder.write(activations)
     probabilities = frozen.logits.softmax(-1)
     live: list[Tensor] = []

@@ -6,7 +6,7 @@ import torch
 
 from graphmech.config.settings import OwnNeurons
 from graphmech.models.gpt import GPT
-from graphmech.models.transcoder import Neurons, Transcoder
+from graphmech.models.transcoder import Transcoder, neurons_of
 from graphmech.store.weights import untrained_backbone
 from graphmech.tasks.setup import Setup
 from graphmech.training.datamodule import GraphDataModule
@@ -22,7 +22,7 @@ def untrained_control(setup: Setup, device: torch.device) -> tuple[GPT, Transcod
         return None
     model = untrained_backbone(setup).requires_grad_(False)
     if isinstance(full, OwnNeurons):
-        return model.to(device), Neurons(model)
+        return model.to(device), neurons_of(model)
     tokens = min(full.buffer_tokens, max(1, steps // full.buffer_reuse) * full.batch_tokens)
     brief = full.model_copy(update={"steps": steps, "buffer_tokens": tokens})
     data = GraphDataModule(setup)

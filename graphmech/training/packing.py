@@ -92,7 +92,8 @@ def pack_row(examples: Sequence[tuple[Example, Sequence[Tokens]]], prompt_weight
             row.ends[place] = first + added
         readers = [shared - 1, *branch]
         asked = len(example.question)
-        row.predict(readers[:asked], example.question, prompt_weight)
+        unread = 0 if shared else 1  # nothing stands before a prompt's very first token
+        row.predict(readers[unread:asked], example.question[unread:], prompt_weight)
         for place, options in zip(readers[asked:], right, strict=True):
             row.predict([place] * len(options), options, 1 / len(options))
     row.ends[:shared] = [len(row.tokens)] * shared

@@ -12,13 +12,12 @@ from safetensors.torch import load_file
 
 import graphmech
 from graphmech import GraphmechError, Kind
-from graphmech.models.bundle import from_bundle
 from graphmech.store.files import write_table
 from graphmech.store.history import History
 from graphmech.store.weights import read_checkpoint, untrained_backbone
 from graphmech.training.backbone import batch_loss
 from graphmech.training.datamodule import GraphDataModule
-from tests.support import QUICK
+from tests.support import QUICK, from_bundle
 
 PROMPT = "1 5 | 4 5 | 5 7 | 2 3 S 4 E 7 PATH 4"
 METRIC_KEYS = {

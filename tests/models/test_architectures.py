@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 import graphmech
 from graphmech.config.settings import ModelSettings
-from graphmech.models.bundle import from_bundle, lens_config, to_bundle
+from graphmech.models.bundle import lens_config, to_bundle
 from graphmech.models.decoding import greedy_decode
 from graphmech.models.gpt import new_gpt
 from graphmech.models.transcoder import Neurons
@@ -20,7 +20,7 @@ from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import Gradients
 from graphmech.tracing.attribution import attribute
 from graphmech.tracing.graph import Kind
-from tests.support import QUICK
+from tests.support import QUICK, from_bundle
 
 KINDS = [
     {"mlp_ratio": 0},
@@ -87,7 +87,7 @@ def test_patches_are_whole_passes(model):
 
 
 def test_the_bundle_holds_the_same_model(model):
-    twin, _ = from_bundle(to_bundle(model, None), lens_config(model, 2048))
+    twin, _ = from_bundle(to_bundle(model, None), lens_config(model))
     tokens = torch.tensor([TOKENS])
     torch.testing.assert_close(twin(tokens), model(tokens))
 

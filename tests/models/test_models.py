@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from graphmech.config.settings import ModelSettings
 from graphmech.models.bundle import lens_config, to_bundle
 from graphmech.models.decoding import greedy_decode
 from graphmech.models.gpt import MLP, Hooks
@@ -23,7 +24,7 @@ def test_a_bundle_has_the_reference_layout(reference):
     torch.testing.assert_close(
         to_bundle(reference.model, reference.transcoder), weights, rtol=0, atol=0
     )
-    assert lens_config(reference.model, 32) == reference.config
+    assert lens_config(reference.model) == reference.config
 
 
 def test_batched_decoding_equals_one_token_at_a_time(reference):
@@ -74,7 +75,7 @@ def test_replacement_keeps_the_real_mlp_at_position_0_alone(reference, position)
 
 @pytest.mark.parametrize("tokens", [5, 128, 300])
 def test_an_mlp_gives_the_same_without_gradients_and_still_calls_its_hooks(tokens):
-    mlp, inputs = MLP(16, 64), torch.randn(1, tokens, 16)
+    mlp, inputs = MLP(ModelSettings(d_model=16, layers=1, heads=2)), torch.randn(1, tokens, 16)
     expected = mlp.down(torch.nn.functional.gelu(mlp.up(inputs)))
     with torch.no_grad():
         torch.testing.assert_close(mlp(inputs), expected)

@@ -13,18 +13,16 @@ from graphmech.errors import GraphmechError, first_line
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
             stream = gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file  # noqa: SIM115
-            data = stream.read(MAX_FILE_BYTES + 1)
+            data = stream.read(most + 1)
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or first_line(error)
         raise GraphmechError(f"cannot read {path}: {reason}; check the path") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise GraphmechError(
-            f"{path.name} holds more than {MAX_FILE_BYTES // 2**20} MB; use a part of it"
-        )
+    if len(data) > most:
+        raise GraphmechError(f"{path.name} holds more than {most // 2**20} MB; use a part of it")
     return data
 
 
@@ -35,5 +33,5 @@ def as_text(name: str, data: bytes) -> str:
     return str(decoded)
 
 
-def read_text(path: Path) -> str:
-    return as_text(path.name, read_bytes(path))
+def read_text(path: Path, most: int) -> str:
+    return as_text(path.name, read_bytes(path, most))

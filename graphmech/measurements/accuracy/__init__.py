@@ -78,7 +78,12 @@ class Accuracy(Measurement):
             }
             if shortcuts.cues:
                 metrics["accuracy/best_cue"] = max(shortcuts.cues.values())
-        return Result(metrics)
+        if not (subject.final and subject.settings.format.vocabulary):
+            return Result(metrics)
+        first, decode = subject.answered[0], task.vocab.decode
+        shown = {"prompt": decode(first.prompt), "ids": " ".join(map(str, first.prompt))}
+        shown |= {"answer": decode(first.answer), "right": decode(subject.examples[0].answer)}
+        return Result(metrics, {"first_prompt": [shown]})
 
     def verdicts(self, found: Findings) -> Iterator[Verdict]:
         accuracy, blind = found["accuracy/task"], found["accuracy/world_solver"]
@@ -95,6 +100,12 @@ class Accuracy(Measurement):
         warning = f"This model has not learned its task: its accuracy is below {LEARNED}."
         at_chance = accuracy <= blind + 2 * math.sqrt(blind * (1 - blind) / cases)
         answer = "The model is at chance." if at_chance else "The model has not learned the task."
+        for shown in found.table("first_prompt").itertuples() if at_chance else ():
+            warning = (
+                "This imported model scores no better than chance, so the format or the vocabulary "
+                f"may be wrong. It was given `{shown.prompt}`, which is the ids `{shown.ids}`. It "
+                f"answered `{shown.answer}`, where `{shown.right}` is right."
+            )
         yield Verdict("bad", answer, evidence, cases, reach, warning=warning, is_final=at_chance)
 
     def describe(self, found: Findings) -> Iterator[Block]:

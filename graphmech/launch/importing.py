@@ -1,0 +1,69 @@
+"""An ordinary run, made from a model that was trained elsewhere."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from graphmech.config.settings import BUILT_IN_MEASUREMENTS, validate
+from graphmech.launch import job
+from graphmech.launch.composing import compose
+from graphmech.launch.overrides import key_of, refuse
+from graphmech.store.folder import RunFolder
+
+if TYPE_CHECKING:
+    from graphmech.api.run import Run
+
+_WITHOUT_TRANSCODERS = ["accuracy", "program", "mechanism", "reliance", "memorization"]
+
+
+def import_model(
+    checkpoint: str | Path,
+    *overrides: str,
+    out: str | Path,
+    vocab: str | Path | None = None,
+    config: str | Path | None = None,
+    config_dir: str | Path | None = None,
+    device: str | None = None,
+) -> "Run":
+    """`vocab` and `config` are JSON files, which are found if they lie beside the checkpoint.
+
+    The overrides say what the model was trained on: its task, its format, and its graphs or data.
+    """
+    folder, checkpoint = RunFolder(Path(out).expanduser()), Path(checkpoint).expanduser()
+    folder.refuse_if_used("import")
+    refuse(
+        overrides,
+        ("model", "train", "from_run", "init_from"),
+        "cannot change a model that is already trained",
+    )
+    given = {"vocab": vocab, "config": config}
+    given |= {key_of(one): one.partition("=")[2] for one in overrides if key_of(one) in given}
+    vocab, config = (Path(path).expanduser() if path else None for path in given.values())
+    chosen = [one for one in overrides if key_of(one) not in given]
+    keys = list(map(key_of, chosen))
+    # Nothing says which world it knows, so by default it is given none.
+    has_world = not {"graph", "graph.file", "experiment"}.isdisjoint(keys)
+    settings = compose([*["graph=fresh"] * (not has_world), *chosen], config_dir)
+    from graphmech.api.run import load_run
+    from graphmech.store.checkpoints import read_model, read_vocabulary
+    from graphmech.store.weights import save_tensors
+
+    model = read_model(checkpoint, config)
+    words = read_vocabulary(checkpoint, vocab, model.embed.num_embeddings)
+    numbered = next(n for n in range(len(words) + 1) if str(n) not in words)
+    if not has_world and "graph.nodes" not in keys and numbered >= 3:
+        settings["graph"]["nodes"] = numbered
+    origin = validate(settings).origin.model_dump() | {
+        "kind": "imported",
+        "checkpoint": str(checkpoint.resolve()),
+    }
+    settings |= {"model": model.settings.model_dump(), "origin": origin}
+    settings["format"]["vocabulary"] = words
+    own = [name for name in settings["measurements"] if name not in BUILT_IN_MEASUREMENTS]
+    settings["analysis"]["only"] = settings["analysis"]["only"] or _WITHOUT_TRANSCODERS + own
+    settings, pipeline = job.prepare(folder, settings, device)
+    with folder.claimed("import"):
+        save_tensors(folder.weights("backbone"), model.state_dict())
+        folder.write_config(settings)
+        folder.write_setup(pipeline.setup)
+    job.carry_on(folder, device=device)
+    return load_run(folder.path)

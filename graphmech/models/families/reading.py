@@ -1,0 +1,109 @@
+"""What every converter takes: a checkpoint's weights and options, of which none may go unnoticed."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from graphmech.config.settings import MAX_PROMPT_TOKENS, ModelSettings, validate_section
+from graphmech.errors import GraphmechError
+from graphmech.models.gpt import GPT
+
+ACTIVATIONS = {"gelu": "gelu", "relu": "relu", "silu": "silu", "swish": "silu"}
+ACTIVATIONS |= dict.fromkeys(("gelu_new", "gelu_pytorch_tanh"), "gelu_tanh")
+_REQUIRED: Any = object()
+
+
+class Options:
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        self._left = dict(given)
+
+    def take(self, key: str, default: Any = _REQUIRED) -> Any:
+        value = self._left.pop(key, None)
+        if value is None and default is _REQUIRED:
+            raise GraphmechError(f"the model's config lacks {key}; add it")
+        return default if value is None else value
+
+    def size(self, key: str, default: Any = _REQUIRED) -> int:
+        if type(value := self.take(key, default)) is not int or value < 1:
+            raise GraphmechError(
+                f"the model's config has {key}={value!r}; give a whole number from 1"
+            )
+        return value
+
+    def one_of(self, key: str, allowed: Collection[Any]) -> Any:
+        """The first is what the family means when the key is left out."""
+        if (value := self.take(key, next(iter(allowed)))) not in list(allowed):
+            raise GraphmechError(
+                f"the model has {key}={value}, which graphmech does not compute; it takes only "
+                f"{' or '.join(map(str, allowed))}"
+            )
+        return value
+
+    def close(self, harmless: str) -> None:
+        """`harmless` matches the keys that have no bearing on the logits."""
+        for key, value in self._left.items():
+            if value is not None and not re.fullmatch(harmless, key):
+                raise GraphmechError(
+                    f"the model has {key}={value}, which graphmech does not know; if that has no "
+                    "bearing on its logits, take it out of the config"
+                )
+
+
+class Weights:
+    """Gathers our weights from theirs. A bias that the model lacks is 0."""
+
+    def __init__(self, given: Mapping[str, Tensor]) -> None:
+        self.left, self.ours = dict(given), dict[str, Tensor]()
+
+    def take(self, name: str) -> Tensor:
+        if name not in self.left:
+            raise GraphmechError(f"the checkpoint lacks the weight {name}; save the whole model")
+        return self.left.pop(name).float()
+
+    def put(self, ours: str, weight: Tensor, bias: Tensor | None = None) -> None:
+        self.ours[f"{ours}.weight"] = weight
+        self.ours[f"{ours}.bias"] = weight.new_zeros(len(weight)) if bias is None else bias
+
+    def pair(self, theirs: str, biased: bool) -> tuple[Tensor, Tensor | None]:
+        return self.take(f"{theirs}.weight"), self.take(f"{theirs}.bias") if biased else None
+
+    def put_heads(
+        self, ours: str, weight: Tensor, bias: Tensor | None, heads: int, d_head: int, halves: bool
+    ) -> None:
+        """Shared keys and values are repeated for each head. `halves` are paired as our RoPE pairs them."""
+
+        def spread(rows: Tensor) -> Tensor:
+            by_head = rows.unflatten(0, (-1, 2, d_head // 2))
+            by_head = by_head.transpose(1, 2) if halves else by_head
+            return by_head.repeat_interleave(heads // len(by_head), 0).flatten(0, 2)
+
+        self.put(ours, spread(weight), None if bias is None else spread(bias))
+
+    def model(self, ignored: str, **settings: Any) -> GPT:
+        """`ignored` matches what is stored beside the weights and follows from the options."""
+        if unused := [name for name in self.left if not re.fullmatch(ignored, name)]:
+            raise GraphmechError(
+                f"the checkpoint has weights that graphmech would not use: {', '.join(unused[:4])}"
+                f"{', ...' * (len(unused) > 4)}; only a plain language model can be imported"
+            )
+        ours, settings["context"] = self.ours, min(settings["context"], MAX_PROMPT_TOKENS)
+        if "position_embed.weight" in ours:
+            ours["position_embed.weight"] = ours["position_embed.weight"][:MAX_PROMPT_TOKENS]
+        settings["tied"] = torch.equal(ours["embed.weight"], ours["unembed.weight"])
+        with torch.device("meta"):  # so that sizes which the weights do not bear out cost nothing
+            model = GPT(
+                validate_section(ModelSettings, "model", settings), len(ours["embed.weight"])
+            )
+        for name, expected in model.state_dict().items():
+            if name not in ours:  # the norm before an MLP that is not there
+                ours[name] = torch.full(expected.shape, float(name.endswith("weight")))
+            if ours[name].shape != expected.shape or not ours[name].isfinite().all():
+                raise GraphmechError(
+                    f"the weight for {name} must be finite and of shape {list(expected.shape)}, and has "
+                    f"shape {list(ours[name].shape)}; check that the config belongs to these weights"
+                )
+        model.load_state_dict({name: one.contiguous() for name, one in ours.items()}, assign=True)
+        return model.requires_grad_(False)

@@ -1,0 +1,106 @@
+"""A format's templates as words, checked so that whatever they write can be read back."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphmech.config.format import FormatSettings
+from graphmech.errors import GraphmechError
+from graphmech.tasks.vocab import unquoted
+
+NODE = "{}"
+_WORD = re.compile(r'"(?:[^"\\]|\\.)*"|\{[^{}]*\}|[|,]|[^\s|,"{]+|\S')
+
+Words = list[str | int]
+"""A keyword, or the number of a node: in the query, in the edge or in the step."""
+
+
+class Templates(NamedTuple):
+    prompts: dict[str, tuple[Words, Words]]
+    """For each query form, what stands before the edge list and what stands after it."""
+    edge: Words
+    between_edges: Words
+    step: Words
+    between_steps: Words
+    end: Words
+    has_start: bool
+    """Whether all prompts open with one keyword."""
+
+    @property
+    def keywords(self) -> list[str]:
+        parts = [*(part for prompt in self.prompts.values() for part in prompt), *self[1:6]]
+        return list(dict.fromkeys(word for part in parts for word in part if isinstance(word, str)))
+
+
+def _words(key: str, text: str, names: Sequence[str] = ()) -> Words:
+    """`text` must name each node once."""
+    written, slots = _WORD.findall(text), [f"{{{name}}}" for name in names]
+    if Counter(word for word in written if word[0] in "{}") != Counter(slots):
+        wanted = f"each of {', '.join(slots)} once, and no other field" if slots else "no field"
+        raise GraphmechError(f"format.{key} is {text!r}; it must have {wanted}")
+    return [slots.index(word) if word in slots else unquoted(word) for word in written]
+
+
+def _prompt(settings: FormatSettings, form: str, node_names: Sequence[str]) -> tuple[Words, Words]:
+    count = form.split().count(NODE)
+    names = list(node_names) if len(node_names) == count else [f"node{n + 1}" for n in range(count)]
+    text = settings.prompt.replace("{query}", " {query} ")
+    words: Words = []
+    fields = ["query"] if "{query}" in text else names
+    for word in _words("prompt", text, [*fields, *["edges"] * settings.lists_edges]):
+        if word == 0 and "{query}" in text:
+            numbers = iter(range(count))
+            words += [next(numbers) if one == NODE else one for one in form.split()]
+        else:
+            words.append(-1 if word == len(fields) else word)
+    if not settings.lists_edges:
+        opening = int(
+            bool(words) and isinstance(words[0], str) and not text.lstrip().startswith("{")
+        )
+        return words[:opening], words[opening:]
+    return words[: words.index(-1)], words[words.index(-1) + 1 :]
+
+
+def read_templates(
+    settings: FormatSettings,
+    forms: Sequence[str],
+    node_names: Sequence[str],
+    answers_are_paths: bool,
+) -> Templates:
+    walks_edges = "{node}" not in settings.step
+    found = Templates(
+        {form: _prompt(settings, form, node_names) for form in forms},
+        _words("edge", settings.edge, ["source", "target"]),
+        _words("between_edges", settings.between_edges),
+        _words("step", settings.step, ["source", "target"] if walks_edges else ["node"]),
+        _words("between_steps", settings.between_steps),
+        _words("end", settings.end),
+        not settings.prompt.lstrip().startswith("{"),
+    )
+    in_list, in_answer = found.edge + found.between_edges, found.step + found.between_steps
+    closers = [after[0] if after else 0 for _, after in found.prompts.values()]
+    spellings = Counter(word.upper() for word in found.keywords)
+    doubts = {
+        "nothing marks where the edge list ends; follow {edges} with a keyword that no edge holds": (
+            settings.lists_edges and any(isinstance(one, int) or one in in_list for one in closers)
+        ),
+        "nothing marks where an answer ends; give format.end a keyword that no step holds": (
+            not found.end or found.end[0] in in_answer
+        ),
+        "it gives different questions one text; use {query} in format.prompt": (
+            len({str(prompt) for prompt in found.prompts.values()}) < len(forms)
+            or not all(before + after for before, after in found.prompts.values())
+        ),
+        "two of its keywords differ only in case; rename one": max(spellings.values(), default=0)
+        > 1,
+        "a step must write {source} before {target}": (
+            walks_edges and found.step.index(0) > found.step.index(1)
+        ),
+        "this task's answers are no paths, so leave format.step and format.between_steps alone": (
+            in_answer != [0] and not answers_are_paths
+        ),
+    }
+    for doubt in (doubt for doubt, holds in doubts.items() if holds):
+        raise GraphmechError(f"the format cannot be read back without doubt: {doubt}")
+    return found
