@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import count
 from typing import Any
 
 import pandas
 import seaborn
 from matplotlib.axes import Axes
-from scipy.stats import t as student
 
-from graphmech.report.comparisons import interval
+from graphmech.report.significance import interval, seeds_to_decide
 from graphmech.report.style import UNIT_RANGE
 
 RATIO = "Selection ratio ρ"
@@ -32,16 +30,13 @@ def share(values: pandas.Series, places: int = 2) -> str:
     return mean(values, places) + bounds
 
 
-def seeds_needed(values: pandas.Series, width: float) -> int:
-    """The fewest with which an interval, at the spread of `values`, is narrower than `width`."""
-    return next(
-        n for n in count(2) if 2 * student.ppf(0.975, n - 1) * values.std() / math.sqrt(n) < width
-    )
+def seeds_needed(values: pandas.Series, effect: float) -> int:
+    """The fewest that tell an effect of that size from none, four times in five, at the spread of `values`."""
+    return seeds_to_decide(effect, values.std())
 
 
 def seeds_to_tell_from(values: pandas.Series, threshold: float) -> int:
-    """The fewest with which an interval, at the mean and spread of `values`, leaves out `threshold`."""
-    return seeds_needed(values, 2 * abs(values.mean() - threshold))
+    return seeds_needed(values, values.mean() - threshold)
 
 
 def each(values: pandas.Series, places: int = 0, missing: str = "undefined") -> str:

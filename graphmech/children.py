@@ -7,12 +7,14 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from graphmech.config.targets import trusted_path
+
 
 def start_child(*arguments: object, **options: Any) -> subprocess.Popen[bytes]:
     """It imports from where this process does, and so never from a run folder."""
     command = [sys.executable, "-P", "-m", "graphmech.launch.worker", *map(str, arguments)]
     package = str(Path(__file__).resolve().parents[1])
-    paths = os.pathsep.join([*map(os.path.abspath, sys.path), package])
+    paths = os.pathsep.join([*map(os.path.abspath, trusted_path()), package])
     return subprocess.Popen(
         command,
         stdin=subprocess.PIPE,

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from graphmech.config.targets import own_the_process
 from graphmech.console import show_messages
 from graphmech.errors import GraphmechError
 from graphmech.launch.signals import Interrupted, interruptible
@@ -178,11 +179,13 @@ def _demo(parser: _Parser, arguments: Sequence[str]) -> None:
 def _resume(parser: _Parser, arguments: Sequence[str]) -> None:
     """Finish an interrupted run, or every unfinished job of a sweep."""
     parser.add_argument("path", help="a run or sweep folder")
+    parser.add_argument("more", nargs="*", help="more values for a sweep, such as seed=0,1,2,3")
+    parser.add_argument("--config-dir", "-cd", help="the folder of your own configs, if it had one")
     parser.add_device()
-    options = parser.parse_args(arguments)
+    options = parser.parse_intermixed_args(arguments)
     from graphmech.launch.commands import resume
 
-    resume(options.path, options.device)
+    resume(options.path, options.device, options.more, options.config_dir)
     print(f"{options.path} is done")
 
 
@@ -190,6 +193,9 @@ def _report(parser: _Parser, arguments: Sequence[str]) -> None:
     """Rebuild the report of a run or a sweep or, with --out, compare several."""
     parser.add_argument("paths", nargs="+", metavar="path", help="a run or sweep folder")
     parser.add_argument("--out", help="the folder for the comparison")
+    parser.add_argument(
+        "--format", choices=["pdf", "svg"], help="also write vector figures and LaTeX"
+    )
     parser.add_device()
     options = parser.parse_intermixed_args(arguments)
     if len(options.paths) > 1 and not options.out:
@@ -197,9 +203,9 @@ def _report(parser: _Parser, arguments: Sequence[str]) -> None:
     from graphmech.launch.commands import compare, write_report
 
     if options.out:
-        print(f"Report: {compare(*options.paths, out=options.out)}")
+        print(f"Report: {compare(*options.paths, out=options.out, format=options.format)}")
     else:
-        print(f"Report: {write_report(options.paths[0], options.device)}")
+        print(f"Report: {write_report(options.paths[0], options.device, options.format)}")
 
 
 def _export(parser: _Parser, arguments: Sequence[str]) -> None:
@@ -251,6 +257,7 @@ def main() -> None:
     # Collecting the objects of torch and Lightning one last time would take a second or two.
     atexit.register(gc.freeze)
     show_messages()
+    own_the_process()
     try:
         with interruptible():
             run(sys.argv[1:])

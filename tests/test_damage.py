@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 
 import graphmech
 from graphmech import GraphmechError, cli
-from graphmech.api import run as run_module
+from graphmech.api import inspector
 from graphmech.store.weights import untrained_backbone
 from tests.support import (
     BACKBONE_ONLY,
@@ -54,7 +54,7 @@ def test_a_run_that_skipped_its_transcoders_opens_without_a_status_and_says_what
     graphmech.run_job(*BACKBONE_ONLY, "train.steps=2", "callbacks=none", f"out={tmp_path}")
     (tmp_path / "status.json").unlink()
     said = []
-    monkeypatch.setattr(run_module.logger, "warning", said.append)
+    monkeypatch.setattr(inspector.logger, "warning", said.append)
     graphmech.load_run(tmp_path).trace(PROMPT)
     assert said == ["This model has no trained transcoders, so its neurons are traced"]
 

@@ -11,6 +11,7 @@ import graphmech
 from graphmech import GraphmechError
 from graphmech.measurements.accuracy.grades import AccuracyTally
 from graphmech.measurements.fidelity import fidelity
+from graphmech.models.transcoder import Neurons
 from graphmech.store.folder import RunFolder
 from graphmech.training.backbone import BackboneModule
 from tests.support import (
@@ -122,7 +123,7 @@ def test_two_processes_never_write_one_folder(tmp_path):
             graphmech.resume(tmp_path)
         run = graphmech.load_run(tmp_path)
         assert run.status["state"] == "running"
-        assert run.trace("4 5 S 4 E 5").attribution.sources.transcoder.activation == "gelu"
+        assert isinstance(run.trace("4 5 S 4 E 5").attribution.sources.transcoder, Neurons)
     finally:
         process.kill()
         process.communicate()

@@ -36,7 +36,7 @@ def reused(first, tmp_path_factory):
 
 
 def page_of(folder):
-    return " ".join((folder / "report.html").read_text().split())
+    return " ".join((folder / "report.html").read_text().replace("&#39;", "'").split())
 
 
 def test_a_recipe_changes_only_its_own_keys(first, tmp_path):
@@ -138,9 +138,9 @@ def test_given_prompts_are_not_described_as_sampled_ones(first, tmp_path):
 
 
 def test_a_timeline_takes_its_threads(first, tmp_path, monkeypatch):
-    seen = []
+    seen, measure = [], Accuracy.measure
     monkeypatch.setattr(
-        Accuracy, "measure", lambda *_: seen.append(torch.get_num_threads()) or {"a": 1}
+        Accuracy, "measure", lambda *given: seen.append(torch.get_num_threads()) or measure(*given)
     )
     graphmech.timeline(first.path, "threads=3", MEASURE[0], out=tmp_path)
     assert seen == [3] * 3

@@ -12,7 +12,7 @@ from graphmech import GraphmechError
 from graphmech.launch.composing import Request
 from graphmech.launch.planning import cores, jobs_at_once, plan_sweep
 from graphmech.launch.sweep import free_slot, own_gpu
-from graphmech.report.comparisons import interval
+from graphmech.report.significance import interval
 from tests.support import (
     BACKBONE_ONLY,
     QUICK,

@@ -3,12 +3,17 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
+from itertools import chain
 from typing import overload
 
 from graphmech.api.answer import Answer, graded
+from graphmech.api.errors import Errors, pooled_errors
 from graphmech.api.explanation import Explanation, Mechanism
+from graphmech.api.interventions import Ablation, At, Patch, ablate, answers_under, patch, roles_of
+from graphmech.api.pairs import PromptPair, followed_pairs
 from graphmech.api.program import Program
 from graphmech.api.trace import Trace, likeliest
+from graphmech.config.limits import MAX_CASES
 from graphmech.config.settings import OwnNeurons
 from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import Split
@@ -22,13 +27,15 @@ from graphmech.measurements.tally import Scalars
 from graphmech.models.gpt import GPT
 from graphmech.models.reasoner import Reasoner
 from graphmech.models.transcoder import Transcoder, neurons_of
-from graphmech.patching.activations import Activations, Replacement
+from graphmech.patching.activations import Activations, Replacement, replacers, visit
 from graphmech.patching.choosing import contrasting
 from graphmech.patching.labels import HeadLabels, label_heads
 from graphmech.programs.record import PROGRAM_FILE, Record
 from graphmech.tasks.example import Example
 from graphmech.tasks.parsing import parse_prompt
 from graphmech.tasks.setup import Setup
+from graphmech.tasks.source import MAX_DRAWN
+from graphmech.tasks.vocab import Tokens
 from graphmech.tracing.attribution import Logit, attribute
 from graphmech.tracing.frozen import check_length
 from graphmech.tracing.interventions import Feature
@@ -36,6 +43,10 @@ from graphmech.tracing.pruning import prune
 
 logger = logging.getLogger(__name__)
 _LABEL_EXAMPLES = 32
+_TRIES = 20
+"""Prompts for each pair that is asked for."""
+Prompts = str | Iterable[str]
+Replacements = Mapping[str, Replacement] | None
 
 
 class Inspector(Reasoner):
@@ -60,20 +71,32 @@ class Inspector(Reasoner):
         ]
 
     @overload
-    def answer(self, prompt: str) -> Answer: ...  # type: ignore[overload-overlap]
+    def answer(self, prompt: str, replace: Replacements = None) -> Answer: ...  # type: ignore[overload-overlap]
     @overload
-    def answer(self, prompt: Iterable[str]) -> list[Answer]: ...
-    def answer(self, prompt: str | Iterable[str]) -> Answer | list[Answer]:
-        """For one prompt, or for each of many."""
-        if isinstance(prompt, str):
-            return graded(self.task, self._complete([parse_prompt(self.task, prompt)])[0])
+    def answer(self, prompt: Iterable[str], replace: Replacements = None) -> list[Answer]: ...
+    def answer(self, prompt: Prompts, replace: Replacements = None) -> Answer | list[Answer]:
+        """For one prompt, or for each of many. The activations in `replace` are replaced at every step."""
+        answers = [graded(self.task, one) for one in self._complete(self._parsed(prompt), replace)]
+        return answers[0] if isinstance(prompt, str) else answers
+
+    def _parsed(self, prompts: Prompts) -> list[Example]:
+        for name in (
+            name for name, one in self.model.named_parameters() if not one.isfinite().all()
+        ):
+            raise GraphmechError(f"the model's weight {name} is not finite; load the run again")
+        if isinstance(prompts, str) or not isinstance(prompts, Iterable):
+            return [parse_prompt(self.task, prompts)]
         examples = []
-        for place, text in enumerate(prompt):
+        for place, text in enumerate(prompts):
             try:
                 examples.append(parse_prompt(self.task, text))
             except GraphmechError as error:
                 raise GraphmechError(f"the prompt at index {place}: {error}") from None
-        return [graded(self.task, one) for one in self._complete(examples)]
+        return examples
+
+    def _one(self, prompt: str) -> Example:
+        self._parsed([])
+        return parse_prompt(self.task, prompt)
 
     def trace(
         self,
@@ -90,7 +113,7 @@ class Inspector(Reasoner):
 
         The explorer sets it beside `explain(prompt, against)`.
         """
-        example = parse_prompt(self.task, prompt)
+        example = self._one(prompt)
         explain = cache(partial(self.explain, prompt, against))
         if against is not None:
             explain()  # so that a bad one is refused at once
@@ -127,7 +150,7 @@ class Inspector(Reasoner):
     def explain(self, prompt: str, against: str | None = None) -> Explanation:
         """Patch the prompt with a second one: `against`, or else a minimal pair that is found."""
         other = None if against is None else parse_prompt(self.task, against)
-        example = parse_prompt(self.task, prompt)
+        example = self._one(prompt)
         check_length(example.tokens)
         prompts = contrasting(self, example, other)
         cap = self.transcoder.feature_cap(self.settings.trace.max_features)
@@ -147,40 +170,126 @@ class Inspector(Reasoner):
             return None
         return Record(**found.files[PROGRAM_FILE])
 
-    def _subject(self, split: Split) -> Subject:
-        examples = self.settings.analysis.examples
-        return Subject(self.setup, self.model, self.transcoder, split, examples)
+    def _subject(
+        self, split: Split, prompts: Prompts | None = None, count: int | None = None
+    ) -> Subject:
+        if count is not None and not (type(count) is int and 1 <= count <= MAX_CASES):
+            raise GraphmechError(f"{count} cases cannot be measured; use 1 to {MAX_CASES:,}")
+        given = [] if prompts is None else self._parsed(prompts)
+        if prompts is not None and not any(map(self.task.has_answer, given)):
+            raise GraphmechError("prompts= holds no prompt that has a right answer; give some")
+        count = count or self.settings.analysis.examples
+        return Subject(self.setup, self.model, self.transcoder, split, count, given=given)
 
     def mechanism(
-        self, pairs: int | None = None, split: Split = "test", edges_left: int | None = None
+        self,
+        pairs: int | None = None,
+        split: Split = "test",
+        edges_left: int | None = None,
+        prompts: Prompts | None = None,
     ) -> Mechanism:
-        """Patch many minimal pairs, as the job does.
+        """Patch many minimal pairs, as the job does: those of the split's prompts, or of yours.
 
         Read layers are compared on the steps with `edges_left` edges still to walk.
         """
-        if pairs is not None and pairs < 1:
-            raise GraphmechError(f"pairs={pairs} measures nothing; use 1 or more")
+        if prompts is None and not isinstance(pairs, int | None):
+            pairs, prompts = None, pairs
+        if pairs is not None and not 1 <= pairs <= MAX_CASES:
+            raise GraphmechError(f"pairs={pairs} is out of range; use 1 to {MAX_CASES:,}")
         if edges_left is not None and edges_left < 2:
             raise GraphmechError(
                 f"edges_left={edges_left} leaves no edges to compare; use 2 or more"
             )
-        found = mechanism.Mechanism(pairs, edges_left).take(self._subject(split))
+        found = mechanism.Mechanism(pairs, edges_left).take(self._subject(split, prompts))
         verdict = patching_verdict(Findings(self.metrics | found.figures, task=self.task))
         return Mechanism(verdict.details, found.figures, found.tables)
 
-    def activations(
-        self, prompt: str, replace: Mapping[str, Replacement] | None = None
-    ) -> Activations:
-        """Every activation by name, from a pass in which those in `replace` are replaced."""
-        tokens = parse_prompt(self.task, prompt).tokens
-        check_length(tokens)
-        return Activations(self.model, tokens, replace)
+    def roles(self, prompt: str) -> list[str]:
+        """One for each token that the model sees. `at=` takes these."""
+        return roles_of(self.task, self._one(prompt))
 
+    def pairs(
+        self,
+        count: int = 200,
+        edit: str | None = None,
+        edges_left: int | None = None,
+        prompts: Prompts | None = None,
+        split: Split = "test",
+    ) -> list[PromptPair]:
+        """Minimal pairs that the model follows, each from another prompt.
+
+        `edit` is "source" or "target" for that end of an evidence edge, None for either, or "query".
+        """
+        subject = self._subject(split, prompts, count)
+        drawn = (
+            self.setup.source.examples(split, n * count)[(n - 1) * count :]
+            for n in range(1, min(_TRIES, MAX_DRAWN // count) + 1)
+        )
+        references = chain.from_iterable(drawn) if prompts is None else subject.examples
+        found = followed_pairs(self, references, count, edit, edges_left)
+        if len(found) < count and prompts is None:
+            logger.warning("Only %s of %s such pairs were found", len(found), count)
+        return found
+
+    def patch(self, pairs: Sequence[PromptPair], name: str, at: At = None) -> Patch:
+        """The effect of taking one activation, at some roles or positions, from each pair's second prompt."""
+        self._parsed([])
+        return patch(self, pairs, name, at)
+
+    def ablate(
+        self,
+        name: str,
+        at: At = None,
+        how: str = "mean",
+        prompts: Prompts | None = None,
+        count: int = 200,
+        split: Split = "test",
+    ) -> Ablation:
+        """The accuracy with and without one activation, which is set to its "mean" or to "zero"."""
+        self._parsed([])
+        return ablate(self, self._subject(split, prompts, count).examples, name, at, how)
+
+    def errors(
+        self, count: int | None = None, prompts: Prompts | None = None, split: Split = "test"
+    ) -> Errors:
+        """For each wrong step on so many prompts, which line of the model's program went astray."""
+        if (found := self.program()) is None:
+            raise GraphmechError(
+                "no program is confirmed, so no line can be blamed; use run.explain"
+            )
+        return pooled_errors(self, found.code, self._subject(split, prompts, count).examples)
+
+    @overload
+    def activations(self, prompt: str, replace: Replacements = None) -> Activations: ...  # type: ignore[overload-overlap]
+    @overload
+    def activations(
+        self, prompt: Iterable[str], replace: Replacements = None
+    ) -> list[Activations]: ...
+    def activations(
+        self, prompt: Prompts, replace: Replacements = None
+    ) -> Activations | list[Activations]:
+        """Every activation by name, from a pass in which those in `replace` are replaced."""
+        found = Activations.of_each(self.model, self._traceable(prompt), replace)
+        return found[0] if isinstance(prompt, str) else found
+
+    @overload
+    def predict(self, prompt: str, replace: Replacements = None) -> dict[str, float]: ...  # type: ignore[overload-overlap]
+    @overload
     def predict(
-        self, prompt: str, replace: Mapping[str, Replacement] | None = None
-    ) -> dict[str, float]:
+        self, prompt: Iterable[str], replace: Replacements = None
+    ) -> list[dict[str, float]]: ...
+    def predict(
+        self, prompt: Prompts, replace: Replacements = None
+    ) -> dict[str, float] | list[dict[str, float]]:
         """The likeliest next tokens of that same pass."""
-        return likeliest(self.task, self.activations(prompt, replace)["logits"][-1])
+        logits = visit(self.model, self._traceable(prompt), replacers(self.model, replace))
+        found = [likeliest(self.task, one) for one in logits]
+        return found[0] if isinstance(prompt, str) else found
+
+    def _traceable(self, prompts: Prompts) -> list[Tokens]:
+        rows = [one.tokens for one in self._parsed(prompts)]
+        check_length(max(rows, key=len, default=()))
+        return rows
 
     def card(self, feature: Feature) -> Card | None:
         """None for a feature that never fired on the examples behind the cards."""
@@ -215,6 +324,11 @@ class Inspector(Reasoner):
         examples = self.setup.source.examples("val", self.settings.analysis.card_examples)
         return feature_cards(self, transcoder, examples)
 
-    def _complete(self, examples: Sequence[Example]) -> list[Example]:
-        rng = self.setup.source.rng("best")
-        return self.continued(examples, [self.task.solved(one, rng) for one in examples])
+    def _complete(self, examples: Sequence[Example], replace: Replacements = None) -> list[Example]:
+        rng, changes = self.setup.source.rng("best"), replacers(self.model, replace)
+        best = [self.task.solved(one, rng) for one in examples]
+        return (
+            answers_under(self, examples, best, lambda _: changes)
+            if changes
+            else self.continued(examples, best)
+        )

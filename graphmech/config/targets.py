@@ -12,6 +12,7 @@ from graphmech.errors import GraphmechError, first_line, suggestion
 
 T = TypeVar("T")
 _DISTRUSTED: set[Path] = set()
+_OWNS_THE_PROCESS = False
 
 
 def check_arguments(target: Callable[..., Any], arguments: Mapping[str, Any], key: str) -> None:
@@ -47,7 +48,18 @@ def build(key: str, node: Mapping[str, Any], base: type[T] | Any, *args: Any, **
 def distrust(folder: Path) -> None:
     """Import nothing from a run or sweep folder, since someone else may have sent it."""
     _DISTRUSTED.add(folder.resolve())
-    sys.path[:] = [entry for entry in sys.path if not _is_distrusted(entry)]
+    if _OWNS_THE_PROCESS:
+        sys.path[:] = trusted_path()
+
+
+def own_the_process() -> None:
+    """A command may change its import path for good. In a user's process it stays as it is."""
+    global _OWNS_THE_PROCESS
+    _OWNS_THE_PROCESS = True
+
+
+def trusted_path() -> list[str]:
+    return [entry for entry in sys.path if not _is_distrusted(entry)]
 
 
 def _is_distrusted(path: str | Path) -> bool:
@@ -75,6 +87,7 @@ def _import(key: str, path: str) -> Any:
     here = str(Path.cwd())
     if not (module.startswith("graphmech.") or here in sys.path or _is_distrusted(here)):
         sys.path.append(here)  # a console script does not look there by itself
+    whole, sys.path = sys.path, trusted_path()
     try:
         _refuse_distrusted(key, module)
         return getattr(importlib.import_module(module), name)
@@ -83,3 +96,5 @@ def _import(key: str, path: str) -> Any:
             f"cannot import {key}._target_={path} ({first_line(error)}); run from the folder that "
             "holds its file, or put that folder on PYTHONPATH (code inside a run folder is never run)"
         ) from None
+    finally:
+        sys.path = whole

@@ -153,65 +153,80 @@ def _softmax(scores: Array) -> Array:
 
 
 def _words_of(text: str, task: dict[str, Any]) -> list[str]:
-    keywords = task["vocabulary"][: task["keywords"]]
-    labels = {json.loads(w) if w[0] == '"' else w: [w] for w in task["vocabulary"][len(keywords) :]}
-    labels = task["joined"] | labels
+    keywords = {word.upper(): [word] for word in task["keywords"]}
+    labels = {word: [word] for word in task["vocabulary"] if word not in task["keywords"]}
+    known = task["joined"] | {json.loads(w): [w] for w in labels if w[0] == '"'} | labels
+    symbols = sorted((word for word in keywords if not word.isalnum()), key=len, reverse=True)
     words: list[str] = []
     for word in re.findall(r'"(?:[^"\\]|\\.)*"|[|,]|[^\s|,"]+|"', text):
         label = json.loads(word, strict=False) if word[0] == '"' else word
-        found = [one for one in keywords if one.upper() == word.upper()] or labels.get(label)
-        if not found:
+        glued = re.split(f"(?i)({'|'.join(map(re.escape, symbols))})", word) if symbols else [word]
+        found = [keywords.get(word.upper()) or known.get(label)]
+        if not found[0]:  # spaces are optional beside a symbol
+            found = [keywords.get(one.upper()) or known.get(one) for one in glued if one]
+        if not all(found):
             raise ValueError(f"unknown token {word!r} in the prompt")
-        words += found
+        words += [one for some in found for one in some or ()]
     return words
 
 
 def _read(text: str, task: dict[str, Any]) -> tuple[list[str], list[str]]:
     """The prompt's words as the model sees them, and the role of each."""
-    words, parts, width = _words_of(text, task), task["parts"], len(task["parts"])
-    keywords = task["vocabulary"][: task["keywords"]]
-    words = words[words[:1] == ["<START>"] :]
-    openers = {query[0] for query in task["queries"]}
-    cut = next((at for at, word in enumerate(words) if f"'{word}'" in openers), len(words))
-    edges: list[list[str]] = [[]]
-    for word in words[:cut]:
-        edges = [*edges, []] if word == "|" else [*edges[:-1], [*edges[-1], word]]
-    seen = [("<START>", "'<START>'")]
-    for edge in filter(None, edges):
-        if len(edge) != 2 * width or set(edge) & set(keywords):
-            raise ValueError(f"{' '.join(edge)!r} is not an edge")
-        seen += [("|", "separator")] * (len(seen) > 1)
-        seen += zip(
-            edge, [end + part for end in ("source", "target") for part in parts], strict=True
-        )
-    for query in task["queries"]:
-        rest = words[cut:]
+    words, parts, places = _words_of(text, task), task["parts"], task["places"]
+
+    def take(slots: list[tuple[str | None, str]], rest: list[str]) -> list[tuple[str, str]]:
+        """Moves the words that fill the slots out of `rest`, if they do. A slot of None is a node's."""
+        written = [word if word in task["keywords"] else None for word in rest[: len(slots)]]
+        fits = written == [word for word, _ in slots]
+        return [(rest.pop(0), role) for _, role in slots] if fits else []
+
+    for before, after in task["prompts"]:
+        # A prompt's first and last keyword may be left out.
+        opening = [word for word, _ in before[:1] if word and words[:1] != [word]]
+        rest = opening + words
+        seen = take(before, rest)
+        if len(seen) < len(before):
+            continue
+        edge: list[tuple[str, str]] = []
+        while take(task["between"], rest) or (edge := take(task["edge"], rest)):
+            seen += task["between"] * bool(edge and len(seen) > len(before)) + edge
+            edge = []
         if (
-            len(query) > 1
-            and query[-1][0] == "'"
-            and rest[len(query) - 1 :][:1] != [query[-1][1:-1]]
+            after[-1][0]
+            and len(before + after) > 2
+            and rest[len(after) - 1 :][:1] != [after[-1][0]]
         ):
-            rest.insert(len(query) - 1, query[-1][1:-1])  # a closing keyword may be left out
-        written = [f"'{word}'" if word in keywords else None for word in rest[: len(query)]]
-        if written == [role if role[0] == "'" else None for role in query]:
+            rest.insert(len(after) - 1, after[-1][0])
+        if closing := take(after, rest):
             break
     else:
-        raise ValueError("the edge list is not followed by a query")
-    seen += zip(rest, query, strict=False)
-    count = 0
-    for word in rest[len(query) :]:
-        role = "answer" + task["places"][: count // width + 1][-1] + parts[count % width]
-        seen.append((word, f"'{word}'" if word in keywords else role))
-        count = 0 if word in keywords else count + 1
+        raise ValueError("this is not an edge list with a query")
+    seen, count = seen + closing, 0
+    for word in rest:
+        place, part = divmod(count, len(parts))
+        role = "answer" + (
+            places[place % len(places)] if task["paths"] else places[: place + 1][-1]
+        )
+        seen.append((word, task["keywords"].get(word, role + parts[part])))
+        count = count + 1 if word not in task["keywords"] else count * task["paths"]
     return [word for word, _ in seen], [role for _, role in seen]
 
 
 TASK = {'vocabulary': ['<START>', '<END>', '|', 'S', 'E', 'PATH', '0', '1', '2', '3', '4', '5', '6', '7',
                 '8', '9'],
- 'keywords': 6,
- 'queries': [["'S'", 'start', "'E'", 'goal', "'PATH'"]],
+ 'keywords': {'<START>': "'<START>'",
+              '<END>': "'<END>'",
+              '|': "'|'",
+              'S': "'S'",
+              'E': "'E'",
+              'PATH': "'PATH'"},
+ 'prompts': [[[('<START>', "'<START>'")],
+              [('S', "'S'"), (None, 'start'), ('E', "'E'"), (None, 'goal'), ('PATH', "'PATH'")]]],
+ 'edge': [(None, 'source'), (None, 'target')],
+ 'between': [('|', 'separator')],
  'parts': [''],
  'places': [''],
+ 'paths': True,
  'nodes': [['0'], ['1'], ['2'], ['3'], ['4'], ['5'], ['6'], ['7'], ['8'], ['9']],
  'joined': {},
  'world': []}

@@ -9,7 +9,7 @@ from graphmech.api.run import Run
 from graphmech.api.trace import Trace
 from graphmech.errors import GraphmechError
 from graphmech.explorer.steps import answer_in_words
-from graphmech.explorer.trace_files import write_trace_files
+from graphmech.explorer.trace_files import write_for_print, write_trace_files
 from graphmech.measurements.blocks import Block, Drawn, Heading, Link
 from graphmech.measurements.examples import PROMPTS_FILE
 from graphmech.report.run_report import write_run_report
@@ -23,7 +23,9 @@ _CIRCUIT = (
 )
 
 
-def report_with_examples(run: Run, pictures: bool = True, redraw: bool = True) -> dict[str, Path]:
+def report_with_examples(
+    run: Run, pictures: bool = True, redraw: bool = True, printed: str | None = None
+) -> dict[str, Path]:
     """Made anew from the run's stored results. Returns the pictures, by name."""
     if not run.folder.metrics_file.exists():
         raise GraphmechError(
@@ -31,11 +33,11 @@ def report_with_examples(run: Run, pictures: bool = True, redraw: bool = True) -
         )
     found = StoredFindings(run.folder, run.task)
     has_examples = "examples" in found.notes and found.has_results("examples")
-    examples = list(_examples(run, pictures)) if has_examples else []
-    return write_run_report(found, run.setup, {"examples": examples}, pictures, redraw)
+    examples = list(_examples(run, pictures, printed)) if has_examples else []
+    return write_run_report(found, run.setup, {"examples": examples}, pictures, redraw, printed)
 
 
-def _examples(run: Run, pictures: bool) -> Iterator[Block]:
+def _examples(run: Run, pictures: bool, printed: str | None) -> Iterator[Block]:
     yield (
         "Each is one step of one answer. Orange marks the ground truth: the edges that a right answer "
         "rests on, by the task's rules. What the model itself does is in the other colours."
@@ -43,6 +45,8 @@ def _examples(run: Run, pictures: bool) -> Iterator[Block]:
     for place, prompt in enumerate(read_json(run.path / PROMPTS_FILE), start=1):
         trace, out = _at_first_slip(run, prompt), run.path / "traces" / str(place)
         write_trace_files(trace, out, f"../../report.html#example-{place}", pictures)
+        if printed:
+            write_for_print(trace, run.path / "figures", f"{place}.{printed}")
         yield Heading(f"{place}. `… {run.task.question_text(trace.example)}`", f"example-{place}")
         yield f"The model answers `{trace.answer.text}`, {answer_in_words(trace)}"
         yield Link(f"traces/{place}/trace.html", "Explore this step")

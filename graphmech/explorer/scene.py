@@ -12,7 +12,14 @@ from matplotlib.colors import to_hex, to_rgba
 from matplotlib.path import Path as Outline
 from matplotlib.transforms import Affine2D
 
-from graphmech.report.style import EFFECT_COLOURS, INK, figure
+from graphmech.report.style import (
+    COLUMN_INCHES,
+    EFFECT_COLOURS,
+    INK,
+    PAGE_INCHES,
+    figure,
+    is_for_print,
+)
 
 Point = tuple[float, float]
 _CODES = {"M": Outline.MOVETO, "L": Outline.LINETO, "Q": Outline.CURVE3, "C": Outline.CURVE4}
@@ -92,7 +99,12 @@ def save(scenes: Sequence[tuple[str, Scene]], heading: Sequence[str], path: Path
     top = _TITLE_HEIGHT + 20 * len(heading) + 6
     width = sum(scene.width + _GAP for _, scene in scenes)
     height = top + max(scene.height for _, scene in scenes) + 6
-    with figure(path, width / 100, height / 100) as drawing:
+    scale = (
+        min(1.0, 100 * (COLUMN_INCHES if width < 420 else PAGE_INCHES) / width)
+        if is_for_print(path)
+        else 1
+    )
+    with figure(path, scale * width / 100, scale * height / 100) as drawing:
         drawing.set_layout_engine("none")
         axes = drawing.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
         axes.set_axis_off()
@@ -101,7 +113,7 @@ def save(scenes: Sequence[tuple[str, Scene]], heading: Sequence[str], path: Path
             shift = Affine2D().translate(left, top) + axes.transData
             parts = [part for _, group, _ in scene.groups for part in group]
             axes.add_collection(
-                _collection([one for one in parts if isinstance(one, Shape)], shift)
+                _collection([one for one in parts if isinstance(one, Shape)], shift, scale)
             )
             lines = [
                 Label((0, 16 + 20 * n - top), text, 14, INK, True, "start")
@@ -113,7 +125,7 @@ def save(scenes: Sequence[tuple[str, Scene]], heading: Sequence[str], path: Path
             ]
             for one in (one for one in (*lines, *parts) if isinstance(one, Label)):
                 look = {
-                    "size": one.size * _POINTS_IN_A_PIXEL,
+                    "size": scale * one.size * _POINTS_IN_A_PIXEL,
                     "weight": "bold" if one.bold else "normal",
                 }
                 align = {"start": "left", "middle": "center", "end": "right"}[one.anchor]
@@ -127,7 +139,7 @@ def save(scenes: Sequence[tuple[str, Scene]], heading: Sequence[str], path: Path
             left += scene.width + _GAP
 
 
-def _collection(shapes: Sequence[Shape], shift: object) -> PathCollection:
+def _collection(shapes: Sequence[Shape], shift: object, scale: float) -> PathCollection:
     outlines = []
     for shape in shapes:
         codes = [_CODES[code] for code, to in shape.steps for _ in to]
@@ -136,7 +148,7 @@ def _collection(shapes: Sequence[Shape], shift: object) -> PathCollection:
         outlines,
         facecolors=[to_rgba(one.fill, one.opacity) for one in shapes],
         edgecolors=[to_rgba(one.stroke, one.opacity) for one in shapes],
-        linewidths=[one.width * _POINTS_IN_A_PIXEL for one in shapes],
+        linewidths=[scale * one.width * _POINTS_IN_A_PIXEL for one in shapes],
         linestyles=["--" if one.dashed else "-" for one in shapes],
         transform=shift,
     )

@@ -11,11 +11,12 @@ from graphmech.explorer.circuit_scene import circuit_scene, map_scene
 from graphmech.explorer.graph_json import graph_json
 from graphmech.explorer.page import explore
 from graphmech.explorer.prompt_scene import graph_scene
-from graphmech.explorer.scene import save
+from graphmech.explorer.scene import Scene, save
 from graphmech.explorer.steps import answer_graph, step_in_words
 from graphmech.explorer.trace_scene import pruned_scene
-from graphmech.patching.circuit import HEADLINE_SIZE
-from graphmech.store.files import write_atomically, write_json
+from graphmech.measurements.tally import Table
+from graphmech.patching.circuit import HEADLINE_SIZE, Circuit
+from graphmech.store.files import write_atomically, write_json, write_table
 from graphmech.store.outputs import replacing
 
 _CIRCUIT_FILES = ("circuit.json", "circuit.png")
@@ -44,9 +45,7 @@ def write_trace_files(
     write_json(out / "graph.json", graph, indent=None)
     write_json(out / "graph-metadata.json", {"graphs": [graph["metadata"]]})
     if with_pictures:
-        title = f"Replacement score of these features: {trace.pruned_scores.replacement:.2f}"
-        scenes = [(title, pruned_scene(trace)), ("The prompt's graph", answer_graph(trace))]
-        save(scenes, textwrap.wrap(step_in_words(trace), 80), out / "trace.png")
+        save(_trace_scenes(trace), textwrap.wrap(step_in_words(trace), 80), out / "trace.png")
     if isinstance(trace.explanation, Explanation):
         _write_circuit_files(trace.explanation, out, HEADLINE_SIZE, with_pictures)
     write_atomically(out / "trace.html", explore(trace, back).html)
@@ -56,18 +55,60 @@ def _write_circuit_files(why: Explanation, out: Path, size: int, with_picture: b
     circuit = why.circuit(size)
     write_json(out / "circuit.json", circuit_json(why, circuit), indent=None)
     if with_picture:
-        first, said = why.first.example, str(why)
-        added = [edge for edge in why.second.example.graph.edges if edge not in first.graph.index]
-        title = f"Kept alone {circuit.kept_alone:.2f}, removed {circuit.removed:.2f}"
-        scenes = [
-            (f"{len(circuit.sites)} sites. {title}", circuit_scene(why, circuit)),
-            ("Effect of patching the stream", map_scene(why, circuit)),
-            (
-                "The prompt's graph",
-                graph_scene(why.task, first, why.evidence, added, "After the edit"),
-            ),
+        said = str(why)
+        save(_circuit_scenes(why, circuit), [said[0].upper() + said[1:]], out / "circuit.png")
+
+
+def _trace_scenes(trace: Trace) -> list[tuple[str, Scene]]:
+    title = f"Replacement score of these features: {trace.pruned_scores.replacement:.2f}"
+    return [(title, pruned_scene(trace)), ("The prompt's graph", answer_graph(trace))]
+
+
+def _circuit_scenes(why: Explanation, circuit: Circuit) -> list[tuple[str, Scene]]:
+    first = why.first.example
+    added = [edge for edge in why.second.example.graph.edges if edge not in first.graph.index]
+    title = f"Kept alone {circuit.kept_alone:.2f}, removed {circuit.removed:.2f}"
+    return [
+        (f"{len(circuit.sites)} sites. {title}", circuit_scene(why, circuit)),
+        ("Effect of patching the stream", map_scene(why, circuit)),
+        ("The prompt's graph", graph_scene(why.task, first, why.evidence, added, "After the edit")),
+    ]
+
+
+def write_for_print(trace: Trace, out: Path, ending: str) -> None:
+    """Each scene as a file of its own, such as `trace_1.pdf`, with its numbers beside it."""
+    pruned, graph, text = trace.pruned, trace.example.graph, trace.task.node_text
+    links = zip(
+        pruned.sources.tolist(), pruned.targets.tolist(), pruned.scores.tolist(), strict=True
+    )
+    at = trace.graph.nodes.position.tolist()
+    edges = [{"source": text(u), "target": text(v)} for u, v in graph.edges]
+    scenes, tables = _trace_scenes(trace), dict[str, Table]()
+    tables["trace"] = [
+        {
+            "source": trace.describe(a),
+            "from": at[a],
+            "target": trace.describe(b),
+            "to": at[b],
+            "influence": score,
+        }
+        for a, b, score in links
+    ]
+    tables["graph"] = edges
+    if isinstance(why := trace.explanation, Explanation):
+        scenes += _circuit_scenes(why, why.circuit())
+        tables["circuit"] = [
+            {"site": why.describe(one), "score": one.score} for one in why.circuit().sites
         ]
-        save(scenes, [said[0].upper() + said[1:]], out / "circuit.png")
+        tables["handoff"] = [
+            {"depth": depth, "position": position, "effect": effect}
+            for depth, row in enumerate(why.effects.tolist())
+            for position, effect in enumerate(row)
+        ]
+        tables["edit"] = edges
+    for (name, rows), scene in zip(tables.items(), scenes, strict=True):
+        save([scene], [], path := out / f"{name}_{ending}")
+        write_table(path.with_suffix(".csv"), rows)
 
 
 def trace_as_text(trace: Trace) -> str:

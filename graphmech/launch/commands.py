@@ -1,13 +1,15 @@
 """The functions behind the commands. Heavy libraries load only when one is called."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphmech.errors import GraphmechError
-from graphmech.graphs.subgraphs import SPLITS, Split
+from graphmech.graphs.subgraphs import Split
 from graphmech.launch import job
 from graphmech.launch.composing import Request, compose
 from graphmech.launch.data_files import with_named_nodes
+from graphmech.launch.extending import extend
 from graphmech.launch.inheriting import inherit
 from graphmech.launch.sweep import resume_sweep
 from graphmech.store.comparing import jobs_of
@@ -15,11 +17,13 @@ from graphmech.store.files import write_atomically
 from graphmech.store.folder import RunFolder
 from graphmech.store.sweep import SweepFolder
 from graphmech.tasks.audit import Audit, audit
+from graphmech.tasks.source import MAX_DRAWN
 
 if TYPE_CHECKING:
     from graphmech.api.run import Run
 
-MAX_SAMPLES = 1_000_000
+Print = str | None
+"""The vector format, `pdf` or `svg`, if one is wanted."""
 DEMO = Path(__file__).resolve().parents[1] / "demo_run"
 
 
@@ -41,10 +45,8 @@ def sample(
     *overrides: str, n: int = 200, split: Split = "test", config_dir: str | Path | None = None
 ) -> Sample:
     """A setting's examples and their audit, with no training."""
-    if split not in SPLITS:
-        raise GraphmechError(f"there is no split {split!r}; use train, val or test")
-    if not 1 <= n <= MAX_SAMPLES:
-        raise GraphmechError(f"n={n} is out of range; use 1 to {MAX_SAMPLES:,}")
+    if not 1 <= n <= MAX_DRAWN:
+        raise GraphmechError(f"n={n} is out of range; use 1 to {MAX_DRAWN:,}")
     setup = job.checked_setup(with_named_nodes(inherit(compose(overrides, config_dir))))
     task, examples = setup.task, setup.source.examples(split, n)
     records = [
@@ -58,38 +60,72 @@ def sample(
     return Sample(records, audit(task, examples))
 
 
-def resume(path: str | Path, device: str | None = None) -> None:
-    """Finish an interrupted run, or every unfinished job of a sweep. `device` overrules its config."""
-    sweep = SweepFolder(Path(path).expanduser())
+def resume(
+    path: str | Path,
+    device: str | None = None,
+    more: Sequence[str] = (),
+    config_dir: str | Path | None = None,
+) -> None:
+    """Finish an interrupted run, or every unfinished job of a sweep. `device` overrules its config.
+
+    `more` gives a sweep's keys further values, as in `["seed=0,1,2,3"]`.
+    """
+    sweep, more = SweepFolder(Path(path).expanduser()), [more] if isinstance(more, str) else more
     if sweep.exists():
+        if more:
+            with RunFolder(sweep.path).locked():
+                extend(sweep, more, config_dir)
         resume_sweep(sweep, device)
+    elif more:
+        raise GraphmechError(f"{path} is no sweep, so {more[0]} cannot add jobs to it; drop that")
     else:
         job.carry_on(RunFolder.open(path), device=device)
 
 
-def compare(*paths: str | Path, out: str | Path) -> Path:
+def compare(
+    *paths: str | Path | Sequence[str | Path], out: str | Path, format: Print = None
+) -> Path:
     """One table and report over several runs and sweeps. Returns the report's path."""
-    folder, jobs = RunFolder(Path(out).expanduser()), jobs_of(paths)
-    folder.refuse_if_used()
+    listed = [one for some in paths for one in (some if isinstance(some, list | tuple) else [some])]
+    if not listed:
+        raise GraphmechError("there is nothing to compare; give the folders of runs or sweeps")
+    folder, jobs = RunFolder(Path(out).expanduser()), jobs_of(listed)
+    folder.refuse_if_used("report")
     from graphmech.report.sweep_report import write_sweep_report
 
-    return write_sweep_report(jobs, folder.path)
+    with folder.claimed("report"):
+        return write_sweep_report(jobs, folder.path, _checked(format))
 
 
-def write_report(path: str | Path, device: str | None = None) -> Path:
-    """Rebuild the report of a run or of a sweep, and return its path."""
-    sweep = SweepFolder(Path(path).expanduser())
+def write_report(path: str | Path, device: str | None = None, format: Print = None) -> Path:
+    """Rebuild the report of a run, a sweep or a timeline, and return its path.
+
+    With `format`, every figure is also written as vectors, and every table as LaTeX.
+    """
+    sweep, format = SweepFolder(Path(path).expanduser()), _checked(format)
     if sweep.exists():
         from graphmech.report.sweep_report import write_sweep_report
 
-        return write_sweep_report(sweep.jobs(), sweep.path)
+        return write_sweep_report(sweep.jobs(), sweep.path, format)
+    if (sweep.path / "timeline.json").exists():
+        from graphmech.report.timeline import write_timeline
+
+        RunFolder(sweep.path).refuse_if_unfinished()
+        write_timeline(sweep.path, None, format)
+        return sweep.path / "report.html"
     folder = RunFolder.open(path)
     from graphmech.api.run import load_run
     from graphmech.explorer.examples import report_with_examples
 
     with folder.locked():
-        report_with_examples(load_run(path, device))
+        report_with_examples(load_run(path, device), printed=format)
     return folder.report_file
+
+
+def _checked(format: Print) -> Print:
+    if format not in (None, "pdf", "svg"):
+        raise GraphmechError(f"there is no format {format!r}; use 'pdf' or 'svg'")
+    return format
 
 
 def load_demo() -> "Run":
@@ -102,11 +138,11 @@ def load_demo() -> "Run":
 def write_demo(out: str | Path) -> "Run":
     """A copy of that run, with its report and explorers."""
     folder = RunFolder(Path(out).expanduser())
-    folder.refuse_if_used()
+    folder.refuse_if_used("demo")
     from graphmech.api.run import load_run
     from graphmech.explorer.examples import report_with_examples
 
-    with folder.locked():
+    with folder.claimed("demo"):
         # pip compiles the run's program.py, as it does all Python files.
         for file in (one for one in DEMO.rglob("*.*") if one.suffix != ".pyc"):
             write_atomically(folder.path / file.relative_to(DEMO), file.read_bytes())

@@ -1,7 +1,11 @@
 """Measuring a trained run again: on other data, or at each of its snapshots."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from hashlib import sha256
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from hydra.core.config_store import ConfigStore
@@ -11,6 +15,7 @@ from graphmech.console import progress_bar
 from graphmech.launch import job
 from graphmech.launch.composing import Request, resolve
 from graphmech.launch.overrides import key_of, refuse
+from graphmech.store.files import read_json, write_json
 from graphmech.store.folder import RunFolder
 from graphmech.store.prompts import given_prompts
 from graphmech.store.reuse import snapshot_file, trained_run, whole_config
@@ -38,7 +43,7 @@ def evaluate(
     run: str | Path,
     *overrides: str,
     out: str | Path,
-    prompts: str | Path | None = None,
+    prompts: str | Path | Sequence[str] | None = None,
     step: int | None = None,
     config_dir: str | Path | None = None,
     device: str | None = None,
@@ -49,11 +54,13 @@ def evaluate(
     """
     folder = RunFolder(Path(out).expanduser())
     folder.refuse_if_used()
-    config = _shifted(run, overrides, prompts, step, ["accuracy"], config_dir)
-    config["measurements"] |= ANSWERS
-    if (only := config["analysis"]["only"]) is not None:
-        config["analysis"]["only"] = [*only, *ANSWERS] if isinstance(only, list) else only
-    job.run_new(*job.prepare(folder, config, device))
+    with _as_file(prompts) as file:
+        config = _shifted(run, overrides, file, step, ["accuracy"], config_dir)
+        config["measurements"] |= ANSWERS
+        if isinstance(only := config["analysis"]["only"], list):
+            config["analysis"]["only"] = [*only, *ANSWERS]
+        config, pipeline = job.prepare(folder, config, device)
+    job.run_new(config, pipeline)
     from graphmech.api.run import load_run
 
     return load_run(folder.path)
@@ -63,51 +70,62 @@ def timeline(
     run: str | Path,
     *overrides: str,
     out: str | Path,
-    prompts: str | Path | None = None,
+    prompts: str | Path | Sequence[str] | None = None,
     config_dir: str | Path | None = None,
     device: str | None = None,
 ) -> "pandas.DataFrame":
     """Measure each snapshot, by default for accuracy, reliance and the mechanism. One row for each step."""
     parent, folder = RunFolder.open(run), RunFolder(Path(out).expanduser())
-    folder.refuse_if_used()
+    folder.refuse_if_used("timeline")
     refuse(overrides, ("logger", "trainer"), "has no effect on a timeline")
     steps = parent.snapshot_steps()
-    config = _shifted(
-        run,
-        overrides,
-        prompts,
-        max(steps, default=0),
-        ["accuracy", "reliance", "mechanism"],
-        config_dir,
-    )
-    setup = job.checked_setup(config)
-    given = given_prompts(setup, folder)
+    with _as_file(prompts) as file:
+        usual = ["accuracy", "reliance", "mechanism"]
+        config = _shifted(run, overrides, file, max(steps, default=0), usual, config_dir)
+        setup = job.checked_setup(config)
+        given = given_prompts(setup, folder)
+    asked = {"run": config["evaluates"]["run"], "overrides": list(overrides), "steps": steps}
+    asked["prompts"] = sha256(str([one.prompt for one in given]).encode()).hexdigest()
+    if (record := folder.path / "timeline.json").exists() and read_json(record) != asked:
+        raise GraphmechError(f"{folder.path} holds part of another timeline; choose another out=")
     from graphmech.measurements.measurement import chosen_measurements
     from graphmech.measurements.subject import Subject
     from graphmech.models.devices import checked_device
     from graphmech.models.transcoder import neurons_of
     from graphmech.report.timeline import write_timeline
-    from graphmech.store.results import StoredFindings, write_results
+    from graphmech.store.results import write_results
     from graphmech.store.weights import load_snapshot
     from graphmech.training.trainer import compute_settings, default_threads
 
     measurements, where = chosen_measurements(setup.settings), checked_device(device)
     needs_features = any("transcoders" in one.needs for one in measurements.values())
-    results = {}
-    threads = setup.settings.threads or default_threads(1)
-    with folder.locked(), compute_settings(threads), progress_bar("snapshots", len(steps)) as bar:
+    threads, count = setup.settings.threads or default_threads(1), setup.settings.analysis.examples
+    with (
+        folder.claimed("timeline"),
+        compute_settings(threads),
+        progress_bar("snapshots", len(steps)) as bar,
+    ):
+        write_json(record, asked)
         for step in steps:
-            model = load_snapshot(parent, setup, step).to(where)
-            features = neurons_of(model) if needs_features else None
-            subject = Subject(
-                setup, model, features, "test", setup.settings.analysis.examples, given=given
-            )
-            taken = {name: one.take(subject) for name, one in measurements.items()}
-            write_results(own := RunFolder(folder.path / "steps" / str(step)), measurements, taken)
-            results[step] = StoredFindings(own, setup.task)
+            if not (own := RunFolder(folder.path / "steps" / str(step))).metrics_file.exists():
+                model = load_snapshot(parent, setup, step).to(where)
+                features = neurons_of(model) if needs_features else None
+                subject = Subject(setup, model, features, "test", count, given=given)
+                write_results(
+                    own, measurements, {k: one.take(subject) for k, one in measurements.items()}
+                )
             bar.update()
-        assert setup.settings.evaluates is not None
-        return write_timeline(setup.settings.evaluates, results, folder.path)
+        return write_timeline(folder.path, setup.task)
+
+
+@contextmanager
+def _as_file(prompts: str | Path | Sequence[str] | None) -> Iterator[str | Path | None]:
+    if prompts is None or isinstance(prompts, str | os.PathLike):
+        yield prompts
+        return
+    with TemporaryDirectory() as folder:
+        write_json(file := Path(folder, "prompts.json"), list(prompts))
+        yield file
 
 
 def _shifted(

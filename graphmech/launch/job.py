@@ -96,6 +96,7 @@ def carry_on(
 ) -> None:
     """Finish a run. One that never got going starts from `config`, or from its stored one."""
     with folder.locked():
+        folder.refuse_if_unfinished()
         if folder.exists() and is_whole(folder):
             return
         with _recording(folder):

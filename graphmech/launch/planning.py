@@ -48,7 +48,7 @@ def planned_job(
     return PlannedJob(name, overrides, job)
 
 
-def _grid(request: Request) -> list[list[str]]:
+def grid_of(request: Request) -> list[list[str]]:
     """Each job's overrides. One on the command line replaces the config's own for that key."""
     hydra = request.composed.hydra
     written = [f"{key}={value}" for key, value in (hydra.sweeper.params or {}).items()]
@@ -72,7 +72,7 @@ def _grid(request: Request) -> list[list[str]]:
 
 def plan_sweep(request: Request) -> SweepFolder:
     with one_line_errors():
-        hydra, grid = request.composed.hydra, _grid(request) if is_grid(request) else []
+        hydra, grid = request.composed.hydra, grid_of(request) if is_grid(request) else []
         sweep = SweepFolder(Path(hydra.sweep.dir))
         starts_all = hydra.launcher._target_.endswith("LocalLauncher")  # submitit's
         most = len(grid) or hydra.sweeper.get("n_jobs", cores())

@@ -66,10 +66,15 @@ def _launch(request: Request, sweep: SweepFolder) -> None:
             hydra_context=context, task_function=task, config=composed
         )
         sweeper.sweep(list(composed.hydra.overrides.task))
+        if best := sweep.best_settings():
+            logger.info(best)
 
 
 def _launched(sweep: SweepFolder, composed: DictConfig) -> float:
-    """Returns the job's objective at its last validation, or NaN if it has none."""
+    """Returns the job's objective at its last validation, or NaN if it has none.
+
+    Optuna stops at a NaN, so a sweeper that has a direction gets the worst value instead.
+    """
     hydra = HydraConfig.get()
     name = str(hydra.sweep.subdir)
     if name not in (job.name for job in sweep.plan()):
@@ -84,7 +89,16 @@ def _launched(sweep: SweepFolder, composed: DictConfig) -> float:
         if folder.status().state == "done"
         else None
     )
-    return math.nan if found is None else found
+    if found is None and folder.status().state == "done":
+        logger.warning(
+            "Job %s never logged objective=%s on validation data", name, job.config.get("objective")
+        )
+    direction = str(hydra.sweeper.get("direction", "")).rpartition(".")[2]
+    return (
+        {"minimize": math.inf, "maximize": -math.inf}.get(direction, math.nan)
+        if found is None
+        else found
+    )
 
 
 def run_planned(

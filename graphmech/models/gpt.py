@@ -153,8 +153,7 @@ class GPT(nn.Module):
             # The unembedding's small scale, since logits from the embedding's would start far apart.
             self.embed.weight = self.unembed.weight
             if settings.positions == "learned":
-                spread = float(self.embed.weight.detach().std())
-                nn.init.normal_(self.position_embed.weight, std=spread)
+                self.position_embed.weight.data.normal_().mul_(self.embed.weight.data.std())
         if settings.init == "gpt2":
             self._init_like_gpt2()
 

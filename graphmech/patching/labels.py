@@ -112,7 +112,7 @@ def _looks(reasoner: Reasoner, examples: Sequence[Example]) -> Looks:
     model, task = reasoner.model, reasoner.task
     looks: Looks = defaultdict(lambda: torch.zeros(()))
     for example in examples:
-        seen = Activations(model, example.tokens)
+        [seen] = Activations.of_each(model, [example.tokens])
         patterns = torch.stack([seen[f"pattern.{n}"] for n in range(model.settings.layers)]).cpu()
         steps = enumerate(task.evidence(example), len(example.prompt) - 1)
         names = viewers(task, example, [position for position, step in steps if step])

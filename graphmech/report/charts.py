@@ -13,9 +13,17 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from graphmech.measurements.blocks import Panel, Picture, Series
-from graphmech.report.style import EFFECT_COLOURS, GREY, PALETTE, figure
+from graphmech.report.style import (
+    COLUMN_INCHES,
+    EFFECT_COLOURS,
+    GREY,
+    PAGE_INCHES,
+    PALETTE,
+    figure,
+    is_for_print,
+)
 
-_FOLLOWERS = ("control", "faint", "dots", "spans")
+FOLLOWERS = ("control", "faint", "dots", "spans")
 _MARKERS = "osD^vPX<"
 _LINE_CHARACTERS = 20
 _CHARACTER_INCHES, _LINE_INCHES = 0.08, 0.17
@@ -37,7 +45,7 @@ def _inches(labels: Iterable[str]) -> tuple[float, float]:
 
 
 def _leaders(panel: Panel) -> list[str]:
-    return [one.label for one in panel.series if one.mark not in (*_FOLLOWERS, "cells")]
+    return [one.label for one in panel.series if one.mark not in (*FOLLOWERS, "cells")]
 
 
 def _categories(panel: Panel) -> dict[str, str]:
@@ -56,30 +64,47 @@ def _size(panel: Panel) -> tuple[float, float]:
 
 
 def draw(picture: Picture, path: Path) -> None:
-    panels, sizes = picture.panels, np.array([_size(panel) for panel in picture.panels])
-    across = 2 if len(panels) == 4 else min(3, len(panels))
-    down, (width, height) = math.ceil(len(panels) / across), sizes.max(0)
-    everyone = list(dict.fromkeys(label for panel in panels for label in _leaders(panel)))
+    """A vector file is as wide as one column of a paper or, with several panels, as both."""
+    panels, for_print = picture.panels, is_for_print(path)
+    across = 2 if len(panels) == 4 or (for_print and len(panels) > 3) else min(3, len(panels))
+    down, (width, height) = math.ceil(len(panels) / across), np.max(list(map(_size, panels)), 0)
+    everyone = list(
+        dict.fromkeys(filter(None, (label for one in panels for label in _leaders(one))))
+    )
     # Where one panel has them all, a label keeps its colour throughout, and one legend serves.
-    shared = any(set(_leaders(panel)) == set(everyone) for panel in panels)
+    shared = any(set(everyone) <= set(_leaders(panel)) for panel in panels)
     labels = {wrapped(one.label, 30) for panel in panels for one in panel.series if one.label}
     key_width, key_height = _inches([*labels, wrapped(picture.legend_title)])
-    width, height = across * width + shared * bool(labels) * (key_width + 0.7), down * height
-    listed = min(_MOST_INCHES, (key_height + 0.07) * (len(labels) + 1))
-    with figure(path, width, max(height, listed) if shared else height + 0.6 * down) as drawing:
+    listed = min(_MOST_INCHES, (key_height + 0.07) * (len(labels) + 1)) * bool(labels)
+    place: Any = {"loc": "outside right center"}
+    if for_print:
+        width = COLUMN_INCHES if across == 1 and width < 5 else PAGE_INCHES
+        columns = max(1, int(width / (0.7 * key_width + 0.5)))
+        place = {"loc": "outside lower center", "ncols": columns}
+        height = down * (0.75 * height + 0.45 * (not shared)) + shared * 0.8 * listed / columns
+    elif shared:
+        width, height = (
+            across * width + (key_width + 0.7) * bool(labels),
+            max(down * height, listed),
+        )
+    else:
+        width, height = across * width, down * (height + 0.6)
+    with figure(path, width, height) as drawing:
         key: dict[str, Any] = {}
         for number, panel in enumerate(panels, start=1):
             axes = drawing.add_subplot(down, across, number)
-            _draw_panel(axes, panel, everyone if shared else _leaders(panel))
+            _draw_panel(
+                axes, panel, everyone if shared and any(_leaders(panel)) else _leaders(panel)
+            )
             handles, texts = axes.get_legend_handles_labels()
             own = dict(zip(texts, handles, strict=True))
             key |= own
             if own and not shared:
-                place: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.22)}
-                axes.legend(own.values(), own, fontsize=8, ncols=2, **place)
+                below: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.24)}
+                fits_two = 2 * _inches(own)[0] < width / across + 0.8 * (not for_print)
+                axes.legend(own.values(), own, ncols=1 + fits_two, **below)
         if key and shared:
-            title = wrapped(picture.legend_title)
-            drawing.legend(key.values(), key, fontsize=8, title=title, loc="outside right center")
+            drawing.legend(key.values(), key, title=wrapped(picture.legend_title), **place)
 
 
 def _draw_panel(axes: Axes, panel: Panel, leaders: Sequence[str]) -> None:
@@ -88,14 +113,17 @@ def _draw_panel(axes: Axes, panel: Panel, leaders: Sequence[str]) -> None:
         return _draw_cells(axes, panel.series)
     ticks, stack, place = _categories(panel), np.zeros(1), 0
     colours = seaborn.color_palette(
-        PALETTE if len(leaders) <= len(PALETTE) else "husl", len(leaders)
+        PALETTE if len(leaders) <= len(PALETTE) else "viridis", len(leaders)
     )
     spread = 0.8 if any(one.mark == "bars" for one in panel.series) else 0.4
     apart = ticks and any(one.mark in ("bars", "dots", "points") for one in panel.series)
     dashes = cycle(["--", ":"])
     for series in panel.series:
-        if series.mark not in _FOLLOWERS:
-            place, dashes = leaders.index(series.label), cycle(["--", ":"])
+        if series.mark not in FOLLOWERS:
+            place, dashes = (
+                leaders.index(series.label) if series.label in leaders else 0,
+                cycle(["--", ":"]),
+            )
         x = np.array([list(ticks).index(at) for at in series.x] if ticks else series.x, dtype=float)
         x += spread * (place - (len(leaders) - 1) / 2) / len(leaders) if apart else 0
         y = np.array(series.y, dtype=float)
@@ -117,7 +145,7 @@ def _draw_panel(axes: Axes, panel: Panel, leaders: Sequence[str]) -> None:
             case "bars":
                 bars = axes.bar(x, y, spread / len(leaders), **look)
                 if len(x) * len(leaders) <= 4:
-                    axes.bar_label(bars, fmt="{:.2f}", fontsize=8, padding=2)
+                    axes.bar_label(bars, fmt="{:.2f}", fontsize="small", padding=2)
             case _:
                 x += 0.05 * (series.mark == "dots")
                 size, alpha = (26, 1) if panel.sideways else (10, 0.6)
@@ -161,5 +189,7 @@ def _draw_cells(axes: Axes, rows: Sequence[Series]) -> None:
     texts = [[f"{value:.2f}" if abs(value) >= 0.05 else "" for value in row] for row in values]
     ticks = {"xticklabels": rows[0].x, "yticklabels": [row.label for row in rows]}
     look = {"cmap": EFFECT_COLOURS, "vmin": -1, "vmax": 1, "cbar": False, "linewidths": 0.6}
-    seaborn.heatmap(values, ax=axes, annot=texts, fmt="", annot_kws={"size": 7.5}, **ticks, **look)
+    seaborn.heatmap(
+        values, ax=axes, annot=texts, fmt="", annot_kws={"size": "x-small"}, **ticks, **look
+    )
     axes.tick_params(length=0, rotation=0)

@@ -6,24 +6,10 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import pandas
-from scipy.stats import t as student
 
-from graphmech.measurements.blocks import Bounds
-from graphmech.measurements.findings import Metric, number
+from graphmech.measurements.findings import Metric, counted, number
+from graphmech.report.significance import LEVEL, UNBOUNDED, Uncertain, seeds_to_decide
 from graphmech.store.comparing import SEED_KEYS
-
-UNBOUNDED: Bounds = (-math.inf, math.inf)
-
-
-def interval(
-    values: Any, bounds: Bounds = UNBOUNDED, confidence: float = 0.95
-) -> tuple[float, float]:
-    """The t-interval of a mean, cut to what is possible. A bootstrap's would be far too narrow."""
-    values = pandas.Series(values, dtype=float).dropna()
-    if len(values) < 2:
-        return math.nan, math.nan
-    half = student.ppf((1 + confidence) / 2, len(values) - 1) * values.sem()
-    return max(bounds[0], values.mean() - half), min(bounds[1], values.mean() + half)
 
 
 class Change(NamedTuple):
@@ -32,24 +18,63 @@ class Change(NamedTuple):
     key: str
     values: tuple[str, str]
     means: tuple[float, float]
-    seeds: int
-    interval: tuple[float, float]
-    """Of the difference, paired by seed. It is widened for the choice among pairs of values."""
+    difference: Uncertain
+    is_paired: bool
     among: int
+    span: float
+    """The largest change that is possible."""
+    control: str = ""
+    """What the metric's control does meanwhile, as the end of a sentence."""
+    family: int = 1
+    """How many changes its page looks at."""
+
+    @property
+    def seeds(self) -> int:
+        return self.difference.seeds
+
+    def interval(self, family: int = 1) -> tuple[float, float]:
+        """It is widened for the choice among pairs of values, by Bonferroni's rule."""
+        return self.difference.interval(
+            (-self.span, self.span), LEVEL / (family * math.comb(self.among, 2))
+        )
+
+    @property
+    def is_shown(self) -> bool:
+        low, high = self.interval(self.family)
+        return low > 0 or high < 0
 
     def __str__(self) -> str:
-        (before, after), (low, high) = self.means, self.interval
+        (before, after), (low, high) = self.means, self.interval()
         which = f", the widest gap among its {self.among} values" if self.among > 2 else ""
         moved = (
             f"From {self.key}={self.values[0]} to {self.values[1]}{which}, it goes from "
-            f"{number(before)} to {number(after)}"
+            f"{number(before)} to {number(after)}{self.control}."
+        )
+        moved += " The two have no seed in common, so they are compared unpaired." * (
+            not self.is_paired
         )
         if self.seeds < 2:
-            return f"{moved}. With one seed, there is no telling that from chance."
-        how_sure = "more than" if low > 0 or high < 0 else "no more than"
+            return f"{moved} With one seed, there is no telling that from chance."
+        if math.isnan(low):
+            return (
+                f"{moved} The {self.seeds} seeds agree exactly, which leaves their noise unknown."
+            )
+        said = (
+            f"{moved} That is {'more' if self.is_shown else 'no more'} than the noise between {self.seeds} "
+            f"seeds: the 95% interval of the change is {low:+.3f} to {high:+.3f}."
+        )
+        if self.is_shown or not self.difference.mean:
+            return said
+        if low > 0 or high < 0:
+            said += f" But among the {self.family} changes on this page, one like it may be chance."
+        level = LEVEL / (self.family * math.comb(self.among, 2))
+        needed = seeds_to_decide(
+            self.difference.mean, self.difference.error * math.sqrt(self.seeds), level
+        )
         return (
-            f"{moved}. That is {how_sure} the noise between {self.seeds} seeds: the 95% interval of "
-            f"the change is {low:+.3f} to {high:+.3f}."
+            f"{said} If it is real, {counted(needed, 'seed')} would decide."
+            if needed < 1000
+            else said
         )
 
 
@@ -80,13 +105,22 @@ class Comparison(NamedTuple):
         measured = self.jobs.dropna(axis=1, how="all")
         return next(((k, str(v)) for k, v in self.metric.controls.items() if v in measured), None)
 
-    def sentences(self) -> Iterator[str]:
+    def summary(self) -> str:
         metric, control = self.metric, self.control
         against = f", against {self._range(control[1])} for {control[0]}" if control else ""
-        yield f"{metric.label} is {metric.meaning or 'one of your figures'}."
-        yield f"Here it is {self._range(metric.name)}{against}."
-        changes = (self.change_by(key) for key in self.keys if key not in SEED_KEYS)
-        yield from map(str, filter(None, changes))
+        return f"{metric.label} is {self._range(metric.name)}{against}."
+
+    def changes(self) -> list[Change]:
+        return list(
+            filter(None, (self.change_by(key) for key in self.keys if key not in SEED_KEYS))
+        )
+
+    def by_value(self) -> Iterator[list[Any]]:
+        """For each value of each key: its jobs, their mean, and their control's."""
+        for key in (key for key in self.keys if key not in SEED_KEYS):
+            for value, rows in self.jobs.dropna(subset=self.metric.name).groupby(key, sort=False):
+                control = rows[self.control[1]].mean() if self.control else None
+                yield [f"{key}={value}", len(rows), rows[self.metric.name].mean(), control]
 
     def _range(self, name: str) -> str:
         ends = self.jobs[name].min(), self.jobs[name].max()
@@ -95,15 +129,38 @@ class Comparison(NamedTuple):
     def change_by(self, key: str) -> Change | None:
         """Between jobs that differ in `key` alone. None if no two such have the metric."""
         others = [one for one in self.keys if one != key]
-        seeds = ["_all", *(one for one in others if one in SEED_KEYS)]
-        table = self.jobs.assign(_all=0).pivot_table(
-            self.metric.name, ["_all", *others], key, sort=False
-        )
-        matched = [table[[a, b]].dropna().groupby(seeds).mean() for a, b in combinations(table, 2)]
-        if not (matched := [by_seed for by_seed in matched if len(by_seed)]):
-            return None
-        widest = max(matched, key=lambda by_seed: abs(by_seed.mean().diff().iloc[1]))
+        seeds = [one for one in others if one in SEED_KEYS]
+        jobs, name = self.jobs.dropna(subset=self.metric.name).assign(_all=0), self.metric.name
+        settings = ["_all", *(one for one in others if one not in seeds)]
         low, high = self.metric.bounds or UNBOUNDED
-        differences = widest.iloc[:, 1] - widest.iloc[:, 0]
-        sure = interval(differences, (low - high, high - low), 1 - 0.05 / len(matched))
-        return Change(key, tuple(widest), tuple(widest.mean()), len(widest), sure, table.shape[1])
+        found, by_value = [], dict(list(jobs.groupby(key, sort=False)))
+        for values in combinations(by_value, 2):
+            sides = [by_value[one] for one in values]
+            is_paired = all(map(len, _in_common(sides, settings + seeds)))
+            sides = _in_common(sides, settings + seeds * is_paired)
+            if not all(map(len, sides)):
+                continue
+            before, after = (side.groupby(["_all", *seeds])[name].mean() for side in sides)
+            if is_paired:
+                difference = Uncertain.of(after - before, seeds)
+            else:
+                difference = Uncertain.of(after, seeds).less(Uncertain.of(before, seeds))
+            change = Change(
+                key,
+                values,
+                (before.mean(), after.mean()),
+                difference,
+                is_paired,
+                len(by_value),
+                high - low,
+            )
+            if self.control:
+                rival = " to ".join(number(float(side[self.control[1]].mean())) for side in sides)
+                change = change._replace(control=f", while {self.control[0]} goes from {rival}")
+            found.append(change)
+        return max(found, key=lambda one: abs(one.difference.mean), default=None)
+
+
+def _in_common(sides: Sequence[pandas.DataFrame], keys: Sequence[str]) -> list[pandas.DataFrame]:
+    """The rows of each side for which the other has one with the same values of those keys."""
+    return [one.merge(other[keys].drop_duplicates()) for one, other in (sides, sides[::-1])]

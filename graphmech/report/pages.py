@@ -1,7 +1,8 @@
 """From sections to a page, with its pictures drawn."""
 
 import base64
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,10 +10,11 @@ import pandas
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from graphmech.measurements.blocks import Block, Drawn, Picture
+from graphmech.measurements.blocks import Block, Drawn, Grid, Link, Listing, Picture
 from graphmech.measurements.findings import counted, number
-from graphmech.report.charts import draw
-from graphmech.store.files import write_atomically
+from graphmech.report import latex
+from graphmech.report.charts import FOLLOWERS, draw
+from graphmech.store.files import write_atomically, write_table
 
 _ASSETS = [Path(__file__).parents[1] / package / "assets" for package in ("report", "explorer")]
 
@@ -26,6 +28,15 @@ class Section(NamedTuple):
 
 def _cell(value: Any) -> str:
     return value if isinstance(value, str) else "" if pandas.isna(value) else number(value)
+
+
+def _numbers(picture: Picture) -> Iterator[dict[str, Any]]:
+    for panel in picture.panels:
+        leader = ""
+        for series in panel.series:
+            leader = leader if series.mark in FOLLOWERS else series.label
+            named = {"panel": panel.title, "series": series.label or leader, "mark": series.mark}
+            yield from (named | {"x": x, "y": y} for x, y in zip(series.x, series.y, strict=True))
 
 
 def _inline(path: Path) -> str:
@@ -46,23 +57,42 @@ def write_page(
     sections: Iterable[Section],
     pictures: bool = True,
     redraw: bool = True,
+    printed: str | None = None,
     **values: Any,
 ) -> dict[str, Path]:
-    """Writes `report.html`. Returns its pictures' files by name, if it has them drawn."""
-    files = {}
+    """Writes `report.html`, and with `printed` its parts for a paper. Returns the drawn pictures by name."""
+    files, programs = {}, (f"program{f'_{n}' * (n > 1)}" for n in count(1))
+
+    def for_print(block: Block) -> None:
+        if isinstance(block, Picture):
+            draw(block, out / "figures" / f"{block.name}.{printed}")
+        elif isinstance(block, Grid):
+            rows = [
+                [one.text if isinstance(one, Link) else _cell(one) for one in row]
+                for row in block.rows
+            ]
+            write_atomically(out / "tables" / f"{block.name}.tex", latex.table(block.header, rows))
+        elif isinstance(block, Listing):
+            write_atomically(out / "tables" / f"{next(programs)}.tex", latex.program(block))
 
     def placed(block: Block) -> Block:
+        if printed:
+            for_print(block)
         if isinstance(block, Picture):
             path = out / "figures" / f"{block.name}.png"
             if pictures and (redraw or not path.exists()):
                 draw(block, path)
+            if pictures:
+                write_table(path.with_suffix(".csv"), list(_numbers(block)))
             block = Drawn(block.name, block.caption, path)
         if isinstance(block, Drawn) and pictures:
             files[block.name] = block.path
         return block
 
-    ready = [one._replace(blocks=list(map(placed, one.blocks))) for one in sections if one.blocks]
     values = {"warnings": (), "listings": {}, "questions": ()} | values
+    for listing in values["listings"].values():
+        placed(listing)
+    ready = [one._replace(blocks=list(map(placed, one.blocks))) for one in sections if one.blocks]
     write_atomically(
         out / "report.html", render("report.html", sections=ready, drawn=files, **values)
     )

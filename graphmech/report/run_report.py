@@ -27,6 +27,7 @@ def write_run_report(
     own_blocks: Mapping[str, Sequence[Block]],
     pictures: bool = True,
     redraw: bool = True,
+    printed: str | None = None,
 ) -> dict[str, Path]:
     """`own_blocks` holds, by measurement, what had to be made from the model. Returns the pictures."""
     folder, judged, sections = found.folder, judge(found), []
@@ -53,6 +54,7 @@ def write_run_report(
         sections,
         pictures,
         redraw,
+        printed,
         name=folder.name,
         heading="How this transformer solves its graph task",
         about=about,

@@ -9,7 +9,8 @@ import pandas
 
 from graphmech.measurements.blocks import Panel, Picture, Series
 from graphmech.report.charts import wrapped
-from graphmech.report.comparisons import Comparison, interval
+from graphmech.report.comparisons import Comparison
+from graphmech.report.significance import Uncertain
 from graphmech.store.comparing import SEED_KEYS
 
 
@@ -54,7 +55,11 @@ def by_key(compared: Comparison) -> Picture:
         yield Series(label, means.index, means)
         yield Series("", rows[across], rows[metric.name], "dots")
         if metric.bounds:
-            ends = [end for _, one in groups for end in interval(one[metric.name], metric.bounds)]
+            seeds = [key for key in compared.keys if key in SEED_KEYS]
+            values = (one.set_index(seeds or across)[metric.name].dropna() for _, one in groups)
+            ends = [
+                end for one in values for end in Uncertain.of(one, seeds).interval(metric.bounds)
+            ]
             yield Series("", means.index.repeat(2), ends, "spans")
         if control:
             yield Series("", means.index, groups[control].mean(), "control")

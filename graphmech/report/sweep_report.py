@@ -17,8 +17,10 @@ from graphmech.report.sweep_pictures import by_key, pooled_curves, short_labels
 from graphmech.report.verdicts import Judged, counted_questions, judge, warnings_in
 from graphmech.store.files import write_table
 from graphmech.store.results import StoredFindings
-from graphmech.store.sweep import JobTable
+from graphmech.store.sweep import JobTable, SweepFolder
 
+Compared = defaultdict[str, list[tuple[Comparison, str]]]
+"""By measurement: each metric over the jobs, and that in words."""
 _NAMED_IN_A_WARNING = 8
 _HOW_TO_READ = (
     "Each dot is one seed, and the line joins their means. An upright line is the mean's 95% "
@@ -26,7 +28,7 @@ _HOW_TO_READ = (
 )
 
 
-def write_sweep_report(table: JobTable, out: Path) -> Path:
+def write_sweep_report(table: JobTable, out: Path, printed: str | None = None) -> Path:
     rows, keys, models = table.results(), table.keys, table.models()
     write_table(out / "results.csv", rows)
     done = [row | {"model_of": models[row["job"]]} for row in rows if row["state"] == "done"]
@@ -62,6 +64,18 @@ def write_sweep_report(table: JobTable, out: Path) -> Path:
             ", ".join(named[job] for job in members),
         ]
         kinds += [f"This is the program of job {named[members[0]]}.", programs[members[0]]]
+    jobs = pandas.DataFrame(done, columns=None if done else ["job", *keys])
+    jobs = jobs.assign(**{key: short_labels(jobs[key]) for key in keys})
+    compared = _compared(jobs, keys, found)
+    questions = counted_questions(list(judged.values()))
+    for question in questions:
+        for name in dict.fromkeys(name for name, _ in question.answers):
+            question.answers.extend(
+                (name, said)
+                for _, said in compared[name][:1]
+                if question.text == _question_of(judged, name)
+            )
+    about += filter(None, [SweepFolder(out).best_settings()])
     links = {job: Path(os.path.relpath(folders[job].report_file, out)).as_posix() for job in found}
     heading = f"Sweep over {', '.join(keys) or 'one setting'}"
     write_page(
@@ -69,16 +83,39 @@ def write_sweep_report(table: JobTable, out: Path) -> Path:
         [
             Section("jobs", "Jobs", list(_jobs(rows, keys, models, links, judged)), True),
             Section("kinds", "Kinds of program", kinds),
-            *(_sections(pandas.DataFrame(done), keys, found, table.is_sweep) if done else ()),
+            *(_sections(jobs, keys, found, compared, table.is_sweep) if done else ()),
         ],
         name=out.resolve().name,
         heading=heading if table.is_sweep else f"Comparison of {counted(len(rows), 'run')}",
         about=about,
         warnings=warnings,
-        questions=counted_questions(list(judged.values())),
+        questions=questions,
+        printed=printed,
         listings={f"The program of {job}": one for job, one in programs.items() if len(rows) == 2},
     )
     return out / "report.html"
+
+
+def _question_of(judged: Mapping[str, Judged], name: str) -> str:
+    return next(one.question for job in judged.values() for of, one in job if of == name)
+
+
+def _compared(
+    jobs: pandas.DataFrame, keys: Sequence[str], found: Mapping[str, StoredFindings]
+) -> Compared:
+    measurements = {name: m for one in found.values() for name, m in one.measurements.items()}
+    comparisons = [
+        (name, Comparison.of(jobs, keys, metric, "transcoders" in measurement.needs))
+        for name, measurement in measurements.items()
+        for metric in measurement.metrics
+        if metric.compared and any(metric.name in one for one in found.values())
+    ]
+    changes, compared = [one.changes() for _, one in comparisons], Compared(list)
+    family = sum(one.seeds > 1 for some in changes for one in some)
+    for (name, one), some in zip(comparisons, changes, strict=True):
+        said = (str(change._replace(family=max(1, family))) for change in some)
+        compared[name].append((one, " ".join([one.summary(), *said])))
+    return compared
 
 
 def _named(row: Mapping[str, Any], keys: Sequence[str]) -> str:
@@ -116,9 +153,12 @@ def _jobs(
 
 
 def _sections(
-    jobs: pandas.DataFrame, keys: Sequence[str], found: Mapping[str, StoredFindings], is_sweep: bool
+    jobs: pandas.DataFrame,
+    keys: Sequence[str],
+    found: Mapping[str, StoredFindings],
+    compared: Compared,
+    is_sweep: bool,
 ) -> Iterator[Section]:
-    jobs = jobs.assign(**{key: short_labels(jobs[key]) for key in keys})
     labels = short_labels(jobs.job)
     if is_sweep and keys:
         labels = jobs.apply(lambda job: ", ".join(f"{key}={job[key]}" for key in keys), axis=1)
@@ -127,9 +167,21 @@ def _sections(
     for name, measurement in measurements.items():
         shown = [m for m in measurement.metrics if any(m.name in one for one in found.values())]
         blocks: list[Block] = [_by_job(name, shown, by_label), _HOW_TO_READ] if shown else []
-        for metric in (one for one in shown if one.compared):
-            compared = Comparison.of(jobs, keys, metric, "transcoders" in measurement.needs)
-            blocks += [Heading(metric.label), " ".join(compared.sentences()), by_key(compared)]
+        for one, said in compared[name]:
+            picture, metric = by_key(one), one.metric
+            blocks += [
+                Heading(metric.label),
+                f"This is {metric.meaning or 'your own figure'}. {said}",
+                picture,
+            ]
+            if rows := list(one.by_value()):
+                header = [
+                    "Setting",
+                    "Jobs",
+                    metric.label,
+                    one.control[0].capitalize() if one.control else "",
+                ]
+                blocks.append(Grid(picture.name, header, rows))
         having = {
             job: one for job, one in found.items() if name in one.notes and one.has_results(name)
         }

@@ -5,42 +5,47 @@ from pathlib import Path
 
 import pandas
 
-from graphmech.config.settings import Evaluation
-from graphmech.measurements.blocks import Block, Drawn, Grid, Heading, Link, Panel, Picture, Series
+from graphmech.measurements.blocks import Block, Grid, Heading, Link, Panel, Picture, Series
 from graphmech.measurements.findings import counted
-from graphmech.report.charts import draw
 from graphmech.report.pages import Section, write_page
 from graphmech.report.run_report import listings_of
 from graphmech.report.sweep_pictures import pooled_curves
 from graphmech.report.verdicts import in_full, judge
-from graphmech.store.files import write_table
+from graphmech.store.files import read_json, write_atomically, write_table
+from graphmech.store.folder import RunFolder
 from graphmech.store.results import StoredFindings
+from graphmech.tasks.task import Task
 
 
-def write_timeline(
-    asked: Evaluation, steps: Mapping[int, StoredFindings], out: Path
-) -> pandas.DataFrame:
+def write_timeline(out: Path, task: Task | None, printed: str | None = None) -> pandas.DataFrame:
+    """From the results that `steps/` holds for each snapshot."""
+    asked = read_json(out / "timeline.json")
+    steps = {n: StoredFindings(RunFolder(out / "steps" / str(n)), task) for n in asked["steps"]}
     rows = [{"step": step} | found.folder.metrics() for step, found in steps.items()]
     write_table(out / "timeline.csv", rows)
-    sections = [Section("by-step", "Each figure by step", list(_curves(steps, out)), True)]
+    sections = [Section("by-step", "Each figure by step", list(_curves(steps)), True)]
     for step, found in steps.items():
-        blocks = [
+        blocks: list[Block] = [
             one
             for question, said in in_full(judge(found)).items()
             for one in (Heading(question), *said)
         ]
         sections.append(Section(f"step-{step}", f"Step {step:,}", [*blocks, *listings_of(found)]))
-    shifted = f", with `{' '.join(asked.overrides)}`" * bool(asked.overrides)
+    shifted = f", with `{' '.join(asked['overrides'])}`" * bool(asked["overrides"])
     about = [
-        f"{counted(len(steps), 'snapshot')} of `{asked.run}`, each measured on the same test data{shifted}.",
+        f"{counted(len(steps), 'snapshot')} of `{asked['run']}`, each measured on the same test data{shifted}.",
         Link("timeline.csv", "Every figure, with its control and its number of cases"),
     ]
     heading = "How the model changed as it trained"
-    write_page(out, sections, name=out.resolve().name, heading=heading, about=about)
+    drawn = write_page(
+        out, sections, printed=printed, name=out.resolve().name, heading=heading, about=about
+    )
+    if "timeline" in drawn:
+        write_atomically(out / "timeline.png", drawn["timeline"].read_bytes())
     return pandas.DataFrame(rows).apply(pandas.to_numeric)
 
 
-def _curves(steps: Mapping[int, StoredFindings], out: Path) -> Iterator[Block]:
+def _curves(steps: Mapping[int, StoredFindings]) -> Iterator[Block]:
     models, last = list(steps.values()), steps[max(steps)]
     answers = [
         [step, " ".join(one.answer for _, one in judge(found))] for step, found in steps.items()
@@ -58,11 +63,8 @@ def _curves(steps: Mapping[int, StoredFindings], out: Path) -> Iterator[Block]:
             meanings.append([metric.label, metric.meaning, label])
     if panels:
         caption = "Each figure by training step. A line has a gap where its figure is undefined."
-        draw(Picture("timeline", caption, panels), out / "timeline.png")
-        yield from (
-            Drawn("timeline", caption, out / "timeline.png"),
-            Grid("terms", ["Figure", "Is", "Dashed line"], meanings),
-        )
+        yield Picture("timeline", caption, panels)
+        yield Grid("terms", ["Figure", "Is", "Dashed line"], meanings)
     named = {f"{step:,}": found for step, found in steps.items()}
     table = pandas.DataFrame({"job": list(named), "step": list(named)})
     for name, measurement in last.measurements.items():

@@ -6,10 +6,11 @@ from contextlib import suppress
 from importlib import import_module
 from inspect import signature
 from pathlib import Path
+from typing import Any
 
 from graphmech.config.settings import Config, flattened, validate
 from graphmech.errors import GraphmechError
-from graphmech.store.folder import RunFolder
+from graphmech.store.folder import RunFolder, as_path
 from graphmech.store.sweep import Job, JobTable, SweepFolder
 
 SEED_KEYS = ("seed", "graph.seed")
@@ -24,9 +25,9 @@ _CHANGE_NO_RESULT = (
 )
 
 
-def jobs_of(paths: Sequence[str | Path]) -> JobTable:
+def jobs_of(paths: Sequence[Any]) -> JobTable:
     found: dict[Path, tuple[Job, str]] = {}
-    for path in (Path(one).expanduser() for one in paths):
+    for path in map(as_path, paths):
         sweep = SweepFolder(path)
         folders = (
             [(sweep.folder_of(job), job.config) for job in sweep.plan()]

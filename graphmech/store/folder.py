@@ -1,6 +1,7 @@
 """The run folder: where each file lies, who may write there, and how far the run has got."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -37,6 +38,12 @@ def has_content(path: Path) -> bool:
     return any(not one.name.startswith(".") and one.suffix != ".log" for one in path.glob("*"))
 
 
+def as_path(given: str | os.PathLike[str]) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise GraphmechError(f"{given!r:.60} is no path; give a folder's name or a Run")
+    return Path(given).expanduser()
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.report_file = path, path / "report.html"
@@ -50,8 +57,9 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: str | Path) -> "RunFolder":
-        folder = cls(Path(path).expanduser())
+        folder = cls(as_path(path))
         if not folder.exists():
+            folder.refuse_if_unfinished()
             problem = "holds no config.yaml" if folder.path.is_dir() else "is not a folder"
             raise GraphmechError(f"{path} {problem}; give the folder of one run")
         return folder

@@ -1,9 +1,11 @@
 """A sweep's folder. Its plan lists every job up front, so that even unstarted ones can be resumed."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import yaml
 from filelock import FileLock
 
 from graphmech.config.settings import Config
@@ -66,6 +68,17 @@ class SweepFolder:
         with FileLock(self.path / ".plan.lock"):
             if job.name not in (one.name for one in self.plan()):
                 self.write_plan([*self.plan(), job], self.at_once())
+
+    def best_settings(self) -> str | None:
+        """As Hydra's Optuna sweeper left them."""
+        with reading(self.path / "optimization_results.yaml") as path:
+            found = yaml.safe_load(path.read_text("utf-8")) if path.exists() else {}
+        if "best_value" not in found:
+            return None
+        if not math.isfinite(found["best_value"]):
+            return "No job gave a value for the objective; name a metric that history.csv holds."
+        settings = " ".join(f"{key}={value}" for key, value in found["best_params"].items())
+        return f"Best settings on validation data: {settings}, with an objective of {found['best_value']:.4g}."
 
     def jobs(self) -> "JobTable":
         return JobTable([Job(job.name, self.folder_of(job), job.choices) for job in self.plan()])

@@ -23,14 +23,15 @@ def choices_in(task: Task, reference: Example) -> list[Choice]:
     """One for each token of the reference answer. Only a task of paths offers edges."""
     if task.plain is not task:
         found = task.by_token(reference, choices_in(task.plain, task.as_plain(reference)))
-        return [
-            Choice(
-                *(frozenset(task.own_tokens(list(tokens))) for tokens in one[:2]), one.edges_left
+        choices = []
+        for one, token in zip(found, reference.answer, strict=True):
+            right, offered = (
+                (task.own_tokens(list(tokens)) for tokens in one[:2]) if one else ([token], [])
             )
-            if one
-            else Choice(frozenset([token]), frozenset(), 0)
-            for one, token in zip(found, reference.answer, strict=True)
-        ]
+            choices.append(
+                Choice(frozenset(right), frozenset(offered), one.edges_left if one else 0)
+            )
+        return choices
     answer, width, graph = reference.answer, task.node_width, reference.graph
     choices = []
     steps = zip(task.right_tokens(reference), task.evidence(reference), strict=True)

@@ -15,6 +15,7 @@ from graphmech.tasks.pools import Pool
 from graphmech.tasks.task import Task
 
 MIN_SUBGRAPHS_PER_SPLIT = 10
+MAX_DRAWN = 1_000_000
 _CHECK_DRAWS = 8_000
 _FULL_SIZE_TRIES = 200_000
 _SMALL_SIZE_TRIES = 30
@@ -62,6 +63,10 @@ class ExampleSource:
 
         A longer list starts with a shorter one.
         """
+        if split not in SPLITS:
+            raise GraphmechError(f"there is no split {split!r}; use train, val or test")
+        if type(count) is not int or not 0 <= count <= MAX_DRAWN:
+            raise GraphmechError(f"{count} examples cannot be drawn; use up to {MAX_DRAWN:,}")
         if pool := self.pools.get(split):
             return list(map(pool.example, pool.rows[:count]))
         if (stream, split) not in self._drawn:

@@ -328,7 +328,8 @@ def test_a_heads_influence_in_the_trace_is_what_the_logit_loses_without_it():
             return Hooks.combine(hooks, block, mixed)
 
         hooks.combine = combine
-        logits = model(frozen.tokens[None], hooks=hooks)[0, -1]
+        stream = frozen.embeddings[None] * with_nodes
+        logits = model.unembed(model.hidden_from(0, stream, torch.arange(9)[None], hooks))[0, -1]
         return float(logits[3] - logits.mean())
 
     for layer, head, position in [(0, 1, 4), (1, 0, 8), (2, 1, 8)]:

@@ -105,7 +105,7 @@ def test_a_head_with_a_backup_carries_the_answer_and_is_not_needed():
 def test_links_follow_the_planted_route(name, route):
     pair = next(pair for pair in PAIRS.pairs if pair.edit[:2] == (1, 0))
     contrast = Contrast.of(
-        patched(name).model, pair.first.example.tokens, pair.second.example.tokens
+        patched(name).reasoner.model, pair.first.example.tokens, pair.second.example.tokens
     )
     links = Circuit.of(Gradients.of(contrast), None, 6).links
     strong = {
@@ -117,7 +117,7 @@ def test_links_follow_the_planted_route(name, route):
 
 
 def test_an_untrained_model_gets_nulls_and_the_reason():
-    model = new_gpt(patched("decoys").model.settings, len(TASK.vocab), 0)
+    model = new_gpt(patched("decoys").reasoner.model.settings, len(TASK.vocab), 0)
     figures = patch_pairs(Reasoner(model, TASK), PAIRS).figures()
     for name in (
         "merged",

@@ -9,8 +9,9 @@ import pytest
 import graphmech
 from graphmech import GraphmechError, cli, console
 from graphmech.measurements.accuracy import Accuracy
-from graphmech.report.comparisons import Comparison, interval
+from graphmech.report.comparisons import Comparison
 from graphmech.report.run_report import metric_row
+from graphmech.report.significance import interval
 from graphmech.report.sweep_pictures import by_key
 from graphmech.report.verdicts import counted_questions, judge, questions
 from graphmech.store.results import StoredFindings
@@ -160,7 +161,7 @@ def test_a_query_with_no_path_is_not_graded_wrong(learned_run, tmp_path, capsys)
     cli.run(["trace", str(learned_run.path), prompt, "--out", str(tmp_path)])
     printed, page = capsys.readouterr().out, (tmp_path / "trace.html").read_text()
     assert "not graded: no path exists" in printed and "wrong" not in printed
-    assert "<b>no path exists</b>" in page and "which is wrong" not in page
+    assert "but no path exists for this query" in page and "which is wrong" not in page
 
 
 def test_a_target_is_what_the_header_and_the_ranking_describe(learned_run):

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from graphmech.models.gpt import Hooks
 from graphmech.tasks.parsing import parse_prompt
-from graphmech.tasks.vocab import END, START
+from graphmech.tasks.vocab import START
 from graphmech.training.backbone import batch_loss
 from graphmech.training.batches import BatchMaker
 from graphmech.training.packing import collate, pack_row
@@ -53,8 +53,8 @@ def test_a_packed_row_gives_the_logits_of_its_examples_one_by_one(packed):
 def test_short_rows_share_lines_and_none_is_lost():
     batch = maker_of("task=substructure", "train.rows=40").backbone_batch(0, 0, 1)
     assert len(batch.tokens) < 20
-    assert (batch.tokens == START).sum() == 40
-    assert (batch.tokens == END).float().mean() < 0.15
+    assert (batch.is_real & (batch.tokens == START)).sum() == 40
+    assert (~batch.is_real).float().mean() < 0.15
 
 
 @pytest.mark.parametrize("prompt_weight", [0.0, 0.3, 1.0])
@@ -104,7 +104,7 @@ def test_a_batch_depends_on_seed_step_and_rank_alone():
 
 def listed_graphs(maker, progress):
     task, batch = maker.source.task, maker.backbone_batch(0, 0, progress)
-    rows = task.vocab.decode(batch.tokens.flatten().tolist()).split("<START>")[1:]
+    rows = task.vocab.decode(batch.tokens[batch.is_real].tolist()).split("<START>")[1:]
     listings = [row.split(" S ")[0] for row in rows]
     return [parse_prompt(task, f"{listing} S 0 E 1").graph for listing in listings]
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from graphmech.models.gpt import Hooks
-from graphmech.tasks.vocab import END, START
+from graphmech.tasks.vocab import START
 from graphmech.training.activations import empty_buffer, fill
 from graphmech.training.backbone import batch_loss
 from graphmech.training.datamodule import GraphDataModule
@@ -85,8 +85,8 @@ def test_a_training_step_needs_no_value_from_its_device():
 def test_the_buffer_holds_neither_padding_nor_position_0():
     model, data, _ = parts("task=attributed")
     batch = next(data.activation_batches(12, 0))
-    real = (batch.tokens != END) & (batch.tokens != START)
-    assert (batch.tokens == END).any()
+    real = batch.is_real & (batch.tokens != START)
+    assert not batch.is_real.all()
     buffer = fill(empty_buffer(model, int(real.sum())), model, [batch])
     recorder = Hooks(batch.mask(), keep=["mlp_out"])
     model(batch.tokens, batch.positions, recorder)

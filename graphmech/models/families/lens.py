@@ -1,6 +1,7 @@
 """TransformerLens's state dicts, which is also what our own export holds."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -33,7 +34,7 @@ def from_lens(weights: Weights, options: Options) -> GPT:
     has_mlps, is_gated = not options.take("attn_only", False), options.take("gated_mlp", False)
     halves = not options.take("rotary_adjacent_pairs", False) and is_rotary
     inner, activation = options.take("d_mlp", 4 * width), options.one_of("act_fn", ACTIVATIONS)
-    for key, allowed in {
+    computed: dict[str, Sequence[object]] = {
         "use_attn_scale": [True],
         "attn_scale": [math.sqrt(d_head), -1],
         "attention_dir": ["causal"],
@@ -41,7 +42,8 @@ def from_lens(weights: Weights, options: Options) -> GPT:
         "final_rms": [False, True][: 1 + norm.startswith("RMS")],
         **dict.fromkeys(("attn_scores_soft_cap", "output_logits_soft_cap"), (-1,)),
         **dict.fromkeys(_SWITCHED_OFF.split(), (False,)),
-    }.items():
+    }
+    for key, allowed in computed.items():
         options.one_of(key, allowed)
 
     def put_norm(ours: str, theirs: str) -> None:

@@ -1,0 +1,6 @@
+prompt: "{edges} ? {start} : {goal} ="
+edge: "{source} > {target}"
+between_edges: ";"
+step: "{node}"
+between_steps: ">"
+end: "."

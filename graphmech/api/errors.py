@@ -1,0 +1,64 @@
+"""The model's wrong steps, pooled by the line of its program that went astray."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import pandas
+
+from graphmech.measurements.findings import counted
+from graphmech.models.reasoner import Reasoner
+from graphmech.programs.blame import says_with_real_attention
+from graphmech.programs.language import Code
+from graphmech.tasks.example import Example
+
+PROGRAM_ERRS, UNEXPLAINED = "none: the program errs alike", "none: unexplained"
+
+
+class Errors(NamedTuple):
+    steps: pandas.DataFrame
+    """One row for each wrong step: its `prompt`, what the model `said`, and the `cause`."""
+    causes: pandas.DataFrame
+    """Each cause's `share` of the wrong steps. Its `control` is the share that it would get if the
+    model had said another wrong token, the one that it finds next most likely."""
+
+    def __repr__(self) -> str:
+        table = self.causes.to_string(index=False, float_format="{:.2f}".format)
+        return f"{counted(len(self.steps), 'wrong step')}, by the line that went astray:\n{table}"
+
+
+def pooled_errors(reasoner: Reasoner, code: Code, references: Sequence[Example]) -> Errors:
+    """A step is wrong if, after the start of a best answer, the model says what no best answer does."""
+    task, steps, said = reasoner.task, [], []
+    for one, states in zip(references, reasoner.answer_states(references), strict=True):
+        ranked = reasoner.model.unembed(states).argsort(1, descending=True).tolist()
+        for place, (tokens, right) in enumerate(zip(ranked, task.right_tokens(one), strict=True)):
+            if tokens[0] not in right:
+                steps.append(replace(one, answer=one.answer[:place]))
+                said.append([token for token in tokens if token not in right][:2])
+    names = [PROGRAM_ERRS, *(f"line {n + 1}" for n in range(len(code.lines))), UNEXPLAINED]
+    rows = []
+    for step, tokens, says in zip(
+        steps, said, says_with_real_attention(reasoner, code, steps), strict=True
+    ):
+        causes = []
+        for token in (tokens[0], tokens[-1]):
+            support = says[:, token] * (says.argmax(1) == token)
+            causes.append(
+                names[0 if support[0] else int(support.argmax()) if support.any() else -1]
+            )
+        rows.append((task.vocab.decode(step.tokens), task.vocab.words[tokens[0]], *causes))
+    table = pandas.DataFrame(rows, columns=["prompt", "said", "cause", "control"])
+    shares = [
+        (
+            name,
+            int((table.cause == name).sum()),
+            (table.cause == name).mean(),
+            (table.control == name).mean(),
+        )
+        for name in names
+    ]
+    return Errors(
+        table.drop(columns="control"),
+        pandas.DataFrame(shares, columns=["cause", "steps", "share", "control"]),
+    )

@@ -1,0 +1,56 @@
+"""Tables and programs for a paper. Tables need `\\usepackage{booktabs}`, and users' text stays text."""
+
+import re
+from collections.abc import Sequence
+
+from graphmech.measurements.blocks import Listing
+
+_ESCAPES = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+    "ρ": r"$\rho$",
+    "→": r"$\rightarrow$",
+    "–": "--",
+    "…": r"\ldots{}",
+    "\n": " ",
+    "\N{NO-BREAK SPACE}": "~",
+}
+_WIDE_FROM = 28
+"""Characters. A column with more is wrapped."""
+
+
+def escaped(text: str) -> str:
+    """What stands between backticks is set as code."""
+    pieces = text.translate(str.maketrans(_ESCAPES)).split("`")
+    return "".join(f"\\texttt{{{piece}}}" if n % 2 else piece for n, piece in enumerate(pieces))
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    columns = list(zip(header, *rows, strict=True))
+    is_wide = [max(map(len, column)) > _WIDE_FROM for column in columns]
+    wrapped = f"p{{{min(0.4, 0.62 / max(1, sum(is_wide))):.2f}\\linewidth}}"
+    kinds = (
+        wrapped
+        if wide
+        else "r"
+        if all(re.fullmatch(r"[-\d.,]*", cell) for cell in column[1:])
+        else "l"
+        for column, wide in zip(columns, is_wide, strict=True)
+    )
+    first, *body = (" & ".join(map(escaped, row)) + r" \\" for row in (header, *rows))
+    lines = [f"\\begin{{tabular}}{{{''.join(kinds)}}}", r"\toprule", first, r"\midrule", *body]
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def program(listing: Listing) -> str:
+    items = [
+        f"\\item {escaped(sentence + f' ({heads})' * bool(heads))}\\\\\n  {{\\small{escaped(f'`{formula}`')}}}"
+        for sentence, formula, heads in listing.entries
+    ]
+    return "\n".join([r"\begin{enumerate}\raggedright", *items, r"\end{enumerate}", ""])

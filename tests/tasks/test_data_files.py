@@ -1,0 +1,134 @@
+"""Published examples in place of sampled ones."""
+
+import json
+import random
+import shutil
+
+import pytest
+
+import graphmech
+from graphmech import GraphmechError
+from graphmech.launch.composing import compose
+from graphmech.launch.data_files import with_named_nodes
+from graphmech.launch.job import checked_setup
+from graphmech.tasks import example_files
+from graphmech.tasks.example_files import read_prompts
+from graphmech.tasks.parsing import parse_prompt
+from graphmech.tasks.pools import remarks_on
+from tests.support import BACKBONE_ONLY, setup_of
+
+PROMPT = "4 5 | 5 7 S 4 E 7 PATH"
+
+
+def stars(count, seed=0):
+    rng = random.Random(seed)
+    for _ in range(count):
+        centre, a, b, c, d = rng.sample(range(10, 40), 5)
+        edges = rng.sample([[centre, a], [a, b], [centre, c], [c, d]], 4)
+        yield {"edges": edges, "start": centre, "goal": b, "path": [centre, a, b]}
+
+
+def as_line(one):
+    edges = "|".join(f"{u},{v}" for u, v in one["edges"])
+    return f"{edges}/{one['start']},{one['goal']}={','.join(map(str, one['path']))}\n"
+
+
+def setup_with(*overrides, **files):
+    words = [f"data.{key}={path}" for key, path in files.items()]
+    return checked_setup(with_named_nodes(compose(["format=path_star", *words, *overrides])))
+
+
+def texts(setup, split):
+    return [setup.task.vocab.decode(one.tokens) for one in setup.source.examples(split, 10_000)]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        json.dumps,
+        lambda all: json.dumps(all, indent=2),
+        lambda all: "".join(f"{json.dumps(one)}\r\n" for one in all),
+        lambda all: "\ufeff# stars\n\n" + "".join(as_line(one)[:-1] + " <end>\n" for one in all),
+    ],
+)
+def test_every_form_of_a_file_gives_the_same_examples(write, tmp_path):
+    (tmp_path / "a").write_text("".join(map(as_line, stars(200))))
+    (tmp_path / "b").write_text(write(list(stars(200))), "utf-8")
+    lines, other = (setup_with(train_file=tmp_path / name) for name in "ab")
+    assert lines.task.graphs.labels == other.task.graphs.labels == tuple(map(str, range(10, 40)))
+    splits = [texts(lines, split) for split in ("train", "val", "test")]
+    assert splits == [texts(other, split) for split in ("train", "val", "test")]
+    written = sorted(text.replace(" ", "").replace("<END>", "\n") for one in splits for text in one)
+    assert written == sorted(map(as_line, stars(200)))
+
+
+def test_wrong_answers_and_shared_graphs_are_counted(tmp_path):
+    train, test = list(stars(100)), list(stars(20, seed=1))
+    for one in train[:3]:
+        del one["path"][1]
+    train[3]["edges"].append([train[3]["start"], train[3]["goal"]])
+    train[4]["start"] = train[4]["goal"]
+    train[4]["goal"] = train[4]["path"][0]
+    test += [one | {"edges": one["edges"][::-1]} for one in train[50:57]]
+    for name, examples in (("train", train), ("test", test)):
+        (tmp_path / name).write_text("".join(map(as_line, examples)))
+    setup = setup_with(train_file=tmp_path / "train", test_file=tmp_path / "test")
+    first, _, shared = remarks_on(setup.files)
+    assert (
+        "99 examples" in first and "wrong for their graph: 3; right, but not the best: 1." in first
+    )
+    assert first.endswith("exists: 1.") and "both files: 7, behind 7" in shared
+    assert all(map(setup.task.is_right, setup.source.examples("train", 100)))
+    assert (
+        len(texts(setup, "test")) == 27 and len(texts(setup, "train") + texts(setup, "val")) == 99
+    )
+
+
+def test_a_run_on_files_stands_alone(tmp_path):
+    (tmp_path / "data").mkdir()
+    (file := tmp_path / "data" / "stars.txt").write_text("".join(map(as_line, stars(300))))
+    words = ("format=path_star", f"data.train_file={file}", "train.steps=20")
+    run = graphmech.run_job(*BACKBONE_ONLY, *words, f"out={tmp_path / 'run'}")
+    audit = graphmech.sample(*words, n=20).audit
+    assert (
+        audit.difficulty == {2: 1.0}
+        and "300 examples are used" in (run.path / "report.html").read_text()
+    )
+    shutil.rmtree(tmp_path / "data")
+    again = graphmech.evaluate(run, out=tmp_path / "again")
+    assert again.metrics["accuracy/task"] == run.metrics["accuracy/task"] is not None
+    assert again.prompts(3) == run.prompts(3)
+
+
+def test_a_test_file_alone_is_halved(tmp_path):
+    (tmp_path / "test").write_text("".join(map(as_line, stars(100))))
+    setup = setup_with("graph=fresh", "graph.nodes=40", test_file=tmp_path / "test")
+    fitted, judged = texts(setup, "val"), texts(setup, "test")
+    assert len({*fitted, *judged}) == 100 and 35 < len(judged) < 65
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (f"{PROMPT} 4 5 7 <END> {PROMPT}", "line 1: .* one on each line"),
+        (f"{PROMPT}\n{PROMPT} {PROMPT}", "line 2: .* one on each line"),
+        ("4 5 | 5 32 S 4 E 7", "'32' in the prompt; the model knows only 10 node labels: 0 1 2"),
+        ("4,5|5,32/4,32=", "'32' is none of the 10 node labels"),
+        ('[{"edges": [[4, 5]], "start": 4}]', 'item 1: .*"goal"'),
+        ('{"edges": ["45"], "start": 4, "goal": 5}', "a list of pairs"),
+        ('[{"prompt": "4 5 S 4 E 5"}', "item 2: this is no valid JSON"),
+    ],
+)
+def test_a_bad_line_is_named(text, words, tmp_path):
+    (tmp_path / "prompts").write_text(text)
+    with pytest.raises(GraphmechError, match=words):
+        read_prompts(setup_of().task, tmp_path / "prompts")
+
+
+def test_spaces_are_optional_and_limits_hold(tmp_path, monkeypatch):
+    task = setup_of().task
+    assert parse_prompt(task, "<start>4 5|5 7 S4E7PATH") == parse_prompt(task, PROMPT)
+    (tmp_path / "many").write_text("".join(map(as_line, stars(6))))
+    monkeypatch.setattr(example_files, "MAX_EXAMPLES", 5)
+    with pytest.raises(GraphmechError, match="holds 6 prompts; give 1 to 5"):
+        setup_with(train_file=tmp_path / "many")
