@@ -31,6 +31,7 @@ graph:
   header: null      # edge lists: is the first line a header? null detects it
   delimiter: null   # edge lists: comma, semicolon, tab, pipe, space or a character
   columns: null     # edge lists: [source,target], counted from 1
+  comments: null    # edge lists: are lines that start with # or % comments? null asks where in doubt
   skip_lines: null  # edge lists: lines to pass over at the top
   label: null       # the node attribute that names a node
   attribute: null   # the node attribute that task=attributed uses
@@ -90,7 +91,7 @@ analysis:
   program_lines: null   # the longest listing; null is 10 for paths, and more for other tasks
   causal_examples: 200
   card_examples: 400
-  shown_traces: 3
+  shown_traces: 5       # steps that the report draws; up to half, rounded up, are wrong answers
   pictures: null        # whether a job draws its own; null is true, but false in a sweep
 
 measurements:           # add your own with +measurements.NAME._target_=module.Class

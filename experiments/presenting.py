@@ -31,7 +31,7 @@ def share(values: pandas.Series, places: int = 2) -> str:
 
 
 def seeds_needed(values: pandas.Series, effect: float) -> int:
-    """The fewest that tell an effect of that size from none, four times in five, at the spread of `values`."""
+    """The fewest that tell such an effect from none, four times in five, at the spread of `values`."""
     return seeds_to_decide(effect, values.std())
 
 

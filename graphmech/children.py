@@ -4,10 +4,16 @@ import os
 import subprocess
 import sys
 import threading
+import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from graphmech.config.targets import trusted_path
+
+_PARENT = "GRAPHMECH_PARENT"
 
 
 def start_child(*arguments: object, **options: Any) -> subprocess.Popen[bytes]:
@@ -15,23 +21,26 @@ def start_child(*arguments: object, **options: Any) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-P", "-m", "graphmech.launch.worker", *map(str, arguments)]
     package = str(Path(__file__).resolve().parents[1])
     paths = os.pathsep.join([*map(os.path.abspath, trusted_path()), package])
-    return subprocess.Popen(
-        command,
-        stdin=subprocess.PIPE,
-        env=os.environ | {"PYTHONPATH": paths},
-        start_new_session=True,  # so that Ctrl-C reaches the parent alone
-        **options,
-    )
+    # In a group of its own, so that Ctrl-C reaches the parent alone.
+    if group := getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0):
+        options["creationflags"] = group
+    else:
+        options["start_new_session"] = True
+    environment = os.environ | {"PYTHONPATH": paths, _PARENT: str(os.getpid())}
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, **options)
 
 
 def exit_with_parent() -> None:
-    """Its end of our standard input closes when it dies, even by SIGKILL."""
+    """However that dies. It is polled, since on Windows a thread that waits on a pipe can block imports."""
 
-    def wait() -> None:
-        os.read(sys.stdin.fileno(), 1)
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(int(os.environ[_PARENT]))
+            while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
         os._exit(1)
 
-    threading.Thread(target=wait, daemon=True).start()
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def cause_of_death(code: int) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from graphmech.config.targets import own_the_process
-from graphmech.console import show_messages
+from graphmech.console import show_messages, spare_narrow_consoles
 from graphmech.errors import GraphmechError
 from graphmech.launch.signals import Interrupted, interruptible
 
@@ -257,6 +257,7 @@ def main() -> None:
     # Collecting the objects of torch and Lightning one last time would take a second or two.
     atexit.register(gc.freeze)
     show_messages()
+    spare_narrow_consoles()
     own_the_process()
     try:
         with interruptible():

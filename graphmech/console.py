@@ -1,5 +1,7 @@
 """The package's messages on the terminal."""
 
+import codecs
+import io
 import logging
 import sys
 from collections.abc import Iterable, Sequence
@@ -10,6 +12,7 @@ from tqdm import tqdm
 T = TypeVar("T")
 _PATIENCE = 1.5
 """Seconds."""
+_PLAINER = "graphmech.plain"
 ASIDE = {"aside": True}
 """The `extra` of a message that is no result, and so must stay out of piped output."""
 
@@ -22,10 +25,26 @@ class _Terminal(logging.Handler):
         stream = sys.stderr if aside else sys.stdout
         encoding = stream.encoding or "utf-8"
         print(
-            record.getMessage().encode(encoding, "replace").decode(encoding),
-            file=stream,
-            flush=True,
+            record.getMessage().encode(encoding, _PLAINER).decode(encoding), file=stream, flush=True
         )
+
+
+def _in_plain_letters(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    plain = error.object[error.start : error.end].translate(
+        str.maketrans({"→": "->", "ρ": "rho", "–": "-", "…": "..."})
+    )
+    return plain.encode("ascii", "backslashreplace").decode(), error.end
+
+
+codecs.register_error(_PLAINER, _in_plain_letters)
+
+
+def spare_narrow_consoles() -> None:
+    """Such as a pipe on Windows, whose encoding lacks → and ρ."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=_PLAINER)
 
 
 def show_messages() -> None:

@@ -31,6 +31,7 @@ from graphmech.training.trainer import (
     compute_settings,
     configured_callbacks,
     default_threads,
+    has_bfloat16,
     new_trainer,
     placement,
 )
@@ -91,6 +92,17 @@ class Pipeline:
     def fit(self, stage: Stage, rank: Rank, log: JobLog | None) -> None:
         """Carries on from the stage's checkpoint. The DDP ranks that have no `log` write nothing."""
         settings, checkpoint = self.settings, self.folder.checkpoint(stage)
+        if (
+            log
+            and self.precision == "bf16-mixed"
+            and self.device.type == "cpu"
+            and not has_bfloat16()
+        ):
+            logger.warning(
+                "This run trains in bf16-mixed, which this processor only emulates, several times more "
+                "slowly. To go on at full speed with other rounding, set trainer.precision to 32-true in %s",
+                self.folder.path / "config.yaml",
+            )
         module: BackboneModule | TranscoderModule
         if stage == "backbone":
             module = BackboneModule(starting_backbone(self.folder, self.setup), settings.train)

@@ -57,3 +57,33 @@ def moved(smoke_run, tmp_path):
     return shutil.copytree(
         smoke_run.path, tmp_path / "moved", ignore=shutil.ignore_patterns("wandb")
     )
+
+
+BROWSER = next(
+    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+)
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-background-networking",
+    "--disable-component-update",
+]
+
+
+@pytest.fixture
+def page():
+    if BROWSER is None and not os.environ.get("CI"):
+        pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=BROWSER, args=FLAGS)
+        page = browser.new_context(
+            offline=True, viewport={"width": 1500, "height": 1000}
+        ).new_page()
+        errors = []
+        page.on("pageerror", errors.append)
+        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+        yield page
+        browser.close()
+    assert not errors

@@ -25,7 +25,6 @@ LLAMA = {
     "num_attention_heads": 4,
     "intermediate_size": 50,
 }
-STEPS = 800
 FEW = ("logger=csv", "analysis.examples=40", "analysis.program_examples=6", "analysis.pairs=10")
 FEW += ("analysis.pictures=false", "data.max_nodes=6")
 
@@ -159,7 +158,7 @@ def test_a_gated_models_trace_sums_to_its_logit(tmp_path):
     assert incoming[traced.graph.nodes.where(Kind.ERROR)].abs().max() < 1e-4
 
 
-def test_an_imported_model_is_an_ordinary_run(tmp_path):
+def test_an_imported_model_is_an_ordinary_run(page, tmp_path):
     expected, prompt = theirs(tmp_path / "hf", "llama"), "4 5 | 5 7 S 4 E 7 PATH 4"
     command_here("import", tmp_path / "hf", *FEW, f"out={tmp_path / 'run'}")
     run = graphmech.load_run(tmp_path / "run")
@@ -167,9 +166,9 @@ def test_an_imported_model_is_an_ordinary_run(tmp_path):
     likelihoods = expected(ids).logits[0, -1].softmax(0)
     for word, probability in run.predict(prompt).items():
         assert probability == pytest.approx(likelihoods[WORDS.index(word)].item(), abs=1e-4)
-    page = (run.path / "report.html").read_text()
-    assert page.index("the format or the vocabulary may be wrong") < page.index('class="verdict')
-    assert run.prompts(1)[0].replace("<", "&lt;").replace(">", "&gt;") in page
+    page.goto((run.path / "report.html").as_uri())
+    first = page.locator(".warning, .verdict").first.inner_text()
+    assert "the format or the vocabulary may be wrong" in first and run.prompts(1)[0] in first
     assert run.metrics["program/confirmed"] == 0 and run.metrics["look_ahead/1/steps"]
     assert (graphmech.write_trace(run.trace(prompt), tmp_path / "trace") / "trace.html").exists()
     exported = graphmech.export_run(run, tmp_path / "exported")
@@ -207,7 +206,7 @@ def test_a_bad_import_leaves_no_folder(overrides, words, tmp_path):
 
 def test_the_documented_model_is_trained_elsewhere_and_gets_its_program(tmp_path):
     examples, folder = ROOT / "docs" / "examples", tmp_path / "theirs"
-    runpy.run_path(str(examples / "train_elsewhere.py"))["main"](folder, STEPS)
+    runpy.run_path(str(examples / "train_elsewhere.py"))["main"](folder, steps=500, edges=3)
     words = (
         "format=arrows",
         f"data.test_file={folder / 'test.txt'}",
@@ -223,4 +222,4 @@ def test_the_documented_model_is_trained_elsewhere_and_gets_its_program(tmp_path
         folder, *words, *few, "analysis.pairs=60", out=tmp_path / "run", config_dir=examples
     )
     assert run.metrics["accuracy/task"] > 0.9 and run.program() is not None
-    assert next(iter(run.program().predict("3>1;0>4;1>2;4>5;0>3;5>6?0:5=0>"))) == "4"
+    assert next(iter(run.program().predict("0>3;0>4;4>5?0:5=0>"))) == "4"

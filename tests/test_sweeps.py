@@ -158,3 +158,46 @@ def test_a_sweeps_job_draws_its_pictures_on_demand(tmp_path):
     page = graphmech.write_report(job).read_text()
     assert "<img" in page and "Not drawn" not in page
     assert (job / "traces" / "1" / "trace.png").exists()
+
+
+def test_more_values_add_jobs_and_leave_the_others_alone(tmp_path):
+    tiny = (*BACKBONE_ONLY, "train.steps=3", "callbacks=none", "analysis.examples=5")
+    command_here("-m", *tiny, "data.edge_drop=0.5,0.6", f"out={tmp_path}")
+    before = {file: file.stat().st_mtime_ns for file in tmp_path.glob("[01]/*.*")}
+    command_here("resume", tmp_path, "seed=0,1")
+    command_here("resume", tmp_path, "seed=1")
+    results = pandas.read_csv(tmp_path / "results.csv")
+    assert results[["data.edge_drop", "seed"]].to_numpy().tolist() == [
+        [0.5, 0],
+        [0.6, 0],
+        [0.5, 1],
+        [0.6, 1],
+    ]
+    assert {file: file.stat().st_mtime_ns for file in before} == before
+    added = graphmech.load_run(tmp_path / "3").settings
+    assert (added.seed, added.data.edge_drop, added.train.steps) == (1, 0.6, 3)
+    page = (tmp_path / "report.html").read_text()
+    assert "while a solver that sees no edges goes from" in page[: page.index("<nav")]
+    with pytest.raises(GraphmechError, match="nope"):
+        command_here("resume", tmp_path, "nope=1,2")
+
+
+@pytest.mark.parametrize(
+    ("objective", "said"),
+    [
+        ("val/loss", "Best settings on validation data: model.heads=2"),
+        ("nope", "No job gave a value"),
+    ],
+)
+def test_optuna_outlives_a_failed_trial_and_shows_the_best(objective, said, tmp_path):
+    optuna = (
+        "hydra/sweeper=optuna",
+        "hydra/sweeper/sampler=grid",
+        "hydra.sweeper.n_trials=2",
+        "hydra.sweeper.n_jobs=1",
+    )
+    words = (*BACKBONE_ONLY, "train.steps=3", f"objective={objective}", "model.heads=choice(5,2)")
+    with pytest.raises(GraphmechError, match="1 of 2 jobs did not finish"):
+        command_here("-m", *optuna, *words, f"out={tmp_path}")
+    assert sorted(pandas.read_csv(tmp_path / "results.csv")["state"]) == ["done", "failed"]
+    assert said in (tmp_path / "report.html").read_text()

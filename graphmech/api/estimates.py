@@ -33,4 +33,5 @@ class Estimate:
 
     def __repr__(self) -> str:
         low, high = self.interval
-        return f"{self.label}: {self.mean:z.3f} (95% interval {low:z.3f} to {high:z.3f}, n={len(self.effects):,})"
+        spread = f"95% interval {low:z.3f} to {high:z.3f}, n={len(self.effects):,}"
+        return f"{self.label}: {self.mean:z.3f} ({spread})"

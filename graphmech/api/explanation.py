@@ -46,6 +46,8 @@ class Explanation:
     cards: Callable[[], Sequence[Sequence[Card | None]]]
     """Of that transcoder's features."""
     rank_by_trace: TraceRanker
+    caveat: str = ""
+    """How the second prompt was chosen, if it was not given."""
     _circuits: dict[int, Circuit] = field(default_factory=dict)
 
     def __repr__(self) -> str:

@@ -52,6 +52,8 @@ Replacements = Mapping[str, Replacement] | None
 class Inspector(Reasoner):
     """Without trained transcoders, `transcoder` holds the MLPs' own neurons."""
 
+    name = ""
+
     def __init__(self, setup: Setup, model: GPT, transcoder: Transcoder | None = None) -> None:
         super().__init__(model, setup.task)
         self.setup = setup
@@ -145,7 +147,15 @@ class Inspector(Reasoner):
         pruned = prune(attribution.graph, settings.node_threshold, settings.edge_threshold)
         [completed], cards = self._complete([example]), self._cards_of(transcoder)
         traced = example, completed, attribution, pruned, settings
-        return Trace(self.task, *traced, cards, explain, lambda: self._head_labels)
+        return Trace(
+            self.task,
+            *traced,
+            cards,
+            explain,
+            lambda: self._head_labels,
+            self._known_program,
+            self.name,
+        )
 
     def explain(self, prompt: str, against: str | None = None) -> Explanation:
         """Patch the prompt with a second one: `against`, or else a minimal pair that is found."""
@@ -153,14 +163,31 @@ class Inspector(Reasoner):
         example = self._one(prompt)
         check_length(example.tokens)
         prompts = contrasting(self, example, other)
+        caveat = (
+            ""
+            if against
+            else "The second prompt was searched for, as one that changes the prediction."
+        )
+        if caveat and (tried := self.metrics.get("mechanism/pairs")):
+            followed = self.metrics["mechanism/followed_pairs"]
+            caveat += (
+                f" Of pairs that were not picked so, the model follows {followed:,} of {tried:,}."
+            )
         cap = self.transcoder.feature_cap(self.settings.trace.max_features)
         ranker = trace_ranker(self.model, self.transcoder, cap, self.settings.analysis.expand)
-        return Explanation(self.task, *prompts, self.transcoder, lambda: self.cards, ranker)
+        return Explanation(self.task, *prompts, self.transcoder, lambda: self.cards, ranker, caveat)
 
     def program(self) -> Program | None:
         """The one that the job stored, or else a new fit. None if no program is confirmed."""
         record = self._program
         return Program(self.task, record.code) if record and record.confirmed else None
+
+    def _known_program(self) -> Program | None:
+        return (
+            self.program()
+            if "_program" in vars(self) or self.metrics.get("program/confirmed")
+            else None
+        )
 
     @cached_property
     def _program(self) -> Record | None:

@@ -113,9 +113,7 @@ def patch(reasoner: Reasoner, pairs: Sequence[PromptPair], text: str, at: At) ->
         return (margin(patched) - margin(ours)) / (margin(theirs) - margin(ours))
 
     def rivals() -> Iterable[Estimate]:
-        return (
-            Estimate(label, effects(*rival)) for label, *rival in _rivals(reasoner, name, where)
-        )  # type: ignore[arg-type]
+        return (Estimate(label, effects(a, b)) for label, a, b in _rivals(reasoner, name, where))
 
     return Patch(
         f"Patching {name} at {'every position' if at is None else at}", effects(name, where), rivals
@@ -173,8 +171,8 @@ def ablate(
         return _accuracy(label, task, answers_under(reasoner, unanswered, references, visitors))
 
     controls = [
-        accuracy(f"without {label}", *rival) for label, *rival in _rivals(reasoner, name, where)
-    ]  # type: ignore[arg-type]
+        accuracy(f"without {label}", a, b) for label, a, b in _rivals(reasoner, name, where)
+    ]
     return Ablation(
         _accuracy("Accuracy", task, reasoner.with_answers(references)),
         accuracy(f"Without {name} at {'every position' if at is None else at}", name, where),

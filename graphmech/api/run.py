@@ -24,6 +24,7 @@ class Run(Inspector):
     def __init__(self, path: str | Path, device: Device = None, step: int | None = None) -> None:
         self.folder, self.step = RunFolder.open(path), step
         self.path, setup, device = self.folder.path, self.folder.setup(), checked_device(device)
+        self.name = self.folder.name
         if step is None:
             model, trained = load_backbone(self.folder, setup), load_transcoder(self.folder, setup)
         else:  # the transcoders, like all the stored results, are those of the last step

@@ -75,7 +75,7 @@ def summarize(
         weight: dict[str, float] = defaultdict(float)
         for node in nodes:
             box_of[node] = len(boxes)
-            if card := card_of(node):
+            if (card := card_of(node)) and card.is_telling:
                 weight[card.label] += shares[node]
         labels = [label for label, _ in Counter(weight).most_common(_LABELS_PER_BOX)]
         boxes.append(Box(role, depth, title, nodes, sum(shares[node] for node in nodes), labels))

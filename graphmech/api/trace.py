@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import torch
 from jaxtyping import Float
@@ -26,6 +27,9 @@ from graphmech.tracing.attribution import Attribution
 from graphmech.tracing.graph import AttributionGraph, Kind
 from graphmech.tracing.interventions import Edit, Feature, feature_at, intervene
 from graphmech.tracing.pruning import PrunedGraph, Scores, graph_scores
+
+if TYPE_CHECKING:
+    from graphmech.api.program import Program
 
 _SHOWN_TOKENS = 10
 
@@ -54,6 +58,9 @@ class Trace:
     explain: Callable[[], Explanation]
     """Patches the same step."""
     head_labels: Callable[[], HeadLabels]
+    known_program: Callable[[], "Program | None"]
+    """One that needs no new fit."""
+    run_name: str
 
     def __repr__(self) -> str:
         token, probability = next(iter(self.prediction.items()))
@@ -168,7 +175,9 @@ class Trace:
         if found.kind == Kind.ERROR:
             return f"L{found.layer + 1} error"
         card = self.card(node)
-        return f"L{found.layer + 1} #{found.feature}" + (f": {card.label}" if card else "")
+        return f"L{found.layer + 1} #{found.feature}" + (
+            f": {card.label}" if card and card.is_telling else ""
+        )
 
     def top_features(self, count: int = 10) -> dict[int, Feature]:
         """The most influential features, by node."""

@@ -82,6 +82,7 @@ class GraphFile(_Source):
     file: str
     format: FileFormat | None = None
     header: bool | None = None
+    comments: bool | None = None
     delimiter: str | None = None
     columns: tuple[Count, Count] | None = None
     skip_lines: CountOrZero | None = None

@@ -235,5 +235,6 @@ TASK = {'vocabulary': ['<START>', '<END>', '|', 'S', 'E', 'PATH', '0', '1', '2',
 if __name__ == "__main__":
     import sys
 
+    sys.stdout.reconfigure(errors="backslashreplace")
     for word, probability in list(predict(" ".join(sys.argv[1:])).items())[:5]:
         print(f"{probability:.3f}  {word}")

@@ -1,15 +1,18 @@
 """A circuit and its hand-off map, over the same columns: positions across, layers up."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 from graphmech.api.explanation import Explanation
 from graphmech.explorer.prompt_scene import LEFT, Columns, shorten
 from graphmech.explorer.scene import Label, Point, Scene, Shape, arrow, box, shade
+from graphmech.graphs.graph import Edge
 from graphmech.measurements.blocks import layer_names
 from graphmech.patching.circuit import Circuit
 from graphmech.patching.links import Link
 from graphmech.patching.sites import Site
 from graphmech.report.style import BLUE, GREEN, GREY, INK, PURPLE
+from graphmech.tasks.mistakes import explain_slip
 
 MIN_LINK_SHARE, MAX_LINKS = 0.04, 24
 SHOWN_EFFECT = 0.05
@@ -19,13 +22,25 @@ _MLP_RISE = 0.42
 _LINK_COLOURS = {"query": PURPLE, "key": GREEN, "value": BLUE}
 
 
+def wrong_edge(why: Explanation) -> Edge | None:
+    """The one that the first prediction walks, if it is the answer's first wrong step."""
+    example = why.first.example
+    said = replace(example, answer=(*example.answer, why.contrast.predicted[0]))
+    slip = None if why.task.can_be_right(said) else explain_slip(why.task, said)
+    return slip.edge if slip else None
+
+
 def circuit_columns(why: Explanation, circuit: Circuit) -> Columns:
     """The query, and each edge that is evidence, holds a site or has an effect."""
     task, example = why.task, why.first.example
     wanted = {*why.edited, *(site.position for site in circuit.sites)}
     wanted |= set((why.effects.abs() >= SHOWN_EFFECT).any(0).nonzero()[:, 0].tolist())
+    marked = {
+        *(why.evidence.edges if why.evidence else ()),
+        example.graph.index.get(wrong_edge(why) or (-1, -1)),
+    }
     for edge, span in enumerate(task.spans(example)):
-        if wanted.intersection(span.whole) or (why.evidence and edge in why.evidence.edges):
+        if wanted.intersection(span.whole) or edge in marked:
             wanted.update(span.source, span.target)
     roles = enumerate(task.roles(example))
     wanted |= {at for at, role in roles if role.edge is None and role.kind != "start"}
@@ -36,11 +51,11 @@ def circuit_columns(why: Explanation, circuit: Circuit) -> Columns:
         most = max((n for (at, *_), n in crowds.items() if at == position), default=1)
         widths += [(None, 22)] * (position > 1 and position - 1 not in wanted)
         widths.append((position, _COLUMN * most))
-    return Columns(task, example, why.evidence, widths)
+    return Columns(task, example, why.evidence, widths, wrong_edge(why))
 
 
 def _framed(why: Explanation, columns: Columns, base: float) -> Scene:
-    scene = Scene(max(columns.right + 10, 420), base + columns.label_height + 20)
+    scene = Scene(max(columns.right + 10, 480), base + columns.label_height + 38)
     columns.draw(scene, base, {at: f"→{shorten(why.other_tokens[at])}" for at in why.edited})
     return scene
 

@@ -45,7 +45,7 @@ def _site(trace: Trace, why: Explanation, circuit: Circuit, site: Site) -> dict[
             {
                 "name": f"L{one.layer + 1} #{one.feature}",
                 "score": round(one.score / why.gap, 3),
-                "card": card and asdict(card),
+                "card": card and asdict(card) | {"telling": card.is_telling},
             }
             for one, card in zip(shown, cards, strict=True)
         ],

@@ -51,7 +51,9 @@ def _examples(run: Run, pictures: bool, printed: str | None) -> Iterator[Block]:
         yield f"The model answers `{trace.answer.text}`, {answer_in_words(trace)}"
         yield Link(f"traces/{place}/trace.html", "Explore this step")
         if place == 1 and isinstance(trace.explanation, Explanation):
-            yield Drawn(f"circuit_{place}", _CIRCUIT, out / "circuit.png")
+            yield Drawn(
+                f"circuit_{place}", f"{_CIRCUIT} {trace.explanation.caveat}", out / "circuit.png"
+            )
         if place == 1 or not trace.answer.correct:
             caption = (
                 "The step's trace. A dot stands for the features that are kept at one layer and "

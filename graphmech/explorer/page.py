@@ -8,6 +8,7 @@ from graphmech.api.explanation import Explanation
 from graphmech.api.trace import Trace
 from graphmech.explorer.circuit_scene import circuit_scene, map_scene
 from graphmech.explorer.circuit_view import circuit_view
+from graphmech.explorer.program_view import carrier_in_words, program_view
 from graphmech.explorer.prompt_scene import shorten
 from graphmech.explorer.steps import answer_graph, answer_in_words, answer_tokens, step_in_words
 from graphmech.explorer.trace_scene import Wire, summary_scene, trace_scene
@@ -49,18 +50,26 @@ def explore(trace: Trace, back: str | None = None) -> Explorer:
             "circuit": circuit_scene(why, why.circuit(), True),
             "map": map_scene(why, why.circuit()),
         }
+    program, words = trace.known_program(), trace.task.vocab.words
+    drawn = {*graph.nodes, *trace.example.query.nodes, *trace.task.written_nodes(trace.completed)}
     data = {
         "tokens": list(map(shorten, trace.tokens)),
         "edges": sorted(edges, key=itemgetter("without")),
         "probability": trace.traced[1],
         "circuit": why and circuit_view(trace, why),
         "trace": view,
+        "program": program and program_view(trace, program),
+        "edgeAt": trace.task.edges_at(trace.example),
+        "nodeWords": {
+            node: [words[token] for token in trace.task.node_tokens[node]] for node in drawn
+        },
     }
-    words = {
+    said = {
+        "carrier": why and carrier_in_words(trace, why),
         "step": step_in_words(trace),
         "answer": answer_tokens(trace),
         "grade": answer_in_words(trace),
     }
     return Explorer(
-        render("explorer.html", trace=trace, why=why, back=back, data=data, scenes=scenes, **words)
+        render("explorer.html", trace=trace, why=why, back=back, data=data, scenes=scenes, **said)
     )

@@ -30,7 +30,13 @@ class Columns:
         example: Example,
         evidence: Evidence | None,
         widths: Sequence[tuple[int | None, float]],
+        wrong: Edge | None = None,
     ) -> None:
+        """`wrong` is the edge that the answer's first wrong step walks."""
+        self.wrong = example.graph.index.get(wrong) if wrong else None
+        self.wrong_text = wrong and example.graph.arrow.join(
+            shorten(task.node_text(n)) for n in wrong
+        )
         self.positions, self.widths = [at for at, _ in widths], [width for _, width in widths]
         self.edges, self.marked = task.edges_at(example), evidence.edges if evidence else ()
         words = [shorten(task.vocab.words[token]) for token in example.tokens]
@@ -56,13 +62,20 @@ class Columns:
 
     def draw(self, scene: Scene, base: float, below: Mapping[int, str] | None = None) -> None:
         """Their labels hang from `base`."""
+        if self.wrong_text:
+            said = f"Wrong step: {self.wrong_text}" + ", which is not listed" * (self.wrong is None)
+            scene.add("slip", Label((self.right, scene.height - 9), said, 12, RED, True, "end"))
         for at, text, x, width, turned in zip(
             self.positions, self.texts, self.centres, self.widths, self._turned, strict=True
         ):
             edge = None if at is None else self.edges[at]
             marked = edge in self.marked
             band = box((x, scene.height / 2), width, scene.height)
-            scene.add("column", Shape(band, ORANGE, opacity=0.1 * marked), edge=edge, position=at)
+            is_wrong = edge is not None and edge == self.wrong
+            look = Shape(
+                band, RED if is_wrong else ORANGE, opacity=0.15 if is_wrong else 0.1 * marked
+            )
+            scene.add("column", look, edge=edge, position=at)
             label = Label(
                 (x, base + 8 * (not turned)), text, 12, "#b84f00" if marked else INK, marked
             )

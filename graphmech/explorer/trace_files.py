@@ -7,7 +7,7 @@ from pathlib import Path
 from graphmech.api.explanation import Explanation
 from graphmech.api.trace import Trace
 from graphmech.explorer.circuit_json import circuit_json
-from graphmech.explorer.circuit_scene import circuit_scene, map_scene
+from graphmech.explorer.circuit_scene import circuit_scene, map_scene, wrong_edge
 from graphmech.explorer.graph_json import graph_json
 from graphmech.explorer.page import explore
 from graphmech.explorer.prompt_scene import graph_scene
@@ -71,7 +71,10 @@ def _circuit_scenes(why: Explanation, circuit: Circuit) -> list[tuple[str, Scene
     return [
         (f"{len(circuit.sites)} sites. {title}", circuit_scene(why, circuit)),
         ("Effect of patching the stream", map_scene(why, circuit)),
-        ("The prompt's graph", graph_scene(why.task, first, why.evidence, added, "After the edit")),
+        (
+            "The prompt's graph",
+            graph_scene(why.task, first, why.evidence, added, "After the edit", wrong_edge(why)),
+        ),
     ]
 
 
@@ -132,7 +135,7 @@ def trace_as_text(trace: Trace) -> str:
     if isinstance(why := trace.explanation, str):
         return "\n".join([*lines, f"No circuit: {why}"])
     circuit = why.circuit()
-    lines.append(f"Patching: {why}")
+    lines.append(f"Patching: {why}. {why.caveat}".removesuffix(". "))
     lines.append(
         f"{len(circuit.sites)} sites alone carry {circuit.kept_alone:.2f} of that effect, "
         f"and removing them has an effect of {circuit.removed:.2f}"

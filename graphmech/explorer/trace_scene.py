@@ -11,6 +11,7 @@ from graphmech.explorer.prompt_scene import LEFT, Columns, shorten
 from graphmech.explorer.scene import Label, Point, Scene, Shape, box, polyline
 from graphmech.measurements.blocks import layer_names
 from graphmech.report.style import BLUE, GREY, INK, ORANGE, RED
+from graphmech.tasks.mistakes import explain_slip
 from graphmech.tracing.graph import Kind
 
 _ROW, _SLOT, _PER_STACK, _OUTPUT_WIDTH = 62, 8, 7, 76
@@ -35,8 +36,12 @@ def trace_scene(trace: Trace, sizes: Mapping[int, float], wires: Sequence[Wire])
     least = [
         20 if len(stacks) < 50 else 10 if role.kind == "separator" else 14 for role in trace.roles
     ]
+    slip = explain_slip(trace.task, trace.completed)
     widths = [(at, max(least[at], _SLOT * count + 2.0)) for at, count in enumerate(stacks)]
-    columns, places = Columns(trace.task, trace.example, trace.evidence, widths), dict[int, Point]()
+    columns, places = (
+        Columns(trace.task, trace.example, trace.evidence, widths, slip.edge if slip else None),
+        dict[int, Point](),
+    )
 
     def y(row: int) -> float:
         return (top - row + 0.5) * _ROW
@@ -50,7 +55,7 @@ def trace_scene(trace: Trace, sizes: Mapping[int, float], wires: Sequence[Wire])
             stacked = x, y(row) + math.ceil(level / 2) * _SLOT * (-1) ** level
             places[node] = (last - rank * _OUTPUT_WIDTH, y(row)) if row == top else stacked
     width = max([columns.right, *(x for x, _ in places.values())]) + _OUTPUT_WIDTH / 2
-    scene = Scene(width, y(0) + 20 + columns.label_height)
+    scene = Scene(width, y(0) + 20 + columns.label_height + 16 * bool(columns.wrong_text))
     columns.draw(scene, y(0) + 14)
     for row, name in enumerate([*layer_names(top - 1), "Output"]):
         rule = Shape(polyline((LEFT, y(row)), (width, y(row))), stroke="#eceef1")

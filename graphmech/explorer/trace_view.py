@@ -61,7 +61,7 @@ def _node(trace: Trace, node: int, needed_from: float) -> dict[str, Any]:
         "activation": round(found.activation, 4),
         "influence": round(float(trace.graph.influence[node]), 6),
         "neededFrom": round(needed_from, 4),
-        "card": card and asdict(card),
+        "card": card and asdict(card) | {"telling": card.is_telling},
     }
 
 

@@ -20,6 +20,7 @@ from yaml import YAMLError
 
 from graphmech.config.settings import Config, flattened
 from graphmech.errors import GraphmechError, first_line, suggestion
+from graphmech.launch.overrides import key_of, with_path_as_typed
 
 
 def conf_dir() -> Path:
@@ -60,6 +61,7 @@ class Request:
         """With Hydra's own node. In a sweep, the swept keys still have their defaults."""
         # Any argument of Lightning's Trainer may be set, whether `conf/trainer` lists it or not.
         overrides = [f"++{one}" if one.startswith("trainer.") else one for one in self.overrides]
+        overrides = list(map(with_path_as_typed, overrides))
         overrides.append(f"hydra.searchpath={[f'file://{one}' for one in self._folders[1:]]}")
         with one_line_errors():
             swept = [
@@ -172,7 +174,7 @@ def _keys_set_by_overrides(launch: Any) -> dict[str, list[str]]:
     first, *others = (one.path for one in runtime.config_sources if one.schema == "file")
     keys = {}
     for override in launch.overrides.task:
-        if (key := override.lstrip("+~").partition("=")[0]) not in groups:
+        if (key := key_of(override)) not in groups:
             keys[override] = [key]
         elif not override.startswith("~"):
             alone = Request([override.lstrip("+")], False, next(iter(others), None), first, "empty")

@@ -12,6 +12,7 @@ from hydra.core.config_store import ConfigStore
 
 from graphmech.config.settings import ANSWERS, BUILT_IN_MEASUREMENTS, Config, validate
 from graphmech.console import progress_bar
+from graphmech.errors import GraphmechError
 from graphmech.launch import job
 from graphmech.launch.composing import Request, resolve
 from graphmech.launch.overrides import key_of, refuse

@@ -6,10 +6,11 @@ from pathlib import Path
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from omegaconf import DictConfig, open_dict
+from omegaconf import DictConfig, OmegaConf, open_dict
 
 from graphmech.errors import GraphmechError
 from graphmech.launch.composing import Request, one_line_errors, resolve
+from graphmech.store.files import write_atomically
 from graphmech.store.folder import RunFolder
 from graphmech.store.sweep import PlannedJob, SweepFolder
 from graphmech.tasks.pools import FILE_KEYS
@@ -95,4 +96,5 @@ def plan_sweep(request: Request) -> SweepFolder:
     with RunFolder(sweep.path).locked():
         RunFolder(sweep.path).refuse_if_used()
         sweep.write_plan(jobs, at_once)
+        write_atomically(sweep.path / "multirun.yaml", OmegaConf.to_yaml(request.composed))
     return sweep

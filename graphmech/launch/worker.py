@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from graphmech.children import exit_with_parent
+from graphmech.config.targets import own_the_process
 from graphmech.errors import GraphmechError
 from graphmech.launch.signals import Interrupted
 from graphmech.launch.sweep import run_planned
@@ -15,7 +16,7 @@ from graphmech.store.sweep import SweepFolder
 def rank(path: str, stage: str, device: str, port: str, number: str) -> None:
     """It trains one stage and writes nothing."""
     from graphmech.pipeline import Pipeline
-    from graphmech.training.ranks import READY, Rank
+    from graphmech.training.ranks import READY, Rank, leave_group
     from graphmech.training.trainer import compute_settings
 
     folder, own = RunFolder(Path(path)), Rank(int(number), int(port))
@@ -27,6 +28,7 @@ def rank(path: str, stage: str, device: str, port: str, number: str) -> None:
             pipeline.fit("backbone" if stage == "backbone" else "transcoder", own, log=None)
         except GraphmechError:
             sys.exit(1)  # rank 0 meets the same error, and reports it
+        leave_group()
 
 
 def job(path: str, name: str, device: str) -> None:
@@ -39,4 +41,5 @@ def job(path: str, name: str, device: str) -> None:
 
 if __name__ == "__main__":
     exit_with_parent()
+    own_the_process()
     (rank if sys.argv[1] == "rank" else job)(*sys.argv[2:])

@@ -26,6 +26,7 @@ CARDS_FILE = "cards.json"
 TOP_EXAMPLES = 4
 _CONTEXT_TOKENS = 9
 _MIN_SUPPORT = 3
+_LEAST_GAIN = 0.1
 _MAX_FACTS = 8192
 _ANY = "any token"
 
@@ -41,6 +42,11 @@ class Card:
     """The share of tokens on which it fires."""
     top: list[tuple[float, str]]
     """Its highest activations, each with the text up to and with that token."""
+
+    @property
+    def is_telling(self) -> bool:
+        """Whether the label does clearly better than chance. Only then is a feature named by it."""
+        return self.f1 is not None and self.f1 >= (self.chance_f1 or 0) + _LEAST_GAIN
 
 
 class Cards(Measurement):

@@ -13,7 +13,7 @@ _STEPS_TRIED = 20
 
 
 class Examples(TracedMeasurement):
-    """Which steps does the report show? Right answers at their first, and a wrong one at its slip."""
+    """Which steps does the report show? Right answers at their first, and wrong ones at their slip."""
 
     title = "Examples"
     needs = ("transcoders",)
@@ -21,6 +21,7 @@ class Examples(TracedMeasurement):
     def measure(self, subject: Subject) -> Result:
         task, count = subject.task, subject.settings.analysis.shown_traces
         mistakes = (one for one in subject.answered if not task.is_right(one))
+        most_wrong = (count + 1) // 2
         wrong = [
             replace(one, answer=one.answer[: task.first_slip(one)])
             for one in islice(mistakes, count)
@@ -32,7 +33,7 @@ class Examples(TracedMeasurement):
         ]
         # Steps with a minimal pair go first, so that their circuits can be shown too.
         paired = islice((one for one in right if _is_followed(subject, one)), count)
-        right = list(dict.fromkeys([*paired, *right]))[: max(1, count - bool(wrong))]
+        right = list(dict.fromkeys([*paired, *right]))[: max(1, count - len(wrong[:most_wrong]))]
         prompts = [task.vocab.decode(one.tokens) for one in (right + wrong)[:count]]
         return Result({}, files={PROMPTS_FILE: prompts})
 

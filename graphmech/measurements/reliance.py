@@ -19,6 +19,8 @@ from graphmech.tasks.example import STEP_KINDS, Evidence, Example, Query, StepKi
 from graphmech.tasks.task import Task
 
 RECALLS_BELOW, READS_FROM = 0.2, 0.5
+UPSET_FROM = 0.5
+"""A model that has only met lists of one length may lose this much with any edge."""
 READING = "Reading and recalling"
 _PLANT_TRIES = 12
 
@@ -70,7 +72,11 @@ class Reliance(Measurement):
             f"of its probability, against {found['causal/unrelated_edge_loss']:.2f} for an "
             f"unrelated edge, over {counted(cases, 'prediction')}."
         )
-        if reliance >= READS_FROM:
+        if found["causal/unrelated_edge_loss"] >= UPSET_FROM:
+            yield Verdict(
+                "plain", "That cannot be told, since any deletion upsets it.", evidence, cases
+            )
+        elif reliance >= READS_FROM:
             yield Verdict("good", "It reads them.", evidence, cases)
         elif reliance >= RECALLS_BELOW:
             yield Verdict("mixed", "It reads them only in part.", evidence, cases)

@@ -31,6 +31,7 @@ A variable gives each token of one role a weight for each node. `look` is where 
 _MAIN = """if __name__ == "__main__":
     import sys
 
+    sys.stdout.reconfigure(errors="backslashreplace")
     for word, probability in list(predict(" ".join(sys.argv[1:])).items())[:5]:
         print(f"{probability:.3f}  {word}")
 """

@@ -49,8 +49,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def program(listing: Listing) -> str:
-    items = [
-        f"\\item {escaped(sentence + f' ({heads})' * bool(heads))}\\\\\n  {{\\small{escaped(f'`{formula}`')}}}"
-        for sentence, formula, heads in listing.entries
-    ]
+    items = []
+    for sentence, formula, heads in listing.entries:
+        said, code = escaped(sentence + f" ({heads})" * bool(heads)), escaped(f"`{formula}`")
+        items.append(f"\\item {said}\\\\\n  {{\\small{code}}}")
     return "\n".join([r"\begin{enumerate}\raggedright", *items, r"\end{enumerate}", ""])

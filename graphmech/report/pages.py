@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count
+from itertools import compress, count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +28,18 @@ class Section(NamedTuple):
 
 def _cell(value: Any) -> str:
     return value if isinstance(value, str) else "" if pandas.isna(value) else number(value)
+
+
+def _without_empty_columns(grid: Grid) -> Grid:
+    kept = [
+        any(_cell(row[n]) for row in grid.rows if not isinstance(row[n], Link)) or not n
+        for n in range(len(grid.header))
+    ]
+    return Grid(
+        grid.name,
+        list(compress(grid.header, kept)),
+        [list(compress(row, kept)) for row in grid.rows],
+    )
 
 
 def _numbers(picture: Picture) -> Iterator[dict[str, Any]]:
@@ -76,6 +88,7 @@ def write_page(
             write_atomically(out / "tables" / f"{next(programs)}.tex", latex.program(block))
 
     def placed(block: Block) -> Block:
+        block = _without_empty_columns(block) if isinstance(block, Grid) else block
         if printed:
             for_print(block)
         if isinstance(block, Picture):

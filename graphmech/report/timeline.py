@@ -25,15 +25,14 @@ def write_timeline(out: Path, task: Task | None, printed: str | None = None) -> 
     write_table(out / "timeline.csv", rows)
     sections = [Section("by-step", "Each figure by step", list(_curves(steps)), True)]
     for step, found in steps.items():
-        blocks: list[Block] = [
-            one
-            for question, said in in_full(judge(found)).items()
-            for one in (Heading(question), *said)
-        ]
+        blocks: list[Block] = []
+        for question, said in in_full(judge(found)).items():
+            blocks.append(Heading(question))
+            blocks.extend(said)
         sections.append(Section(f"step-{step}", f"Step {step:,}", [*blocks, *listings_of(found)]))
     shifted = f", with `{' '.join(asked['overrides'])}`" * bool(asked["overrides"])
     about = [
-        f"{counted(len(steps), 'snapshot')} of `{asked['run']}`, each measured on the same test data{shifted}.",
+        f"{counted(len(steps), 'snapshot')} of `{asked['run']}`, on the same test data{shifted}.",
         Link("timeline.csv", "Every figure, with its control and its number of cases"),
     ]
     heading = "How the model changed as it trained"

@@ -4,12 +4,15 @@ import csv
 import io
 import json
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from graphmech.errors import GraphmechError, first_line
+
+_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -21,7 +24,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        _replace(draft, path)
     except OSError as error:
         raise GraphmechError(
             f"cannot write {path}: {error.strerror}; earlier files are intact, so make room or "
@@ -30,6 +33,16 @@ def write_atomically(path: Path, content: bytes | str) -> None:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def _replace(draft: Path, path: Path) -> None:
+    """Windows refuses while another process has the file open, which a reader does only briefly."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(pause)
+    draft.replace(path)
 
 
 def write_json(path: Path, record: Any, indent: int | None = 2) -> None:

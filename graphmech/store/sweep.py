@@ -16,6 +16,10 @@ from graphmech.store.folder import RunFolder
 from graphmech.store.formats import FORMAT_VERSION, unstamped, with_asked_keys
 
 
+def _as_typed(value: str) -> str:
+    return value[1:-1] if value[:1] == value[-1:] == "'" else value.replace("\\", "")
+
+
 class PlannedJob(NamedTuple):
     name: str
     """Its folder, relative to the sweep's."""
@@ -25,7 +29,7 @@ class PlannedJob(NamedTuple):
     @property
     def choices(self) -> dict[str, str]:
         pairs = (override.partition("=") for override in self.overrides)
-        return {key.lstrip("+"): value.replace("\\", "") for key, _, value in pairs}
+        return {key.lstrip("+"): _as_typed(value) for key, _, value in pairs}
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,9 @@ class SweepFolder:
         if not math.isfinite(found["best_value"]):
             return "No job gave a value for the objective; name a metric that history.csv holds."
         settings = " ".join(f"{key}={value}" for key, value in found["best_params"].items())
-        return f"Best settings on validation data: {settings}, with an objective of {found['best_value']:.4g}."
+        return (
+            f"Best settings on validation data: {settings} (objective {found['best_value']:.4g})."
+        )
 
     def jobs(self) -> "JobTable":
         return JobTable([Job(job.name, self.folder_of(job), job.choices) for job in self.plan()])

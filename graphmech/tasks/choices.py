@@ -25,12 +25,8 @@ def choices_in(task: Task, reference: Example) -> list[Choice]:
         found = task.by_token(reference, choices_in(task.plain, task.as_plain(reference)))
         choices = []
         for one, token in zip(found, reference.answer, strict=True):
-            right, offered = (
-                (task.own_tokens(list(tokens)) for tokens in one[:2]) if one else ([token], [])
-            )
-            choices.append(
-                Choice(frozenset(right), frozenset(offered), one.edges_left if one else 0)
-            )
+            sets = (task.own_tokens(list(tokens)) for tokens in one[:2]) if one else ([token], [])
+            choices.append(Choice._make([*map(frozenset, sets), one.edges_left if one else 0]))
         return choices
     answer, width, graph = reference.answer, task.node_width, reference.graph
     choices = []

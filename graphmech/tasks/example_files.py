@@ -14,11 +14,11 @@ import numpy
 from graphmech.console import if_slow
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
-from graphmech.graphs.reading.text import read_text
 from graphmech.graphs.subgraphs import fingerprint
 from graphmech.tasks.example import Example, Query
 from graphmech.tasks.parsing import as_record, read_parts, record_labels, without_end
 from graphmech.tasks.task import Task
+from graphmech.text_files import read_text
 
 MAX_PROMPTS, MAX_EXAMPLES = 200_000, 1_000_000
 MAX_BYTES = 300 * 2**20

@@ -1,7 +1,6 @@
 """Whether a job fits its machine. The estimates err low, so that nothing that would fit is refused."""
 
-import os
-
+import psutil
 import torch
 
 from graphmech.config.settings import TranscoderSettings
@@ -18,7 +17,7 @@ _EXAMPLES_SAMPLED = 10
 def memory_of(device: torch.device) -> int:
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return int(psutil.virtual_memory().total)
 
 
 def check_memory(setup: Setup, device: torch.device, with_transcoders: bool) -> None:

@@ -60,7 +60,7 @@ class GraphDataModule(LightningDataModule):
         workers, on_gpu = settings.data.workers, trainer.strategy.root_device.type == "cuda"
         if workers is None:
             workers = min(_GPU_WORKERS, torch.get_num_threads()) if on_gpu else 0
-        dataset = _Batches(self.batches, rank, indices.total)
+        dataset = _Batches(self.batches, rank, indices.total, on_gpu)
         return DataLoader(
             dataset,
             None,
@@ -90,11 +90,12 @@ class _Remaining(Sampler[int]):
 
 
 class _Batches(Dataset[Batch]):
-    def __init__(self, batches: BatchMaker, rank: int, total: int) -> None:
-        self.batches, self.rank, self.total = batches, rank, total
+    def __init__(self, batches: BatchMaker, rank: int, total: int, on_gpu: bool) -> None:
+        self.batches, self.rank, self.total, self.on_gpu = batches, rank, total, on_gpu
 
     def __getitem__(self, index: int) -> Batch:
-        return self.batches.backbone_batch(index, self.rank, index / self.total)
+        batch = self.batches.backbone_batch(index, self.rank, index / self.total)
+        return batch.in_few_shapes() if self.on_gpu else batch
 
 
 class _Draws(Dataset[Draw]):

@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from graphmech.tasks.example import Example
 from graphmech.tasks.vocab import Tokens
 
+_WIDTH_ROUNDED_TO, _ROWS_ROUNDED_TO = 32, 2
 _LINE_TOKENS = 72
 """Longer lines waste more on attention than they save on padding."""
 
@@ -36,6 +38,17 @@ class Batch(NamedTuple):
     target_weights: Float[Tensor, " target"]
     """They sum to 1."""
     is_real: Bool[Tensor, "row pos"]
+
+    def in_few_shapes(self) -> "Batch":
+        """With more padding, since a GPU's attention plans anew for each shape that it meets."""
+        rows, width = self.tokens.shape
+        more = (0, -width % _WIDTH_ROUNDED_TO, 0, -rows % _ROWS_ROUNDED_TO)
+        tokens, positions, ends, is_real = (F.pad(one, more) for one in (*self[:3], self.is_real))
+        ends = ends.where(is_real, torch.arange(1, tokens.shape[1] + 1))
+        scored = self.scored // width * tokens.shape[1] + self.scored % width
+        return self._replace(
+            tokens=tokens, positions=positions, ends=ends, scored=scored, is_real=is_real
+        )
 
     def mask(self) -> Bool[Tensor, "row 1 pos key"]:
         places = torch.arange(self.tokens.shape[1], device=self.tokens.device)

@@ -6,6 +6,8 @@ and cannot serve `resume` or a notebook. Here each is told just the run folder a
 
 import socket
 import subprocess
+import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +20,8 @@ from graphmech.children import cause_of_death, start_child
 from graphmech.errors import GraphmechError
 
 READY = b"ready\n"
+_PATIENCE = 10
+"""Seconds."""
 
 
 class Rank(NamedTuple):
@@ -51,6 +55,14 @@ class OneMachine(LightningEnvironment):
         return 0
 
 
+def leave_group() -> None:
+    """While the other ranks are still alive, since NCCL waits for them. If one has died, it gives up."""
+    if torch.distributed.is_initialized():
+        leaving = threading.Thread(target=torch.distributed.destroy_process_group, daemon=True)
+        leaving.start()
+        leaving.join(_PATIENCE)
+
+
 @contextmanager
 def other_ranks(folder: Path, stage: str, processes: int, device: str) -> Iterator[Rank]:
     """Start ranks 1 and up, and yield this process's own."""
@@ -78,8 +90,9 @@ def other_ranks(folder: Path, stage: str, processes: int, device: str) -> Iterat
                     ) from error
         raise
     finally:
+        leave_group()
         for worker in workers:
+            with suppress(subprocess.TimeoutExpired):
+                worker.wait(timeout=0 if sys.exception() else _PATIENCE)
             worker.kill()
             worker.communicate()
-        if torch.distributed.is_initialized():
-            torch.distributed.destroy_process_group()

@@ -179,8 +179,12 @@ def new_trainer(
     return trainer
 
 
+def has_bfloat16() -> bool:
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def _fastest_precision(accelerator: str, settings: Settings) -> str:
-    is_native = accelerator == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16")
+    is_native = accelerator == "cpu" and has_bfloat16()
     return "bf16-mixed" if is_native and settings.model.d_model >= _BFLOAT16_WIDTH else "32-true"
 
 

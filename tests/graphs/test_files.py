@@ -4,8 +4,9 @@ import networkx as nx
 import pytest
 
 from graphmech import GraphmechError
+from graphmech import text_files as text
 from graphmech.config.graph import GraphFile
-from graphmech.graphs.reading import files, text
+from graphmech.graphs.reading import files
 
 EDGES = {("São Paulo", "S"), ("S", "C#"), ("C#", "São Paulo"), ("S", "T")}
 CLEAN = "São Paulo,S\nS,C#\nC#,São Paulo\nS,T\n"

@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import re
 
 import networkx as nx
@@ -32,7 +33,43 @@ def edges_of(graph):
     return {ends(map(str, edge)) for edge in graph.edges()}
 
 
-@pytest.mark.parametrize("name", EXPECTED)
+REFUSED = {
+    "back.dot": "dir=back",
+    "counts_and_query.txt": r"more words than line 5 .*remove lines that are no edges",
+    "out.removals": "also removes edges",
+    "relations.net": "where a vertex's number belongs",
+}
+
+
+@pytest.mark.parametrize(("name", "words"), REFUSED.items())
+def test_what_no_key_can_settle_is_refused_with_its_cause(name, words):
+    with pytest.raises(GraphmechError, match=words):
+        read_graph(SAMPLES / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("g.net", '*Vertices 2\n1 "a"\n2 "b"\n*Arcs\n1 2\n2 3\n', "'3' where a vertex"),
+        ("g.dot", "digraph {\n edge [dir=none];\n a -> b; b -> c }", r"edge \[dir"),
+        ("out.g", "% asym unweighted\n% 4 3 3\n1 2\n2 3\n", "announces 4 edges and holds 2"),
+    ],
+)
+def test_so_are_their_kin(name, text, words, tmp_path):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(GraphmechError, match=words):
+        read_graph(tmp_path / name)
+
+
+def test_konect_may_mix_spaces_and_tabs_and_comments_are_counted(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("graphmech"), "propagate", True)
+    (tmp_path / "out.g").write_text("% asym positive\n1 2\t5\n2 3\t7\n3\t4 9\n")
+    with caplog.at_level("INFO", "graphmech"):
+        assert edges_of(read_graph(tmp_path / "out.g")) == {("1", "2"), ("2", "3"), ("3", "4")}
+    assert "comment lines (1)" in caplog.text
+
+
+@pytest.mark.parametrize("name", sorted(EXPECTED.keys() - REFUSED.keys()))
 def test_samples(name):
     expected, (graph, was_asked) = EXPECTED[name], following_advice(SAMPLES / name)
     truth = (nx.DiGraph if expected["directed"] else nx.Graph)(expected["edges"])

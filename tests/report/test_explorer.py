@@ -1,45 +1,15 @@
 """trace.html in headless Chromium."""
 
-import os
-import shutil
+import re
+from itertools import combinations
 
 import pytest
 import torch
 
 import graphmech
+from graphmech.explorer.circuit_scene import circuit_scene
 from graphmech.tracing.pruning import graph_scores
-from tests.support import QUICK
-
-BROWSER = next(
-    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
-)
-pytestmark = pytest.mark.skipif(
-    BROWSER is None and not os.environ.get("CI"), reason="needs Chromium"
-)
-FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-]
-
-
-@pytest.fixture
-def page():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=BROWSER, args=FLAGS)
-        page = browser.new_context(
-            offline=True, viewport={"width": 1500, "height": 1000}
-        ).new_page()
-        errors = []
-        page.on("pageerror", errors.append)
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        yield page
-        browser.close()
-    assert not errors
-
+from tests.support import BACKBONE_ONLY, QUICK
 
 PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
 
@@ -62,10 +32,11 @@ def is_in_view(page, selector):
     return across and box["y"] >= 0 and box["y"] + box["height"] <= size["height"]
 
 
-def test_it_opens_on_the_causal_circuit(page, step):
+def test_the_causal_circuit(page, step):
     trace, html = step
     why, circuit = trace.explanation, trace.explanation.circuit()
     page.set_content(html)
+    page.click("[data-view=circuit]")
     assert page.locator("#circuit").is_visible() and not page.locator("#trace").is_visible()
     assert page.locator("#circuit .site").count() == 16
     for kind, name in (("query", "query"), ("key", "by-key"), ("value", "value")):
@@ -177,14 +148,14 @@ def test_the_way_from_the_report_and_back(page, demo_folder):
     assert page.locator(".warning").count() == 0 and page.locator(".verdict.good").count() >= 2
     page.click("nav >> text=Examples")
     page.locator("text=Explore this step").last.click()
-    assert page.title().startswith("Why ")
+    assert page.title().startswith("Why ") and page.title().endswith("· run · graphmech")
     page.click("[data-view=trace]")
     page.reload()
     assert page.locator("#trace").is_visible()
     page.fill("#threshold", "0.75")
     page.click("#back")
-    assert page.url == (demo_folder / "report.html").as_uri() + "#example-3"
-    assert is_in_view(page, "#example-3")
+    assert page.url == (demo_folder / "report.html").as_uri() + "#example-5"
+    assert is_in_view(page, "#example-5")
     page.go_back()
     assert page.text_content("#shown").startswith(f"{float(page.input_value('#threshold')):.2f}:")
 
@@ -264,3 +235,91 @@ def test_labels_stay_text(page, tmp_path):
     ]
     page.goto((run.path / "report.html").as_uri())
     assert page.evaluate("[window.hit, document.scripts.length]") == [None, 1]
+
+
+def test_it_opens_on_the_program_beside_the_real_heads(page, step, learned_run):
+    trace, html = step
+    page.set_content(html)
+    assert page.locator("#lines li").count() == 8 and page.locator("#strip").is_visible()
+    assert re.match(
+        r"Head \d\.\d carries the answer, reading edge 5→7\.", page.inner_text("#carrier")
+    )
+    number = next(
+        n
+        for n, one in enumerate(learned_run.program().lines)
+        if one.gathers[0].name == "successors"
+    )
+    page.locator("#lines button").nth(number - 1).click()
+    page.keyboard.press("ArrowDown")
+    assert sorted(page.locator("#graph .vertex.held").all_text_contents()) == ["2", "5"]
+    assert "successors holds" in page.inner_text("#holds")
+    read = page.locator("#graph .edge.read").evaluate_all("all => all.map(one => one.dataset.edge)")
+    assert sorted(read) == ["0", "2"]
+    heights = page.locator("#strip .heads b").evaluate_all(
+        "all => all.map(one => parseFloat(one.style.height))"
+    )
+    [head] = learned_run.program().lines[number].heads
+    real = learned_run.activations(PROMPT)[f"pattern.{head.layer}.{head.head}"][-1]
+    assert heights == pytest.approx((100 * real).tolist(), abs=2.1)
+
+
+def test_a_query_of_one_token_lights_with_no_edge(page, tmp_path):
+    words = ("task=substructure", "train.steps=2", "callbacks=none", f"out={tmp_path}")
+    trace = graphmech.run_job(*BACKBONE_ONLY, *words).trace("1 2 | 1 3 | 2 3 T")
+    page.set_content(graphmech.explore(trace).html)
+    page.click("[data-view=trace]")
+    page.locator('#graph .edge[data-edge="2"]').focus()
+    lit = page.locator("#trace .column.lit").evaluate_all(
+        "all => all.map(one => one.dataset.position)"
+    )
+    assert lit == ["7", "8"] and page.locator("#trace .logit.lit").count() == 0
+
+
+def test_no_site_covers_another(page, learned_run):
+    why = learned_run.explain(PROMPT)
+    page.set_content(circuit_scene(why, why.circuit(80)).svg("circuit", ""))
+    boxes = [site.bounding_box() for site in page.locator(".site path").all()]
+    assert len(boxes) == 80
+    for a, b in combinations(boxes, 2):
+        assert abs(a["x"] - b["x"]) >= a["width"] - 0.5 or abs(a["y"] - b["y"]) >= a["height"] - 0.5
+
+
+def test_the_middle_of_every_arrow_lights_that_edge(first_example):
+    page = first_example
+    page.click("[data-view=circuit]")
+    middles = page.locator("#graph .edge").evaluate_all(
+        """all => all.map((edge) => {
+          const shaft = edge.firstChild, middle = shaft.getPointAtLength(shaft.getTotalLength() / 2);
+          const { x, y } = middle.matrixTransform(shaft.getScreenCTM());
+          return [edge.dataset.edge, x, y];
+        })"""
+    )
+    assert len(middles) == 29
+    notes = set()
+    for edge, x, y in middles:
+        page.mouse.move(x, y)
+        assert page.locator("#graph .edge.lit").get_attribute("data-edge") == edge
+        notes.add(
+            (page.locator("#circuit .lit").count() > 0, "left out" in page.inner_text("#left-out"))
+        )
+    assert notes == {(True, False), (False, True)}
+
+
+def test_a_card_leaves_the_graph_free_and_keeps_its_place(first_example):
+    page = first_example
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.click("[data-view=trace]")
+    assert page.locator("#trace .token text").first.bounding_box()["width"] >= 11
+    page.fill("#threshold", page.get_attribute("#threshold", "min"))
+    assert page.locator("#trace :is(.feature, .error):not(.hidden)").count() > 0
+    page.locator(".node.logit").first.click()
+    graph, card = (page.locator(name).bounding_box() for name in ("#graph", "#card"))
+    assert graph["y"] + graph["height"] <= card["y"]
+    page.click("#card .more")
+    page.click("#card .more")
+    assert page.evaluate("card.scrollTop") > 0
+    page.locator("#card .inputs button").last.click()
+    assert page.evaluate("card.scrollTop") == 0
+    page.click("[data-view=circuit]")
+    page.locator(".site", has_text=re.compile(r"^\d")).first.click()
+    assert "In this prompt it looks at" in page.inner_text("#card")

@@ -59,6 +59,7 @@ def judged(run, changes):
             "good good plain good",
             "select account for the answer",
         ),
+        ({"causal/unrelated_edge_loss": 0.8}, "good plain plain bad", "any deletion upsets it"),
         ({"causal/predictions": 9}, "good plain plain bad", "too few cases to tell"),
         ({"causal/ablated_traces": 4}, "good good plain plain", "It has 4 cases"),
         ({"accuracy/task": 0.18}, "bad plain plain plain", "nothing to explain"),

@@ -33,7 +33,7 @@ function showSite(site) {
   add(card, "h4", {}, "Its score, by feature");
   for (const feature of site.features) {
     const details = add(card, "details", { class: "feature" });
-    add(details, "summary", {}, `${signed(feature.score)} ${feature.name}${feature.card ? `: ${feature.card.label}` : ""}`);
+    add(details, "summary", {}, `${signed(feature.score)} ${feature.name}${feature.card?.telling ? `: ${feature.card.label}` : ""}`);
     if (feature.card) addFeatureCard(details, feature.card);
     else add(details, "p", {}, "It never fired on the examples that pick the labels.");
   }

@@ -108,7 +108,7 @@ function closeCard() {
 function addFeatureCard(parent, feature) {
   const score = feature.f1 === null ? "could not be scored on held-out examples"
     : `predicts its firing with an F1 of ${feature.f1.toFixed(2)} on held-out examples (chance ${feature.chance_f1.toFixed(2)})`;
-  add(parent, "p", {}, `The label “${feature.label}” ${score}. It fires on ${(100 * feature.rate).toFixed(1)}% of tokens, most of all at the end of:`);
+  add(parent, "p", {}, `${feature.telling ? "The label" : "No label does clearly better than chance. The best,"} “${feature.label}” ${score}. It fires on ${(100 * feature.rate).toFixed(1)}% of tokens, most of all at the end of:`);
   const table = add(parent, "table");
   for (const [activation, text] of feature.top) {
     const row = add(table, "tr");

@@ -7,11 +7,14 @@ function showView(name) {
     button.setAttribute("aria-pressed", button.dataset.view === name);
     byId(`${button.dataset.view}-view`).hidden = button.dataset.view !== name;
   }
-  document.querySelectorAll(".wide:has(svg)").forEach((wide) => (wide.scrollLeft = wide.scrollWidth));
+  document.querySelectorAll(".wide:has(#trace, #circuit, #map)").forEach((wide) => (wide.scrollLeft = wide.scrollWidth));
   closeCard();
+  if (name === "program") showLine(shownLine);
+  else markGraph();
 }
 
 startGraph();
+if (data.program) startProgram();
 if (circuit) startCircuit();
 startTrace();
 for (const { dataset } of views) {

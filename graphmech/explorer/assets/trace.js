@@ -34,7 +34,7 @@ function refresh() {
   }
   traceSvg.classList.toggle("focused", focused);
   const score = trace.replacements[Math.round(100 * threshold)].toFixed(2);
-  byId("shown").textContent = `${threshold.toFixed(2)}: ${count} nodes, with a replacement score of ${score}.`;
+  byId("shown").textContent = `${threshold.toFixed(2)}: ${count} node${count === 1 ? "" : "s"}, with a replacement score of ${score}.`;
 }
 
 function showNode(node, extra = 0) {

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphmech.errors import GraphmechError
-from graphmech.graphs.reading import doubts
+from graphmech.graphs.reading import ambiguities
 from graphmech.graphs.reading.contents import Contents, Pair, UserFile
-from graphmech.graphs.reading.rows import NUMBER, Row, Table, read_table, whole_numbers
+from graphmech.graphs.reading.rows import KONECT, NUMBER, Row, Table, read_table, whole_numbers
 
 _SOURCE_NAMES = {"source", "src", "from", "start", "origin", "head", "parent", "sender", "subject"}
 _TARGET_NAMES = {"target", "tgt", "dst", "dest", "destination", "to", "end", "tail", "child"}
@@ -32,17 +32,28 @@ def read_edge_list(file: UserFile, table: Table | None = None) -> Contents:
     if not rows:
         raise GraphmechError(f"{file.name} holds no edges below its header")
     if settings.header is None and not settings.skip_lines and rows[0] is table.rows[0]:
-        doubts.doubt_counts(file, rows)
+        ambiguities.check_counts(file, rows)
     if settings.columns:
         columns = (settings.columns[0] - 1, settings.columns[1] - 1)
     elif table.delimiter == " ":
-        doubts.doubt_unquoted_spaces(file, rows)
+        ambiguities.check_widths(file, rows)
     if not (named or settings.columns):
         if settings.format is None and columns == (0, 1):
-            doubts.doubt_further_nodes(file, rows)
-        doubts.doubt_columns(file, rows, columns)
+            ambiguities.check_further_nodes(file, rows)
+        ambiguities.check_columns(file, rows, columns)
+    if (konect := KONECT.match(file.text)) and (
+        konect[2] == "dynamic" or int(konect[3] or len(rows)) != len(rows)
+    ):
+        fault = (
+            "also removes edges"
+            if konect[2] == "dynamic"
+            else f"announces {konect[3]} edges and holds {len(rows)}"
+        )
+        raise GraphmechError(
+            f"{file.name} {fault}; save just the graph's edges, without the % lines"
+        )
     pairs = [_pair(file, row, columns) for row in rows]
-    doubts.doubt_comments(file, table, pairs)
+    ambiguities.check_comments(file, table, pairs)
     if whole := whole_numbers({label for pair in pairs for label in pair}):
         pairs = [(whole.get(u, u), whole.get(v, v)) for u, v in pairs]
     preamble = [line for number, line in table.comments if number < rows[0].line]
@@ -51,14 +62,11 @@ def read_edge_list(file: UserFile, table: Table | None = None) -> Contents:
     directed = not any(map(_SAYS_UNDIRECTED.match, preamble))
     contents, kind = Contents(), _direction_column(rows, columns)
     for row, pair in zip(rows, pairs, strict=True):
-        contents.edges(directed if kind is None else _DIRECTIONS[row.fields[kind].lower()]).append(
-            pair
-        )
-    contents.dropped += [
-        f"the heading on {row}"
-        for row in table.rows[: _MAX_TITLE_LINES + 1]
-        if row.line < rows[0].line
-    ]
+        one_way = directed if kind is None else _DIRECTIONS[row.fields[kind].lower()]
+        contents.edges(one_way).append(pair)
+    read = {row.line for row in rows}
+    contents.dropped += [f"the heading on {row}" for row in table.rows if row.line not in read][:9]
+    contents.dropped += [f"comment lines ({len(table.comments):,})"] * bool(table.comments)
     if any(len(row.filled) > 2 + (kind is not None) for row in rows):
         contents.dropped.append(f"all but columns {columns[0] + 1} and {columns[1] + 1}")
     return contents
@@ -123,10 +131,18 @@ def _strip_heading(file: UserFile, rows: list[Row]) -> _Body:
         named = _named_columns(row)
         if named and settings.header is not False and len(row.filled) <= max(usual, len(used)) + 1:
             body = [after for after in rows[place + 1 :] if after.fields != row.fields]
-            if settings.header or not any(
-                named_field in {f for r in body for f in r.fields}
-                for named_field in (row.fields[named[0]], row.fields[named[1]])
+            if (
+                named[0] > named[1]
+                and "tail" in row.fields[named[1]].lower()
+                and not settings.columns
             ):
+                first, second = named[1] + 1, named[0] + 1
+                raise GraphmechError(
+                    f"in {name}, edges could run from the tail or, as in knowledge graphs, from the head; "
+                    f"set graph.columns=[{first},{second}] or graph.columns=[{second},{first}]"
+                )
+            names = {row.fields[column] for column in named}
+            if settings.header or all(names.isdisjoint(one.fields) for one in body):
                 return _Body(body, named, True)
         is_title = len(row.filled) < 2 or (len(row.filled) > len(used) and not all(known))
         if is_title and not (len(row.filled) < 2 and any(known)):

@@ -14,8 +14,8 @@ from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
 from graphmech.graphs.reading.contents import Contents, UserFile
 from graphmech.graphs.reading.formats import read_contents
-from graphmech.graphs.reading.text import read_bytes
 from graphmech.graphs.world import World
+from graphmech.text_files import read_bytes
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def read_graph(path: str | Path, **keys: Any) -> nx.Graph:
 
     Where the file gives its nodes a letter for `task=attributed`, each has it as `attribute`.
     """
-    world = read_world(validate_section(GraphFile, "graph", keys | {"file": str(path)}))
+    world = read_world(validate_section(GraphFile, "graph", keys | {"file": str(path)}), 1)
     graph = nx.DiGraph() if world.directed else nx.Graph()
     graph.add_nodes_from(world.labels)
     graph.add_edges_from((world.labels[u], world.labels[v]) for u, v in world.graph.edges)
@@ -34,7 +34,7 @@ def read_graph(path: str | Path, **keys: Any) -> nx.Graph:
     return graph
 
 
-def read_world(settings: GraphFile) -> World:
+def read_world(settings: GraphFile, fewest_edges: int = 2) -> World:
     """Nodes are numbered in the order of their labels, so the order of the file's lines is moot."""
     path = Path(settings.file).expanduser()
     file = UserFile(path.name, read_bytes(path), settings)
@@ -43,7 +43,7 @@ def read_world(settings: GraphFile) -> World:
     ordered = sorted(names, key=lambda node: _natural_order(names[node]))
     graph, dropped = _simple_graph(contents, ordered, settings.directed)
     file.check_size(len(ordered), len(graph.edges))
-    if len(graph.edges) < 2 or len(graph.nodes) < 3:
+    if len(graph.edges) < fewest_edges or len(graph.nodes) <= fewest_edges:
         raise GraphmechError(
             f"{file.name}, read as {format_name}, holds {len(graph.edges)} usable edges between "
             f"{len(graph.nodes)} nodes; a world needs more, so check the file and graph.format"

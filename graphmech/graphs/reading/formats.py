@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from graphmech.config.graph import FileFormat
 from graphmech.errors import GraphmechError, first_line
-from graphmech.graphs.reading import doubts, layouts, libraries, markup
+from graphmech.graphs.reading import ambiguities, layouts, libraries, markup
 from graphmech.graphs.reading.contents import Contents, UserFile
 from graphmech.graphs.reading.edge_lists import read_edge_list
 from graphmech.graphs.reading.rows import read_table
@@ -64,7 +64,7 @@ def read_contents(file: UserFile) -> tuple[str, Contents]:
         if matrix and matrix.sources and matrix.targets:
             return FORMATS["matrix"].name, matrix.contents()
         if not file.settings.columns:
-            doubts.doubt_layout(file, table.rows, matrix)
+            ambiguities.check_layout(file, table.rows, matrix)
         return FORMATS["edge_list"].name, read_edge_list(file, table)
     try:
         return known.name, known.read(file)

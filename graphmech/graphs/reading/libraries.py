@@ -17,9 +17,10 @@ MAX_DOT_BYTES = 200_000
 
 
 def read_gml(file: UserFile) -> Contents:
+    text = re.sub(r"(?m)^\s*Creator [^\"\n]*$", "", file.text)  # Gephi leaves out its quotes
     # As a multigraph, or networkx refuses a repeated edge.
-    marked = re.sub(r"^(\s*graph\s*\[)", r"\1 multigraph 1 ", file.text, count=1, flags=re.M)
-    return Contents.of(nx.parse_gml(file.text if "multigraph" in file.text else marked, label=None))
+    marked = re.sub(r"^(\s*graph\s*\[)", r"\1 multigraph 1 ", text, count=1, flags=re.M)
+    return Contents.of(nx.parse_gml(text if "multigraph" in text else marked, label=None))
 
 
 def read_node_link(file: UserFile) -> Contents:
@@ -72,6 +73,12 @@ def read_pajek(file: UserFile) -> Contents:
                     f"{file.name} has a section {heading!r}, which is not read; "
                     "save one network, with *Vertices and *Arcs or *Edges"
                 )
+    for node in {node for pair in contents.one_way + contents.both_ways for node in pair} - {
+        *contents.nodes
+    }:
+        raise GraphmechError(
+            f"{file.name} has {node!r} where a vertex's number belongs; save one whole relation"
+        )
     return contents
 
 
@@ -120,6 +127,12 @@ def _dot_nodes(part: Any, contents: Contents, directed: bool) -> Iterator[str]:
     if isinstance(part, str):
         yield _dot_name(part)
         return
+    edges = [one for parallel in part["edges"].values() for one in parallel]
+    ways = [one["attributes"].get("dir", "").strip('"') for one in edges]
+    if "back" in ways or any("dir" in one["attributes"] for one in part["nodes"].get("edge", ())):
+        raise ValueError(
+            "dir=back and edge [dir=...] are not read; write each edge the way it runs"
+        )
     for name, statements in part["nodes"].items():
         if name.lower() not in ("node", "edge", "graph"):
             yield (node := _dot_name(name))
@@ -127,10 +140,9 @@ def _dot_nodes(part: Any, contents: Contents, directed: bool) -> Iterator[str]:
                 if key == "label":  # the others say how to draw it
                     contents.nodes.setdefault(node, {})[key] = _dot_name(value, ports=False)
             contents.nodes.setdefault(node, {})
-    for edge in (one for parallel in part["edges"].values() for one in parallel):
+    for edge, way in zip(edges, ways, strict=True):
         sources, targets = (list(_dot_nodes(end, contents, directed)) for end in edge["points"])
-        one_way = directed and edge["attributes"].get("dir", "").strip('"') not in ("both", "none")
-        contents.edges(one_way).extend(product(sources, targets))
+        contents.edges(directed and way not in ("both", "none")).extend(product(sources, targets))
         yield from sources + targets
     for subgraph in (one for named in part["subgraphs"].values() for one in named):
         yield from _dot_nodes(subgraph, contents, directed)

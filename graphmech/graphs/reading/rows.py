@@ -13,6 +13,7 @@ from graphmech.errors import GraphmechError
 from graphmech.graphs.reading.contents import UserFile
 
 NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d{1,3})?")
+KONECT = re.compile(r"% *(a?sym|bip) +(\w+)\s+(?:% *(\d+)\s)?")
 _DELIMITERS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
 _SPACED_FIELD = re.compile(r'"((?:[^"]|"")*)"(?=\s|$)|(\S+)')
 _SNIFFED_LINES = 200
@@ -42,10 +43,16 @@ def read_table(file: UserFile, usual_delimiter: str | None = None) -> Table:
     lines = list(enumerate(file.lines, start=1))[file.settings.skip_lines or 0 :]
     lines = [(number, line) for number, line in lines if line.strip()]
     delimiter = _stated_delimiter(lines, file.settings) or usual_delimiter
-    delimiter = delimiter or _sniff([line for _, line in lines if not _is_comment(line)])
+    marks = () if file.settings.comments is False else ("#", "%")
+    delimiter = delimiter or (
+        " " if KONECT.match(file.text) else None
+    )  # which mixes spaces and tabs
+    delimiter = delimiter or _sniff(
+        [line for _, line in lines if not line.lstrip().startswith(marks)]
+    )
     rows, comments, rest = [], [], iter(lines)
     for number, line in rest:
-        if _is_comment(line):
+        if line.lstrip().startswith(marks):
             comments.append((number, line.strip()))
             continue
         try:
@@ -58,10 +65,6 @@ def read_table(file: UserFile, usual_delimiter: str | None = None) -> Table:
     if not rows:
         raise GraphmechError(f"{file.name} holds no edges; write one on each line, such as 'a,b'")
     return Table(rows, comments, delimiter)
-
-
-def _is_comment(line: str) -> bool:
-    return line.lstrip().startswith(("#", "%"))
 
 
 def _stated_delimiter(lines: Lines, settings: GraphFile) -> str | None:

@@ -3,7 +3,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from graphmech.measurements.accuracy import look_ahead
+from graphmech.measurements.accuracy import look_ahead, mistakes
 from graphmech.measurements.accuracy.grades import AccuracyTally
 from graphmech.measurements.blocks import Block, Grid, Panel, Picture, Series
 from graphmech.measurements.findings import Findings, Metric, Verdict, counted
@@ -78,12 +78,13 @@ class Accuracy(Measurement):
             }
             if shortcuts.cues:
                 metrics["accuracy/best_cue"] = max(shortcuts.cues.values())
+        tables = mistakes.tables(task, subject.answered) if subject.final else {}
         if not (subject.final and subject.settings.format.vocabulary):
-            return Result(metrics)
+            return Result(metrics, tables)
         first, decode = subject.answered[0], task.vocab.decode
         shown = {"prompt": decode(first.prompt), "ids": " ".join(map(str, first.prompt))}
         shown |= {"answer": decode(first.answer), "right": decode(subject.examples[0].answer)}
-        return Result(metrics, {"first_prompt": [shown]})
+        return Result(metrics, tables | {"first_prompt": [shown]})
 
     def verdicts(self, found: Findings) -> Iterator[Verdict]:
         accuracy, blind = found["accuracy/task"], found["accuracy/world_solver"]
@@ -123,6 +124,7 @@ class Accuracy(Measurement):
         if longest := found.get("accuracy/longest_path"):
             yield f"The longest loop-free answer along the world's edges has {counted(longest, 'hop')}."
         yield from look_ahead.pictures(found)
+        yield from mistakes.section(found)
 
     def pooled_curve(self, found: Findings) -> Picture:
         points = found.curve("accuracy/task")

@@ -1,8 +1,7 @@
 """Tables that would read as an edge list, but may well mean another graph. Each is asked about."""
 
-import re
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, takewhile
 
 from graphmech.errors import GraphmechError
 from graphmech.graphs.reading.contents import Pair, UserFile
@@ -21,7 +20,7 @@ def _could_be(file: UserFile, layout: str, format_name: str) -> GraphmechError:
     )
 
 
-def doubt_layout(file: UserFile, rows: Sequence[Row], matrix: Matrix | None) -> None:
+def check_layout(file: UserFile, rows: Sequence[Row], matrix: Matrix | None) -> None:
     if matrix is not None:
         cells = matrix.cells
         # Three weighted edges make a square too, but seldom one that is full of zeros.
@@ -46,7 +45,7 @@ def _are_named_numbers(rows: Sequence[Row]) -> bool:
     )
 
 
-def doubt_further_nodes(file: UserFile, rows: Sequence[Row]) -> None:
+def check_further_nodes(file: UserFile, rows: Sequence[Row]) -> None:
     """In an adjacency list, each line has a source of its own, and further columns name nodes."""
     further = [field for row in rows for field in row.fields[2:] if field]
     if not further or len({row.fields[0] for row in rows}) < len(rows):
@@ -60,7 +59,7 @@ def doubt_further_nodes(file: UserFile, rows: Sequence[Row]) -> None:
         raise _could_be(file, "a list of each node's successors", "adjlist")
 
 
-def doubt_counts(file: UserFile, rows: Sequence[Row]) -> None:
+def check_counts(file: UserFile, rows: Sequence[Row]) -> None:
     first = [rows[0].fields[column] for column in rows[0].filled]
     if not (2 <= len(first) <= 3 and all(one.isdecimal() and len(one) < 10 for one in first)):
         return
@@ -74,7 +73,7 @@ def doubt_counts(file: UserFile, rows: Sequence[Row]) -> None:
             )
 
 
-def doubt_columns(file: UserFile, rows: Sequence[Row], columns: tuple[int, int]) -> None:
+def check_columns(file: UserFile, rows: Sequence[Row], columns: tuple[int, int]) -> None:
     """Sources and targets share labels. Relations and row numbers share few with either."""
     values = {
         column: {row.fields[column] for row in rows if column < len(row.fields)} - {""}
@@ -101,24 +100,27 @@ def doubt_columns(file: UserFile, rows: Sequence[Row], columns: tuple[int, int])
     )
 
 
-def doubt_unquoted_spaces(file: UserFile, rows: Sequence[Row]) -> None:
-    """`New York Boston` would silently become the edge New, York."""
-    fewest = min(len(row.fields) for row in rows)
-    for row in rows:
-        if len(row.fields) > max(2, fewest) and not re.match(r"[{#]|[+-]?\.?\d", row.fields[2]):
-            raise GraphmechError(
-                f"{file.name} line {row.line} has more words than other lines; quote labels that hold "
-                "spaces, set graph.format=adjlist if a line lists a node's successors, or set "
-                "graph.columns=[1,2] to ignore the rest"
-            )
+def check_widths(file: UserFile, rows: Sequence[Row]) -> None:
+    """`New York Boston` would silently become the edge New, York, and a closing query an edge too."""
+    plain = (
+        list(takewhile(lambda field: field[:1] not in ("{", "#"), row.fields[2:])) for row in rows
+    )
+    widths = dict(zip(map(len, plain), rows, strict=True))
+    if len(widths) > 1:
+        raise GraphmechError(
+            f"{file.name} {widths[max(widths)]} has more words than {widths[min(widths)]}; remove lines "
+            "that are no edges, quote labels that hold spaces, set graph.format=adjlist if a line lists "
+            "a node's successors, or set graph.columns=[1,2] to ignore the rest"
+        )
 
 
-def doubt_comments(file: UserFile, table: Table, pairs: Sequence[Pair]) -> None:
-    """A line that starts with a label such as `#1` would silently be lost as a comment."""
-    marked = {label for pair in pairs for label in pair if len(label) > 1 and label[0] in "#%"}
-    for number, line in table.comments if marked else ():
-        if (first := line.split(table.delimiter)[0].strip()) in marked:
+def check_comments(file: UserFile, table: Table, pairs: Sequence[Pair]) -> None:
+    """A line that starts with a label such as `#oak` would silently be lost as a comment."""
+    labels = {label for pair in pairs for label in pair}
+    for number, line in table.comments if file.settings.comments is None else ():
+        first, *others = (one.strip() for one in line.split(table.delimiter.strip(" ") or None))
+        if first[1:2].strip() and (first in labels or labels.intersection(others[:1])):
             raise GraphmechError(
                 f"{file.name} line {number} could be a comment or an edge from {first!r}; "
-                "put that label in double quotes"
+                "set graph.comments=false if it is an edge, or graph.comments=true"
             )

@@ -1,0 +1,164 @@
+"""Interventions over many prompts, against one prompt at a time and against a planted model."""
+
+import copy
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+
+import graphmech
+from experiments.planted import PLANS, planted_model, planted_source
+from graphmech import GraphmechError
+from graphmech.api.errors import PROGRAM_ERRS, pooled_errors
+from graphmech.api.estimates import Estimate
+from graphmech.api.interventions import ablate, patch
+from graphmech.api.pairs import followed_pairs
+from graphmech.models.reasoner import Reasoner
+from graphmech.programs.fitting import fit_program
+
+PROMPTS = ["4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4", "4 5 | 5 7 S 4 E 7"]
+
+
+@pytest.fixture(scope="module")
+def pairs(learned_run):
+    return learned_run.pairs(30, edit="source", edges_left=2)
+
+
+def test_pairs_edit_what_was_asked_for(learned_run, pairs):
+    of_each = {
+        "source": pairs,
+        "target": learned_run.pairs(5, "target"),
+        "query": learned_run.pairs(5, "query"),
+    }
+    for edit, found in of_each.items():
+        assert len({one.first.graph for one in found}) == len(found)
+        for one in found:
+            words = zip(
+                one.prompt.split(), one.against.split(), learned_run.roles(one.prompt), strict=True
+            )
+            [role] = [role for a, b, role in words if a != b]
+            assert role == edit or (edit == "query" and role in ("start", "goal"))
+    assert learned_run.pairs(9, prompts=PROMPTS[:1])[0].prompt.startswith("<START> 4 5 | 1 3")
+
+
+@pytest.mark.parametrize(
+    "name", ["head_out.2.1", "pattern.4", "residual.3", "key.3.1", "mlp_out.2"]
+)
+def test_a_batched_patch_equals_one_pair_at_a_time(learned_run, pairs, name):
+    run, expected = learned_run, []
+    for one in pairs[:4]:
+        ours, theirs = run.activations([one.prompt, one.against])
+        at = [role in ("target", "answer") for role in run.roles(one.prompt)]
+        mixed = torch.where(torch.tensor(at)[:, None], theirs[name], ours[name])
+        a, b = (int(seen["logits"][-1].argmax()) for seen in (ours, theirs))
+        patched = run.activations(one.prompt, {name: mixed})
+        first, second, got = (
+            seen["logits"][-1, a] - seen["logits"][-1, b] for seen in (ours, theirs, patched)
+        )
+        expected.append(float((first - got) / (first - second)))
+    found = run.patch(pairs[:4], name, at=["target", "answer"])
+    assert found.effects.tolist() == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_planted_merge_head_carries_source_edits_alone():
+    source, plan = planted_source(), PLANS["forward, early"]
+    planted, references = (
+        Reasoner(planted_model(source.task, plan), source.task),
+        source.examples("test", 60),
+    )
+    name = f"head_out.{plan.merge}.0"
+    of_sources, of_targets = (
+        patch(planted, followed_pairs(planted, references, 20, edit, None), name, "target")
+        for edit in ("source", "target")
+    )
+    assert of_sources.interval[0] > 0.9 and abs(of_sources.control.mean) < 0.05 > abs(
+        of_targets.mean
+    )
+    intact, without, control = ablate(planted, references, name, "target", "mean")
+    assert without.interval[1] < intact.interval[0] and control.mean == intact.mean
+    assert ablate(planted, references, name, "goal", "zero").ablated.mean == intact.mean
+
+
+def test_intervals_by_hand():
+    assert Estimate("", torch.tensor([1.0, 2, 3])).interval == pytest.approx(
+        (-0.484, 4.484), abs=1e-3
+    )
+    assert Estimate("", torch.ones(10, dtype=torch.bool)).interval == pytest.approx(
+        (0.722, 1), abs=1e-3
+    )
+
+
+def test_lists_of_unequal_length_give_what_each_prompt_gives_alone(learned_run):
+    run, changed = learned_run, {"head_out.2.1": 0, "residual.1": lambda stream: stream * 1.1}
+    assert run.answer(PROMPTS, changed) == [run.answer(one, changed) for one in PROMPTS]
+    assert run.answer(PROMPTS, {"mlp_out.0": lambda same: same}) == run.answer(PROMPTS)
+    assert not any(one.correct for one in run.answer(PROMPTS, {"residual.5": 0}))
+    for prompt, said, seen in zip(
+        PROMPTS, run.predict(PROMPTS, changed), run.activations(PROMPTS), strict=True
+    ):
+        assert said == pytest.approx(run.predict(prompt, changed), abs=1e-4)
+        torch.testing.assert_close(dict(seen), dict(run.activations(prompt)), atol=1e-3, rtol=1e-3)
+    assert run.mechanism(prompts=run.prompts(3)).figures["mechanism/steps"] < 12
+
+
+def test_a_replacement_that_lacks_the_head_axis_is_refused(learned_run):
+    with pytest.raises(GraphmechError, match="every head"):
+        learned_run.predict(PROMPTS[0], {"head_out.2": lambda outputs: outputs[1].zero_()})
+    by_number, by_vector = (
+        learned_run.predict(PROMPTS[0], {"head_out.2": one}) for one in (0, torch.zeros(96))
+    )
+    assert by_number == by_vector != learned_run.predict(PROMPTS[0], {"head_out.2.1": 0})
+
+
+def test_errors_are_laid_at_the_line_whose_head_was_broken():
+    source, plan = planted_source(), PLANS["forward, early"]
+    planted = Reasoner(planted_model(source.task, plan), source.task)
+    asked = [replace(one, answer=()) for one in source.examples("val", 250)]
+    code, broken = fit_program(planted, planted.with_answers(asked), 10), copy.deepcopy(planted)
+    layer = plan.reads[1]
+    broken.model.block(layer).query.weight.data[: broken.model.d_head] *= -1
+    [line] = [n + 1 for n, one in enumerate(code.lines) if (layer, 0) in one.heads]
+    causes = pooled_errors(broken, code, source.examples("test", 80)).causes.set_index("cause")
+    assert causes.share.idxmax() == f"line {line}" and causes.share.max() > 0.5
+    assert causes.control[f"line {line}"] < 0.2 and causes.share[PROGRAM_ERRS] < 0.2
+
+
+@pytest.mark.parametrize(
+    ("attempt", "words"),
+    [
+        (lambda run: graphmech.compare(out="nowhere"), "nothing to compare"),
+        (lambda run: graphmech.load_run(7), "is no path"),
+        (lambda run: run.prompts(3, "valid"), "no split 'valid'"),
+        (lambda run: run.mechanism(split="valid"), "no split 'valid'"),
+        (lambda run: run.mechanism(10**7), "out of range"),
+        (lambda run: run.pairs(10**7), "cannot be measured"),
+        (lambda run: run.pairs(5, edit="edge"), "no edit 'edge'"),
+        (lambda run: run.patch(PROMPTS, "head_out.2.1"), "list of pairs"),
+        (lambda run: run.ablate("head_out.2.2"), "no activation"),
+        (lambda run: run.ablate("head_out.2.1", at="targets"), "no role .* target"),
+        (lambda run: run.ablate("pattern.2"), "use 'zero'"),
+        (lambda run: run.answer(None), "a prompt is text"),
+        (lambda run: run.predict(PROMPTS[0], {"mlp_out.0": float("nan")}), "holds NaN"),
+    ],
+)
+def test_what_people_try_gets_a_clear_error(learned_run, attempt, words):
+    with pytest.raises(GraphmechError, match=words):
+        attempt(learned_run)
+
+
+def test_what_people_try_works(learned_run, moved, tmp_path, monkeypatch):
+    assert learned_run.activations(PROMPTS[0]).get("nope") is None
+    monkeypatch.chdir(moved)
+    monkeypatch.syspath_prepend(moved)
+    before = sys.path[:]
+    run = graphmech.load_run(".")
+    assert sys.path == before
+    monkeypatch.chdir(tmp_path)
+    words = ("analysis.pictures=false", "logger=csv")
+    found = graphmech.evaluate(learned_run, *words, prompts=PROMPTS, out="two")
+    assert found.metrics["accuracy/examples"] == 2
+    assert "Comparison of 2 runs" in graphmech.compare([learned_run, found], out="both").read_text()
+    run.model.embed.weight[3, 0] = torch.nan
+    with pytest.raises(GraphmechError, match=r"embed\.weight is not finite"):
+        run.answer(PROMPTS[0])

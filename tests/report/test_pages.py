@@ -1,0 +1,102 @@
+"""Reports in headless Chromium, and what they say of weak models."""
+
+import re
+
+import pytest
+
+import graphmech
+from graphmech import GraphmechError
+from tests.support import BACKBONE_ONLY, ROOT, command_here
+
+TINY = (*BACKBONE_ONLY, "train.steps=3", "callbacks=none", "analysis.pictures=true")
+
+
+def opened(page, folder):
+    """The page's text, once every section is open and has been seen to fit a phone and a laptop."""
+    page.goto((folder / "report.html").as_uri())
+    for link in page.locator(".verdict a, nav a").all():
+        link.click()
+        assert page.locator(f"details[open]{link.get_attribute('href')}").count() == 1
+    for width in (390, 1280):
+        page.set_viewport_size({"width": width, "height": 720})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator(".wide").evaluate_all(
+        "all => all.every(one => one.scrollWidth <= one.clientWidth)"
+    )
+    text = page.inner_text("body")
+    assert not re.search(
+        r"\b1 (nodes|pairs|jobs|traces|steps|examples)\b|[a-z]\.[A-Z][a-z]+ [a-z]", text
+    )
+    return text
+
+
+def test_a_run_opens_on_its_verdicts_and_program(page, demo_folder):
+    page.goto((demo_folder / "report.html").as_uri())
+    assert page.evaluate("document.documentElement.scrollHeight") < 2200
+    assert page.locator(".programs li").count() == 8
+    text = opened(page, demo_folder)
+    assert text.count("would be right") >= 6 and "Where it goes wrong" in text
+    picture = page.locator("#training img")
+    before = picture.bounding_box()["width"]
+    picture.click()
+    assert picture.bounding_box()["width"] == picture.evaluate("one => one.naturalWidth") > before
+
+
+def test_a_sweep_over_several_keys_with_failed_jobs(page, tmp_path):
+    with pytest.raises(GraphmechError, match="4 of 8 jobs"):
+        command_here(
+            "-m", *TINY, "model.heads=5,2", "data.edge_drop=0.5,0.6", "seed=0,1", f"out={tmp_path}"
+        )
+    text = opened(page, tmp_path)
+    assert (
+        text.count("does not split into") == 4 and "In 4 of 4 jobs, the model is at chance." in text
+    )
+    page.click("#job-states a >> nth=0")
+    assert page.title() == f"{tmp_path.name}/4 · graphmech"
+    page.click("text=The report of this job's sweep")
+    assert page.inner_text("h1") == "Sweep over model.heads, data.edge_drop, seed"
+
+
+def test_an_evaluation_with_a_users_measurement_and_its_comparison(
+    page, learned_run, tmp_path, monkeypatch
+):
+    monkeypatch.syspath_prepend(ROOT / "docs" / "examples")
+    own = "+measurements.confidence._target_=confidence.Confidence"
+    only = ("analysis.only=[accuracy,confidence]", "analysis.examples=50")
+    graphmech.evaluate(learned_run, own, *only, "data.edge_drop=0.7", out=tmp_path / "sparser")
+    text = opened(page, tmp_path / "sparser")
+    assert "with data.edge_drop=0.7" in text.replace(f"{own} {' '.join(only)} ", "")
+    assert "Is the model sure" in text and page.locator("#confidence img").count() == 1
+    assert "your measurement" not in text
+
+
+def test_two_programs_stand_side_by_side(page, learned_run, demo_folder, tmp_path):
+    graphmech.compare(learned_run, demo_folder, out=tmp_path)
+    assert "searches one step forward from the current node. (2 jobs)" in opened(page, tmp_path)
+    left, right = (one.bounding_box() for one in page.locator(".programs > section").all())
+    assert left["y"] == right["y"] and left["x"] + left["width"] <= right["x"]
+
+
+@pytest.mark.parametrize("task", ["substructure", "attributed"])
+def test_a_weak_model_gets_no_story(page, task, tmp_path):
+    words = (
+        "experiment=smoke",
+        f"task={task}",
+        "logger=csv",
+        "callbacks=none",
+        "analysis.pictures=false",
+    )
+    run = graphmech.run_job(*words, "analysis.program_examples=6", f"out={tmp_path}")
+    text = opened(page, tmp_path)
+    assert page.locator(".verdict:is(.good, .mixed, .bad)").count() == 1
+    assert "reads them" not in text and "account for" not in text
+    assert "because the model follows too few pairs to patch: 16 sites kept alone" in text
+    assert "undefined" not in " ".join(page.locator("table").all_inner_texts())
+    for page_file in tmp_path.glob("traces/*/circuit.json"):
+        assert "was searched for" in page_file.with_name("trace.html").read_text("utf-8")
+    trace = run.trace(run.prompts(1)[0])
+    cards = {node: trace.card(node) for node in trace.top_features(500)}
+    weak = [
+        node for node, card in cards.items() if card and (card.f1 or 0) <= (card.chance_f1 or 0)
+    ]
+    assert weak and not any(":" in trace.describe(node) for node in weak)
