@@ -70,9 +70,9 @@ class Sweep:
     def _labelled(self, job: PlannedJob, table: str) -> pandas.DataFrame:
         run, labels = self.folder.folder_of(job), job.choices
         if self.after:
-            donor = Path(labels.pop("from_run")).name
+            reused = Path(labels.pop("from_run")).name
             plan = SWEEPS[self.after].folder.plan()
-            labels = next(one.choices for one in plan if one.name == donor) | labels
+            labels = next(one.choices for one in plan if one.name == reused) | labels
         labels = {key: value for key, value in labels.items() if key not in _NOT_SWEPT}
         if table == "metrics":
             seconds = {f"seconds/{stage}": n for stage, n in run.status().seconds.items()}
@@ -120,6 +120,7 @@ SWEEPS = {
         Sweep("density_matched_patched", 25, ("merging_layers",), seeds=10),
         Sweep("algorithms", 80, ("programs",), seeds=12),
         Sweep("formation", 110, ("timeline",), seeds=12),
+        Sweep("query_first", 35, ("programs",), seeds=5),
         Sweep("path_star_program", 22, ("programs",), seeds=1),
         Sweep("trees_program", 40, ("programs",), seeds=1),
         Sweep("attributed_dropped_program", 7, ("programs",), seeds=1),

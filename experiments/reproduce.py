@@ -18,10 +18,10 @@ from graphmech.launch.planning import cores
 
 def in_order(names: Sequence[str]) -> list[Sweep]:
     """With the sweeps whose models they reuse. Those go first, and then the longest."""
-    donors = {donor for name in names if (donor := SWEEPS[name].after)}
+    reused = {earlier for name in names if (earlier := SWEEPS[name].after)}
     return sorted(
-        (SWEEPS[name] for name in dict.fromkeys([*names, *donors])),
-        key=lambda sweep: (sweep.name not in donors, bool(sweep.after), -sweep.minutes_left()),
+        (SWEEPS[name] for name in dict.fromkeys([*names, *reused])),
+        key=lambda sweep: (sweep.name not in reused, bool(sweep.after), -sweep.minutes_left()),
     )
 
 
@@ -34,8 +34,8 @@ def minutes_needed(sweeps: Sequence[Sweep], workers: int) -> float:
     return max(free_at)
 
 
-def finish(sweep: Sweep, donor: Future[bool] | None) -> bool:
-    if donor is not None and not donor.result():
+def finish(sweep: Sweep, earlier: Future[bool] | None) -> bool:
+    if earlier is not None and not earlier.result():
         print(f"{sweep.name}: not run, since {sweep.after} did not finish", flush=True)
         return False
     if sweep.minutes_left():

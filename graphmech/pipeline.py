@@ -1,29 +1,23 @@
-"""One job: fit the backbone, fit the transcoders, measure and report. A finished stage is not run again."""
+"""One job: fit the backbone, give the first answer, fit the transcoders, and measure all the rest."""
 
 import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from lightning.pytorch.loggers.logger import DummyLogger
 
-from graphmech.api.run import Run
+from graphmech.analysis import Analysis
 from graphmech.config.settings import Stage, TranscoderSettings
-from graphmech.console import progress_bar
-from graphmech.explorer.examples import report_with_examples
 from graphmech.measurements.measurement import chosen_measurements
-from graphmech.measurements.subject import Subject
 from graphmech.report.run_report import as_text
 from graphmech.store.folder import RunFolder
 from graphmech.store.prompts import given_prompts
-from graphmech.store.results import write_results
 from graphmech.store.weights import load_backbone, read_checkpoint, save_tensors, starting_backbone
 from graphmech.tasks.setup import Setup
 from graphmech.training.backbone import BackboneModule
 from graphmech.training.capacity import check_memory
 from graphmech.training.checkpoints import ResumePoint, Snapshots
-from graphmech.training.control import untrained_control
 from graphmech.training.datamodule import GraphDataModule
 from graphmech.training.loggers import JobLog, target_loggers
 from graphmech.training.ranks import Rank, other_ranks
@@ -69,25 +63,32 @@ class Pipeline:
                 measurement.check(setup)
 
     def run(self) -> None:
-        stages: list[Stage] = ["backbone"]
-        if isinstance(self.settings.transcoder, TranscoderSettings):
-            if self.folder.weights("transcoder").exists() or self.trains_transcoders:
-                stages.append("transcoder")
-            else:
-                self.folder.set_status(skipped=["transcoder"])
-        with compute_settings(self.threads), JobLog(self.folder, self.settings) as log:
-            for stage in stages:
-                with self._timed(stage):
-                    if self.folder.weights(stage).exists():
-                        log.catch_up(stage)
-                    else:
-                        device = self.asked_device or ""
-                        with other_ranks(self.folder.path, stage, self.processes, device) as rank:
-                            self.fit(stage, rank, log)
-                    self.folder.checkpoint(stage).unlink(missing_ok=True)
+        folder = self.folder
+        with compute_settings(self.threads), JobLog(folder, self.settings) as log:
+            self._train("backbone", log)
+            analysis = Analysis(folder, self.setup, self.measurements, self.device, self.prompts)
+            with self._timed("answer"):
+                analysis.answer_first()
+            if isinstance(self.settings.transcoder, TranscoderSettings):
+                if folder.weights("transcoder").exists() or self.trains_transcoders:
+                    self._train("transcoder", log)
+                else:
+                    folder.set_status(skipped=["transcoder"])
+            folder.set_status(stage="analysis")
             with self._timed("analysis"):
-                run = self.measure_and_report(log)
-        logger.info("\n%s", as_text(run.folder, run.setup))
+                analysis.finish(log)
+        logger.info("\n%s", as_text(folder, self.setup))
+
+    def _train(self, stage: Stage, log: JobLog) -> None:
+        with self._timed(stage):
+            if self.folder.weights(stage).exists():
+                log.catch_up(stage)
+            else:
+                self.folder.set_status(stage=stage)
+                device = self.asked_device or ""
+                with other_ranks(self.folder.path, stage, self.processes, device) as rank:
+                    self.fit(stage, rank, log)
+            self.folder.checkpoint(stage).unlink(missing_ok=True)
 
     def fit(self, stage: Stage, rank: Rank, log: JobLog | None) -> None:
         """Carries on from the stage's checkpoint. The DDP ranks that have no `log` write nothing."""
@@ -132,30 +133,9 @@ class Pipeline:
                 self.folder.weights(stage), (module.transcoder() or module.model).state_dict()
             )
 
-    def measure_and_report(self, log: JobLog) -> Run:
-        run, settings = Run(self.folder.path, self.device), self.settings
-        transcoder = (
-            run.transcoder if settings.model.d_mlp and not self.folder.status().skipped else None
-        )
-        control = partial(untrained_control, self.setup, self.device)
-        measured, count = (self.setup, run.model, transcoder), settings.analysis.examples
-        subject = Subject(*measured, "test", count, untrained_control=control, given=self.prompts)
-        shown, results = settings.trainer.get("enable_progress_bar", True), {}
-        with progress_bar("analysis", len(self.measurements) + 1, shown) as bar:
-            for name, measurement in self.measurements.items():
-                results[name] = measurement.take(subject)
-                bar.update()
-            log.log_results(write_results(self.folder, self.measurements, results))
-            tables = {name: rows for one in results.values() for name, rows in one.tables.items()}
-            drawn = report_with_examples(run, settings.analysis.pictures is not False)
-            log.log_media(tables, drawn)
-            bar.update()
-        return run
-
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:
-        if not self.folder.weights(stage).exists():
-            self.folder.set_status(stage=stage)
+        """A resumed job passes its finished stages in no time, so the first figure stays."""
         started = time.monotonic()
         yield
         seconds = {stage: round(time.monotonic() - started, 1)} | self.folder.status().seconds

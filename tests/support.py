@@ -24,6 +24,7 @@ from graphmech.models.families.lens import from_lens
 from graphmech.models.families.reading import Options, Weights
 from graphmech.models.gpt import GPT, new_gpt
 from graphmech.models.transcoder import Neurons, Transcoder
+from graphmech.patching.activations import Activations
 from graphmech.store.weights import read_checkpoint
 from graphmech.tracing.attribution import attribute
 from graphmech.tracing.graph import AttributionGraph, Inputs, Kind, Nodes
@@ -86,6 +87,10 @@ class Reference:
 
     def attribute(self, **options):
         return attribute(self.model, self.transcoder, self.tokens, **options)
+
+
+def activations(model, tokens, replace=None):
+    return Activations.of_each(model, [tokens], replace)[0]
 
 
 def setup_of(*overrides, config_dir=None):

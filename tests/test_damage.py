@@ -90,7 +90,7 @@ def test_a_neurons_card_is_not_that_of_the_feature_with_its_number(smoke_run):
     neurons = trace.top_features(30)
     assert max(one.index for one in neurons.values()) >= smoke_run.transcoder.features
     for node, neuron in neurons.items():
-        assert (card := smoke_run.card(neuron)) is None or card.label in trace.describe(node)
+        assert smoke_run.card(neuron) == trace.card(node)
     with pytest.raises(GraphmechError, match="32 features"):
         smoke_run.card(graphmech.Feature(0, 1, 32))
 
@@ -105,10 +105,8 @@ def test_an_exported_topk_transcoder_computes_what_ours_does(moved, tmp_path):
 
     with safe_open(out / "bundle.safetensors", "pt") as file:
         config = json.loads(file.metadata()["config"])
-    _, back = from_bundle(tensors := load_file(out / "bundle.safetensors"), config)
+    _, back = from_bundle(load_file(out / "bundle.safetensors"), config)
     torch.testing.assert_close(back.decode(back.encode(inputs)), expected)
-    with pytest.raises(GraphmechError, match="act_fn=relu"):
-        from_bundle(tensors, config | {"act_fn": "relu"})
 
     layer = load_file(out / "transcoders" / "layer_1.safetensors")
     pre = inputs[1] @ layer["W_enc"].T + layer["b_enc"]

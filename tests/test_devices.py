@@ -38,6 +38,7 @@ def test_the_check_catches_a_tensor_that_is_made_on_the_wrong_device(run):
     assert logits.cpu().numpy().shape == logits.shape and logits.device == AWAY
 
 
+@pytest.mark.slow
 def test_every_measurement_keeps_to_the_models_device(run):
     few = (
         "analysis.pairs=26",

@@ -92,9 +92,9 @@ def test_a_band_is_cut_only_at_what_its_figure_can_be(mean, most, top):
 
 def test_intervals_and_the_seeds_that_would_decide_match_a_t_table():
     assert share(pandas.Series([0.8, 0.9, 1.0])) == "0.90 [0.65, 1.00]"  # t = 4.303
-    # With a spread of 1, the interval is 1.026 wide on 17 seeds, and 0.995 on 18.
-    assert seeds_needed(pandas.Series([1, 2, 3]), 1) == 18
-    assert seeds_to_tell_from(pandas.Series([1, 2, 3]), 2.5) == 18
+    # Power tables give a one-sample t-test 10 cases for an effect of 1, and 34 for one of 0.5.
+    assert seeds_needed(pandas.Series([1, 2, 3]), 1) == 10
+    assert seeds_to_tell_from(pandas.Series([1, 2, 3]), 2.5) == 34
 
 
 def test_the_learning_benchmark_grades_a_recipe_whose_time_ran_out(monkeypatch):

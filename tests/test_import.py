@@ -206,7 +206,7 @@ def test_a_bad_import_leaves_no_folder(overrides, words, tmp_path):
 
 def test_the_documented_model_is_trained_elsewhere_and_gets_its_program(tmp_path):
     examples, folder = ROOT / "docs" / "examples", tmp_path / "theirs"
-    runpy.run_path(str(examples / "train_elsewhere.py"))["main"](folder, steps=500, edges=3)
+    runpy.run_path(str(examples / "train_elsewhere.py"))["main"](folder, steps=900, edges=3)
     words = (
         "format=arrows",
         f"data.test_file={folder / 'test.txt'}",

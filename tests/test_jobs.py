@@ -1,6 +1,5 @@
 """Whole jobs: every task and kind of transcoder, and what happens when one is cut short."""
 
-import resource
 import signal
 
 import networkx as nx
@@ -95,7 +94,7 @@ def test_a_run_stopped_in_every_stage_ends_exactly_like_an_unbroken_one(unbroken
         (signal.SIGINT, "backbone", lambda: saved_step(tmp_path, "backbone") >= 20),
         (signal.SIGKILL, "backbone", lambda: saved_step(tmp_path, "backbone") >= 60),
         (signal.SIGTERM, "transcoder", lambda: saved_step(tmp_path, "transcoder") >= 60),
-        (signal.SIGKILL, "analysis", lambda: (tmp_path / "metrics.json").exists()),
+        (signal.SIGKILL, "analysis", lambda: (tmp_path / "cards.json").exists()),
     ]
     # Drawing the pictures leaves time for the last stop.
     arguments = (*QUICK, "analysis.pictures=true", f"out={tmp_path}")
@@ -110,9 +109,13 @@ def test_a_run_stopped_in_every_stage_ends_exactly_like_an_unbroken_one(unbroken
         )
         status = graphmech.load_run(tmp_path).status
         assert (status["state"], status["stage"]) == ("interrupted", stage)
+        if stage == "transcoder":  # the first answer outlives the job
+            report = (tmp_path / "report.html").read_text("utf-8")
+            assert "Did the model learn the task?" in report and "Still to come" in report
         arguments = ("resume", tmp_path)
     command_here(*arguments)
     assert_same_results(tmp_path, unbroken)
+    assert "Still to come" not in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_two_processes_never_write_one_folder(tmp_path):
@@ -129,6 +132,7 @@ def test_two_processes_never_write_one_folder(tmp_path):
         process.communicate()
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_with_a_message_and_keeps_the_last_checkpoint(unbroken, tmp_path):
     process = launch(*QUICK, f"out={tmp_path}")
     wait_until(lambda: saved_step(tmp_path, "backbone"), process)
@@ -159,6 +163,7 @@ def test_a_diverged_loss_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
     assert graphmech.load_run(tmp_path).model.embed.weight.isfinite().all()
 
 
+@pytest.mark.slow
 def test_ddp_ranks_get_their_own_data_and_log_one_set_of_figures(unbroken, tmp_path):
     done = command(
         *QUICK, "trainer=ddp", "trainer.accelerator=cpu", "logger=wandb", f"out={tmp_path}"

@@ -4,10 +4,13 @@ from nbclient import NotebookClient
 
 from tests.support import QUICK, ROOT, command_here
 
+NOTEBOOKS = [
+    pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.name[0] in "234"))
+    for path in sorted((ROOT / "notebooks").glob("*.ipynb"))
+]
 
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "notebooks").glob("*.ipynb")), ids=lambda path: path.stem
-)
+
+@pytest.mark.parametrize("path", NOTEBOOKS)
 def test_the_notebook_runs(path, tmp_path, monkeypatch):
     monkeypatch.delenv("GRAPHMECH_RUN", raising=False)
     if "sweep" in path.stem:

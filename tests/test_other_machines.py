@@ -26,7 +26,8 @@ from tests.support import BACKBONE_ONLY, setup_of, tiny_model
 
 POSIX_ONLY = {
     "os": "sysconf sched_getaffinity killpg setsid getpgid wait4 O_DIRECTORY mkfifo",
-    "signal": "SIGKILL SIGUSR1 SIGUSR2 SIGHUP SIGALRM SIGPIPE",
+    # SIGKILL stays, since Lightning uses it wherever the platform is not Windows.
+    "signal": "SIGUSR1 SIGUSR2 SIGHUP SIGALRM SIGPIPE",
 }
 WITHOUT_THEM = f"""
 import os, signal, sys, graphmech.pipeline, graphmech.cli

@@ -16,8 +16,8 @@ import torch
 import graphmech
 from graphmech import GraphmechError, cli
 from graphmech.store.weights import untrained_backbone
+from graphmech.tasks.example_files import read_prompts
 from graphmech.tasks.parsing import parse_prompt
-from graphmech.tasks.prompt_files import read_prompts
 from tests.support import QUICK, ROOT, command, setup_of, to_networkx
 
 SMALL_JOB = [

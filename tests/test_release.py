@@ -15,7 +15,11 @@ from graphmech.launch.composing import compose
 from tests.support import QUICK, ROOT, command_here
 
 DATA = ROOT / "tests" / "data"
-RELEASE = json.loads((DATA / "release_1.json").read_text())
+FIRST, SECOND = (json.loads((DATA / f"release_{n}.json").read_text()) for n in (1, 2))
+RELEASE = {
+    key: one | SECOND[key] if isinstance(one, dict) else one + SECOND[key]
+    for key, one in FIRST.items()
+}
 PROMPT = "1 5 | 4 5 | 5 7 | 2 3 S 4 E 7 PATH 4"
 
 
@@ -141,8 +145,9 @@ def assert_trained_as_the_release_did(folder, expected_file):
     assert ours[theirs.index].tolist() == pytest.approx(theirs.tolist(), rel=0.01)
 
 
-def test_a_killed_format_1_sweep_is_finished(tmp_path):
-    sweep = shutil.copytree(DATA / "format_1_killed_sweep", tmp_path / "sweep")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_killed_sweep_is_finished(version, tmp_path):
+    sweep = shutil.copytree(DATA / f"format_{version}_killed_sweep", tmp_path / "sweep")
     done_before = (sweep / "0" / "metrics.json").read_bytes()
     assert graphmech.load_run(sweep / "1").status["state"] == "interrupted"
     command_here("resume", sweep)
@@ -152,7 +157,8 @@ def test_a_killed_format_1_sweep_is_finished(tmp_path):
     assert_trained_as_the_release_did(sweep / "1", sweep / "expected_history.csv")
 
 
-def test_a_format_1_run_killed_among_its_transcoders_is_finished(tmp_path):
-    folder = shutil.copytree(DATA / "format_1_killed_run", tmp_path / "run")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_killed_among_its_transcoders_is_finished(version, tmp_path):
+    folder = shutil.copytree(DATA / f"format_{version}_killed_run", tmp_path / "run")
     graphmech.resume(folder)
     assert_trained_as_the_release_did(folder, folder / "expected_history.csv")

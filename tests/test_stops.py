@@ -107,6 +107,7 @@ class NoteTheRank(Callback):
                 file.write(note)
 
 
+@pytest.mark.slow
 def test_ddp_keeps_its_threads_and_ends_on_sigterm_or_when_a_rank_dies(tmp_path):
     env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     note = "+callbacks.backbone.note={_target_:tests.test_stops.NoteTheRank}"

@@ -54,6 +54,7 @@ def test_a_sweep_survives_a_failed_job_and_a_kill(unbroken, tmp_path):
     assert again.returncode == 1 and "nothing is overwritten" in again.stderr
 
 
+@pytest.mark.slow
 def test_joblib_shares_out_threads_and_gives_each_job_its_wandb_run(tmp_path):
     sweep = tmp_path / "grid"
     overrides = (
@@ -82,6 +83,7 @@ def test_joblib_shares_out_threads_and_gives_each_job_its_wandb_run(tmp_path):
     assert (sweep / "2" / "metrics.json").read_text() == expected
 
 
+@pytest.mark.slow
 def test_a_job_that_is_killed_again_and_again_takes_no_other_with_it(unbroken, tmp_path):
     jobs = ("train.steps=100000,90", "launcher=joblib", "hydra.launcher.n_jobs=2")
     process = launch("-m", *BACKBONE_ONLY, *jobs, f"out={tmp_path}")
@@ -114,6 +116,7 @@ def test_a_job_that_died_before_its_config_keeps_the_cause(tmp_path):
     assert found == [("failed", "killed"), ("not started", None)]
 
 
+@pytest.mark.slow
 def test_a_requeued_submitit_job_resumes(unbroken, tmp_path):
     process = launch("-m", *QUICK, "launcher=submitit_local", f"out={tmp_path}")
     wait_until((tmp_path / "0" / "checkpoints" / "backbone.ckpt").exists, process)

@@ -2,7 +2,8 @@
 
     python -m experiments.benchmarks.whole_job FOLDER [CHECKOUT]
 
-Our default runs are kept in FOLDER/0, FOLDER/1 and so on.
+Five seeds run in float32, and the first again in the default precision.
+Our five are kept in FOLDER/0, FOLDER/1 and so on.
 """
 
 import sys
@@ -32,12 +33,14 @@ QUICK = {
 
 
 def jobs(out: Path, checkouts: dict[str, Path]) -> Iterator[dict[str, Any]]:
-    for seed in SEEDS:
+    for precision, seed in [*(("32-true", seed) for seed in SEEDS), ("auto", SEEDS[0])]:
         for code, checkout in checkouts.items():
-            folder = RunFolder(out / (str(seed) if code == "ours" else f"{code}_{seed}"))
-            taken, megabytes = time_command(f"seed={seed}", f"out={folder.path}", checkout=checkout)
+            is_kept = (code, precision) == ("ours", "32-true")
+            folder = RunFolder(out / (str(seed) if is_kept else f"{code}_{precision}_{seed}"))
+            words = f"seed={seed}", f"trainer.precision={precision}", f"out={folder.path}"
+            timed = time_command(*words, checkout=checkout)
             yield (
-                {"code": code, "seed": seed, "seconds": taken, "peak_mb": megabytes}
+                {"code": code, "precision": precision, "seed": seed, **timed._asdict()}
                 | {f"{stage}_seconds": spent for stage, spent in folder.status().seconds.items()}
                 | {name: folder.metrics()[name] for name in FIGURES.split()}
             )

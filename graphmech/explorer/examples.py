@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from graphmech.api.explanation import Explanation
@@ -10,6 +12,7 @@ from graphmech.api.trace import Trace
 from graphmech.errors import GraphmechError
 from graphmech.explorer.steps import answer_in_words
 from graphmech.explorer.trace_files import write_for_print, write_trace_files
+from graphmech.forks import processes_for, side_by_side
 from graphmech.measurements.blocks import Block, Drawn, Heading, Link
 from graphmech.measurements.examples import PROMPTS_FILE
 from graphmech.report.run_report import write_run_report
@@ -42,26 +45,38 @@ def _examples(run: Run, pictures: bool, printed: str | None) -> Iterator[Block]:
         "Each is one step of one answer. Orange marks the ground truth: the edges that a right answer "
         "rests on, by the task's rules. What the model itself does is in the other colours."
     )
-    for place, prompt in enumerate(read_json(run.path / PROMPTS_FILE), start=1):
-        trace, out = _at_first_slip(run, prompt), run.path / "traces" / str(place)
-        write_trace_files(trace, out, f"../../report.html#example-{place}", pictures)
-        if printed:
-            write_for_print(trace, run.path / "figures", f"{place}.{printed}")
-        yield Heading(f"{place}. `… {run.task.question_text(trace.example)}`", f"example-{place}")
-        yield f"The model answers `{trace.answer.text}`, {answer_in_words(trace)}"
-        yield Link(f"traces/{place}/trace.html", "Explore this step")
-        if place == 1 and isinstance(trace.explanation, Explanation):
-            yield Drawn(
-                f"circuit_{place}", f"{_CIRCUIT} {trace.explanation.caveat}", out / "circuit.png"
-            )
-        if place == 1 or not trace.answer.correct:
-            caption = (
-                "The step's trace. A dot stands for the features that are kept at one layer and "
-                "position, and bolder means more influence. They have a replacement score of "
-                f"{trace.pruned_scores.replacement:.2f}: that share of the influence starts at "
-                "tokens and passes only through them."
-            )
-            yield Drawn(f"trace_{place}", caption, out / "trace.png")
+
+    def blocks(place: int, prompt: str) -> list[Block]:
+        return list(_example(run, place, prompt, pictures, printed))
+
+    works = [
+        partial(blocks, *one) for one in enumerate(read_json(run.path / PROMPTS_FILE), start=1)
+    ]
+    yield from chain.from_iterable(side_by_side(works, processes_for(run.settings.model.d_model)))
+
+
+def _example(
+    run: Run, place: int, prompt: str, pictures: bool, printed: str | None
+) -> Iterator[Block]:
+    trace, out = _at_first_slip(run, prompt), run.path / "traces" / str(place)
+    write_trace_files(trace, out, f"../../report.html#example-{place}", pictures)
+    if printed:
+        write_for_print(trace, run.path / "figures", f"{place}.{printed}")
+    yield Heading(f"{place}. `… {run.task.question_text(trace.example)}`", f"example-{place}")
+    yield f"The model answers `{trace.answer.text}`, {answer_in_words(trace)}"
+    yield Link(f"traces/{place}/trace.html", "Explore this step")
+    if place == 1 and isinstance(trace.explanation, Explanation):
+        yield Drawn(
+            f"circuit_{place}", f"{_CIRCUIT} {trace.explanation.caveat}", out / "circuit.png"
+        )
+    if place == 1 or not trace.answer.correct:
+        caption = (
+            "The step's trace. A dot stands for the features that are kept at one layer and "
+            "position, and bolder means more influence. They have a replacement score of "
+            f"{trace.pruned_scores.replacement:.2f}: that share of the influence starts at "
+            "tokens and passes only through them."
+        )
+        yield Drawn(f"trace_{place}", caption, out / "trace.png")
 
 
 def _at_first_slip(run: Run, prompt: str) -> Trace:

@@ -56,8 +56,10 @@ def _model_views(model: GPT) -> Iterator[tuple[str, Tensor]]:
             yield f"{at}.mlp.W_{side}", linear.weight.T
             yield f"{at}.mlp.b_{side}", linear.bias
         if (gate := block.mlp.gate) is not None:
-            if gate.bias.any():
-                raise GraphmechError("TransformerLens's gates have no bias, and this model's do")
+            if gate.bias.any() or block.mlp.up.bias.any():
+                raise GraphmechError(
+                    "TransformerLens has no biases before a gated MLP's product, and this model does"
+                )
             yield f"{at}.mlp.W_gate", gate.weight.T
     for name, norm in norms.items():
         yield f"{name}.w", norm.weight

@@ -21,6 +21,7 @@ from graphmech.tasks.example import Example
 from graphmech.tasks.task import Task
 
 T = TypeVar("T")
+MAX_VOCABULARY, MAX_TOKENS = 5_000, 512
 SHORT = 10
 """Lines. A longer program is sought among more conditions and variables, which takes longer."""
 _PAIRS, _RANKING_PAIRS = 0.6, 0.2
@@ -31,6 +32,22 @@ _HEADS_PER_LINE, _SPARE_UNITS = 3, 1.3
 _SWAP_RUNS, _SWAPPED_SHARE = 2, 0.25
 _CASES_PER_BATCH, _CASES_COMPARED = 100, 40
 _UNFINISHED_NODES = 4
+
+
+def beyond_limits(task: Task, examples: Sequence[Example]) -> str | None:
+    """Why no program is fitted, if none is."""
+    longest = max(len(one.tokens) for one in examples)
+    if len(task.vocab) <= MAX_VOCABULARY and longest <= MAX_TOKENS:
+        return None
+    return (
+        f"programs are fitted for up to {MAX_VOCABULARY:,} distinct tokens and "
+        f"examples of up to {MAX_TOKENS}, and this task has {len(task.vocab):,} and {longest:,}"
+    )
+
+
+def usual_lines(task: Task) -> int:
+    """Where answers are no paths, each place in them has a role, and so lines, of its own."""
+    return SHORT * task.node_width * (1 if task.answers_are_paths else 2)
 
 
 @torch.no_grad()

@@ -1,7 +1,8 @@
 """From sections to a page, with its pictures drawn."""
 
 import base64
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from itertools import compress, count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import pandas
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from graphmech.forks import processes_for, side_by_side
 from graphmech.measurements.blocks import Block, Drawn, Grid, Link, Listing, Picture
 from graphmech.measurements.findings import counted, number
 from graphmech.report import latex
@@ -55,13 +57,18 @@ def _inline(path: Path) -> str:
     return "data:image/png;base64," + base64.b64encode(path.read_bytes()).decode()
 
 
-def render(template: str, **values: Any) -> str:
+@cache
+def _templates() -> Environment:
     loader = FileSystemLoader(_ASSETS)
     pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     pages.filters.update(number=number, counted=counted, cell=_cell, inline=_inline)
     pages.filters["kind"] = lambda block: type(block).__name__
     pages.globals["asset"] = lambda name: Markup(loader.get_source(pages, name)[0])
-    return pages.get_template(template).render(values)
+    return pages
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(values)
 
 
 def write_page(
@@ -73,6 +80,7 @@ def write_page(
     **values: Any,
 ) -> dict[str, Path]:
     """Writes `report.html`, and with `printed` its parts for a paper. Returns the drawn pictures by name."""
+    drawings: list[Callable[[], Any]] = []
     files, programs = {}, (f"program{f'_{n}' * (n > 1)}" for n in count(1))
 
     def for_print(block: Block) -> None:
@@ -94,7 +102,7 @@ def write_page(
         if isinstance(block, Picture):
             path = out / "figures" / f"{block.name}.png"
             if pictures and (redraw or not path.exists()):
-                draw(block, path)
+                drawings.append(partial(draw, block, path))
             if pictures:
                 write_table(path.with_suffix(".csv"), list(_numbers(block)))
             block = Drawn(block.name, block.caption, path)
@@ -106,6 +114,7 @@ def write_page(
     for listing in values["listings"].values():
         placed(listing)
     ready = [one._replace(blocks=list(map(placed, one.blocks))) for one in sections if one.blocks]
+    side_by_side(drawings, processes_for())
     write_atomically(
         out / "report.html", render("report.html", sections=ready, drawn=files, **values)
     )

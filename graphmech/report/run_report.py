@@ -156,10 +156,24 @@ def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[B
         yield f"This reuses {source}, whose training curves are the original run's."
     if origin.checkpoint:
         yield f"The model was imported from `{origin.checkpoint}`."
-    if absent := [f"`{name}`" for name in BUILT_IN_MEASUREMENTS if name not in found.measurements]:
+    if coming := _still_to_come(found, setup):
+        yield coming
+    elif absent := [
+        f"`{name}`" for name in BUILT_IN_MEASUREMENTS if name not in found.measurements
+    ]:
         yield f"Not measured here: {', '.join(absent)}. `from_run=` measures the same model anew."
     if folder.sweep_path:
         yield Link("../report.html", "The report of this job's sweep")
+
+
+def _still_to_come(found: StoredFindings, setup: Setup) -> str:
+    left = [f"`{name}`" for name in setup.settings.chosen_measurements if name not in found.notes]
+    if not left or found.folder.status().state == "done":
+        return ""
+    return (
+        f"These are the first results. Still to come: {', '.join(left)}. If the job has stopped, "
+        f"`graphmech resume {found.folder.path}` finishes it."
+    )
 
 
 def as_text(folder: RunFolder, setup: Setup) -> str:
@@ -176,4 +190,5 @@ def as_text(folder: RunFolder, setup: Setup) -> str:
     for listing in listings_of(found):
         where = (folder.path / SCRIPT_FILE).resolve()
         parts.append(f"The model's program\n{listing.text}\n\nTo run it: {where}")
+    parts += filter(None, [textwrap.fill(_still_to_come(found, setup), 100)])
     return "\n\n".join([*parts, f"Report: {folder.report_file.resolve()}"])

@@ -1,5 +1,7 @@
 """Training the GPT."""
 
+from typing import Any
+
 import torch
 from jaxtyping import Float
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
@@ -9,6 +11,7 @@ from graphmech.config.settings import TrainSettings
 from graphmech.models.gpt import GPT, Hooks
 from graphmech.training.optimizer import MuonAdamW, stepwise, trapezoid
 from graphmech.training.packing import Batch
+from graphmech.training.sharing import SharedGradient
 from graphmech.training.stage import StageModule
 from graphmech.training.unpadded import scored_hidden
 
@@ -36,13 +39,37 @@ class BackboneModule(StageModule):
         self.model, self.settings = model, settings
         self.register_buffer("tokens_seen", torch.zeros((), dtype=torch.long))
         self._loss = torch.compile(batch_loss, dynamic=True) if settings.compile else batch_loss
+        self._shared: SharedGradient | None = None
+
+    def on_train_start(self) -> None:
+        def loss(batch: Batch) -> Tensor:
+            with self.trainer.precision_plugin.train_step_context():  # each thread has its own
+                return batch_loss(self.model, batch)
+
+        is_plain = self.device.type == "cpu" and self.trainer.world_size == 1
+        if (
+            is_plain
+            and not self.settings.compile
+            and SharedGradient.pays(self.model.settings.d_model)
+        ):
+            self._shared = SharedGradient(loss, list(self.parameters()))
+
+    def on_train_end(self) -> None:
+        if self._shared:
+            self._shared.pool.shutdown()
 
     def training_step(self, batch: Batch) -> Tensor:
         # Over all ranks, since DDP hands rank 0's buffers to the others, and saves only those.
         self.tokens_seen += self.trainer.strategy.reduce(batch.is_real.sum(), reduce_op="sum")
-        loss = self._loss(self.model, batch)
+        loss = self._shared.forward(batch) if self._shared else self._loss(self.model, batch)
         self.log_step(loss=loss, tokens=self.tokens_seen)
         return loss
+
+    def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
+        if self._shared:
+            self._shared.backward(1 / self.trainer.accumulate_grad_batches)
+        else:
+            super().backward(loss, *args, **kwargs)
 
     def validation_step(self, batch: Batch) -> None:
         self.log("val/loss", batch_loss(self.model, batch), batch_size=1)

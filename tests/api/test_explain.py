@@ -98,6 +98,7 @@ def test_the_command_writes_the_circuit(released_run, tmp_path, capsys):
     assert not (tmp_path / "c").exists()
 
 
+@pytest.mark.slow
 def test_a_job_tells_the_algorithm_of_a_model_that_reads(learned_run, tmp_path, caplog):
     small = "examples=60 traces=12 exact_traces=1 control_steps=0 pairs=60 shown_traces=1"
     small += " program_examples=150"

@@ -93,7 +93,8 @@ def test_a_trace_can_be_questioned(smoke_run):
         trace.prediction, abs=0.01
     )
     node, logit = next(iter(features)), int(trace.graph.nodes.where(Kind.LOGIT)[0])
-    assert smoke_run.card(features[node]).label in trace.describe(node)
+    card = smoke_run.card(features[node])
+    assert (card.label in trace.describe(node)) == card.is_telling
     split, terms = trace.heads(node, logit), trace.attention(1, 0, 17, 5)
     assert abs(split.direct + split.by_head.sum() - trace.graph.incoming(logit)[node]) < 1e-4
     assert abs(terms.matrix().sum() - terms.score) < 1e-3

@@ -103,7 +103,7 @@ def test_an_unknown_first_line_is_asked_about_and_the_key_settles_it(read):
         ("a\nb\nc\n", "g.csv", "graph.delimiter"),
         ("a,b\nb,c\nc\nc,d\n", "g.csv", "line 3"),
         ('a,b\nb,c\n"c,d\n', "g.csv", "line 3 has an unclosed quote"),
-        ("a b\nb c\nNew York c\n", "g.txt", "line 3 has more words"),
+        ("a b\nb c\nNew York c\n", "g.txt", "line 3 .* has more words"),
         ("a,b\nb,#1\n#1,a\n", "g.csv", "line 3 could be a comment"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:20], "g.csv.gz", "cannot read"),
         (b"PK\x03\x04" + bytes(range(256)), "g.xlsx", "is a spreadsheet.* save it as a CSV"),
@@ -118,10 +118,11 @@ def test_bad_files_get_one_line(read, content, name, words):
     assert "\n" not in str(caught.value)
 
 
-def test_the_size_limit_counts_unzipped_bytes(read, monkeypatch):
-    monkeypatch.setattr(text, "MAX_FILE_BYTES", 1000)
+def test_the_size_limit_counts_unzipped_bytes(tmp_path):
+    (path := tmp_path / "graph.csv.gz").write_bytes(gzip.compress(CLEAN.encode() * 100))
+    assert path.stat().st_size < 1000
     with pytest.raises(GraphmechError, match="more than"):
-        read(gzip.compress(CLEAN.encode() * 100))
+        text.read_bytes(path, 1000)
 
 
 @pytest.mark.parametrize(

@@ -13,14 +13,13 @@ from graphmech.models.bundle import lens_config, to_bundle
 from graphmech.models.decoding import greedy_decode
 from graphmech.models.gpt import new_gpt
 from graphmech.models.transcoder import Neurons
-from graphmech.patching.activations import Activations
 from graphmech.patching.circuit import Circuit
 from graphmech.patching.handoff import handoff_map
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import Gradients
 from graphmech.tracing.attribution import attribute
 from graphmech.tracing.graph import Kind
-from tests.support import QUICK, from_bundle
+from tests.support import QUICK, activations, from_bundle
 
 KINDS = [
     {"mlp_ratio": 0},
@@ -48,7 +47,7 @@ def test_each_key_does_what_it_says(model):
     tables = 12 * 16 * (1 if settings.tied else 2) + 2048 * 16 * (settings.positions == "learned")
     assert parameters == tables + 12 + 32 + 2 * (4 * 17 * 16 + 64 + mlp)
     plain, shuffled = (
-        Activations(model, tokens)["residual.1"][-1] for tokens in (TOKENS, (*TOKENS[-2::-1], 4))
+        activations(model, tokens)["residual.1"][-1] for tokens in (TOKENS, (*TOKENS[-2::-1], 4))
     )
     assert torch.allclose(plain, shuffled, atol=1e-4) == (settings.positions == "none")
 
@@ -75,10 +74,10 @@ def test_patches_are_whole_passes(model):
         if token != TOKENS[at]
     )
     other = next(one for one in others if len(set(Contrast.of(model, TOKENS, one).predicted)) == 2)
-    contrast, theirs = Contrast.of(model, TOKENS, other), Activations(model, other)["residual.1"]
+    contrast, theirs = Contrast.of(model, TOKENS, other), activations(model, other)["residual.1"]
     for position, effect in enumerate(handoff_map(contrast)[1]):
         at = (torch.arange(9) == position)[:, None]
-        patched = Activations(
+        patched = activations(
             model, TOKENS, {"residual.1": lambda old, at=at: theirs.where(at, old)}
         )
         assert effect == pytest.approx(float(contrast.effect(patched["logits"][-1:])), abs=1e-3)

@@ -12,14 +12,13 @@ from graphmech.models.reasoner import Reasoner
 from graphmech.models.transcoder import Neurons
 from graphmech.patching import passes
 from graphmech.patching.ablation import mean_ablations, role_numbers
-from graphmech.patching.activations import Activations
 from graphmech.patching.circuit import Circuit, fewest_sites
 from graphmech.patching.handoff import handoff_map, patch_groups
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import POINTS, Gradients, kept_alone, removed, top_sets
 from graphmech.tracing.attribution import Logit, attribute
 from graphmech.tracing.graph import Kind
-from tests.support import random_transcoder, setup_of
+from tests.support import activations, random_transcoder, setup_of
 
 LAYERS, HEADS, LENGTH, VOCAB = 3, 2, 14, 17
 
@@ -240,7 +239,7 @@ def test_features_and_the_error_sum_to_an_mlp_sites_score(case, cross_layer):
 
 
 def test_named_activations_are_the_plain_models(case):
-    seen = Activations(case.model, case.tokens)
+    seen = activations(case.model, case.tokens)
     for (layer, unit, position), output in case.first.sites.items():
         ours = seen[f"mlp_out.{layer}"] if unit == HEADS else seen[f"head_out.{layer}"][unit]
         torch.testing.assert_close(ours[position], output)
@@ -252,8 +251,8 @@ def test_named_activations_are_the_plain_models(case):
 
 @pytest.mark.parametrize("entry", ["query", "key", "value"])
 def test_replacing_a_heads_input_is_feeding_it_another_stream(case, entry):
-    theirs = Activations(case.model, case.other)[f"{entry}.1"]
-    ours = Activations(case.model, case.tokens, {f"{entry}.1": theirs})
+    theirs = activations(case.model, case.other)[f"{entry}.1"]
+    ours = activations(case.model, case.tokens, {f"{entry}.1": theirs})
     change = case.second.streams[1] - case.first.streams[1]
     inputs = {(1, head, at, entry): change for head in range(HEADS) for at in range(LENGTH)}
     torch.testing.assert_close(
@@ -262,10 +261,10 @@ def test_replacing_a_heads_input_is_feeding_it_another_stream(case, entry):
 
 
 def test_every_activation_can_be_replaced(case):
-    plain = Activations(case.model, case.tokens)
+    plain = activations(case.model, case.tokens)
     for name in plain:
-        same = Activations(case.model, case.tokens, {name: lambda value: value})
-        zeroed = Activations(case.model, case.tokens, {name: 0})
+        same = activations(case.model, case.tokens, {name: lambda value: value})
+        zeroed = activations(case.model, case.tokens, {name: 0})
         assert torch.equal(same["logits"], plain["logits"])
         assert not zeroed[name].any() and not torch.allclose(zeroed["logits"], plain["logits"])
 

@@ -170,7 +170,7 @@ def test_a_model_that_recalls_leans_on_a_recall_term_and_one_that_reads_does_not
 
 
 def test_a_task_past_the_limits_gets_a_reason(monkeypatch):
-    monkeypatch.setattr("graphmech.measurements.program.MAX_VOCABULARY", 12)
+    monkeypatch.setattr("graphmech.programs.fitting.MAX_VOCABULARY", 12)
     found = Program().take(Subject(SETUP, new_gpt(SETUP.settings.model, 16, 0), None, "test", 5))
     assert "up to 12 distinct tokens" in found.reason and found.figures["program/overlap"] is None
 

@@ -25,7 +25,7 @@ def opened(page, folder):
     )
     text = page.inner_text("body")
     assert not re.search(
-        r"\b1 (nodes|pairs|jobs|traces|steps|examples)\b|[a-z]\.[A-Z][a-z]+ [a-z]", text
+        r"\b1 (nodes|pairs|jobs|traces|steps|examples)\b| [a-z]+\.[A-Z][a-z]+ [a-z]", text
     )
     return text
 

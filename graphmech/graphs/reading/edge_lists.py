@@ -31,7 +31,8 @@ def read_edge_list(file: UserFile, table: Table | None = None) -> Contents:
     rows, columns, named = _without_row_names(file, table.rows) or _strip_heading(file, table.rows)
     if not rows:
         raise GraphmechError(f"{file.name} holds no edges below its header")
-    if settings.header is None and not settings.skip_lines and rows[0] is table.rows[0]:
+    konect = KONECT.match(file.text)
+    if settings.header is None and not (settings.skip_lines or konect) and rows[0] is table.rows[0]:
         ambiguities.check_counts(file, rows)
     if settings.columns:
         columns = (settings.columns[0] - 1, settings.columns[1] - 1)
@@ -41,9 +42,7 @@ def read_edge_list(file: UserFile, table: Table | None = None) -> Contents:
         if settings.format is None and columns == (0, 1):
             ambiguities.check_further_nodes(file, rows)
         ambiguities.check_columns(file, rows, columns)
-    if (konect := KONECT.match(file.text)) and (
-        konect[2] == "dynamic" or int(konect[3] or len(rows)) != len(rows)
-    ):
+    if konect and (konect[2] == "dynamic" or int(konect[3] or len(rows)) != len(rows)):
         fault = (
             "also removes edges"
             if konect[2] == "dynamic"

@@ -11,13 +11,12 @@ from graphmech.measurements.program.swaps import followed_pairs, swap_tests
 from graphmech.measurements.program.verdict import program_verdict
 from graphmech.measurements.subject import Subject
 from graphmech.measurements.tally import Scalars
-from graphmech.programs.fitting import SHORT, fit_program
+from graphmech.programs.fitting import beyond_limits
 from graphmech.programs.listing import entries, listing
 from graphmech.programs.meaning import Meanings
 from graphmech.programs.record import PROGRAM_FILE, SCRIPT_FILE, Record
 from graphmech.programs.script import script
 
-MAX_VOCABULARY, MAX_TOKENS = 5_000, 512
 _MOST_PROBABILITIES = 15_000_000
 """Over all the steps judged. Only a vocabulary of thousands comes near it."""
 
@@ -64,19 +63,8 @@ class Program(Measurement):
 
     def measure(self, subject: Subject) -> Result:
         model, task, settings = subject.model, subject.task, subject.settings.analysis
-        prompts = subject.setup.source.examples("val", settings.program_examples, "program")
-        longest = max(len(one.tokens) for one in (*prompts, *subject.examples))
-        if len(task.vocab) > MAX_VOCABULARY or longest > MAX_TOKENS:
-            return Result(
-                {},
-                reason=f"programs are fitted for up to {MAX_VOCABULARY:,} distinct tokens and "
-                f"examples of up to {MAX_TOKENS}, and this task has {len(task.vocab):,} and {longest:,}",
-            )
-        # Where answers are no paths, each place in them has a role, and so lines, of its own.
-        usual = SHORT * task.node_width * (1 if task.answers_are_paths else 2)
-        most_lines = settings.program_lines or usual
-        code = fit_program(subject, subject.with_answers(prompts), most_lines)
-
+        if (code := subject.code) is None:
+            return Result({}, reason=beyond_limits(task, subject.program_prompts))
         ends = list(accumulate(len(one.answer) for one in subject.examples))
         count = max(1, bisect(ends, _MOST_PROBABILITIES // len(task.vocab)))
         references, steps = subject.examples[:count], slice(ends[count - 1])

@@ -68,6 +68,15 @@ def from_lens(weights: Weights, options: Options) -> GPT:
                 weights.put(f"{at}.mlp.{ours}", weight.T, bias)
             if is_gated:
                 weights.put(f"{at}.mlp.gate", weights.take(f"{at}.mlp.W_gate").T)
+                # TransformerLens adds b_in after the gate's product, and so to the output alone.
+                down, late = (
+                    weights.ours[f"{at}.mlp.down.weight"],
+                    weights.ours[f"{at}.mlp.up.bias"],
+                )
+                weights.ours[f"{at}.mlp.down.bias"] = (
+                    weights.ours[f"{at}.mlp.down.bias"] + down @ late
+                )
+                weights.ours[f"{at}.mlp.up.bias"] = torch.zeros_like(late)
     put_norm("ln_final", "ln_final")
     embed = weights.ours["embed.weight"] = weights.take("embed.W_E")
     weights.put("unembed", weights.take("unembed.W_U").T, weights.take("unembed.b_U"))
