@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import networkx as nx
+import pytest
 import torch
 from safetensors import safe_open
 
@@ -41,6 +42,7 @@ QUICK = (
     "analysis.shown_traces=1",
     "analysis.pictures=false",
 )
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
 BACKBONE_ONLY = (*QUICK, "analysis.only=[accuracy]")
 
 

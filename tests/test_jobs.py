@@ -1,6 +1,7 @@
 """Whole jobs: every task and kind of transcoder, and what happens when one is cut short."""
 
 import signal
+import sys
 
 import networkx as nx
 import pytest
@@ -20,6 +21,7 @@ from tests.support import (
     command,
     command_here,
     launch,
+    posix_only,
     saved_step,
     status_of,
     wait_until,
@@ -89,6 +91,7 @@ def test_the_documented_task_runs_from_outside_the_package(tmp_path):
     assert RunFolder(tmp_path).metrics()["merging/traces"] > 0
 
 
+@posix_only
 def test_a_run_stopped_in_every_stage_ends_exactly_like_an_unbroken_one(unbroken, tmp_path):
     stops = [
         (signal.SIGINT, "backbone", lambda: saved_step(tmp_path, "backbone") >= 20),
@@ -133,12 +136,12 @@ def test_two_processes_never_write_one_folder(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits a running process's file size")
 def test_a_full_disk_stops_with_a_message_and_keeps_the_last_checkpoint(unbroken, tmp_path):
+    import resource
+
     process = launch(*QUICK, f"out={tmp_path}")
     wait_until(lambda: saved_step(tmp_path, "backbone"), process)
-    if not hasattr(resource, "prlimit"):
-        process.kill()
-        pytest.skip("needs Linux, to limit the file size of a running process")
     resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (50_000, 50_000))
     errors = process.communicate()[1]
     assert process.returncode == 1

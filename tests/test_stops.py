@@ -18,6 +18,7 @@ from tests.support import (
     assert_same_results,
     command,
     launch,
+    posix_only,
     saved_step,
     setup_of,
     status_of,
@@ -85,6 +86,7 @@ def test_a_job_that_runs_out_of_time_is_not_done_and_resumes_exactly(
     assert_same_results(tmp_path, unbroken)
 
 
+@posix_only
 def test_ctrl_c_stops_data_workers_cleanly(tmp_path):
     process = launch(
         *ENDLESS, "data.workers=2", f"out={tmp_path}", preexec_fn=with_ctrl_c, process_group=0
@@ -108,6 +110,7 @@ class NoteTheRank(Callback):
 
 
 @pytest.mark.slow
+@posix_only
 def test_ddp_keeps_its_threads_and_ends_on_sigterm_or_when_a_rank_dies(tmp_path):
     env = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     note = "+callbacks.backbone.note={_target_:tests.test_stops.NoteTheRank}"

@@ -20,6 +20,7 @@ from tests.support import (
     command,
     command_here,
     launch,
+    posix_only,
     saved_step,
     status_of,
     wait_until,
@@ -117,6 +118,7 @@ def test_a_job_that_died_before_its_config_keeps_the_cause(tmp_path):
 
 
 @pytest.mark.slow
+@posix_only
 def test_a_requeued_submitit_job_resumes(unbroken, tmp_path):
     process = launch("-m", *QUICK, "launcher=submitit_local", f"out={tmp_path}")
     wait_until((tmp_path / "0" / "checkpoints" / "backbone.ckpt").exists, process)

@@ -63,11 +63,8 @@ def time_command(*arguments: object, succeeds: bool = True, checkout: Path = ROO
     )
 
     def listen() -> tuple[float, float | None]:
-        printed = [
-            time.perf_counter() - started
-            for line in process.stdout
-            if line.startswith(b"The model's program")
-        ]
+        headings = (line for line in process.stdout if line.startswith(b"The model's program"))
+        printed = [time.perf_counter() - started for _ in headings]
         process.wait()
         return time.perf_counter() - started, min(printed, default=None)
 

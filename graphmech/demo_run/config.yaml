@@ -72,7 +72,7 @@ analysis:
   pairs: 232
   causal_examples: 200
   card_examples: 400
-  shown_traces: 3
+  shown_traces: 5
   edges_left: null
   program_examples: 500
   program_lines: null
