@@ -34,8 +34,9 @@ def first_mistake(task: Task, answered: Example) -> Mistake | None:
 class Slip(NamedTuple):
     """The token that made an answer wrong. A detour is none."""
 
+    kind: str
     why: str
-    edge: Edge | None
+    edge: Edge | None = None
     """That the answer walked with it."""
 
 
@@ -45,7 +46,9 @@ def explain_slip(task: Task, answered: Example) -> Slip | None:
     if task.plain is not task:
         plain = explain_slip(task.plain, task.as_plain(answered))
         said = task.vocab.words[answered.answer[place]]
-        return plain if plain and plain.edge else Slip(f"token {place + 1} is {said}", None)
+        if plain and plain.kind != "wrong token":
+            return plain
+        return Slip("wrong token", f"token {place + 1} is {said}")
     answer, width, graph = answered.answer, task.node_width, answered.graph
     whole = place - place % width * task.answers_are_paths
     options = {
@@ -64,10 +67,14 @@ def explain_slip(task: Task, answered: Example) -> Slip | None:
     nodes = task.written_nodes(replace(answered, answer=answer[: whole + width]))
     if not task.answers_are_paths or len(nodes) < 2 or len(nodes) * width <= whole:
         said = task.vocab.decode(answer[place : place + 1])
-        return Slip(f"token {place + 1} is {said}{instead}", None)
+        if answer[place:] == task.end and task.answers_are_paths and nodes:
+            return Slip("early end", f"it ends at {task.node_text(nodes[-1])}{instead}")
+        return Slip("wrong token", f"token {place + 1} is {said}{instead}")
     [edge] = task.written_steps(nodes[-2:])
-    fault = "leads to a dead end" if edge in graph.index else "is not listed"
-    return Slip(f"{graph.arrow.join(map(task.node_text, edge))} {fault}{instead}", edge)
+    text = graph.arrow.join(map(task.node_text, edge))
+    if edge in graph.index:
+        return Slip("dead end", f"{text} leads to a dead end{instead}", edge)
+    return Slip("unlisted edge", f"{text} is not listed{instead}", edge)
 
 
 def _along_path(task: PathTask, answered: Example) -> Mistake:

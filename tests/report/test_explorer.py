@@ -254,7 +254,10 @@ def test_it_opens_on_the_program_beside_the_real_heads(page, step, learned_run):
     assert "successors holds" in page.inner_text("#holds")
     read = page.locator("#graph .edge.read").evaluate_all("all => all.map(one => one.dataset.edge)")
     assert sorted(read) == ["0", "2"]
-    heights = page.locator("#strip .heads b").evaluate_all(
+    assert page.inner_text("#strip .viewer small") == re.search(
+        r"holds (\d)", page.inner_text("#holds")
+    ).group(1)
+    heights = page.locator("#strip .by-heads b").evaluate_all(
         "all => all.map(one => parseFloat(one.style.height))"
     )
     [head] = learned_run.program().lines[number].heads

@@ -175,7 +175,7 @@ def test_a_doubtful_format_is_refused(overrides, words):
     [
         ("default", "6 0 <END>", "6→0 is not listed; 7 would be right"),
         ("default", "6 3 0 <END>", "6→3 leads to a dead end; 7 would be right"),
-        ("default", "6 7 <END>", "token 3 is <END>; 0 would be right"),
+        ("default", "6 7 <END>", "it ends at 7; 0 would be right"),
         ("edge_steps", "6 0 <END>", "6→0 is not listed; 7 would be right"),
         ("edge_steps", "6 7 ; 6 0 <END>", "token 4 is 6"),
     ],

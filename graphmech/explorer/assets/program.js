@@ -2,7 +2,8 @@
 
 let shownLine = 0;
 const percent = (weight) => `${100 * (weight ?? 0)}%`;
-const asList = (weights) => Object.entries(weights).filter(([, weight]) => weight >= 0.02)
+const strongestFirst = (weights) => Object.entries(weights).sort((a, b) => b[1] - a[1]);
+const asList = (weights) => strongestFirst(weights).filter(([, weight]) => weight >= 0.02)
   .map(([word, weight]) => `${word} (${weight.toFixed(2)})`).join(", ") || "nothing";
 
 function showLine(number, viewer = data.program[number].first) {
@@ -13,10 +14,10 @@ function showLine(number, viewer = data.program[number].first) {
   data.tokens.forEach((text, position) => {
     const own = line.views?.[position], cell = add(byId("strip"), "span", { class: position === viewer ? "viewer" : "" });
     if (data.edgeAt[position] !== null) cell.dataset.edge = data.edgeAt[position];
-    for (const who of ["program", "heads"]) add(add(cell, "i", { class: who }), "b").style.height = percent(view?.[who][position]);
+    for (const who of ["program", "heads"]) add(add(cell, "i", { class: `by-${who}` }), "b").style.height = percent(view?.[who][position]);
     if (own) addButton(cell, text, () => showLine(number, position), { tabindex: -1 });
     else add(cell, "code", {}, text);
-    add(cell, "small", {}, own ? Object.keys(Object.values(own.holds)[0])[0] ?? "" : "");
+    add(cell, "small", {}, own ? strongestFirst(Object.values(own.holds)[0])[0]?.[0] ?? "" : "");
   });
   const said = view ? Object.entries(view.holds).map(([name, held]) => `At ${where(viewer)}, ${name} holds ${asList(held)}.`)
     : line.says ? [`The program says ${asList(line.says.program)}.`, `The model says ${asList(line.says.model)}.`]

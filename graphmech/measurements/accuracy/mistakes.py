@@ -11,24 +11,25 @@ from graphmech.tasks.mistakes import explain_slip, first_mistake
 from graphmech.tasks.task import Task
 
 _SHOWN_OF_A_KIND = 3
+_STILL_RIGHT = "nothing: it is right, though not the best"
 
 
 def tables(task: Task, answered: Sequence[Example]) -> dict[str, Table]:
-    kinds = defaultdict[tuple[str, bool], list[Example]](list)
+    kinds, decode = defaultdict[tuple[str, str], Table](list), task.vocab.decode
     for one in answered:
         if mistake := first_mistake(task, one):
-            kinds[mistake.error, task.is_right(one)].append(one)
-    counts, shown, decode = Table(), Table(), task.vocab.decode
-    for (kind, is_right), some in sorted(
-        kinds.items(), key=lambda item: (item[0][1], -len(item[1]))
-    ):
-        counts.append({"kind": kind, "correct": is_right, "answers": len(some)})
-        for one in some[:_SHOWN_OF_A_KIND]:
-            if slip := explain_slip(task, one):
-                shown.append(
-                    {"prompt": decode(one.prompt), "answer": decode(one.answer), "why": slip.why}
-                )
-    return {"mistakes": counts, "wrong_answers": shown}
+            slip = None if task.is_right(one) else explain_slip(task, one)
+            outcome = _STILL_RIGHT if task.is_right(one) else slip.kind if slip else "no end"
+            why = slip.why if slip else ""
+            shown = {"prompt": decode(one.prompt), "answer": decode(one.answer), "why": why}
+            kinds[mistake.error, outcome].append(shown)
+    ordered = sorted(kinds, key=lambda kind: (kind[1] == _STILL_RIGHT, -len(kinds[kind])))
+    return {
+        "mistakes": [{"first": a, "outcome": b, "answers": len(kinds[a, b])} for a, b in ordered],
+        "wrong_answers": [
+            one for kind in ordered for one in kinds[kind][:_SHOWN_OF_A_KIND] if one["why"]
+        ],
+    }
 
 
 def section(found: Findings) -> Iterator[Block]:
@@ -36,10 +37,12 @@ def section(found: Findings) -> Iterator[Block]:
         return
     yield Heading("Where it goes wrong")
     rows = [
-        [kind.capitalize(), "right, but not the best" if is_right else "wrong", int(count)]
-        for kind, is_right, count in kinds.itertuples(index=False)
+        [first.capitalize(), outcome.capitalize(), int(count)]
+        for first, outcome, count in kinds.itertuples(index=False)
     ]
-    yield Grid("mistakes", ["First step that is not the best", "The answer is", "Answers"], rows)
+    yield Grid(
+        "mistakes", ["First step that is not the best", "What made it wrong", "Answers"], rows
+    )
     if len(shown := found.table("wrong_answers")):
         rows = [[f"`{one.prompt}`", f"`{one.answer}`", one.why] for one in shown.itertuples()]
         yield Grid("wrong-answers", ["Prompt", "The model's answer", "Why it is wrong"], rows)
