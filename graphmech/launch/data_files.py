@@ -1,5 +1,9 @@
 """The settings of a job whose data files name its nodes."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
+
 from graphmech.config.graph import MAX_WORLD_NODES, GraphFile, NamedNodes
 from graphmech.config.settings import Config, validate
 from graphmech.errors import GraphmechError
@@ -37,6 +41,18 @@ def with_named_nodes(config: Config) -> Config:
             "token each, so check the format, or give the nodes by graph.file"
         )
     ordered = sorted(labels, key=lambda one: (not one.isdecimal(), len(one) * one.isdecimal(), one))
+    _refuse_two_spellings(ordered)
     return config | {
         "graph": {"kind": "named", "labels": ordered, "directed": settings.graph.directed}
     }
+
+
+def _refuse_two_spellings(labels: Sequence[str]) -> None:
+    """Such as 7 and 7.0, which would silently be two nodes."""
+    spelled: dict[Decimal, str] = {}
+    for label in labels:
+        with suppress(InvalidOperation, TypeError):
+            if (first := spelled.setdefault(Decimal(label), label)) != label:
+                raise GraphmechError(
+                    f"the data files write one number as both {first} and {label}; use one spelling"
+                )

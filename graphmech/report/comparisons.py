@@ -124,7 +124,8 @@ class Comparison(NamedTuple):
 
     def _range(self, name: str) -> str:
         ends = self.jobs[name].min(), self.jobs[name].max()
-        return " to ".join(dict.fromkeys(number(float(one)) for one in ends))
+        places = 1 if max(ends) >= 2 else 3
+        return " to ".join(dict.fromkeys(number(float(one), places) for one in ends))
 
     def change_by(self, key: str) -> Change | None:
         """Between jobs that differ in `key` alone. None if no two such have the metric."""

@@ -73,14 +73,22 @@ def read_parts(task: Task, text: str) -> Parts:
 def record_labels(record: dict[str, Any]) -> tuple[list[list[str]], list[str], list[str]]:
     """Its edges, its start and goal, and its path."""
     try:
-        edges = [[str(u), str(v)] for u, v in map(_listed, record.get("edges", []))]
+        edges = [[_label(u), _label(v)] for u, v in map(_listed, record.get("edges", []))]
         path = _listed(record.get("path") or [])
-        return edges, [str(record["start"]), str(record["goal"])], list(map(str, path))
+        return edges, [_label(record["start"]), _label(record["goal"])], list(map(_label, path))
     except (KeyError, TypeError, ValueError):
         raise GraphmechError(
             'a JSON example needs a "prompt", or else "edges" as a list of pairs, "start", "goal" '
             'and perhaps "path" as a list; mend it'
         ) from None
+
+
+def _label(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():  # as arrays of floats write their ids
+        return str(int(value))
+    if type(value) not in (int, str):
+        raise GraphmechError(f"{json.dumps(value):.40} is no node; use a whole number or a text")
+    return str(value)
 
 
 def _listed(value: Any) -> list[Any]:

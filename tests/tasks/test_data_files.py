@@ -116,6 +116,7 @@ def test_a_test_file_alone_is_halved(tmp_path):
         ("4,5|5,32/4,32=", "'32' is none of the 10 node labels"),
         ('[{"edges": [[4, 5]], "start": 4}]', 'item 1: .*"goal"'),
         ('{"edges": ["45"], "start": 4, "goal": 5}', "a list of pairs"),
+        ('{"edges": [[4, null]], "start": 4, "goal": 5}', "line 1: null is no node"),
         ('[{"prompt": "4 5 S 4 E 5"}', "item 2: this is no valid JSON"),
     ],
 )
@@ -123,6 +124,14 @@ def test_a_bad_line_is_named(text, words, tmp_path):
     (tmp_path / "prompts").write_text(text)
     with pytest.raises(GraphmechError, match=words):
         read_prompts(setup_of().task, tmp_path / "prompts")
+
+
+def test_a_number_names_one_node_however_it_is_written(tmp_path):
+    task, floats = setup_of().task, '{"edges": [[4.0, 5], [5, 7e0]], "start": 4, "goal": 7.0}'
+    assert parse_prompt(task, floats) == parse_prompt(task, PROMPT)
+    (tmp_path / "mixed").write_text("4,5|5.0,7/4,7=4,5,7\n")
+    with pytest.raises(GraphmechError, match=r"as both 5 and 5\.0"):
+        setup_with(train_file=tmp_path / "mixed")
 
 
 def test_spaces_are_optional_and_limits_hold(tmp_path, monkeypatch):

@@ -10,6 +10,8 @@ import torch
 
 from graphmech import GraphmechError
 from graphmech.graphs.graph import Graph
+from graphmech.measurements.accuracy import Accuracy
+from graphmech.measurements.findings import Findings
 from graphmech.models.reasoner import Reasoner
 from graphmech.patching.pairs import minimal_pairs
 from graphmech.programs.batch import Batch
@@ -125,6 +127,15 @@ def test_program_py_reads_the_format(setup, tmp_path):
         ours = Machine(Batch.of(task, [begun], last_only=True)).run(code)[0, 0].softmax(0)
         expected = dict(zip(task.vocab.words, ours.tolist(), strict=True))
         assert predict(task.vocab.decode(begun.tokens)) == pytest.approx(expected, abs=1e-4)
+
+
+def test_with_no_edge_list_a_model_is_judged_against_a_random_walker():
+    figures = {"task": 0.5, "world_solver": 1.0, "global_chance": 0.01, "examples": 100}
+    task = setup_of("format=no_edges").task
+    [verdict] = Accuracy().verdicts(
+        Findings({f"accuracy/{k}": v for k, v in figures.items()}, task=task)
+    )
+    assert not verdict.is_final and "0.010 for a random walker" in verdict.evidence
 
 
 def test_with_no_edge_list_the_world_grades_and_no_query_is_in_two_splits():

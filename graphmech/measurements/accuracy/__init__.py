@@ -88,10 +88,13 @@ class Accuracy(Measurement):
 
     def verdicts(self, found: Findings) -> Iterator[Verdict]:
         accuracy, blind = found["accuracy/task"], found["accuracy/world_solver"]
+        rival = "a solver that does not see the listed edges"
+        if found.task and not found.task.layout.lists_edges:  # then that solver is a perfect one
+            blind, rival = found.get("accuracy/global_chance") or 0, "a random walker"
         cases, reach = found["accuracy/examples"], look_ahead.in_words(found)
         evidence = (
             f"It gets {accuracy:.3f} of {counted(cases, 'test example')} right, against "
-            f"{blind:.3f} for a solver that does not see the listed edges."
+            f"{blind:.3f} for {rival}."
         )
         if accuracy >= LEARNED:
             easy = blind >= LEARNED
