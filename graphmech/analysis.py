@@ -15,6 +15,7 @@ from graphmech.forks import Fork, processes_for, side_by_side, threads
 from graphmech.measurements.measurement import Measurement, Result
 from graphmech.measurements.program import Program
 from graphmech.measurements.subject import Subject
+from graphmech.measurements.traced import TracedMeasurement
 from graphmech.report.run_report import as_text, write_run_report
 from graphmech.store.folder import RunFolder
 from graphmech.store.results import StoredFindings, write_results
@@ -78,18 +79,14 @@ class Analysis:
         if settings.model.d_mlp and not self.folder.status().skipped:
             self.subject.transcoder = run.transcoder
         left = [name for name in self.measurements if name not in self.results]
-        # A user's own may rely on this process, as by printing or by keeping what it finds.
-        ours = [
-            name
-            for name in left
-            if BUILT_IN_MEASUREMENTS.get(name) == settings.measurements.get(name)
-        ]
+        # Those that trace take longest, so they start first.
+        left.sort(key=lambda name: not isinstance(self.measurements[name], TracedMeasurement))
+        ours = [one for one in left if settings.measurements[one] == BUILT_IN_MEASUREMENTS.get(one)]
+        # A user's own stay in this process, since they may keep what they find in it.
+        theirs = [one for one in left if one not in ours]
         shown = settings.trainer.get("enable_progress_bar", True)
         with progress_bar("analysis", len(left) + 1, shown) as bar:
-            for names, processes in (
-                (ours, self.processes),
-                ([n for n in left if n not in ours], 1),
-            ):
+            for names, processes in ((ours, self.processes), (theirs, 1)):
                 works = [partial(self._take, name) for name in names]
                 self.results |= zip(names, side_by_side(works, processes, bar.update), strict=True)
             results = {name: self.results[name] for name in self.measurements}

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import graphmech
+from experiments.catalog import SWEEPS
 from graphmech import GraphmechError, cli
 from graphmech.config.settings import CsvLogging, validate
 from graphmech.launch.composing import compose, conf_dir
@@ -18,7 +19,12 @@ CHOICES = sorted(f"{file.parent.name}={file.stem}" for file in conf_dir().glob("
 TINY = "model.d_model=24 model.layers=1 train.rows=2 transcoder.buffer_tokens=512"
 
 
-@pytest.mark.parametrize("choice", CHOICES)
+def marked(choice):
+    name = choice.partition("=")[2]
+    return pytest.param(choice, marks=[pytest.mark.slow] * (name in SWEEPS or name[0] == "_"))
+
+
+@pytest.mark.parametrize("choice", list(map(marked, CHOICES)))
 def test_every_config_trains_a_step_of_each_stage(choice, tmp_path):
     setup = setup_of(choice, *TINY.split())
     assert Pipeline(RunFolder(tmp_path), setup).processes == (2 if choice == "trainer=ddp" else 1)

@@ -30,6 +30,7 @@ def plan_of(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("name", [name for name, sweep in SWEEPS.items() if not sweep.after])
+@pytest.mark.slow
 def test_a_named_sweep_trains_and_keeps_every_seed_of_each_setting(plan_of, name):
     seeds = sorted(job.config["seed"] for job in plan_of(name))
     count = SWEEPS[name].seeds
@@ -38,9 +39,10 @@ def test_a_named_sweep_trains_and_keeps_every_seed_of_each_setting(plan_of, name
 
 
 @pytest.mark.parametrize("name", [name for name, sweep in SWEEPS.items() if sweep.after])
-def test_a_dependent_sweep_reuses_models_that_its_donor_trains(plan_of, name):
-    donor = SWEEPS[name].after
-    trained = {Path("multirun", donor, job.name).resolve() for job in plan_of(donor)}
+@pytest.mark.slow
+def test_a_dependent_sweep_reuses_models_that_its_parent_trains(plan_of, name):
+    parent = SWEEPS[name].after
+    trained = {Path("multirun", parent, job.name).resolve() for job in plan_of(parent)}
     reused = {Path(job.config["from_run"]) for job in plan_of(name)}
     assert reused and reused <= trained
 
@@ -63,10 +65,10 @@ def test_a_presets_sweep_trains_that_preset(plan_of, preset):
         assert config[section] == expected[section]
 
 
-def test_the_estimate_lets_a_sweep_wait_for_its_donor():
-    donor, other, dependent = Sweep("a", 30), Sweep("b", 10), Sweep("c", 5, after="a")
-    assert reproduce.minutes_needed([donor, other, dependent], 1) == 45
-    assert reproduce.minutes_needed([donor, other, dependent], 2) == 35
+def test_the_estimate_lets_a_sweep_wait_for_its_parent():
+    parent, other, dependent = Sweep("a", 30), Sweep("b", 10), Sweep("c", 5, after="a")
+    assert reproduce.minutes_needed([parent, other, dependent], 1) == 45
+    assert reproduce.minutes_needed([parent, other, dependent], 2) == 35
     ordered = reproduce.in_order(["transcoder_neurons", "width"])
     assert [sweep.name for sweep in ordered] == ["edge_drop", "width", "transcoder_neurons"]
 

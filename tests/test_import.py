@@ -204,9 +204,12 @@ def test_a_bad_import_leaves_no_folder(overrides, words, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_the_documented_model_is_trained_elsewhere_and_gets_its_program(tmp_path):
+@pytest.mark.parametrize(
+    ("steps", "edges"), [(300, 2), pytest.param(2500, 6, marks=pytest.mark.slow)]
+)
+def test_the_documented_model_is_trained_elsewhere_and_gets_its_program(steps, edges, tmp_path):
     examples, folder = ROOT / "docs" / "examples", tmp_path / "theirs"
-    runpy.run_path(str(examples / "train_elsewhere.py"))["main"](folder, steps=900, edges=3)
+    runpy.run_path(str(examples / "train_elsewhere.py"))["main"](folder, steps, edges)
     words = (
         "format=arrows",
         f"data.test_file={folder / 'test.txt'}",
@@ -221,5 +224,9 @@ def test_the_documented_model_is_trained_elsewhere_and_gets_its_program(tmp_path
     run = graphmech.import_model(
         folder, *words, *few, "analysis.pairs=60", out=tmp_path / "run", config_dir=examples
     )
-    assert run.metrics["accuracy/task"] > 0.9 and run.program() is not None
-    assert next(iter(run.program().predict("0>3;0>4;4>5?0:5=0>"))) == "4"
+    found = run.metrics
+    assert found["accuracy/task"] > 0.9 and found["program/overlap"] > 0.85
+    assert found["program/swap_correlation"] > found["program/swap_correlation/shuffled"]
+    if edges == 6:  # the quick model's swaps lie too near the threshold to count on
+        prompt = "0>3;0>4;4>5;3>1;1>2;3>6?0:5=0>"
+        assert next(iter(run.program().predict(prompt))) == "4"

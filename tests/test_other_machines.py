@@ -25,8 +25,8 @@ from tests.support import BACKBONE_ONLY, setup_of, tiny_model
 
 POSIX_ONLY = {
     "os": "sysconf sched_getaffinity killpg setsid getpgid wait4 O_DIRECTORY mkfifo",
-    # SIGKILL stays, since Lightning uses it wherever the platform is not Windows.
-    "signal": "SIGUSR1 SIGUSR2 SIGHUP SIGALRM SIGPIPE",
+    # Lightning names SIGKILL and SIGUSR1 wherever the platform is not Windows, so those stay.
+    "signal": "SIGUSR2 SIGHUP SIGALRM SIGPIPE",
 }
 WITHOUT_THEM = f"""
 import os, signal, sys, graphmech.pipeline, graphmech.cli

@@ -119,7 +119,7 @@ def test_a_file_of_prompts_in_each_form(released_run, tmp_path):
     ("text", "words"),
     [
         ("1 2 S 1 E 2\n\n1 x S 1 E 2", "line 3: unknown token 'x'"),
-        ('{"text": 1}', "line 1: this is no JSON"),
+        ('{"text": 1}', "line 1: a JSON example needs"),
         ("\n", "holds 0 prompts"),
     ],
 )

@@ -87,6 +87,7 @@ def test_a_job_that_runs_out_of_time_is_not_done_and_resumes_exactly(
 
 
 @posix_only
+@pytest.mark.slow
 def test_ctrl_c_stops_data_workers_cleanly(tmp_path):
     process = launch(
         *ENDLESS, "data.workers=2", f"out={tmp_path}", preexec_fn=with_ctrl_c, process_group=0

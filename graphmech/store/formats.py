@@ -64,7 +64,7 @@ def _git_commit() -> str | None:
         if (checkout / ".git").exists():
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
             found = subprocess.run(
-                command, cwd=checkout, capture_output=True, text=True, check=True
+                command, cwd=checkout, capture_output=True, encoding="utf-8", check=True
             )
             return found.stdout.strip()
     with suppress(metadata.PackageNotFoundError, KeyError):

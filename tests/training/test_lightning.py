@@ -97,6 +97,7 @@ def test_a_resumed_run_validates_and_stops_as_an_unbroken_one(overrides, crash, 
     assert steps_of(whole, "train/loss")[-1] == steps_of(whole, "val/loss")[-1] in (90, 33, 60)
 
 
+@pytest.mark.slow
 def test_a_fast_dev_run_with_the_profiler(tmp_path):
     done = command(
         "trainer.fast_dev_run=true", "trainer.profiler=simple", "logger=csv", f"out={tmp_path}"
@@ -153,6 +154,7 @@ def compiler():
         yield
 
 
+@pytest.mark.slow
 def test_a_compiled_step_trains_as_the_plain_one(compiler, tmp_path):
     small = (
         *BACKBONE_ONLY,
