@@ -63,8 +63,9 @@ class Program(Measurement):
 
     def measure(self, subject: Subject) -> Result:
         model, task, settings = subject.model, subject.task, subject.settings.analysis
-        if (code := subject.code) is None:
-            return Result({}, reason=beyond_limits(task, subject.program_prompts))
+        reason = beyond_limits(task, [*subject.program_prompts, *subject.examples])
+        if reason or (code := subject.code) is None:
+            return Result({}, reason=reason)
         ends = list(accumulate(len(one.answer) for one in subject.examples))
         count = max(1, bisect(ends, _MOST_PROBABILITIES // len(task.vocab)))
         references, steps = subject.examples[:count], slice(ends[count - 1])
