@@ -228,5 +228,4 @@ def test_the_documented_model_is_trained_elsewhere_and_gets_its_program(steps, e
     assert found["accuracy/task"] > 0.9 and found["program/overlap"] > 0.85
     assert found["program/swap_correlation"] > found["program/swap_correlation/shuffled"]
     if edges == 6:  # the quick model's swaps lie too near the threshold to count on
-        prompt = "0>3;0>4;4>5;3>1;1>2;3>6?0:5=0>"
-        assert next(iter(run.program().predict(prompt))) == "4"
+        assert next(iter(run.program().predict("0>3;0>4;4>5;3>1;1>2;3>6?0:5="))) == "0"

@@ -74,6 +74,7 @@ class GraphDataModule(LightningDataModule):
 
 def _leave_ctrl_c_to_the_job(worker: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    sys.excepthook = lambda *error: None  # or a batch that is cut off on its way prints a traceback
 
 
 class _Remaining(Sampler[int]):
