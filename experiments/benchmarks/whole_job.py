@@ -65,4 +65,7 @@ if __name__ == "__main__":
     checkouts = {"ours": ROOT} | ({"other": Path(sys.argv[2])} if sys.argv[2:] else {})
     save("startup", list(starts()))
     save("smoke_sweep", list(smoke_sweeps(Path(sys.argv[1]), checkouts)))
-    save("whole_job", list(jobs(Path(sys.argv[1]), checkouts)))
+    rows = []
+    for row in jobs(Path(sys.argv[1]), checkouts):  # each takes minutes, so a stop keeps the rest
+        rows.append(row)
+        save("whole_job", rows)
