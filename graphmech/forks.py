@@ -5,6 +5,7 @@ gain much. A fork starts at once and holds all that its parent has worked out. E
 thread, so its results do not depend on what runs beside it.
 """
 
+import ctypes
 import multiprocessing
 import os
 import pickle
@@ -50,6 +51,8 @@ class Fork(Generic[T]):
     """Runs `work` whenever it is asked, and ends with its `with` block or its parent."""
 
     def __init__(self, work: Callable[..., T]) -> None:
+        if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+            libc.malloc_trim(0)  # or each fork would fill its own copy of what training has freed
         self.pipe, theirs = multiprocessing.Pipe()
         self._process = multiprocessing.get_context("fork").Process(
             target=_serve, args=(work, theirs, os.getpid()), daemon=True
