@@ -41,6 +41,7 @@ data:
   edge_drop: 0.6
   fanout: 5             # most nodes added in one ring around the centre
   edge_order: shuffled  # or by_source
+  file_order: null      # the same for data files; null keeps theirs, unless you type data.edge_order
   truncate: 0.0         # share of training rows that lose a random prefix of their edge list
   workers: null         # sampling processes; null is none on a CPU and up to 4 on a GPU
   train_file: null      # examples to train on, in place of sampled ones

@@ -9,8 +9,8 @@ import charset_normalizer
 from graphmech.config.graph import MAX_FILE_BYTES
 from graphmech.errors import GraphmechError, first_line
 
-# Without this list, short Latin-1 files are taken for other scripts.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+# With any more, short Windows-1252 files are taken for other scripts. UTF-16 must have its mark.
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
@@ -30,8 +30,8 @@ def as_text(name: str, data: bytes) -> str:
     decoded = charset_normalizer.from_bytes(data, threshold=100, cp_isolation=_ENCODINGS).best()
     if decoded is None or "\0" in str(decoded):
         raise GraphmechError(f"{name} is not a text file; save it as UTF-8 text")
-    return str(decoded)
+    return str(decoded).replace("\ufeff", "")  # files that were joined each bring their mark
 
 
-def read_text(path: Path, most: int) -> str:
+def read_text(path: Path, most: int = MAX_FILE_BYTES) -> str:
     return as_text(path.name, read_bytes(path, most))

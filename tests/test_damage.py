@@ -174,3 +174,23 @@ def test_a_target_must_be_a_task(moved, target):
     with_task(moved, target)
     with pytest.raises(GraphmechError, match=r"no subclass of Task|is a program"):
         graphmech.load_run(moved)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "words"),
+    [
+        ("program.json", '"role": "answer"', '"role": "anwser"', "anwser|is used before"),
+        ("program.json", '["goal", "token"]', '["gaol", "token"]', "no role gaol"),
+        ("program.json", '"saturated": false, ', "", r"it lacks .*\.saturated"),
+        ("program.json", '"confirmed": true, ', "", "confirmed: Field required"),
+        ("program.json", '"heads": [[2, ', '"heads": [[20, ', "no head 21"),
+        ("metrics.json", '"accuracy/examples"', '"accuracy/exmples"', "lacks accuracy/examples"),
+        ("metrics.json", '"program/confirmed": 1', '"program/confirmed": "1"', "no number for"),
+    ],
+)
+def test_valid_json_that_is_wrong_is_named(name, old, new, words, learned_run, tmp_path):
+    file = shutil.copytree(learned_run.path, tmp_path / "run") / name
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+    with pytest.raises(GraphmechError, match=f"{name}.*({words})"):
+        graphmech.load_run(tmp_path / "run").program()

@@ -2,9 +2,12 @@
 
 import json
 import runpy
+import shutil
 
+import numpy
 import pytest
 import safetensors.torch
+import tokenizers
 import torch
 import transformers
 
@@ -12,7 +15,8 @@ import graphmech
 from graphmech import GraphmechError, Kind
 from graphmech.models.transcoder import neurons_of
 from graphmech.store import checkpoints
-from graphmech.store.checkpoints import read_model, read_vocabulary
+from graphmech.store.checkpoints import read_model
+from graphmech.store.tokenizers import read_tokenizer
 from graphmech.tracing.attribution import attribute
 from tests.support import ROOT, command_here
 
@@ -141,9 +145,9 @@ def test_a_vocabulary_is_found_and_must_fit(tmp_path):
         "added_tokens": [{"id": 2, "content": "<s>"}],
     }
     (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
-    assert read_vocabulary(tmp_path, None, 3) == ["a", "b", "<s>"]
+    assert read_tokenizer(tmp_path, None, 3).words == ["a", "b", "<s>"]
     with pytest.raises(GraphmechError, match="names 3 tokens, and the model has 4"):
-        read_vocabulary(tmp_path, None, 4)
+        read_tokenizer(tmp_path, None, 4)
 
 
 def test_a_gated_models_trace_sums_to_its_logit(tmp_path):
@@ -229,3 +233,85 @@ def test_the_documented_model_is_trained_elsewhere_and_gets_its_program(steps, e
     assert found["program/swap_correlation"] > found["program/swap_correlation/shuffled"]
     if edges == 6:  # the quick model's swaps lie too near the threshold to count on
         assert next(iter(run.program().predict("0>3;0>4;4>5;3>1;1>2;3>6?0:5="))) == "0"
+
+
+@pytest.mark.parametrize("shard", ["1GB", "8KB"])
+def test_only_the_weights_that_transformers_would_read_are_read(shard, tmp_path):
+    stale = theirs(tmp_path / "old", "gpt2")
+    for weights in stale.parameters():
+        weights *= 2
+    stale.save_pretrained(tmp_path / "old")
+    theirs(tmp_path / "first", "gpt2").save_pretrained(tmp_path / "new", max_shard_size=shard)
+    for name in ("model_old.safetensors", "model-00099-of-00099.safetensors"):
+        shutil.copy(tmp_path / "old" / "model.safetensors", tmp_path / "new" / name)
+    torch.save(stale.state_dict(), tmp_path / "new" / "pytorch_model.bin")
+    expected = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "new")
+    assert_same_logits(read_model(tmp_path / "new"), expected)
+
+
+def test_the_model_is_fed_what_its_tokenizer_would_feed_it(tmp_path):
+    expected, text = theirs(tmp_path, "gpt2"), "4 5 | 5 7 S 4 E 7 PATH 4"
+    ids = {word.replace("<START>", "<s>"): n for n, word in enumerate(WORDS)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(ids, "[PAD]"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "<s> $A", special_tokens=[("<s>", ids["<s>"])]
+    )
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    words = ("format.prompt='{edges} {query}'", "analysis.only=[accuracy]", *FEW)
+    run = graphmech.import_model(tmp_path, *words, out=tmp_path / "run")
+    logits = expected(torch.tensor([tokenizer.encode(text).ids])).logits[0]
+    torch.testing.assert_close(run.activations(text)["logits"], logits, atol=1e-4, rtol=0)
+
+
+def test_a_fork_of_nanogpt_needs_a_config_only_for_what_its_weights_do_not_show(tmp_path):
+    expected, file = theirs(tmp_path / "hf", "gpt2"), tmp_path / "ckpt.pt"
+    state = {
+        name: weights.T if ".c_" in name and weights.ndim == 2 else weights
+        for name, weights in expected.state_dict().items()
+    }
+    arguments = {"n_layer": 2, "n_head": 2, "n_embd": 16, "block_size": 128, "bias": True}
+    arguments |= {"use_mlp": True, "use_flash_attention": True, "odd": 1, "odder": 2}
+    torch.save({"model": state, "model_args": arguments, "best": numpy.float32(0.3)}, file)
+    with pytest.raises(GraphmechError, match=r'odd=1, odder=2.*config=FILE.json.*"odder": null'):
+        read_model(file)
+    changes = {"odd": None, "odder": None, "activation": "gelu_tanh"}
+    (tmp_path / "more.json").write_text(json.dumps(changes))
+    assert_same_logits(read_model(file, tmp_path / "more.json"), expected)
+
+
+def test_the_harmless_keys_of_transformer_lens_3_are_accepted(learned_run, tmp_path):
+    bundle = graphmech.export_run(learned_run, tmp_path) / "bundle.safetensors"
+    keys = {"uses_rms_norm": False, "layer_norm_folding": False, "rotary_scaling_factor": 1.0}
+    (tmp_path / "lens.json").write_text(json.dumps(keys))
+    tokens = TOKENS % len(learned_run.task.vocab)
+    ours = read_model(bundle, tmp_path / "lens.json")
+    torch.testing.assert_close(ours(tokens), learned_run.model(tokens))
+
+
+def with_nan(file):
+    weights = safetensors.torch.load_file(file)
+    weights["transformer.ln_f.bias"][3] = torch.nan
+    safetensors.torch.save_file({name: one.clone() for name, one in weights.items()}, file)
+
+
+def with_ids(new):
+    ids = {word: new(n) for n, word in enumerate(WORDS)}
+    return lambda file: file.with_name("vocab.json").write_text(json.dumps(ids))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda file: file.write_text("version https://git-lfs.github.com/spec/v1"), "Git LFS"),
+        (lambda file: (file.unlink(), file.symlink_to("../blobs/1")), "a link to .* is missing"),
+        (with_nan, "ln_f.bias holds NaN"),
+        (with_ids(lambda n: n + 1), "start at 1"),
+        (with_ids(str), "without quotes"),
+    ],
+)
+def test_a_spoiled_checkpoint_is_refused_with_its_cause(spoil, words, tmp_path):
+    theirs(tmp_path, "gpt2")
+    spoil(tmp_path / "model.safetensors")
+    with pytest.raises(GraphmechError, match=words):
+        graphmech.import_model(tmp_path, out=tmp_path / "run")

@@ -12,9 +12,9 @@ from graphmech.measurements.tally import Scalars
 from graphmech.models.devices import Device, checked_device
 from graphmech.patching.labels import HeadLabel, HeadLabels
 from graphmech.programs.record import PROGRAM_FILE, Record
+from graphmech.programs.roles import all_roles
 from graphmech.store.files import read_json, reading
 from graphmech.store.folder import RunFolder
-from graphmech.store.results import StoredFindings
 from graphmech.store.weights import load_backbone, load_snapshot, load_transcoder
 
 
@@ -69,7 +69,11 @@ class Run(Inspector):
     def _program(self) -> Record | None:
         if self.metrics.get("program/confirmed") is None:
             return super()._program
-        return StoredFindings(self.folder).record(PROGRAM_FILE, Record)
+        model = self.settings.model
+        with reading(self.path / PROGRAM_FILE) as path:
+            return Record(**read_json(path)).checked(
+                all_roles(self.task), model.layers, model.heads
+            )
 
     @cached_property
     def _head_labels(self) -> HeadLabels:

@@ -24,6 +24,11 @@ class Origin(Section):
     world_seed: Seed
     """Used unless `graph.seed` is set."""
 
+    @property
+    def trains(self) -> bool:
+        """Whether this run trains the model."""
+        return self.kind in ("trained", "continued")
+
     def handed_on(self, run: str, trains: bool, step: int | None = None) -> "Origin":
         """The origin of a model that is taken from `run`, whose origin this is."""
         step = None if trains else self.step if step is None else step

@@ -49,6 +49,7 @@ class DataSettings(Section):
     edge_drop: ShareBelowOne
     fanout: Count = 5
     edge_order: Literal["shuffled", "by_source"] = "shuffled"
+    file_order: Literal["shuffled", "by_source"] | None = None
     truncate: Share = 0.0
     workers: CountOrZero | None = None
     train_file: str | None = None
@@ -226,7 +227,7 @@ class Settings(Section):
     evaluates: Evaluation | None = None
     origin: Origin
     asked: dict[str, tuple[str, ...]] | None = None
-    """With `from_run` or `init_from`: each override, and the keys that it sets."""
+    """Each override that was typed, and the keys that it sets."""
     objective: str = "accuracy/task"
     threads: Count | None
     graph: GraphSettings

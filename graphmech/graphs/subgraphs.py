@@ -22,17 +22,24 @@ def fingerprint(graph: Graph) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())
 
 
-def split_of(graph: Graph) -> Split:
-    return _SPLIT_OF_TENTH[fingerprint(graph) % 10]
+def split_of(mark: int) -> Split:
+    """For the fingerprint of a sampled graph."""
+    return _SPLIT_OF_TENTH[mark % 10]
 
 
 def listed(rng: random.Random, graph: Graph, nodes: Sequence[int], settings: DataSettings) -> Graph:
     """The graph as a prompt lists it: less the dropped edges, and in a random order."""
-    kept = len(graph.edges) - round(settings.edge_drop * len(graph.edges))
-    edges = rng.sample(graph.edges, kept)
+    dropped = round(settings.edge_drop * len(graph.edges))
+    return in_order(rng, graph, nodes, settings.edge_order, dropped)
+
+
+def in_order(
+    rng: random.Random, graph: Graph, nodes: Sequence[int], order: str, dropped: int = 0
+) -> Graph:
+    edges = rng.sample(graph.edges, len(graph.edges) - dropped)
     if not graph.directed:
         edges = [(u, v) if rng.random() < 0.5 else (v, u) for u, v in edges]
-    if settings.edge_order == "by_source":
+    if order == "by_source":
         rank = {node: rng.random() for node in nodes}
         edges.sort(key=lambda edge: rank[edge[0]])
     return Graph(tuple(edges), graph.directed)

@@ -8,7 +8,7 @@ from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import Split
 from graphmech.launch import job
 from graphmech.launch.composing import Request, compose
-from graphmech.launch.data_files import with_named_nodes
+from graphmech.launch.data_files import with_data_files
 from graphmech.launch.extending import extend
 from graphmech.launch.inheriting import inherit
 from graphmech.launch.sweep import resume_sweep
@@ -47,7 +47,7 @@ def sample(
     """A setting's examples and their audit, with no training."""
     if not 1 <= n <= MAX_DRAWN:
         raise GraphmechError(f"n={n} is out of range; use 1 to {MAX_DRAWN:,}")
-    setup = job.checked_setup(with_named_nodes(inherit(compose(overrides, config_dir))))
+    setup = job.checked_setup(with_data_files(inherit(compose(overrides, config_dir))))
     task, examples = setup.task, setup.source.examples(split, n)
     records = [
         {
@@ -57,7 +57,7 @@ def sample(
         }
         for example in examples
     ]
-    return Sample(records, audit(task, examples))
+    return Sample(records, audit(setup.source, split))
 
 
 def resume(

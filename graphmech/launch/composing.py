@@ -1,5 +1,9 @@
 """From overrides to configs, with Hydra's errors as single lines."""
 
+import atexit
+import re
+import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +25,10 @@ from yaml import YAMLError
 from graphmech.config.settings import Config, flattened
 from graphmech.errors import GraphmechError, first_line, suggestion
 from graphmech.launch.overrides import key_of, with_path_as_typed
+from graphmech.store.files import write_atomically
+from graphmech.text_files import read_text
+
+_DATA_KEY = re.compile(r"(data|graph|task)\b")
 
 
 def conf_dir() -> Path:
@@ -111,6 +119,7 @@ class Request:
                         f"{file} is named like a config that graphmech ships, "
                         "so Hydra would ignore it; rename it"
                     )
+            folders[1] = _in_utf_8(folders[1])
         return sorted(
             folders, key=lambda one: not (one / self.config_name).with_suffix(".yaml").exists()
         )
@@ -136,6 +145,21 @@ class Request:
             )
 
 
+def _in_utf_8(folder: Path) -> Path:
+    """The folder or, since Hydra reads nothing else, a copy whose configs are in UTF-8."""
+    texts = {
+        file: read_text(file).encode()
+        for file in (*folder.glob("*.yaml"), *folder.glob("*/*.yaml"))
+    }
+    if all(text == file.read_bytes() for file, text in texts.items()):
+        return folder
+    copy = Path(tempfile.mkdtemp())
+    atexit.register(shutil.rmtree, copy, ignore_errors=True)
+    for file, text in texts.items():
+        write_atomically(copy / file.relative_to(folder), text)
+    return copy
+
+
 def compose(overrides: Sequence[str], config_dir: str | Path | None = None) -> Config:
     """One job's config, without running it."""
     return resolve(Request(overrides, config_dir=config_dir).composed)
@@ -156,10 +180,11 @@ def resolve(composed: DictConfig) -> Config:
         raise GraphmechError(f"cannot resolve {error.full_key}: {first_line(error)}") from None
     assert isinstance(config, dict)
     job = {str(key): value for key, value in config.items()}
-    if job.get("from_run") is None and job.get("init_from") is None:
-        return job
     # Inside a job, Hydra has taken its own node out of the config.
     launch = composed.hydra if "hydra" in composed else HydraConfig.get()
+    if job.get("from_run") is None and job.get("init_from") is None:
+        about_data = (one for one in launch.overrides.task if _DATA_KEY.match(key_of(one)))
+        return job | {"asked": {override: [key_of(override)] for override in about_data}}
     return job | {"asked": _keys_set_by_overrides(launch)}
 
 

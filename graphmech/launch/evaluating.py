@@ -15,6 +15,7 @@ from graphmech.console import progress_bar
 from graphmech.errors import GraphmechError
 from graphmech.launch import job
 from graphmech.launch.composing import Request, resolve
+from graphmech.launch.data_files import with_data_files
 from graphmech.launch.overrides import key_of, refuse
 from graphmech.store.files import read_json, write_json
 from graphmech.store.folder import RunFolder
@@ -28,15 +29,7 @@ if TYPE_CHECKING:
 
 _FIXED_BY_TRAINING = (
     *("model", "train", "transcoder", "experiment", "recipe", "from_run", "init_from", "origin"),
-    *("callbacks", "objective", "data.truncate", "data.workers"),
-)
-_CHOOSE_EXAMPLES = (
-    "data",
-    "analysis.examples",
-    "task.hops",
-    "task.test_hops",
-    "task.ends",
-    "task.test_ends",
+    *("callbacks", "objective"),
 )
 
 
@@ -83,7 +76,7 @@ def timeline(
     with _as_file(prompts) as file:
         usual = ["accuracy", "reliance", "mechanism"]
         config = _shifted(run, overrides, file, max(steps, default=0), usual, config_dir)
-        setup = job.checked_setup(config)
+        setup = job.checked_setup(with_data_files(config))
         given = given_prompts(setup, folder)
     asked = {"run": config["evaluates"]["run"], "overrides": list(overrides), "steps": steps}
     asked["prompts"] = sha256(str([one.prompt for one in given]).encode()).hexdigest()
@@ -143,7 +136,7 @@ def _shifted(
         snapshot_file(parent, step)
     refuse(overrides, _FIXED_BY_TRAINING, "cannot change a model that is already trained")
     if prompts is not None:
-        refuse(overrides, _CHOOSE_EXAMPLES, "chooses examples, but prompts= gives them")
+        refuse(overrides, ["analysis.examples"], "chooses examples, but prompts= gives them")
     keys = list(map(key_of, overrides))
     stored, path = whole_config(parent), str(parent.path.resolve())
     base = stored | {

@@ -8,6 +8,7 @@ from graphmech.launch import job
 from graphmech.launch.composing import compose
 from graphmech.launch.overrides import key_of, refuse
 from graphmech.store.folder import RunFolder
+from graphmech.tasks.templates import opened_with
 
 if TYPE_CHECKING:
     from graphmech.api.run import Run
@@ -44,11 +45,12 @@ def import_model(
     has_world = not {"graph", "graph.file", "experiment"}.isdisjoint(keys)
     settings = compose([*["graph=fresh"] * (not has_world), *chosen], config_dir)
     from graphmech.api.run import load_run
-    from graphmech.store.checkpoints import read_model, read_vocabulary
+    from graphmech.store.checkpoints import read_model
+    from graphmech.store.tokenizers import read_tokenizer
     from graphmech.store.weights import save_tensors
 
     model = read_model(checkpoint, config)
-    words = read_vocabulary(checkpoint, vocab, model.embed.num_embeddings)
+    words, opening = read_tokenizer(checkpoint, vocab, model.embed.num_embeddings)
     numbered = next(n for n in range(len(words) + 1) if str(n) not in words)
     if not has_world and "graph.nodes" not in keys and numbered >= 3:
         settings["graph"]["nodes"] = numbered
@@ -57,7 +59,10 @@ def import_model(
         "checkpoint": str(checkpoint.resolve()),
     }
     settings |= {"model": model.settings.model_dump(), "origin": origin}
+    if not has_world:
+        del settings["asked"]["graph=fresh"]  # which was ours
     settings["format"]["vocabulary"] = words
+    settings["format"]["prompt"] = opened_with(opening, settings["format"]["prompt"], words)
     own = [name for name in settings["measurements"] if name not in BUILT_IN_MEASUREMENTS]
     settings["analysis"]["only"] = settings["analysis"]["only"] or _WITHOUT_TRANSCODERS + own
     settings, pipeline = job.prepare(folder, settings, device)

@@ -15,9 +15,11 @@ from graphmech.config.limits import check_limits
 from graphmech.config.settings import Config, validate
 from graphmech.errors import GraphmechError, OutOfTime, first_line
 from graphmech.launch.composing import Request, one_line_errors, resolve
-from graphmech.launch.data_files import with_named_nodes
+from graphmech.launch.data_files import with_data_files
+from graphmech.launch.idle_keys import refuse_idle_overrides
 from graphmech.launch.inheriting import inherit
 from graphmech.launch.signals import interruptible
+from graphmech.launch.trained_on import with_what_was_seen
 from graphmech.store.completeness import is_whole
 from graphmech.store.files import write_atomically
 from graphmech.store.folder import RunFolder
@@ -117,8 +119,10 @@ def checked_setup(config: Config) -> Setup:
     check_limits(settings)
     setup = Setup.of(settings, parents_world(settings), parents_examples(settings))
     check_tokens(setup)
+    setup = with_what_was_seen(setup)
+    refuse_idle_overrides(setup)
     setup.source.check()
-    for remark in remarks_on(setup.files):
+    for remark in remarks_on(setup.files, setup.seen):
         logger.warning(remark)
     return setup
 
@@ -126,7 +130,7 @@ def checked_setup(config: Config) -> Setup:
 def prepare(
     folder: RunFolder, config: Config, device: str | None = None
 ) -> tuple[Config, "Pipeline"]:
-    config = with_named_nodes(inherit(config))
+    config = with_data_files(inherit(config))
     if isinstance(config["trainer"], dict) and config["trainer"].get("fast_dev_run"):
         config = config | {
             group: config[group] | limits for group, limits in _DEV_RUN_LIMITS.items()

@@ -8,7 +8,7 @@ from graphmech.tasks.mistakes import Mistake, first_mistake
 
 
 class Answers(Measurement):
-    """Each prompt's answer, grade and first mistake. A prompt that has no right answer gets no grade."""
+    """Each prompt's answer, grade and first mistake. One that is not measured gets no grade."""
 
     title = "Answers"
 
@@ -36,4 +36,7 @@ class Answers(Measurement):
             "tables/answers.csv", f"The answers to {counted(found['answers/prompts'], 'prompt')}"
         )
         if ungraded := found["answers/ungraded"]:
-            yield f"No right answer exists for {counted(ungraded, 'prompt')}, and so no grade."
+            yield (
+                f"There is no grade for {counted(ungraded, 'prompt')}, since no right answer exists "
+                "or the model was trained on the graph."
+            )

@@ -15,6 +15,7 @@ from graphmech.measurements.measurement import Measurement, Result
 from graphmech.measurements.subject import Subject
 from graphmech.measurements.tally import Scalars, Tally, ratio
 from graphmech.models.reasoner import Reasoner
+from graphmech.tasks.altered import relabelled
 from graphmech.tasks.example import STEP_KINDS, Evidence, Example, Query, StepKind
 from graphmech.tasks.task import Task
 
@@ -187,14 +188,6 @@ class ContextReliance(Tally):
         for kind, (needed, unrelated, count) in zip(STEP_KINDS, self.totals, strict=True):
             figures[f"causal/context_reliance/{kind}"] = ratio(needed - unrelated, count)
         return figures
-
-
-def relabelled(task: Task, example: Example, rng: random.Random) -> Example:
-    """The same question about the same shape, with its nodes renamed at random."""
-    nodes = example.graph.nodes
-    new_id = dict(zip(nodes, rng.sample(range(task.graphs.size), len(nodes)), strict=True))
-    graph, query = example.graph.relabelled(new_id), example.query.relabelled(new_id)
-    return task.example(graph, query, task.solve(graph, query, rng))
 
 
 def contradicting(task: Task, example: Example, rng: random.Random) -> Example | None:

@@ -39,7 +39,8 @@ class Subject(Reasoner):
         """`final` is False during training, where tables and controls are not kept.
 
         `untrained_control` makes the model as it was before training, with transcoders of its own.
-        `given` prompts take the place of the split's. Those with no right answer are not measured.
+        `given` prompts take the place of the split's. Those with no right answer are not measured,
+        and nor are those that the model was trained on.
         """
         super().__init__(model, setup.task)
         self.setup, self.settings, self.transcoder = setup, setup.settings, transcoder
@@ -51,8 +52,9 @@ class Subject(Reasoner):
         """With their reference answers."""
         if not self.given:
             return self.setup.source.examples(self.split, self.count)
-        rng = self.setup.source.rng("given")
-        return list(filter(self.task.is_right, (self.task.solved(one, rng) for one in self.given)))
+        rng, seen = self.setup.source.rng("given"), set(self.setup.seen.tolist())
+        solved = (self.task.solved(one, rng) for one in self.given if one.mark not in seen)
+        return list(filter(self.task.is_right, solved))
 
     @cached_property
     def answered(self) -> list[Example]:

@@ -1,11 +1,12 @@
 """A program as it is stored. It is data, so opening one runs no code that came with it."""
 
-from typing import Self
+from collections.abc import Callable, Collection
+from typing import Any, Self
 
 from pydantic import model_validator
 
 from graphmech.config.section import Section
-from graphmech.programs.language import TOKEN, Code, Variable
+from graphmech.programs.language import TOKEN, Code, HasRole, Variable
 
 PROGRAM_FILE, SCRIPT_FILE = "program.json", "program.py"
 
@@ -15,6 +16,27 @@ class Record(Section):
 
     confirmed: bool
     code: Code
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _has_every_key(cls, given: Any, validated: Callable[[Any], Self]) -> Self:
+        record = validated(given)
+        _check_whole(given, record.model_dump(mode="json"))
+        return record
+
+    def checked(self, roles: Collection[str], layers: int, heads: int) -> Self:
+        """A role that no token has would silently predict nothing."""
+        code = self.code
+        named = {one.role for one in (*code.lines, *code.outputs)}
+        named |= {one.role for one in code.weighted if isinstance(one, HasRole)}
+        named |= {one.role for line in code.lines for one in line.compared}
+        named |= {one.of.role for line in code.lines for one in line.gathers}
+        for role in sorted(named - set(roles)):
+            raise ValueError(f"the task has no role {role}")
+        for head in (head for line in code.lines for head in line.heads):
+            if not (0 <= head.layer < layers and 0 <= head.head < heads):
+                raise ValueError(f"the model has no head {head}")
+        return self
 
     @model_validator(mode="after")
     def _uses_only_earlier_variables(self) -> Self:
@@ -30,3 +52,15 @@ class Record(Section):
                     raise ValueError(f"{variable.name} is used before any line gathers it")
             known |= set(made)
         return self
+
+
+def _check_whole(stored: Any, whole: Any, path: str = "") -> None:
+    """A key with a default would otherwise be lost in silence, and a weight with it."""
+    if isinstance(whole, dict) and isinstance(stored, dict):
+        for key in sorted(whole.keys() ^ stored.keys()):
+            raise ValueError(f"{'it lacks' if key in whole else 'it has no use for'} {path}{key}")
+        for key in whole:
+            _check_whole(stored[key], whole[key], f"{path}{key}.")
+    elif isinstance(whole, list) and isinstance(stored, list):
+        for number, both in enumerate(zip(stored, whole, strict=True)):
+            _check_whole(*both, f"{path}{number}.")

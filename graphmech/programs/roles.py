@@ -118,3 +118,17 @@ def part_of(role: str) -> str:
 def place_of(role: str) -> str:
     """`2` for `answer@2#id`, and empty where the role has no place."""
     return "" if is_keyword(role) else role.partition("#")[0].partition("@")[2]
+
+
+def all_roles(task: Task) -> set[str]:
+    forms = query_kinds_by_form(task).items()
+    keywords = filter(task.vocab.is_keyword, range(len(task.vocab)))
+    return {
+        *(
+            r
+            for form, kinds in forms
+            for r in prompt_roles(task, Query(form, (0,) * len(kinds)), 2)
+        ),
+        *(answer_role(task, keyword, 0) for keyword in keywords),
+        *(answer_role(task, None, count) for count in range(LAST_PLACE * task.node_width)),
+    }

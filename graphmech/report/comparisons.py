@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import pandas
 
 from graphmech.measurements.findings import Metric, counted, number
-from graphmech.report.significance import LEVEL, UNBOUNDED, Uncertain, seeds_to_decide
+from graphmech.report.significance import LEVEL, MOST_SEEDS, UNBOUNDED, Uncertain, seeds_to_decide
 from graphmech.store.comparing import SEED_KEYS
 
 
@@ -73,7 +73,7 @@ class Change(NamedTuple):
         )
         return (
             f"{said} If it is real, {counted(needed, 'seed')} would decide."
-            if needed < 1000
+            if needed < MOST_SEEDS
             else said
         )
 

@@ -124,7 +124,7 @@ def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[B
     if isinstance(settings.graph, NamedNodes) or "test_file" in setup.files:
         said = [
             f"{name} on the examples of data files, with {counted(task.graphs.size, 'node')}.",
-            *remarks_on(setup.files),
+            *remarks_on(setup.files, setup.seen),
         ]
     elif not settings.format.lists_edges:
         said.append("Prompts list no edges, so answers are graded against the world.")

@@ -1,8 +1,8 @@
 """How sure a mean over seeds is."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import count
 from typing import Any, NamedTuple
 
 import pandas
@@ -13,6 +13,7 @@ from graphmech.measurements.blocks import Bounds
 
 UNBOUNDED: Bounds = (-math.inf, math.inf)
 LEVEL, POWER = 0.05, 0.8
+MOST_SEEDS = 1000
 _NO_SPREAD = 1e-12
 
 
@@ -52,11 +53,13 @@ def interval(values: Any, bounds: Bounds = UNBOUNDED) -> tuple[float, float]:
 
 
 def seeds_to_decide(effect: float, spread: float, level: float = LEVEL) -> int:
-    """The fewest seeds whose interval leaves out 0 four times in five, if that effect is the true one."""
-    size = abs(effect) / spread
-    least = max(2, math.floor((student.ppf(1 - level / 2, 1e9) / size) ** 2))
-    return next(
-        n
-        for n in count(least)
-        if nct.sf(student.ppf(1 - level / 2, n - 1), n - 1, size * math.sqrt(n)) >= POWER
-    )
+    """The fewest seeds whose interval leaves out 0 four times in five, if that effect is the true one.
+
+    `MOST_SEEDS` stands for that many or more.
+    """
+
+    def is_enough(seeds: int) -> bool:
+        shift = abs(effect) / spread * math.sqrt(seeds)
+        return not nct.sf(student.ppf(1 - level / 2, seeds - 1), seeds - 1, shift) < POWER
+
+    return 2 + bisect_left(range(2, MOST_SEEDS), True, key=is_enough)

@@ -1,12 +1,15 @@
-"""Checkpoints from elsewhere, with their vocabularies. No code that came with one is run."""
+"""Checkpoints from elsewhere. No code that came with one is run."""
 
 import json
 import logging
+import os
 import pickle
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy
 import safetensors.torch
 import torch
 
@@ -21,19 +24,16 @@ from graphmech.text_files import read_text
 
 logger = logging.getLogger(__name__)
 MAX_CHECKPOINT_BYTES, _MAX_JSON_BYTES = 2**30, 2**25
-_IN_A_FOLDER = ("model*.safetensors", "bundle.safetensors", "pytorch_model*.bin", "ckpt.pt")
+_IN_A_FOLDER = (
+    *("model.safetensors", "model.safetensors.index.json"),  # in the order of transformers
+    *("pytorch_model.bin", "pytorch_model.bin.index.json"),
+    *("bundle.safetensors", "ckpt.pt"),
+)
 
 
 def read_model(path: Path, config: Path | None = None) -> GPT:
-    files = (
-        [path]
-        if path.is_file()
-        else next(filter(None, (sorted(path.glob(one)) for one in _IN_A_FOLDER)), [])
-    )
-    if not files:
-        raise GraphmechError(
-            f"{path} is no file, and no folder with {' or '.join(_IN_A_FOLDER)}; check the path"
-        )
+    """`config` adds keys to the checkpoint's own config, changes them, or dismisses them with null."""
+    files = _weight_files(path)
     if (size := sum(file.stat().st_size for file in files)) > MAX_CHECKPOINT_BYTES:
         raise GraphmechError(
             f"{path} takes {size / 2**30:.1f} GB, and the limit is {MAX_CHECKPOINT_BYTES // 2**30}; "
@@ -50,14 +50,17 @@ def read_model(path: Path, config: Path | None = None) -> GPT:
         if isinstance(one, torch.Tensor)
     }
     within = next((stored[key] for key in ("model_args", "cfg", "config") if key in stored), None)
-    beside = config or files[0].with_name("config.json")
-    if within is None and not beside.exists():
-        raise GraphmechError(
-            f"{path} holds no config, and {beside} is missing; add config=FILE.json"
-        )
-    options = Options(within if config is None and isinstance(within, dict) else _read_json(beside))
+    beside, is_lens = files[0].with_name("config.json"), "embed.W_E" in tensors
+    if not isinstance(within, dict):
+        if not (config or os.path.lexists(beside)):
+            raise GraphmechError(
+                f"{path} holds no config, and {beside} is missing; add config=FILE.json"
+            )
+        is_its_own = os.path.lexists(beside) and not (config and is_lens)
+        within = read_object(beside) if is_its_own else {}
+    options = Options(within | (read_object(config) if config else {}))
     convert: Callable[[Weights, Options], GPT] = from_nanogpt
-    if "embed.W_E" in tensors:
+    if is_lens:
         convert, of_model = (
             from_lens,
             {k: v for k, v in tensors.items() if not k.startswith("transcoder.")},
@@ -78,10 +81,63 @@ def read_model(path: Path, config: Path | None = None) -> GPT:
         ) from None
 
 
+def _weight_files(path: Path) -> list[Path]:
+    """What transformers would read: one file of an exact name, or those that an index lists."""
+    if path.is_dir():
+        named = read_object(path / "config.json") if (path / "config.json").exists() else {}
+        names = [named["transformers_weights"]] if "transformers_weights" in named else _IN_A_FOLDER
+        if (file := next(filter(os.path.lexists, map(path.joinpath, names)), None)) is None:
+            raise GraphmechError(
+                f"{path} holds none of {', '.join(names)}; give the file of the weights itself"
+            )
+        path = file
+    if not path.name.endswith(".index.json"):
+        return [_real_file(path)]
+    if not isinstance(shards := read_object(path).get("weight_map"), dict) or not shards:
+        raise GraphmechError(f"{path} has no weight_map; save the model again")
+    return [_real_file(path.parent / str(name)) for name in dict.fromkeys(shards.values())]
+
+
+def _real_file(path: Path) -> Path:
+    if path.is_symlink() and not path.exists():
+        raise GraphmechError(
+            f"{path} is a link to {path.readlink()}, which is missing; copy the file that it stands "
+            "for, as `cp -L` does"
+        )
+    if not path.is_file():
+        raise GraphmechError(f"{path} is no file; check the path")
+    if path.stat().st_size < 1024 and b"git-lfs" in path.read_bytes()[:40]:
+        raise GraphmechError(f"{path} is a Git LFS pointer, not the file; run `git lfs pull`")
+    return path
+
+
+class _NumpyType:
+    """Stands in for numpy's own, so that a checkpoint can build nothing with it but a number."""
+
+    def __init__(self, code: str, *flags: bool) -> None:
+        self.code = code
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.code = f"{state[1]}{self.code}"  # the byte order
+
+
+def _numpy_scalar(kind: _NumpyType, data: bytes) -> Any:
+    return (
+        numpy.frombuffer(data, kind.code).item() if re.fullmatch(r".[biuf]\d", kind.code) else None
+    )
+
+
+_NUMPY_STAND_INS: list[Any] = [
+    (_NumpyType, "numpy.dtype"),
+    *((_numpy_scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+]
+
+
 def _read_file(file: Path) -> dict[str, Any]:
     try:
         if file.suffix != ".safetensors":
-            return dict(torch.load(file, map_location="cpu", weights_only=True))
+            with torch.serialization.safe_globals(_NUMPY_STAND_INS):
+                return dict(torch.load(file, map_location="cpu", weights_only=True))
         with safetensors.safe_open(file, "pt") as opened:
             config = (opened.metadata() or {}).get("config")
         return safetensors.torch.load_file(file) | (
@@ -98,31 +154,10 @@ def _read_file(file: Path) -> dict[str, Any]:
         ) from None
 
 
-def _read_json(path: Path) -> dict[str, Any]:
+def read_object(path: Path) -> dict[str, Any]:
     try:
-        if isinstance(record := json.loads(read_text(path, _MAX_JSON_BYTES)), dict):
+        if isinstance(record := json.loads(read_text(_real_file(path), _MAX_JSON_BYTES)), dict):
             return record
     except ValueError as error:
         raise GraphmechError(f"{path} is no valid JSON ({error}); mend it") from None
     raise GraphmechError(f"{path} must hold one JSON object; mend it")
-
-
-def read_vocabulary(checkpoint: Path, path: Path | None, size: int) -> list[str]:
-    """The tokens by id, from a JSON map or a `tokenizer.json`."""
-    folder = checkpoint if checkpoint.is_dir() else checkpoint.parent
-    beside = (folder / name for name in ("tokenizer.json", "vocab.json"))
-    if (path := path or next(filter(Path.exists, beside), None)) is None:
-        raise GraphmechError(
-            f"{folder} has no vocab.json; add vocab=FILE, a JSON map from token to id"
-        )
-    ids = record = _read_json(path)
-    if isinstance(record.get("model"), dict):
-        known = record["model"].get("vocab")
-        ids = known if isinstance(known, dict) else {one[0]: n for n, one in enumerate(known or ())}
-        ids |= {one["content"]: one["id"] for one in record.get("added_tokens") or ()}
-    if len(ids) != size or {one for one in ids.values() if type(one) is int} != set(range(size)):
-        raise GraphmechError(
-            f"{path} names {len(ids):,} tokens, and the model has {size:,}; give each id from 0 to "
-            f"{size - 1} one token, with any name for those that are never used"
-        )
-    return sorted(ids, key=ids.__getitem__)

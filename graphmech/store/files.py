@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from graphmech.errors import GraphmechError, first_line
 
 _PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0)
@@ -73,7 +75,12 @@ def reading(path: Path) -> Iterator[Path]:
     except GraphmechError:
         raise
     except Exception as error:  # parsers of damaged files raise many kinds
-        state = "is missing" if not path.exists() else f"is damaged ({first_line(error)[:100]})"
+        cause = first_line(error)
+        if isinstance(error, ValidationError):
+            first = error.errors()[0]
+            where = ".".join(map(str, first["loc"]))
+            cause = f"{where}: {first['msg']}".removeprefix(": Value error, ")
+        state = f"is damaged ({cause[:100]})" if path.exists() else "is missing"
         raise GraphmechError(
             f"{path} {state}; restore it from a copy, or run the job again"
         ) from None

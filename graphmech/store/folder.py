@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -168,7 +169,9 @@ class RunFolder:
         task = setup.task
         write_json(self.vocab_file, task.vocab.ids)
         for key, file in setup.files.items():
-            write_atomically(self._examples_file(key), safetensors.numpy.save(vars(file)))
+            write_atomically(self._data_file(key), safetensors.numpy.save(vars(file)))
+        if len(setup.seen):
+            write_atomically(self._data_file("seen"), safetensors.numpy.save({"marks": setup.seen}))
         write_json(self.world_file, task.world.to_json() if task.has_world else None, indent=None)
 
     def setup(self) -> Setup:
@@ -183,17 +186,22 @@ class RunFolder:
                 f"{self.vocab_file} does not match the run's task and world; "
                 "restore the files, and the task's code, as they were for the run"
             )
+        with reading(self._data_file("seen")) as path:
+            if path.exists():
+                return replace(setup, seen=safetensors.numpy.load_file(path)["marks"])
         return setup
 
-    def _examples_file(self, key: str) -> Path:
+    def _data_file(self, key: str) -> Path:
         return self.path / "data" / f"{key}.safetensors"
 
     def kept_examples(self, keys: Iterable[str]) -> dict[str, ExampleFile]:
         """What the data files held, so that the run no longer needs them."""
         kept = {}
         for key in keys:
-            with reading(self._examples_file(key)) as path:
-                kept[key] = ExampleFile(**safetensors.numpy.load_file(path))
+            with reading(self._data_file(key)) as path:
+                arrays = safetensors.numpy.load_file(path)
+                # Format 3 parted a file by the digit that parts sampled graphs.
+                kept[key] = ExampleFile(**{"tenths": arrays["marks"] % 10} | arrays)
         return kept
 
     def world(self) -> World | None:
@@ -206,7 +214,26 @@ class RunFolder:
         if not self.metrics_file.exists() and self._stored_status().state != "done":
             return {}
         with reading(self.metrics_file) as path:
-            return dict(read_json(path))
+            metrics = dict(read_json(path))
+        promised = []
+        if self.notes_file.exists() and self._stored_status().state == "done":
+            with reading(self.notes_file) as path:
+                promised = [name for note in read_json(path).values() for name in note["figures"]]
+        self.check_metrics(metrics, promised, (int, float, type(None)))
+        return metrics
+
+    def check_metrics(
+        self, metrics: Mapping[str, Any], promised: Iterable[str], kinds: tuple[type, ...]
+    ) -> None:
+        faults = [f"lacks {name}" for name in promised if name not in metrics]
+        faults += [
+            f"has no number for {name}" for name in metrics if type(metrics[name]) not in kinds
+        ]
+        if faults:
+            raise GraphmechError(
+                f"{self.metrics_file} {faults[0]}; restore it, or delete it and run "
+                f"`graphmech resume {self.path}`"
+            )
 
     def history(self) -> History:
         """A finished run's ends with its test figures, so a loss of whole rows shows too."""

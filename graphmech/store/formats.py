@@ -1,8 +1,8 @@
 """Which format a folder is in, and what wrote it.
 
 Format 2 adds config keys and files to format 1, and lets a run lack what its chosen measurements did
-not make. Format 3 adds the program and the model's origin. Each addition has a default, or follows
-from the other keys, so a folder in an earlier format is read as it is.
+not make. Format 3 adds the program and the model's origin, and format 4 what the model was trained on
+before. Each addition has a default, or follows from the other keys.
 """
 
 import json
@@ -14,7 +14,7 @@ from pathlib import Path
 from graphmech.config.settings import Config
 from graphmech.errors import GraphmechError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _PACKAGES = ("graphmech", "torch", "lightning", "hydra-core", "networkx", "numpy", "wandb")
 
 

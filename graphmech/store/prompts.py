@@ -1,7 +1,10 @@
 """The prompts that an evaluation was given. Its folder keeps a copy."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
+
+import numpy
 
 from graphmech.errors import GraphmechError
 from graphmech.store.files import write_atomically
@@ -10,6 +13,8 @@ from graphmech.tasks.example import Example
 from graphmech.tasks.example_files import read_prompts
 from graphmech.tasks.setup import Setup
 from graphmech.tasks.task import Task
+
+logger = logging.getLogger(__name__)
 
 
 def given_prompts(setup: Setup, folder: RunFolder) -> list[Example]:
@@ -22,6 +27,17 @@ def given_prompts(setup: Setup, folder: RunFolder) -> list[Example]:
     if not any(map(setup.task.has_answer, prompts)):
         raise GraphmechError(
             f"for every prompt in {path.name}, {setup.task.no_answer}; there is nothing to grade"
+        )
+    if trained := sum(
+        numpy.isin(numpy.array([one.mark for one in prompts], numpy.uint64), setup.seen)
+    ):
+        if trained == len(prompts):
+            raise GraphmechError(
+                f"the model was trained on every prompt in {path.name}, so none can be measured; "
+                "give others, or ask for its answers with run.answer(prompts) in Python"
+            )
+        logger.warning(
+            "Answered but not measured, since the model was trained on them: %s", trained
         )
     return prompts
 

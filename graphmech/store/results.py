@@ -19,6 +19,7 @@ from graphmech.measurements.subject import Need, Subject
 from graphmech.measurements.tally import Scalars
 from graphmech.store.files import read_json, reading, write_atomically, write_json, write_table
 from graphmech.store.folder import RunFolder
+from graphmech.store.history import History
 from graphmech.tasks.task import Task
 
 T = TypeVar("T")
@@ -76,6 +77,10 @@ class StoredFindings(Findings):
     def __init__(self, folder: RunFolder, task: Task | None = None) -> None:
         super().__init__(folder.metrics(), task=task)
         self.folder = folder
+        if folder.status().state == "done":  # then its history ends with all its defined figures
+            folder.check_metrics(
+                self, History(folder.history_file).of("analysis").get(0, ()), (int, float)
+            )
         with reading(folder.notes_file) as path:
             stored = read_json(path) if path.exists() else self._from_format_1()
             self.notes = {name: Note(**note) for name, note in stored.items()}

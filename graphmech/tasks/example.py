@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+import numpy
+
 from graphmech.graphs.graph import Graph
+from graphmech.graphs.subgraphs import fingerprint
 from graphmech.tasks.vocab import Tokens
 
 StepKind = Literal["first", "later", "forced"]
@@ -65,3 +68,17 @@ class Example:
     @property
     def tokens(self) -> Tokens:
         return self.listing + self.question + self.answer
+
+    @property
+    def mark(self) -> int:
+        return mark_of(self.graph, self.query)
+
+
+Marks = numpy.ndarray
+NO_MARKS: Marks = numpy.zeros(0, numpy.uint64)
+
+
+def mark_of(graph: Graph, query: Query) -> int:
+    """What splits keep apart: the fingerprint of the graph or, where no edges are listed, of the query."""
+    ends = [(query.nodes[0], query.nodes[-1])] if query.nodes else []
+    return fingerprint(graph if graph.edges else Graph(tuple(ends)))

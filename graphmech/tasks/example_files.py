@@ -1,6 +1,7 @@
 """Files of examples: one on each line, or a JSON array. They are held as one array of numbers."""
 
 import json
+import logging
 import random
 import re
 from array import array
@@ -8,41 +9,72 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy
 
 from graphmech.console import if_slow
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
-from graphmech.graphs.subgraphs import fingerprint
-from graphmech.tasks.example import Example, Query
-from graphmech.tasks.parsing import as_record, read_parts, record_labels, without_end
+from graphmech.tasks.example import Example, Marks, Query
+from graphmech.tasks.parsing import Given, without_end
 from graphmech.tasks.task import Task
 from graphmech.text_files import read_text
 
 MAX_PROMPTS, MAX_EXAMPLES = 200_000, 1_000_000
 MAX_BYTES = 300 * 2**20
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
+_NAME_WITH_A_HASH = re.compile(r"^(?!#+\s).*[^#\w\n]#\w", re.MULTILINE)
+
+logger = logging.getLogger(__name__)
 
 
-def _entries(path: Path, most: int) -> list[tuple[str, str]]:
-    """Each with where it stands. Blank lines and # comments are passed over."""
-    text, entries = read_text(path, MAX_BYTES).rstrip("\x1a"), list[tuple[str, str]]()
+class _Entries(NamedTuple):
+    unit: str
+    """What the numbers count: lines, or the items of a JSON array."""
+    texts: dict[int, str]
+    comments: int = 0
+
+
+def _entries(task: Task, path: Path, most: int) -> _Entries:
+    """Blank lines and comments are passed over. Reading stops at one more than `most`."""
+    text = read_text(path, MAX_BYTES).rstrip("\x1a")
     if opening := re.match(r"\s*\[\s*(?=[{\"\]])", text):
-        at = opening.end()
-        while text[at : at + 1] != "]" and len(entries) <= most:
-            with _located(path, place := f"item {len(entries) + 1}"):
-                item, end = json.JSONDecoder().raw_decode(text, at)
-            entries.append((place, item if isinstance(item, str) else text[at:end]))
-            at = _BETWEEN_ITEMS.match(text, end).end()  # type: ignore[union-attr]
-        if len(entries) <= most and text[at + 1 :].strip():
-            raise GraphmechError(f"{path.name} goes on after its JSON array; keep one array")
+        found = _items(path, text, opening.end(), most)
     else:
-        numbered = enumerate(map(str.strip, text.splitlines()), start=1)
-        entries = [(f"line {n}", line) for n, line in numbered if line and not line.startswith("#")]
-    if not 1 <= len(entries) <= most:
-        raise GraphmechError(f"{path.name} holds {len(entries):,} prompts; give 1 to {most:,}")
-    return entries
+        has_names = any(word[0] == "#" for word in task.vocab.words) or (
+            "#" in text and _NAME_WITH_A_HASH.search(text)
+        )
+        found = _lines(text, re.compile(r"#(?!\w)" if has_names else "#"), most)
+    if not 1 <= len(found.texts) <= most:
+        count = f"more than {most:,}" if found.texts else "no"
+        raise GraphmechError(f"{path.name} holds {count} prompts; give 1 to {most:,}")
+    return found
+
+
+def _items(path: Path, text: str, at: int, most: int) -> _Entries:
+    items: dict[int, str] = {}
+    while text[at : at + 1] != "]" and len(items) <= most:
+        with _located(path, f"item {len(items) + 1}"):
+            item, end = json.JSONDecoder().raw_decode(text, at)
+        items[len(items) + 1] = item if isinstance(item, str) else text[at:end]
+        at = _BETWEEN_ITEMS.match(text, end).end()  # type: ignore[union-attr]
+    if len(items) <= most and text[at + 1 :].strip():
+        raise GraphmechError(f"{path.name} goes on after its JSON array; keep one array")
+    return _Entries("item", items)
+
+
+def _lines(text: str, comment: re.Pattern[str], most: int) -> _Entries:
+    lines, comments = dict[int, str](), 0
+    for number, found in enumerate(_LINE.finditer(text), start=1):
+        if comment.match(line := found[0].strip()):
+            comments += 1
+        elif line:
+            lines[number] = line
+        if len(lines) > most:
+            break
+    return _Entries("line", lines, comments)
 
 
 @contextmanager
@@ -59,11 +91,18 @@ def _located(path: Path, place: str) -> Iterator[None]:
 
 def _examples(task: Task, path: Path, most: int) -> Iterator[Example]:
     """An answer that is given has its end, whether or not the file writes that."""
-    for place, text in if_slow(_entries(path, most), f"reading {path.name}"):
-        with _located(path, place):
-            edges, query, answer = read_parts(task, text)
+    (unit, texts, comments), unread = _entries(task, path, most), set[str]()
+    for number, text in if_slow(list(texts.items()), f"reading {path.name}"):
+        with _located(path, f"{unit} {number}"):
+            given = Given.of(task, text)
+            edges, query, answer = given.parts(task)
             whole = answer and without_end(task, answer) + task.end
             yield task.example(Graph(tuple(edges), task.graphs.directed), query, whole)
+        unread.update(given.unread)
+    if comments:
+        logger.warning("Lines of %s that were passed over as comments: %s", path.name, comments)
+    if unread:
+        logger.warning("Keys of %s that are not read: %s", path.name, ", ".join(sorted(unread)))
 
 
 def read_prompts(task: Task, path: Path) -> list[Example]:
@@ -73,14 +112,12 @@ def read_prompts(task: Task, path: Path) -> list[Example]:
 
 def labels_in(task: Task, path: Path) -> set[str]:
     """The nodes that a file names. Only the task's keywords matter here."""
-    labels, texts = set[str](), []
-    for place, text in _entries(path, MAX_EXAMPLES):
-        with _located(path, place):
-            if (record := as_record(task, text)) is None or "prompt" in record:
-                texts.append(f"{record['prompt']} {record.get('answer') or ''}" if record else text)
-            else:
-                edges, ends, walked = record_labels(record)
-                labels.update(ends, walked, *edges)
+    labels, texts, (unit, entries, _) = set[str](), [], _entries(task, path, MAX_EXAMPLES)
+    for number, text in entries.items():
+        with _located(path, f"{unit} {number}"):
+            given = Given.of(task, text)
+        labels.update(given.ends, given.path, *given.edges)
+        texts.append(f"{given.prompt or ''} {given.answer}")
     for first in range(0, len(texts), 1000):
         with _located(path, f"after example {first:,}"):
             labels |= task.vocab.labels_in("\n".join(texts[first : first + 1000]))
@@ -94,8 +131,9 @@ class ExampleFile:
     numbers: numpy.ndarray
     """For each: its form, how many edges and query nodes it has, those nodes, and its answer."""
     starts: numpy.ndarray
-    marks: numpy.ndarray
-    """The fingerprint of each one's graph or, where no edges are listed, of its query."""
+    marks: Marks
+    tenths: numpy.ndarray
+    """From 0 to 9, and the same for examples that share a mark."""
     counts: numpy.ndarray
     """How many given answers were wrong, were right but not the best, and had no right one."""
 
@@ -116,17 +154,12 @@ class ExampleFile:
             numbers.extend([form, len(one.graph.edges), len(nodes), *nodes])
             numbers.extend([*(node for edge in one.graph.edges for node in edge), *one.answer])
             starts.append(len(numbers))
-            marks.append(
-                fingerprint(
-                    one.graph
-                    if one.graph.edges
-                    else Graph(((nodes[0], nodes[-1]),) if nodes else ())
-                )
-            )
+            marks.append(one.mark)
         kind = numpy.uint16 if max(len(task.vocab), task.graphs.size) < 2**16 else numpy.int32
-        return cls(
-            numpy.asarray(numbers).astype(kind), *map(numpy.asarray, (starts, marks, counts))
-        )
+        # The last digit parts sampled graphs, so it is the same for all that `sample` prints.
+        tenths = (numpy.asarray(marks) // 10 % 10).astype(numpy.uint8)
+        arrays = map(numpy.asarray, (starts, marks, tenths, counts))
+        return cls(numpy.asarray(numbers).astype(kind), *arrays)
 
     def example(self, task: Task, row: int) -> Example:
         form, edges, asked, *rest = self.numbers[self.starts[row] : self.starts[row + 1]].tolist()

@@ -111,10 +111,10 @@ class Layout:
         return nodes
 
     def read(self, tokens: Tokens) -> tuple[list[Edge], Query, Tokens]:
-        """A prompt's edges and query, and what follows. Its first and last keyword may be left out."""
+        """A prompt's edges and query, and what follows. Its first keywords and its last may be left out."""
         closers, rest = {after[0].keyword for after in self.after.values() if after}, tokens
         for form, before in self.before.items():
-            if before and before[0].kind == "start" and self.match(before[:1], tokens, 0) is None:
+            while before and before[0].keyword is not None and tokens[:1] != (before[0].keyword,):
                 before = before[1:]
             if (nodes := self.match(before, tokens, 0)) is None:
                 continue

@@ -1,7 +1,10 @@
-"""Finite supplies of examples: those of files, and the world's queries where no edges are listed."""
+"""Finite supplies of examples: those of files, and the world's queries where no edges are listed.
+
+Nothing that is measured may be trained on. Examples are told apart by their `mark`.
+"""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy
@@ -9,7 +12,8 @@ import numpy
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
 from graphmech.graphs.subgraphs import SPLITS, Split
-from graphmech.tasks.example import Example
+from graphmech.tasks.altered import reordered
+from graphmech.tasks.example import Example, Marks, mark_of
 from graphmech.tasks.example_files import ExampleFile
 from graphmech.tasks.task import Task
 
@@ -20,42 +24,70 @@ _FEWEST_QUERIES = 10
 class Pool(NamedTuple):
     """In a fixed random order, so that its first examples are a fair sample."""
 
-    rows: Sequence[int]
+    rows: numpy.ndarray
+    marks: Marks
     example: Callable[[int], Example]
 
+    def without(self, marks: Marks) -> "Pool":
+        kept = ~numpy.isin(self.marks, marks)
+        return Pool(self.rows[kept], self.marks[kept], self.example)
 
-def _of_file(task: Task, file: ExampleFile, chosen: numpy.ndarray) -> Pool:
-    rows = numpy.random.default_rng(0).permutation(numpy.flatnonzero(chosen)).tolist()
-    return Pool(rows, lambda row: file.example(task, row))
 
+def file_pools(
+    task: Task, files: Mapping[str, ExampleFile], seen: Marks, order: str | None, must_train: bool
+) -> dict[Split, Pool]:
+    """Parts the files' graphs by tenths. `seen` is what the model was trained on before this run.
 
-def file_pools(task: Task, files: Mapping[str, ExampleFile], can_sample: bool) -> dict[Split, Pool]:
-    """Examples that share a graph stay in one split, unless the files themselves part them."""
+    With `must_train` there is no other supply, so even a test file alone gives training examples.
+    """
+
+    def part(file: ExampleFile, *tenths: int) -> Pool:
+        def example(row: int) -> Example:
+            listed = file.example(task, row)
+            return reordered(task, listed, order, random.Random(int(row))) if order else listed
+
+        chosen = numpy.flatnonzero(numpy.isin(file.tenths, tenths))
+        rows = numpy.random.default_rng(0).permutation(chosen)
+        return Pool(rows, file.marks[rows], example)
+
     train, test = map(files.get, FILE_KEYS)
+    if test is None:
+        assert train is not None
+        return {"train": part(train, *range(2, 10)), "val": part(train, 1), "test": part(train, 0)}
+    halves: dict[Split, Pool] = {
+        "val": part(test, 0, 2, 4, 6, 8),
+        "test": part(test, 1, 3, 5, 7, 9),
+    }
     if train is None:
-        assert test is not None
-        half = test.marks % 2 == 0
-        pools: dict[Split, Pool] = {
-            "val": _of_file(task, test, half),
-            "test": _of_file(task, test, ~half),
-        }
-        pools |= {} if can_sample else {"train": pools["val"]}
-    else:
-        tenth = train.marks % 10
-        pools = {"val": _of_file(task, train, tenth == 1)}
-        pools["train"] = _of_file(task, train, (tenth != 1) & ((tenth != 0) | (test is not None)))
-        pools["test"] = (
-            _of_file(task, test, test.starts[1:] > 0) if test else _of_file(task, train, tenth == 0)
-        )
-    for split in (split for split, pool in pools.items() if not pool.rows):
+        to_train: dict[Split, Pool] = {"train": part(test, 0, 2, 4, 6), "val": part(test, 8)}
+        return halves | to_train if must_train else halves
+    training, validation = part(train, 0, *range(2, 10)), part(train, 1).without(test.marks)
+    if len(seen) and not len(validation.without(seen).rows):  # as for a model trained elsewhere
+        return halves | {"train": training}
+    return {"train": training, "val": validation, "test": part(test, *range(10))}
+
+
+def kept_apart(pools: Mapping[Split, Pool], seen: Marks) -> dict[Split, Pool]:
+    """Training gives up what is measured, and measuring gives up what was `seen` in training before."""
+    measured = [pool.marks for split, pool in pools.items() if split != "train"]
+    apart = {
+        split: pool.without(numpy.concatenate(measured) if split == "train" else seen)
+        for split, pool in pools.items()
+    }
+    for split in (split for split, pool in apart.items() if not len(pool.rows)):
+        if not len(pools[split].rows):
+            raise GraphmechError(
+                f"the data files leave no example with a right answer for the {split} split; give "
+                "more distinct graphs, and check graph.directed and the format"
+            )
         raise GraphmechError(
-            f"the data files leave no example with a right answer for the {split} split; give more "
-            "distinct graphs, and check graph.directed and the format"
+            f"every example for the {split} split would be both trained on and measured; give a "
+            "data.test_file whose graphs, or queries if it lists no edges, training does not have"
         )
-    return pools
+    return apart
 
 
-def remarks_on(files: Mapping[str, ExampleFile]) -> list[str]:
+def remarks_on(files: Mapping[str, ExampleFile], seen: Marks) -> list[str]:
     said = []
     for key, file in files.items():
         wrong, detours, unanswerable = file.counts.tolist()
@@ -64,34 +96,37 @@ def remarks_on(files: Mapping[str, ExampleFile]) -> list[str]:
             f"graph: {wrong:,}; right, but not the best: {detours:,}. A best answer takes the place of "
             f"those. Left out, since no right answer exists: {unanswerable:,}."
         )
+        if known := int(numpy.isin(file.marks, seen).sum()):
+            said[-1] += f" Not measured, since the model was trained on them before: {known:,}."
     if len(files) == 2:
         train, test = (files[key].marks for key in FILE_KEYS)
         shared, again = len(numpy.intersect1d(train, test)), int(numpy.isin(test, train).sum())
         said.append(
-            f"Graphs that occur in both files: {shared:,}, behind {again:,} of the test examples."
+            f"Graphs that occur in both files: {shared:,}, behind {again:,} of the test examples. "
+            "None is both trained on and measured."
         )
     return said
 
 
 def world_pools(task: Task) -> dict[Split, Pool]:
     """A tenth of the queries each for validation and test."""
-    nothing, asked = Graph((), task.graphs.directed), {}
-    for split in SPLITS:
-        asked[split] = task.queries(nothing, split)
-    everything = sorted({query for queries in asked.values() for query in queries})
+    nothing = Graph((), task.graphs.directed)
+    asked = {split: set(task.queries(nothing, split)) for split in SPLITS}
+    everything = sorted(set().union(*asked.values()))
     random.Random("splits").shuffle(everything)
-    split_of = {
-        query: ("test", "val", "train")[min(n % 10, 2)] for n, query in enumerate(everything)
-    }
+    marks = numpy.array([mark_of(nothing, query) for query in everything], numpy.uint64)
 
     def example(row: int) -> Example:
-        return task.solved(task.example(nothing, everything[row]), random.Random(row))
+        return task.solved(task.example(nothing, everything[row]), random.Random(int(row)))
 
     pools = {}
-    for split, queries in asked.items():
-        allowed = set(queries)
-        rows = [n for n, one in enumerate(everything) if split_of[one] == split and one in allowed]
+    for split, allowed in asked.items():
+        rows = [
+            row
+            for row, query in enumerate(everything)
+            if ("test", "val", "train")[min(row % 10, 2)] == split and query in allowed
+        ]
         if not rows or len(everything) < _FEWEST_QUERIES:
             raise GraphmechError(f"the world has too few queries to split; {task.no_query_hint}")
-        pools[split] = Pool(rows, example)
+        pools[split] = Pool(numpy.array(rows), marks[rows], example)
     return pools

@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from itertools import permutations
 
 from graphmech.graphs.graph import Graph
@@ -88,14 +88,3 @@ class ReachabilityTask(Task):
     def difficulty(self, example: Example) -> int:
         """0 for a no."""
         return _hops(example.graph, example.query) or 0
-
-    def cues(self, example: Example) -> dict[str, Hashable]:
-        graph, query = example.graph, example.query
-        degrees = _degrees(graph, query)
-        names = ("start's out-degree", "start's in-degree", "goal's out-degree", "goal's in-degree")
-        return {
-            **dict(zip(names, degrees, strict=True)),
-            "all four degrees": degrees,
-            "an end is unlisted": not set(query.nodes) <= set(graph.nodes),
-            "the ends' labels": query.nodes,
-        }

@@ -10,9 +10,10 @@ from graphmech.config.graph import NamedNodes
 from graphmech.config.settings import Settings
 from graphmech.config.targets import build
 from graphmech.graphs.sources import GraphSource, make_source
+from graphmech.tasks.example import NO_MARKS, Marks
 from graphmech.tasks.example_files import ExampleFile
 from graphmech.tasks.formatted import Formatted
-from graphmech.tasks.pools import FILE_KEYS, file_pools, world_pools
+from graphmech.tasks.pools import FILE_KEYS, file_pools, kept_apart, world_pools
 from graphmech.tasks.source import ExampleSource
 from graphmech.tasks.task import Task
 
@@ -36,6 +37,8 @@ class Setup:
     settings: Settings
     task: Task
     files: Mapping[str, ExampleFile] = field(default_factory=dict)
+    seen: Marks = field(default_factory=NO_MARKS.copy)
+    """What the model was trained on before this run, and so is never measured on."""
 
     @classmethod
     def of(
@@ -57,10 +60,16 @@ class Setup:
 
     @cached_property
     def source(self) -> ExampleSource:
-        pools = {}
-        if not self.settings.format.lists_edges and "train_file" not in self.files:
+        settings, pools = self.settings, {}
+        can_sample = not isinstance(settings.graph, NamedNodes)
+        if not settings.format.lists_edges and "train_file" not in self.files:
             pools = world_pools(self.task)
         if self.files:
-            can_sample = not isinstance(self.settings.graph, NamedNodes)
-            pools |= file_pools(self.task, self.files, can_sample)
-        return ExampleSource(self.task, self.settings.data, self.settings.seed, pools)
+            must_train = settings.origin.trains and not can_sample
+            pools |= file_pools(
+                self.task, self.files, self.seen, settings.data.file_order, must_train
+            )
+        pools = kept_apart(pools, self.seen)
+        if not can_sample:
+            pools.setdefault("train", pools["val"])  # for transcoders, which the test never fits
+        return ExampleSource(self.task, settings.data, settings.seed, pools, self.seen)

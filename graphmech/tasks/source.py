@@ -10,7 +10,7 @@ from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
 from graphmech.graphs.sources import Sampler, sampler_of
 from graphmech.graphs.subgraphs import SPLITS, Split, fingerprint, split_of
-from graphmech.tasks.example import Example, Query
+from graphmech.tasks.example import NO_MARKS, Example, Marks, Query
 from graphmech.tasks.pools import Pool
 from graphmech.tasks.task import Task
 
@@ -28,6 +28,8 @@ class ExampleSource:
     seed: int
     pools: Mapping[Split, Pool] = field(default_factory=dict)
     """For the splits that are not sampled."""
+    seen: Marks = field(default_factory=NO_MARKS.copy)
+    """What the model was trained on before this run."""
     _drawn: dict[tuple[str, Split], tuple[random.Random, list[Example]]] = field(
         default_factory=dict, compare=False, repr=False
     )
@@ -36,6 +38,27 @@ class ExampleSource:
     @cached_property
     def sampler(self) -> Sampler:
         return sampler_of(self.task.graphs, self.settings)
+
+    @cached_property
+    def _barred(self) -> dict[Split, set[int]]:
+        measured = [pool.marks.tolist() for split, pool in self.pools.items() if split != "train"]
+        seen = set(self.seen.tolist())
+        return {"train": set().union(*measured), "val": seen, "test": seen}
+
+    def may_sample(self, graph: Graph, split: Split) -> bool:
+        """Whether its hash sends it to the split, and it would not be both trained on and measured."""
+        mark = fingerprint(graph)
+        return split_of(mark) == split and mark not in self._barred[split]
+
+    def may_be_trained_on(self, graph: Graph) -> bool:
+        return fingerprint(graph) in self._trained or (
+            "train" not in self.pools and self.may_sample(graph, "train")
+        )
+
+    @cached_property
+    def _trained(self) -> set[int]:
+        pool = self.pools.get("train")
+        return {*self.seen.tolist(), *(pool.marks.tolist() if pool else ())}
 
     def rng(self, *stream: object) -> random.Random:
         """A generator that depends on the seed and on `stream` alone."""
@@ -49,7 +72,7 @@ class ExampleSource:
         for nodes in range(min(full, max(size or full, self.task.smallest_subgraph)), full + 1):
             for _ in range(_FULL_SIZE_TRIES if nodes == full else _SMALL_SIZE_TRIES):
                 graph, queries = self.task.draw(self.sampler, rng, nodes, split)
-                if split_of(graph) == split and (asked := self._asked(graph, queries, split)):
+                if self.may_sample(graph, split) and (asked := self._asked(graph, queries, split)):
                     return graph, asked
         raise self._no_queries(split)
 
@@ -99,8 +122,9 @@ class ExampleSource:
         for _ in range(_CHECK_DRAWS):
             graph, queries = self.task.draw(self.sampler, rng, size, "train")
             self._check_length(graph)
-            split, mark = split_of(graph), fingerprint(graph)
-            if mark not in tried and self._asked(graph, queries, split):
+            split = split_of(mark := fingerprint(graph))
+            is_new = mark not in tried and mark not in self._barred[split]
+            if is_new and self._asked(graph, queries, split):
                 seen[split].add(mark)
                 if min(map(len, seen.values())) >= MIN_SUBGRAPHS_PER_SPLIT:
                     return

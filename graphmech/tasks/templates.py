@@ -1,5 +1,6 @@
 """A format's templates as words, checked so that whatever they write can be read back."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 from graphmech.config.format import FormatSettings
 from graphmech.errors import GraphmechError
-from graphmech.tasks.vocab import unquoted
+from graphmech.tasks.vocab import SPECIALS, START, unquoted
 
 NODE = "{}"
 _WORD = re.compile(r'"(?:[^"\\]|\\.)*"|\{[^{}]*\}|[|,]|[^\s|,"{]+|\S')
@@ -40,6 +41,15 @@ def _words(key: str, text: str, names: Sequence[str] = ()) -> Words:
         wanted = f"each of {', '.join(slots)} once, and no other field" if slots else "no field"
         raise GraphmechError(f"format.{key} is {text!r}; it must have {wanted}")
     return [slots.index(word) if word in slots else unquoted(word) for word in written]
+
+
+def opened_with(opening: Sequence[str], prompt: str, vocabulary: Sequence[str]) -> str:
+    """The template as a tokenizer would feed it: `<s> {edges} ...` for an opening of `["<s>"]`."""
+    if opening and SPECIALS[START] not in vocabulary:
+        prompt = prompt.strip().removeprefix(SPECIALS[START])
+    if list(map(unquoted, _WORD.findall(prompt)[: len(opening)])) == list(opening):
+        return prompt
+    return " ".join([*map(json.dumps, opening), prompt.strip()])
 
 
 def _prompt(settings: FormatSettings, form: str, node_names: Sequence[str]) -> tuple[Words, Words]:

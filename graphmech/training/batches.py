@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from graphmech.config.settings import TrainSettings
 from graphmech.graphs.graph import Graph
-from graphmech.graphs.subgraphs import Split, split_of
+from graphmech.graphs.subgraphs import Split
 from graphmech.tasks.example import Example, Query
 from graphmech.tasks.source import ExampleSource
-from graphmech.training.packing import Batch, Row, collate, pack_row
+from graphmech.tasks.vocab import Tokens
+from graphmech.training.packing import Batch, collate, pack_row
 
 _POOLED_PER_PLAIN_ROW = 2
 _WIDEN_SHARE = 0.75
@@ -38,66 +39,65 @@ class BatchMaker:
         widened = min(1.0, progress / (_WIDEN_SHARE * curriculum.until))
         return round(first * (everyone / first) ** (widened**2))
 
-    def backbone_batch(self, index: int, rank: int, progress: float) -> Batch:
+    def backbone_examples(self, index: int, rank: int, progress: float) -> list[list[Example]]:
+        """Those of one batch, row by row."""
         rng = self.source.rng("backbone", index, rank)
         size, pool = self.subgraph_size(progress), self.id_pool(progress)
-        rows = self._pooled("train", rng, self.train.rows * self.train.queries)
-        for _ in range(
-            0 if rows else round(self.train.rows * self.source.settings.max_nodes / size)
-        ):
+        if rows := self._pooled("train", rng, self.train.rows * self.train.queries):
+            return rows
+        for _ in range(round(self.train.rows * self.source.settings.max_nodes / size)):
             graph, queries = self.source.draw(rng, "train", size)
             queries = rng.sample(queries, min(len(queries), self.train.queries))
             if pool is not None:
-                graph, queries = _relabel(graph, queries, pool, rng)
+                graph, queries = self._relabel(graph, queries, pool, rng)
             rows += self._rows(graph, queries, rng, self.source.settings.truncate)
-        return collate(rows)
+        return rows
+
+    def backbone_batch(self, index: int, rank: int, progress: float) -> Batch:
+        return self._packed(self.backbone_examples(index, rank, progress))
 
     def plain_batch(self, split: Split, stream: Sequence[object], rows: int, queries: int) -> Batch:
         """Full-size subgraphs with true labels, for validation and for the transcoders to read."""
         rng = self.source.rng("activations", *stream)
-        packed = self._pooled(split, rng, rows * min(queries, _POOLED_PER_PLAIN_ROW))
-        for graph, asked in [self.source.draw(rng, split) for _ in range(0 if packed else rows)]:
+        drawn = self._pooled(split, rng, rows * min(queries, _POOLED_PER_PLAIN_ROW))
+        for graph, asked in [self.source.draw(rng, split) for _ in range(0 if drawn else rows)]:
             most = min(len(asked), queries if self.source.task.layout.shares_listing else 1)
-            packed += self._rows(graph, rng.sample(asked, most), rng, truncate=0.0)
-        return collate(packed)
+            drawn += self._rows(graph, rng.sample(asked, most), rng, truncate=0.0)
+        return self._packed(drawn)
 
-    def _pooled(self, split: Split, rng: random.Random, count: int) -> list[Row]:
+    def _pooled(self, split: Split, rng: random.Random, count: int) -> list[list[Example]]:
         """None where the split is sampled."""
-        pool = self.source.pools.get(split)
-        return (
-            [self._packed([pool.example(row)]) for row in rng.choices(pool.rows, k=count)]
-            if pool
-            else []
-        )
+        if (pool := self.source.pools.get(split)) is None:
+            return []
+        return [[pool.example(pool.rows[n])] for n in rng.choices(range(len(pool.rows)), k=count)]
 
     def _rows(
         self, graph: Graph, queries: Sequence[Query], rng: random.Random, truncate: float
-    ) -> list[Row]:
+    ) -> list[list[Example]]:
         task = self.source.task
         listing = task.write_listing(graph)
         if truncate and rng.random() < truncate:
             listing = task.truncated(listing, rng)
         examples = [
-            task.example(graph, one, task.solve(graph, one, rng), listing) for one in queries
+            task.example(graph, query, task.solve(graph, query, rng), listing) for query in queries
         ]
-        return (
-            [self._packed(examples)]
-            if task.layout.shares_listing
-            else [self._packed([one]) for one in examples]
-        )
+        return [examples] if task.layout.shares_listing else [[example] for example in examples]
 
-    def _packed(self, examples: Sequence[Example]) -> Row:
-        task, is_soft = self.source.task, self.train.soft_targets
-        right = [task.right_tokens(one) if is_soft else list(zip(one.answer)) for one in examples]
-        return pack_row(list(zip(examples, right, strict=True)), self.train.prompt_weight)
+    def _packed(self, rows: Sequence[Sequence[Example]]) -> Batch:
+        def with_targets(example: Example) -> tuple[Example, Sequence[Tokens]]:
+            if self.train.soft_targets:
+                return example, self.source.task.right_tokens(example)
+            return example, list(zip(example.answer))
 
+        weight = self.train.prompt_weight
+        return collate([pack_row(list(map(with_targets, row)), weight) for row in rows])
 
-def _relabel(
-    graph: Graph, queries: Sequence[Query], pool: int, rng: random.Random
-) -> tuple[Graph, Sequence[Query]]:
-    for _ in range(100):
-        new_id = dict(zip(graph.nodes, rng.sample(range(pool), len(graph.nodes)), strict=True))
-        relabelled = graph.relabelled(new_id)
-        if split_of(relabelled) == "train":  # or new labels could turn it into a test subgraph
-            return relabelled, [query.relabelled(new_id) for query in queries]
-    return graph, queries
+    def _relabel(
+        self, graph: Graph, queries: Sequence[Query], pool: int, rng: random.Random
+    ) -> tuple[Graph, Sequence[Query]]:
+        for _ in range(100):
+            new_id = dict(zip(graph.nodes, rng.sample(range(pool), len(graph.nodes)), strict=True))
+            relabelled = graph.relabelled(new_id)
+            if self.source.may_sample(relabelled, "train"):  # new labels may make it a test graph
+                return relabelled, [query.relabelled(new_id) for query in queries]
+        return graph, queries

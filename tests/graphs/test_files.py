@@ -3,6 +3,7 @@ import gzip
 import networkx as nx
 import pytest
 
+import graphmech
 from graphmech import GraphmechError
 from graphmech import text_files as text
 from graphmech.config.graph import GraphFile
@@ -32,7 +33,7 @@ def named_edges(world):
 FORMS = {
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16, no mark": CLEAN.encode("utf-16-be"),
+    "utf-16, big-endian": f"\ufeff{CLEAN}".encode("utf-16-be"),
     "latin-1": CLEAN.encode("latin-1"),
     "gzip": gzip.compress(CLEAN.encode()),
     "crlf": CLEAN.replace("\n", "\r\n"),
@@ -138,3 +139,10 @@ def test_markup_files_keep_direction_and_attributes(read, name, write):
     assert len(read(text, name, directed=True).graph.edges) == 2 * 78
     with pytest.raises(GraphmechError, match=r"graph\.attribute to one of .*club"):
         read(text, name, attribute="age")
+
+
+@pytest.mark.parametrize("text", ["é,ü\nü,ñ\nñ,é\n", "Zoë,Åsa\nÅsa,Ève\n", "ä b\nb c\nc ä\n"])
+def test_a_short_windows_file_is_not_taken_for_utf_16(text, tmp_path):
+    (tmp_path / "edges.csv").write_bytes(text.encode("cp1252"))
+    expected = {tuple(line.replace(",", " ").split()) for line in text.splitlines()}
+    assert set(graphmech.read_graph(tmp_path / "edges.csv").edges) == expected

@@ -52,7 +52,7 @@ def test_the_hash_ignores_order_and_never_changes():
 
 
 def test_splits_take_eight_one_and_one_tenths():
-    counts = Counter(split_of(Graph(((0, n),))) for n in range(5000))
+    counts = Counter(split_of(fingerprint(Graph(((0, n),)))) for n in range(5000))
     shares = {split: count / 5000 for split, count in counts.items()}
     assert shares == pytest.approx({"train": 0.8, "val": 0.1, "test": 0.1}, abs=0.02)
 

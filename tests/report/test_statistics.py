@@ -9,7 +9,7 @@ from scipy.stats import ttest_1samp
 
 from graphmech import Metric
 from graphmech.report.comparisons import Comparison
-from graphmech.report.significance import seeds_to_decide
+from graphmech.report.significance import MOST_SEEDS, seeds_to_decide
 
 METRIC, SWEEPS = Metric("x", "X", controls={"a blind solver": "blind"}, bounds=None), 200
 MOST = 0.05 + 2 * (0.05 * 0.95 / SWEEPS) ** 0.5
@@ -96,3 +96,10 @@ def test_what_is_said_of_agreement_of_strangers_and_of_the_control():
     assert "agree exactly" in str(change(alike)) and not change(alike).is_shown
     assert "while a blind solver goes from 0.600 to 0.260" in str(change(alike))
     assert "no seed in common" in str(unpaired(np.random.default_rng(0)))
+
+
+def test_a_tiny_effect_asks_for_no_seeds_and_takes_no_time():
+    accuracies = [(0.987, 0.992, 0.9875), (0.9885, 0.9935, 0.9845)]
+    rows = [{"key": k, "seed": s, "x": accuracies[k][s]} for k, s in product(range(2), range(3))]
+    assert "would decide" not in str(change(rows)) and not change(rows).is_shown
+    assert seeds_to_decide(1e-17, 1) == MOST_SEEDS and seeds_to_decide(1e9, 1) == 2

@@ -9,7 +9,7 @@ import pytest
 import graphmech
 from graphmech import GraphmechError
 from graphmech.launch.composing import compose
-from graphmech.launch.data_files import with_named_nodes
+from graphmech.launch.data_files import with_data_files
 from graphmech.launch.job import checked_setup
 from graphmech.tasks import example_files
 from graphmech.tasks.example_files import read_prompts
@@ -35,7 +35,7 @@ def as_line(one):
 
 def setup_with(*overrides, **files):
     words = [f"data.{key}={path}" for key, path in files.items()]
-    return checked_setup(with_named_nodes(compose(["format=path_star", *words, *overrides])))
+    return checked_setup(with_data_files(compose(["format=path_star", *words, *overrides])))
 
 
 def texts(setup, split):
@@ -73,14 +73,15 @@ def test_wrong_answers_and_shared_graphs_are_counted(tmp_path):
     for name, examples in (("train", train), ("test", test)):
         (tmp_path / name).write_text("".join(map(as_line, examples)))
     setup = setup_with(train_file=tmp_path / "train", test_file=tmp_path / "test")
-    first, _, shared = remarks_on(setup.files)
+    first, _, shared = remarks_on(setup.files, setup.seen)
     assert (
         "99 examples" in first and "wrong for their graph: 3; right, but not the best: 1." in first
     )
     assert first.endswith("exists: 1.") and "both files: 7, behind 7" in shared
     assert all(map(setup.task.is_right, setup.source.examples("train", 100)))
     assert (
-        len(texts(setup, "test")) == 27 and len(texts(setup, "train") + texts(setup, "val")) == 99
+        len(texts(setup, "test")) == 27
+        and len(texts(setup, "train") + texts(setup, "val")) == 99 - 7
     )
 
 
@@ -139,5 +140,75 @@ def test_spaces_are_optional_and_limits_hold(tmp_path, monkeypatch):
     assert parse_prompt(task, "<start>4 5|5 7 S4E7PATH") == parse_prompt(task, PROMPT)
     (tmp_path / "many").write_text("".join(map(as_line, stars(6))))
     monkeypatch.setattr(example_files, "MAX_EXAMPLES", 5)
-    with pytest.raises(GraphmechError, match="holds 6 prompts; give 1 to 5"):
+    with pytest.raises(GraphmechError, match="holds more than 5 prompts; give 1 to 5"):
         setup_with(train_file=tmp_path / "many")
+
+
+CHAIN = "{0} {1} | {1} {2} S {0} E {2} PATH {0} {1} {2}\n"
+
+
+def chains(names, count=40):
+    rng = random.Random(0)
+    return [rng.sample(names, 3) for _ in range(count)]
+
+
+def read_back(file):
+    """The file's paths by their nodes' names, and how many given answers were wrong."""
+    setup = checked_setup(with_data_files(compose([f"data.train_file={file}"])))
+    stored, task = setup.files["train_file"], setup.task
+    paths = (task.path_of(stored.example(task, row)) for row in range(len(stored.marks)))
+    return [list(map(task.node_text, path)) for path in paths], stored.counts[0]
+
+
+@pytest.mark.parametrize(
+    ("names", "line"),
+    [
+        ([*"345678", "#0", "#1", "#2"], CHAIN),
+        ([*"0123456789"], "\ufeff" + CHAIN),
+        (
+            [*"0123456789"],
+            '{{"prompt": "{0} {1} | {1} {2} S {0} E {2}", "answer": [{0}, {1}, {2}]}}\n',
+        ),
+        ([*"ABCDEFGHS"], CHAIN.replace("{", '"{').replace("}", '}"')),
+    ],
+)
+def test_no_example_is_lost_or_misnamed(names, line, tmp_path):
+    text = "# a comment\n" + "".join(line.format(*one) for one in chains(names))
+    (tmp_path / "file").write_text(text, "utf-8")
+    assert read_back(tmp_path / "file") == (chains(names), 0)
+
+
+def test_answers_are_checked_under_either_key_and_other_keys_are_named(tmp_path, monkeypatch):
+    said = []
+    monkeypatch.setattr(example_files.logger, "warning", lambda *words: said.append(words[-1]))
+    records = (
+        {"edges": [[a, b], [b, c]], "start": a, "goal": c, "answer": [c, b, a], "hops": 2}
+        for a, b, c in chains(range(10))
+    )
+    (tmp_path / "file").write_text("\n".join(map(json.dumps, records)))
+    assert read_back(tmp_path / "file")[1] == 40 and said == ["hops"]
+
+
+def test_a_keyword_that_names_a_node_is_named(tmp_path):
+    (tmp_path / "file").write_text("".join(CHAIN.format(*one) for one in chains([*"ABCDEFG"])))
+    with pytest.raises(GraphmechError, match="E is a keyword of the format"):
+        read_back(tmp_path / "file")
+
+
+def test_what_sample_prints_is_a_data_file(tmp_path):
+    setup, decode = setup_of(), setup_of().task.vocab.decode
+    records = [{"prompt": decode(one.prompt)} for one in setup.source.examples("test", 100)]
+    (tmp_path / "file").write_text("\n".join(map(json.dumps, records)))
+    again = setup_with("format=default", train_file=tmp_path / "file")
+    assert sum(len(pool.rows) for pool in again.source.pools.values()) == 100
+
+
+def test_a_test_file_alone_brings_its_own_nodes(tmp_path):
+    (tmp_path / "test").write_text("".join(map(as_line, stars(200))))
+    assert setup_with(test_file=tmp_path / "test").task.graphs.size == 30
+
+
+def test_a_format_file_may_be_in_utf_16(tmp_path):
+    (tmp_path / "format").mkdir()
+    (tmp_path / "format" / "mine.yaml").write_text('edge: "{source} → {target}"', "utf-16")
+    assert "→" in setup_of("format=mine", config_dir=tmp_path).task.vocab.words

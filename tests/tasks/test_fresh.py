@@ -6,9 +6,8 @@ from dataclasses import replace
 import networkx as nx
 import pytest
 
-import graphmech
 from graphmech.patching.pairs import minimal_pairs
-from graphmech.tasks.audit import audit
+from graphmech.tasks.audit import PROBE, cue_accuracies
 from graphmech.tasks.reachability import ReachabilityTask
 from graphmech.tasks.source import ExampleSource
 from graphmech.tasks.task import Task
@@ -61,10 +60,7 @@ def test_reachability_is_even_and_has_no_surface_cue():
     reaches = [nx.has_path(to_networkx(one.graph), *one.query.nodes) for one in examples]
     assert [one.answer[0] == yes for one in examples] == reaches
     assert sum(reaches) / 600 == pytest.approx(0.5, abs=0.06)
-    assert (
-        len(audit(setup.task, examples).cues) == 7
-        and max(audit(setup.task, examples).cues.values()) < 0.6
-    )
+    assert cue_accuracies(setup.source, examples, [])[PROBE] < 0.6
     for pair in minimal_pairs(setup.task, examples, 30).pairs:
         graph = to_networkx(pair.second.example.graph)
         assert not nx.has_path(graph, *pair.second.example.query.nodes)
@@ -76,6 +72,5 @@ def test_the_audit_catches_a_cue_where_there_is_one():
 
     setup = setup_of("task=reachability")
     task = Unbalanced(setup.task.graphs)
-    cues = audit(task, ExampleSource(task, setup.settings.data, 0).examples("test", 600)).cues
-    assert max(cues.values()) > 0.6
-    assert "surface cues" in str(graphmech.sample("task=reachability", n=10).audit)
+    source = ExampleSource(task, setup.settings.data, 0)
+    assert cue_accuracies(source, source.examples("test", 300), [])[PROBE] > 0.65

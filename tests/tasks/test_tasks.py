@@ -181,6 +181,6 @@ def test_attributed_refuses_a_file_without_attributes():
 )
 def test_the_audit_finds_the_shortcuts(overrides, world_solver, node_solver):
     setup = setup_of(*overrides)
-    found = audit(setup.task, setup.source.examples("test", 300))
+    found = audit(setup.source, "test")
     assert found.world_solver == pytest.approx(world_solver, abs=0.08)
     assert found.node_solver == pytest.approx(node_solver, abs=0.08 * (node_solver < 1))

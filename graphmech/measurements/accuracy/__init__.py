@@ -3,13 +3,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from graphmech.measurements.accuracy import look_ahead, mistakes
+from graphmech.measurements.accuracy import look_ahead, mistakes, shortcuts
 from graphmech.measurements.accuracy.grades import AccuracyTally
 from graphmech.measurements.blocks import Block, Grid, Panel, Picture, Series
 from graphmech.measurements.findings import Findings, Metric, Verdict, counted
 from graphmech.measurements.measurement import Measurement, Result
 from graphmech.measurements.subject import Subject
-from graphmech.tasks.audit import audit
+from graphmech.measurements.tally import Scalars
+from graphmech.tasks.audit import solver_accuracy
 
 LEARNED = 0.9
 """The accuracy from which a model counts as having learned its task."""
@@ -31,6 +32,7 @@ class Accuracy(Measurement):
             {
                 "a solver that sees no edges": "accuracy/world_solver",
                 "one that sees which nodes occur": "accuracy/node_solver",
+                "a random walker": "accuracy/random_walker",
             },
             curve=_CURVE,
         ),
@@ -39,7 +41,10 @@ class Accuracy(Measurement):
             "Shortest",
             "the share that are a shortest path",
             _ANSWERS,
-            {"a solver that sees no edges, at most": "accuracy/world_solver"},
+            {
+                "a solver that sees no edges, at most": "accuracy/world_solver",
+                "a random walker, at most": "accuracy/random_walker",
+            },
             compared=False,
             curve=_CURVE,
         ),
@@ -61,6 +66,7 @@ class Accuracy(Measurement):
             compared=False,
             curve=_CURVE,
         ),
+        *shortcuts.METRICS,
         *look_ahead.METRICS,
     )
 
@@ -69,15 +75,13 @@ class Accuracy(Measurement):
         tally.measure(subject, subject.examples, subject.answered)
         metrics = tally.compute()
         if subject.final:
-            shortcuts = audit(task, subject.examples)
-            metrics |= look_ahead.of_subject(subject) | {
-                "accuracy/world_solver": shortcuts.world_solver,
-                "accuracy/node_solver": shortcuts.node_solver,
+            metrics |= _blind_rivals(subject, metrics) | shortcuts.measure(subject)
+            metrics |= {
                 "world/nodes": task.world.size if task.has_world else None,
                 "world/edges": len(task.world.graph.edges) if task.has_world else None,
             }
-            if shortcuts.cues:
-                metrics["accuracy/best_cue"] = max(shortcuts.cues.values())
+            if not shortcuts.collapsed(metrics):  # or its right choices show no looking ahead
+                metrics |= look_ahead.of_subject(subject)
         tables = mistakes.tables(task, subject.answered) if subject.final else {}
         if not (subject.final and subject.settings.format.vocabulary):
             return Result(metrics, tables)
@@ -87,15 +91,20 @@ class Accuracy(Measurement):
         return Result(metrics, tables | {"first_prompt": [shown]})
 
     def verdicts(self, found: Findings) -> Iterator[Verdict]:
-        accuracy, blind = found["accuracy/task"], found["accuracy/world_solver"]
+        accuracy, blind = found["accuracy/task"], found.get("accuracy/world_solver")
         rival = "a solver that does not see the listed edges"
-        if found.task and not found.task.layout.lists_edges:  # then that solver is a perfect one
+        if blind is None or (found.task and not found.task.layout.lists_edges):
             blind, rival = found.get("accuracy/global_chance") or 0, "a random walker"
         cases, reach = found["accuracy/examples"], look_ahead.in_words(found)
         evidence = (
             f"It gets {accuracy:.3f} of {counted(cases, 'test example')} right, against "
             f"{blind:.3f} for {rival}."
         )
+        if shortcuts.collapsed(found):
+            answer, fall = shortcuts.in_words(found)
+            warning = f"{answer} So its accuracy does not show that it has learned the task."
+            yield Verdict("bad", answer, f"{evidence} {fall}", cases, warning=warning)
+            return
         if accuracy >= LEARNED:
             easy = blind >= LEARNED
             answer = f"The model has learned the task{', but it is an easy one' * easy}."
@@ -133,3 +142,15 @@ class Accuracy(Measurement):
         points = found.curve("accuracy/task")
         panel = Panel("", [Series("", points["step"], points["value"])], "Backbone step", _CURVE)
         return Picture("training_curves", "Validation accuracy by training step.", [panel])
+
+
+def _blind_rivals(subject: Subject, metrics: Scalars) -> Scalars:
+    """Where no edges are listed, a solver that knows the world is perfect, and so no control."""
+    names = {"accuracy/world_solver": False, "accuracy/node_solver": True}
+    if not subject.task.format.lists_edges:
+        return dict.fromkeys(names) | {
+            "accuracy/random_walker": metrics.get("accuracy/global_chance")
+        }
+    return {
+        name: solver_accuracy(subject.task, subject.examples, sees) for name, sees in names.items()
+    }

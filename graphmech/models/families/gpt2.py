@@ -6,7 +6,7 @@ from graphmech.models.gpt import GPT
 HARMLESS_IN_TRANSFORMERS = (
     r"_.*|architectures|transformers_version|(torch_)?dtype|.*_token_id|.*drop(out)?|use_cache"
     r"|initializer_range|summary_.*|task_specific_params|n_ctx|reorder_and_upcast_attn|id2label"
-    r"|label2id|gradient_checkpointing|output_.*|return_dict|pretraining_tp|problem_type"
+    r"|label2id|gradient_checkpointing|output_.*|return_dict|transformers_weights|pretraining_tp|problem_type"
 )
 MASKS = r"h\.\d+\.attn\.(masked_)?bias"
 

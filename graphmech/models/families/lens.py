@@ -18,6 +18,7 @@ _HARMLESS = (
     r".*_name|.*device.*|dtype|seed|init.*|use_(attn_result|split_qkv_input|hook_.*|attn_in)|n_params"
     r"|.*checkpoint.*|original_architecture|default_prepend_bos|tokenizer_.*|trust_remote_code"
     r"|tie_word_embeddings|ungroup_grouped_query_attention|n_key_value_heads|NTK_.*|yarn_.*|norm_topk_prob"
+    r"|uses_rms_norm|layer_norm_folding"
 )
 _BUFFERS = r"blocks\.\d+\.attn\.(mask|IGNORE|rotary_sin|rotary_cos)"
 
@@ -39,6 +40,7 @@ def from_lens(weights: Weights, options: Options) -> GPT:
         "attn_scale": [math.sqrt(d_head), -1],
         "attention_dir": ["causal"],
         "rotary_dim": [d_head],
+        "rotary_scaling_factor": [1],
         "final_rms": [False, True][: 1 + norm.startswith("RMS")],
         **dict.fromkeys(("attn_scores_soft_cap", "output_logits_soft_cap"), (-1,)),
         **dict.fromkeys(_SWITCHED_OFF.split(), (False,)),

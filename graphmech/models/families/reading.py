@@ -1,5 +1,6 @@
 """What every converter takes: a checkpoint's weights and options, of which none may go unnoticed."""
 
+import json
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -12,7 +13,7 @@ from graphmech.errors import GraphmechError
 from graphmech.models.gpt import GPT
 
 ACTIVATIONS = {"gelu": "gelu", "relu": "relu", "silu": "silu", "swish": "silu"}
-ACTIVATIONS |= dict.fromkeys(("gelu_new", "gelu_pytorch_tanh"), "gelu_tanh")
+ACTIVATIONS |= dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_tanh"), "gelu_tanh")
 _REQUIRED: Any = object()
 
 
@@ -23,7 +24,9 @@ class Options:
     def take(self, key: str, default: Any = _REQUIRED) -> Any:
         value = self._left.pop(key, None)
         if value is None and default is _REQUIRED:
-            raise GraphmechError(f"the model's config lacks {key}; add it")
+            raise GraphmechError(
+                f"the model's config lacks {key}; add it in a file, as config=FILE.json"
+            )
         return default if value is None else value
 
     def size(self, key: str, default: Any = _REQUIRED) -> int:
@@ -38,18 +41,23 @@ class Options:
         if (value := self.take(key, next(iter(allowed)))) not in list(allowed):
             raise GraphmechError(
                 f"the model has {key}={value}, which graphmech does not compute; it takes only "
-                f"{' or '.join(map(str, allowed))}"
+                f"{' or '.join(map(str, allowed))}, so if the model does too, say that in config=FILE.json"
             )
         return value
 
     def close(self, harmless: str) -> None:
         """`harmless` matches the keys that have no bearing on the logits."""
-        for key, value in self._left.items():
-            if value is not None and not re.fullmatch(harmless, key):
-                raise GraphmechError(
-                    f"the model has {key}={value}, which graphmech does not know; if that has no "
-                    "bearing on its logits, take it out of the config"
-                )
+        unknown = {
+            key: value
+            for key, value in self._left.items()
+            if value is not None and not re.fullmatch(harmless, key)
+        }
+        if unknown:
+            raise GraphmechError(
+                f"the model has {', '.join(f'{key}={value}' for key, value in unknown.items())}, which "
+                "graphmech does not know; if that has no bearing on its logits, dismiss it with "
+                f"config=FILE.json, a file that holds {json.dumps(dict.fromkeys(unknown))}"
+            )
 
 
 class Weights:
@@ -61,7 +69,12 @@ class Weights:
     def take(self, name: str) -> Tensor:
         if name not in self.left:
             raise GraphmechError(f"the checkpoint lacks the weight {name}; save the whole model")
-        return self.left.pop(name).float()
+        if not (weight := self.left.pop(name).float()).isfinite().all():
+            raise GraphmechError(
+                f"the weight {name} holds NaN or infinite values, as after training that diverged; "
+                "take an earlier checkpoint"
+            )
+        return weight
 
     def put(self, ours: str, weight: Tensor, bias: Tensor | None = None) -> None:
         self.ours[f"{ours}.weight"] = weight
@@ -100,9 +113,9 @@ class Weights:
         for name, expected in model.state_dict().items():
             if name not in ours:  # the norm before an MLP that is not there
                 ours[name] = torch.full(expected.shape, float(name.endswith("weight")))
-            if ours[name].shape != expected.shape or not ours[name].isfinite().all():
+            if ours[name].shape != expected.shape:
                 raise GraphmechError(
-                    f"the weight for {name} must be finite and of shape {list(expected.shape)}, and has "
+                    f"the weight for {name} must be of shape {list(expected.shape)}, and has "
                     f"shape {list(ours[name].shape)}; check that the config belongs to these weights"
                 )
         model.load_state_dict({name: one.contiguous() for name, one in ours.items()}, assign=True)

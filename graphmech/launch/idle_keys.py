@@ -1,0 +1,77 @@
+"""An override acts, or it is refused. Which keys of the data act depends on where examples come from."""
+
+from graphmech.config.graph import GraphFile, NamedNodes
+from graphmech.errors import GraphmechError
+from graphmech.graphs.subgraphs import SPLITS, Split
+from graphmech.launch.overrides import key_of
+from graphmech.tasks.setup import Setup
+
+_SHAPE_SAMPLES = ("data.max_nodes", "data.edge_drop", "data.fanout", "task.empty_share")
+_ONLY_IN_TRAINING = ("data.truncate", "data.workers", "task.densest_of")
+_CHOOSE_QUERIES = ("task.hops", "task.ends", "task.test_hops", "task.test_ends")
+_EXAMPLES_CHECKED = 1000
+
+
+def refuse_idle_overrides(setup: Setup) -> None:
+    """Such as `data.edge_drop=0.5` where files bring their own edges."""
+    for override in setup.settings.asked or ():
+        if not override.endswith("=null") and (why := _why_idle(setup, key_of(override))):
+            raise GraphmechError(f"{override} would have no effect, since {why}")
+
+
+def _why_idle(setup: Setup, key: str) -> str | None:
+    settings, (group, _, name) = setup.settings, key.partition(".")
+    trains = not (settings.evaluates or settings.origin.kind == "imported")
+    used = SPLITS if trains else SPLITS[1:]
+    sampled = [split for split in used if split not in setup.source.pools]
+    supply = "the data files hold their own examples" if setup.files else "no edges are listed"
+    if settings.evaluates and settings.evaluates.prompts:
+        if group == "data" or key in (*_SHAPE_SAMPLES, *_CHOOSE_QUERIES):
+            return "it chooses examples, but prompts= gives them; drop it"
+        sampled, supply = [], "prompts= gives the examples"
+    if key in _ONLY_IN_TRAINING and not trains:
+        return "only training uses it; drop it"
+    if group == "graph":
+        return _of_the_graph(setup, name, None if sampled else supply)
+    if key in _CHOOSE_QUERIES:
+        return _of_the_queries(setup, name, used)
+    if key == "data.fanout" and not setup.task.has_world:
+        return "only a world's subgraphs grow in rings; drop it"
+    if key in (*_SHAPE_SAMPLES, "task.densest_of") and not sampled:
+        return f"it shapes sampled graphs, and {supply}; drop it"
+    if key in ("data.edge_order", "data.file_order") and not settings.format.lists_edges:
+        return "no edges are listed; drop it"
+    if key == "data.file_order" and not setup.files:
+        return "there is no data file; set data.edge_order"
+    return None
+
+
+def _of_the_graph(setup: Setup, name: str, unsampled: str | None) -> str | None:
+    graph = setup.settings.graph
+    if isinstance(graph, NamedNodes) and name not in ("directed", "labels"):
+        return (
+            f"the data files bring their own graphs, on the {len(graph.labels):,} nodes that they name; "
+            "drop it or, to train on samples beside a test file, give graph.nodes enough for its nodes"
+        )
+    if name and name not in type(graph).model_fields:
+        kind = "a graph file" if isinstance(graph, GraphFile) else f"graph={graph.kind}"
+        return f"{kind} has no such setting; drop it"
+    if unsampled and not setup.task.has_world and name not in ("directed", "nodes"):
+        return f"it shapes sampled graphs, and {unsampled}; drop it"
+    return None
+
+
+def _of_the_queries(setup: Setup, name: str, used: tuple[Split, ...]) -> str | None:
+    """Beside a file, such a key says what the file asks. It then bounds the minimal pairs."""
+    overruled = setup.settings.task.get(f"test_{name}") is not None
+    splits = SPLITS[1:] if name.startswith("test_") else SPLITS[:1] if overruled else SPLITS
+    if not set(splits) & set(used):
+        return f"task.test_{name} chooses the queries that are measured; set that"
+    for split in (split for split in splits if split in used and split in setup.source.pools):
+        for example in setup.source.examples(split, _EXAMPLES_CHECKED):
+            if example.query not in setup.task.queries(example.graph, split):
+                return (
+                    "the data files hold their own queries, and it rules out some of those, such "
+                    f"as {setup.task.question_text(example)!r}; drop it, or choose them in the file"
+                )
+    return None
