@@ -7,10 +7,10 @@ from pathlib import Path
 import pandas
 
 from graphmech import timeline, write_report
+from graphmech.measurements.stored import StoredFindings
 from graphmech.programs.listing import listing
 from graphmech.programs.record import PROGRAM_FILE, Record
 from graphmech.store.files import write_atomically
-from graphmech.store.results import StoredFindings
 from graphmech.store.sweep import PlannedJob, SweepFolder
 
 ROOT = Path(__file__).parents[1]

@@ -20,7 +20,7 @@ from graphmech.graphs.generators import generate_world
 from graphmech.graphs.world import World
 from graphmech.models.gpt import GPT
 from graphmech.patching.pairs import Pair
-from graphmech.programs.language import Back, Code, HasRole, Line
+from graphmech.programs.language import Back, Code, Line
 from graphmech.programs.meaning import Meanings
 from graphmech.tasks.example import Evidence, Example
 from graphmech.tasks.path import PathTask
@@ -106,9 +106,9 @@ class Plan:
                 }
             # At `PATH`, the start is always 3 back.
             plain = (replace(one, weight=0) for one in line.conditions)
-            return {Back(3) if one == HasRole("start") else one for one in plain}
+            return {Back(3) if getattr(one, "role", "") == "start" else one for one in plain}
 
-        found = {(line.role, tuple(sorted(line.heads))): sought(line) for line in code.lines}
+        found = {(str(line.role), tuple(sorted(line.heads))): sought(line) for line in code.lines}
         return [
             f"{unit}: planted {planted.get(unit)}, found {found.get(unit)}"
             for unit in planted | found
@@ -164,7 +164,7 @@ class _Builder:
         for norm in model.modules():
             if isinstance(norm, torch.nn.LayerNorm):
                 norm.weight.fill_(BALLAST * math.sqrt(2 / SETTINGS.d_model))
-        nodes = [tokens[0] for tokens in task.node_tokens]
+        nodes = [tokens[0] for tokens in task.layout.names]
         model.embed.weight[nodes, TOKEN] = torch.eye(NODES)
         model.embed.weight[START, IS_START] = 1
         model.embed.weight[:, PLUS], model.embed.weight[:, MINUS] = BALLAST, -BALLAST

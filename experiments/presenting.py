@@ -8,7 +8,8 @@ import pandas
 import seaborn
 from matplotlib.axes import Axes
 
-from graphmech.report.significance import interval, seeds_to_decide
+from graphmech.measurements.significance import interval, seeds_to_decide
+from graphmech.measurements.tally import under
 from graphmech.report.style import UNIT_RANGE
 
 RATIO = "Selection ratio ρ"
@@ -78,3 +79,17 @@ def control(
     axes: Axes, rows: pandas.DataFrame, x: str, y: str, colour: Any, label: str | None = None
 ) -> None:
     axes.plot(rows.groupby(x)[y].mean(), color=colour, ls="--", lw=1.1, label=label)
+
+
+LEAST_LEAD = 0.05
+"""In layers. A smaller one is no direction, however sure it is."""
+
+
+def direction(figures: Mapping[str, float | None]) -> str | None:
+    """Of the search, by patching's `lead`. None where the evidence is no walk, or too scarce."""
+    found = under("mechanism/", figures)
+    if "lead" not in found:
+        return None
+    if abs(found["lead"]) < LEAST_LEAD or found.get("lead/low", 1) * found.get("lead/high", 1) <= 0:
+        return "undecided"
+    return "forward" if found["lead"] > 0 else "backward"

@@ -12,5 +12,7 @@ from graphmech.store.folder import RunFolder
 if __name__ == "__main__":
     source = RunFolder.open(sys.argv[1]).path
     shutil.rmtree(DEMO, ignore_errors=True)
-    # `graphmech demo` writes the pages anew, with each explorer in a numbered folder.
-    shutil.copytree(source, DEMO, ignore=shutil.ignore_patterns("wandb", "*.html", ".*", "[0-9]*"))
+    # `graphmech demo` writes the pages and program.py anew, with each explorer in a numbered folder.
+    shutil.copytree(
+        source, DEMO, ignore=shutil.ignore_patterns("wandb", "*.html", "*.py", ".*", "[0-9]*")
+    )

@@ -28,34 +28,17 @@ def _train(parser: _Parser, arguments: Sequence[str]) -> None:
     """The main job, or a sweep of it. Its flags are Hydra's."""
     from graphmech.launch import composing, job, sweep
 
-    parser.add_argument("overrides", nargs="*")
-    modes = parser.add_mutually_exclusive_group()
-    modes.add_argument("--run", "-r", action="store_true")
-    modes.add_argument("--multirun", "-m", action="store_true")
-    modes.add_argument("--cfg", "-c", choices=["job", "hydra", "all"])
-    modes.add_argument(
-        "--help",
-        "-h",
-        "--hydra-help",
-        "--version",
-        "--shell-completion",
-        "-sc",
-        action="store_true",
-    )
-    modes.add_argument("--info", "-i", nargs="?", const="all")
-    parser.add_argument("--resolve", action="store_true")
-    parser.add_argument("--package", "-p")
-    parser.add_argument("--config-dir", "-cd")
-    parser.add_argument("--config-path", "-cp")
-    parser.add_argument("--config-name", "-cn", default="config")
-    flags = parser.parse_intermixed_args(arguments)
-    request = composing.Request(
-        flags.overrides, flags.multirun, flags.config_dir, flags.config_path, flags.config_name
-    )
-    if flags.help or flags.info:
+    flags = _Parser(
+        parser.prog, parents=[composing.hydras_flags()], add_help=False
+    ).parse_intermixed_args(arguments)
+    where = flags.config_dir, flags.config_path, flags.config_name or "config"
+    request = composing.Request(flags.overrides, flags.multirun, *where)
+    if flags.help or flags.hydra_help or flags.info or flags.shell_completion:
         composing.show_hydras_own_page()
+    elif flags.experimental_rerun or flags.run + flags.multirun + bool(flags.cfg) > 1:
+        parser.error("give one of --run, --multirun and --cfg; `graphmech resume` runs a job again")
     elif flags.cfg:
-        print(request.as_yaml(flags.cfg, flags.package, flags.resolve), end="")
+        request.print(flags.cfg, flags.package, flags.resolve)
     elif flags.resolve:
         raise GraphmechError("--resolve only changes what is printed; add --cfg job")
     elif request.is_sweep:
@@ -156,7 +139,7 @@ def _trace(parser: _Parser, arguments: Sequence[str]) -> None:
     options = vars(parser.parse_args(arguments))
     from graphmech.api.run import load_run
     from graphmech.explorer.trace_files import TRACE_FILES, trace_as_text, write_trace
-    from graphmech.store.outputs import refuse_others_files
+    from graphmech.store.files import refuse_others_files
 
     out = Path(options.pop("out")).expanduser()
     refuse_others_files(out, TRACE_FILES)

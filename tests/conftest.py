@@ -1,13 +1,16 @@
+import gc
 import os
 import shutil
 
 # Set before anything imports them; child processes inherit these too.
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", OMP_NUM_THREADS="1")
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # a thread that spins starves the other worker
 # Expected values are a CPU's. The tests in test_gpu.py give their commands the GPUs back.
 os.environ.setdefault("GRAPHMECH_TEST_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 import graphmech
@@ -17,15 +20,34 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all that torch has imported
+
+
 @pytest.fixture(params=["per_layer", "cross_layer"])
 def reference(request):
     return Reference.load(request.param)
 
 
 @pytest.fixture(scope="session")
-def smoke_run(tmp_path_factory):
+def made_once(tmp_path_factory):
+    """Opens a run that only the first worker to ask for it makes."""
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
+
+    def opened(name, make):
+        with FileLock(shared / f"{name}.lock"):
+            if not (shared / name).exists():
+                make(shared / name / "run")
+        return graphmech.load_run(shared / name / "run")
+
+    return opened
+
+
+@pytest.fixture(scope="session")
+def smoke_run(made_once):
     """`experiment=smoke` as shipped. Tests that change a run folder copy it first."""
-    return graphmech.run_job("experiment=smoke", f"out={tmp_path_factory.mktemp('smoke') / 'run'}")
+    return made_once("smoke", lambda out: graphmech.run_job("experiment=smoke", f"out={out}"))
 
 
 @pytest.fixture(scope="session")
@@ -41,14 +63,14 @@ def released_run():
 
 
 @pytest.fixture(scope="session")
-def demo_folder(tmp_path_factory):
-    return graphmech.write_demo(tmp_path_factory.mktemp("demo") / "run").path
+def demo_folder(made_once):
+    return made_once("demo", graphmech.write_demo).path
 
 
 @pytest.fixture(scope="session")
-def unbroken(tmp_path_factory):
+def unbroken(made_once):
     """What an interrupted run of the same overrides must end up equal to."""
-    return graphmech.run_job(*QUICK, f"out={tmp_path_factory.mktemp('unbroken') / 'run'}")
+    return made_once("unbroken", lambda out: graphmech.run_job(*QUICK, f"out={out}"))
 
 
 @pytest.fixture
@@ -70,20 +92,21 @@ FLAGS = [
 ]
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="session")
+def browser():
     if BROWSER is None and not os.environ.get("CI"):
         pytest.skip("needs Chromium")
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=BROWSER, args=FLAGS)
-        page = browser.new_context(
-            offline=True, viewport={"width": 1500, "height": 1000}
-        ).new_page()
-        errors = []
+        yield playwright.chromium.launch(executable_path=BROWSER, args=FLAGS)
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(offline=True, viewport={"width": 1500, "height": 1000}) as context:
+        page, errors = context.new_page(), []
         page.on("pageerror", errors.append)
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         yield page
-        browser.close()
     assert not errors

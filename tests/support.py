@@ -19,8 +19,8 @@ from graphmech.graphs.graph import Graph
 from graphmech.graphs.world import World
 from graphmech.launch.composing import compose
 from graphmech.launch.job import checked_setup
-from graphmech.measurements.findings import Findings
-from graphmech.measurements.mechanism.paragraph import patching_verdict
+from graphmech.measurements.mechanism.section import patching_verdict
+from graphmech.measurements.tally import under
 from graphmech.models.families.lens import from_lens
 from graphmech.models.families.reading import Options, Weights
 from graphmech.models.gpt import GPT, new_gpt
@@ -29,6 +29,7 @@ from graphmech.patching.activations import Activations
 from graphmech.store.weights import read_checkpoint
 from graphmech.tracing.attribution import attribute
 from graphmech.tracing.graph import AttributionGraph, Inputs, Kind, Nodes
+from graphmech.training.losses import NextTokenLoss
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "graphmech"]
@@ -99,8 +100,9 @@ def setup_of(*overrides, config_dir=None):
     return checked_setup(compose(overrides, config_dir))
 
 
-def paragraph_of(metrics, task):
-    return patching_verdict(Findings(metrics, task=task)).details
+def paragraph_of(metrics):
+    verdict = patching_verdict(under("mechanism/", metrics))
+    return f"{verdict.evidence} {verdict.details}".strip()
 
 
 def world_of(edges, nodes=None, directed=True):
@@ -164,7 +166,7 @@ def launch(*arguments, **options):
 def wait_until(condition, process):
     deadline = time.monotonic() + 300
     while not condition():
-        assert process.poll() is None, process.stderr.read()
+        assert process.poll() is None, process.communicate()[1]
         assert time.monotonic() < deadline
         time.sleep(0.005)
 
@@ -190,3 +192,6 @@ def saved_step(folder, stage):
 def with_ctrl_c():
     """A shell starts background jobs with Ctrl-C ignored, and children inherit that."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+batch_loss = NextTokenLoss(0.1, True).of  # a batch brings its own targets and weights

@@ -1,5 +1,6 @@
 """Work that is shared between cores gives what one core would, and leaves nothing running."""
 
+import multiprocessing
 import os
 import signal
 import sys
@@ -7,36 +8,14 @@ from functools import partial
 
 import psutil
 import pytest
-import torch
 
 import graphmech
 from graphmech import GraphmechError
-from graphmech.forks import side_by_side, threads
 from graphmech.measurements.subject import Subject
-from graphmech.models.gpt import new_gpt
-from graphmech.training.backbone import batch_loss
-from graphmech.training.batches import BatchMaker
-from graphmech.training.sharing import SharedGradient
-from tests.support import BACKBONE_ONLY, QUICK, assert_same_results, setup_of
+from graphmech.models.devices import side_by_side
+from tests.support import BACKBONE_ONLY, QUICK, assert_same_results
 
 forking = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
-
-
-@pytest.mark.parametrize("count", [2, 3])
-@pytest.mark.parametrize("override", ["task=path", "task=substructure", "train.rows=1"])
-def test_the_parts_of_a_batch_give_the_whole_ones_loss_and_gradient(override, count):
-    setup = setup_of("model.d_model=16", "model.layers=2", override)
-    model = new_gpt(setup.settings.model, len(setup.task.vocab), 0)
-    batch = BatchMaker(setup.source, setup.settings.train).backbone_batch(0, 0, 0.5)
-    weights = list(model.parameters())
-    expected = torch.autograd.grad(whole := batch_loss(model, batch), weights)
-    assert len(batch.parts(count)) == min(count, len(batch.tokens))
-    with threads(count):
-        shared = SharedGradient(partial(batch_loss, model), weights)
-        for _ in range(2):  # as when gradients are accumulated
-            torch.testing.assert_close(shared.forward(batch), whole.detach())
-            shared.backward(0.5)
-    torch.testing.assert_close([one.grad for one in weights], list(expected))
 
 
 def test_training_on_two_threads_resumes_exactly(tmp_path):
@@ -58,11 +37,14 @@ def test_answers_are_those_of_plain_decoding(learned_run):
 
 @forking
 def test_results_come_in_order_from_other_processes():
+    both_at_work = multiprocessing.Barrier(2)
+
     def work(number):
+        both_at_work.wait(60)
         return number, os.getpid()
 
-    numbers, processes = zip(*side_by_side([partial(work, n) for n in range(5)], 2), strict=True)
-    assert numbers == (0, 1, 2, 3, 4) and len(set(processes) - {os.getpid()}) == 2
+    numbers, processes = zip(*side_by_side([partial(work, n) for n in range(4)], 2), strict=True)
+    assert numbers == (0, 1, 2, 3) and len(set(processes) - {os.getpid()}) == 2
     assert not any(map(psutil.pid_exists, processes))
 
 
@@ -71,13 +53,13 @@ def test_results_come_in_order_from_other_processes():
     ("work", "kind", "words"),
     [
         (lambda: 1 / 0, ZeroDivisionError, "division by zero"),
-        (lambda: os.kill(os.getpid(), signal.SIGKILL), GraphmechError, "killed by signal 9"),
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), GraphmechError, "was killed"),
     ],
 )
 def test_a_failure_in_a_fork_ends_the_others(work, kind, words):
     before = psutil.Process().children()
     with pytest.raises(kind, match=words):
-        side_by_side([signal.pause, work], 2)
+        side_by_side([work, signal.pause], 2)
     assert psutil.Process().children() == before
 
 
@@ -91,3 +73,13 @@ def test_a_job_answers_first_and_measures_on_two_cores_what_one_does(learned_run
     first, _, last = capsys.readouterr().out.partition("Still to come: `reliance`, `memorization`.")
     assert "two edges ahead" in first or "one edge ahead" in first
     assert "Context reliance" not in first and "Context reliance" in last
+
+
+@forking
+def test_a_fork_leaves_requeueing_to_its_parent(tmp_path):
+    before = signal.signal(signal.SIGUSR2, lambda *_: (tmp_path / "requeued").touch())
+    try:
+        side_by_side([partial(signal.raise_signal, signal.SIGUSR2)] * 2, 2)
+    finally:
+        signal.signal(signal.SIGUSR2, before)
+    assert not (tmp_path / "requeued").exists()

@@ -9,6 +9,7 @@ import pytest
 
 import graphmech
 from graphmech import cli
+from tests.forked import forked_command
 from tests.support import ROOT, command
 
 
@@ -32,7 +33,7 @@ def test_help_loads_no_heavy_library():
     ],
 )
 def test_bad_input_is_one_line_and_a_failure(arguments, words, tmp_path):
-    done = command(*arguments, cwd=tmp_path)
+    done = forked_command(*arguments, cwd=tmp_path)
     assert done.returncode == 1
     assert len(done.stderr.splitlines()) == 1 and words in done.stderr
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]

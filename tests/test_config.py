@@ -6,13 +6,12 @@ from experiments.catalog import SWEEPS
 from graphmech import GraphmechError, cli
 from graphmech.config.settings import CsvLogging, validate
 from graphmech.launch.composing import compose, conf_dir
-from graphmech.pipeline import Pipeline
+from graphmech.launch.pipeline import Pipeline
 from graphmech.store.folder import RunFolder
 from graphmech.store.weights import load_backbone, load_transcoder, untrained_backbone
 from graphmech.tasks.setup import Setup
 from graphmech.training.loggers import JobLog
-from graphmech.training.ranks import Rank
-from graphmech.training.trainer import compute_settings
+from graphmech.training.trainer import Rank, compute_settings
 from tests.support import setup_of
 
 CHOICES = sorted(f"{file.parent.name}={file.stem}" for file in conf_dir().glob("*/*.yaml"))
@@ -117,7 +116,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(overrides, words, tmp_path):
 
 
 def test_flags_that_exclude_each_other_are_named():
-    with pytest.raises(GraphmechError, match=r"--cfg.*not allowed with.*--multirun"):
+    with pytest.raises(GraphmechError, match="give one of --run, --multirun and --cfg"):
         cli.run(["-m", "seed=0,1", "--cfg", "job"])
     with pytest.raises(GraphmechError, match="add --cfg job"):
         cli.run(["--resolve"])

@@ -5,16 +5,15 @@ import torch
 
 import graphmech
 from graphmech import GraphmechError, Kind, cli
-from graphmech.measurements.measurement import chosen_measurements
+from graphmech.measurements.catalog import chosen_measurements
 from graphmech.measurements.subject import Subject
 from graphmech.models.transcoder import Neurons
-from graphmech.training.activations import empty_buffer, fill
-from graphmech.training.backbone import batch_loss
 from graphmech.training.datamodule import GraphDataModule
 from graphmech.training.optimizer import MuonAdamW
 from graphmech.training.packing import Batch
+from graphmech.training.transcoders import empty_buffer, fill
 from tests.second_device import AWAY, SecondDevice
-from tests.support import random_transcoder, setup_of
+from tests.support import batch_loss, random_transcoder, setup_of
 
 PROMPT = "1 5 | 4 5 | 5 7 | 4 2 S 4 E 7 PATH 4"
 

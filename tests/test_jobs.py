@@ -9,11 +9,12 @@ import torch
 
 import graphmech
 from graphmech import GraphmechError
-from graphmech.measurements.accuracy.grades import AccuracyTally
+from graphmech.measurements.accuracy import Accuracy
 from graphmech.measurements.fidelity import fidelity
 from graphmech.models.transcoder import Neurons
 from graphmech.store.folder import RunFolder
 from graphmech.training.backbone import BackboneModule
+from tests.forked import Forked, forked_command
 from tests.support import (
     QUICK,
     ROOT,
@@ -25,7 +26,6 @@ from tests.support import (
     saved_step,
     status_of,
     wait_until,
-    with_ctrl_c,
 )
 
 
@@ -47,6 +47,9 @@ def test_several_patterns_with_the_papers_objective(tmp_path):
         "task.patterns=[T,C]",
         "graph.directed=false",
         "transcoder=paper",
+        "callbacks=none",
+        "analysis.only=[accuracy,fidelity]",
+        "train.steps=20",
     )
     run = graphmech.run_job(*QUICK, *overrides, f"out={tmp_path}")
     assert run.metrics["accuracy/task"] == run.metrics["accuracy/exact"]
@@ -77,16 +80,8 @@ def test_the_documented_task_runs_from_outside_the_package(tmp_path):
     assert (folder / "common_neighbour.py").read_text() in (
         ROOT / "docs" / "new-task.md"
     ).read_text()
-    done = command(
-        "--config-dir",
-        ".",
-        "task=common_neighbour",
-        "experiment=smoke",
-        "logger=csv",
-        "callbacks=none",
-        f"out={tmp_path}",
-        cwd=folder,
-    )
+    words = ("--config-dir", ".", "task=common_neighbour", *QUICK, "train.steps=250")
+    done = forked_command(*words, "callbacks=none", f"out={tmp_path}", cwd=folder)
     assert done.returncode == 0, done.stderr
     assert RunFolder(tmp_path).metrics()["merging/traces"] > 0
 
@@ -97,12 +92,11 @@ def test_a_run_stopped_in_every_stage_ends_exactly_like_an_unbroken_one(unbroken
         (signal.SIGINT, "backbone", lambda: saved_step(tmp_path, "backbone") >= 20),
         (signal.SIGKILL, "backbone", lambda: saved_step(tmp_path, "backbone") >= 60),
         (signal.SIGTERM, "transcoder", lambda: saved_step(tmp_path, "transcoder") >= 60),
-        (signal.SIGKILL, "analysis", lambda: (tmp_path / "cards.json").exists()),
+        (signal.SIGKILL, "analysis", lambda: status_of(tmp_path).get("stage") == "analysis"),
     ]
-    # Drawing the pictures leaves time for the last stop.
-    arguments = (*QUICK, "analysis.pictures=true", f"out={tmp_path}")
+    arguments = (*QUICK, f"out={tmp_path}")
     for number, stage, reached in stops:
-        process = launch(*arguments, preexec_fn=with_ctrl_c)
+        process = Forked(*arguments)
         wait_until(reached, process)
         process.send_signal(number)
         assert "Traceback" not in process.communicate()[1]
@@ -122,7 +116,7 @@ def test_a_run_stopped_in_every_stage_ends_exactly_like_an_unbroken_one(unbroken
 
 
 def test_two_processes_never_write_one_folder(tmp_path):
-    process = launch(*QUICK, "train.steps=100000", f"out={tmp_path}")
+    process = Forked(*QUICK, "train.steps=100000", f"out={tmp_path}")
     try:
         wait_until(lambda: saved_step(tmp_path, "backbone"), process)
         with pytest.raises(GraphmechError, match="another process is writing"):
@@ -181,10 +175,9 @@ def test_ddp_ranks_get_their_own_data_and_log_one_set_of_figures(unbroken, tmp_p
     assert ours.index.is_unique
     tokens = ours["backbone", 90, "train/tokens"] / alone["backbone", 90, "train/tokens"]
     assert 1.9 < tokens < 2.1 and tokens != 2
-    tally = AccuracyTally(run.task)
-    tally.measure(run, run.setup.source.examples("val", 30))
+    found = Accuracy().take(graphmech.Subject(run.setup, run.model, None, "val", 30, final=False))
     for name in ("accuracy/examples", "accuracy/exist", "accuracy/global"):
-        assert ours["backbone", 90, name] == pytest.approx(tally.compute()[name])
+        assert ours["backbone", 90, name] == pytest.approx(found.figures[name])
     examples = run.setup.source.examples("val", 10)
     expected = fidelity(run, run.transcoder, examples)["transcoder/fvu"]
     assert ours["transcoder", 200, "transcoder/fvu"] == pytest.approx(expected, rel=1e-4)

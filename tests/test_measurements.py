@@ -8,12 +8,13 @@ import torch
 
 import graphmech
 from graphmech import GraphmechError, Measurement, Result, Subject
-from graphmech.config.settings import BUILT_IN_MEASUREMENTS
+from graphmech.config.settings import validate
 from graphmech.launch.composing import compose
-from graphmech.measurements.measurement import chosen_measurements
+from graphmech.measurements.catalog import OF_A_JOB, chosen_measurements
+from graphmech.measurements.stored import StoredFindings, write_results
 from graphmech.store.folder import RunFolder
-from graphmech.store.results import StoredFindings, write_results
-from tests.support import QUICK, ROOT, command, setup_of, tiny_model
+from tests.forked import forked_command
+from tests.support import QUICK, ROOT, setup_of, tiny_model
 
 EXAMPLES = ROOT / "docs" / "examples"
 
@@ -22,7 +23,7 @@ def test_the_documented_measurement_reaches_curves_metrics_report_and_sweep(tmp_
     page = (ROOT / "docs" / "new-measurement.md").read_text()
     assert (EXAMPLES / "confidence.py").read_text() in page
     assert (EXAMPLES / "measurements" / "confidence.yaml").read_text() in page
-    done = command(
+    done = forked_command(
         "--config-dir", ".", "+measurements=confidence", "experiment=smoke", "logger=csv", "-m",
         "analysis.only=[accuracy,confidence]", "seed=0,1", "train.keep_every=250",
         f"out={tmp_path}", cwd=EXAMPLES,
@@ -36,7 +37,7 @@ def test_the_documented_measurement_reaches_curves_metrics_report_and_sweep(tmp_
     assert pandas.read_csv(tmp_path / "results.csv")["confidence/weakest"][1] == pytest.approx(
         weakest
     )
-    shown = command(
+    shown = forked_command(
         "timeline", run.path, "analysis.only=[confidence]", f"out={tmp_path / 'when'}", cwd=EXAMPLES
     )
     assert shown.returncode == 0, shown.stderr
@@ -71,7 +72,7 @@ def test_only_the_named_measurements_run_and_a_stage_that_none_needs_is_skipped(
     assert run.trace("4 5 S 4 E 5").scores.replacement > 0
 
 
-@pytest.mark.parametrize("name", BUILT_IN_MEASUREMENTS)
+@pytest.mark.parametrize("name", OF_A_JOB)
 def test_no_measurement_depends_on_another(name, unbroken):
     settings = unbroken.settings
     subject = Subject(
@@ -86,7 +87,8 @@ def test_no_measurement_depends_on_another(name, unbroken):
 
 
 def test_the_shipped_list_is_the_default_of_older_configs():
-    assert list(compose([])["measurements"].items()) == list(BUILT_IN_MEASUREMENTS.items())
+    shipped = chosen_measurements(validate(compose([])))
+    assert list(map(type, shipped.values())) == list(map(type, OF_A_JOB.values()))
 
 
 def test_fresh_graphs_have_no_world_to_recall(tmp_path):

@@ -119,7 +119,7 @@ def test_from_run_names_the_keys_of_a_preset_that_it_ignores(first, caplog, monk
     [
         ("evaluate prompts=any.txt data.edge_drop=0.9", "prompts= gives them"),
         ("evaluate prompts=any.txt task.test_hops=3", "prompts= gives them"),
-        ("evaluate data.truncate=0.9", "already trained"),
+        ("evaluate data.truncate=0.9", "only training uses it"),
         ("timeline logger=wandb", "no effect on a timeline"),
     ],
 )

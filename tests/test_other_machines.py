@@ -12,16 +12,16 @@ import torch
 import yaml
 
 import graphmech
-from graphmech import GraphmechError, pipeline
+from graphmech import GraphmechError
+from graphmech.launch import pipeline
 from graphmech.launch.composing import Request
 from graphmech.launch.planning import plan_sweep
 from graphmech.measurements.accuracy import Accuracy
 from graphmech.report import pages
 from graphmech.store.files import write_atomically
-from graphmech.training import ranks
-from graphmech.training.backbone import batch_loss
+from graphmech.training import trainer as ranks
 from graphmech.training.batches import BatchMaker
-from tests.support import BACKBONE_ONLY, setup_of, tiny_model
+from tests.support import BACKBONE_ONLY, batch_loss, setup_of, tiny_model
 
 POSIX_ONLY = {
     "os": "sysconf sched_getaffinity killpg setsid getpgid wait4 O_DIRECTORY mkfifo",
@@ -29,11 +29,12 @@ POSIX_ONLY = {
     "signal": "SIGUSR2 SIGHUP SIGALRM SIGPIPE",
 }
 WITHOUT_THEM = f"""
-import os, signal, sys, graphmech.pipeline, graphmech.cli
+import os, signal, sys, graphmech.launch.pipeline, graphmech.cli
+AGAINST = "--against", "4 5 | 4 2 | 2 7 S 4 E 7 PATH 4", "--out", "why"
 for module, names in {POSIX_ONLY}.items():
     for name in names.split():
         vars(sys.modules[module]).pop(name, None)
-for words in (sys.argv[2:], ["trace", sys.argv[1], "4 5 | 4 2 | 5 7 S 4 E 7 PATH 4", "--out", "why"]):
+for words in (sys.argv[2:], ["trace", sys.argv[1], "4 5 | 4 2 | 5 7 S 4 E 7 PATH 4", *AGAINST]):
     sys.argv[1:] = words
     graphmech.cli.main()
 """
@@ -53,8 +54,7 @@ def test_a_sweep_and_a_trace_need_no_posix_call_and_no_wide_console(learned_run,
         cwd=tmp_path, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252:strict"},
     )  # fmt: skip
     assert done.returncode == 0, done.stderr
-    assert b"rho = 0.8" in done.stdout or b"Results on test data" in done.stdout
-    assert b"editing 5->7 to" in done.stdout or b"editing 4->5 to" in done.stdout
+    assert b"S_E at rho = 0.8" in done.stdout and b"editing 5->7 to 2->7" in done.stdout
     unnamed = [one for one in done.stderr.splitlines() if b"EncodingWarning" in one]
     assert not [one for one in unnamed if b"graphmech" in one.partition(b":")[0]]
     stored = yaml.safe_load((tmp_path / "größe" / "multirun.yaml").read_text("utf-8"))

@@ -25,6 +25,7 @@ SMALL_JOB = [
     "logger=csv",
     "callbacks=none",
     "train.steps=110",
+    "analysis.pictures=false",
     "analysis.only=[accuracy]",
 ]
 
@@ -58,6 +59,8 @@ def runs(tmp_path_factory):
                 )
             elif "=" in words[0] or words[0] == "-m":
                 cli.run([*words, *SMALL_JOB])
+            elif words[0] == "timeline":
+                cli.run([*words, "analysis.examples=60", "analysis.pairs=30"])
             else:
                 cli.run(words)
     return folder / "runs"
@@ -120,7 +123,7 @@ def test_a_file_of_prompts_in_each_form(released_run, tmp_path):
     [
         ("1 2 S 1 E 2\n\n1 x S 1 E 2", "line 3: unknown token 'x'"),
         ('{"text": 1}', "line 1: a JSON example needs"),
-        ("\n", "holds 0 prompts"),
+        ("\n", "holds no prompts"),
     ],
 )
 def test_a_bad_line_is_named(text, words, tmp_path):
@@ -159,8 +162,8 @@ def test_snapshots_and_their_timeline(runs):
     )
     for step, run in ((100, early), (110, base)):
         assert table["accuracy/exist"][step] == run.metrics["accuracy/exist"]
-    assert pandas.read_csv(runs / "when" / "timeline.csv")["mechanism/pairs"].min() >= 100
-    assert "has not learned the task (accuracy 0.00)" in (runs / "when" / "report.html").read_text()
+    assert pandas.read_csv(runs / "when" / "timeline.csv")["mechanism/pairs"].min() >= 30
+    assert "The model has not learned the task." in (runs / "when" / "report.html").read_text()
 
 
 def test_training_goes_on_from_the_donors_weights(runs, tmp_path):

@@ -1,41 +1,34 @@
-"""The two promises: programs written against a release keep working, and its folders open whole."""
+"""The two promises: what the docs show keeps working, and a release's folders open whole."""
 
 import inspect
 import json
+import re
+import shlex
 import shutil
-from functools import reduce
 
 import pandas
 import pytest
 import yaml
-from hydra.utils import get_class
 
 import graphmech
-from graphmech.launch.composing import compose
+from graphmech.launch.composing import Request
 from tests.support import QUICK, ROOT, command_here
 
 DATA = ROOT / "tests" / "data"
-FIRST, SECOND = (json.loads((DATA / f"release_{n}.json").read_text()) for n in (1, 2))
-RELEASE = {
-    key: one | SECOND[key] if isinstance(one, dict) else one + SECOND[key]
-    for key, one in FIRST.items()
-}
 PROMPT = "1 5 | 4 5 | 5 7 | 2 3 S 4 E 7 PATH 4"
 
 
-def keys_of(node, prefix=""):
-    if not (isinstance(node, dict) and node):
-        return {prefix[:-1]}
-    return {key for name, child in node.items() for key in keys_of(child, f"{prefix}{name}.")}
+PAGES = {
+    path.name: path.read_text("utf-8") for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+}
 
 
-def test_every_released_name_takes_its_released_arguments():
-    assert set(RELEASE["names"]) <= set(graphmech.__all__)
-    for name, released in RELEASE["calls"].items():
-        found = inspect.signature(reduce(getattr, name.split("."), graphmech)).parameters.values()
-        now = [[one.name, one.kind.name, one.default is not one.empty] for one in found]
-        assert now[: len(released)] == released, name
-        assert all(optional for _, _, optional in now[len(released) :]), name
+def test_every_function_that_the_docs_show_takes_the_arguments_shown():
+    shown = re.findall(r"`(\w+)\(([^`]*)\)`", PAGES["python.md"].partition("## Runs")[0])
+    assert len(shown) > 12
+    for name, arguments in shown:
+        names = [word.partition("=")[0].strip("* ") for word in arguments.split(",") if word]
+        assert names == list(inspect.signature(getattr(graphmech, name)).parameters)[: len(names)]
 
 
 def test_every_documented_attribute_is_there(released_run):
@@ -68,21 +61,12 @@ def test_every_documented_attribute_is_there(released_run):
     assert (run.settings.graph.density, run.settings.graph.file) == (0.8, None)
 
 
-def test_every_released_target_is_a_class():
-    stored = {
-        word
-        for file in DATA.rglob("config.yaml")
-        for word in file.read_text().split()
-        if word.startswith("graphmech.")
-    }
-    assert stored & set(RELEASE["targets"]) and "graphmech.measurements.merging.Merging" in stored
-    assert all(inspect.isclass(get_class(target)) for target in {*RELEASE["targets"], *stored})
-
-
-def test_every_released_config_key_and_choice_composes():
-    assert set(RELEASE["keys"]) <= keys_of(compose([]))
-    for choice, keys in RELEASE["choices"].items():
-        assert set(keys) <= keys_of(compose([choice])), choice
+def test_every_job_that_the_docs_show_composes(monkeypatch):
+    monkeypatch.chdir(ROOT / "docs" / "examples")
+    lines = re.findall(r"^graphmech ((?:-m )?['+\w.]+=[^#&\n]*)", "\n".join(PAGES.values()), re.M)
+    assert len(lines) > 15
+    for words in map(shlex.split, lines):
+        assert Request([word for word in words if word != "-m"], "-m" in words).composed
 
 
 def test_every_released_metric_and_file_is_still_written(smoke_run):
@@ -112,7 +96,7 @@ def test_a_format_1_folder_opens_whole(tmp_path):
     assert run.card(next(iter(trace.top_features(1).values()))).label == expected["label"]
     graphmech.write_report(folder)
     assert "Local accuracy" in (folder / "report.html").read_text()
-    graphmech.run_job(f"from_run={folder}", *QUICK[:2], f"out={tmp_path / 'reused'}")
+    graphmech.run_job(f"from_run={folder}", *QUICK[:2], *QUICK[4:], f"out={tmp_path / 'reused'}")
 
 
 def test_a_format_2_folder_opens_whole_and_can_be_given_a_program(tmp_path):
@@ -124,9 +108,19 @@ def test_a_format_2_folder_opens_whole_and_can_be_given_a_program(tmp_path):
     assert graphmech.evaluate(folder, *few, out=tmp_path / "new").metrics["program/confirmed"] == 0
 
 
-def test_every_metric_of_format_2_is_still_written(smoke_run):
-    old = graphmech.load_run(DATA / "format_2").metrics
-    named = {name for name in old if "/hops_" not in name and "/read_" not in name}
+def test_a_format_3_folder_opens_whole(tmp_path):
+    folder = shutil.copytree(DATA / "format_3", tmp_path / "run")
+    run = graphmech.load_run(folder)
+    assert run.metrics == json.loads((folder / "metrics.json").read_text())
+    assert "No program was found" in graphmech.write_report(folder).read_text()
+    assert "AccuracyCallback" in (folder / "config.yaml").read_text()
+    assert run.settings.callbacks["backbone"]["accuracy"]["measurement"] == "accuracy"
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_every_metric_of_a_release_is_still_written(version, smoke_run):
+    old = json.loads((DATA / f"format_{version}" / "metrics.json").read_text())
+    named = {name for name in old if not re.search(r"/hops_|/read_|look_ahead/\d", name)}
     assert named <= smoke_run.metrics.keys()
 
 
@@ -145,7 +139,7 @@ def assert_trained_as_the_release_did(folder, expected_file):
     assert ours[theirs.index].tolist() == pytest.approx(theirs.tolist(), rel=0.01)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_killed_sweep_is_finished(version, tmp_path):
     sweep = shutil.copytree(DATA / f"format_{version}_killed_sweep", tmp_path / "sweep")
     done_before = (sweep / "0" / "metrics.json").read_bytes()
@@ -157,7 +151,7 @@ def test_a_killed_sweep_is_finished(version, tmp_path):
     assert_trained_as_the_release_did(sweep / "1", sweep / "expected_history.csv")
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_run_killed_among_its_transcoders_is_finished(version, tmp_path):
     folder = shutil.copytree(DATA / f"format_{version}_killed_run", tmp_path / "run")
     graphmech.resume(folder)

@@ -11,12 +11,12 @@ from lightning import Callback
 import graphmech
 from graphmech import GraphmechError
 from graphmech.training.trainer import default_threads, placement
+from tests.forked import forked_command
 from tests.support import (
     BACKBONE_ONLY,
     QUICK,
     ROOT,
     assert_same_results,
-    command,
     launch,
     posix_only,
     saved_step,
@@ -56,7 +56,7 @@ def test_what_would_fail_late_is_refused_first(overrides, words, tmp_path):
 @pytest.mark.parametrize("flags", [[], ["-m"]])
 def test_an_out_that_cannot_be_written_is_one_line(flags, tmp_path):
     (tmp_path / "file").touch()
-    done = command(*flags, *QUICK, f"out={tmp_path / 'file' / 'run'}")
+    done = forked_command(*flags, *QUICK, f"out={tmp_path / 'file' / 'run'}")
     assert done.stderr.startswith("graphmech: cannot write in") and done.stderr.count("\n") == 1
 
 

@@ -12,7 +12,8 @@ from graphmech import GraphmechError
 from graphmech.launch.composing import Request
 from graphmech.launch.planning import cores, jobs_at_once, plan_sweep
 from graphmech.launch.sweep import free_slot, own_gpu
-from graphmech.report.significance import interval
+from graphmech.measurements.significance import interval
+from tests.forked import Forked, forked_command
 from tests.support import (
     BACKBONE_ONLY,
     QUICK,
@@ -28,9 +29,9 @@ from tests.support import (
 
 
 def test_a_sweep_survives_a_failed_job_and_a_kill(unbroken, tmp_path):
-    process = launch("model.heads=5,2", "seed=1,0", *QUICK, f"out={tmp_path}", "-m")
+    process = Forked("model.heads=5,2", "seed=1,0", *QUICK, f"out={tmp_path}", "-m")
     wait_until((tmp_path / "2" / "checkpoints" / "backbone.ckpt").exists, process)
-    process.terminate()
+    process.send_signal(signal.SIGTERM)
     process.communicate()
     assert process.returncode == 128 + signal.SIGTERM
     assert not (tmp_path / "3").exists()
@@ -51,7 +52,7 @@ def test_a_sweep_survives_a_failed_job_and_a_kill(unbroken, tmp_path):
     assert "does not split into" in page and "2 models that have not learned" in page
     assert (tmp_path / "figures" / "accuracy_task.png").exists()
 
-    again = command("-m", "seed=1,2", *QUICK, f"out={tmp_path}")
+    again = forked_command("-m", "seed=1,2", *QUICK, f"out={tmp_path}")
     assert again.returncode == 1 and "nothing is overwritten" in again.stderr
 
 

@@ -5,4 +5,4 @@ data: {edge_order: by_source, truncate: 0.75}
 train: {steps: 2000, prompt_weight: 1.0, soft_targets: false, curriculum: {until: 0.0}}
 callbacks:
   backbone:
-    accuracy: {_target_: graphmech.training.callbacks.AccuracyCallback, times: 20, examples: 200}
+    accuracy: {_target_: graphmech.training.callbacks.MeasureCallback, measurement: accuracy, times: 20, examples: 200}

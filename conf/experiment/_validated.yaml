@@ -3,7 +3,7 @@
 defaults: [_sweep, _self_]
 callbacks:
   backbone:
-    accuracy: {_target_: graphmech.training.callbacks.AccuracyCallback, times: 4, examples: 1000}
+    accuracy: {_target_: graphmech.training.callbacks.MeasureCallback, measurement: accuracy, times: 4, examples: 1000}
 hydra:
   sweeper:
     params:

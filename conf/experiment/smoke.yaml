@@ -8,10 +8,10 @@ analysis:
 trace: {max_features: 1500}
 callbacks:
   backbone:
-    accuracy: {_target_: graphmech.training.callbacks.AccuracyCallback, times: 4, examples: 30}
-    memorization: {_target_: graphmech.training.callbacks.MemorizationCallback, times: 4, examples: 20}
-    reliance: {_target_: graphmech.training.callbacks.RelianceCallback, times: 2, examples: 20}
-    mechanism: {_target_: graphmech.training.callbacks.MechanismCallback, times: 2, examples: 4}
+    accuracy: {_target_: graphmech.training.callbacks.MeasureCallback, measurement: accuracy, times: 4, examples: 30}
+    memorization: {_target_: graphmech.training.callbacks.MeasureCallback, measurement: memorization, times: 4, examples: 20}
+    reliance: {_target_: graphmech.training.callbacks.MeasureCallback, measurement: reliance, times: 2, examples: 20}
+    mechanism: {_target_: graphmech.training.callbacks.MeasureCallback, measurement: mechanism, times: 2, examples: 4}
   transcoder:
-    fidelity: {_target_: graphmech.training.callbacks.FidelityCallback, times: 4, examples: 10}
-    merging: {_target_: graphmech.training.callbacks.MergingCallback, times: 2, examples: 12}
+    fidelity: {_target_: graphmech.training.callbacks.MeasureCallback, measurement: fidelity, times: 4, examples: 10}
+    merging: {_target_: graphmech.training.callbacks.MeasureCallback, measurement: merging, times: 2, examples: 12}

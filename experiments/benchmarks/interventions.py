@@ -27,14 +27,14 @@ def with_lens(lens: Any, run: graphmech.Run, pairs: Sequence[PromptPair], size: 
     for start in range(0, len(pairs), size):
         some, cpu = pairs[start : start + size], torch.device("cpu")
         firsts, others = (
-            pad([one.first.tokens for one in some], cpu),
-            pad([one.second.tokens for one in some], cpu),
+            pad([one.first.example.tokens for one in some], cpu),
+            pad([one.second.example.tokens for one in some], cpu),
         )
         at = pad(
-            [tuple(role.kind == "target" for role in run.task.roles(one.first)) for one in some],
+            [tuple(role == "target" for role in run.roles(one.prompt)) for one in some],
             cpu,
         ).bool()
-        last = range(len(some)), [len(one.first.tokens) - 1 for one in some]
+        last = range(len(some)), [len(one.first.example.tokens) - 1 for one in some]
         theirs, cache = lens.run_with_cache(others, names_filter=name)
 
         def swap(value: Tensor, hook: Any, at: Tensor = at, taken: Tensor = cache[name]) -> None:
@@ -52,7 +52,7 @@ def with_lens(lens: Any, run: graphmech.Run, pairs: Sequence[PromptPair], size: 
 
 if __name__ == "__main__":
     run, name = graphmech.load_demo(), f"head_out.{LAYER}.{HEAD}"
-    pairs = sorted(run.pairs(200, edit="source"), key=lambda one: len(one.first.tokens))
+    pairs = sorted(run.pairs(200, edit="source"), key=lambda one: len(one.first.example.tokens))
     ours = run.patch(pairs, name, at="target").effects
     row = {"pairs": len(pairs), "effect": float(ours.mean())}
     row["seconds"] = seconds(lambda: run.patch(pairs, name, at="target"), 5)

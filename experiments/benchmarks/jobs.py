@@ -8,7 +8,7 @@ from pathlib import Path
 from graphmech.launch.composing import compose
 from graphmech.launch.inheriting import inherit
 from graphmech.launch.job import checked_setup
-from graphmech.pipeline import Pipeline
+from graphmech.launch.pipeline import Pipeline
 from graphmech.store.folder import RunFolder
 from graphmech.store.reuse import copy_from_parent
 from graphmech.training.loggers import JobLog

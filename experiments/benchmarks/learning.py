@@ -13,10 +13,10 @@ from lightning.pytorch.callbacks import Timer
 
 from experiments.benchmarks.jobs import scratch_job
 from experiments.benchmarks.measuring import save, seconds
-from graphmech.measurements.accuracy.grades import AccuracyTally
+from graphmech.measurements.accuracy.grades import accuracies
 from graphmech.models.reasoner import Reasoner
 from graphmech.store.weights import load_backbone
-from graphmech.training.ranks import Rank
+from graphmech.training.trainer import Rank
 
 OURS = ("train.steps=900",)
 BASELINE_TIME = 5
@@ -27,16 +27,15 @@ def train(recipe: str, seed: int, *overrides: str, limit: float | None = None) -
         if limit:  # `trainer.max_time` would interrupt the job, and leave no weights
             job.callbacks["backbone"].append(Timer(timedelta(seconds=limit)))
         taken = seconds(lambda: job.fit("backbone", Rank(), log))
-        tally = AccuracyTally(job.setup.task)
         reasoner = Reasoner(load_backbone(job.folder, job.setup), job.setup.task)
-        tally.measure(reasoner, job.setup.source.examples("test", 2000))
+        found = accuracies(
+            job.setup.task, reasoner.with_answers(job.setup.source.examples("test", 2000))
+        )
     steps, tokens = max(
         (key[1], n) for key, n in log.history.values.items() if key[2] == "train/tokens"
     )
     row = {"recipe": recipe, "seed": seed, "steps": steps, "tokens": int(tokens), "seconds": taken}
-    return row | {
-        name: tally.compute()[f"accuracy/{name}"] for name in ("local", "shortest", "exist")
-    }
+    return row | {name: found[name] for name in ("local", "shortest", "exist")}
 
 
 if __name__ == "__main__":

@@ -13,10 +13,10 @@ from typing import Any
 import graphmech
 from experiments import patching_peers as peers
 from experiments.benchmarks.measuring import save, seconds
+from experiments.presenting import direction
 from graphmech.measurements.blocks import Picture
 from graphmech.measurements.examples import PROMPTS_FILE
 from graphmech.measurements.findings import Findings
-from graphmech.measurements.mechanism.paragraph import direction
 from graphmech.measurements.mechanism.patched import patch_pairs
 from graphmech.measurements.mechanism.section import section
 from graphmech.patching.handoff import handoff_map

@@ -17,7 +17,7 @@ from graphmech.config.settings import Stage
 from graphmech.measurements.merging.merges import trace_merging
 from graphmech.tracing.attribution import attribute
 from graphmech.tracing.pruning import prune
-from graphmech.training.ranks import Rank
+from graphmech.training.trainer import Rank
 
 
 def stage(name: Stage, *overrides: str) -> None:

@@ -15,10 +15,10 @@ from experiments.benchmarks.jobs import scratch_job
 from experiments.benchmarks.measuring import save, seconds
 from graphmech.store.weights import untrained_backbone
 from graphmech.tasks.setup import Setup
-from graphmech.training.backbone import batch_loss
 from graphmech.training.datamodule import GraphDataModule
+from graphmech.training.losses import NextTokenLoss
 from graphmech.training.optimizer import MuonAdamW
-from graphmech.training.ranks import Rank
+from graphmech.training.trainer import Rank
 
 STEPS, WARM_UP, ROUNDS = 110, 10, 3
 
@@ -47,7 +47,7 @@ def step_flops(setup: Setup, data: GraphDataModule) -> tuple[float, float]:
     batches = [data.batches.backbone_batch(step, 0, 1.0) for step in range(WARM_UP, WARM_UP + 10)]
     with FlopCounterMode(display=False) as counter:
         for batch in batches:
-            batch_loss(model, batch).backward()
+            NextTokenLoss.chosen_by(setup.settings.train).of(model, batch).backward()
             optimizer.step()
     dense = sum(
         n for op, n in counter.get_flop_counts()["Global"].items() if "attention" not in str(op)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from experiments.catalog import FIGURES, load
 from experiments.presenting import band, control, markdown, mean, share
 from graphmech.measurements.blocks import layer_names
-from graphmech.report.significance import interval
+from graphmech.measurements.significance import interval
 from graphmech.report.style import BLUE, GREY, figure
 
 SWEEPS = ("path_large_seeds",)

@@ -13,7 +13,7 @@ from experiments.presenting import (
     share,
     with_interval,
 )
-from graphmech.report.significance import interval
+from graphmech.measurements.significance import interval
 from graphmech.report.style import BLUE, ORANGE, figure
 
 DRAWN = {"Paths": "density", "Attributed": "attributed_seeds", "Patterns": "substructure_seeds"}

@@ -5,9 +5,9 @@ import pandas
 from experiments.catalog import FIGURES, load
 from experiments.presenting import band, control, each, markdown, with_interval
 from graphmech.measurements.accuracy import LEARNED
-from graphmech.measurements.mechanism.paragraph import MOST
 from graphmech.report.style import BLUE, GREEN, ORANGE, figure
 
+MOST = 0.5
 SWEEPS = ("formation",)
 
 

@@ -5,7 +5,7 @@ import seaborn
 
 from experiments.catalog import FIGURES, load
 from experiments.presenting import markdown, mean, seeds_needed, with_interval
-from graphmech.report.significance import interval
+from graphmech.measurements.significance import interval
 from graphmech.report.style import BLUE, FAINT, INK, figure
 
 SWEEPS = ("density_patched", "density_matched_patched")

@@ -1,9 +1,16 @@
-"""The model's answer to one prompt, graded."""
+"""The model's answer to one prompt, graded, and its likeliest next tokens."""
 
 from typing import NamedTuple
 
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from graphmech.errors import GraphmechError
 from graphmech.tasks.example import Example
 from graphmech.tasks.task import Task
+
+_SHOWN_TOKENS = 10
 
 
 class Answer(NamedTuple):
@@ -39,3 +46,11 @@ def graded(task: Task, answered: Example) -> Answer:
     answer = Ungraded(text, None, grades)
     answer.reason = task.no_answer
     return answer
+
+
+def likeliest(task: Task, logits: Float[Tensor, " vocab"]) -> dict[str, float]:
+    if not logits.isfinite().all():
+        raise GraphmechError("the logits overflowed; use smaller values in the edits")
+    top = torch.topk(logits.softmax(-1), min(_SHOWN_TOKENS, len(logits)))
+    words = [task.vocab.words[token] for token in top.indices.tolist()]
+    return dict(zip(words, top.values.tolist(), strict=True))

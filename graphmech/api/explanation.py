@@ -18,7 +18,7 @@ from graphmech.patching.circuit import HEADLINE_SIZE, SIZES, Circuit, curves, ra
 from graphmech.patching.handoff import handoff_map
 from graphmech.patching.pairs import Step
 from graphmech.patching.passes import Contrast
-from graphmech.patching.sites import Gradients, Site, removed, unit_sets
+from graphmech.patching.sites import Gradients, Site
 from graphmech.tasks.example import Evidence
 from graphmech.tasks.task import Task
 
@@ -96,8 +96,8 @@ class Explanation:
     @cached_property
     def evidence(self) -> Evidence | None:
         """Behind the first prompt's next token. It holds the edited edge, if any evidence does."""
-        roles = self.task.roles(self.first.example)
-        edited = {roles[position].edge for position in self.edited}
+        tokens = self.task.layout.tokens(self.first.example)
+        edited = {tokens[position].edge for position in self.edited}
         options = evidence_for(self.task, self.first, self.contrast.predicted[0])
         return max(options, key=lambda one: not edited.isdisjoint(one.edges), default=None)
 
@@ -124,13 +124,6 @@ class Explanation:
         if size not in self._circuits:
             self._circuits[size] = Circuit.of(self._gradients, self.transcoder, size)
         return self._circuits[size]
-
-    @cached_property
-    def unit_effects(self) -> Float[Tensor, "layer unit"]:
-        """Of patching each head, and then the MLP, at every position."""
-        return removed(self.contrast, unit_sets(self._gradients.scores)).view(
-            len(self.contrast.first.mixed), -1
-        )
 
     def curves(self) -> Table:
         """Kept alone and removed by circuit size: for sites by score, and by each rival ranking."""

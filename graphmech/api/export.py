@@ -11,8 +11,7 @@ import yaml
 from graphmech.api.run import Run, load_run
 from graphmech.models.bundle import lens_config, to_bundle
 from graphmech.models.transcoder import Neurons, Transcoder
-from graphmech.store.files import write_atomically, write_json
-from graphmech.store.outputs import replacing
+from graphmech.store.files import replacing, write_atomically, write_json
 from graphmech.store.weights import save_tensors
 
 logger = logging.getLogger(__name__)

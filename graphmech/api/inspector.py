@@ -1,35 +1,39 @@
 """A model with its task, asked in text. It needs no folder."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, cached_property, partial
 from itertools import chain
 from typing import overload
 
-from graphmech.api.answer import Answer, graded
+from graphmech.api.answer import Answer, graded, likeliest
 from graphmech.api.errors import Errors, pooled_errors
 from graphmech.api.explanation import Explanation, Mechanism
-from graphmech.api.interventions import Ablation, At, Patch, ablate, answers_under, patch, roles_of
-from graphmech.api.pairs import PromptPair, followed_pairs
+from graphmech.api.interventions import Ablation, At, Patch, ablate, answers_under, patch
+from graphmech.api.pairs import PromptPair, prompt_pairs
 from graphmech.api.program import Program
-from graphmech.api.trace import Trace, likeliest
+from graphmech.api.trace import Trace
 from graphmech.config.limits import MAX_CASES
 from graphmech.config.settings import OwnNeurons
 from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import Split
 from graphmech.measurements import mechanism, program
 from graphmech.measurements.cards import Card, feature_cards
-from graphmech.measurements.findings import Findings
 from graphmech.measurements.mechanism.circuit_tests import trace_ranker
-from graphmech.measurements.mechanism.paragraph import patching_verdict
+from graphmech.measurements.mechanism.section import patching_verdict
 from graphmech.measurements.subject import Subject
-from graphmech.measurements.tally import Scalars
+from graphmech.measurements.tally import Scalars, under
 from graphmech.models.gpt import GPT
 from graphmech.models.reasoner import Reasoner
 from graphmech.models.transcoder import Transcoder, neurons_of
-from graphmech.patching.activations import Activations, Replacement, replacers, visit
+from graphmech.patching.activations import (
+    Activations,
+    Intervene,
+    Replacements,
+    next_logits,
+    replacing,
+)
 from graphmech.patching.choosing import contrasting
-from graphmech.patching.labels import HeadLabels, label_heads
 from graphmech.programs.record import PROGRAM_FILE, Record
 from graphmech.tasks.example import Example
 from graphmech.tasks.parsing import parse_prompt
@@ -42,11 +46,9 @@ from graphmech.tracing.interventions import Feature
 from graphmech.tracing.pruning import prune
 
 logger = logging.getLogger(__name__)
-_LABEL_EXAMPLES = 32
 _TRIES = 20
 """Prompts for each pair that is asked for."""
 Prompts = str | Iterable[str]
-Replacements = Mapping[str, Replacement] | None
 
 
 class Inspector(Reasoner):
@@ -152,8 +154,7 @@ class Inspector(Reasoner):
             *traced,
             cards,
             explain,
-            lambda: self._head_labels,
-            self._known_program,
+            self.known_program,
             self.name,
         )
 
@@ -182,7 +183,7 @@ class Inspector(Reasoner):
         record = self._program
         return Program(self.task, record.code) if record and record.confirmed else None
 
-    def _known_program(self) -> Program | None:
+    def known_program(self) -> Program | None:
         return (
             self.program()
             if "_program" in vars(self) or self.metrics.get("program/confirmed")
@@ -219,21 +220,23 @@ class Inspector(Reasoner):
 
         Read layers are compared on the steps with `edges_left` edges still to walk.
         """
-        if prompts is None and not isinstance(pairs, int | None):
-            pairs, prompts = None, pairs
-        if pairs is not None and not 1 <= pairs <= MAX_CASES:
-            raise GraphmechError(f"pairs={pairs} is out of range; use 1 to {MAX_CASES:,}")
+        if pairs is not None and not (type(pairs) is int and 1 <= pairs <= MAX_CASES):
+            raise GraphmechError(
+                f"pairs= takes a count from 1 to {MAX_CASES:,}, and prompts= your prompts"
+            )
         if edges_left is not None and edges_left < 2:
             raise GraphmechError(
                 f"edges_left={edges_left} leaves no edges to compare; use 2 or more"
             )
         found = mechanism.Mechanism(pairs, edges_left).take(self._subject(split, prompts))
-        verdict = patching_verdict(Findings(self.metrics | found.figures, task=self.task))
-        return Mechanism(verdict.details, found.figures, found.tables)
+        verdict = patching_verdict(under("mechanism/", found.figures))
+        return Mechanism(
+            f"{verdict.evidence} {verdict.details}".strip(), found.figures, found.tables
+        )
 
     def roles(self, prompt: str) -> list[str]:
         """One for each token that the model sees. `at=` takes these."""
-        return roles_of(self.task, self._one(prompt))
+        return [role.typed for role in self.task.layout.roles(self._one(prompt))]
 
     def pairs(
         self,
@@ -253,7 +256,7 @@ class Inspector(Reasoner):
             for n in range(1, min(_TRIES, MAX_DRAWN // count) + 1)
         )
         references = chain.from_iterable(drawn) if prompts is None else subject.examples
-        found = followed_pairs(self, references, count, edit, edges_left)
+        found = prompt_pairs(self, references, count, edit, edges_left)
         if len(found) < count and prompts is None:
             logger.warning("Only %s of %s such pairs were found", len(found), count)
         return found
@@ -309,7 +312,8 @@ class Inspector(Reasoner):
         self, prompt: Prompts, replace: Replacements = None
     ) -> dict[str, float] | list[dict[str, float]]:
         """The likeliest next tokens of that same pass."""
-        logits = visit(self.model, self._traceable(prompt), replacers(self.model, replace))
+        prompts = self._traceable(prompt)
+        logits = next_logits(self.model, prompts, replacing(self.model, prompts, replace))
         found = [likeliest(self.task, one) for one in logits]
         return found[0] if isinstance(prompt, str) else found
 
@@ -336,10 +340,6 @@ class Inspector(Reasoner):
         return self._neuron_cards if neurons else self._make_cards(self.transcoder)
 
     @cached_property
-    def _head_labels(self) -> HeadLabels:
-        return label_heads(self, self.setup.source.examples("val", _LABEL_EXAMPLES))
-
-    @cached_property
     def _neurons(self) -> Transcoder:
         return neurons_of(self.model)
 
@@ -352,10 +352,13 @@ class Inspector(Reasoner):
         return feature_cards(self, transcoder, examples)
 
     def _complete(self, examples: Sequence[Example], replace: Replacements = None) -> list[Example]:
-        rng, changes = self.setup.source.rng("best"), replacers(self.model, replace)
-        best = [self.task.solved(one, rng) for one in examples]
+        def intervening(begun: Sequence[Example]) -> Intervene:
+            return replacing(self.model, [example.tokens for example in begun], replace)
+
+        rng = self.setup.source.rng("best")
+        best = [self.task.solved(example, rng) for example in examples]
         return (
-            answers_under(self, examples, best, lambda _: changes)
-            if changes
+            answers_under(self, examples, best, intervening)
+            if replace
             else self.continued(examples, best)
         )

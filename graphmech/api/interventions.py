@@ -1,21 +1,23 @@
 """Patching and ablating one activation over many prompts, each beside its strongest simple rival."""
 
 import random
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import torch
+from jaxtyping import Bool, Float
+from scipy.stats import binomtest
 from torch import Tensor
 
-from graphmech.api.estimates import Estimate
-from graphmech.api.pairs import PromptPair, checked
+from graphmech.api.pairs import PromptPair
 from graphmech.errors import GraphmechError
+from graphmech.measurements.significance import interval
+from graphmech.models.intervention import Intervention
 from graphmech.models.reasoner import Reasoner
-from graphmech.patching.activations import Name, Visitor, visit
-from graphmech.programs.roles import kind_of, role_names
+from graphmech.patching.ablation import RoleMeans
+from graphmech.patching.activations import Intervene, Name, next_logits
 from graphmech.tasks.example import Example
 from graphmech.tasks.task import Task
 
@@ -24,50 +26,73 @@ At = str | int | Iterable[str | int] | None
 Where = Callable[[Example], list[int]]
 
 
-def roles_of(task: Task, example: Example) -> list[str]:
-    return [name.strip("'") for name in role_names(task, example)]
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over prompts, with its 95% interval."""
+
+    label: str
+    effects: Float[Tensor, " case"]
+    """One for each pair or prompt. For an accuracy, each is true or false."""
+
+    @property
+    def mean(self) -> float:
+        return float(self.effects.double().mean())
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's for a share, and otherwise Student's."""
+        if self.effects.is_floating_point():
+            return interval(self.effects.tolist())
+        low, high = binomtest(int(self.effects.sum()), len(self.effects)).proportion_ci(
+            method="wilson"
+        )
+        return float(low), float(high)
+
+    def __repr__(self) -> str:
+        low, high = self.interval
+        spread = f"95% interval {low:z.3f} to {high:z.3f}, n={len(self.effects):,}"
+        return f"{self.label}: {self.mean:z.3f} ({spread})"
 
 
 def _where(task: Task, at: At, examples: Sequence[Example]) -> Where:
-    asked = [at] if isinstance(at, str | int) else None if at is None else list(at)
-    known = list(dict.fromkeys(role for one in examples for role in roles_of(task, one)))
-    shortest = min(len(one.tokens) for one in examples)
-    for one in asked or [] if asked != [] else [None]:
-        if not (
-            one in (*known, *map(kind_of, known))
-            or (type(one) is int and -shortest <= one < shortest)
-        ):
-            raise GraphmechError(
-                f"at={one!r} is no role or position of these prompts; use any of "
-                f"{', '.join(known)}, or a position from {-shortest} to {shortest - 1}"
-            )
+    if at is None:
+        return lambda example: list(range(len(example.tokens)))
+    asked: list[Any] = [at] if isinstance(at, str | int) else list(at)
+    roles = dict.fromkeys(role for example in examples for role in task.layout.roles(example))
+    shortest = min(len(example.tokens) for example in examples)
+    known = {*roles, *(role.name for role in roles), *range(-shortest, shortest)}
+    for wrong in (place for place in asked or [None] if place not in known):
+        raise GraphmechError(
+            f"at={wrong!r} is no role or position of these prompts; use any of "
+            f"{', '.join(role.typed for role in roles)}, or a position from {-shortest} to {shortest - 1}"
+        )
+    return lambda example: [
+        n
+        for n, role in enumerate(task.layout.roles(example))
+        if not {role, role.name, n, n - len(example.tokens)}.isdisjoint(asked)
+    ]
 
-    def where(example: Example) -> list[int]:
-        roles = roles_of(task, example)
-        return [
-            n
-            for n, role in enumerate(roles)
-            if asked is None or {role, kind_of(role), n, n - len(roles)} & {*asked}
-        ]
 
-    return where
+def _marked(where: Where, examples: Sequence[Example]) -> Bool[Tensor, "batch pos"]:
+    marked = torch.zeros(
+        len(examples), max(len(example.tokens) for example in examples), dtype=torch.bool
+    )
+    for row, example in zip(marked, examples, strict=True):
+        row[where(example)] = True
+    return marked
 
 
 def _rivals(reasoner: Reasoner, name: Name, where: Where) -> list[tuple[str, Name, Where]]:
     """The layer's other heads in the same places or, without those, as many other places."""
-    others = [
-        head for head in range(reasoner.model.settings.heads) if name.head not in (None, head)
-    ]
+    heads = range(reasoner.model.settings.heads)
+    others = [name._replace(head=head) for head in heads if name.head not in (None, head)]
 
     def elsewhere(example: Example) -> list[int]:
         taken = where(example)
         free = sorted(set(range(len(example.tokens))) - set(taken))
         return random.Random(str(example.prompt)).sample(free, min(len(free), len(taken)))
 
-    same_places = [
-        (f"{Name(name.whole, head)} in the same places", Name(name.whole, head), where)
-        for head in others
-    ]
+    same_places = [(f"{other} in the same places", other, where) for other in others]
     return same_places or [(f"{name} in as many other places", name, elsewhere)]
 
 
@@ -87,12 +112,24 @@ class Patch(Estimate):
 
 
 def patch(reasoner: Reasoner, pairs: Sequence[PromptPair], text: str, at: At) -> Patch:
+    """`patch(run, pairs, "head_out.2.1", "target")` takes that head's output at every edge's target."""
+    if not (
+        isinstance(pairs, Sequence)
+        and pairs
+        and all(isinstance(pair, PromptPair) for pair in pairs)
+    ):
+        raise GraphmechError("patching takes a list of pairs; make one with run.pairs(200)")
     model, name = reasoner.model, Name.of(reasoner.model, text)
-    firsts, seconds = [one.first for one in checked(pairs)], [one.second.tokens for one in pairs]
-    where, prompts = _where(reasoner.task, at, firsts), [one.tokens for one in firsts]
-    taken: dict[int, Tensor] = {}
-    ours = visit(model, prompts, [])
-    theirs = visit(model, seconds, [(Name(name.whole), taken.__setitem__)])
+    firsts, seconds = (
+        [pair.first.example for pair in pairs],
+        [pair.second.example.tokens for pair in pairs],
+    )
+    where, prompts = _where(reasoner.task, at, firsts), [first.tokens for first in firsts]
+    taken: dict[int, Tensor] = {}  # by each batch's first row
+    ours = next_logits(model, prompts)
+    theirs = next_logits(
+        model, seconds, lambda rows: [name.watched(partial(taken.__setitem__, rows[0]))]
+    )
     tokens = torch.stack([ours.argmax(1), theirs.argmax(1)], 1)
     if (tokens[:, 0] == tokens[:, 1]).any():
         raise GraphmechError(
@@ -103,21 +140,17 @@ def patch(reasoner: Reasoner, pairs: Sequence[PromptPair], text: str, at: At) ->
         return logits.gather(1, tokens).diff()[:, 0]
 
     def effects(name: Name, where: Where) -> Tensor:
-        def put(number: int, value: Tensor) -> None:
-            places, other = where(firsts[number]), taken[number]
-            value[..., places, :] = (other if name.head is None else other[name.head])[
-                ..., places, :
-            ]
+        def intervene(rows: list[int]) -> list[Intervention]:
+            return [name.changed(model, _marked(where, [firsts[n] for n in rows]), taken[rows[0]])]
 
-        patched = visit(model, prompts, [(name, put)])
+        patched = next_logits(model, prompts, intervene)
         return (margin(patched) - margin(ours)) / (margin(theirs) - margin(ours))
 
     def rivals() -> Iterable[Estimate]:
-        return (Estimate(label, effects(a, b)) for label, a, b in _rivals(reasoner, name, where))
+        return (Estimate(text, effects(a, b)) for text, a, b in _rivals(reasoner, name, where))
 
-    return Patch(
-        f"Patching {name} at {'every position' if at is None else at}", effects(name, where), rivals
-    )
+    label = f"Patching {name} at {'every position' if at is None else at}"
+    return Patch(label, effects(name, where), rivals)
 
 
 class Ablation(NamedTuple):
@@ -136,39 +169,26 @@ def ablate(
 ) -> Ablation:
     """A mean is taken over the tokens of one role, since prompts differ in length."""
     model, task, name = reasoner.model, reasoner.task, Name.of(reasoner.model, text)
-    if how not in ("mean", "zero") or (how == "mean" and name.whole.startswith("pattern")):
+    if how not in ("mean", "zero") or (how == "mean" and name.point == "pattern"):
         raise GraphmechError(
             f"{name} cannot be ablated with how={how!r}; use 'zero', or 'mean' for all but patterns"
         )
-    where, sums = _where(task, at, references), defaultdict[str, Tensor](lambda: torch.zeros(()))
-    counts = defaultdict[str, int](int)
-
-    def add(number: int, value: Tensor) -> None:
-        for role, there in zip(roles_of(task, references[number]), value.unbind(-2), strict=True):
-            sums[role], counts[role] = sums[role] + there, counts[role] + 1
-
-    if how == "mean":
-        visit(model, [one.tokens for one in references], [(Name(name.whole), add)], stops=True)
+    where, unanswered = (
+        _where(task, at, references),
+        [replace(reference, answer=()) for reference in references],
+    )
+    means = RoleMeans(reasoner, references, [name]) if how == "mean" else None
 
     def accuracy(label: str, name: Name, where: Where) -> Estimate:
-        def visitors(begun: Sequence[Example]) -> list[tuple[Name, Visitor]]:
-            def put(number: int, value: Tensor) -> None:
-                roles, places = roles_of(task, begun[number]), defaultdict(list)
-                for place in where(begun[number]):
-                    places[roles[place]].append(place)
-                for role, there in places.items():
-                    mean = (
-                        sums[role] / counts[role]
-                        if counts[role]
-                        else torch.zeros_like(value[..., 0, :])
-                    )
-                    mean = mean[name.head] if counts[role] and name.head is not None else mean
-                    value[..., there, :] = mean[..., None, :]
+        def intervene(begun: Sequence[Example], rows: list[int]) -> list[Intervention]:
+            batch = [begun[row] for row in rows]
+            source = means.at(name, batch) if means else torch.zeros(1, 1, device=model.device)
+            return [name.changed(model, _marked(where, batch), source)]
 
-            return [(name, put)]
-
-        unanswered = [replace(one, answer=()) for one in references]
-        return _accuracy(label, task, answers_under(reasoner, unanswered, references, visitors))
+        answered = answers_under(
+            reasoner, unanswered, references, lambda begun: partial(intervene, begun)
+        )
+        return _accuracy(label, task, answered)
 
     controls = [
         accuracy(f"without {label}", a, b) for label, a, b in _rivals(reasoner, name, where)
@@ -188,19 +208,19 @@ def answers_under(
     reasoner: Reasoner,
     begun: Sequence[Example],
     references: Sequence[Example],
-    visitors: Callable[[Sequence[Example]], list[tuple[Name, Visitor]]],
+    intervening: Callable[[Sequence[Example]], Intervene],
 ) -> list[Example]:
     """Each token comes from a whole new pass, so that a change sees all the positions so far."""
     task, answered, going = reasoner.task, list(begun), list(range(len(begun)))
     while going:
         current = [answered[row] for row in going]
-        logits = visit(reasoner.model, [one.tokens for one in current], visitors(current))
+        logits = next_logits(reasoner.model, [one.tokens for one in current], intervening(current))
         for row, one, token in zip(going, current, logits.argmax(1).tolist(), strict=True):
             answered[row] = replace(one, answer=(*one.answer, token))
         going = [
             row
             for row in going
-            if answered[row].answer[-len(task.end) :] != task.end
-            and len(answered[row].answer) < task.answer_limit(references[row])
+            if answered[row].answer[-len(task.layout.end) :] != task.layout.end
+            and len(answered[row].answer) < task.layout.answer_limit(references[row])
         ]
     return answered

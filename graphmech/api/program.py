@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from graphmech.api.trace import likeliest
+from graphmech.api.answer import likeliest
 from graphmech.programs.batch import Batch
 from graphmech.programs.interpreter import Machine
 from graphmech.programs.language import TOKEN, Code, Line, Output

@@ -10,9 +10,7 @@ from graphmech.api.inspector import Inspector
 from graphmech.measurements.cards import CARDS_FILE, Card
 from graphmech.measurements.tally import Scalars
 from graphmech.models.devices import Device, checked_device
-from graphmech.patching.labels import HeadLabel, HeadLabels
 from graphmech.programs.record import PROGRAM_FILE, Record
-from graphmech.programs.roles import all_roles
 from graphmech.store.files import read_json, reading
 from graphmech.store.folder import RunFolder
 from graphmech.store.weights import load_backbone, load_snapshot, load_transcoder
@@ -72,21 +70,8 @@ class Run(Inspector):
         model = self.settings.model
         with reading(self.path / PROGRAM_FILE) as path:
             return Record(**read_json(path)).checked(
-                all_roles(self.task), model.layers, model.heads
+                self.task.layout.all_roles, model.layers, model.heads
             )
-
-    @cached_property
-    def _head_labels(self) -> HeadLabels:
-        if self.step is not None or not self.folder.table("heads").exists():
-            return super()._head_labels
-        with reading(self.folder.table("heads")) as path:
-            heads = pandas.read_csv(path).dropna(subset="label").itertuples()
-            return {
-                (row.layer - 1, int(row.head) - 1): HeadLabel(
-                    row.label, row.attention, row.chance, int(row.positions)
-                )
-                for row in heads
-            }
 
 
 def load_run(path: str | Path, device: Device = None, step: int | None = None) -> Run:

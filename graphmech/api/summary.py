@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from graphmech.measurements.cards import Card
-from graphmech.tasks.example import Evidence, Role
+from graphmech.tasks.example import Evidence
+from graphmech.tasks.roles import Token
 from graphmech.tracing.graph import AttributionGraph, Kind
 from graphmech.tracing.pruning import PrunedGraph
 
-ROLES = ("evidence edges", "other edges", "query", "answer so far")
+_BY_SEGMENT = {"list": "other edges", "query": "query", "answer": "answer so far"}
+ROLES = ("evidence edges", *_BY_SEGMENT.values())
 _LABELS_PER_BOX = 3
 
 
@@ -32,18 +34,10 @@ class Summary(NamedTuple):
     """(from box, to box, the influence along the kept edges between them)"""
 
 
-def _role_of(role: Role, evidence: Evidence | None) -> str:
-    if role.kind in ("keyword", "query"):
-        return "query"
-    if role.kind in ("answer", "end"):
-        return "answer so far"
-    return "evidence edges" if evidence and role.edge in evidence.edges else "other edges"
-
-
 def summarize(
     graph: AttributionGraph,
     pruned: PrunedGraph,
-    roles: Sequence[Role],
+    tokens: Sequence[Token],
     evidence: Evidence | None,
     card_of: Callable[[int], Card | None],
 ) -> Summary:
@@ -57,7 +51,12 @@ def summarize(
     members = defaultdict(list)
     for node in sorted(linked):
         found = graph.nodes[node]
-        role = _role_of(roles[found.position], evidence)
+        token = tokens[found.position]
+        role = (
+            ROLES[0]
+            if evidence and token.edge in evidence.edges
+            else _BY_SEGMENT[token.role.segment]
+        )
         if found.kind == Kind.LOGIT:
             members["output", 3, "output"].append(node)
         elif found.kind == Kind.ERROR:

@@ -4,14 +4,10 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-import torch
-from jaxtyping import Float
-from torch import Tensor
-
-from graphmech.api.answer import Answer, graded
+from graphmech.api.answer import Answer, graded, likeliest
 from graphmech.api.explanation import Explanation
+from graphmech.api.program import Program
 from graphmech.api.summary import Summary, summarize
 from graphmech.config.settings import TraceSettings
 from graphmech.errors import GraphmechError
@@ -19,27 +15,14 @@ from graphmech.measurements.cards import Card
 from graphmech.measurements.reliance import context_reliance, without_each_edge
 from graphmech.models.reasoner import Reasoner
 from graphmech.models.transcoder import Neurons
-from graphmech.patching.labels import HeadLabels
-from graphmech.tasks.example import Evidence, Example, Role
+from graphmech.tasks.example import Evidence, Example
+from graphmech.tasks.roles import Token
 from graphmech.tasks.task import Task
 from graphmech.tracing.attention import AttentionExplainer, AttentionTerms, HeadSplit, head_splits
 from graphmech.tracing.attribution import Attribution
 from graphmech.tracing.graph import AttributionGraph, Kind
 from graphmech.tracing.interventions import Edit, Feature, feature_at, intervene
 from graphmech.tracing.pruning import PrunedGraph, Scores, graph_scores
-
-if TYPE_CHECKING:
-    from graphmech.api.program import Program
-
-_SHOWN_TOKENS = 10
-
-
-def likeliest(task: Task, logits: Float[Tensor, " vocab"]) -> dict[str, float]:
-    if not logits.isfinite().all():
-        raise GraphmechError("the logits overflowed; use smaller values in the edits")
-    top = torch.topk(logits.softmax(-1), min(_SHOWN_TOKENS, len(logits)))
-    words = [task.vocab.words[token] for token in top.indices.tolist()]
-    return dict(zip(words, top.values.tolist(), strict=True))
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,8 +40,7 @@ class Trace:
     cards: Sequence[Sequence[Card | None]]
     explain: Callable[[], Explanation]
     """Patches the same step."""
-    head_labels: Callable[[], HeadLabels]
-    known_program: Callable[[], "Program | None"]
+    known_program: Callable[[], Program | None]
     """One that needs no new fit."""
     run_name: str
 
@@ -134,8 +116,8 @@ class Trace:
         return graph_scores(self.graph, self.pruned.node_mask)
 
     @cached_property
-    def roles(self) -> list[Role]:
-        return self.task.roles(self.completed)[: len(self.example.tokens)]
+    def layout(self) -> list[Token]:
+        return self.task.layout.tokens(self.completed)[: len(self.example.tokens)]
 
     @cached_property
     def evidence(self) -> Evidence | None:
@@ -156,7 +138,7 @@ class Trace:
         """Of the traced token. None unless it is in a right answer and rests on an edge."""
         if not (self.answer.correct and self.traces_the_prediction):
             return None
-        [steps] = context_reliance(self._reasoner, [self.completed])
+        steps = context_reliance(self._reasoner, [self.completed])
         return next((step.value for step in steps if step.place == len(self.example.answer)), None)
 
     def card(self, node: int) -> Card | None:
@@ -204,4 +186,4 @@ class Trace:
 
     def summary(self) -> Summary:
         """The pruned graph in about a dozen boxes, by role and depth."""
-        return summarize(self.graph, self.pruned, self.roles, self.evidence, self.card)
+        return summarize(self.graph, self.pruned, self.layout, self.evidence, self.card)

@@ -34,16 +34,6 @@ Target = dict[str, Any]
 """A class under `_target_`, and its arguments."""
 
 
-def _built_in(*names: str) -> dict[str, Target | None]:
-    return {name: {"_target_": f"graphmech.measurements.{name}.{name.title()}"} for name in names}
-
-
-BUILT_IN_MEASUREMENTS = _built_in("accuracy", "program", "mechanism", "reliance", "memorization")
-BUILT_IN_MEASUREMENTS |= _built_in("fidelity", "circuits", "merging", "cards", "examples")
-ANSWERS = _built_in("answers")
-"""Which only an evaluation adds."""
-
-
 class DataSettings(Section):
     max_nodes: Annotated[int, Field(ge=2, le=200)]
     edge_drop: ShareBelowOne
@@ -239,7 +229,8 @@ class Settings(Section):
     transcoder: Annotated[TranscoderSettings | OwnNeurons, Field(discriminator="kind")]
     trace: TraceSettings
     analysis: AnalysisSettings
-    measurements: dict[str, Target | None] = BUILT_IN_MEASUREMENTS
+    measurements: dict[str, Target | None] | None = None
+    """Format 1 names none, since it always took them all."""
     logger: Annotated[
         Annotated[WandbLogging, Tag("wandb")]
         | Annotated[CsvLogging, Tag("csv")]
@@ -257,18 +248,18 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _names_known_measurements(self) -> Self:
-        known = [name for name, target in self.measurements.items() if target]
+        known = [name for name, target in (self.measurements or {}).items() if target]
         for name in (name for name in self.analysis.only or () if name not in known):
             fix = suggestion(name, known) or f"choose from {', '.join(known)}"
             raise ValueError(f"analysis.only names {name}, which is no measurement; {fix}")
-        if not self.chosen_measurements:
+        if self.measurements is not None and not self.chosen_measurements:
             raise ValueError("there is nothing to measure; name a measurement in analysis.only")
         return self
 
     @property
     def chosen_measurements(self) -> dict[str, Target]:
-        only = self.measurements if self.analysis.only is None else self.analysis.only
-        return {name: one for name, one in self.measurements.items() if one and name in only}
+        only, nodes = self.analysis.only, (self.measurements or {}).items()
+        return {name: node for name, node in nodes if node and (only is None or name in only)}
 
 
 _UNIONS = ("graph", "transcoder", "logger")

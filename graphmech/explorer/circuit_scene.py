@@ -39,11 +39,10 @@ def circuit_columns(why: Explanation, circuit: Circuit) -> Columns:
         *(why.evidence.edges if why.evidence else ()),
         example.graph.index.get(wrong_edge(why) or (-1, -1)),
     }
-    for edge, span in enumerate(task.spans(example)):
+    for edge, span in enumerate(task.layout.spans(example)):
         if wanted.intersection(span.whole) or edge in marked:
             wanted.update(span.source, span.target)
-    roles = enumerate(task.roles(example))
-    wanted |= {at for at, role in roles if role.edge is None and role.kind != "start"}
+    wanted |= {at for at, role in enumerate(task.layout.roles(example)) if role.segment != "list"}
     wanted |= {at + 1 for at in wanted if at + 2 in wanted}
     crowds = Counter((site.position, site.layer, site.head is None) for site in circuit.sites)
     widths: list[tuple[int | None, float]] = []

@@ -12,12 +12,14 @@ from graphmech.api.trace import Trace
 from graphmech.errors import GraphmechError
 from graphmech.explorer.steps import answer_in_words
 from graphmech.explorer.trace_files import write_for_print, write_trace_files
-from graphmech.forks import processes_for, side_by_side
 from graphmech.measurements.blocks import Block, Drawn, Heading, Link
 from graphmech.measurements.examples import PROMPTS_FILE
+from graphmech.measurements.stored import StoredFindings
+from graphmech.models.devices import processes_for, side_by_side
+from graphmech.programs.record import SCRIPT_FILE
+from graphmech.programs.script import script
 from graphmech.report.run_report import write_run_report
-from graphmech.store.files import read_json
-from graphmech.store.results import StoredFindings
+from graphmech.store.files import read_json, write_atomically
 from graphmech.tasks.parsing import parse_prompt
 
 _CIRCUIT = (
@@ -35,6 +37,10 @@ def report_with_examples(
             f"{run.path} has no results yet; finish it with `graphmech resume {run.path}`"
         )
     found = StoredFindings(run.folder, run.task)
+    if (
+        program := run.known_program()
+    ):  # so that a run that ships without it, or has lost it, gets one
+        write_atomically(run.path / SCRIPT_FILE, script(program.code, run.task))
     has_examples = "examples" in found.notes and found.has_results("examples")
     examples = list(_examples(run, pictures, printed)) if has_examples else []
     return write_run_report(found, run.setup, {"examples": examples}, pictures, redraw, printed)
@@ -62,7 +68,9 @@ def _example(
     write_trace_files(trace, out, f"../../report.html#example-{place}", pictures)
     if printed:
         write_for_print(trace, run.path / "figures", f"{place}.{printed}")
-    yield Heading(f"{place}. `… {run.task.question_text(trace.example)}`", f"example-{place}")
+    yield Heading(
+        f"{place}. `… {run.task.layout.question_text(trace.example)}`", f"example-{place}"
+    )
     yield f"The model answers `{trace.answer.text}`, {answer_in_words(trace)}"
     yield Link(f"traces/{place}/trace.html", "Explore this step")
     if place == 1 and isinstance(trace.explanation, Explanation):

@@ -51,7 +51,11 @@ def explore(trace: Trace, back: str | None = None) -> Explorer:
             "map": map_scene(why, why.circuit()),
         }
     program, words = trace.known_program(), trace.task.vocab.words
-    drawn = {*graph.nodes, *trace.example.query.nodes, *trace.task.written_nodes(trace.completed)}
+    drawn = {
+        *graph.nodes,
+        *trace.example.query.nodes,
+        *trace.task.layout.written_nodes(trace.completed.answer),
+    }
     data = {
         "tokens": list(map(shorten, trace.tokens)),
         "edges": sorted(edges, key=itemgetter("without")),
@@ -59,9 +63,9 @@ def explore(trace: Trace, back: str | None = None) -> Explorer:
         "circuit": why and circuit_view(trace, why),
         "trace": view,
         "program": program and program_view(trace, program),
-        "edgeAt": trace.task.edges_at(trace.example),
+        "edgeAt": [token.edge for token in trace.layout],
         "nodeWords": {
-            node: [words[token] for token in trace.task.node_tokens[node]] for node in drawn
+            node: [words[token] for token in trace.task.layout.names[node]] for node in drawn
         },
     }
     said = {

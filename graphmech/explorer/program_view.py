@@ -41,7 +41,7 @@ def _views(
 ) -> dict[int, dict[str, Any]]:
     if line.role not in machine.batch.positions:
         return {}
-    weights = torch.tensor([one.weight for one in line.conditions]).view(-1, 1)
+    weights = torch.tensor([condition.weight for condition in line.conditions]).view(-1, 1)
     order, patterns = machine.batch.keys[0].argsort(), trace.attribution.frozen.patterns
     by_program = machine.attention(line, weights)[0, 0][:, order]
     by_heads = torch.stack([patterns[head] for head in line.heads]).mean(0)
@@ -62,7 +62,7 @@ def _strong(weights: Float[Tensor, " key"]) -> dict[int, float]:
 def _first(trace: Trace, views: dict[int, Any]) -> int | None:
     """The view to open on: within the edge that the step needs, or else the last."""
     needed = trace.evidence.needed if trace.evidence else -1
-    return next((at for at in views if trace.roles[at].edge == needed), max(views, default=None))
+    return next((at for at in views if trace.layout[at].edge == needed), max(views, default=None))
 
 
 def carrier_in_words(trace: Trace, why: Explanation) -> str:
@@ -71,10 +71,10 @@ def carrier_in_words(trace: Trace, why: Explanation) -> str:
     for site in why.circuit().sites:
         if site.head is not None and site.position == last and site.score > 0:
             weights = trace.attribution.frozen.patterns[site.layer, site.head, last]
-            if (edge := trace.roles[int(weights.argmax())].edge) is None:
+            if (edge := trace.layout[int(weights.argmax())].edge) is None:
                 break
             looked = sum(
-                float(weights[at]) for at, role in enumerate(trace.roles) if role.edge == edge
+                float(weights[at]) for at, role in enumerate(trace.layout) if role.edge == edge
             )
             name = graph.arrow.join(map(trace.task.node_text, graph.edges[edge]))
             return (

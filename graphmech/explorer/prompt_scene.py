@@ -38,7 +38,8 @@ class Columns:
             shorten(task.node_text(n)) for n in wrong
         )
         self.positions, self.widths = [at for at, _ in widths], [width for _, width in widths]
-        self.edges, self.marked = task.edges_at(example), evidence.edges if evidence else ()
+        self.edges = [token.edge for token in task.layout.tokens(example)]
+        self.marked = evidence.edges if evidence else ()
         words = [shorten(task.vocab.words[token]) for token in example.tokens]
         self.texts = ["…" if at is None else words[at] for at in self.positions]
         *lefts, self.right = accumulate(self.widths, initial=float(LEFT))
@@ -84,12 +85,6 @@ class Columns:
                 scene.add("edit", Label((x, base + self.label_height + 10), below[at], bold=True))
 
 
-def walked_edges(task: Task, answered: Example) -> list[Edge]:
-    """The steps of an answer that is a path, whether or not the prompt lists them."""
-    nodes = task.written_nodes(answered) if task.answers_are_paths else []
-    return [(u, v) for u, v in dict.fromkeys(task.written_steps(nodes)) if u != v]
-
-
 def graph_scene(
     task: Task,
     example: Example,
@@ -100,7 +95,7 @@ def graph_scene(
 ) -> Scene:
     """`overlay` is dashed above the listed edges, and the key calls it `named`."""
     graph, marked = example.graph, evidence.edges if evidence else ()
-    overlay = list(dict.fromkeys([*overlay, wrong])) if wrong else overlay
+    overlay = [(u, v) for u, v in dict.fromkeys(filter(None, [*overlay, wrong])) if u != v]
     drawn = nx.Graph([*graph.edges, *overlay])
     drawn.add_nodes_from(example.query.nodes)
     # Evenly on a circle, so that none hides another, and with many neighbours side by side.

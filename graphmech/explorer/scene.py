@@ -113,7 +113,7 @@ def save(scenes: Sequence[tuple[str, Scene]], heading: Sequence[str], path: Path
             shift = Affine2D().translate(left, top) + axes.transData
             parts = [part for _, group, _ in scene.groups for part in group]
             axes.add_collection(
-                _collection([one for one in parts if isinstance(one, Shape)], shift, scale)
+                _collection([part for part in parts if isinstance(part, Shape)], shift, scale)
             )
             lines = [
                 Label((0, 16 + 20 * n - top), text, 14, INK, True, "start")
@@ -146,10 +146,10 @@ def _collection(shapes: Sequence[Shape], shift: object, scale: float) -> PathCol
         outlines.append(Outline([point for _, to in shape.steps for point in to], codes))
     return PathCollection(
         outlines,
-        facecolors=[to_rgba(one.fill, one.opacity) for one in shapes],
-        edgecolors=[to_rgba(one.stroke, one.opacity) for one in shapes],
-        linewidths=[scale * one.width * _POINTS_IN_A_PIXEL for one in shapes],
-        linestyles=["--" if one.dashed else "-" for one in shapes],
+        facecolors=[to_rgba(shape.fill, shape.opacity) for shape in shapes],
+        edgecolors=[to_rgba(shape.stroke, shape.opacity) for shape in shapes],
+        linewidths=[scale * shape.width * _POINTS_IN_A_PIXEL for shape in shapes],
+        linestyles=["--" if shape.dashed else "-" for shape in shapes],
         transform=shift,
     )
 

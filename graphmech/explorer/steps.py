@@ -1,7 +1,7 @@
 """A traced step in words: which token it is, and how it stands in the model's answer."""
 
 from graphmech.api.trace import Trace
-from graphmech.explorer.prompt_scene import graph_scene, walked_edges
+from graphmech.explorer.prompt_scene import graph_scene
 from graphmech.explorer.scene import Scene
 from graphmech.tasks.mistakes import explain_slip
 
@@ -17,7 +17,7 @@ def answer_in_words(trace: Trace) -> str:
 
 def answer_graph(trace: Trace) -> Scene:
     task, slip = trace.task, explain_slip(trace.task, trace.completed)
-    walked, wrong = walked_edges(task, trace.completed), slip.edge if slip else None
+    walked, wrong = task.walked(trace.completed), slip.edge if slip else None
     return graph_scene(task, trace.example, trace.evidence, walked, "The model's answer", wrong)
 
 

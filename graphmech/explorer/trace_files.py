@@ -6,8 +6,8 @@ from pathlib import Path
 
 from graphmech.api.explanation import Explanation
 from graphmech.api.trace import Trace
-from graphmech.explorer.circuit_json import circuit_json
 from graphmech.explorer.circuit_scene import circuit_scene, map_scene, wrong_edge
+from graphmech.explorer.circuit_view import circuit_json
 from graphmech.explorer.graph_json import graph_json
 from graphmech.explorer.page import explore
 from graphmech.explorer.prompt_scene import graph_scene
@@ -16,8 +16,7 @@ from graphmech.explorer.steps import answer_graph, step_in_words
 from graphmech.explorer.trace_scene import pruned_scene
 from graphmech.measurements.tally import Table
 from graphmech.patching.circuit import HEADLINE_SIZE, Circuit
-from graphmech.store.files import write_atomically, write_json, write_table
-from graphmech.store.outputs import replacing
+from graphmech.store.files import replacing, write_atomically, write_json, write_table
 
 _CIRCUIT_FILES = ("circuit.json", "circuit.png")
 TRACE_FILES = ("graph.json", "graph-metadata.json", "trace.png", "trace.html", *_CIRCUIT_FILES)
@@ -101,7 +100,7 @@ def write_for_print(trace: Trace, out: Path, ending: str) -> None:
     if isinstance(why := trace.explanation, Explanation):
         scenes += _circuit_scenes(why, why.circuit())
         tables["circuit"] = [
-            {"site": why.describe(one), "score": one.score} for one in why.circuit().sites
+            {"site": why.describe(site), "score": site.score} for site in why.circuit().sites
         ]
         tables["handoff"] = [
             {"depth": depth, "position": position, "effect": effect}
@@ -123,7 +122,7 @@ def trace_as_text(trace: Trace) -> str:
     ]
     if trace.slip is not None and trace.slip != len(trace.example.answer):
         answer, decode = trace.completed.answer, trace.task.vocab.decode
-        start = trace.task.question_text(replace(trace.example, answer=answer[: trace.slip]))
+        start = trace.task.layout.question_text(replace(trace.example, answer=answer[: trace.slip]))
         lines.append(
             f"The first wrong step is {decode([answer[trace.slip]])}; to "
             f"trace it, end the prompt with {start!r}"

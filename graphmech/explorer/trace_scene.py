@@ -34,7 +34,8 @@ def trace_scene(trace: Trace, sizes: Mapping[int, float], wires: Sequence[Wire])
     for (position, row), cell in cells.items():
         stacks[position] = max(stacks[position], math.ceil(len(cell) / _PER_STACK) * (row < top))
     least = [
-        20 if len(stacks) < 50 else 10 if role.kind == "separator" else 14 for role in trace.roles
+        20 if len(stacks) < 50 else 10 if token.role == "separator" else 14
+        for token in trace.layout
     ]
     slip = explain_slip(trace.task, trace.completed)
     widths = [(at, max(least[at], _SLOT * count + 2.0)) for at, count in enumerate(stacks)]
@@ -60,7 +61,7 @@ def trace_scene(trace: Trace, sizes: Mapping[int, float], wires: Sequence[Wire])
     for row, name in enumerate([*layer_names(top - 1), "Output"]):
         rule = Shape(polyline((LEFT, y(row)), (width, y(row))), stroke="#eceef1")
         scene.add("row", rule, Label((LEFT - 6, y(row)), name, anchor="end"))
-    strongest, most = max((one.score for one in wires), default=1), max([1e-12, *sizes.values()])
+    strongest, most = max((wire.score for wire in wires), default=1), max([1e-12, *sizes.values()])
     for number, (source, target, weight, score) in reversed(list(enumerate(wires))):
         strength, line = math.sqrt(score / strongest), polyline(places[source], places[target])
         look = BLUE if weight > 0 else RED, 0.4 + 2.6 * strength, 0.08 + 0.75 * strength
@@ -110,13 +111,13 @@ def pruned_scene(trace: Trace) -> Scene:
 
 def summary_scene(trace: Trace) -> Scene:
     (boxes, flows), width, tops = trace.summary(), 226, (330, 206, 82, 2)
-    roles = [role for role in (*ROLES, "errors") if any(one.role == role for one in boxes)]
+    roles = [role for role in (*ROLES, "errors") if any(group.role == role for group in boxes)]
     scene = Scene(max(4, len(roles)) * 250, 362)
     columns = [
-        roles.index(one.role) if one.role in roles else (len(roles) - 1) / 2 for one in boxes
+        roles.index(group.role) if group.role in roles else (len(roles) - 1) / 2 for group in boxes
     ]
     xs = [250 * max(0, n) + 2 + width / 2 for n in columns]
-    heights = [26 + 15 * len(one.labels) for one in boxes]
+    heights = [26 + 15 * len(group.labels) for group in boxes]
     most = max((flow for *_, flow in flows), default=0)
     for a, b, flow in (one for one in flows if one[2] >= 0.02 * most > 0):
         start, level = tops[boxes[a].depth], boxes[a].depth == boxes[b].depth

@@ -143,9 +143,9 @@ def write_demo(out: str | Path) -> "Run":
     from graphmech.explorer.examples import report_with_examples
 
     with folder.claimed("demo"):
-        # pip compiles the run's program.py, as it does all Python files.
-        files = [one for one in DEMO.rglob("*.*") if one.suffix != ".pyc"]
-        for file in sorted(files, key=lambda one: one.name in ("config.yaml", "status.json")):
+        for file in sorted(
+            DEMO.rglob("*.*"), key=lambda one: one.name in ("config.yaml", "status.json")
+        ):
             write_atomically(folder.path / file.relative_to(DEMO), file.read_bytes())
         report_with_examples(run := load_run(folder.path), redraw=False)
     return run

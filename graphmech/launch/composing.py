@@ -4,14 +4,19 @@ import atexit
 import re
 import shutil
 import tempfile
+from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import hydra
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.hydra import Hydra
+from hydra._internal.utils import get_args_parser
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
@@ -20,13 +25,13 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
-from yaml import YAMLError
+from yaml import YAMLError, safe_load
 
 from graphmech.config.settings import Config, flattened
 from graphmech.errors import GraphmechError, first_line, suggestion
+from graphmech.graphs.reading.text import read_text
 from graphmech.launch.overrides import key_of, with_path_as_typed
 from graphmech.store.files import write_atomically
-from graphmech.text_files import read_text
 
 _DATA_KEY = re.compile(r"(data|graph|task)\b")
 
@@ -35,23 +40,6 @@ def conf_dir() -> Path:
     """Inside the package once installed from a wheel, and beside it in a checkout."""
     package = Path(__file__).resolve().parents[1]
     return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
-
-
-class HydraCallbacks:
-    """Calls each of `hydra.callbacks`."""
-
-    def __init__(self, composed: DictConfig) -> None:
-        self.callbacks = [hydra.utils.instantiate(one) for one in composed.hydra.callbacks.values()]
-
-    def call(self, event: str, **arguments: Any) -> None:
-        for callback in self.callbacks:
-            getattr(callback, event)(**arguments)
-
-    def on_job_start(self, **arguments: Any) -> None:
-        self.call("on_job_start", **arguments)
-
-    def on_job_end(self, **arguments: Any) -> None:
-        self.call("on_job_end", **arguments)
 
 
 @dataclass(frozen=True)
@@ -64,21 +52,28 @@ class Request:
     config_path: str | None = None
     config_name: str = "config"
 
+    @property
+    def _for_hydra(self) -> list[str]:
+        # Any argument of Lightning's Trainer may be set, whether `conf/trainer` lists it or not.
+        overrides = [f"++{one}" if one.startswith("trainer.") else one for one in self.overrides]
+        search = f"hydra.searchpath={[f'file://{folder}' for folder in self._folders[1:]]}"
+        return [*map(with_path_as_typed, overrides), search]
+
+    def print(self, part: str, package: str | None, resolved: bool) -> None:
+        """As `--cfg` does."""
+        with one_line_errors():
+            Hydra("graphmech", self.loader).show_cfg(
+                self.config_name, self._for_hydra, part, package, resolved
+            )
+
     @cached_property
     def composed(self) -> DictConfig:
         """With Hydra's own node. In a sweep, the swept keys still have their defaults."""
-        # Any argument of Lightning's Trainer may be set, whether `conf/trainer` lists it or not.
-        overrides = [f"++{one}" if one.startswith("trainer.") else one for one in self.overrides]
-        overrides = list(map(with_path_as_typed, overrides))
-        overrides.append(f"hydra.searchpath={[f'file://{one}' for one in self._folders[1:]]}")
         with one_line_errors():
-            swept = [
-                one
-                for one in OverridesParser.create().parse_overrides(overrides)
-                if one.is_sweep_override()
-            ]
+            parsed = OverridesParser.create().parse_overrides(self._for_hydra)
+            swept = [override for override in parsed if override.is_sweep_override()]
             mode = RunMode.MULTIRUN if swept else RunMode.RUN
-            composed = self.loader.load_configuration(self.config_name, overrides, mode)
+            composed = self.loader.load_configuration(self.config_name, self._for_hydra, mode)
         if self.multirun or composed.hydra.mode == RunMode.MULTIRUN:
             composed.hydra.mode = RunMode.MULTIRUN
         elif swept:
@@ -101,8 +96,7 @@ class Request:
 
     @cached_property
     def context(self) -> Any:
-        callbacks: Any = HydraCallbacks(self.composed)
-        return HydraContext(self.loader, callbacks)
+        return HydraContext(self.loader, Callbacks(self.composed))
 
     @cached_property
     def _folders(self) -> list[Path]:
@@ -124,26 +118,6 @@ class Request:
             folders, key=lambda one: not (one / self.config_name).with_suffix(".yaml").exists()
         )
 
-    def as_yaml(self, part: str, package: str | None, resolved: bool) -> str:
-        """`part` is "job", "hydra" or "all"."""
-        keys = [
-            str(key)
-            for key in self.composed
-            if part in ("all", "hydra" if key == "hydra" else "job")
-        ]
-        with one_line_errors():
-            HydraConfig.instance().set_config(self.composed)
-            node = OmegaConf.masked_copy(self.composed, keys)
-            if package not in (None, "_global_"):
-                node = OmegaConf.select(self.composed, package or "")
-            if node is None:
-                raise GraphmechError(f"the config has no package {package}; check --package")
-            return (
-                OmegaConf.to_yaml(node, resolve=resolved)
-                if OmegaConf.is_config(node)
-                else f"{node}\n"
-            )
-
 
 def _in_utf_8(folder: Path) -> Path:
     """The folder or, since Hydra reads nothing else, a copy whose configs are in UTF-8."""
@@ -163,6 +137,10 @@ def _in_utf_8(folder: Path) -> Path:
 def compose(overrides: Sequence[str], config_dir: str | Path | None = None) -> Config:
     """One job's config, without running it."""
     return resolve(Request(overrides, config_dir=config_dir).composed)
+
+
+def hydras_flags() -> ArgumentParser:
+    return get_args_parser()
 
 
 def show_hydras_own_page() -> None:
@@ -234,20 +212,17 @@ def _explain(error: Exception) -> str:
 
 
 def _unknown_key(key: str) -> str:
-    known = []
+    known: list[str] = []
     for file in [conf_dir() / "config.yaml", *conf_dir().glob("*/*.yaml")]:
         is_global = file.parent == conf_dir() or "@package _global_" in file.read_text("utf-8")
-        node = OmegaConf.to_container(OmegaConf.load(file))
-        known += [file.parent.name, *_keys(node if is_global else {file.parent.name: node})]
+        node = safe_load(file.read_text("utf-8")) or {}
+        for leaf in (file.parent.name, *flattened(node if is_global else {file.parent.name: node})):
+            known += accumulate(leaf.split("."), "{}.{}".format)
     if key in known:
         return f"{key} does not apply to the chosen {key.split('.')[0]}; drop it"
     return f"unknown config key {key}; {suggestion(key, known) or '`graphmech --cfg job` lists the keys'}"
 
 
-def _keys(node: Any, prefix: str = "") -> list[str]:
-    children = node.items() if isinstance(node, dict) else ()
-    return [
-        key
-        for name, child in children
-        for key in (f"{prefix}{name}", *_keys(child, f"{prefix}{name}."))
-    ]
+def shipped_measurements() -> Config:
+    """As `conf/config.yaml` names them."""
+    return dict(safe_load((conf_dir() / "config.yaml").read_text("utf-8"))["measurements"])

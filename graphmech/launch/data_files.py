@@ -42,7 +42,7 @@ def with_data_files(config: Config) -> Config:
     unnamed = FreshGraphs(NamedNodes(labels=("0", "1")))
     sampled = make_source(settings.graph, settings.origin.world_seed) if may_sample else unnamed
     task = make_task(settings.model_copy(update={"format": own_tokens}), sampled)
-    if may_sample and task.node_width > 1:
+    if may_sample and task.layout.parts[1:]:
         return config
     labels = set().union(*(labels_in(task, path) for path in paths.values()))
     if may_sample:
@@ -53,7 +53,7 @@ def with_data_files(config: Config) -> Config:
             "and training takes four tenths of that file",
             settings.graph.nodes,
         )
-    if task.node_width > 1 or not 2 <= len(labels) <= MAX_WORLD_NODES:
+    if task.layout.parts[1:] or not 2 <= len(labels) <= MAX_WORLD_NODES:
         raise GraphmechError(
             f"the data files name {len(labels):,} nodes; they need 2 to {MAX_WORLD_NODES:,}, of one "
             "token each, so check the format, or give the nodes by graph.file"

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from hydra.core.config_store import ConfigStore
 
-from graphmech.config.settings import ANSWERS, BUILT_IN_MEASUREMENTS, Config, validate
+from graphmech.config.settings import Config, validate
 from graphmech.console import progress_bar
 from graphmech.errors import GraphmechError
 from graphmech.launch import job
-from graphmech.launch.composing import Request, resolve
+from graphmech.launch.composing import Request, resolve, shipped_measurements
 from graphmech.launch.data_files import with_data_files
 from graphmech.launch.overrides import key_of, refuse
 from graphmech.store.files import read_json, write_json
@@ -50,9 +50,11 @@ def evaluate(
     folder.refuse_if_used()
     with _as_file(prompts) as file:
         config = _shifted(run, overrides, file, step, ["accuracy"], config_dir)
-        config["measurements"] |= ANSWERS
+        config["measurements"] |= {
+            "answers": {"_target_": "graphmech.measurements.answers.Answers"}
+        }
         if isinstance(only := config["analysis"]["only"], list):
-            config["analysis"]["only"] = [*only, *ANSWERS]
+            config["analysis"]["only"] = [*only, "answers"]
         config, pipeline = job.prepare(folder, config, device)
     job.run_new(config, pipeline)
     from graphmech.api.run import load_run
@@ -82,17 +84,19 @@ def timeline(
     asked["prompts"] = sha256(str([one.prompt for one in given]).encode()).hexdigest()
     if (record := folder.path / "timeline.json").exists() and read_json(record) != asked:
         raise GraphmechError(f"{folder.path} holds part of another timeline; choose another out=")
-    from graphmech.measurements.measurement import chosen_measurements
+    from graphmech.measurements.catalog import chosen_measurements
+    from graphmech.measurements.stored import write_results
     from graphmech.measurements.subject import Subject
     from graphmech.models.devices import checked_device
     from graphmech.models.transcoder import neurons_of
     from graphmech.report.timeline import write_timeline
-    from graphmech.store.results import write_results
     from graphmech.store.weights import load_snapshot
     from graphmech.training.trainer import compute_settings, default_threads
 
     measurements, where = chosen_measurements(setup.settings), checked_device(device)
-    needs_features = any("transcoders" in one.needs for one in measurements.values())
+    needs_features = any(
+        "transcoders" in measurement.needs for measurement in measurements.values()
+    )
     threads, count = setup.settings.threads or default_threads(1), setup.settings.analysis.examples
     with (
         folder.claimed("timeline"),
@@ -106,7 +110,9 @@ def timeline(
                 features = neurons_of(model) if needs_features else None
                 subject = Subject(setup, model, features, "test", count, given=given)
                 write_results(
-                    own, measurements, {k: one.take(subject) for k, one in measurements.items()}
+                    own,
+                    measurements,
+                    {k: measurement.take(subject) for k, measurement in measurements.items()},
                 )
             bar.update()
         return write_timeline(folder.path, setup.task)
@@ -146,7 +152,7 @@ def _shifted(
         "origin": validate(stored).origin.handed_on(path, False, step).model_dump(),
         "threads": None,
         "analysis": stored["analysis"] | {"only": measurements, "pictures": None},
-        "measurements": dict(BUILT_IN_MEASUREMENTS),
+        "measurements": shipped_measurements(),
         "callbacks": {},
         "trainer": {"accelerator": "cpu", "devices": 1},
         "logger": {"kind": "csv"},
@@ -170,7 +176,7 @@ def _shifted(
         config["transcoder"] |= {"kind": "neurons"}  # the transcoders fit the last step alone
     config["measurements"] = {
         name: one
-        for name, one in (stored["measurements"] | config["measurements"]).items()
+        for name, one in ((stored["measurements"] or {}) | config["measurements"]).items()
         if name in config["measurements"] or name in (config["analysis"]["only"] or ())
     }
     asked = {"run": path, "step": step, "overrides": list(overrides)}

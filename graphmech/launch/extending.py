@@ -30,7 +30,9 @@ def extend(sweep: SweepFolder, overrides: Sequence[str], config_dir: str | Path 
         for job in jobs[:]:
             for value in values:
                 new = job._replace(
-                    overrides=[value if key_of(one) == key else one for one in job.overrides]
+                    overrides=[
+                        value if key_of(override) == key else override for override in job.overrides
+                    ]
                 )
                 if frozenset(new.choices.items()) not in known:
                     known.add(frozenset(new.choices.items()))

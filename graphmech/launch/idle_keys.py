@@ -72,6 +72,6 @@ def _of_the_queries(setup: Setup, name: str, used: tuple[Split, ...]) -> str | N
             if example.query not in setup.task.queries(example.graph, split):
                 return (
                     "the data files hold their own queries, and it rules out some of those, such "
-                    f"as {setup.task.question_text(example)!r}; drop it, or choose them in the file"
+                    f"as {setup.task.layout.question_text(example)!r}; drop it, or choose them in the file"
                 )
     return None

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphmech.config.settings import BUILT_IN_MEASUREMENTS, validate
+from graphmech.config.settings import validate
 from graphmech.launch import job
-from graphmech.launch.composing import compose
+from graphmech.launch.composing import compose, shipped_measurements
 from graphmech.launch.overrides import key_of, refuse
 from graphmech.store.folder import RunFolder
 from graphmech.tasks.templates import opened_with
@@ -37,9 +37,13 @@ def import_model(
         "cannot change a model that is already trained",
     )
     given = {"vocab": vocab, "config": config}
-    given |= {key_of(one): one.partition("=")[2] for one in overrides if key_of(one) in given}
+    given |= {
+        key_of(override): override.partition("=")[2]
+        for override in overrides
+        if key_of(override) in given
+    }
     vocab, config = (Path(path).expanduser() if path else None for path in given.values())
-    chosen = [one for one in overrides if key_of(one) not in given]
+    chosen = [override for override in overrides if key_of(override) not in given]
     keys = list(map(key_of, chosen))
     # Nothing says which world it knows, so by default it is given none.
     has_world = not {"graph", "graph.file", "experiment"}.isdisjoint(keys)
@@ -63,7 +67,7 @@ def import_model(
         del settings["asked"]["graph=fresh"]  # which was ours
     settings["format"]["vocabulary"] = words
     settings["format"]["prompt"] = opened_with(opening, settings["format"]["prompt"], words)
-    own = [name for name in settings["measurements"] if name not in BUILT_IN_MEASUREMENTS]
+    own = [name for name in settings["measurements"] if name not in shipped_measurements()]
     settings["analysis"]["only"] = settings["analysis"]["only"] or _WITHOUT_TRANSCODERS + own
     settings, pipeline = job.prepare(folder, settings, device)
     with folder.claimed("import"):

@@ -17,9 +17,8 @@ from graphmech.errors import GraphmechError, OutOfTime, first_line
 from graphmech.launch.composing import Request, one_line_errors, resolve
 from graphmech.launch.data_files import with_data_files
 from graphmech.launch.idle_keys import refuse_idle_overrides
-from graphmech.launch.inheriting import inherit
+from graphmech.launch.inheriting import inherit, with_what_was_seen
 from graphmech.launch.signals import interruptible
-from graphmech.launch.trained_on import with_what_was_seen
 from graphmech.store.completeness import is_whole
 from graphmech.store.files import write_atomically
 from graphmech.store.folder import RunFolder
@@ -29,7 +28,7 @@ from graphmech.tasks.pools import remarks_on
 from graphmech.tasks.setup import Setup
 
 if TYPE_CHECKING:
-    from graphmech.pipeline import Pipeline
+    from graphmech.launch.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
 _DEV_RUN_LIMITS = {
@@ -68,7 +67,7 @@ def start(request: Request) -> Path:
         raise GraphmechError(
             "without -m, Hydra ignores the launcher and would train on this machine; add -m"
         )
-    callbacks.call("on_run_start", config=composed)
+    callbacks.on_run_start(config=composed)
     try:
         with one_line_errors():
             returned = run_job(task, composed, "hydra.run.dir", None, request.context)
@@ -76,7 +75,7 @@ def start(request: Request) -> Path:
         raise GraphmechError(
             f"cannot write in {error.filename}: {error.strerror}; choose another out="
         ) from None
-    callbacks.call("on_run_end", config=composed, job_return=returned)
+    callbacks.on_run_end(config=composed, job_return=returned)
     if isinstance(returned.return_value, GraphmechError):
         raise returned.return_value
     return returned.return_value
@@ -104,7 +103,7 @@ def carry_on(
         with _recording(folder):
             if folder.world_file.exists() or folder.status().seconds:
                 setup = folder.setup()  # which refuses a damaged run before the slow import
-                from graphmech.pipeline import Pipeline
+                from graphmech.launch.pipeline import Pipeline
 
                 pipeline = Pipeline(folder, setup, device, resumed=True)
             else:
@@ -137,7 +136,7 @@ def prepare(
         }
     setup = checked_setup(config)
     # Imported only now: torch and Lightning take seconds, and most mistakes are caught above.
-    from graphmech.pipeline import Pipeline
+    from graphmech.launch.pipeline import Pipeline
 
     pipeline = Pipeline(folder, setup, device)
     # Sums depend on the threads and the precision, so an exact resume needs them on record.

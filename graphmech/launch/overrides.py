@@ -26,8 +26,8 @@ def with_path_as_typed(override: str) -> str:
         paths = [value[1:-1].replace(f"\\{value[0]}", value[0])]
     else:  # a comma parts the values of a sweep, which has only one folder
         paths = [value] if key_of(override) in _FOLDERS else re.split(r"(?<!\\),", value)
-        paths = [re.sub(r"\\([ ,])", r"\1", one) for one in paths]
-    texts = (os.path.expanduser(one) for one in paths)  # noqa: PTH111 (which keeps the rest as typed)
+        paths = [re.sub(r"\\([ ,])", r"\1", path) for path in paths]
+    texts = (os.path.expanduser(path) for path in paths)  # noqa: PTH111 (which keeps the rest as typed)
     quoted = (
         one if one == "null" else QuotedString(one, Quote.single).with_quotes() for one in texts
     )

@@ -1,9 +1,9 @@
 """A sweep's plan: every job's config, written down before the first one starts."""
 
 import os
-from itertools import product
 from pathlib import Path
 
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf, open_dict
@@ -53,22 +53,16 @@ def grid_of(request: Request) -> list[list[str]]:
     """Each job's overrides. One on the command line replaces the config's own for that key."""
     hydra = request.composed.hydra
     written = [f"{key}={value}" for key, value in (hydra.sweeper.params or {}).items()]
-    choices = {}
-    for one in OverridesParser.create(request.loader).parse_overrides(
+    parsed = OverridesParser.create(request.loader).parse_overrides(
         [*written, *hydra.overrides.task]
+    )
+    for endless in (
+        one for one in parsed if one.is_sweep_override() and not one.is_discrete_sweep()
     ):
-        if one.is_sweep_override() and not one.is_discrete_sweep():
-            raise GraphmechError(
-                f"{one.input_line} has no end of values; list them, or use range()"
-            )
-        key = one.get_key_element()
-        values = (
-            one.sweep_string_iterator()
-            if one.is_sweep_override()
-            else [one.get_value_element_as_str()]
+        raise GraphmechError(
+            f"{endless.input_line} has no end of values; list them, or use range()"
         )
-        choices[key] = [f"{key}={value}" for value in values]
-    return list(map(list, product(*choices.values())))
+    return BasicSweeper.split_arguments(parsed, None)[0]
 
 
 def plan_sweep(request: Request) -> SweepFolder:
@@ -87,7 +81,7 @@ def plan_sweep(request: Request) -> SweepFolder:
                 composed.hydra.job.id = composed.hydra.job.num = number
             HydraConfig.instance().set_config(composed)
             name = str(composed.hydra.sweep.subdir)
-            if Path(composed.hydra.sweep.dir) != sweep.path or name in (one.name for one in jobs):
+            if Path(composed.hydra.sweep.dir) != sweep.path or name in (job.name for job in jobs):
                 raise GraphmechError(
                     "a sweep's jobs need one common out= and a subfolder each; "
                     "give out one value, and leave hydra.sweep.subdir as it is"

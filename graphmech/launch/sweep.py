@@ -16,10 +16,10 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
 from omegaconf import DictConfig
 
-from graphmech.children import cause_of_death, start_child
 from graphmech.config.settings import Config
 from graphmech.console import show_messages
 from graphmech.errors import GraphmechError, first_line
+from graphmech.launch.children import cause_of_death, start_child
 from graphmech.launch.composing import Request, one_line_errors
 from graphmech.launch.job import carry_on
 from graphmech.launch.planning import cores, is_grid, plan_sweep, planned_job
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 def start(request: Request) -> None:
     """Plan the sweep, hand its jobs to Hydra's launcher, and report."""
     composed, context, sweep = request.composed, request.context, plan_sweep(request)
-    context.callbacks.call("on_multirun_start", config=composed)
+    context.callbacks.on_multirun_start(config=composed)
     try:
         with one_line_errors():
             _launch(request, sweep)
@@ -47,7 +47,7 @@ def start(request: Request) -> None:
         logger.error(
             "submitit gave up: %s Its logs are in %s", first_line(error), sweep.path / ".submitit"
         )
-    context.callbacks.call("on_multirun_end", config=composed)
+    context.callbacks.on_multirun_end(config=composed)
     conclude(sweep)
 
 

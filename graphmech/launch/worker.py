@@ -4,9 +4,9 @@ import os
 import sys
 from pathlib import Path
 
-from graphmech.children import exit_with_parent
 from graphmech.config.targets import own_the_process
 from graphmech.errors import GraphmechError
+from graphmech.launch.children import READY, exit_with_parent
 from graphmech.launch.signals import Interrupted
 from graphmech.launch.sweep import run_planned
 from graphmech.store.folder import RunFolder
@@ -15,9 +15,8 @@ from graphmech.store.sweep import SweepFolder
 
 def rank(path: str, stage: str, device: str, port: str, number: str) -> None:
     """It trains one stage and writes nothing."""
-    from graphmech.pipeline import Pipeline
-    from graphmech.training.ranks import READY, Rank, leave_group
-    from graphmech.training.trainer import compute_settings
+    from graphmech.launch.pipeline import Pipeline
+    from graphmech.training.trainer import Rank, compute_settings, leave_group
 
     folder, own = RunFolder(Path(path)), Rank(int(number), int(port))
     pipeline = Pipeline(folder, folder.setup(), device or None, resumed=True)

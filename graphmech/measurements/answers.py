@@ -14,10 +14,10 @@ class Answers(Measurement):
 
     def measure(self, subject: Subject) -> Result:
         task, decode = subject.task, subject.task.vocab.decode
-        graded = {one.prompt: one for one in subject.answered}
+        graded = {example.prompt: example for example in subject.answered}
         others = [one for one in subject.given if one.prompt not in graded]
         written = graded | {one.prompt: one for one in subject.with_answers(others)}
-        references = {one.prompt: one for one in subject.examples}
+        references = {example.prompt: example for example in subject.examples}
         rows = []
         for one in (written[asked.prompt] for asked in subject.given or subject.examples):
             grades = task.grade(one) if one.prompt in graded else dict.fromkeys(task.grades)

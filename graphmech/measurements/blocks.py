@@ -40,8 +40,6 @@ class Panel:
     bounds: Bounds | None = (0, 1)
     """The natural range of `y`, which the axis keeps."""
     diagonal: bool = False
-    sideways: bool = False
-    """Whether the categories run down the page."""
 
 
 @dataclass(frozen=True)

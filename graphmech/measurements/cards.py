@@ -82,35 +82,34 @@ class Cards(Measurement):
 def token_facts(task: Task, example: Example) -> list[list[str]]:
     """For each token, the true statements that a feature there could stand for."""
     text, arrow = task.node_text, example.graph.arrow
-    roles, words = task.roles(example), task.vocab.words
-    names = task.query_node_names(example.query)
+    tokens, words = task.layout.tokens(example), task.vocab.words
     known: dict[str, int] = {}
-    slots = task.layout.slots(len(example.graph.edges), example.query.form)
     facts = []
-    for position, (token, role) in enumerate(zip(example.tokens, roles, strict=True)):
+    for position, (token, (role, edge, node)) in enumerate(
+        zip(example.tokens, tokens, strict=True)
+    ):
         true = [_ANY, f"token {words[token]}"]
-        if role.node is not None:
-            true += ["any node", f"node {text(role.node)}"]
-        if role.edge is not None:
-            u, v = map(text, example.graph.edges[role.edge])
+        if node is not None:
+            true += ["any node", f"node {text(node)}"]
+        if edge is not None:
+            u, v = map(text, example.graph.edges[edge])
             where = {"source": "source of", "target": "target of"}.get(role.kind, "after")
             true += ["in the edge list", f"{where} an edge", f"{where} an edge from {u}"]
             true.append(f"in an edge from {u}")
             if role.kind != "source":
                 true += [f"{where} an edge into {v}", f"{where} edge {u}{arrow}{v}"]
                 true += [f"in an edge into {v}", f"in edge {u}{arrow}{v}"]
-        elif role.kind != "start":
-            where = "in the answer" if role.kind == "answer" else f"at {words[token]}"
-            if role.kind == "query" and role.node is not None:
-                name = names[slots[position][0].node]
-                known[name], where = role.node, f"at the {name}"
+        elif role.segment != "list":
+            where = "in the answer" if role.segment == "answer" else f"at {words[token]}"
+            if role.segment == "query" and node is not None:
+                known[role.name], where = node, f"at the {role.name}"
             true += ["after the edge list", where]
-            for name, node in known.items():
-                true += [f"{name} is {text(node)}", f"{where}, {name} is {text(node)}"]
-                true += [f"answer is at the {name}"] * (role.kind == "answer" and role.node == node)
-            if role.kind == "answer" and role.node is not None:
-                true.append(f"answer is at {text(role.node)}")
-            if len(example.prompt) - 1 <= position < len(roles) - 1:
+            for name, asked in known.items():
+                true += [f"{name} is {text(asked)}", f"{where}, {name} is {text(asked)}"]
+                true += [f"answer is at the {name}"] * (role.segment == "answer" and node == asked)
+            if role.segment == "answer" and node is not None:
+                true.append(f"answer is at {text(node)}")
+            if len(example.prompt) - 1 <= position < len(tokens) - 1:
                 true.append(f"next token is {words[example.tokens[position + 1]]}")
         facts.append(true)
     return facts
@@ -158,13 +157,18 @@ def feature_cards(
         for batch in record(model, transcoder, half):
             values = transcoder.encode(batch.mlp_inputs).detach().transpose(0, 1).flatten(1).cpu()
             counts.add(
-                [t for one in batch.examples for t in facts_of[id(one)]], (values > 0).float()
+                [t for example in batch.examples for t in facts_of[id(example)]],
+                (values > 0).float(),
             )
             best, rows = values.topk(min(TOP_EXAMPLES, len(values)), dim=0)
             pooled = torch.cat([top_values, best])
             top_values, order = pooled.topk(min(TOP_EXAMPLES, len(pooled)), dim=0)
             top_places = torch.cat([top_places, rows + len(places)]).gather(0, order)
-            places += [(one, at) for one in batch.examples for at in range(1, len(one.tokens) - 1)]
+            places += [
+                (example, at)
+                for example in batch.examples
+                for at in range(1, len(example.tokens) - 1)
+            ]
 
     labels, chosen, scores = list(facts), fit.f1().argmax(0).tolist(), held_out.f1()
     rates = (fit.both[0] + held_out.both[0]) / len(places)

@@ -20,7 +20,7 @@ class Examples(TracedMeasurement):
 
     def measure(self, subject: Subject) -> Result:
         task, count = subject.task, subject.settings.analysis.shown_traces
-        mistakes = (one for one in subject.answered if not task.is_right(one))
+        mistakes = (example for example in subject.answered if not task.is_right(example))
         most_wrong = (count + 1) // 2
         wrong = [
             replace(one, answer=one.answer[: task.first_slip(one)])

@@ -12,7 +12,7 @@ from graphmech.measurements.blocks import Block, Grid, layer_names
 from graphmech.measurements.findings import POSITIVE, Findings, Metric
 from graphmech.measurements.measurement import Measurement, Result
 from graphmech.measurements.subject import Subject
-from graphmech.measurements.tally import Scalars, Tally, defined, ratio, under
+from graphmech.measurements.tally import Scalars, Tally, defined, under
 from graphmech.models.decoding import length_batches, pad
 from graphmech.models.gpt import GPT, Hooks, Stream
 from graphmech.models.reasoner import Reasoner
@@ -25,7 +25,6 @@ from graphmech.models.transcoder import (
     mlp_activations,
 )
 from graphmech.tasks.example import Example
-from graphmech.tasks.vocab import Tokens
 
 EXAMPLES, _CONTROL_EXAMPLES = 500, 100
 _ACTIVATION_BUDGET = 2**21
@@ -154,39 +153,19 @@ class Reconstruction(Tally):
         return figures
 
 
-class Agreement(Tally):
-    """The real model against one with its MLPs replaced, on answer tokens."""
-
-    totals: Tensor
-
-    def __init__(self) -> None:
-        super().__init__(totals=(3,))
-
-    def update(
-        self,
-        real: Float[Tensor, "token vocab"],
-        replaced: Float[Tensor, "token vocab"],
-        right: Sequence[Tokens],
-    ) -> None:
-        """Two different tokens that are both `right` agree."""
-        picks = zip(real.argmax(-1).tolist(), replaced.argmax(-1).tolist(), right, strict=True)
-        agreed = sum(a == b or (a in options and b in options) for a, b, options in picks)
-        p, q = real.cpu().double().log_softmax(-1), replaced.cpu().double().log_softmax(-1)
-        self.totals += self.totals.new_tensor(
-            [agreed, float((p.exp() * (p - q)).sum()), len(right)]
-        )
-
-    def compute(self) -> Scalars:
-        agreed, divergence, count = self.totals
-        return {"top1_agreement": ratio(agreed, count), "kl": ratio(divergence, count)}
-
-
-def _agreement(reasoner: Reasoner, batch: Recorded, stand_in: Transcoder, tally: Agreement) -> None:
+def _agreement(
+    reasoner: Reasoner, batch: Recorded, stand_in: Transcoder
+) -> Float[Tensor, "token 2"]:
+    """Whether each answer token stays with the MLPs replaced, or stays right, and the KL divergence."""
     model, task = reasoner.model, reasoner.task
-    hidden = model.hidden(batch.tokens, hooks=Replacement(stand_in))
+    real, replaced = (
+        model.unembed(hidden[batch.answering]).cpu().double().log_softmax(-1)
+        for hidden in (batch.hidden, model.hidden(batch.tokens, hooks=Replacement(stand_in)))
+    )
     right = [options for example in batch.examples for options in task.right_tokens(example)]
-    real = model.unembed(batch.hidden[batch.answering])
-    tally.update(real, model.unembed(hidden[batch.answering]), right)
+    picks = zip(real.argmax(-1).tolist(), replaced.argmax(-1).tolist(), right, strict=True)
+    agreed = real.new_tensor([a == b or {a, b} <= {*options} for a, b, options in picks])
+    return torch.stack([agreed, (real.exp() * (real - replaced)).sum(1)], 1)
 
 
 @torch.no_grad()
@@ -196,20 +175,23 @@ def fidelity(
     """On reference answers. On the first `controls`, each MLP is also replaced by its mean output."""
     model = reasoner.model
     shape = (transcoder.layers, transcoder.features, transcoder.d_model)
-    everywhere, answers, agreement = Reconstruction(*shape), Reconstruction(*shape), Agreement()
+    everywhere, answers = Reconstruction(*shape), Reconstruction(*shape)
+    agreements: dict[str, list[Tensor]] = {"": []}
     for batch in record(model, transcoder, examples):
         activations = transcoder.encode(batch.mlp_inputs)
         parts = (batch.mlp_outputs, transcoder.decode(activations), activations)
         everywhere.update(*parts)
         answers.update(*(part[:, batch.answering[batch.counted]] for part in parts))
-        _agreement(reasoner, batch, transcoder, agreement)
-    figures = everywhere.compute() | agreement.compute()
+        agreements[""].append(_agreement(reasoner, batch, transcoder))
+    figures = everywhere.compute()
     figures |= {f"answer_{name}": value for name, value in answers.compute().items()}
     if controls:
         means = Transcoder(transcoder.layers, 1, transcoder.d_model).to(model.device)
         means.b_dec.copy_(everywhere.target_sum / everywhere.tokens)
-        control = Agreement()
-        for batch in record(model, transcoder, examples[:controls]):
-            _agreement(reasoner, batch, means, control)
-        figures |= {f"{name}_control": value for name, value in control.compute().items()}
+        batches = record(model, transcoder, examples[:controls])
+        agreements["_control"] = [_agreement(reasoner, batch, means) for batch in batches]
+    for ending, found in agreements.items():
+        figures[f"top1_agreement{ending}"], figures[f"kl{ending}"] = map(
+            defined, torch.cat(found).mean(0)
+        )
     return {f"transcoder/{name}": value for name, value in figures.items()}

@@ -5,12 +5,10 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, get_args
+from typing import Any
 
 import torch
 
-from graphmech.config.settings import Settings
-from graphmech.config.targets import build
 from graphmech.errors import GraphmechError
 from graphmech.measurements.blocks import Block, Listing, Picture
 from graphmech.measurements.findings import Findings, Metric, Verdict
@@ -41,6 +39,8 @@ class Measurement(ABC):
     metrics: Sequence[Metric] = ()
     figures: tuple[str, ...] = ()
     """Further names that, like those of `metrics`, are null where a need is not met."""
+    comes_first = False
+    """Whether it is taken and printed before the transcoders are trained."""
 
     @property
     def question(self) -> str:
@@ -69,13 +69,9 @@ class Measurement(ABC):
         """One line with its control, which a sweep draws for every job and averages over seeds."""
         return None
 
-    def side_by_side(self, models: Mapping[str, Findings]) -> Picture | None:
-        """Of a sweep's jobs or a timeline's steps, for what no mean describes."""
-        return None
-
     def take(self, subject: Subject) -> Result:
         """`measure` if the needs are met, with what it returns made fit to store."""
-        nulls: Scalars = dict.fromkeys([*self.figures, *(one.name for one in self.metrics)])
+        nulls: Scalars = dict.fromkeys([*self.figures, *(metric.name for metric in self.metrics)])
         if reason := next(filter(None, map(subject.lacks, self.needs)), None):
             return Result(nulls, reason=reason)
         with torch.no_grad(), torch.autocast(subject.model.device.type, enabled=False):
@@ -95,16 +91,3 @@ class Measurement(ABC):
 
 def _as_number(value: Any) -> float | None:
     return value if value is None or type(value) is int else defined(float(value))
-
-
-def chosen_measurements(settings: Settings) -> dict[str, Measurement]:
-    measurements: dict[str, Measurement] = {}
-    for name, target in settings.chosen_measurements.items():
-        measurements[name] = build(f"measurements.{name}", target, Measurement)
-        one = measurements[name]
-        if isinstance(one.needs, str) or not set(one.needs) <= set(get_args(Need)):
-            raise GraphmechError(
-                f"{type(one).__name__}.needs is {one.needs!r}; use a tuple of "
-                "'world', 'transcoders' and 'right answers'"
-            )
-    return measurements

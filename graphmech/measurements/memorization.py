@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
+from scipy.stats import percentileofscore
 from torch import Tensor
 
 from graphmech.measurements.blocks import Block, Panel, Picture, Series, layer_names
@@ -16,7 +17,7 @@ from graphmech.measurements.findings import Findings, Metric
 from graphmech.measurements.measurement import Measurement, Result
 from graphmech.measurements.reliance import READING
 from graphmech.measurements.subject import Subject
-from graphmech.measurements.tally import Scalars, Table, Tally, ratio
+from graphmech.measurements.tally import Table, defined, mean_of
 from graphmech.models.gpt import GPT, Hooks, new_gpt
 from graphmech.models.transcoder import Transcoder
 from graphmech.tasks.task import Task
@@ -61,19 +62,22 @@ class Memorization(Measurement):
 
     def measure(self, subject: Subject) -> Result:
         model, task = subject.model, subject.task
-        if task.edge_opening(0) is None:
+        if task.layout.edge_opening(0) is None:
             return Result({}, reason="prompts in this format do not open with an edge's source")
         probes = probe_nodes(task, subject.if_final(PROBES) or subject.count)
-        tally = measure_memorization(model, task, probes)
+        table = measure_memorization(model, task, probes)
+        figures = {f"memorization/{name}": table[-1][name] for name in COLUMNS}
+        for row in table:
+            figures |= {f"memorization/{name}/layer_{row['layer']}": row[name] for name in COLUMNS}
         if not subject.final:
-            return Result(tally.compute())
+            return Result(figures)
         untrained = new_gpt(model.settings, len(task.vocab), subject.settings.origin.weights_seed)
         control = measure_memorization(untrained.to(model.device), task, probes)
-        tables = {"memorization": tally.table(), "memorization_untrained": control.table()}
+        tables = {"memorization": table, "memorization_untrained": control}
         if subject.transcoder is not None:
             few = probes[:_NEIGHBOUR_PROBES]
             tables["neighbours"] = neighbour_table(model, subject.features, task, few)
-        return Result(tally.compute() | {"memorization/nodes": len(probes)}, tables)
+        return Result(figures | {"memorization/nodes": len(probes)}, tables)
 
     def describe(self, found: Findings) -> Iterator[Block]:
         yield (
@@ -100,7 +104,7 @@ class Memorization(Measurement):
 
 
 def _opening(task: Task, probe: int) -> Tokens:
-    return task.edge_opening(probe) or ()
+    return task.layout.edge_opening(probe) or ()
 
 
 @torch.no_grad()
@@ -109,9 +113,9 @@ def node_lens(model: GPT, task: Task, probes: Sequence[int]) -> Float[Tensor, "d
 
     A node of several tokens gets the product of their probabilities.
     """
-    names = task.node_tokens
+    names = task.layout.names
     scores = torch.zeros(model.settings.layers + 1, len(probes), len(names))
-    for part in range(task.node_width):
+    for part in range(len(names[0])):
         stems: dict[Tokens, int] = {}
         stem_of = [stems.setdefault(name[:part], len(stems)) for name in names]
         prompts = [_opening(task, probe) + stem for probe in probes for stem in stems]
@@ -126,60 +130,27 @@ def node_lens(model: GPT, task: Task, probes: Sequence[int]) -> Float[Tensor, "d
 
 
 def neighbour_scores(
-    probabilities: Float[Tensor, "depth node"], neighbours: Bool[Tensor, " node"]
-) -> Float[Tensor, "depth column"]:
-    """For one probe, over the nodes other than itself. Columns are those of `MemorizationTally.table`."""
-    others, places = len(neighbours), neighbours.nonzero()[:, 0].numpy()
-    degree, rows = len(places), []
-    for values in probabilities.numpy():
-        # Values alone are sorted, which numpy does far faster than torch sorts with places.
-        rising, own = np.sort(values), values[places]
-        falling = rising[::-1].astype(np.float64)
-        size = np.count_nonzero(falling.cumsum() - falling < RECALLED_MASS)
-        below, up_to = rising.searchsorted(own), rising.searchsorted(own, "right")
-        ranks = others - up_to
-        for tied in np.flatnonzero(up_to - below > 1):  # the node that comes first wins a tie
-            ranks[tied] += np.count_nonzero(values[: places[tied]] == own[tied])
-        found = np.count_nonzero(ranks < size)
-        # Mann-Whitney: each neighbour's wins over the rest, a tie counting half.
-        wins = ((below + up_to).sum() - degree**2) / 2
-        auroc = wins / (degree * (others - degree)) if others > degree else np.nan
-        top = np.count_nonzero(ranks < degree)
-        rows.append(
-            [found / size, found / degree, auroc, top / degree, degree / others, size / others]
-        )
-    return torch.tensor(rows, dtype=torch.float64)
-
-
-class MemorizationTally(Tally):
-    """Means over probes. A probe that all other nodes follow has no AUROC."""
-
-    totals: Tensor
-    counts: Tensor
-
-    def __init__(self, layers: int) -> None:
-        super().__init__(totals=(layers + 1, len(COLUMNS)), counts=(layers + 1, len(COLUMNS)))
-
-    def update(
-        self, probabilities: Float[Tensor, "depth node"], neighbours: Bool[Tensor, " node"]
-    ) -> None:
-        scores = neighbour_scores(probabilities, neighbours)
-        self.totals += scores.nan_to_num()
-        self.counts += ~scores.isnan()
-
-    def table(self) -> Table:
-        """Layer 0 is the embedding."""
-        return [
-            {"layer": layer} | dict(zip(COLUMNS, map(ratio, totals, counts), strict=True))
-            for layer, (totals, counts) in enumerate(zip(self.totals, self.counts, strict=True))
-        ]
-
-    def compute(self) -> Scalars:
-        table = self.table()
-        figures = {f"memorization/{name}": table[-1][name] for name in COLUMNS}
-        for row in table:
-            figures |= {f"memorization/{name}/layer_{row['layer']}": row[name] for name in COLUMNS}
-        return figures
+    probabilities: Float[np.ndarray, " node"], neighbours: Bool[np.ndarray, " node"]
+) -> list[float]:
+    """`COLUMNS` for one probe, over the nodes other than itself. The node that comes first wins a tie."""
+    others, degree = len(neighbours), int(neighbours.sum())
+    falling = np.sort(probabilities)[::-1].astype(np.float64)
+    recalled = np.count_nonzero(falling.cumsum() - falling < RECALLED_MASS)
+    own, is_earlier = (
+        probabilities[neighbours, None],
+        np.arange(others) < neighbours.nonzero()[0][:, None],
+    )
+    ranks = ((probabilities > own) | ((probabilities == own) & is_earlier)).sum(1)
+    found, top = (ranks < recalled).sum(), (ranks < degree).sum()
+    auroc = percentileofscore(probabilities[~neighbours], own[:, 0], "mean").mean() / 100
+    return [
+        found / recalled,
+        found / degree,
+        auroc,
+        top / degree,
+        degree / others,
+        recalled / others,
+    ]
 
 
 def probe_nodes(task: Task, count: int) -> list[int]:
@@ -189,7 +160,7 @@ def probe_nodes(task: Task, count: int) -> list[int]:
 
 
 def _lenses(model: GPT, task: Task, probes: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
-    stems = len({name[:-1] for name in task.node_tokens})
+    stems = len({name[:-1] for name in task.layout.names})
     per_probe = (model.settings.layers + 1) * stems * max(len(task.vocab), model.settings.d_model)
     size = max(1, min(64, _MAX_LENS_VALUES // per_probe))
     for first in range(0, len(probes), size):
@@ -197,14 +168,20 @@ def _lenses(model: GPT, task: Task, probes: Sequence[int]) -> Iterator[tuple[int
         yield from zip(batch, node_lens(model, task, batch).unbind(1), strict=True)
 
 
-def measure_memorization(model: GPT, task: Task, probes: Sequence[int]) -> MemorizationTally:
-    tally = MemorizationTally(model.settings.layers)
+def measure_memorization(model: GPT, task: Task, probes: Sequence[int]) -> Table:
+    """Means over probes, by layer, where 0 is the embedding. A probe that all nodes follow has no AUROC."""
+    scores = []
     for probe, lens in _lenses(model, task, probes):
-        neighbours = torch.zeros(task.world.size, dtype=torch.bool)
-        neighbours[task.world.graph.successors[probe]] = True
-        others = torch.arange(task.world.size) != probe
-        tally.update(lens[:, others], neighbours[others])
-    return tally
+        others = np.delete(np.arange(task.world.size), probe)
+        neighbours = np.isin(others, task.world.graph.successors[probe])
+        scores.append(
+            [neighbour_scores(at_depth, neighbours) for at_depth in lens.numpy()[:, others]]
+        )
+    return [
+        {"layer": layer}
+        | {name: mean_of(map(defined, row)) for name, row in zip(COLUMNS, rows, strict=True)}
+        for layer, rows in enumerate(np.transpose(scores, (1, 2, 0)))
+    ]
 
 
 def neighbour_table(model: GPT, transcoder: Transcoder, task: Task, probes: Sequence[int]) -> Table:
@@ -214,7 +191,7 @@ def neighbour_table(model: GPT, transcoder: Transcoder, task: Task, probes: Sequ
         neighbours = task.world.graph.successors[probe]
         likeliest = lens.argsort(dim=1, descending=True, stable=True)[:, : len(neighbours)]
         tokens = _opening(task, probe)
-        logits = [Logit(len(tokens) - 1, task.node_tokens[node][0]) for node in neighbours]
+        logits = [Logit(len(tokens) - 1, task.layout.names[node][0]) for node in neighbours]
         graph = attribute(model, transcoder, tokens, logits).graph
         for node, logit in zip(neighbours, graph.nodes.where(Kind.LOGIT).tolist(), strict=True):
             ranked_at = (likeliest == node).any(1).nonzero()[:, 0].tolist()

@@ -5,15 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from torch import Tensor
-
 from graphmech.graphs.graph import Graph
 from graphmech.measurements.accuracy.grades import share_right
 from graphmech.measurements.blocks import Block, Panel, Picture, Series
 from graphmech.measurements.findings import SIGNED_SHARE, Findings, Metric, Verdict, counted
 from graphmech.measurements.measurement import Measurement, Result
 from graphmech.measurements.subject import Subject
-from graphmech.measurements.tally import Scalars, Tally, ratio
+from graphmech.measurements.tally import Scalars, mean_of
 from graphmech.models.reasoner import Reasoner
 from graphmech.tasks.altered import relabelled
 from graphmech.tasks.example import STEP_KINDS, Evidence, Example, Query, StepKind
@@ -44,10 +42,8 @@ class Reliance(Measurement):
     )
 
     def measure(self, subject: Subject) -> Result:
-        task, tally = subject.task, ContextReliance()
-        count = subject.if_final(subject.settings.analysis.causal_examples)
-        tally.update(context_reliance(subject, subject.right[:count]))
-        metrics = tally.compute()
+        task, count = subject.task, subject.if_final(subject.settings.analysis.causal_examples)
+        metrics = reliance_figures(context_reliance(subject, subject.right[:count]))
         if not subject.final:
             return Result(metrics)
         rng, plain = subject.setup.source.rng("reliance"), subject.examples[:count]
@@ -130,32 +126,26 @@ def unrelated_edge(example: Example, steps: Sequence[Evidence]) -> int | None:
     return min(others, key=lambda edge: len(touched.intersection(edges[edge])), default=None)
 
 
-def context_reliance(reasoner: Reasoner, answered: Sequence[Example]) -> list[list[Deletion]]:
-    """For each right answer, every token that rests on evidence, if an unrelated edge exists."""
-    task, plans = reasoner.task, []
+def context_reliance(reasoner: Reasoner, answered: Sequence[Example]) -> list[Deletion]:
+    """For every token of the right answers that rests on evidence, if an unrelated edge exists."""
+    task, planned = reasoner.task, []
     variants: dict[tuple[int, int | None], Example] = {}
     for number, example in enumerate(answered):
         steps = {place: step for place, step in enumerate(task.evidence(example)) if step}
-        control = unrelated_edge(example, list(steps.values()))
-        plans.append((steps if control is not None else {}, control))
-        if control is not None and steps:
+        if steps and (control := unrelated_edge(example, list(steps.values()))) is not None:
+            planned += [(number, place, step, control) for place, step in steps.items()]
             variants[number, None] = example
             for edge in {control, *(step.needed for step in steps.values())}:
                 cut = example.graph.without(edge)
                 variants[number, edge] = task.example(cut, example.query, example.answer)
     scores = dict(zip(variants, reasoner.likelihoods(list(variants.values())), strict=True))
 
-    def lost(number: int, edge: int | None, place: int) -> float:
+    def lost(number: int, edge: int, place: int) -> float:
         return max(0.0, 1 - float(scores[number, edge][place] / scores[number, None][place]))
 
     return [
-        [
-            Deletion(
-                place, step.kind, lost(number, step.needed, place), lost(number, control, place)
-            )
-            for place, step in steps.items()
-        ]
-        for number, (steps, control) in enumerate(plans)
+        Deletion(place, step.kind, lost(number, step.needed, place), lost(number, control, place))
+        for number, place, step, control in planned
     ]
 
 
@@ -166,28 +156,18 @@ def without_each_edge(reasoner: Reasoner, example: Example) -> list[float]:
     return [float(likelihoods[-1]) for likelihoods in reasoner.likelihoods(variants)]
 
 
-class ContextReliance(Tally):
-    totals: Tensor
-
-    def __init__(self) -> None:
-        super().__init__(totals=(len(STEP_KINDS), 3))
-
-    def update(self, found: Sequence[Sequence[Deletion]]) -> None:
-        for step in (step for steps in found for step in steps):
-            row = self.totals[STEP_KINDS.index(step.kind)]
-            row += row.new_tensor([step.needed_loss, step.unrelated_loss, 1])
-
-    def compute(self) -> Scalars:
-        needed, unrelated, count = self.totals.sum(0)
-        figures = {
-            "causal/context_reliance": ratio(needed - unrelated, count),
-            "causal/needed_edge_loss": ratio(needed, count),
-            "causal/unrelated_edge_loss": ratio(unrelated, count),
-            "causal/predictions": int(count),
-        }
-        for kind, (needed, unrelated, count) in zip(STEP_KINDS, self.totals, strict=True):
-            figures[f"causal/context_reliance/{kind}"] = ratio(needed - unrelated, count)
-        return figures
+def reliance_figures(deletions: Sequence[Deletion]) -> Scalars:
+    figures = {
+        "causal/context_reliance": mean_of(step.value for step in deletions),
+        "causal/needed_edge_loss": mean_of(step.needed_loss for step in deletions),
+        "causal/unrelated_edge_loss": mean_of(step.unrelated_loss for step in deletions),
+        "causal/predictions": len(deletions),
+    }
+    for kind in STEP_KINDS:
+        figures[f"causal/context_reliance/{kind}"] = mean_of(
+            s.value for s in deletions if s.kind == kind
+        )
+    return figures
 
 
 def contradicting(task: Task, example: Example, rng: random.Random) -> Example | None:

@@ -14,10 +14,7 @@ from graphmech.measurements.findings import counted
 from graphmech.models.gpt import GPT
 from graphmech.models.reasoner import Reasoner
 from graphmech.models.transcoder import Transcoder
-from graphmech.programs.fitting import beyond_limits, fit_program, usual_lines
-from graphmech.programs.language import Code
-from graphmech.tasks.choices import Choice, choices_in
-from graphmech.tasks.example import Example
+from graphmech.tasks.example import Choice, Example
 from graphmech.tasks.setup import Setup
 
 Need = Literal["world", "transcoders", "right answers"]
@@ -59,7 +56,7 @@ class Subject(Reasoner):
     @cached_property
     def answered(self) -> list[Example]:
         """The same examples, with the model's answers. Only those that leave the reference are decoded."""
-        states = self.step_states.split([len(one.answer) for one in self.examples])
+        states = self.step_states.split([len(example.answer) for example in self.examples])
         leaves = [
             tuple(self.model.unembed(own).argmax(1).tolist()) != one.answer
             for one, own in zip(self.examples, states, strict=True)
@@ -76,24 +73,16 @@ class Subject(Reasoner):
     @cached_property
     def choices(self) -> list[Choice]:
         """One for each token of each reference answer."""
-        return [choice for one in self.examples for choice in choices_in(self.task, one)]
+        return [choice for example in self.examples for choice in self.task.choices(example)]
+
+    @property
+    def walks_edges(self) -> bool:
+        return any(choice.offered for choice in self.choices)
 
     @cached_property
     def step_states(self) -> Float[Tensor, "step d_model"]:
         """What the model unembeds at each of those steps, given the reference answer so far."""
         return torch.cat(self.answer_states(self.examples))
-
-    @property
-    def program_prompts(self) -> list[Example]:
-        return self.setup.source.examples("val", self.settings.analysis.program_examples, "program")
-
-    @cached_property
-    def code(self) -> Code | None:
-        """The best program that is found. It sees no test example, so it can be fitted beside them."""
-        if beyond_limits(self.task, self.program_prompts):
-            return None
-        most_lines = self.settings.analysis.program_lines or usual_lines(self.task)
-        return fit_program(self, self.with_answers(self.program_prompts), most_lines)
 
     @property
     def features(self) -> Transcoder:

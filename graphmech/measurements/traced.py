@@ -13,7 +13,10 @@ class TracedMeasurement(Measurement):
     def check(self, setup: Setup) -> None:
         def longest(val: int, test: int) -> int:
             examples = setup.source.examples("val", val) + setup.source.examples("test", test)
-            return max(len(one.prompt) + setup.task.answer_limit(one) for one in examples)
+            return max(
+                len(example.prompt) + setup.task.layout.answer_limit(example)
+                for example in examples
+            )
 
         tokens = longest(0, _FIRST_LOOK)
         if MAX_TRACE_TOKENS / 4 < tokens <= MAX_TRACE_TOKENS:

@@ -5,7 +5,6 @@ This is the only forward pass. Training, decoding, tracing and patching differ i
 
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -13,19 +12,13 @@ from jaxtyping import Bool, Complex, Float, Int
 from torch import Tensor, nn
 
 from graphmech.config.settings import ModelSettings
+from graphmech.models.intervention import Intervention, Point
 from graphmech.models.norm import Norm
 
 Stream = Float[Tensor, "batch pos d_model"]
 Heads = Float[Tensor, "batch head pos d_head"]
 Rotations = Complex[Tensor, "batch pos head pair"]
 Positions = Int[Tensor, "batch pos"]
-
-Point = Literal["residual", "query", "key", "value", "mixed", "middle", "mlp_in", "mlp_out"]
-"""In the order of a layer. `residual` is the stream before it, and `middle` the stream before its MLP.
-
-`mixed` is each head's output, before the output weights. The last layer's result is one more `residual`.
-"""
-
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
@@ -42,13 +35,20 @@ class Hooks:
     """In this layer, all positions but the last only supply keys and values."""
 
     def __init__(
-        self, mask: Bool[Tensor, "batch 1 pos key"] | None = None, keep: Iterable[Point] = ()
+        self,
+        mask: Bool[Tensor, "batch 1 pos key"] | None = None,
+        keep: Iterable[Point] = (),
+        interventions: Iterable[Intervention] = (),
     ) -> None:
         """`mask` says which keys each position sees, and None is causal. `keep` fills `seen`."""
-        self.mask = mask
+        self.mask, self.interventions = mask, dict[tuple[Point, int], list[Intervention]]()
         self.seen: dict[Point, list[Tensor]] = {point: [] for point in keep}
+        for change in interventions:
+            self.interventions.setdefault((change.point, change.layer), []).append(change)
 
     def visit(self, point: Point, layer: int, value: Tensor) -> Tensor:
+        for change in self.interventions.get((point, layer), ()):
+            value = change.applied(value)
         if point in self.seen:
             self.seen[point].append(value)
         return value
@@ -57,11 +57,19 @@ class Hooks:
         return norm(stream)
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
-        causal = self.mask is None
-        return F.scaled_dot_product_attention(query, key, value, self.mask, is_causal=causal)
+        """The pattern itself is only made where an intervention asks for it."""
+        if ("pattern", layer) in self.interventions:
+            return (
+                self.visit("pattern", layer, causal_pattern(attention_scores(query, key))) @ value
+            )
+        return F.scaled_dot_product_attention(
+            query, key, value, self.mask, is_causal=self.mask is None
+        )
 
-    def combine(self, block: "Block", mixed: Heads) -> Stream:
+    def combine(self, layer: int, block: "Block", mixed: Heads) -> Stream:
         """What a layer's heads together add to the stream."""
+        if ("head_out", layer) in self.interventions:
+            return self.visit("head_out", layer, block.head_outputs(mixed)).sum(1) + block.out.bias
         return block.out(mixed.transpose(1, 2).flatten(2))
 
     def mlp(self, layer: int, mlp: "MLP", normed: Stream) -> Stream:
@@ -94,10 +102,9 @@ def rotate(
 
 
 class Block(nn.Module):
-    def __init__(self, settings: ModelSettings, layer: int) -> None:
+    def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
-        width = settings.d_model
-        self.layer, self.heads = layer, settings.heads
+        width, self.heads = settings.d_model, settings.heads
         self.ln1, self.ln2 = Norm(settings), Norm(settings)
         self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
         self.mlp = MLP(settings)
@@ -115,8 +122,10 @@ class Block(nn.Module):
         """What each head adds to the stream. The layer's bias belongs to none of them."""
         return mixed @ self.out.weight.T.unflatten(0, (self.heads, -1))
 
-    def forward(self, stream: Stream, rotations: Rotations, hooks: Hooks) -> Stream:
-        layer, normed = self.layer, hooks.normalize(self.ln1, stream)
+    def forward(self, layer: int, stream: Stream, rotations: Rotations, hooks: Hooks) -> Stream:
+        """`layer` is the depth at which it runs, which a block does not know by itself."""
+        stream = hooks.visit("residual", layer, stream)
+        normed = hooks.normalize(self.ln1, stream)
         if layer == hooks.last_only_layer:
             stream, query = stream[:, -1:], self.queries(normed[:, -1:], rotations[:, -1:])
         else:
@@ -125,7 +134,7 @@ class Block(nn.Module):
         key = hooks.visit("key", layer, self.keys(normed, rotations))
         value = hooks.visit("value", layer, self.values(normed))
         mixed = hooks.visit("mixed", layer, hooks.attend(layer, query, key, value))
-        stream = hooks.visit("middle", layer, stream + hooks.combine(self, mixed))
+        stream = hooks.visit("middle", layer, stream + hooks.combine(layer, self, mixed))
         normed = hooks.visit("mlp_in", layer, hooks.normalize(self.ln2, stream))
         return stream + hooks.visit("mlp_out", layer, hooks.mlp(layer, self.mlp, normed))
 
@@ -144,7 +153,7 @@ class GPT(nn.Module):
         self.settings = settings
         self.d_head = settings.d_model // settings.heads
         self.embed = nn.Embedding(vocab_size, settings.d_model)
-        self.blocks = nn.ModuleList(Block(settings, layer) for layer in range(settings.layers))
+        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
         self.ln_final = Norm(settings)
         self.unembed = nn.Linear(settings.d_model, vocab_size)
         if settings.positions == "learned":
@@ -194,9 +203,9 @@ class GPT(nn.Module):
     def hidden_from(self, depth: int, stream: Stream, positions: Positions, hooks: Hooks) -> Stream:
         """The rest of the pass, given the stream after `depth` layers."""
         rotations = self.rotations(positions)
-        for layer in range(depth, len(self.blocks)):
-            stream = self.blocks[layer](hooks.visit("residual", layer, stream), rotations, hooks)
-        return hooks.normalize(self.ln_final, hooks.visit("residual", len(self.blocks), stream))
+        for layer in range(depth, self.settings.layers):
+            stream = self.block(layer)(layer, stream, rotations, hooks)
+        return hooks.normalize(self.ln_final, hooks.visit("residual", self.settings.layers, stream))
 
     def hidden(
         self, tokens: Tensor, positions: Positions | None = None, hooks: Hooks | None = None

@@ -23,7 +23,7 @@ class Reasoner:
         self, references: Sequence[Example], stand_in: Transcoder | None = None
     ) -> list[Example]:
         """With the model's answers in place of their own. `stand_in` replaces every MLP."""
-        unanswered = [replace(one, answer=()) for one in references]
+        unanswered = [replace(reference, answer=()) for reference in references]
         return self.continued(unanswered, references, stand_in)
 
     def continued(
@@ -33,9 +33,9 @@ class Reasoner:
         stand_in: Transcoder | None = None,
     ) -> list[Example]:
         """Each answer as the model goes on with it, for as long as its reference allows."""
-        limits = list(map(self.task.answer_limit, references))
-        prompts, longest = [one.tokens for one in begun], max(limits, default=0)
-        written = greedy_decode(self.model, prompts, longest, self.task.end, stand_in)
+        limits = list(map(self.task.layout.answer_limit, references))
+        prompts, longest = [example.tokens for example in begun], max(limits, default=0)
+        written = greedy_decode(self.model, prompts, longest, self.task.layout.end, stand_in)
         return [
             replace(one, answer=one.answer + tokens[:limit])
             for one, tokens, limit in zip(begun, written, limits, strict=True)
@@ -43,8 +43,8 @@ class Reasoner:
 
     def answer_states(self, examples: Sequence[Example]) -> list[Float[Tensor, "step d_model"]]:
         """What the model unembeds to predict each token of each example's answer."""
-        counts = [len(one.answer) for one in examples]
-        return hidden_states(self.model, [one.tokens[:-1] for one in examples], counts)
+        counts = [len(example.answer) for example in examples]
+        return hidden_states(self.model, [example.tokens[:-1] for example in examples], counts)
 
     @torch.no_grad()
     def likelihoods(self, examples: Sequence[Example]) -> Iterator[Float[Tensor, " step"]]:

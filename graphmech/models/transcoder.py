@@ -9,7 +9,8 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from graphmech.config.settings import ModelSettings, TranscoderSettings
-from graphmech.models.gpt import GPT, MLP, Hooks, Point, Stream
+from graphmech.models.gpt import GPT, MLP, Hooks, Stream
+from graphmech.models.intervention import Point
 
 Streams = Float[Tensor, "layer token d_model"]
 Features = Float[Tensor, "layer token feature"]

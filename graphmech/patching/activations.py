@@ -1,35 +1,25 @@
 """Every activation by name, to read or to change, in one prompt or in many at once."""
 
-import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, cast
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from graphmech.console import if_slow
 from graphmech.errors import GraphmechError, suggestion
 from graphmech.models.decoding import length_batches, pad
-from graphmech.models.gpt import (
-    GPT,
-    Block,
-    Heads,
-    Hooks,
-    Point,
-    Stream,
-    attention_scores,
-    causal_pattern,
-)
+from graphmech.models.gpt import GPT, Hooks
+from graphmech.models.intervention import Intervention, Point
 from graphmech.tasks.vocab import Tokens
 
 Replacement = Tensor | float | Callable[[Tensor], Tensor]
 """A new value, or a function from a copy of the old one."""
-Visitor = Callable[[int, Tensor], object]
-"""Gets a prompt's number and its activation, which it may change in place. Positions are axis -2."""
-
+Replacements = Mapping[str, Replacement] | None
+Intervene = Callable[[list[int]], Iterable[Intervention]]
+"""From the numbers of the prompts in one batch, to what is done to them."""
 _WITH_HEADS = ("query", "key", "value", "pattern", "head_out")
 _IN_EACH_LAYER = (*_WITH_HEADS, "mlp_in", "mlp_out")
 _TOKENS_PER_BATCH = 2048
@@ -54,119 +44,98 @@ def _choices(model: GPT) -> str:
 
 
 class Name(NamedTuple):
-    """`head_out.2.1` is head 1 of `head_out.2`."""
+    """`head_out.2.1` is head 1 of the point `head_out` in layer 2."""
 
-    whole: str
+    point: Point
+    layer: int = 0
     head: int | None = None
 
     @classmethod
     def of(cls, model: GPT, text: object) -> "Name":
-        known = names_in(model)
-        if text in known:
-            return cls(str(text))
-        parts = re.fullmatch(rf"((?:{'|'.join(_WITH_HEADS)})\.\d+)\.(\d+)", str(text))
-        if parts and parts[1] in known and int(parts[2]) < model.settings.heads:
-            return cls(parts[1], int(parts[2]))
-        fix = suggestion(str(text), known) or "use another."
-        raise UnknownActivation(
-            f"there is no activation {text!r}; {fix} There are {_choices(model)}"
-        )
+        known, heads = names_in(model), range(model.settings.heads)
+        by_head = [
+            f"{name}.{head}" for name in known if name.startswith(_WITH_HEADS) for head in heads
+        ]
+        if text not in known + by_head:
+            fix = suggestion(str(text), known) or "use another."
+            raise UnknownActivation(
+                f"there is no activation {text!r}; {fix} There are {_choices(model)}"
+            )
+        point, *numbers = str(text).split(".")
+        return cls(cast(Point, point), *map(int, numbers))
 
     def __str__(self) -> str:
-        return self.whole if self.head is None else f"{self.whole}.{self.head}"
+        parts = self[:1] if self.point == "logits" else self
+        return ".".join(str(part) for part in parts if part is not None)
 
+    def changed(self, model: GPT, at: Bool[Tensor, "batch pos"], source: Tensor) -> Intervention:
+        """In its own head alone, if it names one."""
+        if self.point in (*_WITH_HEADS, "mixed"):
+            heads = [self.head in (None, head) for head in range(model.settings.heads)]
+            at = at[:, None] & torch.tensor(heads, device=at.device)[:, None]
+        return Intervention(self.point, self.layer, at, source)
 
-class _Done(Exception):
-    pass
+    def watched(self, see: Callable[[Tensor], object]) -> Intervention:
+        """It changes nothing, and hands over the activation of all heads."""
+        return Intervention(self.point, self.layer, None, lambda value: (see(value), value)[1])
 
-
-class _Visits(Hooks):
-    """Hands each prompt's own part of an activation to its visitors, and skips what none asks for."""
-
-    def __init__(
-        self, visitors: Iterable[tuple[Name, Visitor]], lengths: Mapping[int, int], stops: bool
-    ) -> None:
-        super().__init__()
-        self.lengths, self.stops = lengths, stops
-        self.waiting = defaultdict[str, list[tuple[int | None, Visitor]]](list)
-        for (whole, head), visitor in visitors:
-            self.waiting[whole].append((head, visitor))
-
-    def named(self, name: str, batch: Tensor) -> Tensor:
-        if name not in self.waiting:
-            return batch
-        batch = batch.clone()
-        for head, visitor in self.waiting.pop(name):
-            for value, (number, length) in zip(batch, self.lengths.items(), strict=True):
-                own = value[..., :length, : length if name.startswith("pattern") else None]
-                visitor(number, own if head is None else own[head])
-        if self.stops and not self.waiting:
-            raise _Done
-        return batch
-
-    def visit(self, point: Point, layer: int, value: Tensor) -> Tensor:
-        return self.named(f"{point}.{layer}", value)
-
-    def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
-        if f"pattern.{layer}" not in self.waiting:
-            return super().attend(layer, query, key, value)
-        return self.named(f"pattern.{layer}", causal_pattern(attention_scores(query, key))) @ value
-
-    def combine(self, block: Block, mixed: Heads) -> Stream:
-        if (name := f"head_out.{block.layer}") not in self.waiting:
-            return super().combine(block, mixed)
-        return self.named(name, block.head_outputs(mixed)).sum(1) + block.out.bias
+    def of_prompt(self, row: Tensor, length: int) -> Tensor:
+        """A view of one row of a batch, without its padding."""
+        own = row[..., :length, : length if self.point == "pattern" else None]
+        return own if self.head is None else own[self.head]
 
 
 @torch.no_grad()
-def visit(
-    model: GPT,
-    prompts: Sequence[Tokens],
-    visitors: Sequence[tuple[Name, Visitor]],
-    stops: bool = False,
+def next_logits(
+    model: GPT, prompts: Sequence[Tokens], intervene: Intervene = lambda rows: ()
 ) -> Float[Tensor, "prompt vocab"]:
-    """The logits of each prompt's next token. With `stops`, a pass ends at its last visitor instead."""
+    """Of the token after each prompt. The same prompts are always batched alike."""
     logits = torch.zeros(len(prompts), model.unembed.out_features)
     for rows in if_slow(list(length_batches(prompts, _TOKENS_PER_BATCH)), "running prompts"):
-        hooks = _Visits(visitors, {row: len(prompts[row]) for row in rows}, stops)
+        hooks = Hooks(interventions=intervene(rows))
         last = range(len(rows)), [len(prompts[row]) - 1 for row in rows]
-        with suppress(_Done):
-            hidden = model.hidden(pad([prompts[row] for row in rows], model.device), hooks=hooks)
-            if "logits" in hooks.waiting:
-                logits[rows] = hooks.named("logits", model.unembed(hidden))[last].to(logits)
-            else:
-                logits[rows] = model.unembed(hidden[last]).to(logits)
+        hidden = model.hidden(pad([prompts[row] for row in rows], model.device), hooks=hooks)
+        if ("logits", 0) in hooks.interventions:
+            logits[rows] = hooks.visit("logits", 0, model.unembed(hidden))[last].to(logits)
+        else:
+            logits[rows] = model.unembed(hidden[last]).to(logits)
     return logits
 
 
-def replacers(model: GPT, replace: Mapping[str, Replacement] | None) -> list[tuple[Name, Visitor]]:
-    def replacer(name: Name, given: Replacement) -> Visitor:
-        def put(_: int, value: Tensor) -> None:
-            new = given(value.clone()) if callable(given) else given
-            try:
-                new = torch.as_tensor(new).to(value)
-                lacks_heads = value.ndim == 3 and new.ndim == 2 and len(new) > 1
-                value.copy_(new.expand_as(value))
-            except (RuntimeError, TypeError):
-                found = (
-                    f"shape {list(new.shape)}" if isinstance(new, Tensor) else type(new).__name__
-                )
-                raise GraphmechError(
-                    f"{name} has shape {list(value.shape)} and its replacement gives {found}; "
-                    "give a tensor that fits, such as one from a prompt of equal length"
-                ) from None
-            if lacks_heads:
-                raise GraphmechError(
-                    f"{name} has shape {list(value.shape)} and its replacement gives {list(new.shape)}, "
-                    f"which would go to every head; return all heads, or name one, as in {name}.0"
-                )
-            if new.isnan().any():
-                raise GraphmechError(f"the replacement of {name} holds NaN; give numbers")
+def replacing(model: GPT, prompts: Sequence[Tokens], replace: Replacements) -> Intervene:
+    """A user's own, such as `{"mlp_out.4": lambda old: 2 * old}`. Each sees one prompt at a time."""
 
-        return put
+    def replaced(name: Name, given: Replacement, rows: list[int], batch: Tensor) -> Tensor:
+        batch = batch.clone()
+        for row, whole in zip(rows, batch, strict=True):
+            value = name.of_prompt(whole, len(prompts[row]))
+            value.copy_(_fitted(name, given(value.clone()) if callable(given) else given, value))
+        return batch
 
-    named = {Name.of(model, text): given for text, given in (replace or {}).items()}
-    return [(name, replacer(name, given)) for name, given in named.items()]
+    named = [(Name.of(model, text), given) for text, given in (replace or {}).items()]
+    return lambda rows: [
+        Intervention(*name[:2], None, partial(replaced, name, given, rows)) for name, given in named
+    ]
+
+
+def _fitted(name: Name, given: Tensor | float, value: Tensor) -> Tensor:
+    gives = f"{name} has shape {list(value.shape)} and its replacement gives"
+    try:
+        given = torch.as_tensor(given).to(value)
+        given.expand_as(value)
+    except (RuntimeError, TypeError):
+        found = f"shape {list(given.shape)}" if isinstance(given, Tensor) else type(given).__name__
+        raise GraphmechError(
+            f"{gives} {found}; give a tensor that fits, such as one from a prompt of equal length"
+        ) from None
+    if value.ndim == 3 and given.ndim == 2 and len(given) > 1:
+        raise GraphmechError(
+            f"{gives} {list(given.shape)}, which would go to every head; return all heads, or name "
+            f"one, as in {name}.0"
+        )
+    if given.isnan().any():
+        raise GraphmechError(f"the replacement of {name} holds NaN; give numbers")
+    return given
 
 
 class Activations(Mapping[str, Tensor]):
@@ -177,14 +146,19 @@ class Activations(Mapping[str, Tensor]):
 
     @classmethod
     def of_each(
-        cls, model: GPT, prompts: Sequence[Tokens], replace: Mapping[str, Replacement] | None = None
+        cls, model: GPT, prompts: Sequence[Tokens], replace: Replacements = None
     ) -> list["Activations"]:
-        found = [cls(model) for _ in prompts]
+        found, replaced = [cls(model) for _ in prompts], replacing(model, prompts, replace)
+        names = [Name.of(model, text) for text in names_in(model)]
 
-        def keeper(name: str) -> tuple[Name, Visitor]:
-            return Name(name), lambda number, value: found[number]._tensors.update({name: value})
+        def keep(name: Name, rows: list[int], batch: Tensor) -> None:
+            for row, whole in zip(rows, batch, strict=True):
+                found[row]._tensors[str(name)] = name.of_prompt(whole, len(prompts[row]))
 
-        visit(model, prompts, [*replacers(model, replace), *map(keeper, names_in(model))])
+        def intervene(rows: list[int]) -> list[Intervention]:
+            return [*replaced(rows), *(name.watched(partial(keep, name, rows)) for name in names)]
+
+        next_logits(model, prompts, intervene)
         return found
 
     def __repr__(self) -> str:
@@ -197,5 +171,6 @@ class Activations(Mapping[str, Tensor]):
         return len(self._tensors)
 
     def __getitem__(self, name: str) -> Tensor:
-        whole, head = Name.of(self._model, name)
-        return self._tensors[whole] if head is None else self._tensors[whole][head]
+        point, layer, head = Name.of(self._model, name)
+        whole = self._tensors[str(Name(point, layer))]
+        return whole if head is None else whole[head]

@@ -66,8 +66,10 @@ def patch_groups(
 def position_groups(task: Task, pair: Pair) -> Bool[Tensor, "group pos"]:
     """The rows of `GROUPS`. Each position after the start token is in exactly one."""
     example = pair.first.example
-    spans = task.spans(example)
-    group = torch.tensor([-1 if role.kind == "start" else QUERY for role in task.roles(example)])
+    spans = task.layout.spans(example)
+    group = torch.tensor(
+        [-1 if role.kind == "opening" else QUERY for role in task.layout.roles(example)]
+    )
     for edge, span in enumerate(spans):
         name = "other evidence" if edge in pair.evidence.edges else "other edges"
         group[span.whole] = REST_OF_EDGE if edge == pair.edge else GROUPS.index(name)
@@ -78,7 +80,7 @@ def position_groups(task: Task, pair: Pair) -> Bool[Tensor, "group pos"]:
 
 def edge_tokens(task: Task, pair: Pair) -> Bool[Tensor, "token pos"]:
     """One row for each token of the edited edge's two nodes, and one for all its others."""
-    source, target, whole = task.spans(pair.first.example)[pair.edge]
+    source, target, whole = task.layout.spans(pair.first.example)[pair.edge]
     rows = torch.zeros(2 * len(source) + 1, len(pair.first.example.tokens), dtype=torch.bool)
     rows[range(len(rows) - 1), source + target] = True
     rows[-1, sorted({*whole} - {*source, *target})] = True

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from graphmech.console import if_slow
 from graphmech.models.gpt import Heads, Stream
-from graphmech.models.norm import Norm
+from graphmech.models.intervention import Point
 from graphmech.patching.passes import Contrast, Rerun
 from graphmech.patching.sites import Gradients, Site
 
@@ -118,7 +118,9 @@ class _Reroute(Rerun):
     def __init__(
         self, contrast: Contrast, target: Site | None, enters: Entry, position: int, change: Tensor
     ) -> None:
-        super().__init__(contrast.model, contrast.first, contrast.live_from(position))
+        super().__init__(
+            contrast.model, contrast.first, contrast.live_from(position), keep=["middle"]
+        )
         self.contrast, self.target, self.enters = contrast, target, enters
         self.layer = contrast.model.settings.layers - 1 if target is None else target.layer
         self.block = contrast.model.block(self.layer)
@@ -131,9 +133,12 @@ class _Reroute(Rerun):
         joining = [self.stream[:0]] * self.layer + [self.stream]
         return float(self.contrast.effect(self.logits(joining)))
 
-    def normalize(self, norm: Norm, stream: Stream) -> Stream:
-        reader = {"mlp": self.block.ln2, "output": self.model.ln_final}.get(self.enters)
-        return norm(stream + self.change[:, -stream.shape[1] :] if norm is reader else stream)
+    def visit(self, point: Point, layer: int, value: Tensor) -> Tensor:
+        if (point, layer, self.enters) == ("mlp_in", self.layer, "mlp"):
+            return self.block.ln2(self.seen["middle"][-1] + self.change[:, -value.shape[1] :])
+        if (point, layer, self.enters) == ("residual", self.layer + 1, "output"):
+            return value + self.change[:, -1:]
+        return super().visit(point, layer, value)
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
         mixed = super().attend(layer, query, key, value)

@@ -1,17 +1,19 @@
 """Minimal pairs: two prompts that differ in one token, and need different answers.
 
-They are made from the `Task` contract alone, and do not depend on any model.
+`4 5 | 4 2 | 5 7 S 4 E 7 PATH 4` needs a 5, and with its last edge edited to `2 7` it needs a 2.
+Pairs are made from the `Task` contract alone. A model then follows some of them.
 """
 
 import random
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from graphmech.graphs.graph import Edge, Graph
 from graphmech.graphs.subgraphs import SPLITS
+from graphmech.models.reasoner import Reasoner
 from graphmech.tasks.example import Evidence, Example
 from graphmech.tasks.task import Task
 
@@ -44,9 +46,34 @@ class Edit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pair:
-    first: Step
-    second: Step
+class Steps:
+    """Two prompts that differ in one token, and that have no right next token in common."""
+
+    first: Step = field(repr=False)
+    second: Step = field(repr=False)
+
+    def is_followed_by(self, first_token: int, second_token: int) -> bool:
+        return first_token in self.first.right and second_token in self.second.right
+
+
+P = TypeVar("P", bound=Steps)
+
+
+def followed(reasoner: Reasoner, pairs: Sequence[P]) -> list[P]:
+    """Those after both of whose prompts the model says a right token."""
+    prompts = [(pair.first.example.tokens, pair.second.example.tokens) for pair in pairs]
+    top = reasoner.top_tokens([prompt for both in prompts for prompt in both])
+    return [
+        pair
+        for pair, (a, b) in zip(pairs, prompts, strict=True)
+        if pair.is_followed_by(top[a], top[b])
+    ]
+
+
+@dataclass(frozen=True)
+class Pair(Steps):
+    """They differ in a listed edge."""
+
     evidence: Evidence
     """Behind the first prompt's next token."""
     edit: Edit
@@ -57,9 +84,6 @@ class Pair:
     def edge(self) -> int:
         """The edited edge's place in the prompt's list."""
         return self.evidence.edges[self.edit.place]
-
-    def is_followed_by(self, first_token: int, second_token: int) -> bool:
-        return first_token in self.first.right and second_token in self.second.right
 
 
 def step_of(task: Task, example: Example, known: Iterable[Example] = ()) -> Step:
@@ -73,7 +97,9 @@ def step_of(task: Task, example: Example, known: Iterable[Example] = ()) -> Step
         if answer[: len(so_far)] == so_far and len(answer) > len(so_far)
     )
     completions = tuple(one for one in going_on if task.grade(one)[task.strictest])
-    right = (token for one in completions for token in task.right_tokens(one)[len(so_far)])
+    right = (
+        token for answered in completions for token in task.right_tokens(answered)[len(so_far)]
+    )
     return Step(example, completions, frozenset(right))
 
 
@@ -85,7 +111,7 @@ def steps_with_evidence(task: Task, reference: Example) -> Iterator[tuple[Step, 
 
 
 def edits_of(task: Task, evidence: Evidence) -> list[Edit]:
-    choices = product(range(len(evidence.edges)), (0, 1), range(task.node_width))
+    choices = product(range(len(evidence.edges)), (0, 1), range(len(task.layout.parts)))
     return [Edit(*choice) for choice in choices]
 
 
@@ -114,21 +140,21 @@ def _fits_world(task: Task, edge: Edge) -> bool:
 
 def _solves(task: Task, answered: Iterable[Example], graph: Graph) -> bool:
     """Whether one of the answers is also a best one for another graph."""
-    moved = (task.example(graph, one.query, one.answer) for one in answered)
+    moved = (task.example(graph, example.query, example.answer) for example in answered)
     return any(task.grade(one)[task.strictest] for one in moved)
 
 
 def _replacements(task: Task, example: Example, edge: Edge, edit: Edit) -> list[Edge]:
     """Edges that the prompt lacks, and that differ from `edge` in just the edited token."""
     rng = random.Random(f"{example.tokens}/{edit}")
-    old, kept = task.node_tokens[edge[edit.end]], edge[1 - edit.end]
+    old, kept = task.layout.names[edge[edit.end]], edge[1 - edit.end]
 
     def fitting(nodes: Iterable[int]) -> list[int]:
         return [
             node
             for node in nodes
             if node != kept
-            and [a != b for a, b in zip(task.node_tokens[node], old, strict=True)]
+            and [a != b for a, b in zip(task.layout.names[node], old, strict=True)]
             == [part == edit.part for part in range(len(old))]
         ]
 
@@ -141,7 +167,7 @@ def _replacements(task: Task, example: Example, edge: Edge, edit: Edit) -> list[
         drawn = fitting(rng.sample(pool, min(len(pool), _NODES_SEARCHED)))
         nodes |= dict.fromkeys(drawn[:_NODES_FROM_ELSEWHERE])
     edges = [(kept, node) if edit.end else (node, kept) for node in nodes]
-    edges = [one for one in edges if one not in example.graph.index]
+    edges = [edge for edge in edges if edge not in example.graph.index]
     rng.shuffle(edges)
     return sorted(edges, key=lambda one: not _fits_world(task, one))
 
@@ -175,7 +201,7 @@ def minimal_pairs(task: Task, references: Iterable[Example], count: int | None =
     return PairSet(by_answer, steps, paired_steps)
 
 
-def query_pairs(task: Task, reference: Example) -> Iterator[tuple[Step, Step]]:
+def query_pairs(task: Task, reference: Example) -> Iterator[Steps]:
     """For each step and each node of the query, a pair that differs in one token of that node."""
     graph, query, rng = reference.graph, reference.query, random.Random(str(reference.tokens))
     others = dict.fromkeys(one for split in SPLITS for one in task.queries(graph, split))
@@ -192,4 +218,4 @@ def query_pairs(task: Task, reference: Example) -> Iterator[tuple[Step, Step]]:
             )
             seconds = (step_of(task, one) for one in asked if task.can_be_right(one))
             if second := next((s for s in seconds if s.right and not s.right & first.right), None):
-                yield first, second
+                yield Steps(first, second)

@@ -5,9 +5,10 @@ are wanted. So a rerun computes just the *live* positions, over the recorded key
 others. Each row joins at the depth of its patch, and the last layer has a single query.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +16,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from graphmech.models.decoding import pad
-from graphmech.models.gpt import GPT, Heads, Hooks, Point, Stream
+from graphmech.models.gpt import GPT, Heads, Hooks, Stream
+from graphmech.models.intervention import Point
 from graphmech.tasks.vocab import Tokens
 
 _TOKENS_PER_RERUN = 2048
@@ -48,11 +50,10 @@ def record(model: GPT, prompts: Sequence[Tokens]) -> list[Pass]:
 class Rerun(Hooks):
     """The model on the `live` positions, which end with the last. The others are as in `base`."""
 
-    def __init__(
-        self, model: GPT, base: Pass, live: Int[Tensor, " live"], keep: Iterable[Point] = ()
-    ) -> None:
+    def __init__(self, model: GPT, base: Pass, live: Int[Tensor, " live"], **hooked: Any) -> None:
+        """`hooked` holds the `keep` or the `interventions` of any `Hooks`."""
         visible = torch.arange(base.keys.shape[2], device=live.device) <= live[:, None]
-        super().__init__(torch.where(visible, 0.0, -torch.inf).to(base.keys.dtype), keep)
+        super().__init__(torch.where(visible, 0.0, -torch.inf).to(base.keys.dtype), **hooked)
         self.model, self.base, self.live = model, base, live
         self.last_only_layer = model.settings.layers - 1
 

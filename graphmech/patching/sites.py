@@ -7,19 +7,20 @@ Scores are integrated gradients, as in Hanna, Pezzelle and Belinkov 2024 (arXiv 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from graphmech.console import if_slow
-from graphmech.models.gpt import Point
+from graphmech.models.intervention import Intervention, Point
 from graphmech.patching.passes import Contrast, Pass, Rerun, rows_per_rerun
 
 POINTS = 8
 """Gradients are taken at the midpoints of so many equal stretches between the two embeddings."""
 
+_KEPT: tuple[Point, ...] = ("residual", "query", "key", "value", "mixed", "middle", "mlp_out")
 SiteScores = Float[Tensor, "layer unit pos"]
 SiteSets = Bool[Tensor, "row layer unit pos"]
 
@@ -53,7 +54,7 @@ class Gradients:
         )
         shares = (torch.arange(POINTS).to(first)[:, None, None] + 0.5) / POINTS
         live = contrast.live_from(contrast.start)
-        rerun = Rerun(contrast.model, contrast.first, live, keep=get_args(Point))
+        rerun = Rerun(contrast.model, contrast.first, live, keep=_KEPT)
         with torch.enable_grad():
             logits = rerun.logits([torch.lerp(second, first, shares).requires_grad_()])
             seen, layers = rerun.seen, len(rerun.seen["mixed"])
@@ -105,25 +106,17 @@ def top_sites(scores: SiteScores, count: int) -> list[Site]:
     ]
 
 
-class _Swap(Rerun):
+def _swapping(
+    contrast: Contrast, base: Pass, live: Int[Tensor, " live"], chosen: SiteSets
+) -> Rerun:
     """Each row's chosen sites take their values from the second prompt."""
-
-    def __init__(
-        self, contrast: Contrast, base: Pass, live: Int[Tensor, " live"], chosen: SiteSets
-    ) -> None:
-        super().__init__(contrast.model, base, live)
-        self.chosen, self.second = chosen.to(live.device)[..., live, None], contrast.second
-
-    def visit(self, point: Point, layer: int, value: Tensor) -> Tensor:
-        if point not in ("mixed", "mlp_out"):
-            return super().visit(point, layer, value)
-        count = value.shape[-2]
-        chosen = self.chosen[: len(value), layer, :, -count:]
-        if point == "mixed":
-            return torch.where(
-                chosen[:, :-1], self.second.mixed[layer][:, self.live[-count:]], value
-            )
-        return torch.where(chosen[:, -1], self.second.mlp_outputs[layer][self.live[-count:]], value)
+    chosen, second, swaps = chosen.to(live.device)[..., live], contrast.second, []
+    for layer, (mixed, of_mlp) in enumerate(
+        zip(second.mixed[:, :, live], second.mlp_outputs[:, live], strict=True)
+    ):
+        swaps.append(Intervention("mixed", layer, chosen[:, layer, :-1], mixed))
+        swaps.append(Intervention("mlp_out", layer, chosen[:, layer, -1], of_mlp))
+    return Rerun(contrast.model, base, live, interventions=swaps)
 
 
 def can_carry(contrast: Contrast) -> Bool[Tensor, "layer unit pos"]:
@@ -166,7 +159,7 @@ def removed(contrast: Contrast, sets: SiteSets) -> Float[Tensor, " row"]:
             first.residuals[depth, start:].expand(count, -1, -1)
             for depth, count in enumerate(lowest[chunk].bincount().tolist())
         ]
-        swap = _Swap(contrast, first, contrast.live_from(start), sets[chunk])
+        swap = _swapping(contrast, first, contrast.live_from(start), sets[chunk])
         effects[chunk] = contrast.effect(swap.logits(joining))
     return effects
 
@@ -182,7 +175,7 @@ def kept_alone(contrast: Contrast, sets: SiteSets) -> Float[Tensor, " row"]:
     live = needed.nonzero()[:, 0].to(contrast.model.device)
     embeddings = contrast.first.residuals[0, live]
     logits = [
-        _Swap(contrast, contrast.second, live, ~chunk).logits(
+        _swapping(contrast, contrast.second, live, ~chunk).logits(
             [embeddings.expand(len(chunk), -1, -1)]
         )
         for chunk in sets.split(rows_per_rerun(len(live)))

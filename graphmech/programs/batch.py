@@ -17,8 +17,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from graphmech.programs.language import Unit
-from graphmech.programs.roles import role_names
 from graphmech.tasks.example import Example
+from graphmech.tasks.roles import Role
 from graphmech.tasks.task import Task
 
 ABSENT = -1e4
@@ -51,7 +51,7 @@ class Batch:
 
     task: Task
     tokens: Int[Tensor, "run case pos"]
-    positions: dict[str, Int[Tensor, "case column"]]
+    positions: dict[Role, Int[Tensor, "case column"]]
     """Of each role's tokens, padded with -1."""
     first_step: Int[Tensor, " case"]
     """The first position whose next token is asked for. All later ones are too."""
@@ -63,9 +63,9 @@ class Batch:
     def of(cls, task: Task, *versions: Sequence[Example], last_only: bool = False) -> "Batch":
         """Asks for the token after the prompt and after each of the answer's, or after the last."""
         cases = versions[0]
-        found: dict[str, list[list[int]]] = {}
+        found: dict[Role, list[list[int]]] = {}
         for case, example in enumerate(cases):
-            for position, role in enumerate(role_names(task, example)):
+            for position, role in enumerate(task.layout.roles(example)):
                 if role not in found:
                     found[role] = [[] for _ in cases]
                 found[role][case].append(position)
@@ -77,7 +77,9 @@ class Batch:
             task,
             torch.stack([_padded([one.tokens for one in version], 0) for version in versions]),
             {role: _padded(rows, -1) for role, rows in found.items()},
-            torch.tensor([len(one.tokens if last_only else one.prompt) - 1 for one in cases]),
+            torch.tensor(
+                [len(example.tokens if last_only else example.prompt) - 1 for example in cases]
+            ),
             _padded(slots, len(task.vocab)),
         )
 
@@ -108,13 +110,13 @@ class Batch:
         return torch.cat(list(self.positions.values()), 1)
 
     @cached_property
-    def spans(self) -> dict[str, slice]:
+    def spans(self) -> dict[Role, slice]:
         """Where each role lies among the keys."""
         ends = numpy.cumsum([one.shape[1] for one in self.positions.values()]).tolist()
         return dict(zip(self.positions, map(slice, [0, *ends], ends), strict=False))
 
     @cached_property
-    def own_nodes(self) -> dict[str, Float[Tensor, "run case column slot"]]:
+    def own_nodes(self) -> dict[Role, Float[Tensor, "run case column slot"]]:
         own = {}
         for role, at in self.positions.items():
             tokens = self.tokens.take_along_dim(at.clamp(min=0)[None], 2).where(at >= 0, -1)
@@ -122,7 +124,7 @@ class Batch:
         return own
 
     @cached_property
-    def steps(self) -> dict[str, Steps]:
+    def steps(self) -> dict[Role, Steps]:
         """The tokens whose next token is asked for, in the roles that have any."""
         numbers, found = self.asked.flatten().cumsum(0).view_as(self.asked) - 1, {}
         for role, at in self.positions.items():
@@ -137,27 +139,29 @@ class Batch:
         position = torch.arange(self.tokens.shape[2])
         return (position >= self.first_step[:, None]) & (position <= self.keys.amax(1, True))
 
-    def distances(self, role: str) -> Int[Tensor, "case column key"]:
+    def distances(self, role: Role) -> Int[Tensor, "case column key"]:
         """How far back each key is from each token of the role. Negative if it cannot be seen."""
         return self._views(role)[0]
 
-    def hidden(self, role: str) -> Float[Tensor, "case column key"]:
+    def hidden(self, role: Role) -> Float[Tensor, "case column key"]:
         """`ABSENT` for the keys that a token of the role cannot see, and else 0."""
         return self._views(role)[1]
 
     @cached_property
-    def _views(self) -> Callable[[str], tuple[Tensor, Tensor]]:
+    def _views(self) -> Callable[[Role], tuple[Tensor, Tensor]]:
         positions = self.positions
         keys = self.keys.where(self.keys >= 0, self.tokens.shape[2]).short()
 
         @cache
-        def views(role: str) -> tuple[Tensor, Tensor]:
+        def views(role: Role) -> tuple[Tensor, Tensor]:
             distances = positions[role].short()[..., None] - keys[:, None]
             return distances, ABSENT * (distances < 0)
 
         return views
 
-    def over_keys(self, role: str, values: Float[Tensor, "... column"]) -> Float[Tensor, "... key"]:
+    def over_keys(
+        self, role: Role, values: Float[Tensor, "... column"]
+    ) -> Float[Tensor, "... key"]:
         """0 for the keys of other roles."""
         span = self.spans[role]
         return F.pad(values, (span.start, self.keys.shape[1] - span.stop))

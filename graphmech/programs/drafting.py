@@ -27,7 +27,7 @@ from graphmech.programs.language import (
 )
 from graphmech.programs.observing import Observed
 from graphmech.programs.regression import sparse_fit
-from graphmech.programs.roles import EDGE_KINDS, is_keyword, kind_of
+from graphmech.tasks.roles import Role
 
 _ROWS = 900
 _CELLS = 30_000_000
@@ -90,8 +90,8 @@ class _Drafter:
         self.breadth = breadth
         self.machines = [(seen, Machine(seen.batch)) for seen in observed]
         self.task = observed[0].batch.task
-        self.roles = list(dict.fromkeys(role for one in observed for role in one.batch.positions))
-        self.steps = Counter[str]()
+        self.roles = list(dict.fromkeys(role for seen in observed for role in seen.batch.positions))
+        self.steps = Counter[Role]()
         for seen in observed:
             self.steps.update({role: len(some.cases) for role, some in seen.batch.steps.items()})
         self.code = Code()
@@ -111,10 +111,10 @@ class _Drafter:
         del offered[self.breadth.compared :]
         mine = [one for one in known if one.role == unit.role]
         line = Line(*unit, self._conditions(rows, offered, mine))
-        if kind_of(unit.role) in EDGE_KINDS and not line.matches:
+        if unit.role.is_listed and not line.matches:
             offered = [one for one in offered if one.role != unit.role]  # it has those already
         # What a line gathers from a keyword is its attention there, which an output may use.
-        keywords = filter(is_keyword, self.roles if unit.role in self.steps else ())
+        keywords = [role for role in self.roles if role.is_keyword and unit.role in self.steps]
         rests = [Variable(role) for role in keywords if looked[role] >= _LEAST_GATHERED]
         of_nodes, of_rests = (
             tuple(Gather(next(self._names), of) for of in sources) for sources in (offered, rests)
@@ -152,7 +152,7 @@ class _Drafter:
         fullest = sorted(amounts, key=lambda one: -amounts[one])
         return tuple(one for one in fullest if amounts[one] >= _LEAST_GATHERED)
 
-    def output(self, role: str) -> Output:
+    def output(self, role: Role) -> Output:
         there, vocab = [one for one in self.machines if role in one[0].batch.steps], self.task.vocab
         logits = [seen.logits[:, seen.batch.steps[role].numbers] for seen, _ in there]
         said = torch.cat([one.flatten(0, 1) for one in logits]).softmax(-1)

@@ -40,7 +40,7 @@ def telling_edits(reasoner: Reasoner, answered: Sequence[Example], count: int) -
             said = reasoner.model.unembed(state).softmax(-1)
             before = said[range(len(said)), first.answer]
             parted = (before < _GIVEN_UP) & (before < said.amax(1))
-            parted[: task.node_width * (first.answer != second.answer)] = False
+            parted[: len(task.layout.parts) * (first.answer != second.answer)] = False
             for place in parted.nonzero()[:1, 0].tolist():
                 found.append(
                     Edited(*(replace(x, answer=x.answer[:place]) for x in (first, second)))
@@ -58,7 +58,7 @@ def _edit_edge(task: Task, example: Example, rng: random.Random) -> Example | No
     graph, edges = example.graph, list(example.graph.edges)
     if not edges:
         return None
-    named = {role.node for role in task.roles(example) if role.edge is None}
+    named = {token.node for token in task.layout.tokens(example) if token.edge is None}
     odds = [(1, 2, 60)[(u in named) + (v in named)] for u, v in edges]
     [place], end = rng.choices(range(len(edges)), odds), rng.randrange(2)
     kept = edges[place][1 - end]
@@ -78,11 +78,11 @@ def _edit_query(task: Task, example: Example, rng: random.Random) -> Example | N
 
 def _edit_answer(task: Task, example: Example, rng: random.Random) -> Example | None:
     """Its first node, in the query too. Otherwise no pair would show how earlier tokens are read."""
-    width = task.node_width
-    if (old := task.node_of.get(example.answer[:width])) is None:
+    first = task.layout.split(example.answer)[0]
+    if (old := task.layout.node_of.get(first)) is None:
         return None
     new = _other_node(task, example.graph, old, {old, *example.query.nodes}, rng)
-    answer = task.node_tokens[new] + example.answer[width:]
+    answer = task.layout.names[new] + example.answer[len(first) :]
     return task.example(example.graph, example.query.relabelled({old: new}), answer)
 
 
@@ -94,7 +94,7 @@ def _other_node(task: Task, graph: Graph, old: int, taken: set[int], rng: random
             node
             for node in pool
             if node not in taken
-            and sum(map(int.__ne__, task.node_tokens[node], task.node_tokens[old])) == 1
+            and sum(map(int.__ne__, task.layout.names[node], task.layout.names[old])) == 1
         ]
         if options:
             return rng.choice(options)

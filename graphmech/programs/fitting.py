@@ -36,7 +36,7 @@ _UNFINISHED_NODES = 4
 
 def beyond_limits(task: Task, examples: Sequence[Example]) -> str | None:
     """Why no program is fitted, if none is."""
-    longest = max(len(one.tokens) for one in examples)
+    longest = max(len(example.tokens) for example in examples)
     if len(task.vocab) <= MAX_VOCABULARY and longest <= MAX_TOKENS:
         return None
     return (
@@ -45,17 +45,18 @@ def beyond_limits(task: Task, examples: Sequence[Example]) -> str | None:
     )
 
 
-def usual_lines(task: Task) -> int:
-    """Where answers are no paths, each place in them has a role, and so lines, of its own."""
-    return SHORT * task.node_width * (1 if task.answers_are_paths else 2)
+def _usual_lines(task: Task) -> int:
+    """Each part of a name, and each place in an answer that has a role, needs lines of its own."""
+    return SHORT * len(task.layout.parts) * (2 if task.layout.answer_roles[-1].place > 2 else 1)
 
 
 @torch.no_grad()
-def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int) -> Code:
+def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int | None) -> Code:
     """`answered` holds the model's answers, and `most_lines` counts the outputs too."""
-    answered = [_trimmed(reasoner.task, one) for one in answered]
+    most_lines = most_lines or _usual_lines(reasoner.task)
+    answered = [_trimmed(reasoner.task, example) for example in answered]
     pairs = telling_edits(reasoner, answered, round(_PAIRS * len(answered)))
-    read = [replace(one, answer=one.answer[:-1]) for one in answered]
+    read = [replace(example, answer=example.answer[:-1]) for example in answered]
     units = _units(reasoner, read, pairs, most_lines)
     observed = _with_swaps(reasoner, pairs, units)
     for some in _in_batches(read, lambda one: one):
@@ -80,8 +81,8 @@ def _units(
 
 def _trimmed(task: Task, answered: Example) -> Example:
     """An answer that never ends would swell its whole batch."""
-    ends = answered.answer[-len(task.end) :] == task.end
-    cut = None if ends else _UNFINISHED_NODES * answered.node_width
+    ends = answered.answer[-len(task.layout.end) :] == task.layout.end
+    cut = None if ends else _UNFINISHED_NODES * len(task.layout.parts)
     return replace(answered, answer=answered.answer[:cut])
 
 

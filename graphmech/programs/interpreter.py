@@ -20,6 +20,7 @@ from graphmech.programs.language import (
     Term,
     Variable,
 )
+from graphmech.tasks.roles import Role
 from graphmech.tasks.task import Task
 
 Value = Float[Tensor, "run case column slot"]
@@ -38,7 +39,7 @@ def recalled(task: Task, neighbours: str) -> Float[Tensor, "neighbour token"]:
     Where nodes share a token, an entry is the share of their pairs that an edge joins.
     """
     names = torch.zeros(task.world.size, len(task.vocab))
-    names.scatter_(1, torch.tensor(task.node_tokens), 1)
+    names.scatter_(1, torch.tensor(task.layout.names), 1)
     names = (names / names.sum(0).clamp(min=1)).to_sparse()
     edges = torch.zeros(task.world.size, task.world.size)
     edges[tuple(torch.tensor(list(task.world.graph.index)).T)] = 1
@@ -55,7 +56,7 @@ class Machine:
             Variable(role): nodes for role, nodes in batch.own_nodes.items()
         }
 
-    def feature(self, role: str, condition: Condition) -> Float[Tensor, "#run case #column key"]:
+    def feature(self, role: Role, condition: Condition) -> Float[Tensor, "#run case #column key"]:
         """The condition's value for each token of the role and each token that it may look at."""
         batch = self.batch
         match condition:
@@ -69,7 +70,7 @@ class Machine:
                 return batch.over_keys(its.role, self._matched(role, condition))
         return torch.zeros(1, len(batch), 1, batch.keys.shape[1])
 
-    def _matched(self, role: str, match: Match) -> Float[Tensor, "run case column key_of_role"]:
+    def _matched(self, role: Role, match: Match) -> Float[Tensor, "run case column key_of_role"]:
         mine = self.values[Variable(role, match.mine)]
         return (saturated(mine) if match.saturated else mine) @ self.values[match.its].mT
 
@@ -89,7 +90,7 @@ class Machine:
         if line.role not in self.batch.positions:
             return
         if weights is None:
-            weights = torch.tensor([one.weight for one in line.conditions]).view(-1, 1)
+            weights = torch.tensor([condition.weight for condition in line.conditions]).view(-1, 1)
         attention, swapped = self.attention(line, weights), self.batch.swapped(line.unit)
         for name, of in line.gathers:
             if of in self.values:
@@ -100,7 +101,7 @@ class Machine:
                 value = value.lerp(value[1], swapped[..., None, None])
             self.values[Variable(line.role, name)] = value
 
-    def term(self, role: str, term: Term) -> Float[Tensor, "#run step vocab"]:
+    def term(self, role: Role, term: Term) -> Float[Tensor, "#run step vocab"]:
         """What the term adds to each token's score, before its weight."""
         task, (cases, columns, _) = self.batch.task, self.batch.steps[role]
         slots, size = self.batch.slots[cases], len(task.vocab)
@@ -108,7 +109,7 @@ class Machine:
         if term.kind in ("keyword", "node"):
             raised = torch.zeros(1, len(slots), size)
             if term.word is None:
-                raised[..., [tokens[term.part] for tokens in task.node_tokens]] = 1
+                raised[..., [tokens[term.part] for tokens in task.layout.names]] = 1
             else:
                 raised[..., task.vocab.keyword(term.word)] = 1
             return raised * reduce(mul, values).sum(-1, True) if values else raised
@@ -125,8 +126,8 @@ class Machine:
         if weights is None:
             weights = torch.tensor(code.weights).view(-1, 1).expand(-1, len(batch))
         sizes = [
-            *(len(one.conditions) for one in code.lines),
-            *(len(one.terms) for one in code.outputs),
+            *(len(line.conditions) for line in code.lines),
+            *(len(output.terms) for output in code.outputs),
         ]
         parts = weights.split(sizes)
         for line, part in zip(code.lines, parts, strict=False):

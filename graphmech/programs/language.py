@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, Self, TypeVar
 
-from graphmech.programs.roles import EDGE_KINDS, kind_of
+from graphmech.tasks.roles import Role
 
 TOKEN = "token"
 """The variable that every role starts with: each token's own node."""
@@ -19,7 +19,7 @@ TRACE = 0.05
 
 
 class Variable(NamedTuple):
-    role: str
+    role: Role
     name: str = TOKEN
 
 
@@ -37,14 +37,14 @@ class Unit(NamedTuple):
     """The part of the model that a line stands for."""
 
     heads: tuple[Head, ...]
-    role: str
+    role: Role
 
 
 @dataclass(frozen=True)
 class HasRole:
     """1 for the tokens of a role."""
 
-    role: str
+    role: Role
     weight: float = 0
     kind: Literal["role"] = field(default="role", repr=False)
 
@@ -84,7 +84,7 @@ class Gather(NamedTuple):
 class Line:
     heads: tuple[Head, ...]
     """More than one where they share a job."""
-    role: str
+    role: Role
     conditions: tuple[Condition, ...] = ()
     gathers: tuple[Gather, ...] = ()
     sentence: str = ""
@@ -103,7 +103,7 @@ class Line:
 
     @property
     def matches(self) -> list[Match]:
-        return [one for one in self.conditions if isinstance(one, Match)]
+        return [condition for condition in self.conditions if isinstance(condition, Match)]
 
     @property
     def made(self) -> list[Variable]:
@@ -157,7 +157,7 @@ def _summed(parts: Iterable[Weighted]) -> tuple[Weighted, ...]:
 class Output:
     """What is said after a token of the role."""
 
-    role: str
+    role: Role
     terms: tuple[Term, ...]
     sentence: str = ""
 
@@ -175,7 +175,7 @@ class Code:
 
     @property
     def weighted(self) -> list[Condition | Term]:
-        conditions = [one for line in self.lines for one in line.conditions]
+        conditions = [condition for line in self.lines for condition in line.conditions]
         return [*conditions, *(term for output in self.outputs for term in output.terms)]
 
     @property
@@ -196,14 +196,18 @@ class Code:
 
         return replace(
             self,
-            lines=tuple(replace(one, conditions=reweighted(one.conditions)) for one in self.lines),
-            outputs=tuple(replace(one, terms=reweighted(one.terms)) for one in self.outputs),
+            lines=tuple(
+                replace(line, conditions=reweighted(line.conditions)) for line in self.lines
+            ),
+            outputs=tuple(
+                replace(output, terms=reweighted(output.terms)) for output in self.outputs
+            ),
         )
 
     def renamed(self, names: Mapping[Variable, str]) -> Self:
         """Conditions or terms that then say the same become one."""
 
-        def name(role: str, old: str) -> str:
+        def name(role: Role, old: str) -> str:
             return names.get(Variable(role, old), old)
 
         def variable(old: Variable) -> Variable:
@@ -212,10 +216,12 @@ class Code:
         def in_line(line: Line) -> Line:
             gathers = (Gather(name(line.role, old), variable(of)) for old, of in line.gathers)
             conditions = (
-                replace(one, its=variable(one.its), mine=name(line.role, one.mine))
-                if isinstance(one, Match)
-                else one
-                for one in line.conditions
+                replace(
+                    condition, its=variable(condition.its), mine=name(line.role, condition.mine)
+                )
+                if isinstance(condition, Match)
+                else condition
+                for condition in line.conditions
             )
             return replace(
                 line, gathers=tuple(dict.fromkeys(gathers)), conditions=_summed(conditions)
@@ -236,11 +242,15 @@ class Code:
         used = {variable for output in self.outputs for variable in output.used}
         lines: list[Line] = []
         for line in reversed(self.lines):
-            if gathers := [one for one in line.gathers if Variable(line.role, one.name) in used]:
+            if gathers := [
+                gather for gather in line.gathers if Variable(line.role, gather.name) in used
+            ]:
                 lines.insert(0, replace(line, gathers=tuple(gathers)))
-                used |= line.compared | {one.of for one in gathers}
+                used |= line.compared | {gather.of for gather in gathers}
         return replace(
-            self, lines=tuple(lines), outputs=tuple(one for one in self.outputs if one.terms)
+            self,
+            lines=tuple(lines),
+            outputs=tuple(output for output in self.outputs if output.terms),
         )
 
     def maker(self, variable: Variable) -> Line | None:
@@ -256,7 +266,7 @@ class Code:
     def is_set(self, variable: Variable) -> bool:
         """Whether it may hold several nodes, since it was found by a match or drawn from the list."""
         lineage = self.lineage(variable)
-        is_listed = [kind_of(one.role) in EDGE_KINDS for one in lineage]
+        is_listed = [one.role.is_listed for one in lineage]
         return is_listed[-1] > is_listed[0] or any(
             line.matches for line in map(self.maker, lineage) if line
         )

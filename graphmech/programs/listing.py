@@ -21,8 +21,8 @@ from graphmech.programs.language import (
     Variable,
 )
 from graphmech.programs.meaning import CURRENT
-from graphmech.programs.roles import ANSWER, is_keyword, kind_of, part_of
 from graphmech.programs.sentences import shown
+from graphmech.tasks.roles import Role
 
 _WIDTH = 100
 _GLUE = "\N{NO-BREAK SPACE}"
@@ -60,20 +60,17 @@ def _sum(parts: Iterable[tuple[float, str]]) -> str:
     return " ".join(one.replace(" ", _GLUE) for one in signed).removeprefix(f"+{_GLUE}")
 
 
-def _role(role: str) -> str:
-    return shown(role[1:-1]) if is_keyword(role) else re.sub("[#@ ]", "_", role)
+def _role(role: Role) -> str:
+    return shown(role.name) if role.is_keyword else re.sub("[#@ ]", "_", role)
 
 
 def _its(variable: Variable) -> str:
     return f"{_role(variable.role)}.{variable.name}"
 
 
-def _mine(role: str, name: str) -> str:
-    return (
-        _role(f"{CURRENT} {part_of(role)}".strip())
-        if name == TOKEN and kind_of(role) == ANSWER
-        else name
-    )
+def _mine(role: Role, name: str) -> str:
+    is_current = name == TOKEN and role.name == "answer"
+    return "_".join([CURRENT, *role.part.split()]) if is_current else name
 
 
 def _of_line(code: Code, line: Line) -> str:
@@ -86,8 +83,8 @@ def _of_line(code: Code, line: Line) -> str:
         verb = "in" if one.saturated or code.is_set(Variable(line.role, one.mine)) else "is"
         return f"({_its(one.its)} {verb} {f'any({mine})' if one.saturated else mine})"
 
-    names = ", ".join(one.name for one in line.gathers)
-    gathered = ", ".join(_its(one.of) for one in line.gathers)
+    names = ", ".join(gather.name for gather in line.gathers)
+    gathered = ", ".join(_its(gather.of) for gather in line.gathers)
     scores = _sum((one.weight, condition(one)) for one in line.conditions)
     return f"at {_role(line.role)}: {names} = {gathered} {f'by {scores}' if scores else 'evenly'}"
 

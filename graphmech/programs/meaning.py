@@ -9,24 +9,11 @@ from string import ascii_lowercase
 from typing import Literal, NamedTuple
 
 from graphmech.programs.language import TOKEN, Back, Code, Line, Match, Variable, Weighted
-from graphmech.programs.roles import (
-    ANSWER,
-    EDGE_KINDS,
-    SOURCE,
-    TARGET,
-    edge_roles,
-    is_keyword,
-    kind_of,
-    part_endings,
-    part_of,
-    place_of,
-    query_kinds_by_form,
-)
 from graphmech.tasks.task import Task
 
 Side = Literal["forward", "backward"]
 CURRENT = "current"
-_ENDS: dict[int | None, str] = {0: SOURCE, 1: TARGET}
+_ENDS: dict[int | None, str] = {0: "source", 1: "target"}
 _FOCUSED = 3.0
 """From this weight, a condition picks out one token of a prompt."""
 _ORDINALS = ("first", "second", "third", "fourth", "fifth", "later")
@@ -74,17 +61,13 @@ class Meanings:
     def __init__(self, code: Code, task: Task) -> None:
         self.code, self.directed = code, task.graphs.directed
         # An answer may be written against the edges, and then starts at the query's last node.
-        against = task.written_steps([0, 1]) != [(0, 1)]
+        against, layout = task.writes_backward, task.layout
         self._goes_onward = {"forward": not against, "backward": against}
-        self._sides: dict[str, Side] = {}
-        for kinds in query_kinds_by_form(task).values():
-            if len(kinds) == 2 and (task.answers_are_paths or kinds[1] == "goal"):
-                self._sides |= {kinds[against]: "forward", kinds[not against]: "backward"}
-        if task.answers_are_paths:
-            self._sides[ANSWER] = "forward"
-        endings = part_endings(task)
-        self._edge = edge_roles(task)
-        self._parts = [ending[1:] for ending in endings]
+        self._sides: dict[str, Side] = {"answer": "forward"} if "shortest" in task.grades else {}
+        if len(kinds := task.node_names) == 2 and kinds[1] == "goal":
+            self._sides |= {kinds[against]: "forward", kinds[not against]: "backward"}
+        self._edge = [slot.role for slot in layout.edge + layout.between_edges]
+        self._parts = layout.parts
         self._known: dict[Variable, Meaning] = {}
         for line in code.lines:
             for name, of in line.gathers:
@@ -93,17 +76,17 @@ class Meanings:
     def __getitem__(self, variable: Variable) -> Meaning:
         if variable.name != TOKEN:
             return self._known[variable]
-        kind = kind_of(variable.role)
-        name = CURRENT if kind == ANSWER else kind
-        if place := place_of(variable.role):
+        kind = variable.role.name
+        name = CURRENT if kind == "answer" else kind
+        if place := variable.role.place:
             name = f"{_ORDINALS[int(place) - 1]} node"
         return Meaning(
-            name, {SOURCE: 0, TARGET: 1}.get(kind), self._sides.get(kind), is_one_node=True
+            name, {"source": 0, "target": 1}.get(kind), self._sides.get(kind), is_one_node=True
         )
 
     def constraints(self, line: Line) -> list[Constraint]:
         """Those on the tokens that it gathers from, the weightiest first. At others it only rests."""
-        gathered = {of.role for _, of in line.gathers if kind_of(of.role) in EDGE_KINDS}
+        gathered = {of.role for _, of in line.gathers if of.role.is_listed}
         return [
             Constraint(self[match.its].place, self[Variable(line.role, match.mine)], match)
             for match in sorted(line.matches, key=lambda one: -one.weight)
@@ -135,9 +118,9 @@ class Meanings:
         return Search(forward, backward, max((one.joins for one in (*used, *said)), default=0))
 
     def _gathered(self, line: Line, of: Variable) -> Meaning:
-        if is_keyword(of.role) and of.name == TOKEN:
+        if of.role.is_keyword and of.name == TOKEN:
             return Meaning(f"on {of.role}", is_attention=True)
-        held, from_edges = self[of], kind_of(of.role) in EDGE_KINDS
+        held, from_edges = self[of], of.role.is_listed
         wanted = [
             one
             for one in self.constraints(line)
@@ -148,23 +131,23 @@ class Meanings:
         if self.proviso(line, of):
             return held._replace(name=f"{held.name} if matched", place=None, is_one_node=False)
         backs = [
-            one.places
-            for one in line.conditions
-            if isinstance(one, Back) and one.weight >= _FOCUSED
+            condition.places
+            for condition in line.conditions
+            if isinstance(condition, Back) and condition.weight >= _FOCUSED
         ]
         if from_edges:
-            if kind_of(line.role) in EDGE_KINDS:
+            if line.role.is_listed:
                 apart = self._edge.index(line.role) - self._edge.index(of.role)
                 if apart in backs:
                     return held
                 if apart + len(self._edge) in backs:
                     return Meaning(f"previous {held.name}")
             return Meaning(f"listed {held.name.removesuffix('s')}s")
-        origin = kind_of(self.code.lineage(of)[-1].role)
-        among_own = all(kind_of(role) == ANSWER for role in (of.role, line.role))
-        among_own &= place_of(of.role) == place_of(line.role)
-        if among_own and (origin == ANSWER or not held.is_one_node):
-            apart = self._parts.index(part_of(line.role)) - self._parts.index(part_of(of.role))
+        origin = self.code.lineage(of)[-1].role.name
+        among_own = all(role.name == "answer" for role in (of.role, line.role))
+        among_own &= of.role.place == line.role.place
+        if among_own and (origin == "answer" or not held.is_one_node):
+            apart = self._parts.index(line.role.part) - self._parts.index(of.role.part)
             if apart in backs:
                 return held
             if apart + len(self._parts) in backs and held.name == CURRENT:
@@ -227,15 +210,17 @@ def named(code: Code, task: Task) -> Code:
     """With each variable named for what it holds, and the weightiest parts first."""
     meanings, names = Meanings(code, task), dict[Variable, str]()
     for variable in (one for line in code.lines for one in line.made):
-        part = part_of(code.lineage(variable)[-1].role)
+        part = code.lineage(variable)[-1].role.part
         taken = [name for other, name in names.items() if other.role == variable.role]
-        if kind_of(variable.role) == ANSWER:
-            taken.append(identifier(f"{CURRENT} {part_of(variable.role)}"))
+        if variable.role.name == "answer":
+            taken.append(identifier(f"{CURRENT} {variable.role.part}"))
         names[variable] = identifier(f"{meanings[variable].name} {part}", [TOKEN, *taken])
-    lines = [replace(one, conditions=_by_weight(one.conditions)) for one in code.lines]
+    lines = [replace(line, conditions=_by_weight(line.conditions)) for line in code.lines]
     outputs = [
-        replace(one, terms=tuple(sorted(_by_weight(one.terms), key=lambda term: term.word or "")))
-        for one in code.outputs
+        replace(
+            output, terms=tuple(sorted(_by_weight(output.terms), key=lambda term: term.word or ""))
+        )
+        for output in code.outputs
     ]
     return Code(tuple(lines), tuple(outputs)).renamed(names)
 

@@ -1,7 +1,7 @@
 """What the model does: what it says, where its heads look, and what swaps change."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,8 +9,10 @@ from jaxtyping import Float
 from torch import Tensor
 
 from graphmech.models.gpt import GPT, Heads, Hooks, attention_scores
+from graphmech.models.intervention import Intervention
 from graphmech.programs.batch import Batch
 from graphmech.programs.language import Unit
+from graphmech.tasks.roles import Role
 
 _TOKENS_PER_PASS = 2048
 LEAST_GAP = 1.0
@@ -27,33 +29,25 @@ class Observed:
 
 
 class _Watcher(Hooks):
-    """Makes a batch's swaps in some of its cases, and keeps the attention of some units."""
+    """Keeps the attention of some units, in some of a batch's cases."""
 
-    def __init__(self, batch: Batch, cases: slice, watched: Sequence[Unit]) -> None:
-        super().__init__()
+    def __init__(
+        self, batch: Batch, cases: slice, watched: Sequence[Unit], swaps: Iterable[Intervention]
+    ) -> None:
+        super().__init__(interventions=swaps)
         self.batch, self.cases, self.watched = batch, cases, watched
         self.attention: dict[Unit, Tensor] = defaultdict(lambda: torch.zeros(()))
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
-        batch, mixed = self.batch, super().attend(layer, query, key, value)
-        for unit, head in self._in_layer(self.watched, layer):
-            pattern = self._pattern(unit.role, query[:, head], key[:, head])
-            self.attention[unit] = self.attention[unit] + pattern / len(unit.heads)
-        by_run = mixed.unflatten(0, (batch.runs, -1))
-        for unit, head in self._in_layer(batch.swaps, layer):
-            at = batch.positions[unit.role][self.cases]
-            there = (at[..., None] == torch.arange(mixed.shape[2])).any(1)
-            taken = (batch.swaps[unit][:, self.cases, None] & there)[..., None].to(mixed.device)
-            by_run[:, :, head] = torch.where(taken, by_run[1, :, head], by_run[:, :, head])
-        return mixed
-
-    def _in_layer(self, units: Iterable[Unit], layer: int) -> list[tuple[Unit, int]]:
-        present = (unit for unit in units if unit.role in self.batch.positions)
-        return [(unit, one.head) for unit in present for one in unit.heads if one.layer == layer]
+        for unit in (unit for unit in self.watched if unit.role in self.batch.positions):
+            for head in (head.head for head in unit.heads if head.layer == layer):
+                pattern = self._pattern(unit.role, query[:, head], key[:, head])
+                self.attention[unit] = self.attention[unit] + pattern / len(unit.heads)
+        return super().attend(layer, query, key, value)
 
     def _pattern(
         self,
-        role: str,
+        role: Role,
         query: Float[Tensor, "row pos d_head"],
         key: Float[Tensor, "row pos d_head"],
     ) -> Float[Tensor, "run case column key"]:
@@ -65,6 +59,21 @@ class _Watcher(Hooks):
         return (scores + batch.hidden(role)[self.cases]).softmax(-1)
 
 
+def _swaps(model: GPT, batch: Batch, cases: slice) -> Iterator[Intervention]:
+    def second_run(mixed: Heads) -> Heads:
+        return mixed.unflatten(0, (batch.runs, -1))[1].repeat(batch.runs, 1, 1, 1)
+
+    runs, count, length = batch.tokens[:, cases].shape
+    at = defaultdict[int, Tensor](
+        lambda: torch.zeros(runs, count, model.settings.heads, length).bool()
+    )
+    for unit in (unit for unit in batch.swaps if unit.role in batch.positions):
+        there = (batch.positions[unit.role][cases, :, None] == torch.arange(length)).any(1)
+        for layer, head in unit.heads:
+            at[layer][:, :, head] |= batch.swaps[unit][:, cases, None] & there
+    return (Intervention("mixed", layer, at[layer].flatten(0, 1), second_run) for layer in at)
+
+
 @torch.no_grad()
 def observe(model: GPT, batch: Batch, watched: Sequence[Unit] = ()) -> Observed:
     """A unit of several heads has the mean of their attention."""
@@ -72,7 +81,7 @@ def observe(model: GPT, batch: Batch, watched: Sequence[Unit] = ()) -> Observed:
     logits, patterns = [], []
     for first in range(0, len(batch), at_once):
         cases = slice(first, first + at_once)
-        watcher = _Watcher(batch, cases, watched)
+        watcher = _Watcher(batch, cases, watched, _swaps(model, batch, cases))
         hidden = model.hidden(batch.tokens[:, cases].flatten(0, 1).to(model.device), hooks=watcher)
         at_steps = hidden.unflatten(0, (batch.runs, -1))[:, batch.asked[cases].to(model.device)]
         logits.append(model.unembed(at_steps).float().cpu())

@@ -8,22 +8,22 @@ from jaxtyping import Float
 from torch import Tensor
 
 from graphmech.programs.language import TOKEN, Back, Code, Condition, HasRole, Match, Term, Variable
-from graphmech.programs.roles import edge_roles, holds_nodes, part_of
+from graphmech.tasks.roles import Role
 from graphmech.tasks.task import Task
 
 
-def node_variables(code: Code, roles: Sequence[str], before: int | None = None) -> list[Variable]:
+def node_variables(code: Code, roles: Sequence[Role], before: int | None = None) -> list[Variable]:
     """Those that hold nodes, and that are there before a layer."""
     early = (line for line in code.lines if before is None or min(line.heads).layer < before)
     known = [*map(Variable, roles), *(variable for line in early for variable in line.made)]
-    return [one for one in known if holds_nodes(code.lineage(one)[-1].role)]
+    return [one for one in known if code.lineage(one)[-1].role.holds_nodes]
 
 
 def conditions(
-    code: Code, task: Task, roles: Sequence[str], its: Sequence[Variable], mine: Sequence[Variable]
+    code: Code, task: Task, roles: Sequence[Role], its: Sequence[Variable], mine: Sequence[Variable]
 ) -> Iterator[Condition]:
     yield from map(HasRole, roles)
-    yield from map(Back, range(len(edge_roles(task)) + 1))
+    yield from map(Back, range(len(task.layout.edge + task.layout.between_edges) + 1))
     for theirs, own in product(its, mine):
         if _can_match(code, theirs, own):
             yield Match(theirs, own.name)
@@ -31,7 +31,7 @@ def conditions(
                 yield Match(theirs, own.name, saturated=True)
 
 
-def terms(code: Code, task: Task, role: str, keywords: Sequence[str]) -> Iterator[Term]:
+def terms(code: Code, task: Task, role: Role, keywords: Sequence[str]) -> Iterator[Term]:
     variables = [one for one in node_variables(code, [role]) if one.role == role]
     for variable in variables:
         yield Term("copy", (variable.name,))
@@ -41,7 +41,7 @@ def terms(code: Code, task: Task, role: str, keywords: Sequence[str]) -> Iterato
             yield from (Term(kind, (variable.name,)) for kind in ("successors", "predecessors"))
     pairs = [(a.name, b.name) for a, b in combinations(variables, 2) if _can_match(code, a, b)]
     yield from (Term("both", pair) for pair in pairs)
-    yield from (Term("node", part=part) for part in range(task.node_width))
+    yield from (Term("node", part=part) for part in range(len(task.layout.parts)))
     gathered = [(one.name,) for line in code.lines for one in line.made if one.role == role]
     for word, used in product(keywords, [(), *gathered, *pairs]):
         yield Term("keyword", used, word)
@@ -64,4 +64,4 @@ def plainness(options: Sequence[Condition | Term]) -> Float[Tensor, " option"]:
 
 def _can_match(code: Code, *variables: Variable) -> bool:
     """Whether they hold the same part of a node's name."""
-    return len({part_of(code.lineage(one)[-1].role) for one in variables}) == 1
+    return len({code.lineage(variable)[-1].role.part for variable in variables}) == 1

@@ -6,15 +6,16 @@ Stork's Optimal Brain Surgeon). The loss itself decides.
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import combinations
 from statistics import median
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from graphmech.programs.language import Code, Match, Variable
+from graphmech.programs.language import Code, Line, Match, Variable
 from graphmech.programs.tuning import Objective, Tuned
-from graphmech.programs.twins import with_twins_joined
 
 _PRICE, _PRICE_RANGE = 0.02, (3e-4, 2e-3)
 """A weight stays if the loss would otherwise rise by this share of itself, within that range."""
@@ -90,7 +91,7 @@ class _Pruner:
 
     def drop_cheap_parts(self) -> None:
         price = _price(sum(self.losses))
-        waiting = [(one, 1 + _LINE_PRICE + int(one.sum())) for one in self.lines]
+        waiting = [(line, 1 + _LINE_PRICE + int(line.sum())) for line in self.lines]
         singles = torch.eye(len(self.weights), dtype=torch.bool)
         waiting += zip(
             singles, (1 + _RECALL_PRICE * one for one in self.whole.recalls), strict=True
@@ -147,3 +148,29 @@ class _Pruner:
         kept = {line.unit for line in self.code.lines}
         alive = [line.unit in kept for line in self.whole.lines for _ in line.conditions]
         self.weights = weights * torch.tensor(alive + [True] * (len(weights) - len(alive)))
+
+
+def with_twins_joined(code: Code) -> Iterator[Code]:
+    """The program, once for each two lines of which the later repeats the earlier."""
+    for first, second in combinations(code.lines, 2):
+        shared = {gather.of for gather in first.gathers} & {gather.of for gather in second.gathers}
+        is_twin = any(_sought(first, of) == _sought(second, of) for of in shared)
+        if first.role == second.role and is_twin and len(shared) == len(second.gathers):
+            yield _joined(code, first, second)
+
+
+def _sought(line: Line, of: Variable) -> set[tuple[Variable, str]]:
+    return {
+        (one.its, one.mine) for one in line.matches if one.weight > 0 and one.its.role == of.role
+    }
+
+
+def _joined(code: Code, first: Line, second: Line) -> Code:
+    known = {of: name for name, of in first.gathers}
+    joined = replace(
+        first,
+        heads=first.heads + second.heads,
+    )
+    lines = tuple(joined if line is first else line for line in code.lines if line is not second)
+    names = {Variable(first.role, name): known[of] for name, of in second.gathers}
+    return replace(code, lines=lines).renamed(names)

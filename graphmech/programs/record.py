@@ -7,6 +7,7 @@ from pydantic import model_validator
 
 from graphmech.config.section import Section
 from graphmech.programs.language import TOKEN, Code, HasRole, Variable
+from graphmech.tasks.roles import Role
 
 PROGRAM_FILE, SCRIPT_FILE = "program.json", "program.py"
 
@@ -24,13 +25,13 @@ class Record(Section):
         _check_whole(given, record.model_dump(mode="json"))
         return record
 
-    def checked(self, roles: Collection[str], layers: int, heads: int) -> Self:
+    def checked(self, roles: Collection[Role], layers: int, heads: int) -> Self:
         """A role that no token has would silently predict nothing."""
         code = self.code
-        named = {one.role for one in (*code.lines, *code.outputs)}
+        named = {line.role for line in code.lines} | {output.role for output in code.outputs}
         named |= {one.role for one in code.weighted if isinstance(one, HasRole)}
         named |= {one.role for line in code.lines for one in line.compared}
-        named |= {one.of.role for line in code.lines for one in line.gathers}
+        named |= {gather.of.role for line in code.lines for gather in line.gathers}
         for role in sorted(named - set(roles)):
             raise ValueError(f"the task has no role {role}")
         for head in (head for line in code.lines for head in line.heads):
@@ -42,7 +43,7 @@ class Record(Section):
     def _uses_only_earlier_variables(self) -> Self:
         known: set[Variable] = set()
         uses = [
-            (line.compared | {one.of for one in line.gathers}, line.made)
+            (line.compared | {gather.of for gather in line.gathers}, line.made)
             for line in self.code.lines
         ]
         uses += [(output.used, []) for output in self.code.outputs]

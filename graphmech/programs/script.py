@@ -9,16 +9,8 @@ from typing import Any
 from graphmech.programs.language import Back, Code, Condition, HasRole, Line, Output, Term, Variable
 from graphmech.programs.listing import heads_of
 from graphmech.programs.meaning import identifier
-from graphmech.programs.roles import (
-    answer_places,
-    answer_role,
-    edge_roles,
-    part_endings,
-    prompt_roles,
-    query_kinds_by_form,
-)
-from graphmech.tasks.example import Query
 from graphmech.tasks.layout import Slot
+from graphmech.tasks.roles import Role
 from graphmech.tasks.task import Task
 
 _HEADER = '''"""The model's algorithm, as graphmech recovered it. It needs only numpy.
@@ -53,33 +45,26 @@ def script(code: Code, task: Task) -> str:
 
 
 def _facts(code: Code, task: Task) -> dict[str, Any]:
-    words, width = task.vocab.words, task.node_width
-    layout, keywords = task.layout, list(filter(task.vocab.is_keyword, range(len(words))))
+    """The layout, as plain data."""
+    words, layout = task.vocab.words, task.layout
 
-    def paired(slots: Sequence[Slot], roles: Sequence[str]) -> list[tuple[str | None, str]]:
-        return [
-            (None if s.keyword is None else words[s.keyword], r)
-            for s, r in zip(slots, roles, strict=False)
-        ]
+    def paired(slots: Sequence[Slot]) -> list[tuple[str | None, str]]:
+        return [(None if word is None else words[word], str(role)) for role, word, _, _ in slots]
 
-    prompts = []
-    for form, kinds in query_kinds_by_form(task).items():
-        before, roles = layout.before[form], prompt_roles(task, Query(form, (0,) * len(kinds)), 0)
-        prompts.append([paired(before, roles), paired(layout.after[form], roles[len(before) :])])
-    recalls = any(term.recalls for output in code.outputs for term in output.terms)
-    joined = task.joined_names if width > 1 else {}
+    joined = {name: tokens for name, tokens in layout.joined_names.items() if tokens[1:]}
     return {
         "vocabulary": list(words),
-        "keywords": {words[token]: answer_role(task, token, 0) for token in keywords},
-        "prompts": prompts,
-        "edge": paired(layout.edge * layout.lists_edges, edge_roles(task)),
-        "between": paired(layout.between_edges, edge_roles(task)[len(layout.edge) :]),
-        "parts": part_endings(task),
-        "places": answer_places(task),
-        "paths": task.answers_are_paths,
-        "nodes": [[words[token] for token in name] for name in task.node_tokens],
+        "keywords": {words[token]: str(role) for token, role in layout.keyword_roles.items()},
+        "prompts": [
+            [paired(layout.before[form]), paired(layout.after[form])] for form in layout.after
+        ],
+        "edge": paired(layout.edge * layout.lists_edges),
+        "between": paired(layout.between_edges),
+        "answer": list(map(str, layout.answer_roles)),
+        "repeats": layout.repeating_roles,
+        "nodes": [[words[token] for token in name] for name in layout.names],
         "joined": {name: [words[token] for token in tokens] for name, tokens in joined.items()},
-        "world": list(task.world.graph.index) if recalls else [],
+        "world": list(task.world.graph.index) if any(code.recalls) else [],
     }
 
 
@@ -103,12 +88,12 @@ class _Writer:
             "\n".join(rows), _INDENT
         )
 
-    def _role(self, role: str) -> str:
+    def _role(self, role: Role) -> str:
         if role not in self.roles:
             self.roles[role] = identifier(role, [*_RESERVED, *self.roles.values()])
         return self.roles[role]
 
-    def _variable(self, role: str, name: str) -> str:
+    def _variable(self, role: Role, name: str) -> str:
         return f"{self._role(role)}.{name}"
 
     def _line(self, line: Line) -> list[str]:

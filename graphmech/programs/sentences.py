@@ -5,14 +5,7 @@ from dataclasses import replace
 
 from graphmech.programs.language import TOKEN, Code, Line, Output, Term, Variable
 from graphmech.programs.meaning import CURRENT, Constraint, Meanings
-from graphmech.programs.roles import (
-    ANSWER,
-    EDGE_KINDS,
-    is_keyword,
-    kind_of,
-    part_of,
-    place_of,
-)
+from graphmech.tasks.roles import Role
 from graphmech.tasks.task import Task
 
 
@@ -35,22 +28,20 @@ def shown(word: str) -> str:
     return word if any(map(str.isalnum, word)) else f'"{word}"'
 
 
-def _tokens_of(role: str) -> str:
+def _tokens_of(role: Role) -> str:
     """`each edge's target`, or `the id of the goal`."""
-    kind, part = kind_of(role), part_of(role)
-    if is_keyword(role):
-        return f"the word {shown(role[1:-1])}"
-    whole = f"each edge's {kind}" if kind in EDGE_KINDS else f"the {kind}"
-    if kind == ANSWER:
-        whole = (
-            f"node {place_of(role)} of the answer" if place_of(role) else "each node of the answer"
-        )
+    kind, part = role.name, role.part
+    if role.is_keyword:
+        return f"the word {shown(role.name)}"
+    whole = f"each edge's {kind}" if role.is_listed else f"the {kind}"
+    if kind == "answer":
+        whole = f"node {role.place} of the answer" if role.place else "each node of the answer"
     return f"the {part} of {whole}" if part else whole
 
 
 class _Words:
     def __init__(self, code: Code, task: Task) -> None:
-        self.code, self.meanings, self.width = code, Meanings(code, task), task.node_width
+        self.code, self.meanings, self.width = code, Meanings(code, task), len(task.layout.parts)
 
     def _nodes(self, variable: Variable) -> str:
         """What a variable holds: in words if that is one known node, and else by its name."""
@@ -68,7 +59,7 @@ class _Words:
         """`the goal` if the variables hold all its parts, and else `the id of the goal`."""
         parts: dict[str, set[str]] = {}
         for thing, variable in things:
-            parts.setdefault(thing, set()).add(part_of(self.code.lineage(variable)[-1].role))
+            parts.setdefault(thing, set()).add(self.code.lineage(variable)[-1].role.part)
         return listed(
             thing
             if len(held) == self.width or "`" in thing or "" in held
@@ -90,7 +81,7 @@ class _Words:
 
     def of_line(self, line: Line) -> str:
         constraints = self.meanings.constraints(line)
-        sought = [one for one in constraints if one.match.weight > 0]
+        sought = [constraint for constraint in constraints if constraint.match.weight > 0]
         looked_at = {one.match.its.role for one in sought or constraints}
         from_edges, doings = [of for _, of in line.gathers if of.role in looked_at], []
         if from_edges:
@@ -104,10 +95,10 @@ class _Words:
                 (f"their {end}s" if end else f"their `{of.name}`", of) for end, of in ends
             )
             doings.append(f"{looks}, and keeps {kept}")
-        if others := [one for one in line.gathers if one.of not in from_edges]:
+        if others := [gather for gather in line.gathers if gather.of not in from_edges]:
             noted = ((self._noted(line, Variable(line.role, name), of), of) for name, of in others)
             doings.append(f"notes {self._with_parts(noted)}")
-        subject = "the answer" if line.role == ANSWER else _tokens_of(line.role)
+        subject = "the answer" if line.role == "answer" else _tokens_of(line.role)
         return f"{subject[0].upper()}{subject[1:]} {'; it also '.join(doings)}."
 
     def _noted(self, line: Line, made: Variable, of: Variable) -> str:
@@ -119,7 +110,7 @@ class _Words:
             return f"{self._nodes(of)} if {its} is {self._one_of(Variable(line.role, match.mine))}"
         if meaning.is_one_node or meaning == held:
             return self._nodes(made if meaning.is_one_node else of)
-        if kind_of(of.role) in EDGE_KINDS:
+        if of.role.is_listed:
             where = (
                 "the edge listed before"
                 if meaning.name.startswith("previous")
@@ -133,12 +124,16 @@ class _Words:
     def of_output(self, output: Output) -> str:
         clauses = []
         for word in dict.fromkeys(term.word for term in output.terms if term.word):
-            terms = [one for one in output.terms if one.word == word]
+            terms = [term for term in output.terms if term.word == word]
             reasons = [
-                self._reason(output.role, one) for one in terms if one.variables and one.weight > 0
+                self._reason(output.role, term)
+                for term in terms
+                if term.variables and term.weight > 0
             ]
             doubts = [
-                self._reason(output.role, one) for one in terms if one.variables and one.weight < 0
+                self._reason(output.role, term)
+                for term in terms
+                if term.variables and term.weight < 0
             ]
             if reasons or doubts:
                 clauses.append(
@@ -149,11 +144,11 @@ class _Words:
         clauses.sort(
             key=lambda clause: " " not in clause
         )  # a word with no condition is the fallback
-        nodes = [one for one in output.terms if one.word is None and one.variables]
+        nodes = [term for term in output.terms if term.word is None and term.variables]
         favoured = dict.fromkeys(
-            self._favoured(output.role, one) for one in nodes if one.weight > 0
+            self._favoured(output.role, node) for node in nodes if node.weight > 0
         )
-        avoided = [self._favoured(output.role, one) for one in nodes if one.weight < 0]
+        avoided = [self._favoured(output.role, node) for node in nodes if node.weight < 0]
         if favoured:
             is_plain = len(favoured) == 1 and "`" not in listed(favoured)
             but = [one for one in avoided if one not in favoured]
@@ -165,7 +160,7 @@ class _Words:
             )
         return f"After {_tokens_of(output.role)}, say {', or else '.join(clauses) or 'any node'}."
 
-    def _reason(self, role: str, term: Term) -> str:
+    def _reason(self, role: Role, term: Term) -> str:
         variables = [Variable(role, name) for name in term.variables]
         if len(variables) == 1:
             is_attention = self.meanings[variables[0]].is_attention
@@ -175,9 +170,9 @@ class _Words:
             return f"`{one.name}` and `{other.name}` share a node"
         return f"{self._nodes(one)} is {self._one_of(other)}"
 
-    def _favoured(self, role: str, term: Term) -> str:
+    def _favoured(self, role: Role, term: Term) -> str:
         variables = [Variable(role, name) for name in term.variables]
-        names = [self._with_parts([(self._nodes(one), one)]) for one in variables]
+        names = [self._with_parts([(self._nodes(variable), variable)]) for variable in variables]
         if term.recalls:
             return f"the remembered {term.kind} of {names[0]}"
         return f"what {names[0]} and {names[1]} share" if len(set(names)) > 1 else names[0]

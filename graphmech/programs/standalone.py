@@ -102,7 +102,7 @@ def _words_of(text: str, task: dict[str, Any]) -> list[str]:
 
 def _read(text: str, task: dict[str, Any]) -> tuple[list[str], list[str]]:
     """The prompt's words as the model sees them, and the role of each."""
-    words, parts, places = _words_of(text, task), task["parts"], task["places"]
+    words = _words_of(text, task)
 
     def take(slots: list[tuple[str | None, str]], rest: list[str]) -> list[tuple[str, str]]:
         """Moves the words that fill the slots out of `rest`, if they do. A slot of None is a node's."""
@@ -131,12 +131,11 @@ def _read(text: str, task: dict[str, Any]) -> tuple[list[str], list[str]]:
             break
     else:
         raise ValueError("this is not an edge list with a query")
-    seen, count = seen + closing, 0
+    roles, count = [role for _, role in seen + closing], 0
     for word in rest:
-        place, part = divmod(count, len(parts))
-        role = "answer" + (
-            places[place % len(places)] if task["paths"] else places[: place + 1][-1]
-        )
-        seen.append((word, task["keywords"].get(word, role + parts[part])))
-        count = count + 1 if word not in task["keywords"] else count * task["paths"]
-    return [word for word, _ in seen], [role for _, role in seen]
+        roles.append(task["keywords"].get(word, task["answer"][count]))
+        if word not in task["keywords"]:
+            count += 1 - task["repeats"] * (count + 1 == len(task["answer"]))
+        elif task["repeats"] < len(task["answer"]):
+            count = 0
+    return [word for word, _ in seen + closing] + rest, roles

@@ -92,17 +92,19 @@ class Objective:
 
         self.targets = [_Target(seen, 1 / steps_like(seen)) for seen in observed]
         self._drafted = {
-            (line.heads[0], line.role, replace(one, weight=0)): one.weight
+            (line.heads[0], line.role, replace(condition, weight=0)): condition.weight
             for line in draft.lines
-            for one in line.conditions
+            for condition in line.conditions
         }
 
     def _pulls(self, code: Code) -> tuple[float, Float[Tensor, " weight"], Curvature]:
         """The part of the loss that needs no data, with its slope and its curvature."""
         homes = [
-            self._drafted.get((line.heads[0], line.role, replace(one, weight=0)), one.weight)
+            self._drafted.get(
+                (line.heads[0], line.role, replace(condition, weight=0)), condition.weight
+            )
             for line in code.lines
-            for one in line.conditions
+            for condition in line.conditions
         ]
         weights = torch.tensor(code.weights)
         offsets, terms = weights[: len(homes)] - torch.tensor(homes), weights[len(homes) :]

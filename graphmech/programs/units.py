@@ -15,7 +15,7 @@ from graphmech.patching.sites import Gradients
 from graphmech.programs.edits import Edited
 from graphmech.programs.language import Head, Unit
 from graphmech.programs.observing import LEAST_GAP, Observed
-from graphmech.programs.roles import EDGE_KINDS, edge_roles, is_keyword, kind_of, role_names
+from graphmech.tasks.roles import Role
 from graphmech.tasks.task import Task
 
 _PRIOR_PAIRS = 3
@@ -35,10 +35,10 @@ def carried_by_heads(reasoner: Reasoner, pairs: Sequence[Edited], count: int) ->
     carried: dict[Unit, float] = defaultdict(float)
     for alike in kinds.values():
         alike = alike[: math.ceil(count / len(kinds))]
-        totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
+        totals: dict[Role, Tensor] = defaultdict(lambda: torch.zeros(()))
         for first, second in alike:
             contrast = Contrast.of(reasoner.model, first.tokens, second.tokens)
-            roles = role_names(task, first)
+            roles = task.layout.roles(first)
             shares = Gradients.of(contrast).scores[:, :-1] / max(contrast.gap, LEAST_GAP)
             for role in dict.fromkeys(roles):
                 there = shares[..., [one == role for one in roles]]
@@ -53,16 +53,16 @@ def carried_by_heads(reasoner: Reasoner, pairs: Sequence[Edited], count: int) ->
 
 def _kind(task: Task, pair: Edited) -> tuple[str, str, int]:
     """What is edited, after what the answers part, and whether that is at their start."""
-    roles, (first, second) = role_names(task, pair.first), pair
+    roles, (first, second) = task.layout.roles(pair.first), pair
     edited = list(map(eq, first.tokens, second.tokens)).index(False)
-    return kind_of(roles[edited]), roles[-1], min(len(first.answer) // task.node_width, 2)
+    return roles[edited].name, roles[-1], min(len(task.layout.written_nodes(first.answer)), 2)
 
 
 def shared_jobs(units: Sequence[Unit], seen: Observed) -> list[Unit]:
     """Joins the heads that do one job at one role. The first of each leads."""
     jobs: dict[Unit, tuple[Head, ...]] = {}
     for unit in units:
-        leader = next((one for one in jobs if _share_a_job(one, unit, seen)), unit)
+        leader = next((job for job in jobs if _share_a_job(job, unit, seen)), unit)
         jobs[leader] = jobs.get(leader, ()) + unit.heads
     return [Unit(heads, leader.role) for leader, heads in jobs.items()]
 
@@ -73,13 +73,13 @@ def _share_a_job(first: Unit, second: Unit, seen: Observed) -> bool:
     if role != second.role or first not in seen.attention:
         return False
     # A keyword says nothing of nodes, and two heads may rest there for different shares.
-    telling = [torch.full_like(at[0], not is_keyword(name)) for name, at in batch.positions.items()]
+    telling = [torch.full_like(at[0], not name.is_keyword) for name, at in batch.positions.items()]
     real = batch.positions[role] >= 0
     one, other = (seen.attention[unit][0][real] * torch.cat(telling) for unit in (first, second))
-    near = batch.distances(role)[real] < len(edge_roles(batch.task))
-    if kind_of(role) in EDGE_KINDS and all(
-        x[near].sum() >= _MOSTLY * x.sum() for x in (one, other)
-    ):
+    near = batch.distances(role)[real] < len(
+        batch.task.layout.edge + batch.task.layout.between_edges
+    )
+    if role.is_listed and all(x[near].sum() >= _MOSTLY * x.sum() for x in (one, other)):
         return True
     same_top = (one.argmax(1) == other.argmax(1)).float().mean()
     return bool(max(same_top, F.cosine_similarity(one.flatten(), other.flatten(), 0)) >= _ALIKE)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import seaborn
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
 
 from graphmech.measurements.blocks import Panel, Picture, Series
 from graphmech.report.style import (
@@ -51,14 +50,12 @@ def _leaders(panel: Panel) -> list[str]:
 def _categories(panel: Panel) -> dict[str, str]:
     """With the text of each one's tick."""
     texts = (x for one in panel.series for x in one.x if isinstance(x, str))
-    return {x: wrapped(x, 60 if panel.sideways else _LINE_CHARACTERS) for x in texts}
+    return {x: wrapped(x) for x in texts}
 
 
 def _size(panel: Panel) -> tuple[float, float]:
     ticks = _categories(panel).values()
     (width, height), (title_width, title_height) = _inches(ticks), _inches([panel.title])
-    if panel.sideways:
-        return 5 + width, 1 + (height + 0.17) * len(ticks)
     across = max(3.5, title_width + 0.6, min(_MOST_INCHES, (width + 0.2) * len(ticks)) + 0.6)
     return across, 2.4 + height + title_height
 
@@ -69,7 +66,7 @@ def draw(picture: Picture, path: Path) -> None:
     across = 2 if len(panels) == 4 or (for_print and len(panels) > 3) else min(3, len(panels))
     down, (width, height) = math.ceil(len(panels) / across), np.max(list(map(_size, panels)), 0)
     everyone = list(
-        dict.fromkeys(filter(None, (label for one in panels for label in _leaders(one))))
+        dict.fromkeys(filter(None, (label for panel in panels for label in _leaders(panel))))
     )
     # Where one panel has them all, a label keeps its colour throughout, and one legend serves.
     shared = any(set(everyone) <= set(_leaders(panel)) for panel in panels)
@@ -148,30 +145,14 @@ def _draw_panel(axes: Axes, panel: Panel, leaders: Sequence[str]) -> None:
                     axes.bar_label(bars, fmt="{:.2f}", fontsize="small", padding=2)
             case _:
                 x += 0.05 * (series.mark == "dots")
-                size, alpha = (26, 1) if panel.sideways else (10, 0.6)
-                axes.scatter(
-                    *((y, x) if panel.sideways else (x, y)),
-                    size,
-                    marker=marker,
-                    alpha=alpha,
-                    lw=0,
-                    **look,
-                )
+                axes.scatter(x, y, 10, marker=marker, alpha=0.6, lw=0, **look)
     _frame(axes, panel, list(ticks.values()))
 
 
 def _frame(axes: Axes, panel: Panel, ticks: Sequence[str]) -> None:
-    along, up = (axes.yaxis, axes.xaxis) if panel.sideways else (axes.xaxis, axes.yaxis)
-    along.set_label_text(panel.x_label)
-    up.set_label_text(panel.y_label)
+    axes.set(xlabel=panel.x_label, ylabel=panel.y_label)
     if ticks:
-        along.set_ticks(range(len(ticks)), ticks)
-    if panel.sideways:
-        axes.set(ylim=(len(ticks) - 0.5, -0.5), xlim=(0.5, None))
-        up.set_major_locator(MaxNLocator(integer=True))
-        axes.hlines(np.arange(len(ticks) - 1) + 0.5, *axes.get_xlim(), color="#eceef1", lw=0.8)
-        return
-    if ticks:
+        axes.set_xticks(range(len(ticks)), ticks)
         axes.set_xlim(-0.5, len(ticks) - 0.5)
     # The axis starts from 0 and keeps a share's whole range, so a small change looks small.
     values = [y for one in panel.series for y in one.y if y is not None]

@@ -8,7 +8,13 @@ from typing import Any, NamedTuple
 import pandas
 
 from graphmech.measurements.findings import Metric, counted, number
-from graphmech.report.significance import LEVEL, MOST_SEEDS, UNBOUNDED, Uncertain, seeds_to_decide
+from graphmech.measurements.significance import (
+    LEVEL,
+    MOST_SEEDS,
+    UNBOUNDED,
+    Uncertain,
+    seeds_to_decide,
+)
 from graphmech.store.comparing import SEED_KEYS
 
 

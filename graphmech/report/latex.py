@@ -3,6 +3,8 @@
 import re
 from collections.abc import Sequence
 
+import pandas
+
 from graphmech.measurements.blocks import Listing
 
 _ESCAPES = {mark: f"\\{mark}" for mark in "&%$#_{}"} | {
@@ -43,9 +45,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
         else "l"
         for column, wide in zip(columns, is_wide, strict=True)
     )
-    first, *body = (" & ".join(map(escaped, row)) + r" \\" for row in (header, *rows))
-    lines = [f"\\begin{{tabular}}{{{''.join(kinds)}}}", r"\toprule", first, r"\midrule", *body]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+    cells = pandas.DataFrame(rows, columns=list(map(escaped, header))).map(escaped)
+    return cells.to_latex(index=False, column_format="".join(kinds))
 
 
 def program(listing: Listing) -> str:

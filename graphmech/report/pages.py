@@ -11,9 +11,9 @@ import pandas
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from graphmech.forks import processes_for, side_by_side
 from graphmech.measurements.blocks import Block, Drawn, Grid, Link, Listing, Picture
 from graphmech.measurements.findings import counted, number
+from graphmech.models.devices import processes_for, side_by_side
 from graphmech.report import latex
 from graphmech.report.charts import FOLLOWERS, draw
 from graphmech.store.files import write_atomically, write_table
@@ -113,7 +113,11 @@ def write_page(
     values = {"warnings": (), "listings": {}, "questions": ()} | values
     for listing in values["listings"].values():
         placed(listing)
-    ready = [one._replace(blocks=list(map(placed, one.blocks))) for one in sections if one.blocks]
+    ready = [
+        section._replace(blocks=list(map(placed, section.blocks)))
+        for section in sections
+        if section.blocks
+    ]
     side_by_side(drawings, processes_for())
     write_atomically(
         out / "report.html", render("report.html", sections=ready, drawn=files, **values)

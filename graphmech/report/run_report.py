@@ -8,15 +8,15 @@ from pathlib import Path
 import yaml
 
 from graphmech.config.graph import NamedNodes
-from graphmech.config.settings import BUILT_IN_MEASUREMENTS
 from graphmech.measurements.blocks import Block, Grid, Link, Listing, Panel, Picture, Series
+from graphmech.measurements.catalog import OF_A_JOB
 from graphmech.measurements.findings import POSITIVE, Findings, Metric, counted, number
+from graphmech.measurements.stored import StoredFindings
 from graphmech.programs.record import SCRIPT_FILE
 from graphmech.report.pages import Section, write_page
 from graphmech.report.verdicts import in_full, judge, questions, warnings_in
 from graphmech.store.folder import RunFolder
 from graphmech.store.history import LOSSES
-from graphmech.store.results import StoredFindings
 from graphmech.tasks.pools import remarks_on
 from graphmech.tasks.setup import Setup
 
@@ -35,7 +35,9 @@ def write_run_report(
         blocks: list[Block] = [one.details for of, one in judged if of == name and one.details]
         reason = found.notes[name].reason
         missing = [m for m in measurement.metrics if m.name not in found]
-        if rows := [metric_row(found, one) for one in measurement.metrics if one.name in found]:
+        if rows := [
+            metric_row(found, metric) for metric in measurement.metrics if metric.name in found
+        ]:
             blocks.append(Grid(f"{name}-metrics", _COLUMNS, rows))
         if reason:
             labels = ", ".join(one.label for one in missing) or "some of this"
@@ -78,13 +80,18 @@ def metric_row(found: Findings, metric: Metric) -> tuple[str, str, str, str, str
 
 
 def listings_of(found: StoredFindings) -> list[Listing]:
-    return list(filter(None, (one.listing(found) for one in found.measurements.values())))
+    return list(
+        filter(None, (measurement.listing(found) for measurement in found.measurements.values()))
+    )
 
 
 def _training(found: StoredFindings) -> Iterator[Block]:
     curves = defaultdict[tuple[str, str], list[tuple[Metric, list[Series]]]](list)
     losses = [Metric(name, label, bounds=POSITIVE, curve="Loss") for name, label in LOSSES.items()]
-    for metric in (*losses, *(m for one in found.measurements.values() for m in one.metrics)):
+    for metric in (
+        *losses,
+        *(m for measurement in found.measurements.values() for m in measurement.metrics),
+    ):
         for stage, points in found.curve(metric.name).groupby("stage") if metric.curve else ():
             series = [Series(metric.label, points.step, points.value)]
             for label, control in metric.controls.items():
@@ -158,9 +165,7 @@ def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[B
         yield f"The model was imported from `{origin.checkpoint}`."
     if coming := _still_to_come(found, setup):
         yield coming
-    elif absent := [
-        f"`{name}`" for name in BUILT_IN_MEASUREMENTS if name not in found.measurements
-    ]:
+    elif absent := [f"`{name}`" for name in OF_A_JOB if name not in found.measurements]:
         yield f"Not measured here: {', '.join(absent)}. `from_run=` measures the same model anew."
     if folder.sweep_path:
         yield Link("../report.html", "The report of this job's sweep")
@@ -178,8 +183,13 @@ def _still_to_come(found: StoredFindings, setup: Setup) -> str:
 
 def as_text(folder: RunFolder, setup: Setup) -> str:
     found = StoredFindings(folder, setup.task)
-    metrics = [m for one in found.measurements.values() for m in one.metrics if m.name in found]
-    rows = ["  {:<24}{:>6}  {:>16}   {}".format(*metric_row(found, one)) for one in metrics]
+    metrics = [
+        m
+        for measurement in found.measurements.values()
+        for m in measurement.metrics
+        if m.name in found
+    ]
+    rows = ["  {:<24}{:>6}  {:>16}   {}".format(*metric_row(found, metric)) for metric in metrics]
     judged = judge(found)
     parts = [
         *(textwrap.fill(one, 100) for one in warnings_in(judged)),

@@ -8,9 +8,9 @@ from itertools import takewhile
 import pandas
 
 from graphmech.measurements.blocks import Panel, Picture, Series
+from graphmech.measurements.significance import Uncertain
 from graphmech.report.charts import wrapped
 from graphmech.report.comparisons import Comparison
-from graphmech.report.significance import Uncertain
 from graphmech.store.comparing import SEED_KEYS
 
 

@@ -10,13 +10,13 @@ import pandas
 
 from graphmech.measurements.blocks import Block, Grid, Heading, Link
 from graphmech.measurements.findings import Metric, counted
+from graphmech.measurements.stored import StoredFindings
 from graphmech.report.comparisons import Comparison
 from graphmech.report.pages import Section, write_page
 from graphmech.report.run_report import listings_of
 from graphmech.report.sweep_pictures import by_key, pooled_curves, short_labels
 from graphmech.report.verdicts import Judged, counted_questions, judge, warnings_in
 from graphmech.store.files import write_table
-from graphmech.store.results import StoredFindings
 from graphmech.store.sweep import JobTable, SweepFolder
 
 Compared = defaultdict[str, list[tuple[Comparison, str]]]
@@ -186,12 +186,10 @@ def _sections(
             job: one for job, one in found.items() if name in one.notes and one.has_results(name)
         }
         curves = {job: one.measurements[name].pooled_curve(one) for job, one in having.items()}
-        blocks += filter(
-            None, [measurement.side_by_side(by_label), pooled_curves(jobs, keys, curves)]
-        )
+        blocks += filter(None, [pooled_curves(jobs, keys, curves)])
         yield Section(name, measurement.title, blocks)
 
 
 def _by_job(name: str, metrics: Sequence[Metric], models: Mapping[str, StoredFindings]) -> Grid:
     rows = [[label, *(one.get(m.name) for m in metrics)] for label, one in models.items()]
-    return Grid(f"{name}-metrics", ["Job", *(one.label for one in metrics)], rows)
+    return Grid(f"{name}-metrics", ["Job", *(metric.label for metric in metrics)], rows)

@@ -7,13 +7,13 @@ import pandas
 
 from graphmech.measurements.blocks import Block, Grid, Heading, Link, Panel, Picture, Series
 from graphmech.measurements.findings import counted
+from graphmech.measurements.stored import StoredFindings
 from graphmech.report.pages import Section, write_page
 from graphmech.report.run_report import listings_of
 from graphmech.report.sweep_pictures import pooled_curves
 from graphmech.report.verdicts import in_full, judge
 from graphmech.store.files import read_json, write_atomically, write_table
 from graphmech.store.folder import RunFolder
-from graphmech.store.results import StoredFindings
 from graphmech.tasks.task import Task
 
 
@@ -51,7 +51,9 @@ def _curves(steps: Mapping[int, StoredFindings]) -> Iterator[Block]:
     ]
     yield Grid("verdicts", ["Step", "Verdicts"], answers)
     panels, meanings = [], []
-    for metric in (m for one in last.measurements.values() for m in one.metrics if m.compared):
+    for metric in (
+        m for measurement in last.measurements.values() for m in measurement.metrics if m.compared
+    ):
         if any(metric.name in found for found in models):
             series = [Series("", steps, [found.get(metric.name) for found in models])]
             label = next(iter(last.controls_of(metric)), "")
@@ -66,10 +68,7 @@ def _curves(steps: Mapping[int, StoredFindings]) -> Iterator[Block]:
         yield Grid("terms", ["Figure", "Is", "Dashed line"], meanings)
     named = {f"{step:,}": found for step, found in steps.items()}
     table = pandas.DataFrame({"job": list(named), "step": list(named)})
-    for name, measurement in last.measurements.items():
+    for name in last.measurements:
         having = {step: one for step, one in named.items() if one.has_results(name)}
         curves = {step: one.measurements[name].pooled_curve(one) for step, one in having.items()}
-        side_by_side = measurement.side_by_side(
-            {f"Step {step}": one for step, one in named.items()}
-        )
-        yield from filter(None, [side_by_side, pooled_curves(table, ["step"], curves)])
+        yield from filter(None, [pooled_curves(table, ["step"], curves)])

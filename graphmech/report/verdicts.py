@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphmech.measurements.findings import HOW, MIN_CASES, TRUST, Tone, Verdict, counted
-from graphmech.store.results import StoredFindings
+from graphmech.measurements.stored import StoredFindings
 
 Judged = list[tuple[str, Verdict]]
 """Each with the name of the measurement that gave it."""

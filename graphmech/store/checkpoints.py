@@ -14,13 +14,12 @@ import safetensors.torch
 import torch
 
 from graphmech.errors import GraphmechError, first_line
-from graphmech.models.families.gpt2 import from_gpt2
+from graphmech.graphs.reading.text import read_text
+from graphmech.models.families.gpt2 import from_gpt2, from_nanogpt
 from graphmech.models.families.lens import from_lens
 from graphmech.models.families.llama import from_llama
-from graphmech.models.families.nanogpt import from_nanogpt
 from graphmech.models.families.reading import Options, Weights
 from graphmech.models.gpt import GPT
-from graphmech.text_files import read_text
 
 logger = logging.getLogger(__name__)
 MAX_CHECKPOINT_BYTES, _MAX_JSON_BYTES = 2**30, 2**25

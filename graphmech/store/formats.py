@@ -6,10 +6,12 @@ before. Each addition has a default, or follows from the other keys.
 """
 
 import json
+import re
 import subprocess
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from graphmech.config.settings import Config
 from graphmech.errors import GraphmechError
@@ -30,7 +32,20 @@ def unstamped(stored: Config, folder: Path) -> Config:
             f"reads up to version {FORMAT_VERSION}; upgrade graphmech"
         )
     stamp = ("format_version", "versions", "git_commit")
-    return {key: value for key, value in stored.items() if key not in stamp}
+    return {key: _with_one_callback(value) for key, value in stored.items() if key not in stamp}
+
+
+def _with_one_callback(node: Any) -> Any:
+    """Up to format 3, each measurement had a callback class of its own, such as `AccuracyCallback`."""
+    if isinstance(node, list):
+        return list(map(_with_one_callback, node))
+    if not isinstance(node, dict):
+        return node
+    if old := re.fullmatch(
+        r"(graphmech.training.callbacks.)(?!Measure)(\w+)Callback", str(node.get("_target_"))
+    ):
+        return {"measurement": old[2].lower()} | node | {"_target_": f"{old[1]}MeasureCallback"}
+    return {key: _with_one_callback(value) for key, value in node.items()}
 
 
 def with_asked_keys(config: Config, overrides: list[str]) -> Config:

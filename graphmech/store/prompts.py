@@ -29,7 +29,7 @@ def given_prompts(setup: Setup, folder: RunFolder) -> list[Example]:
             f"for every prompt in {path.name}, {setup.task.no_answer}; there is nothing to grade"
         )
     if trained := sum(
-        numpy.isin(numpy.array([one.mark for one in prompts], numpy.uint64), setup.seen)
+        numpy.isin(numpy.array([prompt.mark for prompt in prompts], numpy.uint64), setup.seen)
     ):
         if trained == len(prompts):
             raise GraphmechError(

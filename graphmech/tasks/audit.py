@@ -15,7 +15,7 @@ from graphmech.tasks.source import ExampleSource
 from graphmech.tasks.task import Task
 from graphmech.tasks.vocab import Tokens
 
-AUDITED, _FITTED = 1000, 2000
+AUDITED, FITTED = 1000, 2000
 _WORTH_LOCATING = 0.05
 PROBE, CONTROL = "probe", "shuffled and relabelled"
 ALTERATIONS = {
@@ -97,22 +97,25 @@ def solver_accuracy(task: Task, examples: Sequence[Example], sees_nodes: bool) -
 
 
 def cue_accuracies(
-    source: ExampleSource, judged: Sequence[Example], controls: Iterable[str]
+    source: ExampleSource, judged: Sequence[Example], controls: Iterable[str], most: int = FITTED
 ) -> dict[str, float]:
-    """Each cue is fitted on other graphs of the same supply than those that judge it."""
+    """Each cue is fitted on `most` other graphs of the same supply than those that judge it."""
     from graphmech.tasks.probe import surface_accuracy  # scipy takes a second to load
 
     task, marks = source.task, {example.mark for example in judged}
     if not task.format.lists_edges:
         return {}
     splits: list[Split] = ["train"] * ("train" in source.pools or not source.pools)
-    supply = (one for split in (*splits, "val", "test") for one in source.examples(split, _FITTED))
-    fitted = list(islice((example for example in supply if example.mark not in marks), _FITTED))
+    supply = (one for split in (*splits, "val", "test") for one in source.examples(split, most))
+    fitted = list(islice((example for example in supply if example.mark not in marks), most))
 
     def altered(examples: Sequence[Example], shuffle: bool, relabel: bool) -> Sequence[Example]:
         rng = random.Random("audit")
-        examples = [reordered(task, one, "shuffled", rng) if shuffle else one for one in examples]
-        return [relabelled(task, one, rng) if relabel else one for one in examples]
+        examples = [
+            reordered(task, example, "shuffled", rng) if shuffle else example
+            for example in examples
+        ]
+        return [relabelled(task, example, rng) if relabel else example for example in examples]
 
     found = {PROBE: surface_accuracy(task, fitted, judged)}
     for name in controls:

@@ -1,4 +1,4 @@
-"""One question about one subgraph, and what each of its tokens is."""
+"""One question about one subgraph, and what is known of each token of its answer."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -10,7 +10,6 @@ from graphmech.graphs.subgraphs import fingerprint
 from graphmech.tasks.vocab import Tokens
 
 StepKind = Literal["first", "later", "forced"]
-RoleKind = Literal["start", "source", "target", "separator", "keyword", "query", "answer", "end"]
 STEP_KINDS: tuple[StepKind, ...] = ("first", "later", "forced")
 
 
@@ -33,21 +32,17 @@ class Evidence(NamedTuple):
     kind: StepKind = "first"
 
 
-class Role(NamedTuple):
-    """What a token is in its example."""
+class Choice(NamedTuple):
+    """One token of a right answer."""
 
-    kind: RoleKind
-    edge: int | None = None
-    node: int | None = None
+    right: frozenset[int]
+    offered: frozenset[int] = frozenset()
+    """What the listed edges from the current node would write. Empty where no edge is walked."""
+    edges_left: int = 0
 
-
-class EdgeSpan(NamedTuple):
-    """The positions of one listed edge."""
-
-    source: list[int]
-    target: list[int]
-    whole: list[int]
-    """With what closes it. For the last edge that is the next keyword, unless the prompt ends there."""
+    @property
+    def can_go_wrong(self) -> bool:
+        return bool(self.offered - self.right)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +54,6 @@ class Example:
     question: Tokens
     answer: Tokens
     """A whole answer ends with `<END>`; a typed prompt may hold only the start of one."""
-    node_width: int
 
     @property
     def prompt(self) -> Tokens:

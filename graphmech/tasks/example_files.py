@@ -16,10 +16,10 @@ import numpy
 from graphmech.console import if_slow
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
+from graphmech.graphs.reading.text import read_text
 from graphmech.tasks.example import Example, Marks, Query
 from graphmech.tasks.parsing import Given, without_end
 from graphmech.tasks.task import Task
-from graphmech.text_files import read_text
 
 MAX_PROMPTS, MAX_EXAMPLES = 200_000, 1_000_000
 MAX_BYTES = 300 * 2**20
@@ -96,7 +96,7 @@ def _examples(task: Task, path: Path, most: int) -> Iterator[Example]:
         with _located(path, f"{unit} {number}"):
             given = Given.of(task, text)
             edges, query, answer = given.parts(task)
-            whole = answer and without_end(task, answer) + task.end
+            whole = answer and without_end(task, answer) + task.layout.end
             yield task.example(Graph(tuple(edges), task.graphs.directed), query, whole)
         unread.update(given.unread)
     if comments:
@@ -149,7 +149,7 @@ class ExampleFile:
                     counts[2] += 1
                     continue
                 counts[bool(grades.get(task.headline))] += given
-            task.check_fits(one.tokens[:-1])
+            task.layout.check_fits(one.tokens[:-1])
             form, nodes = task.query_forms.index(one.query.form), one.query.nodes
             numbers.extend([form, len(one.graph.edges), len(nodes), *nodes])
             numbers.extend([*(node for edge in one.graph.edges for node in edge), *one.answer])

@@ -26,9 +26,8 @@ def first_mistake(task: Task, answered: Example) -> Mistake | None:
         return _along_path(task.plain, task.plain.as_walked(task.as_plain(answered)))
     if (place := task.first_slip(answered)) is None:
         return None
-    return Mistake(
-        place, None, "early end" if answered.answer[place:] == task.end else "wrong token"
-    )
+    ends = answered.answer[place:] == task.layout.end
+    return Mistake(place, None, "early end" if ends else "wrong token")
 
 
 class Slip(NamedTuple):
@@ -41,36 +40,28 @@ class Slip(NamedTuple):
 
 
 def explain_slip(task: Task, answered: Example) -> Slip | None:
+    """For `4 2 <END>` where only 4→5 is listed: "4→2 is not listed; 5 would be right"."""
     if (place := task.first_slip(answered)) is None:
         return None
+    wrong_token = f"token {place + 1} is {task.vocab.words[answered.answer[place]]}"
     if task.plain is not task:
         plain = explain_slip(task.plain, task.as_plain(answered))
-        said = task.vocab.words[answered.answer[place]]
-        if plain and plain.kind != "wrong token":
-            return plain
-        return Slip("wrong token", f"token {place + 1} is {said}")
-    answer, width, graph = answered.answer, task.node_width, answered.graph
-    whole = place - place % width * task.answers_are_paths
-    options = {
-        one: task.node_text(node)
-        for node, one in enumerate(task.node_tokens)
-        if node in graph.nodes
-    }
-    options |= {
-        (one,): word for one, word in enumerate(task.vocab.words) if task.vocab.is_keyword(one)
-    }
-    tried = (
-        (replace(answered, answer=answer[:whole] + one), text) for one, text in options.items()
-    )
-    right = [text for one, text in tried if task.is_right(one) or task.can_be_right(one)]
-    instead = f"; {' or '.join(right[:3])} would be right" * bool(right)
-    nodes = task.written_nodes(replace(answered, answer=answer[: whole + width]))
-    if not task.answers_are_paths or len(nodes) < 2 or len(nodes) * width <= whole:
-        said = task.vocab.decode(answer[place : place + 1])
-        if answer[place:] == task.end and task.answers_are_paths and nodes:
-            return Slip("early end", f"it ends at {task.node_text(nodes[-1])}{instead}")
-        return Slip("wrong token", f"token {place + 1} is {said}{instead}")
-    [edge] = task.written_steps(nodes[-2:])
+        return plain if plain and plain.kind != "wrong token" else Slip("wrong token", wrong_token)
+    layout, answer, graph = task.layout, answered.answer, answered.graph
+    before = answer[: place - place % len(layout.parts) * isinstance(task, PathTask)]
+    options = {layout.names[node]: task.node_text(node) for node in sorted(graph.nodes)}
+    options |= {(token,): task.vocab.words[token] for token in layout.keyword_roles}
+    tried = {text: replace(answered, answer=before + tokens) for tokens, text in options.items()}
+    right = [
+        text for text, begun in tried.items() if task.is_right(begun) or task.can_be_right(begun)
+    ]
+    instead = f"; {' or '.join(right)} would be right" * bool(right)
+    here, said = layout.current_node(before), layout.split(answer[len(before) :])[0]
+    if not isinstance(task, PathTask) or here is None or said not in (*layout.node_of, (END,)):
+        return Slip("wrong token", wrong_token + instead)
+    if said == (END,):
+        return Slip("early end", f"it ends at {task.node_text(here)}{instead}")
+    edge = task.walked(replace(answered, answer=before + said))[-1]
     text = graph.arrow.join(map(task.node_text, edge))
     if edge in graph.index:
         return Slip("dead end", f"{text} leads to a dead end{instead}", edge)
@@ -78,11 +69,10 @@ def explain_slip(task: Task, answered: Example) -> Slip | None:
 
 
 def _along_path(task: PathTask, answered: Example) -> Mistake:
-    (start, goal), graph, width = answered.query.nodes, answered.graph, task.node_width
-    distances, here = graph.distances_to(goal), None
-    for step, at in enumerate(range(0, len(answered.answer), width)):
-        written = answered.answer[at : at + width]
-        node, left = task.node_of.get(written), distances[start if here is None else here]
+    (start, goal), graph, here = answered.query.nodes, answered.graph, None
+    distances, names = graph.distances_to(goal), task.layout.split(answered.answer)
+    for step, written in enumerate(names):
+        node, left = task.layout.node_of.get(written), distances[start if here is None else here]
         if here == goal:
             error = "passed the goal"
         elif node is None:
@@ -96,6 +86,4 @@ def _along_path(task: PathTask, answered: Example) -> Mistake:
         if error:
             return Mistake(step, left, error)
         here = node
-    return Mistake(
-        len(answered.answer) // width, distances[start if here is None else here], "no end"
-    )
+    return Mistake(len(names), distances[start if here is None else here], "no end")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Edge, Graph
 from graphmech.tasks.example import Example, Query
+from graphmech.tasks.reading import read_prompt
 from graphmech.tasks.task import Task
 from graphmech.tasks.templates import NODE
 from graphmech.tasks.vocab import END, Tokens
@@ -23,14 +24,14 @@ def parse_prompt(task: Task, text: str) -> Example:
     if not isinstance(text, str):
         raise GraphmechError(f"a prompt is text, and this is {type(text).__name__}; give a string")
     edges, query, answer = Given.of(task, text).parts(task)
-    if task.end[0] in answer and not text.lstrip().startswith("{"):
-        end = task.vocab.words[task.end[0]]
+    if task.layout.end[0] in answer and not text.lstrip().startswith("{"):
+        end = task.vocab.words[task.layout.end[0]]
         raise GraphmechError(f"the prompt already holds {end}; stop before the token to predict")
     return task.example(Graph(tuple(edges), task.graphs.directed), query, without_end(task, answer))
 
 
 def without_end(task: Task, answer: Tokens) -> Tokens:
-    return answer[: answer.index(task.end[0])] if task.end[0] in answer else answer
+    return answer[: answer.index(task.layout.end[0])] if task.layout.end[0] in answer else answer
 
 
 class Given(NamedTuple):
@@ -68,8 +69,8 @@ class Given(NamedTuple):
         answer, path = record.get(key), []
         if key == "path" or isinstance(answer, list):
             words = [_label(word) for word in _listed(answer or [])]
-            end = task.vocab.words[task.end[0]]
-            path = [word for word in words if word != end] if task.answers_are_paths else []
+            end = task.vocab.words[task.layout.end[0]]
+            path = [] if {*words} & {*task.symbols} else [word for word in words if word != end]
             answer = "" if path else " ".join(words)
         # `graphmech sample` prints the edges beside the prompt.
         read = {key, "answer", "edges", *(["prompt"] if "prompt" in record else ["start", "goal"])}
@@ -82,7 +83,9 @@ class Given(NamedTuple):
 
     def parts(self, task: Task) -> Parts:
         def node(label: str) -> int:
-            return task.node_of[task.joined_names.get(label) or (task.vocab.label(label),)]
+            return task.layout.node_of[
+                task.layout.joined_names.get(label) or (task.vocab.label(label),)
+            ]
 
         text, form = self.prompt, task.query_forms[0]
         if text is not None:
@@ -90,23 +93,25 @@ class Given(NamedTuple):
         elif form.split().count(NODE) == 2:
             edges = [(node(u), node(v)) for u, v in self.edges if task.format.lists_edges]
             query = Query(form, tuple(map(node, self.ends)))
-            answer = task.vocab.encode(self.answer, task.joined_names)
+            answer = task.vocab.encode(self.answer, task.layout.joined_names)
         else:
             raise GraphmechError(
                 "this names a start and a goal, which the run's task does not ask for"
             )
-        if self.path and task.answers_are_paths:
+        if self.path:
             answer = task.write_answer((*task.plain.write_nodes(map(node, self.path)), END))
         return edges, query, answer
 
 
 def _read_text(task: Task, text: str) -> Parts:
-    tokens = task.vocab.encode(text, task.joined_names)
+    tokens = task.vocab.encode(text, task.layout.joined_names)
     try:
-        edges, query, answer = task.layout.read(tokens)
+        edges, query, answer = read_prompt(task.layout, tokens)
         body = without_end(task, answer)
-        stray = {token for token in body if task.vocab.is_keyword(token)} - task.answer_keywords
-        if stray or answer[len(body) :] != task.end[: len(answer) - len(body)]:
+        stray = {
+            token for token in body if task.vocab.is_keyword(token)
+        } - task.layout.answer_keywords
+        if stray or answer[len(body) :] != task.layout.end[: len(answer) - len(body)]:
             raise GraphmechError(
                 f"{task.vocab.decode(answer)[:60]!r} follows the query, and is no answer; "
                 "give one prompt at a time, and one on each line of a file"

@@ -1,16 +1,16 @@
 """Shortest paths: `<START> 1 2 | 2 4 S 1 E 4 PATH 1 2 4 <END>`."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Literal, get_args
 
 from graphmech.config.graph import MAX_WORLD_NODES
 from graphmech.errors import GraphmechError
-from graphmech.graphs.graph import Graph
+from graphmech.graphs.graph import Edge, Graph
 from graphmech.graphs.sources import GraphSource
 from graphmech.graphs.subgraphs import Split
-from graphmech.tasks.example import Evidence, Example, Query, StepKind
+from graphmech.tasks.example import Choice, Evidence, Example, Query, StepKind
 from graphmech.tasks.task import Task
 from graphmech.tasks.vocab import END, Tokens
 
@@ -88,23 +88,44 @@ class PathTask(Task):
             path.append(rng.choice(closer) if len(closer) > 1 else closer[0])
         return (*self.write_nodes(path), END)
 
+    def path_of(self, example: Example) -> list[int] | None:
+        """The answer's nodes, if it runs from the query's first node to its last and then ends."""
+        answer = example.answer
+        path = self.read_nodes(answer[:-1]) if answer[-1:] == (END,) else None
+        return path if path and (path[0], path[-1]) == example.query.nodes else None
+
+    def walked(self, example: Example) -> list[Edge]:
+        steps = pairwise(self.layout.written_nodes(example.answer))
+        return [(v, u) if self.writes_backward else (u, v) for u, v in steps]
+
+    def _tokens_towards(self, nodes: Iterable[int], written: Tokens) -> list[Tokens]:
+        """For each token of a written name, what the nodes that start alike have in its place."""
+        names = [self.layout.names[node] for node in nodes]
+        return [
+            tuple({name[part]: None for name in names if name[:part] == written[:part]})
+            for part in range(len(written))
+        ]
+
     def right_tokens(self, example: Example) -> list[Tokens]:
         example = self.as_walked(example)
-        graph, answer, width = example.graph, example.answer, self.node_width
+        graph, names = example.graph, self.layout.split(example.answer[:-1])
         distances = graph.distances_to(example.query.nodes[1])
-        right: list[Tokens] = [(token,) for token in answer[:width]]
-        goal_at = len(answer) - 1 - width
-        for at in range(width, goal_at, width):
-            here = self.node_of[answer[at - width : at]]
-            closer = _closer(graph, distances, here)
-            if width == 1:
-                right.append(self.write_nodes(closer))
-                continue
-            options = [self.node_tokens[node] for node in closer]
-            for part in range(width):
-                right.append(tuple({option[part]: None for option in options}))
-                options = [option for option in options if option[part] == answer[at + part]]
-        return right + [(token,) for token in answer[goal_at:]]
+        right: list[Tokens] = [(token,) for start in names[:1] for token in start]
+        for here, after in pairwise(names):
+            closer = _closer(graph, distances, self.layout.node_of[here])
+            right += (
+                self._tokens_towards(closer, after) if after[1:] else [self.write_nodes(closer)]
+            )
+        return [*right, (END,)]
+
+    def choices(self, example: Example) -> list[Choice]:
+        names, found = self.layout.split(example.answer[:-1]), super().choices(example)
+        successors = self.as_walked(example).graph.successors
+        for step, (here, after) in enumerate(pairwise(names), start=1):
+            offers = self._tokens_towards(successors[self.layout.node_of[here]], after)
+            for place, offered in enumerate(offers, step * len(here)):
+                found[place] = Choice(found[place].right, frozenset(offered), len(names) - step)
+        return found
 
     def grade(self, example: Example) -> dict[str, bool]:
         path = self.path_of(example)
@@ -119,15 +140,10 @@ class PathTask(Task):
     def can_be_right(self, example: Example) -> bool:
         """A detour is no slip: it must follow listed edges, and keep the goal within reach."""
         example = self.as_walked(example)
-        (start, goal), graph, width = example.query.nodes, example.graph, self.node_width
+        (start, goal), graph, names = example.query.nodes, example.graph, self.layout.names
         reachable, options = graph.distances_to(goal), [start]
-        for at in range(0, len(example.answer), width):
-            written = example.answer[at : at + width]
-            fitting = [
-                n
-                for n in options
-                if n in reachable and self.node_tokens[n][: len(written)] == written
-            ]
+        for written in self.layout.split(example.answer):
+            fitting = [n for n in options if n in reachable and names[n][: len(written)] == written]
             if not fitting:
                 return False
             options = graph.successors.get(fitting[0], [])
@@ -138,12 +154,14 @@ class PathTask(Task):
 
     def _evidence_along(self, graph: Graph, path: list[int]) -> list[Evidence | None]:
         walked = [graph.index[edge] for edge in pairwise(path)]
-        steps: list[Evidence | None] = [None] * self.node_width
+        steps: list[Evidence | None] = [None] * len(self.layout.parts)
         for hop, edge in enumerate(walked):
             kind: StepKind = "later" if hop else "first"
             if len(graph.successors[path[hop]]) == 1:
                 kind = "forced"
-            steps += [Evidence(tuple(dict.fromkeys(walked[hop:])), edge, kind)] * self.node_width
+            steps += [Evidence(tuple(dict.fromkeys(walked[hop:])), edge, kind)] * len(
+                self.layout.parts
+            )
         return [*steps, None]
 
     def difficulty(self, example: Example) -> int:

@@ -62,7 +62,7 @@ def file_pools(
         to_train: dict[Split, Pool] = {"train": part(test, 0, 2, 4, 6), "val": part(test, 8)}
         return halves | to_train if must_train else halves
     training, validation = part(train, 0, *range(2, 10)), part(train, 1).without(test.marks)
-    if len(seen) and not len(validation.without(seen).rows):  # as for a model trained elsewhere
+    if not len(validation.without(seen).rows):  # all of it is tested on, or was trained on
         return halves | {"train": training}
     return {"train": training, "val": validation, "test": part(test, *range(10))}
 

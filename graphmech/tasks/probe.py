@@ -5,7 +5,6 @@ two facts by whose equality it could follow an edge, such as a node's label and 
 """
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy
@@ -13,7 +12,6 @@ from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 from scipy.optimize import minimize
 
-from graphmech.tasks.choices import choices_in
 from graphmech.tasks.example import Example
 from graphmech.tasks.task import Task
 
@@ -81,18 +79,19 @@ def surface_accuracy(task: Task, fitted: Sequence[Example], judged: Sequence[Exa
 
 
 def _steps(task: Task, examples: Sequence[Example], most_offers: int | None = None) -> _Steps:
-    keywords = [task.end[0], *map(task.vocab.keyword, task.symbols)][:_MOST_KEYWORDS]
+    keywords = [task.layout.end[0], *map(task.vocab.keyword, task.symbols)][:_MOST_KEYWORDS]
     facts, is_right, step, owners = list[list[float]](), list[bool](), list[int](), list[int]()
     for number, example in enumerate(examples):
         if most_offers and len(facts) > most_offers:
             break
         graph, of_node = example.graph, _facts_of_nodes(task, example)
         asked = [*map(of_node.__getitem__, example.query.nodes), _NOBODY, _NOBODY][:_QUERY_NODES]
-        named = {token: node for node in of_node for token in task.node_tokens[node]}
-        for place, choice in enumerate(choices_in(task, example)):
-            if task.answers_are_paths and not choice.can_go_wrong:
+        named = {token: node for node in of_node for token in task.layout.names[node]}
+        choices = task.choices(example)
+        for place, choice in enumerate(choices):
+            if not choice.can_go_wrong and any(other.offered for other in choices):
                 continue
-            here = task.current_node(replace(example, answer=example.answer[:place]))
+            here = task.layout.current_node(example.answer[:place])
             shared = [fact for node in asked for fact in (*node.own, *node.leaving)]
             for token in sorted(choice.offered or {*named, *keywords, *choice.right}):
                 node = named.get(token, -1)

@@ -6,9 +6,8 @@ That is the path task on the graph with its edges turned round and the query's e
 import random
 from dataclasses import replace
 from functools import lru_cache
-from itertools import pairwise
 
-from graphmech.graphs.graph import Edge, Graph
+from graphmech.graphs.graph import Graph
 from graphmech.tasks.example import Evidence, Example, Query
 from graphmech.tasks.path import PathTask
 from graphmech.tasks.vocab import END, Tokens
@@ -24,6 +23,8 @@ def _swapped(query: Query) -> Query:
 
 
 class ReversedPathTask(PathTask):
+    writes_backward = True
+
     def solve(self, graph: Graph, query: Query, rng: random.Random) -> Tokens:
         return super().solve(_turned(graph), _swapped(query), rng)
 
@@ -38,9 +39,6 @@ class ReversedPathTask(PathTask):
         """From the start to the goal."""
         written = super().path_of(replace(example, query=_swapped(example.query)))
         return written and written[::-1]
-
-    def written_steps(self, nodes: list[int]) -> list[Edge]:
-        return [(v, u) for u, v in pairwise(nodes)]
 
     def evidence(self, example: Example) -> list[Evidence | None]:
         return self._evidence_along(_turned(example.graph), (self.path_of(example) or [])[::-1])

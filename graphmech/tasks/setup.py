@@ -22,7 +22,7 @@ def make_task(settings: Settings, graphs: GraphSource) -> Task:
     task: Task = build("task", settings.task, Task, graphs)
     if settings.format != FormatSettings():
         task = Formatted(task, settings.format)
-    task.most_tokens = settings.model.context
+    task.layout.most_tokens = settings.model.context
     return task
 
 

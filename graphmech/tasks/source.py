@@ -99,7 +99,7 @@ class ExampleSource:
             graph, queries = self.draw(rng, split)
             query = rng.choice(queries)
             examples.append(self.task.example(graph, query, self.task.solve(graph, query, rng)))
-            self.task.check_fits(examples[-1].tokens[:-1])
+            self.task.layout.check_fits(examples[-1].tokens[:-1])
         return examples[:count]
 
     def check(self) -> None:

@@ -125,7 +125,7 @@ class SubstructureTask(Task):
             is_comma = token == self._comma
             if is_comma and frozenset(group) not in found:
                 return False
-            group = [] if is_comma else [*group, self.node_of.get((token,))]
+            group = [] if is_comma else [*group, self.layout.node_of.get((token,))]
             if len(set(group)) < len(group) or not any(match.issuperset(group) for match in found):
                 return False
         return True

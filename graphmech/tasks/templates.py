@@ -17,6 +17,16 @@ Words = list[str | int]
 """A keyword, or the number of a node: in the query, in the edge or in the step."""
 
 
+class Terms(NamedTuple):
+    """The attributes of a task that its layout depends on."""
+
+    query_forms: Sequence[str]
+    symbols: Sequence[str]
+    node_names: Sequence[str]
+    part_names: Sequence[str]
+    answers_are_paths: bool
+
+
 class Templates(NamedTuple):
     prompts: dict[str, tuple[Words, Words]]
     """For each query form, what stands before the edge list and what stands after it."""
@@ -52,15 +62,23 @@ def opened_with(opening: Sequence[str], prompt: str, vocabulary: Sequence[str]) 
     return " ".join([*map(json.dumps, opening), prompt.strip()])
 
 
-def _prompt(settings: FormatSettings, form: str, node_names: Sequence[str]) -> tuple[Words, Words]:
+def names_in_query(form: str, terms: Terms, stem: str) -> Sequence[str]:
+    """The task's own, or else numbered ones such as `node1`."""
     count = form.split().count(NODE)
-    names = list(node_names) if len(node_names) == count else [f"node{n + 1}" for n in range(count)]
+    return (
+        terms.node_names
+        if len(terms.node_names) == count
+        else [f"{stem}{n + 1}" for n in range(count)]
+    )
+
+
+def _prompt(settings: FormatSettings, form: str, names: Sequence[str]) -> tuple[Words, Words]:
     text = settings.prompt.replace("{query}", " {query} ")
     words: Words = []
     fields = ["query"] if "{query}" in text else names
     for word in _words("prompt", text, [*fields, *["edges"] * settings.lists_edges]):
         if word == 0 and "{query}" in text:
-            numbers = iter(range(count))
+            numbers = iter(range(len(names)))
             words += [next(numbers) if one == NODE else one for one in form.split()]
         else:
             words.append(-1 if word == len(fields) else word)
@@ -72,15 +90,10 @@ def _prompt(settings: FormatSettings, form: str, node_names: Sequence[str]) -> t
     return words[: words.index(-1)], words[words.index(-1) + 1 :]
 
 
-def read_templates(
-    settings: FormatSettings,
-    forms: Sequence[str],
-    node_names: Sequence[str],
-    answers_are_paths: bool,
-) -> Templates:
-    walks_edges = "{node}" not in settings.step
+def read_templates(settings: FormatSettings, terms: Terms) -> Templates:
+    forms, walks_edges = terms.query_forms, "{node}" not in settings.step
     found = Templates(
-        {form: _prompt(settings, form, node_names) for form in forms},
+        {form: _prompt(settings, form, names_in_query(form, terms, "node")) for form in forms},
         _words("edge", settings.edge, ["source", "target"]),
         _words("between_edges", settings.between_edges),
         _words("step", settings.step, ["source", "target"] if walks_edges else ["node"]),
@@ -108,7 +121,7 @@ def read_templates(
             walks_edges and found.step.index(0) > found.step.index(1)
         ),
         "this task's answers are no paths, so leave format.step and format.between_steps alone": (
-            in_answer != [0] and not answers_are_paths
+            in_answer != [0] and not terms.answers_are_paths
         ),
     }
     for doubt in (doubt for doubt, holds in doubts.items() if holds):

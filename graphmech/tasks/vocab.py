@@ -113,7 +113,9 @@ class Vocab:
                 self._splitters[0].split(word) if word[0] != '"' and self._splitters else [word]
             )
             words |= {
-                one for one in pieces if one[:1] not in '"' and one.upper() not in self._keyword_ids
+                piece
+                for piece in pieces
+                if piece[:1] not in '"' and piece.upper() not in self._keyword_ids
             }
         return {word for word in words if word.strip() or word not in self._keyword_ids}
 

@@ -9,8 +9,8 @@ from graphmech.graphs.graph import Graph
 from graphmech.graphs.subgraphs import Split
 from graphmech.tasks.example import Example, Query
 from graphmech.tasks.source import ExampleSource
-from graphmech.tasks.vocab import Tokens
-from graphmech.training.packing import Batch, collate, pack_row
+from graphmech.training.losses import NextTokenLoss
+from graphmech.training.packing import Batch, collate
 
 _POOLED_PER_PLAIN_ROW = 2
 _WIDEN_SHARE = 0.75
@@ -21,6 +21,10 @@ _WIDEN_SHARE = 0.75
 class BatchMaker:
     source: ExampleSource
     train: TrainSettings
+
+    @property
+    def loss(self) -> NextTokenLoss:
+        return NextTokenLoss.chosen_by(self.train)
 
     def subgraph_size(self, progress: float) -> int:
         curriculum, full = self.train.curriculum, self.source.settings.max_nodes
@@ -75,22 +79,16 @@ class BatchMaker:
         self, graph: Graph, queries: Sequence[Query], rng: random.Random, truncate: float
     ) -> list[list[Example]]:
         task = self.source.task
-        listing = task.write_listing(graph)
+        listing = task.layout.listing(graph)
         if truncate and rng.random() < truncate:
-            listing = task.truncated(listing, rng)
+            listing = task.layout.truncated(listing, rng)
         examples = [
             task.example(graph, query, task.solve(graph, query, rng), listing) for query in queries
         ]
         return [examples] if task.layout.shares_listing else [[example] for example in examples]
 
     def _packed(self, rows: Sequence[Sequence[Example]]) -> Batch:
-        def with_targets(example: Example) -> tuple[Example, Sequence[Tokens]]:
-            if self.train.soft_targets:
-                return example, self.source.task.right_tokens(example)
-            return example, list(zip(example.answer))
-
-        weight = self.train.prompt_weight
-        return collate([pack_row(list(map(with_targets, row)), weight) for row in rows])
+        return collate([self.loss.packed(self.source.task, row) for row in rows])
 
     def _relabel(
         self, graph: Graph, queries: Sequence[Query], pool: int, rng: random.Random

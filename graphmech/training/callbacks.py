@@ -6,8 +6,8 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from graphmech.config.settings import BUILT_IN_MEASUREMENTS
 from graphmech.errors import GraphmechError
+from graphmech.measurements.catalog import BUILT_IN
 from graphmech.measurements.measurement import Measurement
 from graphmech.measurements.subject import Subject
 from graphmech.measurements.tally import Scalars
@@ -23,7 +23,7 @@ def is_due(trainer: Trainer, times: int) -> bool:
 
 def is_monitored(trainer: Trainer) -> bool:
     """Whether a callback such as EarlyStopping watches a figure."""
-    return any(getattr(one, "monitor", None) for one in trainer.callbacks)  # type: ignore[attr-defined]
+    return any(getattr(callback, "monitor", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
 
 
 class ValidationSchedule(Callback):
@@ -32,9 +32,9 @@ class ValidationSchedule(Callback):
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
         self._times = [
-            one.times
-            for one in callbacks
-            if isinstance(one, MeasureCallback) and one.chosen(module)
+            callback.times
+            for callback in callbacks
+            if isinstance(callback, MeasureCallback) and callback.chosen(module)
         ]
         self._times = self._times or [_TIMES_IF_MONITORED if is_monitored(trainer) else 1]
         self._plan(trainer)  # a resumed Trainer asks whether its last step was validated
@@ -52,8 +52,6 @@ class ValidationSchedule(Callback):
 class MeasureCallback(Callback):
     """Logs one measurement's figures or, with none named, those of all the user's own."""
 
-    measurement: str | None = None
-
     def __init__(
         self,
         times: int,
@@ -68,20 +66,24 @@ class MeasureCallback(Callback):
                 "numbers from 1, or set the callback to null to switch it off"
             )
         self.times, self.examples, self.measurements = times, examples, measurements or {}
-        self.measurement = measurement or self.measurement
+        self.measurement = measurement
 
     def chosen(self, module: Any) -> list[Measurement]:
         if self.measurement is not None:
-            return [one for name, one in self.measurements.items() if name == self.measurement]
+            return [
+                measurement
+                for name, measurement in self.measurements.items()
+                if name == self.measurement
+            ]
         return [
-            one
-            for name, one in self.measurements.items()
-            if name not in BUILT_IN_MEASUREMENTS
-            and ("transcoders" in one.needs) == (module.stage == "transcoder")
+            measurement
+            for name, measurement in self.measurements.items()
+            if name not in BUILT_IN
+            and ("transcoders" in measurement.needs) == (module.stage == "transcoder")
         ]
 
     def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        scheduled = any(isinstance(one, ValidationSchedule) for one in trainer.callbacks)  # type: ignore[attr-defined]
+        scheduled = any(isinstance(callback, ValidationSchedule) for callback in trainer.callbacks)  # type: ignore[attr-defined]
         every_time = not scheduled or is_monitored(trainer) or trainer.should_stop
         if not trainer.sanity_checking and (every_time or is_due(trainer, self.times)):
             # A figure need not be a mean, so ranks cannot each take a share of the examples.
@@ -100,27 +102,3 @@ class MeasureCallback(Callback):
             for one in self.chosen(module)
             for name, value in one.take(subject).figures.items()
         }
-
-
-class AccuracyCallback(MeasureCallback):
-    measurement = "accuracy"
-
-
-class MechanismCallback(MeasureCallback):
-    measurement = "mechanism"
-
-
-class MemorizationCallback(MeasureCallback):
-    measurement = "memorization"
-
-
-class RelianceCallback(MeasureCallback):
-    measurement = "reliance"
-
-
-class FidelityCallback(MeasureCallback):
-    measurement = "fidelity"
-
-
-class MergingCallback(MeasureCallback):
-    measurement = "merging"

@@ -23,7 +23,7 @@ def memory_of(device: torch.device) -> int:
 def check_memory(setup: Setup, device: torch.device, with_transcoders: bool) -> None:
     settings, model = setup.settings, setup.settings.model
     examples = setup.source.examples("val", _EXAMPLES_SAMPLED)
-    row = sum(len(one.tokens) for one in examples) / len(examples)
+    row = sum(len(example.tokens) for example in examples) / len(examples)
     per_token = model.layers * (_STREAMS_KEPT_IN_A_LAYER * model.d_model + model.d_mlp)
     floats = {"train.rows": settings.train.rows * row * (per_token + len(setup.task.vocab))}
     if with_transcoders and isinstance(own := settings.transcoder, TranscoderSettings):

@@ -66,7 +66,9 @@ class ResumePoint(ModelCheckpoint):
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if self._waiting and not trainer.should_stop and trainer.global_step < trainer.max_steps:
-            for history in (one for one in trainer.loggers if isinstance(one, HistoryLogger)):
+            for history in (
+                logger for logger in trainer.loggers if isinstance(logger, HistoryLogger)
+            ):
                 history.write(
                     trainer.logged_metrics if is_logged(trainer, trainer.global_step) else {},
                     trainer.global_step,

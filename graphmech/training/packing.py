@@ -50,31 +50,6 @@ class Batch(NamedTuple):
             tokens=tokens, positions=positions, ends=ends, scored=scored, is_real=is_real
         )
 
-    def parts(self, most: int) -> list["Batch"]:
-        """Of about equal work, and with losses that sum to this one's. Rows of like length stay together."""
-        if most == 1:
-            return [self]
-        lengths, rows = self.is_real.sum(1).sort(descending=True, stable=True)
-        middles = lengths.cumsum(0) - lengths / 2
-        numbers = (middles * most / lengths.sum()).long()
-        return [self._of_rows(rows[numbers == number].sort().values) for number in numbers.unique()]
-
-    def _of_rows(self, rows: Int[Tensor, " row"]) -> "Batch":
-        before, width = self.tokens.shape[1], int(self.is_real[rows].sum(1).max())
-        tokens, positions, ends, is_real = (one[rows, :width] for one in (*self[:3], self.is_real))
-        is_kept = torch.isin(self.scored // before, rows)
-        scored, targets = self.scored[is_kept], is_kept[self.target_rows]
-        return Batch(
-            tokens,
-            positions,
-            ends,
-            torch.searchsorted(rows, scored // before) * width + scored % before,
-            (is_kept.cumsum(0) - 1)[self.target_rows[targets]],
-            self.target_tokens[targets],
-            self.target_weights[targets],
-            is_real,
-        )
-
     def mask(self) -> Bool[Tensor, "row 1 pos key"]:
         places = torch.arange(self.tokens.shape[1], device=self.tokens.device)
         viewer = places[:, None]

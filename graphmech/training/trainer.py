@@ -1,4 +1,4 @@
-"""Lightning Trainers from the `trainer` config, and the process state that they need."""
+"""Lightning Trainers from the `trainer` config, and the processes that they run in."""
 
 import logging
 import os
@@ -9,10 +9,12 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+import torch.distributed
 from lightning import Callback, Trainer
+from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.pytorch.callbacks import Checkpoint, ProgressBar
 from lightning.pytorch.loggers import Logger
 from lightning.pytorch.strategies import DDPStrategy
@@ -26,7 +28,49 @@ from graphmech.store.folder import RunFolder
 from graphmech.training.callbacks import ValidationSchedule
 from graphmech.training.checkpoints import AtomicCheckpoints, DivergenceGuard
 from graphmech.training.progress import StepBar
-from graphmech.training.ranks import OneMachine, Rank
+
+PATIENCE = 10
+"""Seconds."""
+
+
+class Rank(NamedTuple):
+    number: int = 0
+    port: int = 0
+
+
+class OneMachine(LightningEnvironment):
+    """Also keeps Lightning from requeueing Slurm jobs, which is submitit's work."""
+
+    def __init__(self, rank: Rank) -> None:
+        super().__init__()
+        self.rank = rank
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    @property
+    def main_address(self) -> str:
+        return "127.0.0.1"
+
+    @property
+    def main_port(self) -> int:
+        return self.rank.port
+
+    def local_rank(self) -> int:
+        return self.rank.number
+
+    def node_rank(self) -> int:
+        return 0
+
+
+def leave_group() -> None:
+    """While the other ranks are still alive, since NCCL waits for them. If one has died, it gives up."""
+    if torch.distributed.is_initialized():
+        leaving = threading.Thread(target=torch.distributed.destroy_process_group, daemon=True)
+        leaving.start()
+        leaving.join(PATIENCE)
+
 
 _THREADS = "OMP_NUM_THREADS"
 _PRECISIONS = ("32-true", "bf16-mixed", "16-mixed")
@@ -150,7 +194,7 @@ def new_trainer(
         callbacks.append(ValidationSchedule())
     if isinstance(arguments["val_check_interval"], int):  # then it may be longer than a stage
         arguments.setdefault("check_val_every_n_epoch", None)
-    has_bar = any(isinstance(one, ProgressBar) for one in callbacks)
+    has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if arguments.get("enable_progress_bar", True) and not has_bar:
         callbacks.append(StepBar(name))
     arguments = (
@@ -163,7 +207,7 @@ def new_trainer(
             "callbacks": callbacks,
             "logger": list(loggers),
             "plugins": [OneMachine(rank), AtomicCheckpoints()],
-            "enable_checkpointing": any(isinstance(one, Checkpoint) for one in callbacks),
+            "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
             "use_distributed_sampler": False,
         }
     )

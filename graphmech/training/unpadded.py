@@ -71,8 +71,8 @@ class _Unpadded(Hooks):
         return flat.view(1, len(self.places), self.shape[1], -1).transpose(1, 2)
 
     # torch adds tensors of two types slowly, so these two return the stream's.
-    def combine(self, block: Block, mixed: Heads) -> Stream:
-        return super().combine(block, mixed).to(block.out.weight.dtype)
+    def combine(self, layer: int, block: Block, mixed: Heads) -> Stream:
+        return super().combine(layer, block, mixed).to(block.out.weight.dtype)
 
     def mlp(self, layer: int, mlp: MLP, normed: Stream) -> Stream:
         return mlp(normed).float()

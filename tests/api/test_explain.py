@@ -113,16 +113,16 @@ def test_a_job_tells_the_algorithm_of_a_model_that_reads(learned_run, tmp_path, 
     assert metrics["mechanism/pairs"] >= 60 and metrics["mechanism/followed"] > 0.8
     assert metrics["mechanism/kept_alone"] > 0.95 > 0.1 > metrics["mechanism/kept_alone/random"]
     assert metrics["merging/se"] > 3 * metrics["merging/chance"]
-    paragraph, page = paragraph_of(metrics, run.task), (run.path / "report.html").read_text()
+    paragraph, page = paragraph_of(metrics), (run.path / "report.html").read_text()
     printed = " ".join(caplog.text.split())
     assert "sites alone carry" in paragraph and "circuit, its hand-off map" in page
-    for part in paragraph.splitlines():
+    for part in paragraph.split(". "):
         assert part in printed and part.replace("'", "&#39;") in page
     assert str(run.program()) in caplog.text and (run.path / "program.py").exists()
     assert "notes its edge&#39;s source" in page
     heads = pandas.read_csv(run.path / "tables" / "heads.csv").set_index(["layer", "head"])
     merging_head = heads.loc[metrics["mechanism/merge_layer"], metrics["mechanism/merge_head"]]
-    assert merging_head["label"] == "from an edge's target to its source"
+    assert merging_head["patch_effect"] > 0.2
 
 
 def test_a_model_that_does_not_read_gets_no_story(smoke_run):
@@ -132,7 +132,7 @@ def test_a_model_that_does_not_read_gets_no_story(smoke_run):
         is smoke_run.metrics["mechanism/kept_alone"]
         is None
     )
-    assert "no algorithm to describe" in (smoke_run.path / "report.html").read_text()
+    assert "Patching finds no circuit." in (smoke_run.path / "report.html").read_text()
     followed = smoke_run.history.query("stage == 'backbone' and metric == 'mechanism/followed'")
     assert followed["step"].tolist() == [125, 250]
 

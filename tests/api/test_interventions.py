@@ -11,9 +11,8 @@ import graphmech
 from experiments.planted import PLANS, planted_model, planted_source
 from graphmech import GraphmechError
 from graphmech.api.errors import PROGRAM_ERRS, pooled_errors
-from graphmech.api.estimates import Estimate
-from graphmech.api.interventions import ablate, patch
-from graphmech.api.pairs import followed_pairs
+from graphmech.api.interventions import Estimate, ablate, patch
+from graphmech.api.pairs import prompt_pairs
 from graphmech.models.reasoner import Reasoner
 from graphmech.programs.fitting import fit_program
 
@@ -32,7 +31,7 @@ def test_pairs_edit_what_was_asked_for(learned_run, pairs):
         "query": learned_run.pairs(5, "query"),
     }
     for edit, found in of_each.items():
-        assert len({one.first.graph for one in found}) == len(found)
+        assert len({one.first.example.graph for one in found}) == len(found)
         for one in found:
             words = zip(
                 one.prompt.split(), one.against.split(), learned_run.roles(one.prompt), strict=True
@@ -69,7 +68,7 @@ def test_the_planted_merge_head_carries_source_edits_alone():
     )
     name = f"head_out.{plan.merge}.0"
     of_sources, of_targets = (
-        patch(planted, followed_pairs(planted, references, 20, edit, None), name, "target")
+        patch(planted, prompt_pairs(planted, references, 20, edit, None), name, "target")
         for edit in ("source", "target")
     )
     assert of_sources.interval[0] > 0.9 and abs(of_sources.control.mean) < 0.05 > abs(

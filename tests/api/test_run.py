@@ -15,9 +15,8 @@ from graphmech import GraphmechError, Kind
 from graphmech.store.files import write_table
 from graphmech.store.history import History
 from graphmech.store.weights import read_checkpoint, untrained_backbone
-from graphmech.training.backbone import batch_loss
 from graphmech.training.datamodule import GraphDataModule
-from tests.support import QUICK, from_bundle
+from tests.support import QUICK, batch_loss, from_bundle
 
 PROMPT = "1 5 | 4 5 | 5 7 | 2 3 S 4 E 7 PATH 4"
 METRIC_KEYS = {
@@ -52,7 +51,7 @@ def test_the_folder_holds_what_is_promised(smoke_run):
         >= smoke_run.metrics["accuracy/shortest"]
     )
     config = yaml.safe_load((smoke_run.path / "config.yaml").read_text())
-    assert (config["format_version"], config["versions"]["torch"]) == (3, torch.__version__)
+    assert (config["format_version"], config["versions"]["torch"]) == (4, torch.__version__)
     assert sorted(file.name for file in (smoke_run.path / "checkpoints").iterdir()) == [
         "backbone.safetensors",
         "transcoder.safetensors",
@@ -143,7 +142,7 @@ def test_a_damaged_file_is_named(moved, name, damage):
 
 def test_a_newer_format_is_refused(moved):
     config = moved / "config.yaml"
-    config.write_text(config.read_text().replace("format_version: 3", "format_version: 99"))
+    config.write_text(config.read_text().replace("format_version: 4", "format_version: 99"))
     with pytest.raises(GraphmechError, match="upgrade graphmech"):
         graphmech.load_run(moved)
 

@@ -5,9 +5,9 @@ import pytest
 
 import graphmech
 from graphmech import GraphmechError
-from graphmech import text_files as text
 from graphmech.config.graph import GraphFile
 from graphmech.graphs.reading import files
+from graphmech.graphs.reading.text import read_bytes
 
 EDGES = {("São Paulo", "S"), ("S", "C#"), ("C#", "São Paulo"), ("S", "T")}
 CLEAN = "São Paulo,S\nS,C#\nC#,São Paulo\nS,T\n"
@@ -123,7 +123,7 @@ def test_the_size_limit_counts_unzipped_bytes(tmp_path):
     (path := tmp_path / "graph.csv.gz").write_bytes(gzip.compress(CLEAN.encode() * 100))
     assert path.stat().st_size < 1000
     with pytest.raises(GraphmechError, match="more than"):
-        text.read_bytes(path, 1000)
+        read_bytes(path, 1000)
 
 
 @pytest.mark.parametrize(

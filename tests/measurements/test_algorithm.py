@@ -14,7 +14,6 @@ from graphmech.measurements.mechanism.handoffs import (
     rise_depth,
 )
 from graphmech.measurements.mechanism.patched import is_explainable
-from graphmech.measurements.program.verdict import program_verdict
 from graphmech.patching.handoff import GROUPS, QUERY
 from graphmech.patching.pairs import minimal_pairs
 from tests.support import paragraph_of, setup_of
@@ -22,19 +21,8 @@ from tests.support import paragraph_of, setup_of
 CLEAR_CASE = {
     "steps": 150, "pairs": 230, "followed_pairs": 214, "followed": 0.93,
     "merge_pairs": 120, "merged": 1.0, "merge_layer": 3, "merge_agreement": 0.95,
-    "merge_onto_target": 1.0, "merge_head": 2, "merge_head_effect": 0.9,
-    "evidence_size": 2, "read_layer/1": 5, "read_layer/2": 4,
-    "read_agreement/1": 1.0, "read_agreement/2": 0.9, "forward": 0.0, "backward": 0.9,
-    "lead": -0.8, "lead/low": -0.9, "lead/high": -0.7, "kept_alone/change": 0.95,
-    "kept_alone": 0.97, "kept_alone/random": -0.001, "kept_alone/trace": 0.4, "circuit_size": 9,
+    "kept_alone": 0.97, "kept_alone/change": 0.95, "kept_alone/random": -0.001,
 }  # fmt: skip
-
-
-def words(changes=(), task="path", **run):
-    figures = {f"mechanism/{name}": value for name, value in (CLEAR_CASE | dict(changes)).items()}
-    others = {"accuracy/task": 0.99, "merging/traces": 200, "merging/merge_layer": 1}
-    others |= {name.replace("_", "/", 1): value for name, value in run.items()}
-    return paragraph_of(figures | others, setup_of(f"task={task}").task)
 
 
 def test_layers_and_depths():
@@ -43,71 +31,22 @@ def test_layers_and_depths():
     assert rise_depth(effects) == pytest.approx(0.1 * 1 + 0.39 * 2 + 0.41 * 3 + 0.1 * 5)
 
 
-def test_a_clear_case_is_said_plainly():
-    assert words() == (
-        "Layer 3 moves each edge's source onto its target (head 3.2). With two edges left, the one "
-        "that leaves the current node is read in layer 5, and the one that ends at the goal in layer "
-        "4. That points to a backward search: the first of them reaches the answer 0.80 layers later "
-        "than the last (95% interval of its lead: -0.90 to -0.70). 16 sites alone carry 0.97 of an "
-        "edit's effect, against 0.95 for those that change most and 0.00 for random ones, on 214 "
-        "pairs; the median pair needs 9 to reach 0.9. The traces disagree with patching: they put the "
-        "merge in layer 1."
-    )
-
-
 @pytest.mark.parametrize(
     ("changes", "said", "unsaid"),
     [
-        ({"lead/high": 0.1}, "does not show that either end", "backward"),
-        ({"lead": -0.02, "lead/low": -0.03, "lead/high": -0.01}, "does not show", "backward"),
-        (
-            {"lead": 0.3, "lead/low": 0.2, "lead/high": 0.4, "read_layer/2": 5},
-            "forward search",
-            "backward",
-        ),
-        ({"lead": None, "read_layer/2": 5}, "at the goal in layer 5.", "search"),
-        (
-            {"evidence_size": 3, "read_layer/3": 4, "read_agreement/3": 1},
-            "With three edges left, the one that leaves the current node is read in layer 5",
-            "two edges",
-        ),
-        ({"read_agreement/2": 0.55}, "layer 4 (in 55% of pairs)", None),
-        ({"merge_agreement": 0.6}, "varies: in 60% of 120 pairs it is layer 3", "each edge's"),
-        ({"read_agreement/2": 0.08}, "varying layers (median 4)", "in layer 4"),
-        ({"merge_agreement": 0.2}, "varying layers (median 3)", "head 3.2"),
-        ({"merged": 0.3}, "No layer reliably", "Layer 3 moves"),
-        ({"merged": None, "merge_pairs": 4}, "too few to locate", "Layer 3 moves"),
-        ({"merge_head_effect": 0.3}, "no one head", "3.2"),
-        ({"merge_onto_target": 0.1}, "onto the separator", "its target"),
-        ({"followed": 0.4, "followed_pairs": 92}, "only 40% of pairs", None),
-        ({"followed": 0.1, "followed_pairs": 23}, "does not read the listed edges", "ayer"),
-        ({"pairs": 19, "followed": 1.0, "followed_pairs": 19}, "too few cases", "ayer"),
-        ({"pairs": 0, "followed": None, "followed_pairs": 0}, "None of the 150 steps", "ayer"),
+        ({}, "carry 0.97 of an edit's effect, against 0.95 for those that change most", "search"),
+        ({"merge_agreement": 0.6}, "100% of 120 pairs with an edited source", "too few"),
+        ({"merge_agreement": 0.6}, "60% of those moves are in layer 3", "too few"),
+        ({"merged": 0.05, "merge_layer": None}, "In 5% of 120 pairs", "ayer"),
+        ({"merged": None, "merge_pairs": 4}, "too few to locate", "ayer"),
+        ({"followed_pairs": 23}, "23 of 230 pairs. Patching needs", "carry"),
+        ({"pairs": 19, "followed_pairs": 19}, "needs 20 such pairs", "carry"),
+        ({"pairs": 0, "followed_pairs": 0}, "In 150 steps, no edit", "carry"),
     ],
 )
-def test_mixed_evidence_is_hedged(changes, said, unsaid):
-    paragraph = words(changes)
-    assert said in paragraph and (unsaid is None or unsaid not in paragraph)
-
-
-def test_the_traces_are_said_to_agree_only_where_they_do():
-    assert "The traces agree on the merge layer." in words(merging_merge_layer=3)
-    assert "disagree with patching: they find no merge" in words(merging_merge_layer=None)
-    assert "traces" not in words(merging_traces=None)
-
-
-def test_a_program_overrules_the_direction_by_patching(learned_run):
-    program = {name: value for name, value in learned_run.metrics.items() if "program/" in name}
-    paragraph = words(**{name.replace("/", "_", 1): value for name, value in program.items()})
-    assert "searches one step forward" in program_verdict(program).answer
-    assert "backward" in words() and "backward" not in paragraph
-
-
-def test_a_patterns_edges_go_by_name_and_make_no_search():
-    changes = {"evidence_size": 3, "read_layer/3": 2, "read_agreement/3": 1}
-    changes |= {"forward": None, "lead": None}
-    said = "edge a→b reaches the answer in layer 5, edge a→c in layer 4 and edge b→c in layer 2."
-    assert said in words(changes, "substructure") and "search" not in words(changes, "substructure")
+def test_the_words_say_no_more_than_the_figures(changes, said, unsaid):
+    paragraph = paragraph_of({f"mechanism/{key}": n for key, n in (CLEAR_CASE | changes).items()})
+    assert said in paragraph and unsaid not in paragraph
 
 
 def test_a_story_needs_twenty_pairs_and_a_quarter_of_all():
@@ -125,7 +64,9 @@ def handoffs_of(task_name, read_layer, *overrides):
         by_group = torch.zeros(5, len(GROUPS))
         by_group[read_layer(pair) :, QUERY] = 1
         found.append(
-            Handoff(pair, by_group, torch.zeros(5, 2 * setup.task.node_width + 1), None, None)
+            Handoff(
+                pair, by_group, torch.zeros(5, 2 * len(setup.task.layout.parts) + 1), None, None
+            )
         )
     return setup.task, found
 

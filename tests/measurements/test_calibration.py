@@ -5,11 +5,12 @@ from dataclasses import replace
 from itertools import pairwise
 from types import SimpleNamespace
 
+import numpy
 import pytest
 import torch
 
 from graphmech.config.settings import ModelSettings
-from graphmech.measurements.accuracy.grades import AccuracyTally
+from graphmech.measurements.accuracy.grades import accuracies, from_memory
 from graphmech.measurements.cards import feature_cards
 from graphmech.measurements.circuits import ablation_tests
 from graphmech.measurements.memorization import (
@@ -20,10 +21,10 @@ from graphmech.measurements.memorization import (
 )
 from graphmech.measurements.merging.merges import MergingTally, find_merges
 from graphmech.measurements.reliance import (
-    ContextReliance,
     context_reliance,
     contradicting,
     relabelled,
+    reliance_figures,
 )
 from graphmech.models.gpt import new_gpt
 from graphmech.models.reasoner import Reasoner
@@ -64,9 +65,7 @@ def test_context_reliance(setup, kind, expected):
         "fragile": lambda one: task.world.graph.index if len(one.graph.edges) == 25 else (),
     }
     examples = [one for one in setup.source.examples("test", 60) if len(one.graph.edges) == 25]
-    tally = ContextReliance()
-    tally.update(context_reliance(believer(task, beliefs[kind]), examples))
-    figures = tally.compute()
+    figures = reliance_figures(context_reliance(believer(task, beliefs[kind]), examples))
     assert figures["causal/context_reliance"] == expected
     assert figures["causal/unrelated_edge_loss"] == (kind == "fragile")
     assert figures["causal/predictions"] == sum(map(task.difficulty, examples))
@@ -106,11 +105,9 @@ def test_accuracy_by_hand():
     task = PathTask(world_of([(0, 1), (1, 2), (2, 3), (1, 3), (0, 3)]))
     prompt = "0 1 | 1 2 | 2 3 | 1 3 S 0 E 3"
     answers = ["0 1 3 <END>", "0 1 2 3 <END>", "0 3 <END>", "0 2 3 <END>"]
-    tally = AccuracyTally(task)
-    tally.update(
-        [answered(task, prompt, text) for text in answers],
-        [answered(task, "S 0 E 3", "0 3 <END>"), answered(task, "S 0 E 2", "0 2 <END>")],
-    )
+    given = [answered(task, prompt, text) for text in answers]
+    unprompted = [answered(task, "S 0 E 3", "0 3 <END>"), answered(task, "S 0 E 2", "0 2 <END>")]
+    model = SimpleNamespace(task=task, with_answers=lambda prompts: unprompted)
     expected = {
         "task": 0.5,
         "local": 0.5,
@@ -121,7 +118,7 @@ def test_accuracy_by_hand():
     }
     expected |= {"longest_path": 3, "examples": 4, "task/hops_2": 0.5, "examples/hops_2": 4}
     expected["shortest/hops_2"] = 0.25
-    assert tally.compute() == {f"accuracy/{name}": value for name, value in expected.items()}
+    assert accuracies(task, given) | from_memory(model, [], given) == expected
 
 
 def test_merging_on_a_graph_with_known_merges(setup):
@@ -195,8 +192,8 @@ def test_attribute_merging_tells_start_end_and_edge_apart():
 
 def test_neighbour_scores_by_hand():
     probabilities = torch.tensor([[0.5, 0.3, 0.16, 0.03, 0.01]])
-    scores = neighbour_scores(probabilities, torch.tensor([True, False, False, True, False]))
-    assert scores[0].tolist() == pytest.approx([1 / 3, 1 / 2, 4 / 6, 1 / 2, 2 / 5, 3 / 5])
+    scores = neighbour_scores(probabilities[0].numpy(), numpy.array([1, 0, 0, 1, 0], bool))
+    assert scores == pytest.approx([1 / 3, 1 / 2, 4 / 6, 1 / 2, 2 / 5, 3 / 5])
 
 
 def silent_model(task):
@@ -217,13 +214,13 @@ def silent_model(task):
 def test_a_pure_memorizer_scores_1_and_a_blank_model_chance(setup):
     task, probes = setup.task, list(range(10))
     model = silent_model(task)
-    blank = measure_memorization(model, task, probes).compute()
-    assert blank["memorization/precision"] == pytest.approx(0.4) == blank["memorization/chance"]
-    assert blank["memorization/auroc"] == 0.5
+    blank = measure_memorization(model, task, probes)[-1]
+    assert blank["precision"] == pytest.approx(0.4) == blank["chance"]
+    assert blank["auroc"] == 0.5
     for u, v in task.world.graph.edges:
-        model.unembed.weight[task.node_tokens[v][0], task.node_tokens[u][0]] = 5
+        model.unembed.weight[task.layout.names[v][0], task.layout.names[u][0]] = 5
     model.ln_final.bias.fill_(15**-0.5)  # undoes the centring of a one-hot vector
-    for row in measure_memorization(model, task, probes).table():
+    for row in measure_memorization(model, task, probes):
         assert [row[name] for name in ("precision", "recall", "auroc", "top_degree_recall")] == [
             1
         ] * 4
@@ -237,7 +234,7 @@ def test_a_pure_memorizer_scores_1_and_a_blank_model_chance(setup):
 def test_a_two_token_node_gets_the_product_of_its_probabilities():
     task = setup_of("task=attributed").task
     model = tiny_model(task).requires_grad_(False)
-    texts = torch.tensor([(0, *task.node_tokens[4], *name) for name in task.node_tokens])
+    texts = torch.tensor([(0, *task.layout.names[4], *name) for name in task.layout.names])
     joint = model(texts)[:, 2:4].softmax(-1).gather(2, texts[:, 3:, None]).prod(1)[:, 0]
     joint[4] = 0
     torch.testing.assert_close(node_lens(model, task, [7, 4])[-1, 1], joint / joint.sum())

@@ -1,11 +1,11 @@
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from graphmech.measurements import fidelity as fidelity_module
-from graphmech.measurements.accuracy.grades import AccuracyTally
-from graphmech.measurements.fidelity import Agreement, Reconstruction, fidelity
+from graphmech.measurements.fidelity import Reconstruction, fidelity
 from graphmech.models.reasoner import Reasoner
 from graphmech.models.transcoder import Neurons
 from tests.support import random_transcoder, setup_of, tiny_model
@@ -25,9 +25,11 @@ def test_reconstruction_by_hand_and_variance_is_about_the_mean():
 
 def test_two_right_tokens_agree():
     real, replaced = torch.tensor([[0.75, 0.25]] * 2).log(), torch.tensor([[0.25, 0.75]] * 2).log()
-    tally = Agreement()
-    tally.update(real, replaced, [(0, 1), (0,)])
-    assert tally.compute() == pytest.approx({"top1_agreement": 0.5, "kl": 0.5 * math.log(3)})
+    model = SimpleNamespace(unembed=lambda states: states, hidden=lambda *_, **__: replaced)
+    task = SimpleNamespace(right_tokens=lambda example: [(0, 1), (0,)])
+    batch = SimpleNamespace(examples=[None], tokens=None, hidden=real, answering=slice(None))
+    found = fidelity_module._agreement(Reasoner(model, task), batch, None)
+    assert found.mean(0).tolist() == pytest.approx([0.5, 0.5 * math.log(3)])
 
 
 @pytest.fixture(scope="module")
@@ -45,14 +47,9 @@ def test_figures_do_not_depend_on_batching(ragged, monkeypatch):
     assert fidelity(Reasoner(model, task), transcoder, examples, 12) == pytest.approx(
         together, rel=1e-4
     )
-    whole, single = AccuracyTally(task), AccuracyTally(task)
-    whole.measure(Reasoner(model, task), examples)
-    for one in examples:
-        single.measure(Reasoner(model, task), [one])
     assert [Reasoner(model, task).with_answers([one])[0] for one in examples] == Reasoner(
         model, task
     ).with_answers(examples)
-    assert whole.compute() == single.compute()
     score = Reasoner(model, task).likelihoods
     torch.testing.assert_close(list(score(examples)), [next(score([one])) for one in examples])
 

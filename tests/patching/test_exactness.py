@@ -11,7 +11,7 @@ from graphmech.models.gpt import Hooks, new_gpt
 from graphmech.models.reasoner import Reasoner
 from graphmech.models.transcoder import Neurons
 from graphmech.patching import passes
-from graphmech.patching.ablation import mean_ablations, role_numbers
+from graphmech.patching.ablation import mean_ablations
 from graphmech.patching.circuit import Circuit, fewest_sites
 from graphmech.patching.handoff import handoff_map, patch_groups
 from graphmech.patching.passes import Contrast
@@ -272,7 +272,7 @@ def test_every_activation_can_be_replaced(case):
 def test_mean_ablation():
     setup = setup_of("data.max_nodes=5")
     task, examples = setup.task, setup.source.examples("val", 4)
-    model, roles = sharp_model(len(task.vocab)), role_numbers(task, examples)
+    model, roles = sharp_model(len(task.vocab)), list(map(task.layout.roles, examples))
     assert len(set(itertools.chain(*roles))) == 11  # <START>, 3 in an edge, 5 in the query, 2 after
     plains = [Plain(model, example.tokens) for example in examples]
 
@@ -321,10 +321,10 @@ def test_a_heads_influence_in_the_trace_is_what_the_logit_loses_without_it():
         outputs = frozen.mlp_outputs if with_nodes else biases
         hooks = frozen.replay(lambda layer, _: outputs[layer], frozen.embeddings * with_nodes)
 
-        def combine(block, mixed):
-            if silenced and block.layer == silenced[0]:
+        def combine(layer, block, mixed):
+            if silenced and layer == silenced[0]:
                 mixed[0, silenced[1], silenced[2]] = 0
-            return Hooks.combine(hooks, block, mixed)
+            return Hooks.combine(hooks, layer, block, mixed)
 
         hooks.combine = combine
         stream = frozen.embeddings[None] * with_nodes

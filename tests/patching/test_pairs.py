@@ -64,13 +64,13 @@ def test_a_pair_differs_in_one_token_of_an_evidence_edge(made):
     assert len(pairs) >= 80
     # Giving an edge another source can take a common successor away, but never make one.
     ends = [1] if task.query_forms[0].startswith("BOTH") and task.world.graph.directed else [0, 1]
-    assert {pair.edit[1:] for pair in pairs} == set(product(ends, range(task.node_width)))
+    assert {pair.edit[1:] for pair in pairs} == set(product(ends, range(len(task.layout.parts))))
     for pair in pairs:
         first, second = pair.first.example, pair.second.example
         [position] = [
             n for n, (a, b) in enumerate(zip(first.tokens, second.tokens, strict=True)) if a != b
         ]
-        assert position == task.spans(first)[pair.edge][pair.edit.end][pair.edit.part]
+        assert position == task.layout.spans(first)[pair.edge][pair.edit.end][pair.edit.part]
         graph = to_networkx(second.graph)
         assert graph.number_of_edges() == len(first.graph.edges) and not nx.number_of_selfloops(
             graph

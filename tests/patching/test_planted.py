@@ -6,7 +6,7 @@ import pytest
 
 from experiments.benchmarks.planted import site_ranking
 from experiments.planted import DECOY, MAIN, PLANS, SECOND, planted_model, planted_source
-from graphmech.measurements.mechanism.paragraph import direction
+from experiments.presenting import direction
 from graphmech.measurements.mechanism.patched import patch_pairs
 from graphmech.models.gpt import new_gpt
 from graphmech.models.reasoner import Reasoner
@@ -53,33 +53,20 @@ def test_it_names_the_layers_the_direction_and_the_sites(name):
     assert (
         figures["mechanism/kept_alone/random"] < 0.2 and figures["mechanism/removed/random"] < 0.5
     )
-    words, layer = paragraph_of(figures, TASK), plan.merge + 1
-    assert words.startswith(
-        f"Layer {layer} moves each edge's source onto its target (head {layer}.1)."
-    )
-    assert (
-        "does not show that either end" if plan.search == "together" else f"a {plan.search} search:"
-    ) in words
+    assert figures["mechanism/merge_head"] == figures["mechanism/merge_onto_target"] == 1
+    assert f"100% of those moves are in layer {plan.merge + 1}." in paragraph_of(figures)
 
 
-def test_decoys_look_at_the_evidence_and_count_for_nothing():
+def test_decoys_count_for_nothing():
     plan, found = PLANS["decoys"], heads("decoys")
     early, late = plan.reads
-    for working, decoy, label in [
-        (plan.merge, plan.merge - 1, "to its source"),
-        (early, None, "from the answer to edges that end at the goal"),
-        (late, late + 1, "from the answer to the edge that the next token needs"),
-    ]:
-        real = found[working, MAIN]
-        assert real["label"].endswith(label) and real["attention"] > 0.7 > 0.3 > real["chance"]
-        assert real["ablation_loss"] > 0.2 and real["patch_effect"] > 0.3
-        if decoy is not None:
-            assert found[decoy, DECOY]["attention"] > 0.7
-            assert (
-                abs(found[decoy, DECOY]["ablation_loss"]) + abs(found[decoy, DECOY]["patch_effect"])
-                < 0.01
-            )
-    assert found[plan.merge, MAIN]["label"] == "from an edge's target to its source"
+    for working in (plan.merge, early, late):
+        assert (
+            found[working, MAIN]["ablation_loss"] > 0.2
+            and found[working, MAIN]["patch_effect"] > 0.3
+        )
+    for decoy in (found[layer, DECOY] for layer in (plan.merge - 1, late + 1)):
+        assert abs(decoy["ablation_loss"]) + abs(decoy["patch_effect"]) < 0.01
 
 
 def test_a_head_with_a_backup_carries_the_answer_and_is_not_needed():
@@ -128,5 +115,5 @@ def test_an_untrained_model_gets_nulls_and_the_reason():
         "circuit_size",
     ):
         assert figures[f"mechanism/{name}"] is None
-    words = paragraph_of(figures | {"accuracy/task": 0.0}, TASK)
-    assert "has not learned" in words and "ayer" not in words
+    words = paragraph_of(figures)
+    assert "Patching needs" in words and "ayer" not in words

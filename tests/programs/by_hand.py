@@ -12,19 +12,20 @@ from graphmech.programs.language import (
     Term,
     Variable,
 )
+from graphmech.tasks.roles import Role
 
-SURE = 30.0
-TARGET, SOURCE = Variable("target"), Variable("target", "s")
+SURE, ROLE = 30.0, Role.stored_as
+TARGET, SOURCE = Variable(ROLE("target")), Variable(ROLE("target"), "s")
 
 
 def line(layer, role, conditions, **gathers):
     made = tuple(Gather(name, of) for name, of in gathers.items())
-    return Line((Head(layer, 0),), role, tuple(conditions), made)
+    return Line((Head(layer, 0),), ROLE(role), tuple(conditions), made)
 
 
-MERGE = line(0, "target", [Back(1, SURE)], s=Variable("source"))
-GOAL = line(0, "answer", [HasRole("goal", SURE)], g=Variable("goal"))
-START = line(1, "'PATH'", [HasRole("start", SURE)], a=Variable("start"))
+MERGE = line(0, "target", [Back(1, SURE)], s=Variable(ROLE("source")))
+GOAL = line(0, "answer", [HasRole(ROLE("goal"), SURE)], g=Variable(ROLE("goal")))
+START = line(1, "'PATH'", [HasRole(ROLE("start"), SURE)], a=Variable(ROLE("start")))
 SUCCESSORS = line(1, "answer", [Match(SOURCE, "token", weight=SURE)], f=TARGET)
 PREDECESSORS = line(2, "answer", [Match(TARGET, "g", weight=SURE)], b=SOURCE)
 
@@ -35,7 +36,10 @@ def program(*lines, said):
         *(Term("copy", (name,), weight=SURE) for name in said),
         Term("keyword", ("token", "g"), "<END>", weight=4 * SURE),
     )
-    outputs = Output("'PATH'", (Term("copy", ("a",), weight=SURE),)), Output("answer", terms)
+    outputs = (
+        Output(ROLE("'PATH'"), (Term("copy", ("a",), weight=SURE),)),
+        Output(ROLE("answer"), terms),
+    )
     return Code((MERGE, GOAL, START, *lines), outputs)
 
 

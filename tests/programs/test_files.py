@@ -48,7 +48,7 @@ def test_the_readme_opens_with_the_shipped_program(learned_run):
     assert str(learned_run.program()) in (ROOT / "README.md").read_text("utf-8")
 
 
-def test_program_py_runs_with_numpy_alone(learned_run):
+def test_program_py_runs_with_numpy_alone(learned_run, demo_folder):
     blocked = (
         "import sys; sys.modules.update(torch=None, graphmech=None, scipy=None, networkx=None)"
     )
@@ -58,13 +58,13 @@ def test_program_py_runs_with_numpy_alone(learned_run):
         sys.executable,
         "-c",
         code,
-        learned_run.path / "program.py",
+        demo_folder / "program.py",
         "4 5 | 4 2 | 2 1 S 4 E 7 PATH 4",
     ]
     said = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     ours = learned_run.program().predict(command[-1])
     assert {word: said[word] for word in ours} == pytest.approx(ours, abs=1e-4)
-    assert (learned_run.path / "program.py").read_text() == script(
+    assert (demo_folder / "program.py").read_text() == script(
         learned_run.program().code, learned_run.task
     )
 

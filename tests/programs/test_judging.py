@@ -12,18 +12,18 @@ from graphmech.config.settings import ModelSettings
 from graphmech.measurements.accuracy.look_ahead import look_ahead
 from graphmech.measurements.program import Program
 from graphmech.measurements.program.overlap import agreement, is_confirmed, program_says
-from graphmech.measurements.program.swaps import followed_pairs, swap_tests
+from graphmech.measurements.program.swaps import pairs_to_swap, swap_tests
 from graphmech.models.gpt import new_gpt
 from graphmech.models.reasoner import Reasoner
-from graphmech.patching.pairs import query_pairs
+from graphmech.patching.pairs import followed, query_pairs
 from graphmech.programs.language import Head, Term
-from graphmech.tasks.choices import Choice, choices_in
+from graphmech.tasks.example import Choice
 from tests.programs.by_hand import BACKWARD, FORWARD, SUCCESSORS, program
 from tests.support import setup_of, to_networkx
 
 SETUP = setup_of("analysis.program_examples=60", "analysis.pairs=30")
 TASK, REFERENCES = SETUP.task, SETUP.source.examples("test", 400)
-CHOICES = [choice for one in REFERENCES for choice in choices_in(TASK, one)]
+CHOICES = [choice for one in REFERENCES for choice in TASK.choices(one)]
 
 
 @pytest.mark.parametrize("name", ["path", "reversed_path"])
@@ -33,7 +33,7 @@ def test_choices_are_those_of_networkx(name):
     for example in setup.source.examples("test", 30):
         graph, path = to_networkx(example.graph), task.read_nodes(example.answer[:-1])
         graph = graph.reverse() if name == "reversed_path" else graph
-        first, *steps, last = choices_in(task, example)
+        first, *steps, last = task.choices(example)
         assert not first.can_go_wrong and not last.can_go_wrong
         for here, step in zip(path, steps, strict=False):
             best = {one[1] for one in nx.all_shortest_paths(graph, here, path[-1])}
@@ -91,7 +91,7 @@ def test_a_perfect_model_is_the_solver_and_has_no_errors_to_predict():
 def test_query_pairs_differ_in_one_node_of_the_query_and_in_the_right_token():
     pairs = [pair for one in REFERENCES[:10] for pair in query_pairs(TASK, one)]
     edited = set()
-    for first, second in pairs:
+    for first, second in ((pair.first, pair.second) for pair in pairs):
         ours, theirs = first.example, second.example
         assert (ours.listing, ours.answer) == (theirs.listing, theirs.answer)
         [place] = [n for n in (0, 1) if ours.query.nodes[n] != theirs.query.nodes[n]]
@@ -103,8 +103,8 @@ def test_query_pairs_differ_in_one_node_of_the_query_and_in_the_right_token():
 def test_only_swaps_tell_a_forward_program_from_a_backward_one():
     source = planted_source()
     model, task = planted_model(source.task, PLANS["forward, early"]), source.task
-    pairs = followed_pairs(Reasoner(model, task), source.examples("test", 60), 60)
-    pairs = [pair for pair in pairs if len(pair[0].example.answer) == 1]
+    pairs = followed(Reasoner(model, task), pairs_to_swap(task, source.examples("test", 60), 60))
+    pairs = [pair for pair in pairs if len(pair.first.example.answer) == 1]
     heads = [(0, 0), (0, 1), (5, 1), (1, 0), (2, 0)]
     right, wrong = (
         swap_tests(

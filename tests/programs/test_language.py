@@ -14,10 +14,9 @@ from graphmech.programs.interpreter import Machine
 from graphmech.programs.language import Code, Match, Output, Term, Variable
 from graphmech.programs.listing import listing
 from graphmech.programs.meaning import Meanings, identifier, named
+from graphmech.programs.pruning import with_twins_joined
 from graphmech.programs.regression import sparse_fit
-from graphmech.programs.roles import role_names
 from graphmech.programs.sentences import with_sentences
-from graphmech.programs.twins import with_twins_joined
 from graphmech.tasks.parsing import parse_prompt
 from tests.programs.by_hand import (
     BACKWARD,
@@ -25,6 +24,7 @@ from tests.programs.by_hand import (
     GOAL,
     MERGE,
     PREDECESSORS,
+    ROLE,
     SOURCE,
     SUCCESSORS,
     SURE,
@@ -87,7 +87,7 @@ def test_soft_attention_and_each_kind_of_term_by_hand():
         (Term("successors", ("token",)), {str(node): 1 for node in world.succ[4]}),
         (Term("predecessors", ("g",)), {str(node): 1 for node in world.pred[7]}),
     ]:
-        code = Code((MERGE, GOAL, soft), (Output("answer", (replace(term, weight=2),)),))
+        code = Code((MERGE, GOAL, soft), (Output(ROLE("answer"), (replace(term, weight=2),)),))
         scores = [2 * expected.get(word, 0) for word in TASK.vocab.words]
         assert Machine(batch).run(code)[0, 0].tolist() == pytest.approx(scores, abs=1e-5), term
 
@@ -132,7 +132,7 @@ NEXT = line(1, "target", [Match(SOURCE, "token", weight=SURE)], n=TARGET)
         (
             program(
                 NEXT,
-                choosing((SOURCE, "token"), (Variable("target", "n"), "g"), v=TARGET),
+                choosing((SOURCE, "token"), (Variable(ROLE("target"), "n"), "g"), v=TARGET),
                 said="v",
             ),
             (0, 0, 1),
@@ -142,7 +142,9 @@ NEXT = line(1, "target", [Match(SOURCE, "token", weight=SURE)], n=TARGET)
             program(
                 NEXT,
                 PREDECESSORS,
-                line(3, "answer", [Match(Variable("target", "n"), "b", weight=SURE)], c=TARGET),
+                line(
+                    3, "answer", [Match(Variable(ROLE("target"), "n"), "b", weight=SURE)], c=TARGET
+                ),
                 choosing((TARGET, "c"), v=SOURCE),
                 said="v",
             ),
@@ -211,7 +213,7 @@ def test_unused_lines_go_and_twins_become_one():
 )  # fmt: skip
 def test_roles(task, text, roles):
     task = setup_of(f"task={task}").task
-    assert role_names(task, parse_prompt(task, text)) == ["'<START>'", *roles.split()]
+    assert task.layout.roles(parse_prompt(task, text)) == ["'<START>'", *roles.split()]
 
 
 def test_names_are_distinct_identifiers():

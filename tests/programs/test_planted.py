@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from experiments.planted import PLANS, planted_model, planted_source
-from graphmech.measurements.program.swaps import followed_pairs, swap_tests
+from graphmech.measurements.program.swaps import pairs_to_swap, swap_tests
 from graphmech.models.reasoner import Reasoner
+from graphmech.patching.pairs import followed
 from graphmech.programs.fitting import fit_program
 from graphmech.programs.meaning import Meanings
 
@@ -25,7 +26,7 @@ def test_it_finds_the_heads_the_conditions_and_the_direction(name, monkeypatch):
     assert plan.mismatches(code, TASK) == []
     steps = {"forward": (1, 0, 0), "backward": (0, 1, 0), "together": (0, 0, 0)}
     assert Meanings(code, TASK).search() == steps[plan.search]
-    pairs = followed_pairs(Reasoner(model, TASK), SOURCE.examples("test", 40), 24)
+    pairs = followed(Reasoner(model, TASK), pairs_to_swap(TASK, SOURCE.examples("test", 40), 24))
     figures, _ = swap_tests(code, Reasoner(model, TASK), pairs)
     assert (
         figures["program/swap_correlation"]

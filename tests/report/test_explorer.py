@@ -48,9 +48,6 @@ def test_the_causal_circuit(page, step):
     rounded = why.effects.double().round(decimals=2)
     assert shown == pytest.approx(sorted(rounded[rounded.abs() >= 0.05].tolist()))
     assert page.locator("#ranking tr").first.inner_text().split()[0] in ("4→5", "5→7")
-    assert page.locator(
-        "#heads tr"
-    ).count() == 1 + 10 and "from an edge's target to its source" in page.inner_text("#heads")
 
     number, site = next((n, site) for n, site in enumerate(circuit.sites) if site.head is None)
     page.locator("#circuit .site").nth(number).click()

@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from graphmech.measurements.accuracy import Accuracy
 from graphmech.measurements.blocks import Panel, Picture, Series
-from graphmech.measurements.findings import Findings
 from graphmech.measurements.mechanism import Mechanism
 from graphmech.report.charts import draw
 from graphmech.report.comparisons import Comparison
@@ -60,10 +59,9 @@ def test_long_or_many_values_fit(swept, tmp_path, monkeypatch):
         by_key(Comparison(done, list(swept), Accuracy.metrics[0])),
         by_key(Comparison(done, list(swept), Mechanism.metrics[1])),
         pooled_curves(done, list(swept), dict.fromkeys(names, curve)),
-        Mechanism().side_by_side(dict.fromkeys(names, Findings(metrics))),
     ):
         draw(picture, tmp_path / "picture.png")
-    assert len(drawings) == 4
+    assert len(drawings) == 3
     for drawing in drawings:
         page = drawing.bbox_inches.padded(0.01)
         assert all(page.contains(*corner) for corner in drawing.get_tightbbox().corners())

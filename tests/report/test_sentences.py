@@ -9,12 +9,12 @@ import pytest
 import graphmech
 from graphmech import GraphmechError, cli, console
 from graphmech.measurements.accuracy import Accuracy
+from graphmech.measurements.significance import interval
+from graphmech.measurements.stored import StoredFindings
 from graphmech.report.comparisons import Comparison
 from graphmech.report.run_report import metric_row
-from graphmech.report.significance import interval
 from graphmech.report.sweep_pictures import by_key
 from graphmech.report.verdicts import counted_questions, judge, questions
-from graphmech.store.results import StoredFindings
 from graphmech.tasks.parsing import parse_prompt
 from tests.support import setup_of
 

@@ -8,8 +8,8 @@ import pytest
 from scipy.stats import ttest_1samp
 
 from graphmech import Metric
+from graphmech.measurements.significance import MOST_SEEDS, seeds_to_decide
 from graphmech.report.comparisons import Comparison
-from graphmech.report.significance import MOST_SEEDS, seeds_to_decide
 
 METRIC, SWEEPS = Metric("x", "X", controls={"a blind solver": "blind"}, bounds=None), 200
 MOST = 0.05 + 2 * (0.05 * 0.95 / SWEEPS) ** 0.5

@@ -67,10 +67,10 @@ def test_text_parses_back(setup, examples):
 def test_roles_and_spans_point_at_the_right_tokens(setup, examples):
     task = setup.task
     for example in examples:
-        for token, role in zip(example.tokens, task.roles(example), strict=True):
-            assert role.node is None or token in task.node_tokens[role.node]
+        for token, role in zip(example.tokens, task.layout.tokens(example), strict=True):
+            assert role.node is None or token in task.layout.names[role.node]
         for place, (u, v) in enumerate(example.graph.edges):
-            span = task.spans(example)[place]
+            span = task.layout.spans(example)[place]
             written = tuple(example.tokens[at] for at in span.source + span.target)
             assert written == task.write_nodes([u, v])
 

@@ -21,10 +21,8 @@ from graphmech.programs.script import script
 from graphmech.tasks.example import Query
 from graphmech.tasks.mistakes import explain_slip
 from graphmech.tasks.parsing import parse_prompt
-from graphmech.training.backbone import batch_loss
 from graphmech.training.batches import BatchMaker
-from graphmech.training.packing import collate
-from tests.support import setup_of, tiny_model, to_networkx
+from tests.support import batch_loss, setup_of, tiny_model, to_networkx
 
 TEXTS = {
     "default": ("<START> 7 2 | 4 7 S 4 E 2 PATH", "4 7 2 <END>"),
@@ -63,12 +61,12 @@ def test_each_shipped_format_writes_its_text(name):
 def test_prompts_are_read_back_and_roles_name_their_tokens(setup):
     task = setup.task
     for example in setup.source.examples("test", 30):
-        begun = replace(example, answer=example.answer[: -len(task.end)])
+        begun = replace(example, answer=example.answer[: -len(task.layout.end)])
         assert parse_prompt(task, task.vocab.decode(begun.tokens)) == begun
-        for token, role in zip(example.tokens, task.roles(example), strict=True):
+        for token, role in zip(example.tokens, task.layout.tokens(example), strict=True):
             assert (role.node is None) == task.vocab.is_keyword(token)
-            assert role.node is None or token in task.node_tokens[role.node]
-        for span, edge in zip(task.spans(example), example.graph.edges, strict=True):
+            assert role.node is None or token in task.layout.names[role.node]
+        for span, edge in zip(task.layout.spans(example), example.graph.edges, strict=True):
             assert tuple(
                 example.tokens[at] for at in span.source + span.target
             ) == task.write_nodes(edge)
@@ -78,7 +76,9 @@ def test_answers_are_graded_as_networkx_would_and_any_changed_token_matters(setu
     task = setup.task
     for example in setup.source.examples("test", 20):
         best = list(nx.all_shortest_paths(to_networkx(example.graph), *example.query.nodes))
-        assert task.path_of(example) in best and task.grade(example)["shortest"]
+        assert (
+            task.plain.path_of(task.as_plain(example)) in best and task.grade(example)["shortest"]
+        )
         right = task.right_tokens(example)
         for place, token in enumerate(example.answer):
             assert token in right[place]
@@ -97,7 +97,7 @@ def test_pairs_differ_in_one_token_of_the_evidence(setup):
         differs = [
             at for at, (a, b) in enumerate(zip(first.tokens, second.tokens, strict=True)) if a != b
         ]
-        assert differs == [task.spans(first)[pair.edge][pair.edit.end][pair.edit.part]]
+        assert differs == [task.layout.spans(first)[pair.edge][pair.edit.end][pair.edit.part]]
 
 
 def test_a_packed_batch_has_the_loss_of_its_examples_alone(setup):
@@ -105,7 +105,7 @@ def test_a_packed_batch_has_the_loss_of_its_examples_alone(setup):
     model, maker = tiny_model(setup.task), BatchMaker(setup.source, train)
     examples = setup.source.examples("val", 3)
 
-    batch = collate([maker._packed([one]) for one in examples])
+    batch = maker._packed([[example] for example in examples])
     expected = -torch.cat(list(Reasoner(model, setup.task).likelihoods(examples))).log().mean()
     assert batch_loss(model, batch).item() == pytest.approx(expected.item(), rel=1e-4)
     assert batch_loss(
@@ -155,7 +155,7 @@ def test_with_no_edge_list_the_world_grades_and_no_query_is_in_two_splits():
     for one in splits[2]:
         start, goal, *path = map(int, task.vocab.decode(one.tokens[:-1]).split())
         assert path in nx.all_shortest_paths(world, start, goal)
-        assert not task.is_right(replace(one, answer=(*one.prompt, *task.end)))
+        assert not task.is_right(replace(one, answer=(*one.prompt, *task.layout.end)))
 
 
 @pytest.mark.parametrize(
@@ -199,4 +199,8 @@ def test_a_wrong_answer_is_explained(name, answer, why):
 
 def test_a_query_of_one_keyword_is_no_part_of_the_last_edge():
     task = setup_of("task=substructure").task
-    assert task.edges_at(parse_prompt(task, "1 2 | 1 3 T 1")) == [None, 0, 0, 0, 1, 1, None, None]
+    spans = task.layout.spans(parse_prompt(task, "1 2 | 1 3 T 1"))
+    assert [span.whole for span in spans] == [
+        [1, 2, 3],
+        [4, 5],
+    ]

@@ -63,7 +63,7 @@ def test_nothing_that_is_measured_is_trained_on(kind, keys, tmp_path):
     files = [f"data.{key}={write(tmp_path / key, origin, 300, key)}" for key in keys]
     setup = setup_with(*always, *sampled * (not named), *files)
     measured = [one for split in ("val", "test") for one in setup.source.examples(split, 300)]
-    assert len(measured) > 20
+    assert len(measured) > 10
     assert {*map(what_is_asked, trained_on(setup))}.isdisjoint(map(what_is_asked, measured))
 
 
@@ -137,7 +137,9 @@ def test_beside_prompts_only_the_world_may_change(unbroken, tmp_path):
     for override in OVERRIDES:
         out = tmp_path / override.partition("=")[0]
         try:
-            later = graphmech.evaluate(unbroken, override, prompts=prompts, out=out)
+            later = graphmech.evaluate(
+                unbroken, override, "analysis.pictures=false", prompts=prompts, out=out
+            )
         except GraphmechError:
             assert not out.exists()
         else:

@@ -33,7 +33,7 @@ def pre_activations(attribution, normed, logits):
 @pytest.mark.parametrize("paths", [0, 0.3, 1000])
 @pytest.mark.parametrize("chunk_floats", [1, 2**19])
 def test_features_and_edges_equal_the_reference(reference, chunk_floats, paths, monkeypatch):
-    monkeypatch.setattr("graphmech.tracing.carrying._PATHS_PER_DIMENSION", paths)
+    monkeypatch.setattr("graphmech.tracing.sources._PATHS_PER_DIMENSION", paths)
     monkeypatch.setattr(sources_module, "_CHUNK_FLOATS", chunk_floats)
     graph, expected = reference.attribute().graph, reference.tensors
     nodes, order = graph.nodes, reference_order(graph)

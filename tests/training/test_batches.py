@@ -8,10 +8,9 @@ import torch.nn.functional as F
 from graphmech.models.gpt import Hooks
 from graphmech.tasks.parsing import parse_prompt
 from graphmech.tasks.vocab import START
-from graphmech.training.backbone import batch_loss
 from graphmech.training.batches import BatchMaker
 from graphmech.training.packing import collate, pack_row
-from tests.support import setup_of, tiny_model
+from tests.support import batch_loss, setup_of, tiny_model
 
 
 def maker_of(*overrides):

@@ -5,13 +5,11 @@ import torch
 
 from graphmech.models.gpt import Hooks
 from graphmech.tasks.vocab import START
-from graphmech.training.activations import empty_buffer, fill
-from graphmech.training.backbone import batch_loss
 from graphmech.training.datamodule import GraphDataModule
-from graphmech.training.objectives import paper_losses, revival_loss, scaled_losses
+from graphmech.training.losses import paper_losses, revival_loss, scaled_losses
 from graphmech.training.optimizer import MuonAdamW, orthogonalize, trapezoid
-from graphmech.training.transcoders import TranscoderModule
-from tests.support import random_transcoder, setup_of, tiny_model
+from graphmech.training.transcoders import TranscoderModule, empty_buffer, fill
+from tests.support import batch_loss, random_transcoder, setup_of, tiny_model
 
 
 def parts(*overrides):

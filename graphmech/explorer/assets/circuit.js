@@ -19,10 +19,6 @@ function startCircuit() {
 
 function showSite(site) {
   add(card, "p", {}, `Its score, an estimate of the share of the change that it carries, is ${signed(site.score)}.`);
-  if (site.label) {
-    add(card, "p", {}, `Over many examples, this head looks ${site.label.text}, with ${site.label.share.toFixed(2)} of its attention `
-      + `(chance ${site.label.chance.toFixed(2)}).`);
-  }
   if (site.looks?.length) {
     add(card, "p", { class: "looks" }, `In this prompt it looks at ${site.looks.map(([at, weight]) => `${where(at)} by ${weight.toFixed(2)}`).join(", ")}.`);
   }

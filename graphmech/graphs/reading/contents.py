@@ -10,7 +10,7 @@ import networkx as nx
 
 from graphmech.config.graph import MAX_WORLD_EDGES, MAX_WORLD_NODES, GraphFile
 from graphmech.errors import GraphmechError
-from graphmech.text_files import as_text
+from graphmech.graphs.reading.text import as_text
 
 Pair = tuple[Any, Any]
 

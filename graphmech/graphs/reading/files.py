@@ -14,8 +14,8 @@ from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
 from graphmech.graphs.reading.contents import Contents, UserFile
 from graphmech.graphs.reading.formats import read_contents
+from graphmech.graphs.reading.text import read_bytes
 from graphmech.graphs.world import World
-from graphmech.text_files import read_bytes
 
 logger = logging.getLogger(__name__)
 

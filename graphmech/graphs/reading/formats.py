@@ -39,18 +39,11 @@ FORMATS: dict[FileFormat, Format] = {
     "edge_list": Format("an edge list", read_edge_list),
 }
 _UNREAD = {
-    "a spreadsheet": (".xlsx .xls .ods .numbers", None),
-    "an archive": (".zip .tar .bz2 .xz .7z", None),
-    "a file of arrays or objects": (".npy .npz .pt .pkl .pickle .gpickle .mat .parquet .rds", None),
-    "UCINET DL": (".dl", r"\Adl\s+n\s*="),
-    "GDF": (".gdf", r"\Anodedef>"),
-    "Trivial Graph Format": (".tgf", None),
-    "METIS": (".metis", None),
-    "graph6": (".g6 .s6", None),
-    "LGL": (".lgl", None),
-    "LEDA": (".gw .lgr", r"^LEDA\.GRAPH"),
-    "RDF": (".nt .ttl .rdf .owl", None),
-    "XML of another kind": (".xml .xgmml", r"\A\W*<\?xml"),
+    "a spreadsheet": ".xlsx .xls .ods .numbers",
+    "an archive": ".zip .tar .bz2 .xz .7z",
+    "a file of arrays or objects": ".npy .npz .pt .pkl .pickle .gpickle .mat .parquet .rds",
+    "Trivial Graph Format": ".tgf",
+    "in a format of another program": ".dl .gdf .metis .g6 .s6 .lgl .gw .lgr .nt .ttl .rdf .owl .xml .xgmml",
 }
 _OPENING_BYTES = 4096
 
@@ -81,16 +74,16 @@ def _recognize(file: UserFile) -> Format | None:
     """By how it opens, or else by its name. None is a table."""
     suffix = Path(file.name.lower().removesuffix(".gz")).suffix
     opening = file.data[:_OPENING_BYTES].decode("ascii", "ignore").replace("\0", "")
-
-    def opens_with(pattern: str | None) -> bool:
-        return bool(pattern and re.search(pattern, opening.replace("\r", "\n"), re.I | re.M | re.S))
-
-    found = [one for one in FORMATS.values() if opens_with(one.opening)]
-    found += [one for one in FORMATS.values() if suffix in one.suffixes.split()]
-    if found:
+    opening, flags = opening.replace("\r", "\n"), re.I | re.M | re.S
+    found = [
+        kind
+        for kind in FORMATS.values()
+        if kind.opening and re.search(kind.opening, opening, flags)
+    ]
+    if found := found + [kind for kind in FORMATS.values() if suffix in kind.suffixes.split()]:
         return found[0]
-    for name, (suffixes, pattern) in _UNREAD.items():
-        if suffix in suffixes.split() or opens_with(pattern):
+    for name, suffixes in _UNREAD.items():
+        if suffix in suffixes.split():
             raise GraphmechError(
                 f"{file.name} is {name}, which graphmech does not read; open it in the program that "
                 "made it, or in Gephi or networkx, and save it as a CSV edge list or as GraphML"

@@ -128,7 +128,7 @@ def _dot_nodes(part: Any, contents: Contents, directed: bool) -> Iterator[str]:
         yield _dot_name(part)
         return
     edges = [one for parallel in part["edges"].values() for one in parallel]
-    ways = [one["attributes"].get("dir", "").strip('"') for one in edges]
+    ways = [edge["attributes"].get("dir", "").strip('"') for edge in edges]
     if "back" in ways or any("dir" in one["attributes"] for one in part["nodes"].get("edge", ())):
         raise ValueError(
             "dir=back and edge [dir=...] are not read; write each edge the way it runs"

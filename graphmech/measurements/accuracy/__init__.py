@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from graphmech.measurements.accuracy import look_ahead, mistakes, shortcuts
-from graphmech.measurements.accuracy.grades import AccuracyTally
+from graphmech.measurements.accuracy.grades import accuracies, from_memory
 from graphmech.measurements.blocks import Block, Grid, Panel, Picture, Series
 from graphmech.measurements.findings import Findings, Metric, Verdict, counted
 from graphmech.measurements.measurement import Measurement, Result
@@ -21,6 +21,7 @@ class Accuracy(Measurement):
     """Did the model learn the task?"""
 
     title = "Accuracy"
+    comes_first = True
     figures = ("accuracy/local",)
     metrics = (
         Metric(
@@ -71,9 +72,10 @@ class Accuracy(Measurement):
     )
 
     def measure(self, subject: Subject) -> Result:
-        task, tally = subject.task, AccuracyTally(subject.task)
-        tally.measure(subject, subject.examples, subject.answered)
-        metrics = tally.compute()
+        task, found = subject.task, accuracies(subject.task, subject.answered)
+        if "exist" in task.grades:
+            found |= from_memory(subject, subject.examples, subject.answered)
+        metrics = {f"accuracy/{name}": value for name, value in found.items()}
         if subject.final:
             metrics |= _blind_rivals(subject, metrics) | shortcuts.measure(subject)
             metrics |= {

@@ -10,7 +10,7 @@ from graphmech.measurements.blocks import Panel, Picture, Series
 from graphmech.measurements.findings import POSITIVE, Findings, Metric, counted
 from graphmech.measurements.subject import Subject
 from graphmech.measurements.tally import Scalars, mean_of, under
-from graphmech.tasks.choices import Choice
+from graphmech.tasks.example import Choice
 
 RELIABLE = 0.98
 _FEWEST_SHOWN = 10
@@ -36,8 +36,8 @@ METRICS = (
 
 
 def of_subject(subject: Subject) -> Scalars:
-    """Empty unless the answers are paths."""
-    if not subject.task.answers_are_paths:
+    """Empty unless the answers walk edges."""
+    if not subject.walks_edges:
         return {}
     tops = [subject.model.unembed(some).argmax(1) for some in subject.step_states.split(256)]
     return look_ahead(subject.choices, torch.cat(tops).tolist())

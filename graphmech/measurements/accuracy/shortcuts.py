@@ -8,7 +8,7 @@ from graphmech.measurements.findings import Metric, counted
 from graphmech.measurements.subject import Subject
 from graphmech.measurements.tally import Scalars, under
 from graphmech.tasks.altered import relabelled, reordered
-from graphmech.tasks.audit import ALTERATIONS, AUDITED, CONTROL, cue_accuracies
+from graphmech.tasks.audit import ALTERATIONS, AUDITED, CONTROL, FITTED, cue_accuracies
 from graphmech.tasks.example import Example
 
 COLLAPSE = 0.1
@@ -49,9 +49,11 @@ def measure(subject: Subject) -> Scalars:
     if not task.format.lists_edges:
         return {}
     figures: Scalars = {}
-    if not (is_ours and settings.data.edge_order == "shuffled" and task.answers_are_paths):
+    if not (is_ours and settings.data.edge_order == "shuffled" and subject.walks_edges):
         judged = subject.examples[:AUDITED]
-        cues = cue_accuracies(source, judged, [CONTROL])
+        cues = cue_accuracies(
+            source, judged, [CONTROL], min(FITTED, 4 * settings.analysis.examples)
+        )
         figures = {
             "best_cue": max(share for name, share in cues.items() if name not in ALTERATIONS),
             "best_cue/dealt_anew": cues[CONTROL],

@@ -1,12 +1,11 @@
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
-from graphmech.measurements.blocks import Block, Bounds, Picture
+from graphmech.measurements.blocks import Block, Bounds
 from graphmech.measurements.findings import Findings, Metric, Verdict
 from graphmech.measurements.measurement import Result
 from graphmech.measurements.mechanism.circuit_tests import trace_ranker
-from graphmech.measurements.mechanism.paragraph import patching_verdict, ranking_verdict
 from graphmech.measurements.mechanism.patched import patch_pairs
-from graphmech.measurements.mechanism.section import layers_side_by_side, section
+from graphmech.measurements.mechanism.section import patching_verdict, ranking_verdict, section
 from graphmech.measurements.reliance import READING
 from graphmech.measurements.subject import Subject
 from graphmech.measurements.tally import under
@@ -22,7 +21,7 @@ def _over_followed(name: str, label: str, meaning: str, bounds: Bounds | None = 
 
 
 class Mechanism(TracedMeasurement):
-    """Which algorithm does patching find?"""
+    """Where does an edit of one edge travel?"""
 
     title = "Patching"
     metrics = (
@@ -79,12 +78,9 @@ class Mechanism(TracedMeasurement):
         return Result(metrics, tables, reason)
 
     def verdicts(self, found: Findings) -> Iterator[Verdict]:
-        yield patching_verdict(found)
+        yield patching_verdict(under("mechanism/", found))
         if "mechanism/kept_alone/trace_change" in found:
             yield ranking_verdict(under("mechanism/", found))
 
     def describe(self, found: Findings) -> Iterable[Block]:
         return section(found)
-
-    def side_by_side(self, models: Mapping[str, Findings]) -> Picture | None:
-        return layers_side_by_side(models)

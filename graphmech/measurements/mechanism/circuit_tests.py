@@ -22,11 +22,8 @@ from graphmech.patching.circuit import (
     fewest_sites,
     rankings,
 )
-from graphmech.patching.labels import viewers
-from graphmech.patching.pairs import Pair
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import Gradients, SiteScores, ranks_of, removed, unit_sets
-from graphmech.tasks.task import Task
 from graphmech.tasks.vocab import Tokens
 from graphmech.tracing.attribution import Logit, attribute
 from graphmech.tracing.graph import Kind
@@ -56,18 +53,15 @@ def trace_ranker(
 class CircuitTests:
     """Every pair is tested at the headline size. Those marked `in_detail` also give the tables."""
 
-    def __init__(self, task: Task) -> None:
-        self.task, self.rng = task, random.Random("sites")
+    def __init__(self) -> None:
+        self.rng = random.Random("sites")
         self.headline: dict[str, list[Float[Tensor, " 2"]]] = defaultdict(list)
         self.curves: dict[str, list[Float[Tensor, "size 2"]]] = defaultdict(list)
         self.sizes: list[float] = []
         self.predictions: list[Float[Tensor, "site 2"]] = []
         self.unit_effects: list[Float[Tensor, "layer unit"]] = []
-        self._carried: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
 
-    def update(
-        self, pair: Pair, contrast: Contrast, traced: SiteScores | None, in_detail: bool
-    ) -> None:
+    def update(self, contrast: Contrast, traced: SiteScores | None, in_detail: bool) -> None:
         scores = Gradients.of(contrast).scores
         ranked = rankings(contrast, scores, traced, self.rng)
         sizes = SIZES if in_detail else (HEADLINE_SIZE,)
@@ -75,21 +69,12 @@ class CircuitTests:
             self.headline[name].append(curve[sizes.index(HEADLINE_SIZE)])
             self.curves[name] += [curve] * in_detail
         self.sizes.append(fewest_sites(contrast, scores) or math.inf)
-        names = viewers(self.task, pair.first.example, [contrast.length - 1])
-        for name in filter(None, dict.fromkeys(names)):
-            there = scores[:, :-1, [one == name for one in names]]
-            self._carried[name] = self._carried[name] + there.abs().sum(2) / contrast.gap
         if in_detail:
             singles = ranks_of(scores) == torch.arange(HEADLINE_SIZE)[:, None, None, None]
             effects = removed(contrast, torch.cat([singles, unit_sets(scores)]))
             estimates = (singles * scores).sum((1, 2, 3)) / contrast.gap
             self.predictions.append(torch.stack([estimates, effects[:HEADLINE_SIZE]], 1))
             self.unit_effects.append(effects[HEADLINE_SIZE:].view(scores.shape[:2]))
-
-    @property
-    def carried(self) -> dict[str, Float[Tensor, "layer head"]]:
-        """Each head's mean absolute score at each kind of position, as a share of the gap."""
-        return {name: total / len(self.sizes) for name, total in self._carried.items()}
 
     def figures(self) -> Scalars:
         figures: Scalars = {

@@ -1,19 +1,19 @@
 """What hand-off maps say over many pairs: where edges are merged, and in which order they are read."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
-from statistics import fmean, median_low, variance
+from statistics import fmean, median_low
 from typing import Any
 
+import pandas
 import torch
 from jaxtyping import Float
-from scipy.special import stdtrit
 from torch import Tensor
 
-from graphmech.measurements.tally import Scalars, Table, mean_of
+from graphmech.measurements.significance import Uncertain
+from graphmech.measurements.tally import Scalars, Table, defined, mean_of
 from graphmech.patching.handoff import (
     GROUPS,
     OTHER_EDGES,
@@ -94,7 +94,7 @@ def _enough(values: Sequence[Any]) -> bool:
 
 
 def merge_figures(handoffs: Sequence[Handoff]) -> Scalars:
-    edited = [one for one in handoffs if not one.pair.edit.end]
+    edited = [handoff for handoff in handoffs if not handoff.pair.edit.end]
     merged = [one for one in edited if one.merge_layer]
     names = "merged merged/other_edges merge_layer merge_depth merge_agreement merge_onto_target"
     figures: Scalars = dict.fromkeys([*names.split(), "merge_head", "merge_head_effect"])
@@ -105,13 +105,13 @@ def merge_figures(handoffs: Sequence[Handoff]) -> Scalars:
             first_holding(one.by_group[:, OTHER_EDGES]) is not None for one in edited
         )
     if _enough(merged):
-        layer = median_low(one.merge_layer or 0 for one in merged)
-        there = [one for one in merged if one.merge_layer == layer]
+        layer = median_low(handoff.merge_layer or 0 for handoff in merged)
+        there = [handoff for handoff in merged if handoff.merge_layer == layer]
         by_head = torch.stack([one.merge_heads for one in there if one.merge_heads is not None])
-        width = merged[0].pair.first.example.node_width
+        width = merged[0].by_token.shape[1] // 2
         figures |= {
             "merge_layer": layer,
-            "merge_depth": mean_of(one.merge_depth for one in merged),
+            "merge_depth": mean_of(handoff.merge_depth for handoff in merged),
             "merge_agreement": len(there) / len(merged),
             "merge_onto_target": mean_of(
                 bool(one.by_token[layer, width:-1].max() > one.by_token[layer, -1]) for one in there
@@ -126,7 +126,7 @@ def read_figures(task: Task, handoffs: Sequence[Handoff], size: int | None) -> S
     """Over steps with `size` evidence edges. A direction needs them to make a walk to the goal."""
     figures: Scalars = {"evidence_size": size}
     figures |= dict.fromkeys(("forward", "backward", "lead", "lead/low", "lead/high"))
-    usual = [one for one in handoffs if len(one.pair.evidence.edges) == size]
+    usual = [handoff for handoff in handoffs if len(handoff.pair.evidence.edges) == size]
     by_place = [
         [one.read_layer for one in usual if one.pair.edit.place == n] for n in range(size or 0)
     ]
@@ -156,25 +156,21 @@ def _lead(first_edge: Sequence[Handoff], last_edge: Sequence[Handoff]) -> Scalar
     It sums the difference in effect over all layers but the last, after which both are 1.
     """
 
-    def by_prompt(handoffs: Sequence[Handoff]) -> list[float]:
+    def by_prompt(handoffs: Sequence[Handoff]) -> Uncertain:
         held = defaultdict(list)  # pairs made from one prompt are not independent
         for one in handoffs:
             held[one.pair.first.example.prompt].append(float(one.by_group[1:-1, QUERY].sum()))
-        return [fmean(values) for values in held.values()]
+        return Uncertain.of(pandas.Series(map(fmean, held.values())))
 
-    samples = by_prompt(first_edge), by_prompt(last_edge)
-    if (fewest := min(map(len, samples))) < 2:
-        return {}
-    lead = fmean(samples[0]) - fmean(samples[1])
-    error = math.sqrt(sum(variance(one) / len(one) for one in samples))
-    margin = float(stdtrit(fewest - 1, 0.975)) * error
-    return {"lead": lead, "lead/low": lead - margin, "lead/high": lead + margin}
+    lead = by_prompt(first_edge).less(by_prompt(last_edge))
+    low, high = map(defined, lead.interval())
+    return {"lead": lead.mean, "lead/low": low, "lead/high": high} if lead.seeds > 1 else {}
 
 
 def _is_walk(task: Task, pair: Pair) -> bool:
     """Whether the evidence, in order, leads from the answer's last node to the query's."""
     example = pair.first.example
-    here = task.current_node(example)
+    here = task.layout.current_node(example.answer)
     for place in pair.evidence.edges:
         u, v = example.graph.edges[place]
         if here != u and (example.graph.directed or here != v):
@@ -209,10 +205,10 @@ def handoff_table(handoffs: Sequence[Handoff]) -> Table:
 def layer_table(task: Task, handoffs: Sequence[Handoff]) -> Table:
     """Histograms of the merge and read layers. An edge that is not merged has no layer."""
     counts = Counter(
-        (*describe(task, one.pair).values(), event, layer or 0)
-        for one in handoffs
-        for event, layer in (("merge", one.merge_layer), ("read", one.read_layer))
-        if event == "read" or not one.pair.edit.end
+        (*describe(task, handoff.pair).values(), event, layer or 0)
+        for handoff in handoffs
+        for event, layer in (("merge", handoff.merge_layer), ("read", handoff.read_layer))
+        if event == "read" or not handoff.pair.edit.end
     )
     return [
         {"evidence_size": size, "place": place, "edge": edge}
@@ -227,9 +223,9 @@ def parts_table(task: Task, handoffs: Sequence[Handoff]) -> Table:
     For each token of the edge, take the share of its edits that one position holds. A row's value
     is the least such share among its tokens, at the position where that is highest.
     """
-    if task.node_width == 1 or not handoffs:
+    if not (task.layout.parts[1:] and handoffs):
         return []
-    tokens = list(product((0, 1), range(task.node_width)))
+    tokens = list(product((0, 1), range(len(task.layout.parts))))
     held: dict[tuple[int, int], list[Tensor]] = {token: [] for token in tokens}
     for one in handoffs:
         held[one.pair.edit.end, one.pair.edit.part].append(one.by_token >= HELD)

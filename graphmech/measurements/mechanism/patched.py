@@ -13,8 +13,7 @@ from graphmech.measurements.mechanism.handoffs import Handoff
 from graphmech.measurements.tally import Scalars, Table, mean_of, ratio
 from graphmech.models.reasoner import Reasoner
 from graphmech.patching.ablation import mean_ablations
-from graphmech.patching.labels import label_heads
-from graphmech.patching.pairs import Pair, PairSet
+from graphmech.patching.pairs import Pair, PairSet, followed
 from graphmech.patching.passes import Contrast
 from graphmech.tasks.example import Example
 
@@ -61,7 +60,7 @@ class Patched:
         return {f"mechanism/{name}": value for name, value in figures.items()}
 
     def tables(self, references: Sequence[Example]) -> dict[str, Table]:
-        """Heads are ablated and labelled on `references`, whether or not pairs were followed."""
+        """Heads are ablated on `references`, whether or not pairs were followed."""
         return {
             "mechanism_handoff": handoffs.handoff_table(self.handoffs),
             "mechanism_layers": handoffs.layer_table(self.reasoner.task, self.handoffs),
@@ -76,27 +75,16 @@ class Patched:
         ablations = mean_ablations(self.reasoner, references)
         if ablations is None:
             return []
-        labels = label_heads(self.reasoner, references, self.circuits.carried)
-        rows = []
-        for layer, losses in enumerate(ablations.losses.tolist()):
-            for unit, loss in enumerate(losses if model.settings.d_mlp else losses[:-1]):
-                label = labels.get((layer, unit))
-                rows.append(
-                    {
-                        "layer": layer + 1,
-                        "head": unit + 1 if unit < model.settings.heads else None,
-                        "ablation_loss": loss,
-                        "intact": ablations.intact,
-                        "steps": ablations.steps,
-                        "patch_effect": mean_of(float(one[layer, unit]) for one in effects),
-                        "pairs": len(effects),
-                        "label": label and label.text,
-                        "attention": label and label.share,
-                        "chance": label and label.chance,
-                        "positions": label and label.positions,
-                    }
-                )
-        return rows
+        return [
+            {"layer": layer + 1, "head": unit + 1 if unit < model.settings.heads else None}
+            | {"ablation_loss": loss, "intact": ablations.intact, "steps": ablations.steps}
+            | {
+                "patch_effect": mean_of(float(one[layer, unit]) for one in effects),
+                "pairs": len(effects),
+            }
+            for layer, losses in enumerate(ablations.losses.tolist())
+            for unit, loss in enumerate(losses if model.settings.d_mlp else losses[:-1])
+        ]
 
 
 @torch.no_grad()
@@ -104,21 +92,14 @@ def patch_pairs(
     reasoner: Reasoner, tried: PairSet, rank: TraceRanker | None = None, in_detail: bool = True
 ) -> Patched:
     """Without `in_detail`, only the figures are worked out."""
-    prompts = [step.example.tokens for pair in tried.pairs for step in (pair.first, pair.second)]
-    model, task, top = reasoner.model, reasoner.task, reasoner.top_tokens(prompts)
-    by_answer = [
-        [
-            pair
-            for pair in pairs
-            if pair.is_followed_by(top[pair.first.example.tokens], top[pair.second.example.tokens])
-        ]
-        for pairs in tried.by_answer
-    ]
-    followed = [pair for pairs in by_answer for pair in pairs]
-    found = Patched(reasoner, tried, followed, [], CircuitTests(task))
-    if not is_explainable(len(followed), len(tried.pairs)):
+    model, task = reasoner.model, reasoner.task
+    found = Patched(reasoner, tried, followed(reasoner, tried.pairs), [], CircuitTests())
+    if not is_explainable(len(found.followed), len(tried.pairs)):
         return found
-    stride = max(1, len(followed) // (_TRACE_EVERY * _DETAILED_PAIRS))
+    top = reasoner.top_tokens([pair.first.example.tokens for pair in found.followed])
+    is_followed = set(map(id, found.followed))
+    by_answer = ([pair for pair in pairs if id(pair) in is_followed] for pairs in tried.by_answer)
+    stride = max(1, len(found.followed) // (_TRACE_EVERY * _DETAILED_PAIRS))
     for number, pairs in enumerate(filter(None, by_answer)):
         by_step = defaultdict(list)
         for pair in pairs:
@@ -131,6 +112,6 @@ def patch_pairs(
             )
             for pair, contrast in zip(of_step, contrasts, strict=True):
                 detailed = in_detail and is_sampled and len(found.handoffs) % stride == 0
-                found.circuits.update(pair, contrast, traced.get(first), detailed)
+                found.circuits.update(contrast, traced.get(first), detailed)
                 found.handoffs.append(Handoff.of(task, pair, contrast))
     return found

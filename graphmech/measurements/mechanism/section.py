@@ -1,17 +1,71 @@
-"""What a report shows of patching."""
+"""What a report says and shows of patching. How the model searches is for its program to say."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import pandas
 
 from graphmech.measurements.blocks import Block, Grid, Heading, Panel, Picture, Series, layer_names
-from graphmech.measurements.findings import Findings, counted
+from graphmech.measurements.findings import HOW, MIN_CASES, TRUST, Findings, Verdict, counted
 from graphmech.measurements.mechanism.handoffs import HELD
-from graphmech.measurements.mechanism.paragraph import direction
+from graphmech.measurements.mechanism.patched import MIN_FOLLOWED_SHARE, is_explainable
 from graphmech.measurements.merging import PARTS
 from graphmech.measurements.merging.merges import HEADLINE_RATIO
 from graphmech.measurements.tally import under
+from graphmech.patching.circuit import ENOUGH, HEADLINE_SIZE
 from graphmech.patching.handoff import GROUPS
+
+
+def patching_verdict(found: dict[str, float]) -> Verdict:
+    follows = (
+        "Where an edit of one edge changes the right answer, the model gets both prompts right in "
+        f"{found['followed_pairs']:,.0f} of {counted(found['pairs'], 'pair')}."
+    )
+    if not is_explainable(found["followed_pairs"], found["pairs"]):
+        why = (
+            f"{follows} Patching needs {MIN_CASES} such pairs, and a share of {MIN_FOLLOWED_SHARE}."
+        )
+        if not found["pairs"]:
+            why = f"In {counted(found['steps'], 'step')}, no edit of one edge changes the right answer."
+        return Verdict("plain", "Patching finds no circuit.", details=why, question=HOW)
+    carried = (
+        f"{HEADLINE_SIZE} sites alone carry {found['kept_alone']:z.2f} of an edit's effect, against "
+        f"{found.get('kept_alone/change', found['kept_alone/random']):z.2f} for "
+        f"{'those that change most' if 'kept_alone/change' in found else 'random ones'}."
+    )
+    details = f"{follows} {_merge(found)}"
+    return Verdict(
+        "plain", "Patching finds a circuit.", carried, found["followed_pairs"], details, HOW
+    )
+
+
+def _merge(found: dict[str, float]) -> str:
+    edited = f"{counted(found['merge_pairs'], 'pair')} with an edited source"
+    if "merged" not in found:
+        return f"With {edited}, there are too few to locate a merge."
+    moved = f"In {found['merged']:.0%} of {edited}, that source moves onto the rest of its edge"
+    if "merge_layer" not in found:
+        return f"{moved}."
+    layer, share = found["merge_layer"], found["merge_agreement"]
+    return f"{moved}, and {share:.0%} of those moves are in layer {layer:.0f}."
+
+
+def ranking_verdict(found: dict[str, float]) -> Verdict:
+    """Whether the sites that the traces rank highest carry what patching's do."""
+    traced, by_change = found["kept_alone/trace_change"], found["kept_alone/change"]
+    evidence = (
+        f"Weighted by how much an edit changes each, their top {HEADLINE_SIZE} carry {traced:z.2f} "
+        f"of its effect over {counted(found['traced_pairs'], 'pair')}, against "
+        f"{found['kept_alone']:z.2f} for patching's and {by_change:z.2f} for the change alone."
+    )
+    rest, enough = (evidence, found["traced_pairs"], "", TRUST), ENOUGH * found["kept_alone"]
+    if traced < enough:
+        return Verdict("bad", "They miss sites that matter.", *rest)
+    if by_change < enough:
+        return Verdict("good", "They find the sites that matter.", *rest)
+    return Verdict(
+        "plain", "Their ranking of sites counts neither for them nor against them.", *rest
+    )
+
 
 _MAX_MAPS = 4
 _RANKINGS = {
@@ -21,7 +75,6 @@ _RANKINGS = {
     "trace_change": "By the trace and the change",
     "random": "Random",
 }
-_WAYS = {"both": "from both ends", "neither": "neither end first", None: "no direction found"}
 
 
 def section(found: Findings) -> Iterator[Block]:
@@ -133,8 +186,7 @@ def _heads(heads: pandas.DataFrame) -> Iterator[Block]:
     yield Heading("Heads and MLPs")
     yield (
         "Needed is the probability that a right token loses when the unit is replaced by its mean, "
-        f"from {heads.intact[0]:.3f}, over {counted(heads.steps[0], 'step')}. A label says where a "
-        "head looks, which does not show that it matters."
+        f"from {heads.intact[0]:.3f}, over {counted(heads.steps[0], 'step')}."
     )
     units = [
         f"MLP {layer}" if pandas.isna(head) else f"Head {layer}.{head:.0f}"
@@ -144,30 +196,4 @@ def _heads(heads: pandas.DataFrame) -> Iterator[Block]:
     if pairs := heads.pairs[0]:
         yield f"Carries is the effect of patching it at every position, over {counted(pairs, 'pair')}."
         columns["Carries"] = heads.patch_effect
-    columns |= {"Looks": heads.label, "Attention": heads.attention, "Chance": heads.chance}
-    columns["Positions"] = heads.positions.astype("Int64").tolist()
     yield Grid("heads", list(columns), list(zip(*columns.values(), strict=True)))
-
-
-def layers_side_by_side(models: Mapping[str, Findings]) -> Picture | None:
-    places = sorted({n for found in models.values() for n in under("mechanism/read_layer/", found)})
-    if not any("mechanism/kept_alone" in found for found in models.values()):
-        return None
-    marks = {
-        "mechanism/merge_layer": "Merge, by patching",
-        "merging/merge_layer": "Merge, by the traces",
-    }
-    marks |= {f"mechanism/read_layer/{place}": f"Edge {place} is read" for place in places}
-    rows = [
-        f"{name}: {_WAYS.get(direction(found), direction(found))}" for name, found in models.items()
-    ]
-    series = [
-        Series(label, rows, [found.get(name) for found in models.values()], "points")
-        for name, label in marks.items()
-    ]
-    caption = (
-        "The layer in which each model joins an edge's two nodes (the merge), and in which each "
-        "edge that a step rests on reaches the answer (the read)."
-    )
-    panel = Panel("Each model's algorithm", series, "", "Median layer", None, sideways=True)
-    return Picture("algorithms", caption, [panel])

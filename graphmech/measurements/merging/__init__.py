@@ -87,7 +87,7 @@ class Merging(TracedMeasurement):
             ["Evidence, before pruning", *unpruned.evidence],
             ["Other edges, before pruning", *unpruned.other],
         ]
-        if found.task and found.task.node_width > 1:
+        if found.task and found.task.part_names:
             rows += [[f"{name}, at ρ = 0.9", *by_ratio[key][[0.9]]] for key, name in PARTS.items()]
         yield Grid("merged", ["Share of edges merged", *layer_names(len(unpruned))[1:]], rows)
         if found.get("merging/traces"):

@@ -43,17 +43,19 @@ class Merges:
 def find_merges(task: Task, example: Example, graph: AttributionGraph) -> Merges:
     features = graph.nodes.where(Kind.FEATURE)
     sources = graph.token_sources()[features]
-    length, width = sources.shape[1], example.node_width
+    length, width = sources.shape[1], len(task.layout.parts)
     edge_at = torch.full((length,), -1)
     own = torch.zeros(length, 2 * width, dtype=torch.long)
-    for edge, span in enumerate(task.spans(example)):
+    for edge, span in enumerate(task.layout.spans(example)):
         edge_at[span.whole], own[span.whole] = edge, torch.tensor(span.source + span.target)
     positions = graph.nodes.position[features]
     drawn = sources.gather(1, own[positions]).view(-1, 2, width)
     whole = (drawn >= MIN_DRAW).all(2)
     parts = torch.stack([(drawn.sum(2) >= MIN_DRAW).all(1), whole[:, 0], whole[:, 1], whole.all(1)])
 
-    written = torch.tensor([-1 if r.node is None else r.node for r in task.roles(example)[:length]])
+    written = torch.tensor(
+        [-1 if node is None else node for *_, node in task.layout.tokens(example)[:length]]
+    )
     mentions = (written[:, None] == torch.tensor(example.graph.nodes)).to(sources)
     return Merges(
         features,

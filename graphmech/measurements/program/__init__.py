@@ -7,11 +7,12 @@ from graphmech.measurements.blocks import Block, Link, Listing, Panel, Picture, 
 from graphmech.measurements.findings import SIGNED_SHARE, Findings, Metric, Verdict
 from graphmech.measurements.measurement import Measurement, Result
 from graphmech.measurements.program.overlap import agreement, is_confirmed
-from graphmech.measurements.program.swaps import followed_pairs, swap_tests
+from graphmech.measurements.program.swaps import pairs_to_swap, swap_tests
 from graphmech.measurements.program.verdict import program_verdict
 from graphmech.measurements.subject import Subject
 from graphmech.measurements.tally import Scalars
-from graphmech.programs.fitting import beyond_limits
+from graphmech.patching.pairs import followed
+from graphmech.programs.fitting import beyond_limits, fit_program
 from graphmech.programs.listing import entries, listing
 from graphmech.programs.meaning import Meanings
 from graphmech.programs.record import PROGRAM_FILE, SCRIPT_FILE, Record
@@ -33,6 +34,7 @@ class Program(Measurement):
     """Which short program does it run?"""
 
     title = "Tests of the program"
+    comes_first = True
     figures = tuple(
         f"program/{name}"
         for name in ("confirmed", "lines", "weights", "forward_steps", "backward_steps")
@@ -63,17 +65,18 @@ class Program(Measurement):
 
     def measure(self, subject: Subject) -> Result:
         model, task, settings = subject.model, subject.task, subject.settings.analysis
-        reason = beyond_limits(task, [*subject.program_prompts, *subject.examples])
-        if reason or (code := subject.code) is None:
+        prompts = subject.setup.source.examples("val", settings.program_examples, "program")
+        if reason := beyond_limits(task, [*prompts, *subject.examples]):
             return Result({}, reason=reason)
-        ends = list(accumulate(len(one.answer) for one in subject.examples))
+        code = fit_program(subject, subject.with_answers(prompts), settings.program_lines)
+        ends = list(accumulate(len(example.answer) for example in subject.examples))
         count = max(1, bisect(ends, _MOST_PROBABILITIES // len(task.vocab)))
         references, steps = subject.examples[:count], slice(ends[count - 1])
         says = model.unembed(subject.step_states[steps]).softmax(-1).float().cpu()
         reach = look_ahead.of_subject(subject).get("look_ahead/reach")
         figures: Scalars = {"program/lines": len(code.lines), "program/weights": len(code.weights)}
         figures |= agreement(code, task, references, subject.choices[steps], says, reach)
-        pairs = followed_pairs(subject, subject.examples, settings.pairs)
+        pairs = followed(subject, pairs_to_swap(task, subject.examples, settings.pairs))
         swapped, swaps = swap_tests(code, subject, pairs)
         figures |= swapped
         confirmed = is_confirmed(figures)

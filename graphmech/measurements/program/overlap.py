@@ -13,9 +13,7 @@ from graphmech.measurements.tally import Scalars, defined
 from graphmech.programs.batch import Batch
 from graphmech.programs.interpreter import Machine
 from graphmech.programs.language import Code
-from graphmech.programs.roles import role_names
-from graphmech.tasks.choices import Choice
-from graphmech.tasks.example import Example
+from graphmech.tasks.example import Choice, Example
 from graphmech.tasks.task import Task
 
 LEAST_OVERLAP, LEAST_SWAP_CORRELATION = 0.85, 0.7
@@ -32,7 +30,7 @@ def is_confirmed(figures: Scalars) -> bool:
 
 def program_says(code: Code, task: Task, references: Sequence[Example]) -> Probabilities:
     """At each token of each answer."""
-    read = [replace(one, answer=one.answer[:-1]) for one in references]
+    read = [replace(reference, answer=reference.answer[:-1]) for reference in references]
     at_once = max(1, _TOKENS_PER_BATCH // max(len(one.tokens) for one in read))
     batches = (Batch.of(task, read[n : n + at_once]) for n in range(0, len(read), at_once))
     return torch.cat([Machine(batch).run(code)[0] for batch in batches]).softmax(-1)
@@ -53,12 +51,12 @@ def agreement(
     )
     chosen = _has_choice(task, references, choices)
     hard = chosen & torch.tensor(
-        [one.edges_left > (math.inf if reach is None else reach) for one in choices]
+        [choice.edges_left > (math.inf if reach is None else reach) for choice in choices]
     )
     solver = right / right.sum(1, keepdim=True)
     short_solver = torch.where(hard[:, None], offered / offered.sum(1, keepdim=True), solver)
     says = {"": program_says(code, task, references), "/solver": solver}
-    if task.answers_are_paths:
+    if offered.any():
         says["/short_solver"] = short_solver
     figures: Scalars = {"overlap/short_solver": None, "hard_overlap/short_solver": None}
 
@@ -102,9 +100,13 @@ def _has_choice(
     task: Task, references: Sequence[Example], choices: Sequence[Choice]
 ) -> Bool[Tensor, " step"]:
     """Where answers walk no edges, a step has a choice unless its role always has the same next token."""
-    if task.answers_are_paths:
-        return torch.tensor([one.can_go_wrong for one in choices])
-    roles = [role for one in references for role in role_names(task, one)[len(one.prompt) - 1 : -1]]
+    if any(choice.offered for choice in choices):
+        return torch.tensor([choice.can_go_wrong for choice in choices])
+    roles = [
+        role
+        for reference in references
+        for role in task.layout.roles(reference)[len(reference.prompt) - 1 : -1]
+    ]
     after: dict[str, set[int]] = {role: set() for role in roles}
     for role, choice in zip(roles, choices, strict=True):
         after[role] |= choice.right

@@ -12,13 +12,12 @@ from torch import Tensor
 from graphmech.measurements.findings import MIN_CASES
 from graphmech.measurements.tally import Scalars, Table, defined
 from graphmech.models.reasoner import Reasoner
-from graphmech.patching.pairs import Step, minimal_pairs, query_pairs
+from graphmech.patching.pairs import Steps, minimal_pairs, query_pairs
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import removed
 from graphmech.programs.batch import Batch
 from graphmech.programs.interpreter import Machine
 from graphmech.programs.language import Code
-from graphmech.programs.roles import role_names
 from graphmech.programs.tuning import swap_effects
 from graphmech.tasks.example import Example
 from graphmech.tasks.task import Task
@@ -27,24 +26,14 @@ _QUERY_SHARE = 1 / 3
 _PAIRS_PER_BATCH = 50
 
 
-def followed_pairs(
-    reasoner: Reasoner, references: Sequence[Example], count: int
-) -> list[tuple[Step, Step]]:
-    """Of about `count` minimal pairs, a third of which edit the query, those that the model gets right."""
-    task, of_queries = reasoner.task, round(_QUERY_SHARE * count)
-    pairs = [
-        (one.first, one.second) for one in minimal_pairs(task, references, count - of_queries).pairs
-    ]
-    pairs += islice(
-        (pair for one in references[:count] for pair in query_pairs(task, one)), of_queries
-    )
-    top = reasoner.top_tokens([step.example.tokens for pair in pairs for step in pair])
-    return [pair for pair in pairs if all(top[step.example.tokens] in step.right for step in pair)]
+def pairs_to_swap(task: Task, references: Sequence[Example], count: int) -> list[Steps]:
+    """About `count` minimal pairs, a third of which edit the query."""
+    of_queries = round(_QUERY_SHARE * count)
+    asked = (pair for example in references[:count] for pair in query_pairs(task, example))
+    return [*minimal_pairs(task, references, count - of_queries).pairs, *islice(asked, of_queries)]
 
 
-def swap_tests(
-    code: Code, reasoner: Reasoner, pairs: Sequence[tuple[Step, Step]]
-) -> tuple[Scalars, Table]:
+def swap_tests(code: Code, reasoner: Reasoner, pairs: Sequence[Steps]) -> tuple[Scalars, Table]:
     """Each line's output is taken from the second prompt, in the model and in the program alike."""
     figures: Scalars = dict.fromkeys(
         ("program/swap_correlation", "program/swap_correlation/shuffled")
@@ -52,13 +41,13 @@ def swap_tests(
     figures["program/pairs"] = len(pairs)
     if len(pairs) < MIN_CASES or not code.lines:
         return figures, []
-    examples = [(first.example, second.example) for first, second in pairs]
+    examples = [(pair.first.example, pair.second.example) for pair in pairs]
     effects, tokens = zip(*(_real_effects(code, reasoner, *pair) for pair in examples), strict=True)
     real, count = torch.stack(effects, 1), len(code.lines)
     parts = (slice(n, n + _PAIRS_PER_BATCH) for n in range(0, len(pairs), _PAIRS_PER_BATCH))
     by_part = (
-        _program_effects(code, reasoner.task, examples[one], torch.tensor(tokens[one]).T)
-        for one in parts
+        _program_effects(code, reasoner.task, examples[part], torch.tensor(tokens[part]).T)
+        for part in parts
     )
     predicted = torch.cat(list(by_part), 1)
 
@@ -83,7 +72,7 @@ def swap_tests(
 def _real_effects(
     code: Code, reasoner: Reasoner, first: Example, second: Example
 ) -> tuple[Float[Tensor, " line"], tuple[int, int]]:
-    model, roles = reasoner.model, role_names(reasoner.task, first)
+    model, roles = reasoner.model, reasoner.task.layout.roles(first)
     contrast = Contrast.of(model, first.tokens, second.tokens)
     shape = model.settings.layers, model.settings.heads + 1, len(roles)
     sites = torch.zeros(len(code.lines), *shape, dtype=torch.bool)

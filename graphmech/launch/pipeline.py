@@ -1,0 +1,147 @@
+"""One job: fit the backbone, give the first answer, fit the transcoders, and measure all the rest."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lightning.pytorch.loggers.logger import DummyLogger
+
+from graphmech.config.settings import Stage, TranscoderSettings
+from graphmech.launch.analysis import Analysis
+from graphmech.launch.children import other_ranks
+from graphmech.measurements.catalog import chosen_measurements
+from graphmech.report.run_report import as_text
+from graphmech.store.folder import RunFolder
+from graphmech.store.prompts import given_prompts
+from graphmech.store.weights import load_backbone, read_checkpoint, save_tensors, starting_backbone
+from graphmech.tasks.setup import Setup
+from graphmech.training.backbone import BackboneModule
+from graphmech.training.capacity import check_memory
+from graphmech.training.checkpoints import ResumePoint, Snapshots
+from graphmech.training.datamodule import GraphDataModule
+from graphmech.training.loggers import JobLog, target_loggers
+from graphmech.training.trainer import (
+    Rank,
+    compute_settings,
+    configured_callbacks,
+    default_threads,
+    has_bfloat16,
+    new_trainer,
+    placement,
+)
+from graphmech.training.transcoders import TranscoderModule
+
+logger = logging.getLogger(__name__)
+
+
+class Pipeline:
+    def __init__(
+        self, folder: RunFolder, setup: Setup, device: str | None = None, resumed: bool = False
+    ) -> None:
+        """Builds all that the config names and writes nothing, so a bad key is refused at once."""
+        self.folder, self.setup, self.settings = folder, setup, setup.settings
+        self.data, self.prompts = GraphDataModule(setup), given_prompts(setup, folder)
+        self.measurements = chosen_measurements(self.settings)
+        self.callbacks = {
+            stage: configured_callbacks(self.settings, folder, stage, self.measurements)
+            for stage in self.settings.callbacks
+        }
+        if every := self.settings.train.keep_every:
+            self.callbacks.setdefault("backbone", []).append(Snapshots(folder, every))
+        self.asked_device, self.placement = device, placement(self.settings, device, resumed)
+        with compute_settings(1):
+            loggers = target_loggers(self.settings, folder, "check")
+            trainer = new_trainer(self.settings, "check", 1, loggers=loggers, **self.placement)
+        self.processes, self.device = trainer.num_devices, trainer.strategy.root_device
+        self.precision = trainer.precision
+        self.threads = self.settings.threads or default_threads(self.processes)
+        needed = any(
+            "transcoders" in measurement.needs for measurement in self.measurements.values()
+        )
+        self.trains_transcoders = bool(needed and self.settings.model.d_mlp)
+        if not resumed:
+            check_memory(setup, self.device, self.trains_transcoders)
+            for measurement in () if self.prompts else self.measurements.values():
+                measurement.check(setup)
+
+    def run(self) -> None:
+        folder = self.folder
+        with compute_settings(self.threads), JobLog(folder, self.settings) as log:
+            self._train("backbone", log)
+            analysis = Analysis(folder, self.setup, self.measurements, self.device, self.prompts)
+            with self._timed("answer"):
+                analysis.answer_first()
+            if isinstance(self.settings.transcoder, TranscoderSettings):
+                if folder.weights("transcoder").exists() or self.trains_transcoders:
+                    self._train("transcoder", log)
+                else:
+                    folder.set_status(skipped=["transcoder"])
+            folder.set_status(stage="analysis")
+            with self._timed("analysis"):
+                analysis.finish(log)
+        logger.info("\n%s", as_text(folder, self.setup))
+
+    def _train(self, stage: Stage, log: JobLog) -> None:
+        with self._timed(stage):
+            if self.folder.weights(stage).exists():
+                log.catch_up(stage)
+            else:
+                self.folder.set_status(stage=stage)
+                device = self.asked_device or ""
+                with other_ranks(self.folder.path, stage, self.processes, device) as rank:
+                    self.fit(stage, rank, log)
+            self.folder.checkpoint(stage).unlink(missing_ok=True)
+
+    def fit(self, stage: Stage, rank: Rank, log: JobLog | None) -> None:
+        """Carries on from the stage's checkpoint. The DDP ranks that have no `log` write nothing."""
+        settings, checkpoint = self.settings, self.folder.checkpoint(stage)
+        if (
+            log
+            and self.precision == "bf16-mixed"
+            and self.device.type == "cpu"
+            and not has_bfloat16()
+        ):
+            logger.warning(
+                "This run trains in bf16-mixed, which this processor only emulates, several times more "
+                "slowly. To go on at full speed with other rounding, set trainer.precision to 32-true in %s",
+                self.folder.path / "config.yaml",
+            )
+        module: BackboneModule | TranscoderModule
+        if stage == "backbone":
+            module = BackboneModule(
+                starting_backbone(self.folder, self.setup), settings.train, self.data.batches.loss
+            )
+        else:
+            assert isinstance(settings.transcoder, TranscoderSettings)
+            model = load_backbone(self.folder, self.setup)
+            module = TranscoderModule(model, self.data, settings.transcoder, settings.seed)
+        done = read_checkpoint(checkpoint)["global_step"] if checkpoint.exists() else 0
+        every, max_time = module.settings.checkpoint_every, settings.trainer.get("max_time")
+        callbacks = [*self.callbacks.get(stage, []), ResumePoint(checkpoint, every, max_time)]
+        loggers = log.loggers(stage, done) if log else [DummyLogger()]
+        trainer = new_trainer(
+            settings,
+            stage,
+            module.settings.steps,
+            callbacks,
+            loggers,
+            rank,
+            default_root_dir=self.folder.path,
+            max_time=None,
+            **self.placement,
+        )
+        trainer.fit(module, self.data, ckpt_path=checkpoint if done else None)
+        if log:
+            log.history.write()
+            save_tensors(
+                self.folder.weights(stage), (module.transcoder() or module.model).state_dict()
+            )
+
+    @contextmanager
+    def _timed(self, stage: str) -> Iterator[None]:
+        """A resumed job passes its finished stages in no time, so the first figure stays."""
+        started = time.monotonic()
+        yield
+        seconds = {stage: round(time.monotonic() - started, 1)} | self.folder.status().seconds
+        self.folder.set_status(seconds=seconds)
