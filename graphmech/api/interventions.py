@@ -120,10 +120,8 @@ def patch(reasoner: Reasoner, pairs: Sequence[PromptPair], text: str, at: At) ->
     ):
         raise GraphmechError("patching takes a list of pairs; make one with run.pairs(200)")
     model, name = reasoner.model, Name.of(reasoner.model, text)
-    firsts, seconds = (
-        [pair.first.example for pair in pairs],
-        [pair.second.example.tokens for pair in pairs],
-    )
+    firsts = [pair.first.example for pair in pairs]
+    seconds = [pair.second.example.tokens for pair in pairs]
     where, prompts = _where(reasoner.task, at, firsts), [first.tokens for first in firsts]
     taken: dict[int, Tensor] = {}  # by each batch's first row
     ours = next_logits(model, prompts)
@@ -173,10 +171,8 @@ def ablate(
         raise GraphmechError(
             f"{name} cannot be ablated with how={how!r}; use 'zero', or 'mean' for all but patterns"
         )
-    where, unanswered = (
-        _where(task, at, references),
-        [replace(reference, answer=()) for reference in references],
-    )
+    where = _where(task, at, references)
+    unanswered = [replace(reference, answer=()) for reference in references]
     means = RoleMeans(reasoner, references, [name]) if how == "mean" else None
 
     def accuracy(label: str, name: Name, where: Where) -> Estimate:

@@ -20,10 +20,8 @@ _LEAST_SHOWN = 0.02
 def program_view(trace: Trace, program: Program) -> list[dict[str, Any]]:
     """One for each entry of the listing. A line has a view from each token at which it runs."""
     code, text = program.code, trace.task.vocab.decode(trace.example.tokens)
-    machine, held = (
-        Machine(Batch.of(trace.task, [trace.example], last_only=True)),
-        program.variables(text),
-    )
+    machine = Machine(Batch.of(trace.task, [trace.example], last_only=True))
+    held = program.variables(text)
     machine.run(code)
     views = [_views(trace, machine, line, held) for line in code.lines]
     says = {"program": program.predict(text), "model": trace.prediction}

@@ -39,10 +39,10 @@ def trace_scene(trace: Trace, sizes: Mapping[int, float], wires: Sequence[Wire])
     ]
     slip = explain_slip(trace.task, trace.completed)
     widths = [(at, max(least[at], _SLOT * count + 2.0)) for at, count in enumerate(stacks)]
-    columns, places = (
-        Columns(trace.task, trace.example, trace.evidence, widths, slip.edge if slip else None),
-        dict[int, Point](),
+    columns = Columns(
+        trace.task, trace.example, trace.evidence, widths, slip.edge if slip else None
     )
+    places = dict[int, Point]()
 
     def y(row: int) -> float:
         return (top - row + 0.5) * _ROW

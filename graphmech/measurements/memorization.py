@@ -136,10 +136,8 @@ def neighbour_scores(
     others, degree = len(neighbours), int(neighbours.sum())
     falling = np.sort(probabilities)[::-1].astype(np.float64)
     recalled = np.count_nonzero(falling.cumsum() - falling < RECALLED_MASS)
-    own, is_earlier = (
-        probabilities[neighbours, None],
-        np.arange(others) < neighbours.nonzero()[0][:, None],
-    )
+    own = probabilities[neighbours, None]
+    is_earlier = np.arange(others) < neighbours.nonzero()[0][:, None]
     ranks = ((probabilities > own) | ((probabilities == own) & is_earlier)).sum(1)
     found, top = (ranks < recalled).sum(), (ranks < degree).sum()
     auroc = percentileofscore(probabilities[~neighbours], own[:, 0], "mean").mean() / 100

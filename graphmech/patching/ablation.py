@@ -32,10 +32,8 @@ class RoleMeans:
         self._counts = self._roles(examples).flatten().bincount(minlength=len(self._numbers) + 1)
 
         def add(name: Name, rows: list[int], batch: Tensor) -> None:
-            by_token, roles = (
-                batch.movedim(-2, 1).flatten(0, 1),
-                self._roles([examples[n] for n in rows]),
-            )
+            by_token = batch.movedim(-2, 1).flatten(0, 1)
+            roles = self._roles([examples[n] for n in rows])
             empty = by_token.new_zeros(len(self._counts), *by_token.shape[1:])
             self._sums.setdefault(name[:2], empty).index_add_(0, roles.flatten(), by_token)
 

@@ -80,10 +80,8 @@ def draw(picture: Picture, path: Path) -> None:
         place = {"loc": "outside lower center", "ncols": columns}
         height = down * (0.75 * height + 0.45 * (not shared)) + shared * 0.8 * listed / columns
     elif shared:
-        width, height = (
-            across * width + (key_width + 0.7) * bool(labels),
-            max(down * height, listed),
-        )
+        width = across * width + (key_width + 0.7) * bool(labels)
+        height = max(down * height, listed)
     else:
         width, height = across * width, down * (height + 0.6)
     with figure(path, width, height) as drawing:
@@ -117,10 +115,8 @@ def _draw_panel(axes: Axes, panel: Panel, leaders: Sequence[str]) -> None:
     dashes = cycle(["--", ":"])
     for series in panel.series:
         if series.mark not in FOLLOWERS:
-            place, dashes = (
-                leaders.index(series.label) if series.label in leaders else 0,
-                cycle(["--", ":"]),
-            )
+            place = leaders.index(series.label) if series.label in leaders else 0
+            dashes = cycle(["--", ":"])
         x = np.array([list(ticks).index(at) for at in series.x] if ticks else series.x, dtype=float)
         x += spread * (place - (len(leaders) - 1) / 2) / len(leaders) if apart else 0
         y = np.array(series.y, dtype=float)

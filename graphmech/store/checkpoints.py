@@ -60,10 +60,8 @@ def read_model(path: Path, config: Path | None = None) -> GPT:
     options = Options(within | (read_object(config) if config else {}))
     convert: Callable[[Weights, Options], GPT] = from_nanogpt
     if is_lens:
-        convert, of_model = (
-            from_lens,
-            {k: v for k, v in tensors.items() if not k.startswith("transcoder.")},
-        )
+        convert = from_lens
+        of_model = {k: v for k, v in tensors.items() if not k.startswith("transcoder.")}
         if len(of_model) < len(tensors):
             logger.warning(
                 "The transcoders in %s are left out; analysis.only can train new ones", path

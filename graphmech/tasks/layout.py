@@ -167,10 +167,8 @@ class Layout:
         self, graph: Graph, query: Query, answer: Tokens = (), listing: Tokens = ()
     ) -> Example:
         """The edge (1, 2) with `Query("S {} E {} PATH", (1, 2))` is `<START> 1 2 S 1 E 2 PATH`."""
-        listing, question = (
-            listing or self.listing(graph),
-            self.write(self.after[query.form], query.nodes),
-        )
+        listing = listing or self.listing(graph)
+        question = self.write(self.after[query.form], query.nodes)
         if not self.shares_listing:
             opening = self.write(self.before[query.form], query.nodes)
             question = opening + self._write_edges(graph.edges) + question

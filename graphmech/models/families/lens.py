@@ -24,11 +24,9 @@ _BUFFERS = r"blocks\.\d+\.attn\.(mask|IGNORE|rotary_sin|rotary_cos)"
 
 
 def from_lens(weights: Weights, options: Options) -> GPT:
-    width, layers, d_head = (
-        options.size("d_model"),
-        options.size("n_layers"),
-        options.size("d_head"),
-    )
+    width = options.size("d_model")
+    layers = options.size("n_layers")
+    d_head = options.size("d_head")
     heads = options.one_of("n_heads", [width // d_head, -1]) and width // d_head
     norm = options.one_of("normalization_type", ["LN", "LNPre", "RMS", "RMSPre"])
     is_rotary = options.one_of("positional_embedding_type", ["standard", "rotary"]) == "rotary"
@@ -71,10 +69,8 @@ def from_lens(weights: Weights, options: Options) -> GPT:
             if is_gated:
                 weights.put(f"{at}.mlp.gate", weights.take(f"{at}.mlp.W_gate").T)
                 # TransformerLens adds b_in after the gate's product, and so to the output alone.
-                down, late = (
-                    weights.ours[f"{at}.mlp.down.weight"],
-                    weights.ours[f"{at}.mlp.up.bias"],
-                )
+                down = weights.ours[f"{at}.mlp.down.weight"]
+                late = weights.ours[f"{at}.mlp.up.bias"]
                 weights.ours[f"{at}.mlp.down.bias"] = (
                     weights.ours[f"{at}.mlp.down.bias"] + down @ late
                 )
