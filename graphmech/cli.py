@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+import graphmech
 from graphmech.config.targets import own_the_process
 from graphmech.console import show_messages, spare_narrow_consoles
 from graphmech.errors import GraphmechError
@@ -24,13 +25,12 @@ class _Parser(argparse.ArgumentParser):
         self.add_argument("--device", help="cpu, cuda or cuda:N")
 
 
-def _train(parser: _Parser, arguments: Sequence[str]) -> None:
+def _train(arguments: Sequence[str]) -> None:
     """The main job, or a sweep of it. Its flags are Hydra's."""
     from graphmech.launch import composing, job, sweep
 
-    flags = _Parser(
-        parser.prog, parents=[composing.hydras_flags()], add_help=False
-    ).parse_intermixed_args(arguments)
+    parser = _Parser("graphmech", parents=[composing.get_args_parser()], add_help=False)
+    flags = parser.parse_intermixed_args(arguments)
     where = flags.config_dir, flags.config_path, flags.config_name or "config"
     request = composing.Request(flags.overrides, flags.multirun, *where)
     if flags.help or flags.hydra_help or flags.info or flags.shell_completion:
@@ -67,9 +67,8 @@ def _measuring_words(
     parser: _Parser, arguments: Sequence[str], model: str = "run", **own: Any
 ) -> tuple[list[str], dict[str, Any]]:
     parser.add_argument("run", metavar=model, help="the model's folder or file")
-    parser.add_argument(
-        "words", nargs="*", help=f"config overrides, out=DIR, {', '.join(f'{key}=' for key in own)}"
-    )
+    own_words = ", ".join(f"{key}=" for key in own)
+    parser.add_argument("words", nargs="*", help=f"config overrides, out=DIR, {own_words}")
     parser.add_argument("--out", help="the same as out=")
     parser.add_argument("--config-dir", "-cd", help="a folder of your own configs")
     parser.add_device()
@@ -77,35 +76,27 @@ def _measuring_words(
     overrides, own = _split_off(parser, options.words, out=options.out, **own)
     if not own["out"]:
         parser.error("the results need a folder; add out=DIR")
-    return [options.run, *overrides], own | {
-        "config_dir": options.config_dir,
-        "device": options.device,
-    }
+    own |= {"config_dir": options.config_dir, "device": options.device}
+    return [options.run, *overrides], own
 
 
 def _evaluate(parser: _Parser, arguments: Sequence[str]) -> None:
     """Measure a trained run on shifted settings or on a file of prompts, into a new folder."""
     words, own = _measuring_words(parser, arguments, prompts=None, step=None)
-    from graphmech.launch.evaluating import evaluate
-
-    print(f"Answers: {evaluate(*words, **own).folder.table('answers').resolve()}")
+    print(f"Answers: {graphmech.evaluate(*words, **own).folder.table('answers').resolve()}")
 
 
 def _timeline(parser: _Parser, arguments: Sequence[str]) -> None:
     """Measure each snapshot of a run, and plot the figures by training step."""
     words, own = _measuring_words(parser, arguments, prompts=None)
-    from graphmech.launch.evaluating import timeline
-
-    timeline(*words, **own)
+    graphmech.timeline(*words, **own)
     print(f"Report: {Path(own['out'], 'report.html').resolve()}")
 
 
 def _import(parser: _Parser, arguments: Sequence[str]) -> None:
     """Make a run from a Hugging Face, nanoGPT or TransformerLens checkpoint, and measure it."""
     words, own = _measuring_words(parser, arguments, "checkpoint", vocab=None, config=None)
-    from graphmech.launch.importing import import_model
-
-    import_model(*words, **own)
+    graphmech.import_model(*words, **own)
 
 
 def _sample(parser: _Parser, arguments: Sequence[str]) -> None:
@@ -114,9 +105,7 @@ def _sample(parser: _Parser, arguments: Sequence[str]) -> None:
     parser.add_argument("--config-dir", "-cd", help="a folder of your own configs")
     options = parser.parse_intermixed_args(arguments)
     overrides, own = _split_off(parser, options.overrides, n=200, split="test")
-    from graphmech.launch.commands import sample
-
-    drawn = sample(*overrides, **own, config_dir=options.config_dir)
+    drawn = graphmech.sample(*overrides, **own, config_dir=options.config_dir)
     print(drawn.audit, file=sys.stderr)
     for example in drawn.examples:
         print(json.dumps(example))
@@ -127,9 +116,7 @@ def _trace(parser: _Parser, arguments: Sequence[str]) -> None:
     parser.add_argument("run", help="a run folder")
     parser.add_argument("prompt", help='such as "1 5 | 4 5 | 5 7 S 4 E 7 PATH 4"')
     parser.add_argument("--out", required=True, help="the folder for the trace and the circuit")
-    parser.add_argument(
-        "--against", metavar="PROMPT", help="patch with this prompt, not with a minimal pair"
-    )
+    parser.add_argument("--against", metavar="PROMPT", help="patch with this, not a minimal pair")
     parser.add_argument("--node-threshold", type=float, help="share of influence that nodes keep")
     parser.add_argument("--edge-threshold", type=float, help="share of influence that edges keep")
     parser.add_argument("--target", metavar="TOKEN", help="trace this token, not the likeliest")
@@ -137,13 +124,12 @@ def _trace(parser: _Parser, arguments: Sequence[str]) -> None:
     parser.add_argument("--max-features", type=int, help="count weaker features as errors")
     parser.add_device()
     options = vars(parser.parse_args(arguments))
-    from graphmech.api.run import load_run
     from graphmech.explorer.trace_files import TRACE_FILES, trace_as_text, write_trace
     from graphmech.store.files import refuse_others_files
 
     out = Path(options.pop("out")).expanduser()
     refuse_others_files(out, TRACE_FILES)
-    trace = load_run(options.pop("run"), options.pop("device")).trace(**options)
+    trace = graphmech.load_run(options.pop("run"), options.pop("device")).trace(**options)
     print(trace_as_text(trace), flush=True)
     print(f"Trace: {write_trace(trace, out) / 'trace.html'}")
 
@@ -152,10 +138,9 @@ def _demo(parser: _Parser, arguments: Sequence[str]) -> None:
     """Write a trained default run, with its report and explorers. Nothing is trained."""
     parser.add_argument("--out", required=True, help="the folder to write")
     out = parser.parse_args(arguments).out
-    from graphmech.launch.commands import write_demo
     from graphmech.report.run_report import as_text
 
-    run = write_demo(out)
+    run = graphmech.write_demo(out)
     print(as_text(run.folder, run.setup))
 
 
@@ -166,9 +151,7 @@ def _resume(parser: _Parser, arguments: Sequence[str]) -> None:
     parser.add_argument("--config-dir", "-cd", help="the folder of your own configs, if it had one")
     parser.add_device()
     options = parser.parse_intermixed_args(arguments)
-    from graphmech.launch.commands import resume
-
-    resume(options.path, options.device, options.more, options.config_dir)
+    graphmech.resume(options.path, options.device, options.more, options.config_dir)
     print(f"{options.path} is done")
 
 
@@ -176,19 +159,16 @@ def _report(parser: _Parser, arguments: Sequence[str]) -> None:
     """Rebuild the report of a run or a sweep or, with --out, compare several."""
     parser.add_argument("paths", nargs="+", metavar="path", help="a run or sweep folder")
     parser.add_argument("--out", help="the folder for the comparison")
-    parser.add_argument(
-        "--format", choices=["pdf", "svg"], help="also write vector figures and LaTeX"
-    )
+    parser.add_argument("--format", choices=["pdf", "svg"], help="also write these, and LaTeX")
     parser.add_device()
     options = parser.parse_intermixed_args(arguments)
     if len(options.paths) > 1 and not options.out:
         parser.error("a comparison needs a folder; add --out DIR")
-    from graphmech.launch.commands import compare, write_report
-
     if options.out:
-        print(f"Report: {compare(*options.paths, out=options.out, format=options.format)}")
+        report = graphmech.compare(*options.paths, out=options.out, format=options.format)
     else:
-        print(f"Report: {write_report(options.paths[0], options.device, options.format)}")
+        report = graphmech.write_report(options.paths[0], options.device, options.format)
+    print(f"Report: {report}")
 
 
 def _export(parser: _Parser, arguments: Sequence[str]) -> None:
@@ -196,9 +176,7 @@ def _export(parser: _Parser, arguments: Sequence[str]) -> None:
     parser.add_argument("run", help="a run folder")
     parser.add_argument("--out", required=True, help="the folder to write")
     options = parser.parse_args(arguments)
-    from graphmech.api.export import export_run
-
-    print(f"Exported to {export_run(options.run, options.out)}")
+    print(f"Exported to {graphmech.export_run(options.run, options.out)}")
 
 
 _TORCH_ENVIRONMENT = {
@@ -209,17 +187,8 @@ _TORCH_ENVIRONMENT = {
 }
 """Read when torch is imported."""
 
-_COMMANDS = {
-    "demo": _demo,
-    "sample": _sample,
-    "trace": _trace,
-    "evaluate": _evaluate,
-    "timeline": _timeline,
-    "resume": _resume,
-    "report": _report,
-    "import": _import,
-    "export": _export,
-}
+_EACH = _demo, _sample, _trace, _evaluate, _timeline, _resume, _report, _import, _export
+_COMMANDS = {command.__name__.lstrip("_"): command for command in _EACH}
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -227,11 +196,10 @@ def run(arguments: Sequence[str]) -> None:
     if command := _COMMANDS.get(name):
         command(_Parser(f"graphmech {name}", description=command.__doc__), arguments[1:])
     elif name.isalpha():
-        raise GraphmechError(
-            f"there is no command {name!r}; use {', '.join(_COMMANDS)} or key=value"
-        )
+        known = ", ".join(_COMMANDS)
+        raise GraphmechError(f"there is no command {name!r}; use {known} or key=value")
     else:
-        _train(_Parser("graphmech", add_help=False), arguments)
+        _train(arguments)
 
 
 def main() -> None:
@@ -249,10 +217,8 @@ def main() -> None:
     except GraphmechError as error:
         sys.exit(f"graphmech: {error}")
     except Interrupted as stop:
-        print(
-            "graphmech: interrupted; `graphmech resume FOLDER` finishes a run or a sweep",
-            file=sys.stderr,
-        )
+        said = "graphmech: interrupted; `graphmech resume FOLDER` finishes a run or a sweep"
+        print(said, file=sys.stderr)
         sys.exit(128 + stop.signal_number)
     except BrokenPipeError:  # as in `graphmech sample | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

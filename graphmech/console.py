@@ -24,16 +24,14 @@ class _Terminal(logging.Handler):
         aside = record.levelno >= logging.WARNING or hasattr(record, "aside")
         stream = sys.stderr if aside else sys.stdout
         encoding = stream.encoding or "utf-8"
-        print(
-            record.getMessage().encode(encoding, _PLAINER).decode(encoding), file=stream, flush=True
-        )
+        text = record.getMessage().encode(encoding, _PLAINER).decode(encoding)
+        print(text, file=stream, flush=True)
 
 
 def _in_plain_letters(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
-    plain = error.object[error.start : error.end].translate(
-        str.maketrans({"→": "->", "ρ": "rho", "–": "-", "…": "..."})
-    )
+    letters = str.maketrans({"→": "->", "ρ": "rho", "–": "-", "…": "..."})
+    plain = error.object[error.start : error.end].translate(letters)
     return plain.encode("ascii", "backslashreplace").decode(), error.end
 
 
@@ -57,18 +55,11 @@ def show_messages() -> None:
 
 def progress_bar(name: str, total: int, shown: bool = True, initial: int = 0) -> tqdm:
     pause = 0.2 if sys.stderr.isatty() else 30  # a log file wants few lines
-    pacing = {"mininterval": pause, "maxinterval": pause, "miniters": 1}
-    return tqdm(
-        desc=f"{name:<10}", total=total, initial=initial, unit="step", disable=not shown, **pacing
-    )
+    pacing = {"mininterval": pause, "maxinterval": pause, "miniters": 1, "initial": initial}
+    return tqdm(desc=f"{name:<10}", total=total, unit="step", disable=not shown, **pacing)
 
 
 def if_slow(items: Sequence[T], doing: str) -> Iterable[T]:
     """The items, with a progress bar that appears only if they take long."""
-    return tqdm(
-        items,
-        doing,
-        leave=False,
-        delay=_PATIENCE,
-        mininterval=0.2 if sys.stderr.isatty() else _PATIENCE,
-    )
+    pause = 0.2 if sys.stderr.isatty() else _PATIENCE
+    return tqdm(items, doing, leave=False, delay=_PATIENCE, mininterval=pause)

@@ -113,7 +113,7 @@ def test_a_gpu_gets_few_batch_shapes_and_the_same_loss():
 
 def test_emulated_bfloat16_gets_a_warning(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(logging.getLogger("graphmech"), "propagate", True)
-    monkeypatch.setattr(pipeline, "has_bfloat16", lambda: False)
+    monkeypatch.setattr(pipeline.trainers, "has_bfloat16", lambda: False)
     graphmech.run_job(
         *BACKBONE_ONLY, "train.steps=1", "trainer.precision=bf16-mixed", f"out={tmp_path}"
     )

@@ -29,11 +29,8 @@ class _WithRealAttention(Machine):
         self.seen, self.line = seen, line
 
     def attention(self, line: Line, weights: Weights) -> Float[Tensor, "#run case column key"]:
-        return (
-            self.seen.attention[line.unit]
-            if line is self.line
-            else super().attention(line, weights)
-        )
+        is_real = line is self.line
+        return self.seen.attention[line.unit] if is_real else super().attention(line, weights)
 
 
 def says_with_real_attention(
@@ -75,27 +72,18 @@ def pooled_errors(reasoner: Reasoner, code: Code, references: Sequence[Example])
                 said.append([token for token in tokens if token not in right][:2])
     names = [PROGRAM_ERRS, *(f"line {n + 1}" for n in range(len(code.lines))), UNEXPLAINED]
     rows = []
-    for step, tokens, says in zip(
-        steps, said, says_with_real_attention(reasoner, code, steps), strict=True
-    ):
+    variants = says_with_real_attention(reasoner, code, steps)
+    for step, tokens, says in zip(steps, said, variants, strict=True):
         causes = []
         for token in (tokens[0], tokens[-1]):
             support = says[:, token] * (says.argmax(1) == token)
-            causes.append(
-                names[0 if support[0] else int(support.argmax()) if support.any() else -1]
-            )
+            cause = 0 if support[0] else int(support.argmax()) if support.any() else -1
+            causes.append(names[cause])
         rows.append((task.vocab.decode(step.tokens), task.vocab.words[tokens[0]], *causes))
     table = pandas.DataFrame(rows, columns=["prompt", "said", "cause", "control"])
-    shares = [
-        (
-            name,
-            int((table.cause == name).sum()),
-            (table.cause == name).mean(),
-            (table.control == name).mean(),
-        )
-        for name in names
-    ]
-    return Errors(
-        table.drop(columns="control"),
-        pandas.DataFrame(shares, columns=["cause", "steps", "share", "control"]),
-    )
+    shares = []
+    for name in names:
+        own, rival = table.cause == name, table.control == name
+        shares.append((name, int(own.sum()), own.mean(), rival.mean()))
+    pooled = pandas.DataFrame(shares, columns=["cause", "steps", "share", "control"])
+    return Errors(table.drop(columns="control"), pooled)

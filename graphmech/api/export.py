@@ -15,12 +15,9 @@ from graphmech.store.files import replacing, write_atomically, write_json
 from graphmech.store.weights import save_tensors
 
 logger = logging.getLogger(__name__)
-_FILES = (
-    "bundle.safetensors",
-    "vocab.json",
-    "transcoders/config.yaml",
-    "transcoders/*.safetensors",
-)
+Tensors = dict[str, torch.Tensor]
+_FILES = ["bundle.safetensors", "vocab.json"]
+_FILES += ["transcoders/config.yaml", "transcoders/*.safetensors"]
 
 
 def export_run(run: Run | str | Path, out: str | Path) -> Path:
@@ -37,15 +34,13 @@ def export_run(run: Run | str | Path, out: str | Path) -> Path:
         if transcoder is None:
             logger.warning("%s has no transcoders, so only its model is exported", run.path)
         elif transcoder.cross_layer and transcoder.activation == "topk":
-            logger.warning(
-                "circuit-tracer has no TopK cross-layer transcoder, so it is in the bundle alone"
-            )
+            logger.warning("circuit-tracer has no TopK cross-layer transcoder; see the bundle")
         else:
             _write_tracer_files(bundle, transcoder, out / "transcoders")
     return out
 
 
-def _write_tracer_files(bundle: dict[str, torch.Tensor], transcoder: Transcoder, out: Path) -> None:
+def _write_tracer_files(bundle: Tensors, transcoder: Transcoder, out: Path) -> None:
     described: dict[str, object] = {
         "model_kind": "cross_layer_transcoder" if transcoder.cross_layer else "transcoder_set",
         "scan": "graphmech",
@@ -61,7 +56,7 @@ def _write_tracer_files(bundle: dict[str, torch.Tensor], transcoder: Transcoder,
     write_atomically(out / "config.yaml", yaml.safe_dump(described))
 
 
-def _with_silent_features(bundle: dict[str, torch.Tensor], count: int) -> dict[str, torch.Tensor]:
+def _with_silent_features(bundle: Tensors, count: int) -> Tensors:
     """circuit-tracer's TopK keeps negative values. Features that are always 0 take those places."""
     padding = {"W_enc": (0, 0, 0, count), "b_enc": (0, count), "W_dec": (0, 0, 0, count)}
     return bundle | {
@@ -70,9 +65,7 @@ def _with_silent_features(bundle: dict[str, torch.Tensor], count: int) -> dict[s
     }
 
 
-def _tracer_files(
-    bundle: dict[str, torch.Tensor], cross_layer: bool
-) -> dict[str, dict[str, torch.Tensor]]:
+def _tracer_files(bundle: Tensors, cross_layer: bool) -> dict[str, Tensors]:
     files = {}
     for layer, decoder in enumerate(bundle["transcoder.W_dec"]):
         parts = {name: bundle[f"transcoder.{name}"][layer] for name in ("W_enc", "b_enc", "b_dec")}

@@ -70,9 +70,8 @@ class Inspector(Reasoner):
 
     def prompts(self, count: int = 10, split: Split = "test") -> list[str]:
         """Prompts of the run's own data, as text."""
-        return [
-            self.task.vocab.decode(one.prompt) for one in self.setup.source.examples(split, count)
-        ]
+        examples = self.setup.source.examples(split, count)
+        return [self.task.vocab.decode(one.prompt) for one in examples]
 
     @overload
     def answer(self, prompt: str, replace: Replacements = None) -> Answer: ...  # type: ignore[overload-overlap]
@@ -84,10 +83,7 @@ class Inspector(Reasoner):
         return answers[0] if isinstance(prompt, str) else answers
 
     def _parsed(self, prompts: Prompts) -> list[Example]:
-        for name in (
-            name for name, one in self.model.named_parameters() if not one.isfinite().all()
-        ):
-            raise GraphmechError(f"the model's weight {name} is not finite; load the run again")
+        self._check_weights()
         if isinstance(prompts, str) or not isinstance(prompts, Iterable):
             return [parse_prompt(self.task, prompts)]
         examples = []
@@ -98,8 +94,13 @@ class Inspector(Reasoner):
                 raise GraphmechError(f"the prompt at index {place}: {error}") from None
         return examples
 
+    def _check_weights(self) -> None:
+        for name, weight in self.model.named_parameters():
+            if not weight.isfinite().all():
+                raise GraphmechError(f"the model's weight {name} is not finite; load the run again")
+
     def _one(self, prompt: str) -> Example:
-        self._parsed([])
+        self._check_weights()
         return parse_prompt(self.task, prompt)
 
     def trace(
@@ -127,36 +128,21 @@ class Inspector(Reasoner):
             logger.warning("This model has no trained transcoders, so its neurons are traced")
         if max_features is not None and max_features < 1:
             raise GraphmechError(f"max_features={max_features} keeps nothing; use 1 or more")
-        asked = {
-            "node_threshold": node_threshold,
-            "edge_threshold": edge_threshold,
-            "max_features": max_features
-            or transcoder.feature_cap(self.settings.trace.max_features),
-        }
+        max_features = max_features or transcoder.feature_cap(self.settings.trace.max_features)
+        asked = {"node_threshold": node_threshold, "edge_threshold": edge_threshold}
         given = {name: value for name, value in asked.items() if value is not None}
-        settings = self.settings.trace.model_copy(update=given)
+        settings = self.settings.trace.model_copy(update=given | {"max_features": max_features})
         logits = None
         if target is not None:
             tokens = self.task.vocab.encode(str(target))
             if len(tokens) != 1:
-                raise GraphmechError(
-                    f"the target {target!r} is {len(tokens)} tokens; name just one"
-                )
+                raise GraphmechError(f"the target {target!r} is {len(tokens)} tokens; name one")
             logits = [Logit(len(example.tokens) - 1, tokens[0])]
-        attribution = attribute(
-            self.model, transcoder, example.tokens, logits, settings.max_features
-        )
+        attribution = attribute(self.model, transcoder, example.tokens, logits, max_features)
         pruned = prune(attribution.graph, settings.node_threshold, settings.edge_threshold)
         [completed], cards = self._complete([example]), self._cards_of(transcoder)
         traced = example, completed, attribution, pruned, settings
-        return Trace(
-            self.task,
-            *traced,
-            cards,
-            explain,
-            self.known_program,
-            self.name,
-        )
+        return Trace(self.task, *traced, cards, explain, self.known_program, self.name)
 
     def explain(self, prompt: str, against: str | None = None) -> Explanation:
         """Patch the prompt with a second one: `against`, or else a minimal pair that is found."""
@@ -164,16 +150,11 @@ class Inspector(Reasoner):
         example = self._one(prompt)
         check_length(example.tokens)
         prompts = contrasting(self, example, other)
-        caveat = (
-            ""
-            if against
-            else "The second prompt was searched for, as one that changes the prediction."
-        )
-        if caveat and (tried := self.metrics.get("mechanism/pairs")):
-            followed = self.metrics["mechanism/followed_pairs"]
-            caveat += (
-                f" Of pairs that were not picked so, the model follows {followed:,} of {tried:,}."
-            )
+        caveat = "The second prompt was searched for, as one that changes the prediction."
+        if tried := self.metrics.get("mechanism/pairs"):
+            followed = f"{self.metrics['mechanism/followed_pairs']:,} of {tried:,}"
+            caveat += f" Of pairs that were not picked so, the model follows {followed}."
+        caveat = "" if against else caveat
         cap = self.transcoder.feature_cap(self.settings.trace.max_features)
         ranker = trace_ranker(self.model, self.transcoder, cap, self.settings.analysis.expand)
         return Explanation(self.task, *prompts, self.transcoder, lambda: self.cards, ranker, caveat)
@@ -184,23 +165,18 @@ class Inspector(Reasoner):
         return Program(self.task, record.code) if record and record.confirmed else None
 
     def known_program(self) -> Program | None:
-        return (
-            self.program()
-            if "_program" in vars(self) or self.metrics.get("program/confirmed")
-            else None
-        )
+        is_known = "_program" in vars(self) or self.metrics.get("program/confirmed")
+        return self.program() if is_known else None
 
     @cached_property
     def _program(self) -> Record | None:
-        found = program.Program().take(self._subject("test"))
+        found = program.Program().take(self._subject("test", None))
         if found.reason:
             logger.warning("No program was fitted, since %s", found.reason)
             return None
         return Record(**found.files[PROGRAM_FILE])
 
-    def _subject(
-        self, split: Split, prompts: Prompts | None = None, count: int | None = None
-    ) -> Subject:
+    def _subject(self, split: Split, prompts: Prompts | None, count: int | None = None) -> Subject:
         if count is not None and not (type(count) is int and 1 <= count <= MAX_CASES):
             raise GraphmechError(f"{count} cases cannot be measured; use 1 to {MAX_CASES:,}")
         given = [] if prompts is None else self._parsed(prompts)
@@ -230,9 +206,8 @@ class Inspector(Reasoner):
             )
         found = mechanism.Mechanism(pairs, edges_left).take(self._subject(split, prompts))
         verdict = patching_verdict(under("mechanism/", found.figures))
-        return Mechanism(
-            f"{verdict.evidence} {verdict.details}".strip(), found.figures, found.tables
-        )
+        paragraph = f"{verdict.evidence} {verdict.details}".strip()
+        return Mechanism(paragraph, found.figures, found.tables)
 
     def roles(self, prompt: str) -> list[str]:
         """One for each token that the model sees. `at=` takes these."""
@@ -263,7 +238,7 @@ class Inspector(Reasoner):
 
     def patch(self, pairs: Sequence[PromptPair], name: str, at: At = None) -> Patch:
         """The effect of taking one activation, at some roles or positions, from each pair's second prompt."""
-        self._parsed([])
+        self._check_weights()
         return patch(self, pairs, name, at)
 
     def ablate(
@@ -276,7 +251,7 @@ class Inspector(Reasoner):
         split: Split = "test",
     ) -> Ablation:
         """The accuracy with and without one activation, which is set to its "mean" or to "zero"."""
-        self._parsed([])
+        self._check_weights()
         return ablate(self, self._subject(split, prompts, count).examples, name, at, how)
 
     def errors(
@@ -284,9 +259,7 @@ class Inspector(Reasoner):
     ) -> Errors:
         """For each wrong step on so many prompts, which line of the model's program went astray."""
         if (found := self.program()) is None:
-            raise GraphmechError(
-                "no program is confirmed, so no line can be blamed; use run.explain"
-            )
+            raise GraphmechError("no program is confirmed, so none can be blamed; use run.explain")
         return pooled_errors(self, found.code, self._subject(split, prompts, count).examples)
 
     @overload
@@ -357,8 +330,6 @@ class Inspector(Reasoner):
 
         rng = self.setup.source.rng("best")
         best = [self.task.solved(example, rng) for example in examples]
-        return (
-            answers_under(self, examples, best, intervening)
-            if replace
-            else self.continued(examples, best)
-        )
+        if replace:
+            return answers_under(self, examples, best, intervening)
+        return self.continued(examples, best)

@@ -43,9 +43,8 @@ class Estimate:
         """Wilson's for a share, and otherwise Student's."""
         if self.effects.is_floating_point():
             return interval(self.effects.tolist())
-        low, high = binomtest(int(self.effects.sum()), len(self.effects)).proportion_ci(
-            method="wilson"
-        )
+        test = binomtest(int(self.effects.sum()), len(self.effects))
+        low, high = test.proportion_ci(method="wilson")
         return float(low), float(high)
 
     def __repr__(self) -> str:
@@ -74,9 +73,8 @@ def _where(task: Task, at: At, examples: Sequence[Example]) -> Where:
 
 
 def _marked(where: Where, examples: Sequence[Example]) -> Bool[Tensor, "batch pos"]:
-    marked = torch.zeros(
-        len(examples), max(len(example.tokens) for example in examples), dtype=torch.bool
-    )
+    longest = max(len(example.tokens) for example in examples)
+    marked = torch.zeros(len(examples), longest, dtype=torch.bool)
     for row, example in zip(marked, examples, strict=True):
         row[where(example)] = True
     return marked
@@ -113,11 +111,7 @@ class Patch(Estimate):
 
 def patch(reasoner: Reasoner, pairs: Sequence[PromptPair], text: str, at: At) -> Patch:
     """`patch(run, pairs, "head_out.2.1", "target")` takes that head's output at every edge's target."""
-    if not (
-        isinstance(pairs, Sequence)
-        and pairs
-        and all(isinstance(pair, PromptPair) for pair in pairs)
-    ):
+    if not isinstance(pairs, Sequence) or {*map(type, pairs)} != {PromptPair}:
         raise GraphmechError("patching takes a list of pairs; make one with run.pairs(200)")
     model, name = reasoner.model, Name.of(reasoner.model, text)
     firsts = [pair.first.example for pair in pairs]
@@ -162,18 +156,16 @@ class Ablation(NamedTuple):
         return f"{self.intact!r}\n{self.ablated!r}\nControl, {self.control!r}"
 
 
-def ablate(
-    reasoner: Reasoner, references: Sequence[Example], text: str, at: At, how: str
-) -> Ablation:
+def ablate(reasoner: Reasoner, examples: list[Example], text: str, at: At, how: str) -> Ablation:
     """A mean is taken over the tokens of one role, since prompts differ in length."""
     model, task, name = reasoner.model, reasoner.task, Name.of(reasoner.model, text)
     if how not in ("mean", "zero") or (how == "mean" and name.point == "pattern"):
         raise GraphmechError(
             f"{name} cannot be ablated with how={how!r}; use 'zero', or 'mean' for all but patterns"
         )
-    where = _where(task, at, references)
-    unanswered = [replace(reference, answer=()) for reference in references]
-    means = RoleMeans(reasoner, references, [name]) if how == "mean" else None
+    where = _where(task, at, examples)
+    unanswered = [replace(example, answer=()) for example in examples]
+    means = RoleMeans(reasoner, examples, [name]) if how == "mean" else None
 
     def accuracy(label: str, name: Name, where: Where) -> Estimate:
         def intervene(begun: Sequence[Example], rows: list[int]) -> list[Intervention]:
@@ -182,15 +174,14 @@ def ablate(
             return [name.changed(model, _marked(where, batch), source)]
 
         answered = answers_under(
-            reasoner, unanswered, references, lambda begun: partial(intervene, begun)
+            reasoner, unanswered, examples, lambda begun: partial(intervene, begun)
         )
         return _accuracy(label, task, answered)
 
-    controls = [
-        accuracy(f"without {label}", a, b) for label, a, b in _rivals(reasoner, name, where)
-    ]
+    rivals = _rivals(reasoner, name, where)
+    controls = [accuracy(f"without {label}", other, places) for label, other, places in rivals]
     return Ablation(
-        _accuracy("Accuracy", task, reasoner.with_answers(references)),
+        _accuracy("Accuracy", task, reasoner.with_answers(examples)),
         accuracy(f"Without {name} at {'every position' if at is None else at}", name, where),
         min(controls, key=lambda one: one.mean),
     )

@@ -7,15 +7,7 @@ from itertools import islice
 
 from graphmech.errors import GraphmechError
 from graphmech.models.reasoner import Reasoner
-from graphmech.patching.pairs import (
-    Step,
-    Steps,
-    edits_of,
-    followed,
-    pairs_for,
-    query_pairs,
-    steps_with_evidence,
-)
+from graphmech.patching import pairs
 from graphmech.tasks.example import Example
 from graphmech.tasks.task import Task
 
@@ -24,7 +16,7 @@ _CHECKED_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
-class PromptPair(Steps):
+class PromptPair(pairs.Steps):
     """Two prompts that differ in one token, after which the model rightly says different things."""
 
     prompt: str
@@ -33,26 +25,26 @@ class PromptPair(Steps):
 
 def _options(
     task: Task, reference: Example, edit: str | None, edges_left: int | None
-) -> Iterator[Steps]:
+) -> Iterator[pairs.Steps]:
     """In a random order."""
     rng, evidence = random.Random(str(reference.tokens)), task.evidence(reference)
 
-    def is_wanted(step: Step) -> bool:
+    def is_wanted(step: pairs.Step) -> bool:
         behind = evidence[len(step.example.answer)]
         return edges_left is None or (behind is not None and len(behind.edges) == edges_left)
 
     if edit == "query":
-        found = [pair for pair in query_pairs(task, reference) if is_wanted(pair.first)]
+        found = [pair for pair in pairs.query_pairs(task, reference) if is_wanted(pair.first)]
         yield from rng.sample(found, len(found))
         return
     tries = [
         (step, behind, one)
-        for step, behind in steps_with_evidence(task, reference)
-        for one in edits_of(task, behind)
+        for step, behind in pairs.steps_with_evidence(task, reference)
+        for one in pairs.edits_of(task, behind)
         if is_wanted(step) and edit in (None, EDITS[one.end])
     ]
     for one in rng.sample(tries, len(tries)):
-        yield from islice(pairs_for(task, *one), 1)
+        yield from islice(pairs.pairs_for(task, *one), 1)
 
 
 def prompt_pairs(
@@ -64,15 +56,12 @@ def prompt_pairs(
 ) -> list[PromptPair]:
     """At most one from each reference, so that they are independent."""
     if edit not in (None, *EDITS):
-        raise GraphmechError(
-            f"there is no edit {edit!r}; use {', '.join(map(repr, EDITS))} or None"
-        )
+        raise GraphmechError(f"there is no edit {edit!r}; use 'source', 'target', 'query' or None")
     task, found = reasoner.task, list[PromptPair]()
-    made = filter(
-        None, (next(_options(task, reference, edit, edges_left), None) for reference in references)
-    )
+    firsts = (next(_options(task, reference, edit, edges_left), None) for reference in references)
+    made = filter(None, firsts)
     while len(found) < count and (some := list(islice(made, _CHECKED_AT_ONCE))):
-        for pair in followed(reasoner, some):
+        for pair in pairs.followed(reasoner, some):
             texts = (task.vocab.decode(step.example.tokens) for step in (pair.first, pair.second))
             found.append(PromptPair(pair.first, pair.second, *texts))
     if not found:

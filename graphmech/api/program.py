@@ -49,9 +49,8 @@ class Program:
         found: dict[str, list[dict[str, float]]] = {}
         for (role, name), value in machine.values.items():
             by_token = found.setdefault(name, [{} for _ in batch.tokens[0, 0]])
-            for position, weights in zip(
-                batch.positions[role][0].tolist(), value[0, 0].tolist(), strict=True
-            ):
+            positions = batch.positions[role][0].tolist()
+            for position, weights in zip(positions, value[0, 0].tolist(), strict=True):
                 held = sorted(zip(weights, slots, strict=True), reverse=True)
                 by_token[position] = {
                     vocab.words[token]: weight

@@ -69,9 +69,8 @@ class Run(Inspector):
             return super()._program
         model = self.settings.model
         with reading(self.path / PROGRAM_FILE) as path:
-            return Record(**read_json(path)).checked(
-                self.task.layout.all_roles, model.layers, model.heads
-            )
+            record = Record(**read_json(path))
+            return record.checked(self.task.layout.all_roles, model.layers, model.heads)
 
 
 def load_run(path: str | Path, device: Device = None, step: int | None = None) -> Run:

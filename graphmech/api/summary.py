@@ -52,11 +52,8 @@ def summarize(
     for node in sorted(linked):
         found = graph.nodes[node]
         token = tokens[found.position]
-        role = (
-            ROLES[0]
-            if evidence and token.edge in evidence.edges
-            else _BY_SEGMENT[token.role.segment]
-        )
+        is_evidence = evidence and token.edge in evidence.edges
+        role = ROLES[0] if is_evidence else _BY_SEGMENT[token.role.segment]
         if found.kind == Kind.LOGIT:
             members["output", 3, "output"].append(node)
         elif found.kind == Kind.ERROR:
@@ -79,9 +76,6 @@ def summarize(
         labels = [label for label, _ in Counter(weight).most_common(_LABELS_PER_BOX)]
         boxes.append(Box(role, depth, title, nodes, sum(shares[node] for node in nodes), labels))
     flows: dict[tuple[int, int], float] = defaultdict(float)
-    edges = zip(
-        pruned.sources.tolist(), pruned.targets.tolist(), pruned.scores.tolist(), strict=True
-    )
-    for source, target, score in edges:
+    for source, target, _, score in pruned.wires:
         flows[box_of[source], box_of[target]] += score
     return Summary(boxes, [(a, b, flow) for (a, b), flow in flows.items() if a != b])

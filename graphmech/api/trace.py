@@ -94,9 +94,8 @@ class Trace:
     @cached_property
     def edge_deletions(self) -> list[float]:
         """The traced token's probability with each listed edge deleted in turn."""
-        with_token = replace(
-            self.example, answer=(*self.example.answer, self.graph.nodes[self._logit].feature)
-        )
+        answer = (*self.example.answer, self.graph.nodes[self._logit].feature)
+        with_token = replace(self.example, answer=answer)
         return without_each_edge(self._reasoner, with_token)
 
     @property
@@ -157,9 +156,8 @@ class Trace:
         if found.kind == Kind.ERROR:
             return f"L{found.layer + 1} error"
         card = self.card(node)
-        return f"L{found.layer + 1} #{found.feature}" + (
-            f": {card.label}" if card and card.is_telling else ""
-        )
+        label = f": {card.label}" if card and card.is_telling else ""
+        return f"L{found.layer + 1} #{found.feature}{label}"
 
     def top_features(self, count: int = 10) -> dict[int, Feature]:
         """The most influential features, by node."""
@@ -172,9 +170,8 @@ class Trace:
         """`prediction` again, from the real model with features changed."""
         attribution = self.attribution
         transcoder = attribution.sources.transcoder
-        return likeliest(
-            self.task, intervene(attribution.frozen, transcoder, [list(edits)], freeze_attention)[0]
-        )
+        logits = intervene(attribution.frozen, transcoder, [list(edits)], freeze_attention)[0]
+        return likeliest(self.task, logits)
 
     def attention(self, layer: int, head: int, query: int, key: int) -> AttentionTerms:
         """The (query node, key node) terms of one head's score for two positions."""

@@ -9,21 +9,8 @@ from graphmech.config.section import Choice, Count, CountOrZero, Share, ShareAbo
 MAX_WORLD_NODES = 100_000
 MAX_WORLD_EDGES = 2_000_000
 MAX_FILE_BYTES = 100 * 2**20
-FileFormat = Literal[
-    "edge_list",
-    "adjlist",
-    "matrix",
-    "edge_index",
-    "graphml",
-    "gexf",
-    "gml",
-    "dot",
-    "pajek",
-    "node_link",
-    "mtx",
-    "sif",
-    "dimacs",
-]
+TableFormat = Literal["edge_list", "adjlist", "matrix", "edge_index", "sif", "dimacs"]
+FileFormat = Literal[TableFormat, "graphml", "gexf", "gml", "dot", "pajek", "node_link", "mtx"]
 
 
 class _Source(Choice):

@@ -43,10 +43,6 @@ def implied_origin(config: dict[str, Any]) -> dict[str, Any]:
     seed = config.get("seed") if first_seed is None else first_seed
     kind = "trained" if run is None else "continued" if config.get("init_from") else "reused"
     step = evaluated.get("step")
-    return {
-        "kind": kind if step is None else "snapshot",
-        "run": run and str(run),
-        "step": step,
-        "weights_seed": seed,
-        "world_seed": seed,
-    }
+    seeds = {"weights_seed": seed, "world_seed": seed}
+    kind = kind if step is None else "snapshot"
+    return {"kind": kind, "run": run and str(run), "step": step} | seeds

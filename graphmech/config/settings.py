@@ -299,7 +299,6 @@ def validate_section(section: type[S], name: str, config: Config) -> S:
             kinds = error["ctx"]["expected_tags"]
             message = f"{key}.kind={error['ctx']['tag']} is not allowed; use one of {kinds}"
         case _:
-            message = (
-                f"{key}={error['input']} is not allowed; {error['msg'].replace('Input', 'it')}"
-            )
+            wanted = error["msg"].replace("Input", "it")
+            message = f"{key}={error['input']} is not allowed; {wanted}"
     raise GraphmechError(message)

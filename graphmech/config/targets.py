@@ -65,9 +65,8 @@ def trusted_path() -> list[str]:
 def _is_distrusted(path: str | Path) -> bool:
     # An installed package is the user's own choice, even in an environment that lies in there.
     path = Path(path).resolve()
-    return not path.is_relative_to(Path(sys.prefix).resolve()) and any(
-        map(path.is_relative_to, _DISTRUSTED)
-    )
+    is_installed = path.is_relative_to(Path(sys.prefix).resolve())
+    return not is_installed and any(map(path.is_relative_to, _DISTRUSTED))
 
 
 def _refuse_distrusted(key: str, module: str) -> None:

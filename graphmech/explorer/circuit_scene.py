@@ -35,10 +35,8 @@ def circuit_columns(why: Explanation, circuit: Circuit) -> Columns:
     task, example = why.task, why.first.example
     wanted = {*why.edited, *(site.position for site in circuit.sites)}
     wanted |= set((why.effects.abs() >= SHOWN_EFFECT).any(0).nonzero()[:, 0].tolist())
-    marked = {
-        *(why.evidence.edges if why.evidence else ()),
-        example.graph.index.get(wrong_edge(why) or (-1, -1)),
-    }
+    marked = {example.graph.index.get(wrong_edge(why) or (-1, -1))}
+    marked.update(why.evidence.edges if why.evidence else ())
     for edge, span in enumerate(task.layout.spans(example)):
         if wanted.intersection(span.whole) or edge in marked:
             wanted.update(span.source, span.target)
@@ -77,15 +75,11 @@ def circuit_scene(why: Explanation, circuit: Circuit, with_weak_links: bool = Fa
     together = defaultdict(list)
     for site in sorted(circuit.sites, key=lambda site: site.head or 0):
         together[site.layer, site.position, site.head is None].append(site)
-    places: dict[Site | None, Point] = {
-        site: (
-            columns.x(at) + _COLUMN * (n - (len(sites) - 1) / 2),
-            y(layer + 1 + _MLP_RISE * is_mlp),
-        )
-        for (layer, at, is_mlp), sites in together.items()
-        for n, site in enumerate(sites)
-    }
-    places[None] = columns.centres[-1], y(layers + 1.15)
+    places: dict[Site | None, Point] = {None: (columns.centres[-1], y(layers + 1.15))}
+    for (layer, at, is_mlp), sites in together.items():
+        for n, site in enumerate(sites):
+            aside = _COLUMN * (n - (len(sites) - 1) / 2)
+            places[site] = columns.x(at) + aside, y(layer + 1 + _MLP_RISE * is_mlp)
     for rank, link in reversed(list(enumerate(circuit.links))):
         if with_weak_links or is_strong(why, rank, link):
             start = places[link.source] if link.source else (columns.x(link.position), y(0))
@@ -119,14 +113,12 @@ def _wire(link: Link, gap: float, start: Point, end: Point) -> list[Shape]:
 def map_scene(why: Explanation, circuit: Circuit) -> Scene:
     columns, depths = circuit_columns(why, circuit), len(why.effects)
     scene = _framed(why, columns, depths * _CELL + 6)
-    for depth, (name, row) in enumerate(
-        zip(layer_names(depths - 1), why.effects.tolist(), strict=True)
-    ):
+    rows = zip(layer_names(depths - 1), why.effects.tolist(), strict=True)
+    cells = list(zip(columns.positions, columns.centres, columns.widths, strict=True))
+    for depth, (name, row) in enumerate(rows):
         y = (depths - depth - 0.5) * _CELL
         scene.add("row", Label((LEFT - 8, y), name, anchor="end"))
-        for position, x, width in zip(
-            columns.positions, columns.centres, columns.widths, strict=True
-        ):
+        for position, x, width in cells:
             effect = 0 if position is None else round(row[position], 2)
             label = Label((x, y), f"{effect:.2f}", 11, "#fff" if abs(effect) > 0.6 else INK)
             cell = Shape(box((x, y), width - 2, _CELL - 2), shade(effect))

@@ -37,9 +37,7 @@ def report_with_examples(
             f"{run.path} has no results yet; finish it with `graphmech resume {run.path}`"
         )
     found = StoredFindings(run.folder, run.task)
-    if (
-        program := run.known_program()
-    ):  # so that a run that ships without it, or has lost it, gets one
+    if program := run.known_program():  # a run may ship without its script, or have lost it
         write_atomically(run.path / SCRIPT_FILE, script(program.code, run.task))
     has_examples = "examples" in found.notes and found.has_results("examples")
     examples = list(_examples(run, pictures, printed)) if has_examples else []
@@ -55,9 +53,8 @@ def _examples(run: Run, pictures: bool, printed: str | None) -> Iterator[Block]:
     def blocks(place: int, prompt: str) -> list[Block]:
         return list(_example(run, place, prompt, pictures, printed))
 
-    works = [
-        partial(blocks, *one) for one in enumerate(read_json(run.path / PROMPTS_FILE), start=1)
-    ]
+    prompts = read_json(run.path / PROMPTS_FILE)
+    works = [partial(blocks, *one) for one in enumerate(prompts, start=1)]
     yield from chain.from_iterable(side_by_side(works, processes_for(run.settings.model.d_model)))
 
 
@@ -68,15 +65,13 @@ def _example(
     write_trace_files(trace, out, f"../../report.html#example-{place}", pictures)
     if printed:
         write_for_print(trace, run.path / "figures", f"{place}.{printed}")
-    yield Heading(
-        f"{place}. `… {run.task.layout.question_text(trace.example)}`", f"example-{place}"
-    )
+    question = run.task.layout.question_text(trace.example)
+    yield Heading(f"{place}. `… {question}`", f"example-{place}")
     yield f"The model answers `{trace.answer.text}`, {answer_in_words(trace)}"
     yield Link(f"traces/{place}/trace.html", "Explore this step")
     if place == 1 and isinstance(trace.explanation, Explanation):
-        yield Drawn(
-            f"circuit_{place}", f"{_CIRCUIT} {trace.explanation.caveat}", out / "circuit.png"
-        )
+        about = f"{_CIRCUIT} {trace.explanation.caveat}"
+        yield Drawn(f"circuit_{place}", about, out / "circuit.png")
     if place == 1 or not trace.answer.correct:
         caption = (
             "The step's trace. A dot stands for the features that are kept at one layer and "

@@ -13,12 +13,9 @@ SLUG = "graph"
 def graph_json(trace: Trace) -> dict[str, Any]:
     pruned = trace.pruned
     shares = cumulative_shares(trace.graph.influence).tolist()
-    nodes = {
-        node: _node(trace, node, shares[node]) for node in pruned.node_mask.nonzero()[:, 0].tolist()
-    }
-    edges = zip(
-        pruned.sources.tolist(), pruned.targets.tolist(), pruned.weights.tolist(), strict=True
-    )
+    kept = pruned.node_mask.nonzero()[:, 0].tolist()
+    nodes = {node: _node(trace, node, shares[node]) for node in kept}
+    ids = {node: record["node_id"] for node, record in nodes.items()}
     thresholds = trace.settings.model_dump(include={"node_threshold", "edge_threshold"})
     return {
         "metadata": {
@@ -31,22 +28,9 @@ def graph_json(trace: Trace) -> dict[str, Any]:
             "schema_version": 1,
             "pruning_settings": thresholds,
         },
-        "qParams": {
-            "pinnedIds": [],
-            "supernodes": [],
-            "linkType": "both",
-            "clickedId": "",
-            "sg_pos": "",
-        },
+        "qParams": dict(pinnedIds=[], supernodes=[], linkType="both", clickedId="", sg_pos=""),
         "nodes": list(nodes.values()),
-        "links": [
-            {
-                "source": nodes[source]["node_id"],
-                "target": nodes[target]["node_id"],
-                "weight": weight,
-            }
-            for source, target, weight in edges
-        ],
+        "links": [dict(source=ids[u], target=ids[v], weight=w) for u, v, w, _ in pruned.wires],
     }
 
 

@@ -8,12 +8,13 @@ from graphmech.api.explanation import Explanation
 from graphmech.api.trace import Trace
 from graphmech.explorer.circuit_scene import circuit_scene, map_scene
 from graphmech.explorer.circuit_view import circuit_view
-from graphmech.explorer.program_view import carrier_in_words, program_view
-from graphmech.explorer.prompt_scene import shorten
+from graphmech.explorer.program_view import program_view
+from graphmech.explorer.prompt_scene import edge_name, shorten
 from graphmech.explorer.steps import answer_graph, answer_in_words, answer_tokens, step_in_words
-from graphmech.explorer.trace_scene import Wire, summary_scene, trace_scene
+from graphmech.explorer.trace_scene import summary_scene, trace_scene
 from graphmech.explorer.trace_view import trace_view
 from graphmech.report.pages import render
+from graphmech.tracing.pruning import Wire
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,9 +34,7 @@ def explore(trace: Trace, back: str | None = None) -> Explorer:
     """The interactive view of a step. `back` is a link to the page that leads there."""
     why = trace.explanation if isinstance(trace.explanation, Explanation) else None
     graph, marked = trace.example.graph, trace.evidence.edges if trace.evidence else ()
-    names = [
-        graph.arrow.join(shorten(trace.task.node_text(n)) for n in edge) for edge in graph.edges
-    ]
+    names = [edge_name(trace.task, graph, edge) for edge in graph.edges]
     edges = [
         {"name": name, "place": place, "evidence": place in marked, "without": without}
         for place, (name, without) in enumerate(zip(names, trace.edge_deletions, strict=True))
@@ -46,16 +45,11 @@ def explore(trace: Trace, back: str | None = None) -> Explorer:
     scenes = {"graph": answer_graph(trace), "summary": summary_scene(trace)}
     scenes["trace"] = trace_scene(trace, sizes, wires)
     if why:
-        scenes |= {
-            "circuit": circuit_scene(why, why.circuit(), True),
-            "map": map_scene(why, why.circuit()),
-        }
+        scenes["circuit"] = circuit_scene(why, why.circuit(), with_weak_links=True)
+        scenes["map"] = map_scene(why, why.circuit())
     program, words = trace.known_program(), trace.task.vocab.words
-    drawn = {
-        *graph.nodes,
-        *trace.example.query.nodes,
-        *trace.task.layout.written_nodes(trace.completed.answer),
-    }
+    layout, written = trace.task.layout, trace.completed.answer
+    drawn = {*graph.nodes, *trace.example.query.nodes, *layout.written_nodes(written)}
     data = {
         "tokens": list(map(shorten, trace.tokens)),
         "edges": sorted(edges, key=itemgetter("without")),
@@ -64,16 +58,8 @@ def explore(trace: Trace, back: str | None = None) -> Explorer:
         "trace": view,
         "program": program and program_view(trace, program),
         "edgeAt": [token.edge for token in trace.layout],
-        "nodeWords": {
-            node: [words[token] for token in trace.task.layout.names[node]] for node in drawn
-        },
+        "nodeWords": {node: [words[token] for token in layout.names[node]] for node in drawn},
     }
-    said = {
-        "carrier": why and carrier_in_words(trace, why),
-        "step": step_in_words(trace),
-        "answer": answer_tokens(trace),
-        "grade": answer_in_words(trace),
-    }
-    return Explorer(
-        render("explorer.html", trace=trace, why=why, back=back, data=data, scenes=scenes, **said)
-    )
+    said = {"step": step_in_words(trace), "grade": answer_in_words(trace), "back": back}
+    shown = {"trace": trace, "why": why, "answer": answer_tokens(trace), "scenes": scenes}
+    return Explorer(render("explorer.html", data=data, **said, **shown))

@@ -6,7 +6,6 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from graphmech.api.explanation import Explanation
 from graphmech.api.program import Program
 from graphmech.api.trace import Trace
 from graphmech.programs.batch import Batch
@@ -61,23 +60,3 @@ def _first(trace: Trace, views: dict[int, Any]) -> int | None:
     """The view to open on: within the edge that the step needs, or else the last."""
     needed = trace.evidence.needed if trace.evidence else -1
     return next((at for at in views if trace.layout[at].edge == needed), max(views, default=None))
-
-
-def carrier_in_words(trace: Trace, why: Explanation) -> str:
-    """The circuit's strongest head at the last token, if that looks most at a listed edge."""
-    last, graph = len(trace.tokens) - 1, trace.example.graph
-    for site in why.circuit().sites:
-        if site.head is not None and site.position == last and site.score > 0:
-            weights = trace.attribution.frozen.patterns[site.layer, site.head, last]
-            if (edge := trace.layout[int(weights.argmax())].edge) is None:
-                break
-            looked = sum(
-                float(weights[at]) for at, role in enumerate(trace.layout) if role.edge == edge
-            )
-            name = graph.arrow.join(map(trace.task.node_text, graph.edges[edge]))
-            return (
-                f"Head {site.layer + 1}.{site.head + 1} carries the answer, reading edge {name}. It gives "
-                f"that edge {looked:.2f} of its attention, and has the highest score at the last token, "
-                f"{site.score / why.gap:.2f} of the edit's effect."
-            )
-    return ""

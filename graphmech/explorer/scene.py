@@ -7,21 +7,16 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from markupsafe import Markup, escape
+from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.colors import to_hex, to_rgba
 from matplotlib.path import Path as Outline
 from matplotlib.transforms import Affine2D
 
-from graphmech.report.style import (
-    COLUMN_INCHES,
-    EFFECT_COLOURS,
-    INK,
-    PAGE_INCHES,
-    figure,
-    is_for_print,
-)
+from graphmech.report import style
 
 Point = tuple[float, float]
+Steps = list[tuple[str, Sequence[Point]]]
 _CODES = {"M": Outline.MOVETO, "L": Outline.LINETO, "Q": Outline.CURVE3, "C": Outline.CURVE4}
 _POINTS_IN_A_PIXEL = 0.72
 _TITLE_HEIGHT, _GAP = 30, 24
@@ -41,19 +36,20 @@ class Label(NamedTuple):
     at: Point
     text: str
     size: float = 12
-    colour: str = INK
+    colour: str = style.INK
     bold: bool = False
     anchor: Literal["start", "middle", "end"] = "middle"
     turned: bool = False
+
+
+Group = tuple[str, Sequence[Shape | Label], Mapping[str, object]]
 
 
 @dataclass
 class Scene:
     width: float
     height: float
-    groups: list[tuple[str, Sequence[Shape | Label], Mapping[str, object]]] = field(
-        default_factory=list
-    )
+    groups: list[Group] = field(default_factory=list)
 
     def add(self, classes: str, *parts: Shape | Label, **data: object) -> None:
         """The classes and the data are for the page's styles and scripts."""
@@ -99,44 +95,32 @@ def save(scenes: Sequence[tuple[str, Scene]], heading: Sequence[str], path: Path
     top = _TITLE_HEIGHT + 20 * len(heading) + 6
     width = sum(scene.width + _GAP for _, scene in scenes)
     height = top + max(scene.height for _, scene in scenes) + 6
-    scale = (
-        min(1.0, 100 * (COLUMN_INCHES if width < 420 else PAGE_INCHES) / width)
-        if is_for_print(path)
-        else 1
-    )
-    with figure(path, scale * width / 100, scale * height / 100) as drawing:
+    inches = style.COLUMN_INCHES if width < 420 else style.PAGE_INCHES
+    scale = min(1.0, 100 * inches / width) if style.is_for_print(path) else 1
+    with style.figure(path, scale * width / 100, scale * height / 100) as drawing:
         drawing.set_layout_engine("none")
         axes = drawing.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0))
         axes.set_axis_off()
         left = _GAP / 2
+        for n, text in enumerate(heading):
+            line = Label((left, 16 + 20 * n), text, 14, style.INK, True, "start")
+            _write(axes, line, axes.transData, scale)
         for title, scene in scenes:
             shift = Affine2D().translate(left, top) + axes.transData
             parts = [part for _, group, _ in scene.groups for part in group]
-            axes.add_collection(
-                _collection([part for part in parts if isinstance(part, Shape)], shift, scale)
-            )
-            lines = [
-                Label((0, 16 + 20 * n - top), text, 14, INK, True, "start")
-                for n, text in enumerate(heading)
-            ]
-            lines = [
-                *lines * (left < _GAP),
-                Label((0, -_TITLE_HEIGHT / 2), title, 13, anchor="start"),
-            ]
-            for one in (one for one in (*lines, *parts) if isinstance(one, Label)):
-                look = {
-                    "size": scale * one.size * _POINTS_IN_A_PIXEL,
-                    "weight": "bold" if one.bold else "normal",
-                }
-                align = {"start": "left", "middle": "center", "end": "right"}[one.anchor]
-                look |= {
-                    "ha": align,
-                    "va": "center",
-                    "rotation": 90 * one.turned,
-                    "color": one.colour,
-                }
-                axes.text(*one.at, one.text, look, rotation_mode="anchor", transform=shift)
+            shapes = [part for part in parts if isinstance(part, Shape)]
+            axes.add_collection(_collection(shapes, shift, scale))
+            for part in (Label((0, -_TITLE_HEIGHT / 2), title, 13, anchor="start"), *parts):
+                if isinstance(part, Label):
+                    _write(axes, part, shift, scale)
             left += scene.width + _GAP
+
+
+def _write(axes: Axes, label: Label, shift: object, scale: float) -> None:
+    look = {"size": scale * label.size * _POINTS_IN_A_PIXEL, "color": label.colour}
+    look |= {"weight": "bold" if label.bold else "normal", "rotation": 90 * label.turned}
+    look["ha"] = {"start": "left", "middle": "center", "end": "right"}[label.anchor]
+    axes.text(*label.at, label.text, look, va="center", rotation_mode="anchor", transform=shift)
 
 
 def _collection(shapes: Sequence[Shape], shift: object, scale: float) -> PathCollection:
@@ -159,27 +143,21 @@ def text_width(text: str, size: float = 12) -> float:
 
 
 def shade(effect: float) -> str:
-    return to_hex(EFFECT_COLOURS(0.5 + 0.5 * max(-1.0, min(0.999, effect))))
+    return to_hex(style.EFFECT_COLOURS(0.5 + 0.5 * max(-1.0, min(0.999, effect))))
 
 
-def polyline(first: Point, *others: Point) -> list[tuple[str, Sequence[Point]]]:
+def polyline(first: Point, *others: Point) -> Steps:
     return [("M", [first]), ("L", others)]
 
 
-def box(
-    centre: Point, width: float, height: float, radius: float = 0
-) -> list[tuple[str, Sequence[Point]]]:
+def box(centre: Point, width: float, height: float, radius: float = 0) -> Steps:
     """With a radius of half its sides, a circle."""
     x, y, pull = *centre, 0.448 * radius
-    steps: list[tuple[str, Sequence[Point]]] = []
+    steps: Steps = []
     for across, down in ((1, -1), (1, 1), (-1, 1), (-1, -1)):
         cx, cy = x + across * width / 2, y + down * height / 2
-        corner = [
-            (cx - across * radius, cy),
-            (cx - across * pull, cy),
-            (cx, cy - down * pull),
-            (cx, cy - down * radius),
-        ]
+        corner = [(cx - across * by, cy) for by in (radius, pull)]
+        corner += [(cx, cy - down * by) for by in (pull, radius)]
         start, *rest = corner if across != down else corner[::-1]
         steps += [("L" if steps else "M", [start]), *[("C", rest)] * bool(radius)]
     return [*steps, ("L", steps[0][1])]

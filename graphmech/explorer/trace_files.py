@@ -67,70 +67,51 @@ def _circuit_scenes(why: Explanation, circuit: Circuit) -> list[tuple[str, Scene
     first = why.first.example
     added = [edge for edge in why.second.example.graph.edges if edge not in first.graph.index]
     title = f"Kept alone {circuit.kept_alone:.2f}, removed {circuit.removed:.2f}"
+    graph = graph_scene(why.task, first, why.evidence, added, "After the edit", wrong_edge(why))
     return [
         (f"{len(circuit.sites)} sites. {title}", circuit_scene(why, circuit)),
         ("Effect of patching the stream", map_scene(why, circuit)),
-        (
-            "The prompt's graph",
-            graph_scene(why.task, first, why.evidence, added, "After the edit", wrong_edge(why)),
-        ),
+        ("The prompt's graph", graph),
     ]
 
 
 def write_for_print(trace: Trace, out: Path, ending: str) -> None:
     """Each scene as a file of its own, such as `trace_1.pdf`, with its numbers beside it."""
     pruned, graph, text = trace.pruned, trace.example.graph, trace.task.node_text
-    links = zip(
-        pruned.sources.tolist(), pruned.targets.tolist(), pruned.scores.tolist(), strict=True
-    )
-    at = trace.graph.nodes.position.tolist()
+    at, name = trace.graph.nodes.position.tolist(), trace.describe
     edges = [{"source": text(u), "target": text(v)} for u, v in graph.edges]
     scenes, tables = _trace_scenes(trace), dict[str, Table]()
     tables["trace"] = [
-        {
-            "source": trace.describe(a),
-            "from": at[a],
-            "target": trace.describe(b),
-            "to": at[b],
-            "influence": score,
-        }
-        for a, b, score in links
+        {"source": name(a), "from": at[a], "target": name(b), "to": at[b], "influence": score}
+        for a, b, _, score in pruned.wires
     ]
     tables["graph"] = edges
     if isinstance(why := trace.explanation, Explanation):
         scenes += _circuit_scenes(why, why.circuit())
-        tables["circuit"] = [
-            {"site": why.describe(site), "score": site.score} for site in why.circuit().sites
-        ]
+        sites = why.circuit().sites
+        tables["circuit"] = [{"site": why.describe(site), "score": site.score} for site in sites]
         tables["handoff"] = [
             {"depth": depth, "position": position, "effect": effect}
             for depth, row in enumerate(why.effects.tolist())
             for position, effect in enumerate(row)
         ]
         tables["edit"] = edges
-    for (name, rows), scene in zip(tables.items(), scenes, strict=True):
-        save([scene], [], path := out / f"{name}_{ending}")
+    for (stem, rows), scene in zip(tables.items(), scenes, strict=True):
+        save([scene], [], path := out / f"{stem}_{ending}")
         write_table(path.with_suffix(".csv"), rows)
 
 
 def trace_as_text(trace: Trace) -> str:
     likeliest = ", ".join(f"{token} (p={p:.3f})" for token, p in list(trace.prediction.items())[:3])
-    lines = [
-        f"Answer: {trace.answer}",
-        f"Next token: {likeliest}",
-        f"Traced: {step_in_words(trace)}",
-    ]
+    lines = [f"Answer: {trace.answer}", f"Next token: {likeliest}"]
+    lines.append(f"Traced: {step_in_words(trace)}")
     if trace.slip is not None and trace.slip != len(trace.example.answer):
         answer, decode = trace.completed.answer, trace.task.vocab.decode
         start = trace.task.layout.question_text(replace(trace.example, answer=answer[: trace.slip]))
-        lines.append(
-            f"The first wrong step is {decode([answer[trace.slip]])}; to "
-            f"trace it, end the prompt with {start!r}"
-        )
-    if trace.attribution.capped:
-        lines.append(
-            f"The {trace.attribution.capped:,} weakest features count as errors; see --max-features"
-        )
+        wrong = decode([answer[trace.slip]])
+        lines.append(f"The first wrong step is {wrong}; to trace it, end the prompt with {start!r}")
+    if capped := trace.attribution.capped:
+        lines.append(f"The {capped:,} weakest features count as errors; see --max-features")
     if isinstance(why := trace.explanation, str):
         return "\n".join([*lines, f"No circuit: {why}"])
     circuit = why.circuit()

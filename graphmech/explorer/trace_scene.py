@@ -3,25 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 from graphmech.api.summary import ROLES
 from graphmech.api.trace import Trace
 from graphmech.explorer.prompt_scene import LEFT, Columns, shorten
-from graphmech.explorer.scene import Label, Point, Scene, Shape, box, polyline
+from graphmech.explorer.scene import Label, Point, Scene, Shape, Steps, box, polyline
 from graphmech.measurements.blocks import layer_names
 from graphmech.report.style import BLUE, GREY, INK, ORANGE, RED
 from graphmech.tasks.mistakes import explain_slip
 from graphmech.tracing.graph import Kind
+from graphmech.tracing.pruning import Wire
 
 _ROW, _SLOT, _PER_STACK, _OUTPUT_WIDTH = 62, 8, 7, 76
-
-
-class Wire(NamedTuple):
-    source: int
-    target: int
-    weight: float
-    score: float
 
 
 def trace_scene(trace: Trace, sizes: Mapping[int, float], wires: Sequence[Wire]) -> Scene:
@@ -33,15 +26,12 @@ def trace_scene(trace: Trace, sizes: Mapping[int, float], wires: Sequence[Wire])
         cells[nodes[node].position, nodes[node].layer + 1].append(node)
     for (position, row), cell in cells.items():
         stacks[position] = max(stacks[position], math.ceil(len(cell) / _PER_STACK) * (row < top))
-    least = [
-        20 if len(stacks) < 50 else 10 if token.role == "separator" else 14
-        for token in trace.layout
-    ]
+    narrow = (10 if token.role.kind == "separator" else 14 for token in trace.layout)
+    least = [20 if len(stacks) < 50 else width for width in narrow]
     slip = explain_slip(trace.task, trace.completed)
+    wrong = slip.edge if slip else None
     widths = [(at, max(least[at], _SLOT * count + 2.0)) for at, count in enumerate(stacks)]
-    columns = Columns(
-        trace.task, trace.example, trace.evidence, widths, slip.edge if slip else None
-    )
+    columns = Columns(trace.task, trace.example, trace.evidence, widths, wrong)
     places = dict[int, Point]()
 
     def y(row: int) -> float:
@@ -65,21 +55,13 @@ def trace_scene(trace: Trace, sizes: Mapping[int, float], wires: Sequence[Wire])
     for number, (source, target, weight, score) in reversed(list(enumerate(wires))):
         strength, line = math.sqrt(score / strongest), polyline(places[source], places[target])
         look = BLUE if weight > 0 else RED, 0.4 + 2.6 * strength, 0.08 + 0.75 * strength
-        scene.add(
-            "link",
-            Shape(line, "none", *look),
-            link=number,
-            edge=columns.edges[nodes[source].position],
-        )
+        edge = columns.edges[nodes[source].position]
+        scene.add("link", Shape(line, "none", *look), link=number, edge=edge)
     for node, (kind, _, position, feature, activation) in nodes.items():
         (x, at) = places[node]
         r = 2.2 + 3 * math.sqrt(activation if kind == Kind.LOGIT else sizes[node] / most)
-        shape = Shape(
-            box((x, at), 2 * r, 2 * r, r * (kind == Kind.FEATURE)),
-            BLUE if kind == Kind.FEATURE else INK,
-            "#fff",
-            0.6,
-        )
+        disc = box((x, at), 2 * r, 2 * r, r * (kind == Kind.FEATURE))
+        shape = Shape(disc, BLUE if kind == Kind.FEATURE else INK, "#fff", 0.6)
         if kind == Kind.ERROR:
             corners = (x - r, at), (x, at - r), (x + r, at), (x, at + r), (x - r, at)
             shape = shape._replace(steps=polyline(*corners), fill=GREY)
@@ -98,8 +80,7 @@ def pruned_scene(trace: Trace) -> Scene:
     for node in pruned.node_mask.nonzero()[:, 0].tolist():
         dot_of.setdefault(cells[node], node)
     flows, sizes = defaultdict[tuple[int, int], float](float), defaultdict[int, float](float)
-    edges = pruned.sources.tolist(), pruned.targets.tolist(), pruned.scores.tolist()
-    for source, target, score in zip(*edges, strict=True):
+    for source, target, _, score in pruned.wires:
         flows[dot_of[cells[source]], dot_of[cells[target]]] += score
     least = trace.settings.draw_cutoff * max(flows.values(), default=0)
     wires = [Wire(*ends, 1, flow) for ends, flow in flows.items() if flow and flow >= least]
@@ -113,9 +94,8 @@ def summary_scene(trace: Trace) -> Scene:
     (boxes, flows), width, tops = trace.summary(), 226, (330, 206, 82, 2)
     roles = [role for role in (*ROLES, "errors") if any(group.role == role for group in boxes)]
     scene = Scene(max(4, len(roles)) * 250, 362)
-    columns = [
-        roles.index(group.role) if group.role in roles else (len(roles) - 1) / 2 for group in boxes
-    ]
+    middle = (len(roles) - 1) / 2
+    columns = [roles.index(group.role) if group.role in roles else middle for group in boxes]
     xs = [250 * max(0, n) + 2 + width / 2 for n in columns]
     heights = [26 + 15 * len(group.labels) for group in boxes]
     most = max((flow for *_, flow in flows), default=0)
@@ -123,12 +103,8 @@ def summary_scene(trace: Trace) -> Scene:
         start, level = tops[boxes[a].depth], boxes[a].depth == boxes[b].depth
         end = tops[boxes[b].depth] + heights[b] * (not level)
         curve = [(xs[a], start - 35), (xs[b], end + (-35 if level else 35)), (xs[b], end)]
-        scene.add(
-            "flow",
-            Shape(
-                [("M", [(xs[a], start)]), ("C", curve)], "none", GREY, 0.6 + 9 * flow / most, 0.5
-            ),
-        )
+        steps: Steps = [("M", [(xs[a], start)]), ("C", curve)]
+        scene.add("flow", Shape(steps, "none", GREY, 0.6 + 9 * flow / most, 0.5))
     for one, x, height in zip(boxes, xs, heights, strict=True):
         top, left = tops[one.depth], x - width / 2 + 8
         colours = ("#fdf3ea", ORANGE) if one.role == ROLES[0] else ("#f3f7fc", BLUE)

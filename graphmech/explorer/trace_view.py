@@ -10,9 +10,10 @@ from torch import Tensor
 
 from graphmech.api.trace import Trace
 from graphmech.console import if_slow
+from graphmech.measurements.cards import Card
 from graphmech.tracing.attention import AttentionExplainer, HeadSplit, head_splits
 from graphmech.tracing.graph import Kind
-from graphmech.tracing.pruning import cumulative_shares, scores_of_each
+from graphmech.tracing.pruning import Wire, cumulative_shares, scores_of_each
 
 MAX_NODES = 500
 """Features and errors on the page, which bounds its size and its drawing time."""
@@ -31,12 +32,12 @@ def trace_view(trace: Trace) -> dict[str, Any]:
     needed_from = (shares - influence / influence.sum().clamp(min=1e-30)).round(decimals=4)
     top = max(6, int(100 * shares[optional].max())) if len(optional) == MAX_NODES else 100
     on_page = torch.zeros_like(always).index_fill(0, kept, True)
-    drawn = on_page[:, None] & (
-        needed_from[:, None] < torch.arange(top + 1, dtype=torch.float64) / 100
-    )
+    thresholds = torch.arange(top + 1, dtype=torch.float64) / 100
+    drawn = on_page[:, None] & (needed_from[:, None] < thresholds)
     links = _links(trace, kept)
     # Tokens hold the first part of the influence, so the slider starts where a feature appears.
     first = min(top, int(100 * needed_from[optional].min()) + 1) if len(optional) else 0
+    explained = {*optional[:_EXPLAINED_NODES].tolist(), *nodes.where(Kind.LOGIT).tolist()}
     return {
         "least": first / 100,
         "threshold": min(max(trace.settings.node_threshold, first / 100), top / 100),
@@ -45,9 +46,7 @@ def trace_view(trace: Trace) -> dict[str, Any]:
         "nodes": [_node(trace, node, float(needed_from[node])) for node in kept.tolist()],
         "links": links,
         "explainedNodes": _EXPLAINED_NODES,
-        "looks": _explain(
-            trace, links, {*optional[:_EXPLAINED_NODES].tolist(), *nodes.where(Kind.LOGIT).tolist()}
-        ),
+        "looks": _explain(trace, links, explained),
     }
 
 
@@ -61,8 +60,12 @@ def _node(trace: Trace, node: int, needed_from: float) -> dict[str, Any]:
         "activation": round(found.activation, 4),
         "influence": round(float(trace.graph.influence[node]), 6),
         "neededFrom": round(needed_from, 4),
-        "card": card and asdict(card) | {"telling": card.is_telling},
+        "card": card_view(card),
     }
+
+
+def card_view(card: Card | None) -> dict[str, Any] | None:
+    return asdict(card) | {"telling": card.is_telling} if card else None
 
 
 def _links(trace: Trace, kept: Int[Tensor, " n"]) -> list[dict[str, Any]]:
@@ -79,17 +82,9 @@ def _links(trace: Trace, kept: Int[Tensor, " n"]) -> list[dict[str, Any]]:
         chosen.scatter_(dim, scores.topk(min(count, len(kept)), dim).indices, True)
     places = (chosen & (scores > 0)).nonzero().unbind(1)
     columns = (scores[places], kept[places[1]], kept[places[0]], weights[places])
-    return [
-        {
-            "source": source,
-            "target": target,
-            "weight": float(f"{weight:.4g}"),
-            "score": float(f"{score:.3g}"),
-        }
-        for score, source, target, weight in sorted(
-            zip(*(c.tolist() for c in columns), strict=True), reverse=True
-        )
-    ]
+    ranked = sorted(zip(*(c.tolist() for c in columns), strict=True), reverse=True)
+    rounded = ((u, v, float(f"{w:.4g}"), float(f"{score:.3g}")) for score, u, v, w in ranked)
+    return [Wire(*wire)._asdict() for wire in rounded]
 
 
 def _explain(trace: Trace, links: list[dict[str, Any]], targets: set[int]) -> dict[str, Any]:
@@ -100,13 +95,11 @@ def _explain(trace: Trace, links: list[dict[str, Any]], targets: set[int]) -> di
     position = trace.graph.nodes.position.tolist()
     by_source, taken = defaultdict(list), Counter[int]()
     for link in links:
-        if (
-            link["target"] in targets
-            and position[link["source"]] != position[link["target"]]
-            and taken[link["target"]] < _EXPLAINED
-        ):
-            taken[link["target"]] += 1
-            by_source[link["source"]].append(link)
+        source, target = link["source"], link["target"]
+        is_wanted = target in targets and taken[target] < _EXPLAINED
+        if is_wanted and position[source] != position[target]:
+            taken[target] += 1
+            by_source[source].append(link)
     looks = set()
     for source, outgoing in if_slow(list(by_source.items()), "splitting edges by head"):
         splits = head_splits(trace.attribution, source, [link["target"] for link in outgoing])
@@ -125,18 +118,14 @@ def _explain(trace: Trace, links: list[dict[str, Any]], targets: set[int]) -> di
     heads = {}
     for look in if_slow(sorted(looks), "splitting attention scores"):
         terms = explainer.terms(*look)
-        heads[str(look)] = dict(zip(("layer", "head", "query", "key"), look, strict=True)) | {
-            "score": round(terms.score, 3),
-            "weight": round(terms.weight, 3),
-            "terms": [
-                {
-                    "query": side(term.query_node),
-                    "key": side(term.key_node),
-                    "value": round(term.value, 3),
-                }
-                for term in terms.strongest(_TERMS)
-            ],
-        }
+        layer, head, query, key = look
+        view: dict[str, Any] = {"layer": layer, "head": head, "query": query, "key": key}
+        view |= {"score": round(terms.score, 3), "weight": round(terms.weight, 3)}
+        view["terms"] = [
+            {"query": side(query_node), "key": side(key_node), "value": round(value, 3)}
+            for query_node, key_node, value in terms.strongest(_TERMS)
+        ]
+        heads[str(look)] = view
     return heads
 
 

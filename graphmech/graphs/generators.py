@@ -6,16 +6,7 @@ from fractions import Fraction
 
 import networkx as nx
 
-from graphmech.config.graph import (
-    MAX_WORLD_EDGES,
-    BlockWorld,
-    ByDensity,
-    FixedShapeWorld,
-    GeneratedWorld,
-    RandomWorld,
-    ScaleFreeWorld,
-    SmallWorld,
-)
+from graphmech.config import graph as kinds
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Edge, Graph
 from graphmech.graphs.world import World
@@ -27,22 +18,22 @@ def edge_count(nodes: int, density: float, directed: bool) -> int:
     return math.floor(Fraction(str(density)) * pairs)
 
 
-def generate_world(settings: GeneratedWorld, seed: int) -> World:
+def generate_world(settings: kinds.GeneratedWorld, seed: int) -> World:
     directed = settings.directed is not False
     rng = random.Random(f"world/{seed if settings.seed is None else settings.seed}")
     match settings:
-        case RandomWorld():
+        case kinds.RandomWorld():
             drawn = nx.gnm_random_graph(settings.nodes, _edge_budget(settings), rng, directed)
-        case ScaleFreeWorld():
+        case kinds.ScaleFreeWorld():
             drawn = nx.barabasi_albert_graph(settings.nodes, _edges_per_node(settings), rng)
-        case SmallWorld():
+        case kinds.SmallWorld():
             ring_degree = 2 * _edges_per_node(settings)
             drawn = nx.watts_strogatz_graph(settings.nodes, ring_degree, settings.rewire, rng)
-        case BlockWorld():
+        case kinds.BlockWorld():
             drawn = _block_model(settings, _edge_budget(settings), rng)
-        case FixedShapeWorld(kind="tree"):
+        case kinds.FixedShapeWorld(kind="tree"):
             drawn = nx.random_labeled_tree(settings.nodes, seed=rng)
-        case FixedShapeWorld():
+        case kinds.FixedShapeWorld():
             drawn = _grid(settings.nodes)
     edges: list[Edge] = list(drawn.edges)
     if directed and not drawn.is_directed():
@@ -53,17 +44,17 @@ def generate_world(settings: GeneratedWorld, seed: int) -> World:
     return World(labels, Graph(tuple(sorted(edges)), directed))
 
 
-def _edge_budget(settings: ByDensity) -> int:
+def _edge_budget(settings: kinds.ByDensity) -> int:
     edges = edge_count(settings.nodes, settings.density, settings.directed is not False)
-    if not 2 <= edges <= MAX_WORLD_EDGES:
+    if not 2 <= edges <= kinds.MAX_WORLD_EDGES:
         raise GraphmechError(
             f"graph.nodes={settings.nodes} at graph.density={settings.density} gives {edges:,} "
-            f"edges; change either to get 2 to {MAX_WORLD_EDGES:,}"
+            f"edges; change either to get 2 to {kinds.MAX_WORLD_EDGES:,}"
         )
     return edges
 
 
-def _edges_per_node(settings: ScaleFreeWorld | SmallWorld) -> int:
+def _edges_per_node(settings: kinds.ScaleFreeWorld | kinds.SmallWorld) -> int:
     per_node = max(1, round(_edge_budget(settings) / settings.nodes))
     if 2 * per_node >= settings.nodes:
         raise GraphmechError(
@@ -73,7 +64,7 @@ def _edges_per_node(settings: ScaleFreeWorld | SmallWorld) -> int:
     return per_node
 
 
-def _block_model(settings: BlockWorld, edges: int, rng: random.Random) -> nx.Graph:
+def _block_model(settings: kinds.BlockWorld, edges: int, rng: random.Random) -> nx.Graph:
     nodes, blocks, mixing = settings.nodes, settings.blocks, settings.mixing
     if not 2 <= blocks <= min(nodes // 2, 1000):
         raise GraphmechError(

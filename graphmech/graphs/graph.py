@@ -75,10 +75,8 @@ class Graph:
     def induced(self, nodes: Iterable[int]) -> "Graph":
         ordered = sorted(nodes)
         index = self.index
-        if self.directed:
-            edges = [(u, v) for u in ordered for v in ordered if (u, v) in index]
-        else:
-            edges = [(u, v) for u in ordered for v in ordered if u < v and (u, v) in index]
+        edges = [(u, v) for u in ordered for v in ordered if (u, v) in index]
+        edges = edges if self.directed else [(u, v) for u, v in edges if u < v]
         return Graph(tuple(edges), self.directed)
 
     def without(self, place: int) -> "Graph":

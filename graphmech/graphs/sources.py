@@ -6,15 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, permutations
 
-from graphmech.config.graph import (
-    Fresh,
-    FreshRandom,
-    FreshTree,
-    GraphFile,
-    GraphSettings,
-    NamedNodes,
-    PathStar,
-)
+from graphmech.config import graph as kinds
 from graphmech.config.settings import DataSettings
 from graphmech.graphs.generators import edge_count, generate_world
 from graphmech.graphs.graph import Edge, Graph
@@ -27,7 +19,7 @@ from graphmech.graphs.world import World
 class FreshGraphs:
     """Examples share only their labels, so there is nothing for a model to recall."""
 
-    settings: Fresh
+    settings: kinds.Fresh
 
     @property
     def size(self) -> int:
@@ -39,10 +31,9 @@ class FreshGraphs:
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        named = self.settings
-        return (
-            named.labels if isinstance(named, NamedNodes) else tuple(map(str, range(named.nodes)))
-        )
+        if isinstance(self.settings, kinds.NamedNodes):
+            return self.settings.labels
+        return tuple(map(str, range(self.settings.nodes)))
 
 
 @dataclass(frozen=True)
@@ -54,12 +45,12 @@ class FreshSampler:
         graphs = self.graphs
         nodes = rng.sample(range(graphs.size), min(size, graphs.size))
         match graphs.settings:
-            case FreshRandom(density=density):
+            case kinds.FreshRandom(density=density):
                 possible = list((permutations if graphs.directed else combinations)(nodes, 2))
                 edges = rng.sample(possible, edge_count(len(nodes), density, graphs.directed))
-            case FreshTree():
+            case kinds.FreshTree():
                 edges = _binary_tree(nodes, rng)
-            case PathStar(arms=arms):
+            case kinds.PathStar(arms=arms):
                 used = nodes[: 1 + (len(nodes) - 1) // arms * arms]
                 edges = [(used[max(0, place - arms)], used[place]) for place in range(1, len(used))]
         return listed(rng, Graph(tuple(edges), graphs.directed), nodes, self.settings)
@@ -78,12 +69,12 @@ GraphSource = World | FreshGraphs
 Sampler = SubgraphSampler | FreshSampler
 
 
-def make_source(settings: GraphSettings, seed: int) -> GraphSource:
-    if isinstance(settings, Fresh):
+def make_source(settings: kinds.GraphSettings, seed: int) -> GraphSource:
+    if isinstance(settings, kinds.Fresh):
         return FreshGraphs(settings)
-    return (
-        read_world(settings) if isinstance(settings, GraphFile) else generate_world(settings, seed)
-    )
+    if isinstance(settings, kinds.GraphFile):
+        return read_world(settings)
+    return generate_world(settings, seed)
 
 
 def sampler_of(graphs: GraphSource, settings: DataSettings) -> Sampler:

@@ -31,13 +31,8 @@ class World:
         return {u: sorted({*graph.successors[u], *graph.predecessors[u]}) for u in graph.nodes}
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "labels": self.labels,
-            "directed": self.graph.directed,
-            "edges": self.graph.edges,
-            "attributes": self.attributes,
-            "file_name": self.file_name,
-        }
+        record = {"labels": self.labels, "directed": self.directed, "edges": self.graph.edges}
+        return record | {"attributes": self.attributes, "file_name": self.file_name}
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> "World":

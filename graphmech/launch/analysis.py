@@ -11,10 +11,9 @@ from graphmech.api.run import Run
 from graphmech.console import progress_bar
 from graphmech.explorer.examples import report_with_examples
 from graphmech.measurements.catalog import BUILT_IN
-from graphmech.measurements.measurement import Measurement, Result
+from graphmech.measurements.measurement import Measurement, Result, TracedMeasurement
 from graphmech.measurements.stored import StoredFindings, write_results
 from graphmech.measurements.subject import Subject
-from graphmech.measurements.traced import TracedMeasurement
 from graphmech.models.devices import processes_for, started
 from graphmech.report.run_report import as_text, write_run_report
 from graphmech.store.folder import RunFolder
@@ -38,15 +37,9 @@ class Analysis:
     ) -> None:
         self.folder, self.setup, self.measurements = folder, setup, measurements
         self.device, self.settings = device, setup.settings
-        self.subject = Subject(
-            setup,
-            load_backbone(folder, setup).to(device),
-            None,
-            "test",
-            self.settings.analysis.examples,
-            untrained_control=partial(untrained_control, setup, device),
-            given=prompts,
-        )
+        model, count = load_backbone(folder, setup).to(device), self.settings.analysis.examples
+        control = partial(untrained_control, setup, device)
+        self.subject = Subject(setup, model, None, "test", count, True, control, given=prompts)
         self.processes = processes_for(self.settings.model.d_model)
         self.results: dict[str, Result] = {}
 
@@ -57,9 +50,8 @@ class Analysis:
         """The accuracy and the program, printed and in a report, if more is to come."""
         names = [name for name, measurement in self.measurements.items() if measurement.comes_first]
         # The first stays in this process, so that all later ones inherit the answers that it works out.
-        with started(
-            [partial(self._take, name) for name in names[1:]], self.processes - 1
-        ) as later:
+        others = [partial(self._take, name) for name in names[1:]]
+        with started(others, self.processes - 1) as later:
             self.results |= zip(names, chain(map(self._take, names[:1]), later), strict=True)
         if 0 < len(self.results) < len(self.measurements):
             write_results(self.folder, self.measurements, self.results)

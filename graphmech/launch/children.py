@@ -26,7 +26,7 @@ _PARENT = "GRAPHMECH_PARENT"
 def start_child(*arguments: object, **options: Any) -> subprocess.Popen[bytes]:
     """It imports from where this process does, and so never from a run folder."""
     command = [sys.executable, "-P", "-m", "graphmech.launch.worker", *map(str, arguments)]
-    package = str(Path(__file__).resolve().parents[1])
+    package = str(Path(__file__).resolve().parents[2])
     paths = os.pathsep.join([*map(os.path.abspath, trusted_path()), package])
     # In a group of its own, so that Ctrl-C reaches the parent alone.
     if group := getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0):
@@ -51,11 +51,8 @@ def exit_with_parent() -> None:
 
 
 def cause_of_death(code: int) -> str:
-    return (
-        f"was killed by signal {-code}, as for want of memory"
-        if code < 0
-        else f"exited with {code}"
-    )
+    killed = f"was killed by signal {-code}, as for want of memory"
+    return killed if code < 0 else f"exited with {code}"
 
 
 @contextmanager

@@ -143,9 +143,9 @@ def write_demo(out: str | Path) -> "Run":
     from graphmech.explorer.examples import report_with_examples
 
     with folder.claimed("demo"):
-        for file in sorted(
-            DEMO.rglob("*.*"), key=lambda one: one.name in ("config.yaml", "status.json")
-        ):
+        last = ("config.yaml", "status.json")
+        files = sorted(DEMO.rglob("*.*"), key=lambda file: file.name in last)
+        for file in files:
             write_atomically(folder.path / file.relative_to(DEMO), file.read_bytes())
         report_with_examples(run := load_run(folder.path), redraw=False)
     return run

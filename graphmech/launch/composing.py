@@ -4,7 +4,6 @@ import atexit
 import re
 import shutil
 import tempfile
-from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from typing import Any
 import hydra
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.hydra import Hydra
-from hydra._internal.utils import get_args_parser
+from hydra._internal.utils import get_args_parser as get_args_parser
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
@@ -62,9 +61,8 @@ class Request:
     def print(self, part: str, package: str | None, resolved: bool) -> None:
         """As `--cfg` does."""
         with one_line_errors():
-            Hydra("graphmech", self.loader).show_cfg(
-                self.config_name, self._for_hydra, part, package, resolved
-            )
+            shown = Hydra("graphmech", self.loader)
+            shown.show_cfg(self.config_name, self._for_hydra, part, package, resolved)
 
     @cached_property
     def composed(self) -> DictConfig:
@@ -74,15 +72,13 @@ class Request:
             swept = [override for override in parsed if override.is_sweep_override()]
             mode = RunMode.MULTIRUN if swept else RunMode.RUN
             composed = self.loader.load_configuration(self.config_name, self._for_hydra, mode)
-        if self.multirun or composed.hydra.mode == RunMode.MULTIRUN:
-            composed.hydra.mode = RunMode.MULTIRUN
-        elif swept:
+        is_sweep = self.multirun or composed.hydra.mode == RunMode.MULTIRUN
+        if swept and not is_sweep:
             raise GraphmechError(
                 f"{swept[0].input_line} has several values; "
                 "add -m to sweep over them, or write a list as [a,b]"
             )
-        else:
-            composed.hydra.mode = RunMode.RUN
+        composed.hydra.mode = RunMode.MULTIRUN if is_sweep else RunMode.RUN
         return composed
 
     @property
@@ -114,17 +110,14 @@ class Request:
                         "so Hydra would ignore it; rename it"
                     )
             folders[1] = _in_utf_8(folders[1])
-        return sorted(
-            folders, key=lambda one: not (one / self.config_name).with_suffix(".yaml").exists()
-        )
+        primary = Path(self.config_name).with_suffix(".yaml")
+        return sorted(folders, key=lambda folder: not (folder / primary).exists())
 
 
 def _in_utf_8(folder: Path) -> Path:
     """The folder or, since Hydra reads nothing else, a copy whose configs are in UTF-8."""
-    texts = {
-        file: read_text(file).encode()
-        for file in (*folder.glob("*.yaml"), *folder.glob("*/*.yaml"))
-    }
+    files = (*folder.glob("*.yaml"), *folder.glob("*/*.yaml"))
+    texts = {file: read_text(file).encode() for file in files}
     if all(text == file.read_bytes() for file, text in texts.items()):
         return folder
     copy = Path(tempfile.mkdtemp())
@@ -137,10 +130,6 @@ def _in_utf_8(folder: Path) -> Path:
 def compose(overrides: Sequence[str], config_dir: str | Path | None = None) -> Config:
     """One job's config, without running it."""
     return resolve(Request(overrides, config_dir=config_dir).composed)
-
-
-def hydras_flags() -> ArgumentParser:
-    return get_args_parser()
 
 
 def show_hydras_own_page() -> None:
@@ -171,9 +160,8 @@ def _keys_set_by_overrides(launch: Any) -> dict[str, list[str]]:
     runtime = launch.runtime
     groups = [group for group in runtime.choices if not group.startswith("hydra/")]
     groups.sort(key=("experiment", "recipe").__contains__)  # they may choose within the others
-    ConfigStore.instance().store(
-        "empty", {"defaults": ["_self_", *({one: None} for one in groups)]}
-    )
+    defaults = ["_self_", *({one: None} for one in groups)]
+    ConfigStore.instance().store("empty", {"defaults": defaults})
     first, *others = (one.path for one in runtime.config_sources if one.schema == "file")
     keys = {}
     for override in launch.overrides.task:

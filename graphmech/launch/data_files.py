@@ -8,6 +8,7 @@ from decimal import Decimal, InvalidOperation
 from graphmech.config.graph import MAX_WORLD_NODES, GraphFile, NamedNodes
 from graphmech.config.settings import Config, validate
 from graphmech.errors import GraphmechError
+from graphmech.graphs.reading.files import natural_order
 from graphmech.graphs.sources import FreshGraphs, make_source
 from graphmech.launch.overrides import key_of
 from graphmech.tasks.example_files import labels_in
@@ -58,11 +59,10 @@ def with_data_files(config: Config) -> Config:
             f"the data files name {len(labels):,} nodes; they need 2 to {MAX_WORLD_NODES:,}, of one "
             "token each, so check the format, or give the nodes by graph.file"
         )
-    ordered = sorted(labels, key=lambda one: (not one.isdecimal(), len(one) * one.isdecimal(), one))
+    ordered = sorted(labels, key=natural_order)
     _refuse_two_spellings(ordered)
-    return config | {
-        "graph": {"kind": "named", "labels": ordered, "directed": settings.graph.directed}
-    }
+    graph = {"kind": "named", "labels": ordered, "directed": settings.graph.directed}
+    return config | {"graph": graph}
 
 
 def _refuse_two_spellings(labels: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from hydra.core.config_store import ConfigStore
 
 from graphmech.config.settings import Config, validate
-from graphmech.console import progress_bar
+from graphmech.console import if_slow
 from graphmech.errors import GraphmechError
 from graphmech.launch import job
 from graphmech.launch.composing import Request, resolve, shipped_measurements
@@ -50,9 +50,7 @@ def evaluate(
     folder.refuse_if_used()
     with _as_file(prompts) as file:
         config = _shifted(run, overrides, file, step, ["accuracy"], config_dir)
-        config["measurements"] |= {
-            "answers": {"_target_": "graphmech.measurements.answers.Answers"}
-        }
+        config["measurements"]["answers"] = {"_target_": "graphmech.measurements.answers.Answers"}
         if isinstance(only := config["analysis"]["only"], list):
             config["analysis"]["only"] = [*only, "answers"]
         config, pipeline = job.prepare(folder, config, device)
@@ -94,27 +92,17 @@ def timeline(
     from graphmech.training.trainer import compute_settings, default_threads
 
     measurements, where = chosen_measurements(setup.settings), checked_device(device)
-    needs_features = any(
-        "transcoders" in measurement.needs for measurement in measurements.values()
-    )
+    needs = {need for measurement in measurements.values() for need in measurement.needs}
     threads, count = setup.settings.threads or default_threads(1), setup.settings.analysis.examples
-    with (
-        folder.claimed("timeline"),
-        compute_settings(threads),
-        progress_bar("snapshots", len(steps)) as bar,
-    ):
+    with folder.claimed("timeline"), compute_settings(threads):
         write_json(record, asked)
-        for step in steps:
+        for step in if_slow(steps, "snapshots"):
             if not (own := RunFolder(folder.path / "steps" / str(step))).metrics_file.exists():
                 model = load_snapshot(parent, setup, step).to(where)
-                features = neurons_of(model) if needs_features else None
+                features = neurons_of(model) if "transcoders" in needs else None
                 subject = Subject(setup, model, features, "test", count, given=given)
-                write_results(
-                    own,
-                    measurements,
-                    {k: measurement.take(subject) for k, measurement in measurements.items()},
-                )
-            bar.update()
+                results = {name: measurements[name].take(subject) for name in measurements}
+                write_results(own, measurements, results)
         return write_timeline(folder.path, setup.task)
 
 
@@ -145,12 +133,9 @@ def _shifted(
         refuse(overrides, ["analysis.examples"], "chooses examples, but prompts= gives them")
     keys = list(map(key_of, overrides))
     stored, path = whole_config(parent), str(parent.path.resolve())
-    base = stored | {
-        "from_run": None,
-        "init_from": None,
-        "asked": None,
+    base = stored | dict.fromkeys(("from_run", "init_from", "asked", "threads"))
+    base |= {
         "origin": validate(stored).origin.handed_on(path, False, step).model_dump(),
-        "threads": None,
         "analysis": stored["analysis"] | {"only": measurements, "pictures": None},
         "measurements": shipped_measurements(),
         "callbacks": {},
@@ -167,11 +152,8 @@ def _shifted(
     config["format"]["vocabulary"] = stored["format"]["vocabulary"]
     if "graph" in keys and "nodes" in stored["graph"]:
         # A kind of graph brings a size that suits it, but the model knows only its own labels.
-        config["graph"] |= {
-            name: value
-            for name, value in (("nodes", stored["graph"]["nodes"]), ("file", None))
-            if f"graph.{name}" not in keys
-        }
+        kept = {"nodes": stored["graph"]["nodes"], "file": None}
+        config["graph"] |= {name: kept[name] for name in kept if f"graph.{name}" not in keys}
     if step is not None:
         config["transcoder"] |= {"kind": "neurons"}  # the transcoders fit the last step alone
     config["measurements"] = {
@@ -179,7 +161,6 @@ def _shifted(
         for name, one in ((stored["measurements"] or {}) | config["measurements"]).items()
         if name in config["measurements"] or name in (config["analysis"]["only"] or ())
     }
-    asked = {"run": path, "step": step, "overrides": list(overrides)}
-    return config | {
-        "evaluates": asked | {"prompts": prompts and str(Path(prompts).expanduser().resolve())}
-    }
+    file = prompts and str(Path(prompts).expanduser().resolve())
+    asked = {"run": path, "step": step, "overrides": list(overrides), "prompts": file}
+    return config | {"evaluates": asked}

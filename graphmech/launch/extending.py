@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 
 from graphmech.config.settings import Config, flattened
@@ -22,21 +22,14 @@ def extend(sweep: SweepFolder, overrides: Sequence[str], config_dir: str | Path 
         values = [one for row in grid_of(request) for one in row if key_of(one) == key]
         jobs = [_with_key(job, key) for job in jobs]
         known = {frozenset(job.choices.items()) for job in jobs}
-        names = (
-            str(n)
-            for n in count(len(jobs))
-            if not (sweep.path / str(n)).exists() and str(n) not in [job.name for job in jobs]
-        )
-        for job in jobs[:]:
-            for value in values:
-                new = job._replace(
-                    overrides=[
-                        value if key_of(override) == key else override for override in job.overrides
-                    ]
-                )
-                if frozenset(new.choices.items()) not in known:
-                    known.add(frozenset(new.choices.items()))
-                    jobs.append(_moved(job, new._replace(name=next(names)), config_dir))
+        free = (name for name in map(str, count(len(jobs))) if not (sweep.path / name).exists())
+        names = (name for name in free if name not in [job.name for job in jobs])
+        for job, value in product(jobs[:], values):
+            typed = [value if key_of(old) == key else old for old in job.overrides]
+            new = job._replace(overrides=typed)
+            if frozenset(new.choices.items()) not in known:
+                known.add(frozenset(new.choices.items()))
+                jobs.append(_moved(job, new._replace(name=next(names)), config_dir))
     sweep.write_plan(jobs, sweep.at_once())
 
 
@@ -47,9 +40,8 @@ def _with_key(job: PlannedJob, key: str) -> PlannedJob:
         raise GraphmechError(
             f"the sweep does not set {key}; give more values for one of {', '.join(job.choices)}"
         )
-    return job._replace(
-        overrides=[*job.overrides, f"{key}={'null' if stored[key] is None else stored[key]}"]
-    )
+    override = f"{key}={'null' if stored[key] is None else stored[key]}"
+    return job._replace(overrides=[*job.overrides, override])
 
 
 def _moved(old: PlannedJob, new: PlannedJob, config_dir: str | Path | None) -> PlannedJob:

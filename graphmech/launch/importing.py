@@ -31,17 +31,11 @@ def import_model(
     """
     folder, checkpoint = RunFolder(Path(out).expanduser()), Path(checkpoint).expanduser()
     folder.refuse_if_used("import")
-    refuse(
-        overrides,
-        ("model", "train", "from_run", "init_from"),
-        "cannot change a model that is already trained",
-    )
+    fixed = ("model", "train", "from_run", "init_from")
+    refuse(overrides, fixed, "cannot change a model that is already trained")
     given = {"vocab": vocab, "config": config}
-    given |= {
-        key_of(override): override.partition("=")[2]
-        for override in overrides
-        if key_of(override) in given
-    }
+    typed = {key_of(override): override.partition("=")[2] for override in overrides}
+    given |= {key: typed[key] for key in given if key in typed}
     vocab, config = (Path(path).expanduser() if path else None for path in given.values())
     chosen = [override for override in overrides if key_of(override) not in given]
     keys = list(map(key_of, chosen))
@@ -58,10 +52,8 @@ def import_model(
     numbered = next(n for n in range(len(words) + 1) if str(n) not in words)
     if not has_world and "graph.nodes" not in keys and numbered >= 3:
         settings["graph"]["nodes"] = numbered
-    origin = validate(settings).origin.model_dump() | {
-        "kind": "imported",
-        "checkpoint": str(checkpoint.resolve()),
-    }
+    origin = validate(settings).origin.model_dump()
+    origin |= {"kind": "imported", "checkpoint": str(checkpoint.resolve())}
     settings |= {"model": model.settings.model_dump(), "origin": origin}
     if not has_world:
         del settings["asked"]["graph=fresh"]  # which was ours

@@ -34,11 +34,8 @@ def inherit(config: Config) -> Config:
     stored, asked = whole_config(parent), config.get("asked") or {}
     fixed = ("model",) if trains else MADE_THE_MODEL
     for override, keys in asked.items():
-        ignored = [
-            key
-            for key in keys
-            if _group(key) in fixed and _value(key, config) != _value(key, stored)
-        ]
+        of_the_model = (key for key in keys if _group(key) in fixed)
+        ignored = [key for key in of_the_model if _value(key, config) != _value(key, stored)]
         acts = any(_group(key) not in (*fixed, "trainer") for key in keys)
         restates = not set(keys).isdisjoint(_NAME_A_KIND)
         if not set(ignored).isdisjoint(_NAME_A_KIND) or (ignored and not (acts or restates)):
@@ -46,9 +43,8 @@ def inherit(config: Config) -> Config:
                 f"{override} conflicts with {way}, whose model was trained otherwise; drop it"
             )
         if ignored:
-            logger.warning(
-                "With %s, these keys of %s are ignored: %s", way, override, ", ".join(ignored)
-            )
+            listed = ", ".join(ignored)
+            logger.warning("With %s, these keys of %s are ignored: %s", way, override, listed)
     taken = deepcopy({group: stored[group] for group in MADE_THE_MODEL})
     for key in (key for keys in asked.values() for key in keys):
         if _group(key) in taken and _group(key) not in fixed:

@@ -32,15 +32,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 _DEV_RUN_LIMITS = {
-    "analysis": {
-        "examples": 8,
-        "pairs": 8,
-        "program_examples": 8,
-        "traces": 1,
-        "exact_traces": 1,
-        "shown_traces": 1,
-        "card_examples": 4,
-    },
+    "analysis": {"examples": 8, "pairs": 8, "program_examples": 8, "card_examples": 4}
+    | dict.fromkeys(("traces", "exact_traces", "shown_traces"), 1),
     "transcoder": {"batch_tokens": 256, "buffer_tokens": 1024},
     "trace": {"max_features": 500},
 }
@@ -90,11 +83,7 @@ def run_new(config: Config, pipeline: "Pipeline") -> None:
             _run(pipeline)
 
 
-def carry_on(
-    folder: RunFolder,
-    config: Config | None = None,
-    device: str | None = None,
-) -> None:
+def carry_on(folder: RunFolder, config: Config | None = None, device: str | None = None) -> None:
     """Finish a run. One that never got going starts from `config`, or from its stored one."""
     with folder.locked():
         folder.refuse_if_unfinished()
@@ -131,9 +120,7 @@ def prepare(
 ) -> tuple[Config, "Pipeline"]:
     config = with_data_files(inherit(config))
     if isinstance(config["trainer"], dict) and config["trainer"].get("fast_dev_run"):
-        config = config | {
-            group: config[group] | limits for group, limits in _DEV_RUN_LIMITS.items()
-        }
+        config = config | {group: config[group] | few for group, few in _DEV_RUN_LIMITS.items()}
     setup = checked_setup(config)
     # Imported only now: torch and Lightning take seconds, and most mistakes are caught above.
     from graphmech.launch.pipeline import Pipeline
@@ -165,16 +152,14 @@ def _recording(folder: RunFolder) -> Iterator[None]:
         folder.set_status(state="interrupted", error=str(stop))
         raise
     except Exception as error:
-        known = isinstance(error, GraphmechError)
+        known, log = isinstance(error, GraphmechError), folder.path / "error.txt"
         message = str(error) if known else f"{type(error).__name__}: {first_line(error)}"
         with suppress(GraphmechError):  # the disk may be full
             folder.set_status(state="failed", error=message)
-            write_atomically(folder.path / "error.txt", traceback.format_exc())
+            write_atomically(log, traceback.format_exc())
         if known:
             raise
-        raise GraphmechError(
-            f"{message}; the traceback is in {folder.path / 'error.txt'}"
-        ) from error
+        raise GraphmechError(f"{message}; the traceback is in {log}") from error
     except BaseException:
         with suppress(GraphmechError):
             folder.set_status(state="interrupted")

@@ -28,9 +28,7 @@ def with_path_as_typed(override: str) -> str:
         paths = [value] if key_of(override) in _FOLDERS else re.split(r"(?<!\\),", value)
         paths = [re.sub(r"\\([ ,])", r"\1", path) for path in paths]
     texts = (os.path.expanduser(path) for path in paths)  # noqa: PTH111 (which keeps the rest as typed)
-    quoted = (
-        one if one == "null" else QuotedString(one, Quote.single).with_quotes() for one in texts
-    )
+    quoted = (t if t == "null" else QuotedString(t, Quote.single).with_quotes() for t in texts)
     return f"{written}={','.join(quoted)}"
 
 

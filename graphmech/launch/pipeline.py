@@ -16,20 +16,12 @@ from graphmech.store.folder import RunFolder
 from graphmech.store.prompts import given_prompts
 from graphmech.store.weights import load_backbone, read_checkpoint, save_tensors, starting_backbone
 from graphmech.tasks.setup import Setup
+from graphmech.training import trainer as trainers
 from graphmech.training.backbone import BackboneModule
 from graphmech.training.capacity import check_memory
 from graphmech.training.checkpoints import ResumePoint, Snapshots
 from graphmech.training.datamodule import GraphDataModule
 from graphmech.training.loggers import JobLog, target_loggers
-from graphmech.training.trainer import (
-    Rank,
-    compute_settings,
-    configured_callbacks,
-    default_threads,
-    has_bfloat16,
-    new_trainer,
-    placement,
-)
 from graphmech.training.transcoders import TranscoderModule
 
 logger = logging.getLogger(__name__)
@@ -44,22 +36,23 @@ class Pipeline:
         self.data, self.prompts = GraphDataModule(setup), given_prompts(setup, folder)
         self.measurements = chosen_measurements(self.settings)
         self.callbacks = {
-            stage: configured_callbacks(self.settings, folder, stage, self.measurements)
+            stage: trainers.configured_callbacks(self.settings, folder, stage, self.measurements)
             for stage in self.settings.callbacks
         }
         if every := self.settings.train.keep_every:
             self.callbacks.setdefault("backbone", []).append(Snapshots(folder, every))
-        self.asked_device, self.placement = device, placement(self.settings, device, resumed)
-        with compute_settings(1):
+        self.asked_device = device
+        self.placement = trainers.placement(self.settings, device, resumed)
+        with trainers.compute_settings(1):
             loggers = target_loggers(self.settings, folder, "check")
-            trainer = new_trainer(self.settings, "check", 1, loggers=loggers, **self.placement)
+            trainer = trainers.new_trainer(
+                self.settings, "check", 1, loggers=loggers, **self.placement
+            )
         self.processes, self.device = trainer.num_devices, trainer.strategy.root_device
         self.precision = trainer.precision
-        self.threads = self.settings.threads or default_threads(self.processes)
-        needed = any(
-            "transcoders" in measurement.needs for measurement in self.measurements.values()
-        )
-        self.trains_transcoders = bool(needed and self.settings.model.d_mlp)
+        self.threads = self.settings.threads or trainers.default_threads(self.processes)
+        needs = {need for measurement in self.measurements.values() for need in measurement.needs}
+        self.trains_transcoders = bool("transcoders" in needs and self.settings.model.d_mlp)
         if not resumed:
             check_memory(setup, self.device, self.trains_transcoders)
             for measurement in () if self.prompts else self.measurements.values():
@@ -67,7 +60,7 @@ class Pipeline:
 
     def run(self) -> None:
         folder = self.folder
-        with compute_settings(self.threads), JobLog(folder, self.settings) as log:
+        with trainers.compute_settings(self.threads), JobLog(folder, self.settings) as log:
             self._train("backbone", log)
             analysis = Analysis(folder, self.setup, self.measurements, self.device, self.prompts)
             with self._timed("answer"):
@@ -93,15 +86,11 @@ class Pipeline:
                     self.fit(stage, rank, log)
             self.folder.checkpoint(stage).unlink(missing_ok=True)
 
-    def fit(self, stage: Stage, rank: Rank, log: JobLog | None) -> None:
+    def fit(self, stage: Stage, rank: trainers.Rank, log: JobLog | None) -> None:
         """Carries on from the stage's checkpoint. The DDP ranks that have no `log` write nothing."""
         settings, checkpoint = self.settings, self.folder.checkpoint(stage)
-        if (
-            log
-            and self.precision == "bf16-mixed"
-            and self.device.type == "cpu"
-            and not has_bfloat16()
-        ):
+        is_emulated = self.device.type == "cpu" and not trainers.has_bfloat16()
+        if log and self.precision == "bf16-mixed" and is_emulated:
             logger.warning(
                 "This run trains in bf16-mixed, which this processor only emulates, several times more "
                 "slowly. To go on at full speed with other rounding, set trainer.precision to 32-true in %s",
@@ -109,9 +98,8 @@ class Pipeline:
             )
         module: BackboneModule | TranscoderModule
         if stage == "backbone":
-            module = BackboneModule(
-                starting_backbone(self.folder, self.setup), settings.train, self.data.batches.loss
-            )
+            model = starting_backbone(self.folder, self.setup)
+            module = BackboneModule(model, settings.train, self.data.batches.loss)
         else:
             assert isinstance(settings.transcoder, TranscoderSettings)
             model = load_backbone(self.folder, self.setup)
@@ -120,23 +108,14 @@ class Pipeline:
         every, max_time = module.settings.checkpoint_every, settings.trainer.get("max_time")
         callbacks = [*self.callbacks.get(stage, []), ResumePoint(checkpoint, every, max_time)]
         loggers = log.loggers(stage, done) if log else [DummyLogger()]
-        trainer = new_trainer(
-            settings,
-            stage,
-            module.settings.steps,
-            callbacks,
-            loggers,
-            rank,
-            default_root_dir=self.folder.path,
-            max_time=None,
-            **self.placement,
-        )
+        changes = self.placement | {"default_root_dir": self.folder.path, "max_time": None}
+        steps = module.settings.steps
+        trainer = trainers.new_trainer(settings, stage, steps, callbacks, loggers, rank, **changes)
         trainer.fit(module, self.data, ckpt_path=checkpoint if done else None)
         if log:
             log.history.write()
-            save_tensors(
-                self.folder.weights(stage), (module.transcoder() or module.model).state_dict()
-            )
+            trained = module.transcoder() or module.model
+            save_tensors(self.folder.weights(stage), (trained).state_dict())
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:

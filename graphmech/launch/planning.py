@@ -53,15 +53,12 @@ def grid_of(request: Request) -> list[list[str]]:
     """Each job's overrides. One on the command line replaces the config's own for that key."""
     hydra = request.composed.hydra
     written = [f"{key}={value}" for key, value in (hydra.sweeper.params or {}).items()]
-    parsed = OverridesParser.create(request.loader).parse_overrides(
-        [*written, *hydra.overrides.task]
-    )
-    for endless in (
-        one for one in parsed if one.is_sweep_override() and not one.is_discrete_sweep()
-    ):
-        raise GraphmechError(
-            f"{endless.input_line} has no end of values; list them, or use range()"
-        )
+    parser = OverridesParser.create(request.loader)
+    parsed = parser.parse_overrides([*written, *hydra.overrides.task])
+    for override in parsed:
+        if override.is_sweep_override() and not override.is_discrete_sweep():
+            typed = override.input_line
+            raise GraphmechError(f"{typed} has no end of values; list them, or use range()")
     return BasicSweeper.split_arguments(parsed, None)[0]
 
 
@@ -71,9 +68,8 @@ def plan_sweep(request: Request) -> SweepFolder:
         sweep = SweepFolder(Path(hydra.sweep.dir))
         starts_all = hydra.launcher._target_.endswith("LocalLauncher")  # submitit's
         most = len(grid) or hydra.sweeper.get("n_jobs", cores())
-        at_once = jobs_at_once(
-            most if starts_all else hydra.launcher.get("n_jobs", 1), most, cores()
-        )
+        n_jobs = most if starts_all else hydra.launcher.get("n_jobs", 1)
+        at_once = jobs_at_once(n_jobs, most, cores())
         jobs: list[PlannedJob] = []
         for number, overrides in enumerate(grid):
             composed = request.loader.load_sweep_config(request.composed, overrides)

@@ -21,10 +21,8 @@ def interruptible() -> Iterator[None]:
     def interrupt(number: int, frame: Any) -> None:
         raise Interrupted(number)
 
-    untouched: dict[int, Any] = {
-        signal.SIGINT: signal.default_int_handler,
-        signal.SIGTERM: signal.SIG_DFL,
-    }
+    untouched: dict[int, Any] = {signal.SIGINT: signal.default_int_handler}
+    untouched[signal.SIGTERM] = signal.SIG_DFL
     on_main = threading.current_thread() is threading.main_thread()
     ours = [n for n, handler in untouched.items() if on_main and signal.getsignal(n) == handler]
     for number in ours:

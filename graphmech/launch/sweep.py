@@ -44,9 +44,8 @@ def start(request: Request) -> None:
     except RuntimeError as error:
         if not type(error).__module__.startswith("submitit"):
             raise
-        logger.error(
-            "submitit gave up: %s Its logs are in %s", first_line(error), sweep.path / ".submitit"
-        )
+        logs = sweep.path / ".submitit"
+        logger.error("submitit gave up: %s Its logs are in %s", first_line(error), logs)
     context.callbacks.on_multirun_end(config=composed)
     conclude(sweep)
 
@@ -78,27 +77,17 @@ def _launched(sweep: SweepFolder, composed: DictConfig) -> float:
     hydra = HydraConfig.get()
     name = str(hydra.sweep.subdir)
     if name not in (job.name for job in sweep.plan()):
-        sweep.add_to_plan(
-            planned_job(sweep, name, list(hydra.overrides.task), composed, sweep.at_once())
-        )
+        overrides = list(hydra.overrides.task)
+        sweep.add_to_plan(planned_job(sweep, name, overrides, composed, sweep.at_once()))
     job = sweep.job_named(name)
     run_planned(sweep, job, sweep.at_once() > 1)
-    folder = sweep.folder_of(job)
-    found = (
-        History(folder.history_file).last(job.config.get("objective"))
-        if folder.status().state == "done"
-        else None
-    )
-    if found is None and folder.status().state == "done":
-        logger.warning(
-            "Job %s never logged objective=%s on validation data", name, job.config.get("objective")
-        )
+    folder, objective = sweep.folder_of(job), job.config.get("objective")
+    if folder.status().state == "done":
+        if (found := History(folder.history_file).last(objective)) is not None:
+            return found
+        logger.warning("Job %s never logged objective=%s on validation data", name, objective)
     direction = str(hydra.sweeper.get("direction", "")).rpartition(".")[2]
-    return (
-        {"minimize": math.inf, "maximize": -math.inf}.get(direction, math.nan)
-        if found is None
-        else found
-    )
+    return {"minimize": math.inf, "maximize": -math.inf}.get(direction, math.nan)
 
 
 def run_planned(
@@ -123,16 +112,9 @@ def run_planned(
 def free_slot(folder: Path) -> Iterator[int]:
     """The lowest number that no running job holds. Job numbers would collide as jobs overtake."""
     for slot in count():
-        lock = FileLock(folder / f".slot{slot}.lock")
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            continue
-        try:
+        with suppress(Timeout), FileLock(folder / f".slot{slot}.lock", timeout=0):
             yield slot
-        finally:
-            lock.release()
-        return
+            return
 
 
 def own_gpu(config: Config, slot: int, gpus: int) -> str | None:
@@ -179,9 +161,8 @@ def _run_apart(sweep: SweepFolder, jobs: list[PlannedJob], device: str | None) -
                 folder = sweep.folder_of(running.pop(child))
                 child.communicate()
                 if child.returncode:
-                    folder.set_status(
-                        state="failed", error=f"its process {cause_of_death(child.returncode)}"
-                    )
+                    cause = f"its process {cause_of_death(child.returncode)}"
+                    folder.set_status(state="failed", error=cause)
             time.sleep(0.1)
     finally:
         for child in running:

@@ -4,6 +4,7 @@ from graphmech.measurements.blocks import Block, Link
 from graphmech.measurements.findings import Findings, counted
 from graphmech.measurements.measurement import Measurement, Result
 from graphmech.measurements.subject import Subject
+from graphmech.measurements.tally import Scalars
 from graphmech.tasks.mistakes import Mistake, first_mistake
 
 
@@ -27,14 +28,12 @@ class Answers(Measurement):
             solved = references.get(one.prompt)
             size = {task.difficulty_name: solved and task.difficulty(solved)}
             rows.append(texts | {"correct": grades[task.headline]} | grades | size | where)
-        return Result(
-            {"answers/prompts": len(rows), "answers/ungraded": len(others)}, {"answers": rows}
-        )
+        counts: Scalars = {"answers/prompts": len(rows), "answers/ungraded": len(others)}
+        return Result(counts, {"answers": rows})
 
     def describe(self, found: Findings) -> Iterator[Block]:
-        yield Link(
-            "tables/answers.csv", f"The answers to {counted(found['answers/prompts'], 'prompt')}"
-        )
+        prompts = counted(found["answers/prompts"], "prompt")
+        yield Link("tables/answers.csv", f"The answers to {prompts}")
         if ungraded := found["answers/ungraded"]:
             yield (
                 f"There is no grade for {counted(ungraded, 'prompt')}, since no right answer exists "

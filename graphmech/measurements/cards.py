@@ -70,11 +70,8 @@ class Cards(Measurement):
         examples = subject.setup.source.examples("val", subject.settings.analysis.card_examples)
         cards = feature_cards(subject, subject.features, examples)
         scored = [card for layer in cards for card in layer if card and card.f1 is not None]
-        metrics = {
-            "cards/f1": mean_of(card.f1 for card in scored),
-            "cards/chance_f1": mean_of(card.chance_f1 for card in scored),
-            "cards/features": len(scored),
-        }
+        metrics = {"cards/f1": mean_of(card.f1 for card in scored), "cards/features": len(scored)}
+        metrics["cards/chance_f1"] = mean_of(card.chance_f1 for card in scored)
         records = [[card and asdict(card) for card in layer] for layer in cards]
         return Result(metrics, files={CARDS_FILE: records})
 
@@ -85,9 +82,8 @@ def token_facts(task: Task, example: Example) -> list[list[str]]:
     tokens, words = task.layout.tokens(example), task.vocab.words
     known: dict[str, int] = {}
     facts = []
-    for position, (token, (role, edge, node)) in enumerate(
-        zip(example.tokens, tokens, strict=True)
-    ):
+    for position, (role, edge, node) in enumerate(tokens):
+        token = example.tokens[position]
         true = [_ANY, f"token {words[token]}"]
         if node is not None:
             true += ["any node", f"node {text(node)}"]
@@ -124,14 +120,11 @@ class _Counts:
         self.both = torch.zeros(len(facts), features)
 
     def add(self, true: Sequence[Sequence[str]], fires: Float[Tensor, "token feature"]) -> None:
-        pairs = [
-            (self.facts[f], at) for at, facts in enumerate(true) for f in facts if f in self.facts
-        ]
-        places = torch.tensor(pairs).T
+        held = ((fact, at) for at, facts in enumerate(true) for fact in facts)
+        pairs = [(self.facts[fact], at) for fact, at in held if fact in self.facts]
+        places, ones = torch.tensor(pairs).T, torch.ones(len(pairs))
         shape = (len(self.facts), len(true))
-        holds = torch.sparse_coo_tensor(
-            places, torch.ones(len(pairs)), shape, check_invariants=False
-        )
+        holds = torch.sparse_coo_tensor(places, ones, shape, check_invariants=False)
         self.held += torch.bincount(places[0], minlength=len(self.facts))
         self.both += torch.sparse.mm(holds, fires)
 
@@ -156,19 +149,14 @@ def feature_cards(
     for counts, half in zip((fit, held_out), halves, strict=True):
         for batch in record(model, transcoder, half):
             values = transcoder.encode(batch.mlp_inputs).detach().transpose(0, 1).flatten(1).cpu()
-            counts.add(
-                [t for example in batch.examples for t in facts_of[id(example)]],
-                (values > 0).float(),
-            )
+            by_token = [t for example in batch.examples for t in facts_of[id(example)]]
+            counts.add(by_token, (values > 0).float())
             best, rows = values.topk(min(TOP_EXAMPLES, len(values)), dim=0)
             pooled = torch.cat([top_values, best])
             top_values, order = pooled.topk(min(TOP_EXAMPLES, len(pooled)), dim=0)
             top_places = torch.cat([top_places, rows + len(places)]).gather(0, order)
-            places += [
-                (example, at)
-                for example in batch.examples
-                for at in range(1, len(example.tokens) - 1)
-            ]
+            for example in batch.examples:
+                places += [(example, at) for at in range(1, len(example.tokens) - 1)]
 
     labels, chosen, scores = list(facts), fit.f1().argmax(0).tolist(), held_out.f1()
     rates = (fit.both[0] + held_out.both[0]) / len(places)

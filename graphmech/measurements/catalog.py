@@ -5,31 +5,24 @@ from typing import get_args
 from graphmech.config.settings import Settings
 from graphmech.config.targets import build
 from graphmech.errors import GraphmechError
-from graphmech.measurements import (
-    accuracy,
-    answers,
-    cards,
-    circuits,
-    examples,
-    fidelity,
-    mechanism,
-    memorization,
-    merging,
-    program,
-    reliance,
-)
+from graphmech.measurements.accuracy import Accuracy
+from graphmech.measurements.answers import Answers
+from graphmech.measurements.cards import Cards
+from graphmech.measurements.circuits import Circuits
+from graphmech.measurements.examples import Examples
+from graphmech.measurements.fidelity import Fidelity
 from graphmech.measurements.measurement import Measurement
+from graphmech.measurements.mechanism import Mechanism
+from graphmech.measurements.memorization import Memorization
+from graphmech.measurements.merging import Merging
+from graphmech.measurements.program import Program
+from graphmech.measurements.reliance import Reliance
 from graphmech.measurements.subject import Need
 
-OF_A_JOB: dict[str, Measurement] = {
-    type(measurement).__name__.lower(): measurement
-    for measurement in (
-        *(accuracy.Accuracy(), program.Program(), mechanism.Mechanism(), reliance.Reliance()),
-        *(memorization.Memorization(), fidelity.Fidelity(), circuits.Circuits(), merging.Merging()),
-        *(cards.Cards(), examples.Examples()),
-    )
-}
-BUILT_IN = OF_A_JOB | {"answers": answers.Answers()}
+_OF_THE_MODEL = Accuracy(), Program(), Mechanism(), Reliance(), Memorization()
+_OF_TRANSCODERS = Fidelity(), Circuits(), Merging(), Cards(), Examples()
+OF_A_JOB = {type(taken).__name__.lower(): taken for taken in (*_OF_THE_MODEL, *_OF_TRANSCODERS)}
+BUILT_IN = OF_A_JOB | {"answers": Answers()}
 """Only an evaluation adds the last."""
 
 

@@ -12,11 +12,10 @@ from torchmetrics.functional import spearman_corrcoef
 
 from graphmech.measurements.blocks import Block, Panel, Picture, Series
 from graphmech.measurements.findings import TRUST, Findings, Metric, Verdict, counted
-from graphmech.measurements.measurement import Result
+from graphmech.measurements.measurement import Result, TracedMeasurement
 from graphmech.measurements.merging.merges import HEADLINE_RATIO
 from graphmech.measurements.subject import Subject
 from graphmech.measurements.tally import Scalars, Table, mean_of
-from graphmech.measurements.traced import TracedMeasurement
 from graphmech.tracing.attribution import Attribution, attribute
 from graphmech.tracing.graph import Kind
 from graphmech.tracing.interventions import feature_at, intervene, predicted_effects
@@ -153,9 +152,8 @@ def ablation_tests(attribution: Attribution, rng: random.Random) -> tuple[Scalar
         figures[f"selected_ablation/{mode}"] = lost[0]
         figures[f"random_ablation/{mode}"] = mean(lost[1 : 1 + _RANDOM_DRAWS])
         if len(singles) > 2:
-            figures[f"effect_correlation/{mode}"] = float(
-                spearman_corrcoef(predicted, effects[mode])
-            )
+            correlation = spearman_corrcoef(predicted, effects[mode])
+            figures[f"effect_correlation/{mode}"] = float(correlation)
     rows = torch.stack(list(effects.values()), 1).tolist()
     return figures, [dict(zip(effects, row, strict=True)) for row in rows]
 

@@ -2,9 +2,8 @@ from dataclasses import replace
 from itertools import islice
 
 from graphmech.errors import GraphmechError
-from graphmech.measurements.measurement import Result
+from graphmech.measurements.measurement import Result, TracedMeasurement
 from graphmech.measurements.subject import Subject
-from graphmech.measurements.traced import TracedMeasurement
 from graphmech.patching.choosing import contrasting
 from graphmech.tasks.example import Example
 
@@ -22,10 +21,8 @@ class Examples(TracedMeasurement):
         task, count = subject.task, subject.settings.analysis.shown_traces
         mistakes = (example for example in subject.answered if not task.is_right(example))
         most_wrong = (count + 1) // 2
-        wrong = [
-            replace(one, answer=one.answer[: task.first_slip(one)])
-            for one in islice(mistakes, count)
-        ]
+        slips = ((example, task.first_slip(example)) for example in islice(mistakes, count))
+        wrong = [replace(example, answer=example.answer[:slip]) for example, slip in slips]
         right = [
             replace(one, answer=one.answer[:place])
             for one in subject.right[: _STEPS_TRIED + count]

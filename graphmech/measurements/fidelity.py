@@ -124,13 +124,8 @@ class Reconstruction(Tally):
     firings: Tensor
 
     def __init__(self, layers: int, features: int, d_model: int) -> None:
-        super().__init__(
-            tokens=(),
-            squared_error=(layers,),
-            target_sum=(layers, d_model),
-            target_squares=(layers,),
-            firings=(layers, features),
-        )
+        sums = {"squared_error": (layers,), "target_squares": (layers,), "tokens": ()}
+        super().__init__(target_sum=(layers, d_model), firings=(layers, features), **sums)
 
     def update(self, target: Streams, predicted: Streams, activations: Features) -> None:
         exact = target.cpu().double()
@@ -191,7 +186,6 @@ def fidelity(
         batches = record(model, transcoder, examples[:controls])
         agreements["_control"] = [_agreement(reasoner, batch, means) for batch in batches]
     for ending, found in agreements.items():
-        figures[f"top1_agreement{ending}"], figures[f"kl{ending}"] = map(
-            defined, torch.cat(found).mean(0)
-        )
+        agreed, divergence = map(defined, torch.cat(found).mean(0))
+        figures |= {f"top1_agreement{ending}": agreed, f"kl{ending}": divergence}
     return {f"transcoder/{name}": value for name, value in figures.items()}

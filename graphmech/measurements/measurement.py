@@ -15,6 +15,7 @@ from graphmech.measurements.findings import Findings, Metric, Verdict
 from graphmech.measurements.subject import Need, Subject
 from graphmech.measurements.tally import Scalars, Table, defined
 from graphmech.tasks.setup import Setup
+from graphmech.tracing.frozen import MAX_TRACE_TOKENS
 
 FILE_NAME = re.compile(r"\w[\w-]*")
 
@@ -91,3 +92,25 @@ class Measurement(ABC):
 
 def _as_number(value: Any) -> float | None:
     return value if value is None or type(value) is int else defined(float(value))
+
+
+_FIRST_LOOK = 50
+_VALIDATION_EXAMPLES = 200
+
+
+class TracedMeasurement(Measurement):
+    def check(self, setup: Setup) -> None:
+        def longest(val: int, test: int) -> int:
+            examples = setup.source.examples("val", val) + setup.source.examples("test", test)
+            limit = setup.task.layout.answer_limit
+            return max(len(example.prompt) + limit(example) for example in examples)
+
+        tokens = longest(0, _FIRST_LOOK)
+        if MAX_TRACE_TOKENS / 4 < tokens <= MAX_TRACE_TOKENS:
+            tokens = longest(_VALIDATION_EXAMPLES, setup.settings.analysis.examples)
+        if tokens > MAX_TRACE_TOKENS:
+            raise GraphmechError(
+                f"a prompt and its answer may take {tokens:,} tokens, and at most {MAX_TRACE_TOKENS:,} "
+                "are traced or patched; lower data.max_nodes, raise data.edge_drop, or set "
+                "analysis.only=[accuracy,reliance,memorization]"
+            )

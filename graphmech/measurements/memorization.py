@@ -141,14 +141,8 @@ def neighbour_scores(
     ranks = ((probabilities > own) | ((probabilities == own) & is_earlier)).sum(1)
     found, top = (ranks < recalled).sum(), (ranks < degree).sum()
     auroc = percentileofscore(probabilities[~neighbours], own[:, 0], "mean").mean() / 100
-    return [
-        found / recalled,
-        found / degree,
-        auroc,
-        top / degree,
-        degree / others,
-        recalled / others,
-    ]
+    chances = [degree / others, recalled / others]
+    return [found / recalled, found / degree, auroc, top / degree, *chances]
 
 
 def probe_nodes(task: Task, count: int) -> list[int]:
@@ -172,9 +166,8 @@ def measure_memorization(model: GPT, task: Task, probes: Sequence[int]) -> Table
     for probe, lens in _lenses(model, task, probes):
         others = np.delete(np.arange(task.world.size), probe)
         neighbours = np.isin(others, task.world.graph.successors[probe])
-        scores.append(
-            [neighbour_scores(at_depth, neighbours) for at_depth in lens.numpy()[:, others]]
-        )
+        by_depth = lens.numpy()[:, others]
+        scores.append([neighbour_scores(at_depth, neighbours) for at_depth in by_depth])
     return [
         {"layer": layer}
         | {name: mean_of(map(defined, row)) for name, row in zip(COLUMNS, rows, strict=True)}
@@ -194,12 +187,7 @@ def neighbour_table(model: GPT, transcoder: Transcoder, task: Task, probes: Sequ
         for node, logit in zip(neighbours, graph.nodes.where(Kind.LOGIT).tolist(), strict=True):
             ranked_at = (likeliest == node).any(1).nonzero()[:, 0].tolist()
             by_layer = torch.bincount(graph.nodes.layer + 1, graph.incoming(logit))[:-1]
-            rows.append(
-                {
-                    "node": task.node_text(probe),
-                    "neighbour": task.node_text(node),
-                    "first_layer": ranked_at[0] if ranked_at else None,
-                }
-                | {f"layer_{layer}": value for layer, value in enumerate(by_layer.tolist())}
-            )
+            row = {"node": task.node_text(probe), "neighbour": task.node_text(node)}
+            edges = {f"layer_{layer}": value for layer, value in enumerate(by_layer.tolist())}
+            rows.append({**row, "first_layer": ranked_at[0] if ranked_at else None, **edges})
     return rows

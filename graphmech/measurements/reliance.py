@@ -70,9 +70,8 @@ class Reliance(Measurement):
             f"unrelated edge, over {counted(cases, 'prediction')}."
         )
         if found["causal/unrelated_edge_loss"] >= UPSET_FROM:
-            yield Verdict(
-                "plain", "That cannot be told, since any deletion upsets it.", evidence, cases
-            )
+            upset = "That cannot be told, since any deletion upsets it."
+            yield Verdict("plain", upset, evidence, cases)
         elif reliance >= READS_FROM:
             yield Verdict("good", "It reads them.", evidence, cases)
         elif reliance >= RECALLS_BELOW:
@@ -86,12 +85,11 @@ class Reliance(Measurement):
             values = [found.get(f"causal/{name}_{ending}") for name in names]
             return [Series("", map(str.capitalize, names), values, "bars")]
 
-        yield "Relabelled prompts have their nodes renamed at random." + (
-            f" In {counted(count, 'contradicting prompt')}, the best answer needs an edge that "
-            "the world lacks."
-            if (count := found.get("causal/contradicting_examples"))
-            else ""
-        )
+        said = "Relabelled prompts have their nodes renamed at random."
+        if count := found.get("causal/contradicting_examples"):
+            prompts = counted(count, "contradicting prompt")
+            said += f" In {prompts}, the best answer needs an edge that the world lacks."
+        yield said
         lost = bars("edge_loss", "needed", "unrelated")
         kept = bars("accuracy", "plain", "relabelled", "contradicting")
         panels = [
@@ -164,9 +162,8 @@ def reliance_figures(deletions: Sequence[Deletion]) -> Scalars:
         "causal/predictions": len(deletions),
     }
     for kind in STEP_KINDS:
-        figures[f"causal/context_reliance/{kind}"] = mean_of(
-            s.value for s in deletions if s.kind == kind
-        )
+        values = (step.value for step in deletions if step.kind == kind)
+        figures[f"causal/context_reliance/{kind}"] = mean_of(values)
     return figures
 
 

@@ -57,9 +57,7 @@ class Replayed(Measurement):
         return [block for block in self.note.blocks if isinstance(block, Picture)]
 
     def measure(self, subject: Subject) -> Result:
-        raise GraphmechError(
-            f"{self.title} was read from a folder, and has no code to measure with"
-        )
+        raise GraphmechError(f"{self.title} was read from a folder, and has no code to run")
 
     def verdicts(self, found: Findings) -> Iterable[Verdict]:
         return self.note.verdicts
@@ -68,9 +66,7 @@ class Replayed(Measurement):
         return *self.note.blocks, *(Link(f"tables/{one}.csv") for one in self.note.tables)
 
     def pooled_curve(self, found: Findings) -> Picture | None:
-        lines = (
-            picture for picture in self._pictures if picture.panels[0].series[0].mark == "line"
-        )
+        lines = (each for each in self._pictures if each.panels[0].series[0].mark == "line")
         return next(lines, None)
 
 
@@ -79,9 +75,8 @@ class StoredFindings(Findings):
         super().__init__(folder.metrics(), task=task)
         self.folder = folder
         if folder.status().state == "done":  # then its history ends with all its defined figures
-            folder.check_metrics(
-                self, History(folder.history_file).of("analysis").get(0, ()), (int, float)
-            )
+            logged = History(folder.history_file).of("analysis").get(0, ())
+            folder.check_metrics(self, logged, (int, float))
         with reading(folder.notes_file) as path:
             stored = read_json(path) if path.exists() else self._from_format_1()
             self.notes = {name: Note(**note) for name, note in stored.items()}
@@ -89,6 +84,15 @@ class StoredFindings(Findings):
                 name: BUILT_IN.get(name) or Replayed(name, note)
                 for name, note in self.notes.items()
             }
+
+    @property
+    def declared(self) -> list[Metric]:
+        """The metrics of all its measurements, defined or not."""
+        return [metric for taken in self.measurements.values() for metric in taken.metrics]
+
+    def pooled_curve(self, name: str) -> Picture | None:
+        is_there = name in self.notes and self.has_results(name)
+        return self.measurements[name].pooled_curve(self) if is_there else None
 
     def _from_format_1(self) -> dict[str, Any]:
         """It kept no notes, always ran the same measurements, and left out two counts."""
@@ -142,10 +146,8 @@ def write_results(
                 write_atomically(folder.path / path, record)
             else:
                 write_json(folder.path / path, record, indent=None)
-    stored = {
-        name: json.loads(note.model_dump_json(exclude_unset=True)) for name, note in notes.items()
-    }
-    write_json(folder.notes_file, stored)
+    texts = {name: note.model_dump_json(exclude_unset=True) for name, note in notes.items()}
+    write_json(folder.notes_file, {name: json.loads(text) for name, text in texts.items()})
     write_json(folder.metrics_file, metrics)
     return metrics
 

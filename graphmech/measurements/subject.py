@@ -62,9 +62,8 @@ class Subject(Reasoner):
             for one, own in zip(self.examples, states, strict=True)
         ]
         decoded = iter(self.with_answers(list(compress(self.examples, leaves))))
-        return [
-            next(decoded) if left else one for one, left in zip(self.examples, leaves, strict=True)
-        ]
+        both = zip(self.examples, leaves, strict=True)
+        return [next(decoded) if left else example for example, left in both]
 
     @cached_property
     def right(self) -> list[Example]:

@@ -74,9 +74,7 @@ def to_bundle(model: GPT, transcoder: Transcoder | None) -> dict[str, Tensor]:
         tensors["pos_embed.W_pos"] = torch.zeros(model.settings.context, model.settings.d_model)
     if transcoder is not None:
         layers = transcoder.layers
-        decoder = transcoder.W_dec.new_zeros(
-            layers, layers, transcoder.features, transcoder.d_model
-        )
+        decoder = transcoder.W_dec.new_zeros(layers, layers, *transcoder.W_dec.shape[2:])
         for low in range(layers):
             for high in transcoder.written_by(low):
                 decoder[low, high] = transcoder.decoder(low, high)

@@ -59,12 +59,10 @@ class Hooks:
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
         """The pattern itself is only made where an intervention asks for it."""
         if ("pattern", layer) in self.interventions:
-            return (
-                self.visit("pattern", layer, causal_pattern(attention_scores(query, key))) @ value
-            )
-        return F.scaled_dot_product_attention(
-            query, key, value, self.mask, is_causal=self.mask is None
-        )
+            pattern = causal_pattern(attention_scores(query, key))
+            return self.visit("pattern", layer, pattern) @ value
+        is_causal = self.mask is None
+        return F.scaled_dot_product_attention(query, key, value, self.mask, is_causal=is_causal)
 
     def combine(self, layer: int, block: "Block", mixed: Heads) -> Stream:
         """What a layer's heads together add to the stream."""
@@ -196,9 +194,8 @@ class GPT(nn.Module):
         if self.settings.positions != "learned":
             return self.embed(tokens)
         # Only an answer to a prompt at the limit can run past it.
-        return self.embed(tokens) + self.position_embed(
-            positions.clamp(max=self.settings.context - 1)
-        )
+        known = positions.clamp(max=self.settings.context - 1)
+        return self.embed(tokens) + self.position_embed(known)
 
     def hidden_from(self, depth: int, stream: Stream, positions: Positions, hooks: Hooks) -> Stream:
         """The rest of the pass, given the stream after `depth` layers."""

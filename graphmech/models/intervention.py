@@ -15,19 +15,8 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-Point = Literal[
-    "residual",
-    "query",
-    "key",
-    "value",
-    "pattern",
-    "mixed",
-    "head_out",
-    "middle",
-    "mlp_in",
-    "mlp_out",
-    "logits",
-]
+InAttention = Literal["query", "key", "value", "pattern", "mixed", "head_out"]
+Point = Literal["residual", InAttention, "middle", "mlp_in", "mlp_out", "logits"]
 """In the order of a layer. `residual` is the stream before it, and `middle` the stream before its MLP.
 
 `mixed` is each head's output, before the output weights, and `head_out` after them. The last layer's

@@ -14,6 +14,7 @@ from graphmech.models.intervention import Point
 
 Streams = Float[Tensor, "layer token d_model"]
 Features = Float[Tensor, "layer token feature"]
+LayerFeatures = Float[Tensor, "batch pos feature"]
 MLP_POINTS: tuple[Point, ...] = ("mlp_in", "mlp_out")
 NEURONS_PER_TRACE = 4000
 
@@ -39,9 +40,8 @@ class Transcoder(nn.Module):
         self.W_enc = nn.Parameter(torch.zeros(layers, features, d_model))
         self.b_enc = nn.Parameter(torch.zeros(layers, features))
         # [to_layer, from_layer, ...], so that all that writes to one layer is one matrix.
-        self.W_dec = nn.Parameter(
-            torch.zeros(layers, layers if cross_layer else 1, features, d_model)
-        )
+        writers = layers if cross_layer else 1
+        self.W_dec = nn.Parameter(torch.zeros(layers, writers, features, d_model))
         self.b_dec = nn.Parameter(torch.zeros(layers, d_model))
 
     @classmethod
@@ -94,25 +94,22 @@ class Transcoder(nn.Module):
         if not self.cross_layer:
             return activations @ self.W_dec.squeeze(1)
         side_by_side = activations.transpose(0, 1).flatten(1)
-        return torch.stack(
-            [
-                side_by_side[:, : (to + 1) * self.features] @ decoder[: to + 1].flatten(0, 1)
-                for to, decoder in enumerate(self.W_dec.unbind())
-            ]
-        )
+        outputs = [
+            side_by_side[:, : (to + 1) * self.features] @ decoder[: to + 1].flatten(0, 1)
+            for to, decoder in enumerate(self.W_dec.unbind())
+        ]
+        return torch.stack(outputs)
 
     def decode(self, activations: Features) -> Streams:
         return self.write(activations) + self.b_dec[:, None]
 
-    def pre_activations_at(self, layer: int, normed: Stream) -> Float[Tensor, "batch pos feature"]:
+    def pre_activations_at(self, layer: int, normed: Stream) -> LayerFeatures:
         return F.linear(normed, self.W_enc[layer], self.b_enc[layer])
 
-    def encode_at(self, layer: int, normed: Stream) -> Float[Tensor, "batch pos feature"]:
+    def encode_at(self, layer: int, normed: Stream) -> LayerFeatures:
         return self.activate(self.pre_activations_at(layer, normed))
 
-    def write_at(
-        self, layer: int, activations: Sequence[Float[Tensor, "batch pos feature"]]
-    ) -> Stream:
+    def write_at(self, layer: int, activations: Sequence[LayerFeatures]) -> Stream:
         """`write` for one layer, given the activations of the layers up to it."""
         parts = [activations[low] @ self.decoder(low, layer) for low in self.writers_of(layer)]
         return sum(parts[1:], parts[0])
@@ -129,14 +126,10 @@ class Neurons(Transcoder):
         if not model.settings.d_mlp:
             return  # its one feature never fires, so a trace joins tokens straight to outputs
         mlps = [model.block(layer).mlp for layer in range(layers)]
-        self.load_state_dict(
-            {
-                "W_enc": torch.stack([mlp.up.weight for mlp in mlps]),
-                "b_enc": torch.stack([mlp.up.bias for mlp in mlps]),
-                "W_dec": torch.stack([mlp.down.weight.T for mlp in mlps])[:, None],
-                "b_dec": torch.stack([mlp.down.bias for mlp in mlps]),
-            }
-        )
+        self.W_enc.copy_(torch.stack([mlp.up.weight for mlp in mlps]).detach())
+        self.b_enc.copy_(torch.stack([mlp.up.bias for mlp in mlps]).detach())
+        self.W_dec.copy_(torch.stack([mlp.down.weight.T for mlp in mlps])[:, None].detach())
+        self.b_dec.copy_(torch.stack([mlp.down.bias for mlp in mlps]).detach())
 
     def activate(self, pre: Float[Tensor, "... feature"]) -> Float[Tensor, "... feature"]:
         return self._activate(pre)
@@ -164,7 +157,7 @@ class GatedNeurons(Neurons):
     def encode(self, normed: Streams) -> Features:
         return self.slopes(normed) * self.pre_activations(normed)
 
-    def encode_at(self, layer: int, normed: Stream) -> Float[Tensor, "batch pos feature"]:
+    def encode_at(self, layer: int, normed: Stream) -> LayerFeatures:
         return self._gate_at(layer, normed) * self.pre_activations_at(layer, normed)
 
 

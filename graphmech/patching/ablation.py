@@ -45,10 +45,8 @@ class RoleMeans:
     def _roles(self, examples: Sequence[Example]) -> Int[Tensor, "batch pos"]:
         """By number. Padding has 0."""
         roles = map(self._reasoner.task.layout.roles, examples)
-        return pad(
-            [tuple(map(self._numbers.__getitem__, row)) for row in roles],
-            self._reasoner.model.device,
-        )
+        numbered = [tuple(map(self._numbers.__getitem__, row)) for row in roles]
+        return pad(numbered, self._reasoner.model.device)
 
     def at(self, name: Name, examples: Sequence[Example]) -> Float[Tensor, "batch *head pos width"]:
         means = self._sums[name[:2]].movedim(0, -1) / self._counts.clamp(min=1)

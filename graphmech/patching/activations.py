@@ -53,9 +53,8 @@ class Name(NamedTuple):
     @classmethod
     def of(cls, model: GPT, text: object) -> "Name":
         known, heads = names_in(model), range(model.settings.heads)
-        by_head = [
-            f"{name}.{head}" for name in known if name.startswith(_WITH_HEADS) for head in heads
-        ]
+        with_heads = (name for name in known if name.startswith(_WITH_HEADS))
+        by_head = [f"{name}.{head}" for name in with_heads for head in heads]
         if text not in known + by_head:
             fix = suggestion(str(text), known) or "use another."
             raise UnknownActivation(

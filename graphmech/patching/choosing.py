@@ -4,7 +4,7 @@ from itertools import islice
 
 from graphmech.errors import GraphmechError
 from graphmech.models.reasoner import Reasoner
-from graphmech.patching.pairs import Step, edits_of, pairs_for, step_of
+from graphmech.patching.pairs import Pair, Step, edits_of, pairs_for, step_of
 from graphmech.patching.passes import Contrast
 from graphmech.tasks.example import Evidence, Example
 from graphmech.tasks.task import Task
@@ -75,13 +75,10 @@ def _find_second(reasoner: Reasoner, step: Step) -> Step:
             f"its minimal pairs ({len(pairs)} tried), so it does not read these edges; "
             f"try another step, {fix}"
         )
+
     # An edit of a late edge's first node shows the most: a merge, and each stage of the search.
-    return min(
-        moved,
-        key=lambda pair: (
-            not pair.is_followed_by(predicted, top[pair.second.example.tokens]),
-            not pair.in_world,
-            pair.edit.end,
-            -pair.edit.place,
-        ),
-    ).second
+    def drawbacks(pair: Pair) -> tuple[int, ...]:
+        is_followed = pair.is_followed_by(predicted, top[pair.second.example.tokens])
+        return not is_followed, not pair.in_world, pair.edit.end, -pair.edit.place
+
+    return min(moved, key=drawbacks).second

@@ -87,16 +87,10 @@ class Circuit:
             transcoder.encode(one.mlp_inputs[:, site.position, None])[:, 0]
             for one in (contrast.first, contrast.second)
         )
-        found = [
-            FeatureScore(layer, index, score)
-            for layer in transcoder.writers_of(site.layer)
-            for index, score in enumerate(
-                (
-                    (first - second)[layer] * (transcoder.decoder(layer, site.layer) @ direction)
-                ).tolist()
-            )
-            if score
-        ]
+        found = []
+        for layer in transcoder.writers_of(site.layer):
+            scores = (first - second)[layer] * (transcoder.decoder(layer, site.layer) @ direction)
+            found += [FeatureScore(layer, *one) for one in enumerate(scores.tolist()) if one[1]]
         whole = float(output_change(contrast, site, site.position) @ direction)
         found.sort(key=lambda feature: -abs(feature.score))
         return FeatureSplit(found, whole - sum(feature.score for feature in found))

@@ -50,16 +50,14 @@ def patch_groups(
     for start, chosen in if_slow(chunks, "patching the stream"):
         live = contrast.live_from(start)
         taken = groups[chosen, start:, None].to(model.device)
+        ours, theirs = first.residuals[:, start:], second.residuals[:, start:]
         joining = [
-            torch.where(
-                taken[rows], second.residuals[depth, start:], first.residuals[depth, start:]
-            )
+            torch.where(taken[rows], theirs[depth], ours[depth])
             for depth, rows in enumerate(wanted[:, chosen])
         ]
         depths, columns = wanted[:, chosen].nonzero().unbind(1)
-        effects[depths, chosen[columns]] = contrast.effect(
-            Rerun(model, first, live).logits(joining)
-        )
+        logits = Rerun(model, first, live).logits(joining)
+        effects[depths, chosen[columns]] = contrast.effect(logits)
     return effects
 
 
@@ -67,9 +65,8 @@ def position_groups(task: Task, pair: Pair) -> Bool[Tensor, "group pos"]:
     """The rows of `GROUPS`. Each position after the start token is in exactly one."""
     example = pair.first.example
     spans = task.layout.spans(example)
-    group = torch.tensor(
-        [-1 if role.kind == "opening" else QUERY for role in task.layout.roles(example)]
-    )
+    roles = task.layout.roles(example)
+    group = torch.tensor([-1 if role.kind == "opening" else QUERY for role in roles])
     for edge, span in enumerate(spans):
         name = "other evidence" if edge in pair.evidence.edges else "other edges"
         group[span.whole] = REST_OF_EDGE if edge == pair.edge else GROUPS.index(name)

@@ -118,9 +118,8 @@ class _Reroute(Rerun):
     def __init__(
         self, contrast: Contrast, target: Site | None, enters: Entry, position: int, change: Tensor
     ) -> None:
-        super().__init__(
-            contrast.model, contrast.first, contrast.live_from(position), keep=["middle"]
-        )
+        live = contrast.live_from(position)
+        super().__init__(contrast.model, contrast.first, live, keep=["middle"])
         self.contrast, self.target, self.enters = contrast, target, enters
         self.layer = contrast.model.settings.layers - 1 if target is None else target.layer
         self.block = contrast.model.block(self.layer)

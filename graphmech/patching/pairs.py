@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
+from operator import ne
 from typing import NamedTuple, TypeVar
 
 from graphmech.graphs.graph import Edge, Graph
@@ -63,11 +64,8 @@ def followed(reasoner: Reasoner, pairs: Sequence[P]) -> list[P]:
     """Those after both of whose prompts the model says a right token."""
     prompts = [(pair.first.example.tokens, pair.second.example.tokens) for pair in pairs]
     top = reasoner.top_tokens([prompt for both in prompts for prompt in both])
-    return [
-        pair
-        for pair, (a, b) in zip(pairs, prompts, strict=True)
-        if pair.is_followed_by(top[a], top[b])
-    ]
+    both = zip(pairs, prompts, strict=True)
+    return [pair for pair, (a, b) in both if pair.is_followed_by(top[a], top[b])]
 
 
 @dataclass(frozen=True)
@@ -91,16 +89,11 @@ def step_of(task: Task, example: Example, known: Iterable[Example] = ()) -> Step
     so_far, rng = example.answer, random.Random(0)
     drawn = (task.solve(example.graph, example.query, rng) for _ in range(_SOLVES))
     answers = dict.fromkeys([*(one.answer for one in known), *drawn])
-    going_on = (
-        replace(example, answer=answer)
-        for answer in answers
-        if answer[: len(so_far)] == so_far and len(answer) > len(so_far)
-    )
+    whole = (one for one in answers if len(one) > len(so_far) and one[: len(so_far)] == so_far)
+    going_on = (replace(example, answer=answer) for answer in whole)
     completions = tuple(one for one in going_on if task.grade(one)[task.strictest])
-    right = (
-        token for answered in completions for token in task.right_tokens(answered)[len(so_far)]
-    )
-    return Step(example, completions, frozenset(right))
+    options = (task.right_tokens(answered)[len(so_far)] for answered in completions)
+    return Step(example, completions, frozenset().union(*options))
 
 
 def steps_with_evidence(task: Task, reference: Example) -> Iterator[tuple[Step, Evidence]]:
@@ -150,13 +143,9 @@ def _replacements(task: Task, example: Example, edge: Edge, edit: Edit) -> list[
     old, kept = task.layout.names[edge[edit.end]], edge[1 - edit.end]
 
     def fitting(nodes: Iterable[int]) -> list[int]:
-        return [
-            node
-            for node in nodes
-            if node != kept
-            and [a != b for a, b in zip(task.layout.names[node], old, strict=True)]
-            == [part == edit.part for part in range(len(old))]
-        ]
+        only_there = [part == edit.part for part in range(len(old))]
+        names = {node: task.layout.names[node] for node in nodes if node != kept}
+        return [node for node, name in names.items() if list(map(ne, name, old)) == only_there]
 
     adjacent = []
     if task.has_world:

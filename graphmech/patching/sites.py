@@ -49,9 +49,8 @@ class Gradients:
 
     @classmethod
     def of(cls, contrast: Contrast, keep_graph: bool = False) -> "Gradients":
-        first, second = (
-            one.residuals[0, contrast.start :] for one in (contrast.first, contrast.second)
-        )
+        first = contrast.first.residuals[0, contrast.start :]
+        second = contrast.second.residuals[0, contrast.start :]
         shares = (torch.arange(POINTS).to(first)[:, None, None] + 0.5) / POINTS
         live = contrast.live_from(contrast.start)
         rerun = Rerun(contrast.model, contrast.first, live, keep=_KEPT)
@@ -59,9 +58,8 @@ class Gradients:
             logits = rerun.logits([torch.lerp(second, first, shares).requires_grad_()])
             seen, layers = rerun.seen, len(rerun.seen["mixed"])
             outputs = [*seen["mixed"], *seen["mlp_out"], seen["residual"][-1]]
-            *found, at_output = torch.autograd.grad(
-                contrast.margin(logits).sum(), outputs, retain_graph=keep_graph
-            )
+            margin = contrast.margin(logits).sum()
+            *found, at_output = torch.autograd.grad(margin, outputs, retain_graph=keep_graph)
         return cls(contrast, seen, found[:layers], found[layers:], at_output)
 
     @cached_property
@@ -111,9 +109,8 @@ def _swapping(
 ) -> Rerun:
     """Each row's chosen sites take their values from the second prompt."""
     chosen, second, swaps = chosen.to(live.device)[..., live], contrast.second, []
-    for layer, (mixed, of_mlp) in enumerate(
-        zip(second.mixed[:, :, live], second.mlp_outputs[:, live], strict=True)
-    ):
+    by_layer = zip(second.mixed[:, :, live], second.mlp_outputs[:, live], strict=True)
+    for layer, (mixed, of_mlp) in enumerate(by_layer):
         swaps.append(Intervention("mixed", layer, chosen[:, layer, :-1], mixed))
         swaps.append(Intervention("mlp_out", layer, chosen[:, layer, -1], of_mlp))
     return Rerun(contrast.model, base, live, interventions=swaps)
@@ -174,10 +171,8 @@ def kept_alone(contrast: Contrast, sets: SiteSets) -> Float[Tensor, " row"]:
     needed[-1] = True
     live = needed.nonzero()[:, 0].to(contrast.model.device)
     embeddings = contrast.first.residuals[0, live]
-    logits = [
-        _swapping(contrast, contrast.second, live, ~chunk).logits(
-            [embeddings.expand(len(chunk), -1, -1)]
-        )
-        for chunk in sets.split(rows_per_rerun(len(live)))
-    ]
+    logits = []
+    for chunk in sets.split(rows_per_rerun(len(live))):
+        rerun = _swapping(contrast, contrast.second, live, ~chunk)
+        logits.append(rerun.logits([embeddings.expand(len(chunk), -1, -1)]))
     return 1 - contrast.effect(torch.cat(logits))

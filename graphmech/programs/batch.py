@@ -69,19 +69,13 @@ class Batch:
                 if role not in found:
                     found[role] = [[] for _ in cases]
                 found[role][case].append(position)
-        slots = [
-            sorted({token for one in same for token in one.tokens})
-            for same in zip(*versions, strict=True)
-        ]
-        return cls(
-            task,
-            torch.stack([_padded([one.tokens for one in version], 0) for version in versions]),
-            {role: _padded(rows, -1) for role, rows in found.items()},
-            torch.tensor(
-                [len(example.tokens if last_only else example.prompt) - 1 for example in cases]
-            ),
-            _padded(slots, len(task.vocab)),
-        )
+        alike = zip(*versions, strict=True)
+        slots = [sorted({token for example in same for token in example.tokens}) for same in alike]
+        tokens = [_padded([example.tokens for example in version], 0) for version in versions]
+        positions = {role: _padded(rows, -1) for role, rows in found.items()}
+        ends = [len(case.tokens if last_only else case.prompt) - 1 for case in cases]
+        padded = _padded(slots, len(task.vocab))
+        return cls(task, torch.stack(tokens), positions, torch.tensor(ends), padded)
 
     def with_swaps(self, swaps: dict[Unit, Bool[Tensor, "swap case"]], count: int) -> "Batch":
         """A batch of pairs with `count` more runs."""
@@ -90,12 +84,10 @@ class Batch:
 
     def swapped(self, unit: Unit) -> Float[Tensor, "run case"] | None:
         """The share of the unit's parts that each run swaps."""
-        marks = [
-            marked
-            for part, marked in self.swaps.items()
-            if part.role == unit.role and part.heads[0] in unit.heads
+        parts = [
+            part for part in self.swaps if part.role == unit.role and part.heads[0] in unit.heads
         ]
-        return torch.stack(marks).float().mean(0) if marks else None
+        return torch.stack([self.swaps[part] for part in parts]).float().mean(0) if parts else None
 
     @property
     def runs(self) -> int:

@@ -116,9 +116,8 @@ class _Drafter:
         # What a line gathers from a keyword is its attention there, which an output may use.
         keywords = [role for role in self.roles if role.is_keyword and unit.role in self.steps]
         rests = [Variable(role) for role in keywords if looked[role] >= _LEAST_GATHERED]
-        of_nodes, of_rests = (
-            tuple(Gather(next(self._names), of) for of in sources) for sources in (offered, rests)
-        )
+        of_nodes = tuple(Gather(next(self._names), of) for of in offered)
+        of_rests = tuple(Gather(next(self._names), of) for of in rests)
         for _, machine in self.machines:
             machine.run_line(replace(line, gathers=of_nodes + of_rests))
         kept = self._worth_keeping(replace(line, gathers=of_nodes), rows)[: self.breadth.gathers]
@@ -130,14 +129,8 @@ class _Drafter:
         possible = list(options.conditions(self.code, self.task, self.roles, its, mine))
         features = torch.stack([*map(rows.feature, possible)])
         plainness = options.plainness(possible)
-        weights = sparse_fit(
-            features,
-            rows.attention,
-            rows.hidden,
-            plainness,
-            _CONDITION_PRICE,
-            self.breadth.conditions,
-        )
+        price, most = _CONDITION_PRICE, self.breadth.conditions
+        weights = sparse_fit(features, rows.attention, rows.hidden, plainness, price, most)
         return tuple(replace(possible[n], weight=weight) for n, weight in weights.items())
 
     def _worth_keeping(self, line: Line, rows: _Rows) -> tuple[Gather, ...]:

@@ -7,6 +7,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import cycle, islice
+from operator import ne
 from typing import NamedTuple
 
 from graphmech.graphs.graph import Graph
@@ -34,17 +35,15 @@ def telling_edits(reasoner: Reasoner, answered: Sequence[Example], count: int) -
     waiting = islice(cycle(answered), _TRIES * count)
     while len(found) < count and (firsts := list(islice(waiting, count - len(found) + 8))):
         seconds = [_edited(task, first, rng) for first in firsts]
-        for first, second, state in zip(
-            firsts, seconds, reasoner.answer_states(seconds), strict=True
-        ):
+        states = reasoner.answer_states(seconds)
+        for first, second, state in zip(firsts, seconds, states, strict=True):
             said = reasoner.model.unembed(state).softmax(-1)
             before = said[range(len(said)), first.answer]
             parted = (before < _GIVEN_UP) & (before < said.amax(1))
             parted[: len(task.layout.parts) * (first.answer != second.answer)] = False
             for place in parted.nonzero()[:1, 0].tolist():
-                found.append(
-                    Edited(*(replace(x, answer=x.answer[:place]) for x in (first, second)))
-                )
+                both = (replace(x, answer=x.answer[:place]) for x in (first, second))
+                found.append(Edited(*both))
     return [pair for pair in found if pair.first.tokens != pair.second.tokens][:count]
 
 
@@ -88,14 +87,11 @@ def _edit_answer(task: Task, example: Example, rng: random.Random) -> Example | 
 
 def _other_node(task: Task, graph: Graph, old: int, taken: set[int], rng: random.Random) -> int:
     """One whose name differs in a single token, from the prompt if it has one."""
+    names = task.layout.names
     elsewhere = rng.sample(range(task.graphs.size), min(task.graphs.size, 32))
     for pool in (graph.nodes, elsewhere):
-        options = [
-            node
-            for node in pool
-            if node not in taken
-            and sum(map(int.__ne__, task.layout.names[node], task.layout.names[old])) == 1
-        ]
+        free = (node for node in pool if node not in taken)
+        options = [node for node in free if sum(map(ne, names[node], names[old])) == 1]
         if options:
             return rng.choice(options)
     return old

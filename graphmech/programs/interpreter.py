@@ -63,9 +63,8 @@ class Machine:
             case Back(places):
                 return (batch.distances(role) == places).float()[None]
             case HasRole(other) if other in batch.positions:
-                return batch.over_keys(
-                    other, torch.ones(batch.positions[other][None, :, None].shape)
-                )
+                ones = torch.ones(batch.positions[other][None, :, None].shape)
+                return batch.over_keys(other, ones)
             case Match(its) if its in self.values:
                 return batch.over_keys(its.role, self._matched(role, condition))
         return torch.zeros(1, len(batch), 1, batch.keys.shape[1])
@@ -125,11 +124,8 @@ class Machine:
         batch = self.batch
         if weights is None:
             weights = torch.tensor(code.weights).view(-1, 1).expand(-1, len(batch))
-        sizes = [
-            *(len(line.conditions) for line in code.lines),
-            *(len(output.terms) for output in code.outputs),
-        ]
-        parts = weights.split(sizes)
+        sizes = [len(line.conditions) for line in code.lines]
+        parts = weights.split(sizes + [len(output.terms) for output in code.outputs])
         for line, part in zip(code.lines, parts, strict=False):
             self.run_line(line, part)
         logits = torch.zeros(batch.runs, int(batch.asked.sum()), len(batch.task.vocab))

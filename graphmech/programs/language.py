@@ -112,9 +112,8 @@ class Line:
     @property
     def compared(self) -> set[Variable]:
         """The variables that its conditions use."""
-        return {
-            one for match in self.matches for one in (match.its, Variable(self.role, match.mine))
-        }
+        mine = {Variable(self.role, match.mine) for match in self.matches}
+        return mine | {match.its for match in self.matches}
 
 
 TermKind = Literal["copy", "any", "both", "successors", "predecessors", "keyword", "node"]
@@ -194,15 +193,9 @@ class Code:
         def reweighted(parts: tuple[Weighted, ...]) -> tuple[Weighted, ...]:
             return tuple(replace(one, weight=w) for one, w in zip(parts, given, strict=False) if w)
 
-        return replace(
-            self,
-            lines=tuple(
-                replace(line, conditions=reweighted(line.conditions)) for line in self.lines
-            ),
-            outputs=tuple(
-                replace(output, terms=reweighted(output.terms)) for output in self.outputs
-            ),
-        )
+        lines = [replace(line, conditions=reweighted(line.conditions)) for line in self.lines]
+        outputs = [replace(output, terms=reweighted(output.terms)) for output in self.outputs]
+        return replace(self, lines=tuple(lines), outputs=tuple(outputs))
 
     def renamed(self, names: Mapping[Variable, str]) -> Self:
         """Conditions or terms that then say the same become one."""
@@ -213,19 +206,15 @@ class Code:
         def variable(old: Variable) -> Variable:
             return Variable(old.role, name(*old))
 
+        def in_condition(role: Role, old: Condition) -> Condition:
+            if not isinstance(old, Match):
+                return old
+            return replace(old, its=variable(old.its), mine=name(role, old.mine))
+
         def in_line(line: Line) -> Line:
             gathers = (Gather(name(line.role, old), variable(of)) for old, of in line.gathers)
-            conditions = (
-                replace(
-                    condition, its=variable(condition.its), mine=name(line.role, condition.mine)
-                )
-                if isinstance(condition, Match)
-                else condition
-                for condition in line.conditions
-            )
-            return replace(
-                line, gathers=tuple(dict.fromkeys(gathers)), conditions=_summed(conditions)
-            )
+            conditions = _summed(in_condition(line.role, old) for old in line.conditions)
+            return replace(line, gathers=tuple(dict.fromkeys(gathers)), conditions=conditions)
 
         def in_output(output: Output) -> Output:
             terms = (
@@ -242,16 +231,11 @@ class Code:
         used = {variable for output in self.outputs for variable in output.used}
         lines: list[Line] = []
         for line in reversed(self.lines):
-            if gathers := [
-                gather for gather in line.gathers if Variable(line.role, gather.name) in used
-            ]:
+            if gathers := [gather for gather in line.gathers if (line.role, gather.name) in used]:
                 lines.insert(0, replace(line, gathers=tuple(gathers)))
                 used |= line.compared | {gather.of for gather in gathers}
-        return replace(
-            self,
-            lines=tuple(lines),
-            outputs=tuple(output for output in self.outputs if output.terms),
-        )
+        outputs = tuple(output for output in self.outputs if output.terms)
+        return replace(self, lines=tuple(lines), outputs=outputs)
 
     def maker(self, variable: Variable) -> Line | None:
         """None for a token's own node."""
@@ -267,6 +251,5 @@ class Code:
         """Whether it may hold several nodes, since it was found by a match or drawn from the list."""
         lineage = self.lineage(variable)
         is_listed = [one.role.is_listed for one in lineage]
-        return is_listed[-1] > is_listed[0] or any(
-            line.matches for line in map(self.maker, lineage) if line
-        )
+        is_found = any(line.matches for line in map(self.maker, lineage) if line)
+        return is_listed[-1] > is_listed[0] or is_found

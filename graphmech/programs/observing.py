@@ -15,6 +15,8 @@ from graphmech.programs.language import Unit
 from graphmech.tasks.roles import Role
 
 _TOKENS_PER_PASS = 2048
+OfHead = Float[Tensor, "row pos d_head"]
+Pattern = Float[Tensor, "run case column key"]
 LEAST_GAP = 1.0
 """An effect is a share of the gap in logits, so a smaller gap counts as this one."""
 
@@ -25,7 +27,7 @@ class Observed:
 
     batch: Batch
     logits: Float[Tensor, "run step vocab"]
-    attention: dict[Unit, Float[Tensor, "run case column key"]]
+    attention: dict[Unit, Pattern]
 
 
 class _Watcher(Hooks):
@@ -45,12 +47,7 @@ class _Watcher(Hooks):
                 self.attention[unit] = self.attention[unit] + pattern / len(unit.heads)
         return super().attend(layer, query, key, value)
 
-    def _pattern(
-        self,
-        role: Role,
-        query: Float[Tensor, "row pos d_head"],
-        key: Float[Tensor, "row pos d_head"],
-    ) -> Float[Tensor, "run case column key"]:
+    def _pattern(self, role: Role, query: OfHead, key: OfHead) -> Pattern:
         batch = self.batch
         looking, seen = batch.positions[role][self.cases], batch.keys[self.cases]
         cases = torch.arange(len(seen))[:, None]
@@ -64,14 +61,13 @@ def _swaps(model: GPT, batch: Batch, cases: slice) -> Iterator[Intervention]:
         return mixed.unflatten(0, (batch.runs, -1))[1].repeat(batch.runs, 1, 1, 1)
 
     runs, count, length = batch.tokens[:, cases].shape
-    at = defaultdict[int, Tensor](
-        lambda: torch.zeros(runs, count, model.settings.heads, length).bool()
-    )
+    at = torch.zeros(model.settings.layers, runs, count, model.settings.heads, length).bool()
     for unit in (unit for unit in batch.swaps if unit.role in batch.positions):
         there = (batch.positions[unit.role][cases, :, None] == torch.arange(length)).any(1)
         for layer, head in unit.heads:
-            at[layer][:, :, head] |= batch.swaps[unit][:, cases, None] & there
-    return (Intervention("mixed", layer, at[layer].flatten(0, 1), second_run) for layer in at)
+            at[layer, :, :, head] |= batch.swaps[unit][:, cases, None] & there
+    layers = {head.layer for unit in batch.swaps for head in unit.heads}
+    return (Intervention("mixed", n, at[n].flatten(0, 1), second_run) for n in layers)
 
 
 @torch.no_grad()

@@ -67,9 +67,8 @@ def _resting_on(code: Code) -> Iterator[set[Variable]]:
 
     for line in code.lines:
         for one in line.conditions:
-            yield behind(
-                {one.its, Variable(line.role, one.mine)} if isinstance(one, Match) else set()
-            )
+            compared = {one.its, Variable(line.role, one.mine)} if isinstance(one, Match) else set()
+            yield behind(compared)
     for output in code.outputs:
         for term in output.terms:
             yield behind({Variable(output.role, name) for name in term.variables})
@@ -93,9 +92,8 @@ class _Pruner:
         price = _price(sum(self.losses))
         waiting = [(line, 1 + _LINE_PRICE + int(line.sum())) for line in self.lines]
         singles = torch.eye(len(self.weights), dtype=torch.bool)
-        waiting += zip(
-            singles, (1 + _RECALL_PRICE * one for one in self.whole.recalls), strict=True
-        )
+        worths = (1 + _RECALL_PRICE * one for one in self.whole.recalls)
+        waiting += zip(singles, worths, strict=True)
         while waiting := [one for one in waiting if self.weights[one[0]].any()]:
             costs = [self._made_up_for(dropped)[1] / worth for dropped, worth in waiting]
             if min(costs) > price:
@@ -167,10 +165,7 @@ def _sought(line: Line, of: Variable) -> set[tuple[Variable, str]]:
 
 def _joined(code: Code, first: Line, second: Line) -> Code:
     known = {of: name for name, of in first.gathers}
-    joined = replace(
-        first,
-        heads=first.heads + second.heads,
-    )
+    joined = replace(first, heads=first.heads + second.heads)
     lines = tuple(joined if line is first else line for line in code.lines if line is not second)
     names = {Variable(first.role, name): known[of] for name, of in second.gathers}
     return replace(code, lines=lines).renamed(names)

@@ -41,10 +41,9 @@ class Record(Section):
 
     @model_validator(mode="after")
     def _uses_only_earlier_variables(self) -> Self:
-        known: set[Variable] = set()
+        known, lines = set[Variable](), self.code.lines
         uses = [
-            (line.compared | {gather.of for gather in line.gathers}, line.made)
-            for line in self.code.lines
+            (line.compared | {of for _, of in line.gathers}, line.made) for line in self.code.lines
         ]
         uses += [(output.used, []) for output in self.code.outputs]
         for used, made in uses:

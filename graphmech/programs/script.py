@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from graphmech.programs.language import Back, Code, Condition, HasRole, Line, Output, Term, Variable
+from graphmech.programs.language import Back, Code, Condition, HasRole, Line, Output, Term
 from graphmech.programs.listing import heads_of
 from graphmech.programs.meaning import identifier
 from graphmech.tasks.layout import Slot
@@ -35,13 +35,8 @@ def script(code: Code, task: Task) -> str:
     standalone = Path(__file__).with_name("standalone.py").read_text("utf-8")
     imports, _, helpers = standalone.partition('"""\n\n')[2].partition("\n\nArray = ")
     facts = pprint.pformat(_facts(code, task), width=100, compact=True, sort_dicts=False)
-    parts = [
-        f"{_HEADER}\n{imports}",
-        _Writer(code).function(),
-        f"Array = {helpers.strip()}",
-        f"TASK = {facts}",
-    ]
-    return "\n\n\n".join([*parts, _MAIN])
+    parts = [f"{_HEADER}\n{imports}", _Writer(code).function(), f"Array = {helpers.strip()}"]
+    return "\n\n\n".join([*parts, f"TASK = {facts}", _MAIN])
 
 
 def _facts(code: Code, task: Task) -> dict[str, Any]:
@@ -52,12 +47,11 @@ def _facts(code: Code, task: Task) -> dict[str, Any]:
         return [(None if word is None else words[word], str(role)) for role, word, _, _ in slots]
 
     joined = {name: tokens for name, tokens in layout.joined_names.items() if tokens[1:]}
+    forms = [[paired(layout.before[form]), paired(layout.after[form])] for form in layout.after]
     return {
         "vocabulary": list(words),
         "keywords": {words[token]: str(role) for token, role in layout.keyword_roles.items()},
-        "prompts": [
-            [paired(layout.before[form]), paired(layout.after[form])] for form in layout.after
-        ],
+        "prompts": forms,
         "edge": paired(layout.edge * layout.lists_edges),
         "between": paired(layout.between_edges),
         "answer": list(map(str, layout.answer_roles)),
@@ -84,9 +78,8 @@ class _Writer:
             body += self._line(part) if isinstance(part, Line) else self._output(part)
         roles = [f"{name} = Role(prompt, {role!r})" for role, name in self.roles.items()]
         rows = ["prompt = Prompt(prompt, TASK)", *roles, *body, "return prompt.prediction()"]
-        return "def predict(prompt: str) -> dict[str, float]:\n" + textwrap.indent(
-            "\n".join(rows), _INDENT
-        )
+        indented = textwrap.indent("\n".join(rows), _INDENT)
+        return "def predict(prompt: str) -> dict[str, float]:\n" + indented
 
     def _role(self, role: Role) -> str:
         if role not in self.roles:
@@ -103,13 +96,12 @@ class _Writer:
             if isinstance(one, Back):
                 return f"prompt.back({one.places})"
             mine = self._variable(line.role, one.mine)
-            return (
-                f"match({self._variable(*one.its)}, {f'any_of({mine})' if one.saturated else mine})"
-            )
+            its = self._variable(*one.its)
+            return f"match({its}, any_of({mine}))" if one.saturated else f"match({its}, {mine})"
 
         scores = [(one.weight, condition(one)) for one in line.conditions]
         gathers = [
-            f"{self._variable(*Variable(line.role, name))} = look @ {self._variable(*of)}"
+            f"{self._variable(line.role, name)} = look @ {self._variable(*of)}"
             for name, of in line.gathers
         ]
         return [*_call("look = prompt.attention", self._role(line.role), scores), *gathers]
@@ -123,13 +115,10 @@ class _Writer:
                 return f"prompt.nodes({one.part})"
             if one.recalls:
                 return f"prompt.recalled({names[0]}, {one.kind!r})"
-            return (
-                names[0] if one.kind == "copy" else " * ".join(f"any_of({name})" for name in names)
-            )
+            return " * ".join(name if one.kind == "copy" else f"any_of({name})" for name in names)
 
-        return _call(
-            "prompt.say", self._role(output.role), [(one.weight, term(one)) for one in output.terms]
-        )
+        terms = [(one.weight, term(one)) for one in output.terms]
+        return _call("prompt.say", self._role(output.role), terms)
 
 
 def _call(function: str, role: str, parts: list[tuple[float, str]]) -> list[str]:

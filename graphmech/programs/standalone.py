@@ -121,11 +121,8 @@ def _read(text: str, task: dict[str, Any]) -> tuple[list[str], list[str]]:
         while take(task["between"], rest) or (edge := take(task["edge"], rest)):
             seen += task["between"] * bool(edge and len(seen) > len(before)) + edge
             edge = []
-        if (
-            after[-1][0]
-            and len(before + after) > 2
-            and rest[len(after) - 1 :][:1] != [after[-1][0]]
-        ):
+        may_lack_it = after[-1][0] and len(before + after) > 2
+        if may_lack_it and rest[len(after) - 1 :][:1] != [after[-1][0]]:
             rest.insert(len(after) - 1, after[-1][0])
         if closing := take(after, rest):
             break

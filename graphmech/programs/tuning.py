@@ -6,7 +6,7 @@ loss also holds each condition near the weight that its head's real attention ga
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -52,19 +52,16 @@ class _Target:
     def _errors(self, logits: Tensor) -> Float[Tensor, "swap case"]:
         if not self.is_paired:
             return torch.zeros(0)
-        return swap_effects(logits, self._predicted) - swap_effects(
-            self.seen.logits, self._predicted
-        )
+        real = swap_effects(self.seen.logits, self._predicted)
+        return swap_effects(logits, self._predicted) - real
 
     def loss(self, logits: Float[Tensor, "run step vocab"]) -> Tensor:
         # The floor spares exp its slow path, and with the 4 the curvature is that of the KL.
         shared = ((self.logs + logits.log_softmax(-1)).clamp(min=-60) / 2).exp().sum(-1)
         distance = 4 * (1 - shared).sum()
         # Cauchy's loss, since a small gap now and then makes an effect of any size.
-        return (
-            self.distance_share * distance
-            + self.swap_share * self._errors(logits).square().log1p().sum()
-        )
+        swaps = self._errors(logits).square().log1p().sum()
+        return self.distance_share * distance + self.swap_share * swaps
 
     def probe(self, logits: Float[Tensor, "run step vocab"], rng: torch.Generator) -> Tensor:
         """A sum with random signs, whose gradient's outer product estimates the loss's curvature."""
@@ -85,38 +82,31 @@ class Tuned(NamedTuple):
     """The part of the curvature that goes with a weight when it is dropped."""
 
 
+def _conditions(code: Code) -> Iterator[tuple[Hashable, float]]:
+    for line in code.lines:
+        for condition in line.conditions:
+            yield (line.heads[0], line.role, replace(condition, weight=0)), condition.weight
+
+
 class Objective:
     def __init__(self, observed: Sequence[Observed], draft: Code) -> None:
         def steps_like(seen: Observed) -> int:
             return sum(one.logits.shape[1] for one in observed if one.batch.runs == seen.batch.runs)
 
         self.targets = [_Target(seen, 1 / steps_like(seen)) for seen in observed]
-        self._drafted = {
-            (line.heads[0], line.role, replace(condition, weight=0)): condition.weight
-            for line in draft.lines
-            for condition in line.conditions
-        }
+        self._drafted = dict(_conditions(draft))
 
     def _pulls(self, code: Code) -> tuple[float, Float[Tensor, " weight"], Curvature]:
         """The part of the loss that needs no data, with its slope and its curvature."""
-        homes = [
-            self._drafted.get(
-                (line.heads[0], line.role, replace(condition, weight=0)), condition.weight
-            )
-            for line in code.lines
-            for condition in line.conditions
-        ]
+        homes = [self._drafted.get(key, weight) for key, weight in _conditions(code)]
         weights = torch.tensor(code.weights)
         offsets, terms = weights[: len(homes)] - torch.tensor(homes), weights[len(homes) :]
         # Terms pay for their size and not its square, or two that say the same would be cheaper than one.
         sizes = (1 + terms.square()).sqrt()
-        return (
-            float(_CONDITION_PULL * offsets.square().sum() / 2 + _TERM_PULL * sizes.sum()),
-            torch.cat([_CONDITION_PULL * offsets, _TERM_PULL * terms / sizes]),
-            torch.cat(
-                [_CONDITION_PULL * torch.ones_like(offsets), _TERM_PULL / sizes.square()]
-            ).diag(),
-        )
+        loss = float(_CONDITION_PULL * offsets.square().sum() / 2 + _TERM_PULL * sizes.sum())
+        slopes = _CONDITION_PULL * offsets, _TERM_PULL * terms / sizes
+        bends = _CONDITION_PULL * torch.ones_like(offsets), _TERM_PULL / sizes.square()
+        return loss, torch.cat(slopes), torch.cat(bends).diag()
 
     def losses(self, code: Code) -> Iterator[float]:
         """The parts of the loss, batch by batch, so that a caller can stop at a bad start."""

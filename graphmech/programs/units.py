@@ -76,9 +76,8 @@ def _share_a_job(first: Unit, second: Unit, seen: Observed) -> bool:
     telling = [torch.full_like(at[0], not name.is_keyword) for name, at in batch.positions.items()]
     real = batch.positions[role] >= 0
     one, other = (seen.attention[unit][0][real] * torch.cat(telling) for unit in (first, second))
-    near = batch.distances(role)[real] < len(
-        batch.task.layout.edge + batch.task.layout.between_edges
-    )
+    edge_length = len(batch.task.layout.edge + batch.task.layout.between_edges)
+    near = batch.distances(role)[real] < edge_length
     if role.is_listed and all(x[near].sum() >= _MOSTLY * x.sum() for x in (one, other)):
         return True
     same_top = (one.argmax(1) == other.argmax(1)).float().mean()

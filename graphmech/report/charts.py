@@ -12,15 +12,7 @@ import seaborn
 from matplotlib.axes import Axes
 
 from graphmech.measurements.blocks import Panel, Picture, Series
-from graphmech.report.style import (
-    COLUMN_INCHES,
-    EFFECT_COLOURS,
-    GREY,
-    PAGE_INCHES,
-    PALETTE,
-    figure,
-    is_for_print,
-)
+from graphmech.report import style
 
 FOLLOWERS = ("control", "faint", "dots", "spans")
 _MARKERS = "osD^vPX<"
@@ -31,9 +23,8 @@ _MOST_INCHES = 12
 
 
 def wrapped(text: str, width: int = _LINE_CHARACTERS) -> str:
-    return "\n".join(
-        textwrap.fill(line, width, break_on_hyphens=False) for line in text.split("\n")
-    )
+    lines = text.split("\n")
+    return "\n".join(textwrap.fill(line, width, break_on_hyphens=False) for line in lines)
 
 
 def _inches(labels: Iterable[str]) -> tuple[float, float]:
@@ -62,12 +53,11 @@ def _size(panel: Panel) -> tuple[float, float]:
 
 def draw(picture: Picture, path: Path) -> None:
     """A vector file is as wide as one column of a paper or, with several panels, as both."""
-    panels, for_print = picture.panels, is_for_print(path)
+    panels, for_print = picture.panels, style.is_for_print(path)
     across = 2 if len(panels) == 4 or (for_print and len(panels) > 3) else min(3, len(panels))
     down, (width, height) = math.ceil(len(panels) / across), np.max(list(map(_size, panels)), 0)
-    everyone = list(
-        dict.fromkeys(filter(None, (label for panel in panels for label in _leaders(panel))))
-    )
+    named = (label for panel in panels for label in _leaders(panel))
+    everyone = list(dict.fromkeys(filter(None, named)))
     # Where one panel has them all, a label keeps its colour throughout, and one legend serves.
     shared = any(set(everyone) <= set(_leaders(panel)) for panel in panels)
     labels = {wrapped(one.label, 30) for panel in panels for one in panel.series if one.label}
@@ -75,7 +65,7 @@ def draw(picture: Picture, path: Path) -> None:
     listed = min(_MOST_INCHES, (key_height + 0.07) * (len(labels) + 1)) * bool(labels)
     place: Any = {"loc": "outside right center"}
     if for_print:
-        width = COLUMN_INCHES if across == 1 and width < 5 else PAGE_INCHES
+        width = style.COLUMN_INCHES if across == 1 and width < 5 else style.PAGE_INCHES
         columns = max(1, int(width / (0.7 * key_width + 0.5)))
         place = {"loc": "outside lower center", "ncols": columns}
         height = down * (0.75 * height + 0.45 * (not shared)) + shared * 0.8 * listed / columns
@@ -84,13 +74,12 @@ def draw(picture: Picture, path: Path) -> None:
         height = max(down * height, listed)
     else:
         width, height = across * width, down * (height + 0.6)
-    with figure(path, width, height) as drawing:
+    with style.figure(path, width, height) as drawing:
         key: dict[str, Any] = {}
         for number, panel in enumerate(panels, start=1):
             axes = drawing.add_subplot(down, across, number)
-            _draw_panel(
-                axes, panel, everyone if shared and any(_leaders(panel)) else _leaders(panel)
-            )
+            leaders = everyone if shared and any(_leaders(panel)) else _leaders(panel)
+            _draw_panel(axes, panel, leaders)
             handles, texts = axes.get_legend_handles_labels()
             own = dict(zip(texts, handles, strict=True))
             key |= own
@@ -107,9 +96,8 @@ def _draw_panel(axes: Axes, panel: Panel, leaders: Sequence[str]) -> None:
     if panel.series and panel.series[0].mark == "cells":
         return _draw_cells(axes, panel.series)
     ticks, stack, place = _categories(panel), np.zeros(1), 0
-    colours = seaborn.color_palette(
-        PALETTE if len(leaders) <= len(PALETTE) else "viridis", len(leaders)
-    )
+    palette = style.PALETTE if len(leaders) <= len(style.PALETTE) else "viridis"
+    colours = seaborn.color_palette(palette, len(leaders))
     spread = 0.8 if any(one.mark == "bars" for one in panel.series) else 0.4
     apart = ticks and any(one.mark in ("bars", "dots", "points") for one in panel.series)
     dashes = cycle(["--", ":"])
@@ -156,17 +144,16 @@ def _frame(axes: Axes, panel: Panel, ticks: Sequence[str]) -> None:
     span = (max(values) - min(values)) or 1
     axes.set_ylim(min(values) - 0.015 * span, max(values) + 0.06 * span)
     if panel.diagonal:
-        axes.axline((0, 0), slope=1, color=GREY, ls="--", lw=1)
+        axes.axline((0, 0), slope=1, color=style.GREY, ls="--", lw=1)
     if not any(y is not None for one in panel.series for y in one.y):
-        axes.text(0.5, 0.5, "not measured", ha="center", color=GREY, transform=axes.transAxes)
+        axes.text(0.5, 0.5, "not measured", ha="center", color=style.GREY, transform=axes.transAxes)
 
 
 def _draw_cells(axes: Axes, rows: Sequence[Series]) -> None:
     values = np.array([row.y for row in rows], dtype=float)
     texts = [[f"{value:.2f}" if abs(value) >= 0.05 else "" for value in row] for row in values]
     ticks = {"xticklabels": rows[0].x, "yticklabels": [row.label for row in rows]}
-    look = {"cmap": EFFECT_COLOURS, "vmin": -1, "vmax": 1, "cbar": False, "linewidths": 0.6}
-    seaborn.heatmap(
-        values, ax=axes, annot=texts, fmt="", annot_kws={"size": "x-small"}, **ticks, **look
-    )
+    look = {"cmap": style.EFFECT_COLOURS, "vmin": -1, "vmax": 1, "cbar": False, "linewidths": 0.6}
+    look |= {"annot": texts, "fmt": "", "annot_kws": {"size": "x-small"}}
+    seaborn.heatmap(values, ax=axes, **ticks, **look)
     axes.tick_params(length=0, rotation=0)

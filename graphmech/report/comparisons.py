@@ -7,14 +7,9 @@ from typing import Any, NamedTuple
 
 import pandas
 
+from graphmech.measurements import significance
 from graphmech.measurements.findings import Metric, counted, number
-from graphmech.measurements.significance import (
-    LEVEL,
-    MOST_SEEDS,
-    UNBOUNDED,
-    Uncertain,
-    seeds_to_decide,
-)
+from graphmech.measurements.significance import Uncertain
 from graphmech.store.comparing import SEED_KEYS
 
 
@@ -38,11 +33,12 @@ class Change(NamedTuple):
     def seeds(self) -> int:
         return self.difference.seeds
 
+    def _level(self, family: int) -> float:
+        """Lowered for the choice among pairs of values, by Bonferroni's rule."""
+        return significance.LEVEL / (family * math.comb(self.among, 2))
+
     def interval(self, family: int = 1) -> tuple[float, float]:
-        """It is widened for the choice among pairs of values, by Bonferroni's rule."""
-        return self.difference.interval(
-            (-self.span, self.span), LEVEL / (family * math.comb(self.among, 2))
-        )
+        return self.difference.interval((-self.span, self.span), self._level(family))
 
     @property
     def is_shown(self) -> bool:
@@ -56,9 +52,8 @@ class Change(NamedTuple):
             f"From {self.key}={self.values[0]} to {self.values[1]}{which}, it goes from "
             f"{number(before)} to {number(after)}{self.control}."
         )
-        moved += " The two have no seed in common, so they are compared unpaired." * (
-            not self.is_paired
-        )
+        if not self.is_paired:
+            moved += " The two have no seed in common, so they are compared unpaired."
         if self.seeds < 2:
             return f"{moved} With one seed, there is no telling that from chance."
         if math.isnan(low):
@@ -73,15 +68,11 @@ class Change(NamedTuple):
             return said
         if low > 0 or high < 0:
             said += f" But among the {self.family} changes on this page, one like it may be chance."
-        level = LEVEL / (self.family * math.comb(self.among, 2))
-        needed = seeds_to_decide(
-            self.difference.mean, self.difference.error * math.sqrt(self.seeds), level
-        )
-        return (
-            f"{said} If it is real, {counted(needed, 'seed')} would decide."
-            if needed < MOST_SEEDS
-            else said
-        )
+        effect, spread = self.difference.mean, self.difference.error * math.sqrt(self.seeds)
+        needed = significance.seeds_to_decide(effect, spread, self._level(self.family))
+        if needed < significance.MOST_SEEDS:
+            said += f" If it is real, {counted(needed, 'seed')} would decide."
+        return said
 
 
 class Comparison(NamedTuple):
@@ -117,9 +108,8 @@ class Comparison(NamedTuple):
         return f"{metric.label} is {self._range(metric.name)}{against}."
 
     def changes(self) -> list[Change]:
-        return list(
-            filter(None, (self.change_by(key) for key in self.keys if key not in SEED_KEYS))
-        )
+        changes = (self.change_by(key) for key in self.keys if key not in SEED_KEYS)
+        return list(filter(None, changes))
 
     def by_value(self) -> Iterator[list[Any]]:
         """For each value of each key: its jobs, their mean, and their control's."""
@@ -139,7 +129,7 @@ class Comparison(NamedTuple):
         seeds = [one for one in others if one in SEED_KEYS]
         jobs, name = self.jobs.dropna(subset=self.metric.name).assign(_all=0), self.metric.name
         settings = ["_all", *(one for one in others if one not in seeds)]
-        low, high = self.metric.bounds or UNBOUNDED
+        low, high = self.metric.bounds or significance.UNBOUNDED
         found, by_value = [], dict(list(jobs.groupby(key, sort=False)))
         for values in combinations(by_value, 2):
             sides = [by_value[one] for one in values]
@@ -152,15 +142,8 @@ class Comparison(NamedTuple):
                 difference = Uncertain.of(after - before, seeds)
             else:
                 difference = Uncertain.of(after, seeds).less(Uncertain.of(before, seeds))
-            change = Change(
-                key,
-                values,
-                (before.mean(), after.mean()),
-                difference,
-                is_paired,
-                len(by_value),
-                high - low,
-            )
+            means = before.mean(), after.mean()
+            change = Change(key, values, means, difference, is_paired, len(by_value), high - low)
             if self.control:
                 rival = " to ".join(number(float(side[self.control[1]].mean())) for side in sides)
                 change = change._replace(control=f", while {self.control[0]} goes from {rival}")

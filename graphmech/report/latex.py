@@ -37,14 +37,8 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     columns = list(zip(header, *rows, strict=True))
     is_wide = [max(map(len, column)) > _WIDE_FROM for column in columns]
     wrapped = f"p{{{min(0.4, 0.62 / max(1, sum(is_wide))):.2f}\\linewidth}}"
-    kinds = (
-        wrapped
-        if wide
-        else "r"
-        if all(re.fullmatch(r"[-\d.,]*", cell) for cell in column[1:])
-        else "l"
-        for column, wide in zip(columns, is_wide, strict=True)
-    )
+    sides = ["lr"[all(re.fullmatch(r"[-\d.,]*", cell) for cell in c[1:])] for c in columns]
+    kinds = (wrapped if wide else side for wide, side in zip(is_wide, sides, strict=True))
     cells = pandas.DataFrame(rows, columns=list(map(escaped, header))).map(escaped)
     return cells.to_latex(index=False, column_format="".join(kinds))
 

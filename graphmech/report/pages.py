@@ -29,19 +29,14 @@ class Section(NamedTuple):
 
 
 def _cell(value: Any) -> str:
+    value = value.text if isinstance(value, Link) else value
     return value if isinstance(value, str) else "" if pandas.isna(value) else number(value)
 
 
 def _without_empty_columns(grid: Grid) -> Grid:
-    kept = [
-        any(_cell(row[n]) for row in grid.rows if not isinstance(row[n], Link)) or not n
-        for n in range(len(grid.header))
-    ]
-    return Grid(
-        grid.name,
-        list(compress(grid.header, kept)),
-        [list(compress(row, kept)) for row in grid.rows],
-    )
+    kept = [not n or any(_cell(row[n]) for row in grid.rows) for n in range(len(grid.header))]
+    rows = [list(compress(row, kept)) for row in grid.rows]
+    return Grid(grid.name, list(compress(grid.header, kept)), rows)
 
 
 def _numbers(picture: Picture) -> Iterator[dict[str, Any]]:
@@ -87,10 +82,7 @@ def write_page(
         if isinstance(block, Picture):
             draw(block, out / "figures" / f"{block.name}.{printed}")
         elif isinstance(block, Grid):
-            rows = [
-                [one.text if isinstance(one, Link) else _cell(one) for one in row]
-                for row in block.rows
-            ]
+            rows = [list(map(_cell, row)) for row in block.rows]
             write_atomically(out / "tables" / f"{block.name}.tex", latex.table(block.header, rows))
         elif isinstance(block, Listing):
             write_atomically(out / "tables" / f"{next(programs)}.tex", latex.program(block))
@@ -113,13 +105,8 @@ def write_page(
     values = {"warnings": (), "listings": {}, "questions": ()} | values
     for listing in values["listings"].values():
         placed(listing)
-    ready = [
-        section._replace(blocks=list(map(placed, section.blocks)))
-        for section in sections
-        if section.blocks
-    ]
+    ready = [s._replace(blocks=list(map(placed, s.blocks))) for s in sections if s.blocks]
     side_by_side(drawings, processes_for())
-    write_atomically(
-        out / "report.html", render("report.html", sections=ready, drawn=files, **values)
-    )
+    page = render("report.html", sections=ready, drawn=files, **values)
+    write_atomically(out / "report.html", page)
     return files

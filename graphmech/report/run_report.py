@@ -34,10 +34,9 @@ def write_run_report(
     for name, measurement in found.measurements.items():
         blocks: list[Block] = [one.details for of, one in judged if of == name and one.details]
         reason = found.notes[name].reason
-        missing = [m for m in measurement.metrics if m.name not in found]
-        if rows := [
-            metric_row(found, metric) for metric in measurement.metrics if metric.name in found
-        ]:
+        missing = [metric for metric in measurement.metrics if metric.name not in found]
+        defined = [metric for metric in measurement.metrics if metric.name in found]
+        if rows := [metric_row(found, metric) for metric in defined]:
             blocks.append(Grid(f"{name}-metrics", _COLUMNS, rows))
         if reason:
             labels = ", ".join(one.label for one in missing) or "some of this"
@@ -48,9 +47,8 @@ def write_run_report(
     sections.append(Section("training", "Training", list(_training(found))))
     about = list(_about(folder, setup, found))
     if not pictures:
-        about.append(
-            f"To save time, no pictures were drawn. `graphmech report {folder.path}` draws them."
-        )
+        command = f"graphmech report {folder.path}"
+        about.append(f"To save time, no pictures were drawn. `{command}` draws them.")
     return write_page(
         folder.path,
         sections,
@@ -80,34 +78,24 @@ def metric_row(found: Findings, metric: Metric) -> tuple[str, str, str, str, str
 
 
 def listings_of(found: StoredFindings) -> list[Listing]:
-    return list(
-        filter(None, (measurement.listing(found) for measurement in found.measurements.values()))
-    )
+    listings = (measurement.listing(found) for measurement in found.measurements.values())
+    return list(filter(None, listings))
 
 
 def _training(found: StoredFindings) -> Iterator[Block]:
     curves = defaultdict[tuple[str, str], list[tuple[Metric, list[Series]]]](list)
     losses = [Metric(name, label, bounds=POSITIVE, curve="Loss") for name, label in LOSSES.items()]
-    for metric in (
-        *losses,
-        *(m for measurement in found.measurements.values() for m in measurement.metrics),
-    ):
+    for metric in (*losses, *found.declared):
         for stage, points in found.curve(metric.name).groupby("stage") if metric.curve else ():
             series = [Series(metric.label, points.step, points.value)]
             for label, control in metric.controls.items():
                 if len(rival := found.curve(str(control)).query(f"stage == {stage!r}")):
                     series.append(Series(label.capitalize(), rival.step, rival.value, "control"))
             curves[stage, metric.curve].append((metric, series))
-    panels = [
-        Panel(
-            title,
-            [s for _, of in lines for s in of],
-            f"{stage.capitalize()} step",
-            "",
-            lines[-1][0].bounds,
-        )
-        for (stage, title), lines in sorted(curves.items(), key=lambda item: item[0][0])
-    ]
+    panels = []
+    for (stage, title), lines in sorted(curves.items(), key=lambda item: item[0][0]):
+        drawn = [line for _, of_metric in lines for line in of_metric]
+        panels.append(Panel(title, drawn, f"{stage.capitalize()} step", "", lines[-1][0].bounds))
     caption = (
         "Measured on the validation split, at full subgraph size. Only the training loss is on the "
         "smaller subgraphs with which training starts."
@@ -123,16 +111,13 @@ def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[B
     if task.has_world:
         world, kind = task.world, str(getattr(settings.graph, "kind", "")).replace("_", " ")
         edges = counted(len(world.graph.edges), f"{'' if world.directed else 'un'}directed edge")
-        graphs = (
-            f"{world.file_name or f'a {kind} world'} of {counted(world.size, 'node')} and {edges}"
-        )
+        called = world.file_name or f"a {kind} world"
+        graphs = f"{called} of {counted(world.size, 'node')} and {edges}"
     name = type(task.plain).__name__
     said = [f"{name} on {graphs}."]
     if isinstance(settings.graph, NamedNodes) or "test_file" in setup.files:
-        said = [
-            f"{name} on the examples of data files, with {counted(task.graphs.size, 'node')}.",
-            *remarks_on(setup.files, setup.seen),
-        ]
+        said = [f"{name} on the examples of data files, with {counted(task.graphs.size, 'node')}."]
+        said += remarks_on(setup.files, setup.seen)
     elif not settings.format.lists_edges:
         said.append("Prompts list no edges, so answers are graded against the world.")
     elif not (asked and asked.prompts):
@@ -150,9 +135,8 @@ def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[B
     if settings.train.id_curriculum.until:
         said.append("Trained with the id curriculum, which changes what is memorized.")
     yield " ".join(said)
-    source = f"the model of `{origin.run}`" + (
-        "" if origin.step is None else f" at step {origin.step:,}"
-    )
+    step = "" if origin.step is None else f" at step {origin.step:,}"
+    source = f"the model of `{origin.run}`{step}"
     if asked:
         source += f", on the prompts of `{asked.prompts}`" * bool(asked.prompts)
         source += f", with `{' '.join(asked.overrides)}`" * bool(asked.overrides)
@@ -183,18 +167,11 @@ def _still_to_come(found: StoredFindings, setup: Setup) -> str:
 
 def as_text(folder: RunFolder, setup: Setup) -> str:
     found = StoredFindings(folder, setup.task)
-    metrics = [
-        m
-        for measurement in found.measurements.values()
-        for m in measurement.metrics
-        if m.name in found
-    ]
+    metrics = [metric for metric in found.declared if metric.name in found]
     rows = ["  {:<24}{:>6}  {:>16}   {}".format(*metric_row(found, metric)) for metric in metrics]
     judged = judge(found)
-    parts = [
-        *(textwrap.fill(one, 100) for one in warnings_in(judged)),
-        "\n".join(["Results on test data", *rows]),
-    ]
+    parts = [textwrap.fill(warning, 100) for warning in warnings_in(judged)]
+    parts.append("\n".join(["Results on test data", *rows]))
     for question, said in in_full(judged).items():
         parts.append("\n".join([question, *(textwrap.fill(text, 100) for text in said)]))
     for listing in listings_of(found):

@@ -61,8 +61,6 @@ def figure(path: Path, width: float, height: float) -> Iterator[Figure]:
         content = io.BytesIO()
         drawing.savefig(content, format=path.suffix[1:], dpi=150)
     if any("missing from" in str(one.message) for one in caught):
-        logger.warning(
-            "%s shows boxes for letters that its font lacks; install Noto Sans CJK, or rename them",
-            path,
-        )
+        advice = "install Noto Sans CJK, or rename them"
+        logger.warning("%s shows boxes for letters that its font lacks; %s", path, advice)
     write_atomically(path, content.getvalue())

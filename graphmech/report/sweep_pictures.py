@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import chain, takewhile
 
 import pandas
 
@@ -57,10 +57,8 @@ def by_key(compared: Comparison) -> Picture:
         if metric.bounds:
             seeds = [key for key in compared.keys if key in SEED_KEYS]
             values = (one.set_index(seeds or across)[metric.name].dropna() for _, one in groups)
-            ends = [
-                end for one in values for end in Uncertain.of(one, seeds).interval(metric.bounds)
-            ]
-            yield Series("", means.index.repeat(2), ends, "spans")
+            intervals = (Uncertain.of(some, seeds).interval(metric.bounds) for some in values)
+            yield Series("", means.index.repeat(2), chain.from_iterable(intervals), "spans")
         if control:
             yield Series("", means.index, groups[control].mean(), "control")
 
@@ -72,11 +70,8 @@ def by_key(compared: Comparison) -> Picture:
 def pooled_curves(
     jobs: pandas.DataFrame, keys: Sequence[str], curves: Mapping[str, Picture | None]
 ) -> Picture | None:
-    lines = {
-        job: one.panels[0].series
-        for job, one in curves.items()
-        if one and one.panels[0].series and one.panels[0].series[0].x
-    }
+    lines = {job: picture.panels[0].series for job, picture in curves.items() if picture}
+    lines = {job: series for job, series in lines.items() if series and series[0].x}
     if not (like := curves.get(next(iter(lines), ""))):
         return None
 

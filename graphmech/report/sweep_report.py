@@ -59,10 +59,8 @@ def write_sweep_report(table: JobTable, out: Path, printed: str | None = None) -
     programs = {job: listings[0] for job, one in found.items() if (listings := listings_of(one))}
     kinds: list[Block] = []
     for kind, members in _by_kind_of_program(found, judged).items():
-        kinds += [
-            Heading(f"{kind} ({counted(len(members), 'job')})"),
-            ", ".join(named[job] for job in members),
-        ]
+        kinds.append(Heading(f"{kind} ({counted(len(members), 'job')})"))
+        kinds.append(", ".join(named[job] for job in members))
         kinds += [f"This is the program of job {named[members[0]]}.", programs[members[0]]]
     jobs = pandas.DataFrame(done, columns=None if done else ["job", *keys])
     jobs = jobs.assign(**{key: short_labels(jobs[key]) for key in keys})
@@ -70,11 +68,8 @@ def write_sweep_report(table: JobTable, out: Path, printed: str | None = None) -
     questions = counted_questions(list(judged.values()))
     for question in questions:
         for name in dict.fromkeys(name for name, _ in question.answers):
-            question.answers.extend(
-                (name, said)
-                for _, said in compared[name][:1]
-                if question.text == _question_of(judged, name)
-            )
+            if question.text == _question_of(judged, name):
+                question.answers.extend((name, said) for _, said in compared[name][:1])
     about += filter(None, [SweepFolder(out).best_settings()])
     links = {job: Path(os.path.relpath(folders[job].report_file, out)).as_posix() for job in found}
     heading = f"Sweep over {', '.join(keys) or 'one setting'}"
@@ -145,9 +140,8 @@ def _jobs(
         job, state = row["job"], [row["state"]]
         state += ["not learned"] * bool(warnings_in(judged.get(job, [])))
         state += [f"the model of {models[job]}"] * (models[job] != job)
-        cells.append(
-            [Link(links[job], job) if job in links else job, *map(row.get, keys), ", ".join(state)]
-        )
+        link = Link(links[job], job) if job in links else job
+        cells.append([link, *map(row.get, keys), ", ".join(state)])
     yield Grid("job-states", ["Job", *keys, "State"], cells)
     yield Link("results.csv", "Every figure of every job")
 
@@ -169,23 +163,12 @@ def _sections(
         blocks: list[Block] = [_by_job(name, shown, by_label), _HOW_TO_READ] if shown else []
         for one, said in compared[name]:
             picture, metric = by_key(one), one.metric
-            blocks += [
-                Heading(metric.label),
-                f"This is {metric.meaning or 'your own figure'}. {said}",
-                picture,
-            ]
+            meaning = metric.meaning or "your own figure"
+            blocks += [Heading(metric.label), f"This is {meaning}. {said}", picture]
             if rows := list(one.by_value()):
-                header = [
-                    "Setting",
-                    "Jobs",
-                    metric.label,
-                    one.control[0].capitalize() if one.control else "",
-                ]
-                blocks.append(Grid(picture.name, header, rows))
-        having = {
-            job: one for job, one in found.items() if name in one.notes and one.has_results(name)
-        }
-        curves = {job: one.measurements[name].pooled_curve(one) for job, one in having.items()}
+                control = one.control[0].capitalize() if one.control else ""
+                blocks.append(Grid(picture.name, ["Setting", "Jobs", metric.label, control], rows))
+        curves = {job: findings.pooled_curve(name) for job, findings in found.items()}
         blocks += filter(None, [pooled_curves(jobs, keys, curves)])
         yield Section(name, measurement.title, blocks)
 

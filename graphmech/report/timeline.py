@@ -46,15 +46,11 @@ def write_timeline(out: Path, task: Task | None, printed: str | None = None) -> 
 
 def _curves(steps: Mapping[int, StoredFindings]) -> Iterator[Block]:
     models, last = list(steps.values()), steps[max(steps)]
-    answers = [
-        [step, " ".join(one.answer for _, one in judge(found))] for step, found in steps.items()
-    ]
-    yield Grid("verdicts", ["Step", "Verdicts"], answers)
+    answers = [" ".join(verdict.answer for _, verdict in judge(found)) for found in models]
+    yield Grid("verdicts", ["Step", "Verdicts"], list(zip(steps, answers, strict=True)))
     panels, meanings = [], []
-    for metric in (
-        m for measurement in last.measurements.values() for m in measurement.metrics if m.compared
-    ):
-        if any(metric.name in found for found in models):
+    for metric in last.declared:
+        if metric.compared and any(metric.name in found for found in models):
             series = [Series("", steps, [found.get(metric.name) for found in models])]
             label = next(iter(last.controls_of(metric)), "")
             if label:
@@ -69,6 +65,5 @@ def _curves(steps: Mapping[int, StoredFindings]) -> Iterator[Block]:
     named = {f"{step:,}": found for step, found in steps.items()}
     table = pandas.DataFrame({"job": list(named), "step": list(named)})
     for name in last.measurements:
-        having = {step: one for step, one in named.items() if one.has_results(name)}
-        curves = {step: one.measurements[name].pooled_curve(one) for step, one in having.items()}
+        curves = {step: found.pooled_curve(name) for step, found in named.items()}
         yield from filter(None, [pooled_curves(table, ["step"], curves)])

@@ -51,17 +51,13 @@ def _by_question(answers: Iterable[tuple[Verdict, str, str]]) -> list[Question]:
     for verdict, name, text in answers:
         tones[verdict.question] |= {verdict.tone} - {"plain"}
         texts[verdict.question].setdefault(text, name)
-    return [
-        Question(
-            question,
-            "mixed" if len(tones[question]) > 1 else next(iter(tones[question]), "plain"),
-            [(name, text) for text, name in said.items()],
-        )
-        # Whether it works comes before how.
-        for question, said in sorted(
-            texts.items(), key=lambda item: (item[0] == TRUST, item[0] == HOW)
-        )
-    ]
+    found = []
+    # Whether it works comes before how.
+    for question in sorted(texts, key=lambda text: (text == TRUST, text == HOW)):
+        tone: Tone = "mixed" if len(tones[question]) > 1 else next(iter(tones[question]), "plain")
+        said = [(name, text) for text, name in texts[question].items()]
+        found.append(Question(question, tone, said))
+    return found
 
 
 def questions(judged: Judged) -> list[Question]:

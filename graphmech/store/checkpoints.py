@@ -39,15 +39,9 @@ def read_model(path: Path, config: Path | None = None) -> GPT:
             "save the weights without the optimizer, or take a smaller model"
         )
     stored = {name: one for file in files for name, one in _read_file(file).items()}
-    tensors = next(
-        (stored[key] for key in ("model", "state_dict") if isinstance(stored.get(key), dict)),
-        stored,
-    )
-    tensors = {
-        name.replace("_orig_mod.", ""): one
-        for name, one in tensors.items()
-        if isinstance(one, torch.Tensor)
-    }
+    nested = [stored[key] for key in ("model", "state_dict") if isinstance(stored.get(key), dict)]
+    tensors = {k: v for k, v in next(iter(nested), stored).items() if torch.is_tensor(v)}
+    tensors = {name.replace("_orig_mod.", ""): tensor for name, tensor in tensors.items()}
     within = next((stored[key] for key in ("model_args", "cfg", "config") if key in stored), None)
     beside, is_lens = files[0].with_name("config.json"), "embed.W_E" in tensors
     if not isinstance(within, dict):
@@ -119,9 +113,8 @@ class _NumpyType:
 
 
 def _numpy_scalar(kind: _NumpyType, data: bytes) -> Any:
-    return (
-        numpy.frombuffer(data, kind.code).item() if re.fullmatch(r".[biuf]\d", kind.code) else None
-    )
+    is_number = re.fullmatch(r".[biuf]\d", kind.code)
+    return numpy.frombuffer(data, kind.code).item() if is_number else None
 
 
 _NUMPY_STAND_INS: list[Any] = [
@@ -137,18 +130,16 @@ def _read_file(file: Path) -> dict[str, Any]:
                 return dict(torch.load(file, map_location="cpu", weights_only=True))
         with safetensors.safe_open(file, "pt") as opened:
             config = (opened.metadata() or {}).get("config")
-        return safetensors.torch.load_file(file) | (
-            {"config": json.loads(config)} if config else {}
-        )
+        tensors = safetensors.torch.load_file(file)
+        return tensors | ({"config": json.loads(config)} if config else {})
     except pickle.UnpicklingError:
         raise GraphmechError(
             f"{file} is no plain checkpoint: it holds Python objects, whose code graphmech never runs, or "
             "is damaged; where you trust it, save torch.save(model.state_dict(), FILE) and a config.json"
         ) from None
     except Exception as error:  # parsers of damaged files raise many kinds
-        raise GraphmechError(
-            f"cannot read {file} ({first_line(error)[:100]}); save it again"
-        ) from None
+        cause = first_line(error)[:100]
+        raise GraphmechError(f"cannot read {file} ({cause}); save it again") from None
 
 
 def read_object(path: Path) -> dict[str, Any]:

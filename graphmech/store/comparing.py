@@ -15,30 +15,22 @@ from graphmech.store.sweep import Job, JobTable, SweepFolder
 
 SEED_KEYS = ("seed", "graph.seed")
 _COMPARED = {"seed", "task", "graph", "format", "data", "model", "train", "transcoder"}
-_CHANGE_NO_RESULT = (
-    "train.checkpoint_every",
-    "train.keep_every",
-    "transcoder.checkpoint_every",
-    "data.workers",
-    "format.vocabulary",
-    "graph.labels",
-)
+_CHANGE_NO_RESULT = {"train.checkpoint_every", "train.keep_every", "transcoder.checkpoint_every"}
+_CHANGE_NO_RESULT |= {"data.workers", "format.vocabulary", "graph.labels"}
 
 
 def jobs_of(paths: Sequence[Any]) -> JobTable:
     found: dict[Path, tuple[Job, str]] = {}
     for path in map(as_path, paths):
         sweep = SweepFolder(path)
-        folders = (
-            [(sweep.folder_of(job), job.config) for job in sweep.plan()]
-            if sweep.exists()
-            else [(RunFolder.open(path), {})]
-        )
+        if sweep.exists():
+            folders = [(sweep.folder_of(job), job.config) for job in sweep.plan()]
+        else:
+            folders = [(RunFolder.open(path), {})]
         for folder, planned in folders:
             choices = _settings(folder.config() if folder.exists() else planned)
-            found.setdefault(
-                folder.path.resolve(), (Job(str(folder.path), folder, choices), str(path))
-            )
+            compared = Job(str(folder.path), folder, choices)
+            found.setdefault(folder.path.resolve(), (compared, str(path)))
     jobs = _told_apart([job for job, _ in found.values()])
     origins = [path for _, path in found.values()]
     keys = [key for key in JobTable(jobs).keys if key not in SEED_KEYS]
@@ -51,19 +43,12 @@ def jobs_of(paths: Sequence[Any]) -> JobTable:
     if any(len({setting(job, key) for job in jobs}) == len(settings) for key in keys):
         first_from = dict(reversed(list(zip(map(setting, jobs), origins, strict=True))))
         shared = Counter(first_from.values())
-        names = {
-            one: origin
-            if shared[origin] == 1
-            else " ".join(f"{key}={value}" for key, value in zip(keys, one, strict=True))
-            for one, origin in first_from.items()
-        }
-        jobs = [
-            job._replace(
-                choices={"setting": names[setting(job)]}
-                | {key: job.choices.get(key, "null") for key in SEED_KEYS}
-            )
-            for job in jobs
-        ]
+        for number, job in enumerate(jobs):
+            origin = first_from[setting(job)]
+            spelled = " ".join(f"{key}={job.choices.get(key)}" for key in keys)
+            choices = {"setting": origin if shared[origin] == 1 else spelled}
+            choices |= {key: job.choices.get(key, "null") for key in SEED_KEYS}
+            jobs[number] = job._replace(choices=choices)
     return JobTable(jobs, is_sweep=False)
 
 
@@ -92,18 +77,12 @@ def _settings(config: Config) -> dict[str, str]:
     try:
         settings = validate(config)
         whole, origin = settings.model_dump(mode="json", include=_COMPARED), settings.origin
-        whole |= {
-            "init_from": settings.init_from,
-            "step": origin.step,
-            "prompts": settings.evaluates and settings.evaluates.prompts,
-        }
+        prompts = settings.evaluates and settings.evaluates.prompts
+        whole |= {"init_from": settings.init_from, "step": origin.step, "prompts": prompts}
         whole["task"] = _with_defaults(whole["task"])
         if origin.kind in ("reused", "snapshot"):  # its own seed only drew the examples
             whole["seed"] = origin.weights_seed
     except GraphmechError:  # a job that failed for its settings
         whole = {key: config[key] for key in _COMPARED & config.keys()}
-    return {
-        key: "null" if value is None else str(value)
-        for key, value in flattened(whole).items()
-        if key not in _CHANGE_NO_RESULT
-    }
+    kept = {key: value for key, value in flattened(whole).items() if key not in _CHANGE_NO_RESULT}
+    return {key: "null" if value is None else str(value) for key, value in kept.items()}

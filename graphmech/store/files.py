@@ -82,9 +82,8 @@ def reading(path: Path) -> Iterator[Path]:
             where = ".".join(map(str, first["loc"]))
             cause = f"{where}: {first['msg']}".removeprefix(": Value error, ")
         state = f"is damaged ({cause[:100]})" if path.exists() else "is missing"
-        raise GraphmechError(
-            f"{path} {state}; restore it from a copy, or run the job again"
-        ) from None
+        advice = "restore it from a copy, or run the job again"
+        raise GraphmechError(f"{path} {state}; {advice}") from None
 
 
 def read_json(path: Path) -> Any:

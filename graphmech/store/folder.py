@@ -95,11 +95,8 @@ class RunFolder:
         return self.path / "snapshots" / f"{step}.safetensors"
 
     def snapshot_steps(self) -> list[int]:
-        return sorted(
-            int(file.stem)
-            for file in self.path.glob("snapshots/*.safetensors")
-            if file.stem.isdecimal()
-        )
+        stems = (file.stem for file in self.path.glob("snapshots/*.safetensors"))
+        return sorted(int(stem) for stem in stems if stem.isdecimal())
 
     def table(self, name: str) -> Path:
         return self.path / "tables" / f"{name}.csv"
@@ -139,20 +136,17 @@ class RunFolder:
         if marker.exists() and marker.read_text("utf-8") == command:
             return
         self.refuse_if_unfinished()
-        self._refuse_if_filled()
+        if has_content(self.path):
+            raise GraphmechError(
+                f"{self.path} already holds files, and nothing is overwritten; "
+                f"choose another out=, or finish a run there with `graphmech resume {self.path}`"
+            )
 
     def refuse_if_unfinished(self) -> None:
         if (marker := self.path / ".unfinished").exists() and has_content(self.path):
             raise GraphmechError(
                 f"{self.path} was left unfinished by `graphmech {marker.read_text('utf-8')}`; "
                 "run that command again as it was, or choose another folder"
-            )
-
-    def _refuse_if_filled(self) -> None:
-        if has_content(self.path):
-            raise GraphmechError(
-                f"{self.path} already holds files, and nothing is overwritten; "
-                f"choose another out=, or finish a run there with `graphmech resume {self.path}`"
             )
 
     def write_config(self, config: Config) -> None:
@@ -226,9 +220,8 @@ class RunFolder:
         self, metrics: Mapping[str, Any], promised: Iterable[str], kinds: tuple[type, ...]
     ) -> None:
         faults = [f"lacks {name}" for name in promised if name not in metrics]
-        faults += [
-            f"has no number for {name}" for name in metrics if type(metrics[name]) not in kinds
-        ]
+        wrong = (name for name, value in metrics.items() if type(value) not in kinds)
+        faults += [f"has no number for {name}" for name in wrong]
         if faults:
             raise GraphmechError(
                 f"{self.metrics_file} {faults[0]}; restore it, or delete it and run "

@@ -41,9 +41,8 @@ def _with_one_callback(node: Any) -> Any:
         return list(map(_with_one_callback, node))
     if not isinstance(node, dict):
         return node
-    if old := re.fullmatch(
-        r"(graphmech.training.callbacks.)(?!Measure)(\w+)Callback", str(node.get("_target_"))
-    ):
+    named = str(node.get("_target_"))
+    if old := re.fullmatch(r"(graphmech.training.callbacks.)(?!Measure)(\w+)Callback", named):
         return {"measurement": old[2].lower()} | node | {"_target_": f"{old[1]}MeasureCallback"}
     return {key: _with_one_callback(value) for key, value in node.items()}
 
@@ -53,12 +52,8 @@ def with_asked_keys(config: Config, overrides: list[str]) -> Config:
     if "asked" in config or (config.get("from_run") or config.get("init_from")) is None:
         return config
     everything = ["task", "graph", "data", "train"]
-    renewed = {
-        "task": ["task"],
-        "graph": ["graph", "data"],
-        "experiment": everything,
-        "recipe": everything,
-    }
+    renewed = {"task": ["task"], "graph": ["graph", "data"]}
+    renewed |= {"experiment": everything, "recipe": everything}
     keys = {override: override.lstrip("+~").partition("=")[0] for override in overrides}
     groups = renewed if config.get("init_from") else {}
     return config | {"asked": {override: groups.get(key, [key]) for override, key in keys.items()}}
@@ -78,10 +73,8 @@ def _git_commit() -> str | None:
     with suppress(OSError, subprocess.CalledProcessError):
         if (checkout / ".git").exists():
             command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-            found = subprocess.run(
-                command, cwd=checkout, capture_output=True, encoding="utf-8", check=True
-            )
-            return found.stdout.strip()
+            found = subprocess.run(command, cwd=checkout, capture_output=True, check=True)
+            return found.stdout.decode().strip()
     with suppress(metadata.PackageNotFoundError, KeyError):
         origin = json.loads(metadata.distribution("graphmech").read_text("direct_url.json") or "{}")
         return str(origin["vcs_info"]["commit_id"])

@@ -32,18 +32,16 @@ class History:
     def of(self, stage: str) -> dict[int, dict[str, float]]:
         """A stage's figures, by step."""
         steps: dict[int, dict[str, float]] = {}
-        for (_, step, name), value in sorted(
-            one for one in self.values.items() if one[0][0] == stage
-        ):
-            steps.setdefault(step, {})[name] = value
+        for (logged_in, step, name), value in sorted(self.values.items()):
+            if logged_in == stage:
+                steps.setdefault(step, {})[name] = value
         return steps
 
     def frame(self) -> "pandas.DataFrame":
         import pandas
 
-        return pandas.DataFrame(
-            [(*key, value) for key, value in self.values.items()], None, _COLUMNS
-        )
+        rows = [(*key, value) for key, value in self.values.items()]
+        return pandas.DataFrame(rows, None, _COLUMNS)
 
     def check(self, is_whole: bool) -> None:
         with reading(self.path):

@@ -28,9 +28,8 @@ def given_prompts(setup: Setup, folder: RunFolder) -> list[Example]:
         raise GraphmechError(
             f"for every prompt in {path.name}, {setup.task.no_answer}; there is nothing to grade"
         )
-    if trained := sum(
-        numpy.isin(numpy.array([prompt.mark for prompt in prompts], numpy.uint64), setup.seen)
-    ):
+    marks = numpy.array([prompt.mark for prompt in prompts], numpy.uint64)
+    if trained := numpy.isin(marks, setup.seen).sum():
         if trained == len(prompts):
             raise GraphmechError(
                 f"the model was trained on every prompt in {path.name}, so none can be measured; "
@@ -44,6 +43,5 @@ def given_prompts(setup: Setup, folder: RunFolder) -> list[Example]:
 
 def keep_prompts(prompts: Sequence[Example], task: Task, folder: RunFolder) -> None:
     if prompts:
-        write_atomically(
-            folder.prompts_file, "".join(f"{task.vocab.decode(one.prompt)}\n" for one in prompts)
-        )
+        lines = (f"{task.vocab.decode(example.prompt)}\n" for example in prompts)
+        write_atomically(folder.prompts_file, "".join(lines))

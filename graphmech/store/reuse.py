@@ -1,5 +1,6 @@
 """What a run takes from its parent, which is the run that its model comes from."""
 
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -51,23 +52,20 @@ def parents_examples(settings: Settings) -> dict[str, ExampleFile]:
     if (parent := parent_of(settings)) is None:
         return {}
     theirs, ours = validate(parent.config()), data_files(settings)
-    if any(
-        getattr(theirs, group) != getattr(settings, group) for group in ("task", "graph", "format")
-    ):
+    read_by = attrgetter("task", "graph", "format")
+    if read_by(theirs) != read_by(settings):
         return {}
-    return parent.kept_examples(
-        key for key, path in data_files(theirs).items() if ours.get(key) == path
-    )
+    shared = (key for key, path in data_files(theirs).items() if ours.get(key) == path)
+    return parent.kept_examples(shared)
 
 
 def check_tokens(setup: Setup) -> None:
     parent = parent_of(setup.settings)
     if parent is not None and (known := read_json(parent.vocab_file)) != setup.task.vocab.ids:
         raise GraphmechError(
-            f"this task and graph have other tokens ({len(setup.task.vocab):,}) "
-            f"than the model of {parent.path} "
-            f"knows ({len(known):,}); keep its task and graph.nodes, and "
-            "set a prompt's size with data.max_nodes"
+            f"this task and graph have other tokens ({len(setup.task.vocab):,}) than the model of "
+            f"{parent.path} knows ({len(known):,}); keep its task and graph.nodes, and set a "
+            "prompt's size with data.max_nodes"
         )
 
 
@@ -75,11 +73,8 @@ def snapshot_file(folder: RunFolder, step: int) -> Path:
     steps = folder.snapshot_steps()
     if step not in steps:
         nearest = sorted(sorted(steps, key=lambda kept: abs(kept - step))[:4])
-        fix = (
-            f"the nearest are {', '.join(map(str, nearest))}"
-            if steps
-            else "train with train.keep_every=N"
-        )
+        fix = f"the nearest are {', '.join(map(str, nearest))}"
+        fix = fix if steps else "train with train.keep_every=N"
         raise GraphmechError(f"{folder.path} has no snapshot of step {step}; {fix}")
     return folder.snapshot(step)
 
@@ -93,10 +88,8 @@ def copy_from_parent(settings: Settings, folder: RunFolder) -> None:
         return
     step = settings.evaluates.step if settings.evaluates else None
     stages = ["backbone"]
-    _copy(
-        parent.weights("backbone") if step is None else snapshot_file(parent, step),
-        folder.weights("backbone"),
-    )
+    weights = parent.weights("backbone") if step is None else snapshot_file(parent, step)
+    _copy(weights, folder.weights("backbone"))
     keeps_transcoders = settings.evaluates and not isinstance(settings.transcoder, OwnNeurons)
     if keeps_transcoders and parent.weights("transcoder").exists():
         _copy(parent.weights("transcoder"), folder.weights("transcoder"))

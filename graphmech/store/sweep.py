@@ -82,9 +82,8 @@ class SweepFolder:
         if not math.isfinite(found["best_value"]):
             return "No job gave a value for the objective; name a metric that history.csv holds."
         settings = " ".join(f"{key}={value}" for key, value in found["best_params"].items())
-        return (
-            f"Best settings on validation data: {settings} (objective {found['best_value']:.4g})."
-        )
+        value = found["best_value"]
+        return f"Best settings on validation data: {settings} (objective {value:.4g})."
 
     def jobs(self) -> "JobTable":
         return JobTable([Job(job.name, self.folder_of(job), job.choices) for job in self.plan()])

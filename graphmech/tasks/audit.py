@@ -45,20 +45,18 @@ class Audit:
     def __str__(self) -> str:
         fewest, usual, most = self.tokens
         levels = ", ".join(f"{level}: {share:.1%}" for level, share in self.difficulty.items())
+        forced = "undefined" if self.forced_steps is None else f"{self.forced_steps:.1%}"
         rows = {
             "examples": f"{self.examples:,}, on {self.subgraphs:,} distinct subgraphs",
             "tokens": f"{fewest} to {most}, mean {usual:.1f}",
             self.difficulty_name: levels,
-            "forced steps": "undefined"
-            if self.forced_steps is None
-            else f"{self.forced_steps:.1%}",
+            "forced steps": forced,
             "world solver": f"{self.world_solver:.3f} (knows the world and the query, not the edges)",
             "node solver": f"{self.node_solver:.3f} (also sees which nodes occur)",
         }
         if self.cues:
-            rows["surface cues"] = ", ".join(
-                f"{name} {share:.3f}" for name, share in self.cues.items()
-            )
+            shares = (f"{name} {share:.3f}" for name, share in self.cues.items())
+            rows["surface cues"] = ", ".join(shares)
         return "\n".join(["Audit", *(f"  {name:<13} {text}" for name, text in rows.items())])
 
 
@@ -111,10 +109,8 @@ def cue_accuracies(
 
     def altered(examples: Sequence[Example], shuffle: bool, relabel: bool) -> Sequence[Example]:
         rng = random.Random("audit")
-        examples = [
-            reordered(task, example, "shuffled", rng) if shuffle else example
-            for example in examples
-        ]
+        if shuffle:
+            examples = [reordered(task, example, "shuffled", rng) for example in examples]
         return [relabelled(task, example, rng) if relabel else example for example in examples]
 
     found = {PROBE: surface_accuracy(task, fitted, judged)}

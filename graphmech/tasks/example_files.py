@@ -43,9 +43,8 @@ def _entries(task: Task, path: Path, most: int) -> _Entries:
     if opening := re.match(r"\s*\[\s*(?=[{\"\]])", text):
         found = _items(path, text, opening.end(), most)
     else:
-        has_names = any(word[0] == "#" for word in task.vocab.words) or (
-            "#" in text and _NAME_WITH_A_HASH.search(text)
-        )
+        has_names = any(word[0] == "#" for word in task.vocab.words)
+        has_names |= "#" in text and bool(_NAME_WITH_A_HASH.search(text))
         found = _lines(text, re.compile(r"#(?!\w)" if has_names else "#"), most)
     if not 1 <= len(found.texts) <= most:
         count = f"more than {most:,}" if found.texts else "no"
@@ -84,9 +83,7 @@ def _located(path: Path, place: str) -> Iterator[None]:
     except GraphmechError as error:
         raise GraphmechError(f"{path.name}, {place}: {error}") from None
     except json.JSONDecodeError as error:
-        raise GraphmechError(
-            f"{path.name}, {place}: this is no valid JSON ({error}); mend it"
-        ) from None
+        raise GraphmechError(f"{path.name}, {place}: no valid JSON ({error}); mend it") from None
 
 
 def _examples(task: Task, path: Path, most: int) -> Iterator[Example]:

@@ -52,10 +52,8 @@ class Formatted(Task):
             self._own.update(zip(theirs, ours, strict=True))
         self._theirs = {ours: theirs for theirs, ours in self._own.items()}
         self._own[END] = self.layout.end[0]
-        self._steps_are_bare = (
-            self.layout.step + self.layout.between_steps
-            == self.layout.step[: len(self.layout.parts)]
-        )
+        per_step = self.layout.step + self.layout.between_steps
+        self._steps_are_bare = len(per_step) == len(self.layout.parts)
         self.plain, self._world_queries = plain, cache(plain.queries)
 
     def _written(self, answer: Tokens) -> list[tuple[int, int | None]]:
@@ -106,9 +104,8 @@ class Formatted(Task):
 
     def as_plain(self, example: Example) -> Example:
         """Its prompt's tokens are left out, since tasks judge by the graph and the query."""
-        return Example(
-            self._graph(example.graph), example.query, (), (), self._read(example.answer)
-        )
+        answer = self._read(example.answer)
+        return Example(self._graph(example.graph), example.query, (), (), answer)
 
     def write_answer(self, plain: Tokens) -> Tokens:
         return tuple([token for token, _ in self._written(plain)])

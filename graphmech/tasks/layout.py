@@ -57,9 +57,8 @@ class Layout:
         """What the tokens of a node's name are called."""
         self.edge = self._slots(templates.edge, "list", LISTED, " in an edge")
         separator = Role("list", "separator", "separator")
-        self.between_edges = [
-            Slot(separator, self.vocab.keyword(str(word))) for word in templates.between_edges
-        ]
+        marks = (self.vocab.keyword(str(word)) for word in templates.between_edges)
+        self.between_edges = [Slot(separator, mark) for mark in marks]
         self.before, self.after = dict[str, list[Slot]](), dict[str, list[Slot]]()
         for form, sides in templates.prompts.items():
             names = names_in_query(form, terms, "query node ")
@@ -82,9 +81,8 @@ class Layout:
         self.answer_keywords = {slot.keyword for slot in self.step + self.between_steps}
         self.answer_keywords |= set(map(self.vocab.keyword, terms.symbols))
         self._opening, *others = self.before.values()
-        self.shares_listing = all(one == self._opening for one in others) and all(
-            slot.keyword is not None for slot in self._opening
-        )
+        is_fixed = all(slot.keyword is not None for slot in self._opening)
+        self.shares_listing = is_fixed and all(other == self._opening for other in others)
         """Whether all prompts about one graph start alike, up to the end of its edge list."""
         self._written_edges: dict[Edge, Tokens] = {}
 
@@ -100,10 +98,8 @@ class Layout:
             name = _without_marks(names[word])
             if segment == "query" and name in (*LISTED, "scratchpad", "answer"):
                 name = f"query {name}"
-            roles = (
-                Role(segment, LISTED[word] if segment == "list" else "node", name, part)
-                for part in self.parts
-            )
+            kind = LISTED[word] if segment == "list" else "node"
+            roles = (Role(segment, kind, name, part) for part in self.parts)
             slots += [Slot(role, None, word, part) for part, role in enumerate(roles)]
         return slots
 
@@ -115,9 +111,8 @@ class Layout:
     @cached_property
     def keyword_roles(self) -> dict[int, Role]:
         """Of each keyword in an answer. One that the query has too is told apart from that."""
-        shared = {
-            slot.keyword for slots in self.after.values() for slot in slots
-        } & self.answer_keywords
+        in_queries = {slot.keyword for slots in self.after.values() for slot in slots}
+        shared = in_queries & self.answer_keywords
         return {
             token: Role("answer", "keyword", word + " in the answer" * (token in shared))
             for token, word in enumerate(self.vocab.words)
@@ -144,9 +139,8 @@ class Layout:
 
     def write(self, slots: Sequence[Slot], nodes: Sequence[int]) -> Tokens:
         names = self.names
-        return tuple(
-            [names[nodes[n]][part] if word is None else word for _, word, n, part in slots]
-        )
+        written = [names[nodes[n]][part] if word is None else word for _, word, n, part in slots]
+        return tuple(written)
 
     def _write_edges(self, edges: Sequence[Edge]) -> Tokens:
         known = self._written_edges if len(self.names) <= 300 else {}
@@ -157,11 +151,9 @@ class Layout:
 
     def listing(self, graph: Graph) -> Tokens:
         """Empty where the query comes first, so that prompts about one graph have no common start."""
-        return (
-            self.write(self._opening, ()) + self._write_edges(graph.edges)
-            if self.shares_listing
-            else ()
-        )
+        if not self.shares_listing:
+            return ()
+        return self.write(self._opening, ()) + self._write_edges(graph.edges)
 
     def example(
         self, graph: Graph, query: Query, answer: Tokens = (), listing: Tokens = ()
@@ -197,9 +189,8 @@ class Layout:
     def answer_limit(self, reference: Example) -> int:
         """The most tokens that the model may write before it is cut off."""
         usual = _MAX_ANSWER_NODES * len(self.step + self.between_steps) + len(self.end)
-        return min(
-            max(usual, 2 * len(reference.answer)), self.most_tokens + 1 - len(reference.prompt)
-        )
+        room = self.most_tokens + 1 - len(reference.prompt)
+        return min(max(usual, 2 * len(reference.answer)), room)
 
     def tokens(self, example: Example) -> list[Token]:
         """What each is. In `<START> 1 2 | ...`, the 2 is `Token(target, edge=0, node=2)`."""
@@ -212,9 +203,8 @@ class Layout:
             ]
 
         (form, asked), slots = example.query, self.edge + self.between_edges
-        listed = [
-            one for n, edge in enumerate(example.graph.edges) for one in filled(slots, edge, n)
-        ]
+        edges = enumerate(example.graph.edges)
+        listed = [token for n, edge in edges for token in filled(slots, edge, n)]
         del listed[len(listed) - len(self.between_edges) :]
         prompt = [*filled(self.before[form], asked), *listed, *filled(self.after[form], asked)]
         return prompt + self.answer_tokens(example.answer)

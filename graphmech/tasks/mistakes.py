@@ -52,9 +52,7 @@ def explain_slip(task: Task, answered: Example) -> Slip | None:
     options = {layout.names[node]: task.node_text(node) for node in sorted(graph.nodes)}
     options |= {(token,): task.vocab.words[token] for token in layout.keyword_roles}
     tried = {text: replace(answered, answer=before + tokens) for tokens, text in options.items()}
-    right = [
-        text for text, begun in tried.items() if task.is_right(begun) or task.can_be_right(begun)
-    ]
+    right = [text for text in tried if task.is_right(tried[text]) or task.can_be_right(tried[text])]
     instead = f"; {' or '.join(right)} would be right" * bool(right)
     here, said = layout.current_node(before), layout.split(answer[len(before) :])[0]
     if not isinstance(task, PathTask) or here is None or said not in (*layout.node_of, (END,)):

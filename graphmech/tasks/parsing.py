@@ -83,9 +83,8 @@ class Given(NamedTuple):
 
     def parts(self, task: Task) -> Parts:
         def node(label: str) -> int:
-            return task.layout.node_of[
-                task.layout.joined_names.get(label) or (task.vocab.label(label),)
-            ]
+            name = task.layout.joined_names.get(label) or (task.vocab.label(label),)
+            return task.layout.node_of[name]
 
         text, form = self.prompt, task.query_forms[0]
         if text is not None:
@@ -95,9 +94,7 @@ class Given(NamedTuple):
             query = Query(form, tuple(map(node, self.ends)))
             answer = task.vocab.encode(self.answer, task.layout.joined_names)
         else:
-            raise GraphmechError(
-                "this names a start and a goal, which the run's task does not ask for"
-            )
+            raise GraphmechError("this names a start and a goal, which the task does not ask for")
         if self.path:
             answer = task.write_answer((*task.plain.write_nodes(map(node, self.path)), END))
         return edges, query, answer
@@ -108,9 +105,7 @@ def _read_text(task: Task, text: str) -> Parts:
     try:
         edges, query, answer = read_prompt(task.layout, tokens)
         body = without_end(task, answer)
-        stray = {
-            token for token in body if task.vocab.is_keyword(token)
-        } - task.layout.answer_keywords
+        stray = {*filter(task.vocab.is_keyword, body)} - task.layout.answer_keywords
         if stray or answer[len(body) :] != task.layout.end[: len(answer) - len(body)]:
             raise GraphmechError(
                 f"{task.vocab.decode(answer)[:60]!r} follows the query, and is no answer; "

@@ -84,7 +84,7 @@ class PathTask(Task):
             return (END,)
         path = [start]
         while distances[path[-1]]:
-            closer = _closer(graph, distances, path[-1])
+            closer = closer_nodes(graph, distances, path[-1])
             path.append(rng.choice(closer) if len(closer) > 1 else closer[0])
         return (*self.write_nodes(path), END)
 
@@ -112,7 +112,7 @@ class PathTask(Task):
         distances = graph.distances_to(example.query.nodes[1])
         right: list[Tokens] = [(token,) for start in names[:1] for token in start]
         for here, after in pairwise(names):
-            closer = _closer(graph, distances, self.layout.node_of[here])
+            closer = closer_nodes(graph, distances, self.layout.node_of[here])
             right += (
                 self._tokens_towards(closer, after) if after[1:] else [self.write_nodes(closer)]
             )
@@ -159,9 +159,8 @@ class PathTask(Task):
             kind: StepKind = "later" if hop else "first"
             if len(graph.successors[path[hop]]) == 1:
                 kind = "forced"
-            steps += [Evidence(tuple(dict.fromkeys(walked[hop:])), edge, kind)] * len(
-                self.layout.parts
-            )
+            evidence = Evidence(tuple(dict.fromkeys(walked[hop:])), edge, kind)
+            steps += [evidence] * len(self.layout.parts)
         return [*steps, None]
 
     def difficulty(self, example: Example) -> int:
@@ -169,7 +168,7 @@ class PathTask(Task):
         return example.graph.distances_to(goal).get(start, 0)
 
 
-def _closer(graph: Graph, distances: dict[int, int], node: int) -> list[int]:
+def closer_nodes(graph: Graph, distances: dict[int, int], node: int) -> list[int]:
     hops = distances[node] - 1
     return [after for after in graph.successors[node] if distances.get(after) == hops]
 

@@ -11,7 +11,7 @@ import numpy
 
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
-from graphmech.graphs.subgraphs import SPLITS, Split
+from graphmech.graphs.subgraphs import SPLITS, Split, split_of
 from graphmech.tasks.altered import reordered
 from graphmech.tasks.example import Example, Marks, mark_of
 from graphmech.tasks.example_files import ExampleFile
@@ -33,9 +33,12 @@ class Pool(NamedTuple):
         return Pool(self.rows[kept], self.marks[kept], self.example)
 
 
+Pools = dict[Split, Pool]
+
+
 def file_pools(
     task: Task, files: Mapping[str, ExampleFile], seen: Marks, order: str | None, must_train: bool
-) -> dict[Split, Pool]:
+) -> Pools:
     """Parts the files' graphs by tenths. `seen` is what the model was trained on before this run.
 
     With `must_train` there is no other supply, so even a test file alone gives training examples.
@@ -54,12 +57,9 @@ def file_pools(
     if test is None:
         assert train is not None
         return {"train": part(train, *range(2, 10)), "val": part(train, 1), "test": part(train, 0)}
-    halves: dict[Split, Pool] = {
-        "val": part(test, 0, 2, 4, 6, 8),
-        "test": part(test, 1, 3, 5, 7, 9),
-    }
+    halves: Pools = {"val": part(test, *range(0, 10, 2)), "test": part(test, *range(1, 10, 2))}
     if train is None:
-        to_train: dict[Split, Pool] = {"train": part(test, 0, 2, 4, 6), "val": part(test, 8)}
+        to_train: Pools = {"train": part(test, 0, 2, 4, 6), "val": part(test, 8)}
         return halves | to_train if must_train else halves
     training, validation = part(train, 0, *range(2, 10)), part(train, 1).without(test.marks)
     if not len(validation.without(seen).rows):  # all of it is tested on, or was trained on
@@ -67,7 +67,7 @@ def file_pools(
     return {"train": training, "val": validation, "test": part(test, *range(10))}
 
 
-def kept_apart(pools: Mapping[Split, Pool], seen: Marks) -> dict[Split, Pool]:
+def kept_apart(pools: Mapping[Split, Pool], seen: Marks) -> Pools:
     """Training gives up what is measured, and measuring gives up what was `seen` in training before."""
     measured = [pool.marks for split, pool in pools.items() if split != "train"]
     apart = {
@@ -108,7 +108,7 @@ def remarks_on(files: Mapping[str, ExampleFile], seen: Marks) -> list[str]:
     return said
 
 
-def world_pools(task: Task) -> dict[Split, Pool]:
+def world_pools(task: Task) -> Pools:
     """A tenth of the queries each for validation and test."""
     nothing = Graph((), task.graphs.directed)
     asked = {split: set(task.queries(nothing, split)) for split in SPLITS}
@@ -121,11 +121,8 @@ def world_pools(task: Task) -> dict[Split, Pool]:
 
     pools = {}
     for split, allowed in asked.items():
-        rows = [
-            row
-            for row, query in enumerate(everything)
-            if ("test", "val", "train")[min(row % 10, 2)] == split and query in allowed
-        ]
+        own = (row for row in range(len(everything)) if split_of(row) == split)
+        rows = [row for row in own if everything[row] in allowed]
         if not rows or len(everything) < _FEWEST_QUERIES:
             raise GraphmechError(f"the world has too few queries to split; {task.no_query_hint}")
         pools[split] = Pool(numpy.array(rows), marks[rows], example)

@@ -70,9 +70,8 @@ def surface_accuracy(task: Task, fitted: Sequence[Example], judged: Sequence[Exa
         return 1.0
     weights = numpy.random.default_rng(0).normal(0, 0.1, _WIDTH * (1 + test.facts.shape[1]))
     if len(training.step):
-        weights = minimize(
-            training.loss, weights, method="L-BFGS-B", jac=True, options={"maxiter": _STEPS}
-        ).x
+        options = {"maxiter": _STEPS}
+        weights = minimize(training.loss, weights, method="L-BFGS-B", jac=True, options=options).x
     by_step_then_score = numpy.lexsort((-test.scores(weights)[0], test.step))
     picked = by_step_then_score[numpy.searchsorted(test.step, range(len(test.example)))]
     return 1 - len(set(test.example[~test.is_right[picked]])) / len(judged)

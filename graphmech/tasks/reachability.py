@@ -9,6 +9,7 @@ from graphmech.graphs.graph import Graph
 from graphmech.graphs.sources import Sampler
 from graphmech.graphs.subgraphs import Split
 from graphmech.tasks.example import Evidence, Example, Query
+from graphmech.tasks.path import closer_nodes
 from graphmech.tasks.task import Task
 from graphmech.tasks.vocab import END, Tokens
 
@@ -31,25 +32,19 @@ class ReachabilityTask(Task):
     node_names = ("start", "goal")
     difficulty_name = "hops"
     smallest_subgraph = 6
-    no_query_hint = (
-        "a graph needs both reachable and unreachable pairs, so "
-        "change graph.density or data.max_nodes"
-    )
+    no_query_hint = "it needs both kinds of pair, so change graph.density or data.max_nodes"
 
     def queries(self, graph: Graph, split: Split) -> list[Query]:
         """All but those that one listed edge settles."""
-        return [
-            Query(_FORM, pair) for pair in permutations(graph.nodes, 2) if pair not in graph.index
-        ]
+        pairs = permutations(graph.nodes, 2)
+        return [Query(_FORM, pair) for pair in pairs if pair not in graph.index]
 
     def draw(
         self, sampler: Sampler, rng: random.Random, size: int, split: Split
     ) -> tuple[Graph, Sequence[Query]]:
         """Each yes comes with a no whose ends have the same degrees, so that degrees tell nothing."""
         graph = sampler.sample(rng, size)
-        alike: dict[tuple[int, ...], tuple[list[Query], list[Query]]] = defaultdict(
-            lambda: ([], [])
-        )
+        alike = defaultdict[tuple[int, ...], list[list[Query]]](lambda: [[], []])
         for query in self.queries(graph, split):
             alike[_degrees(graph, query)][_hops(graph, query) is None].append(query)
         asked = []
@@ -72,11 +67,7 @@ class ReachabilityTask(Task):
         graph, (here, goal) = example.graph, example.query.nodes
         distances, walked = graph.distances_to(goal), []
         while distances.get(here):
-            after = next(
-                node
-                for node in graph.successors[here]
-                if distances.get(node) == distances[here] - 1
-            )
+            after = closer_nodes(graph, distances, here)[0]
             walked.append(graph.index[here, after])
             here = after
         if not walked:

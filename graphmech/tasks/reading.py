@@ -44,15 +44,13 @@ def read_prompt(layout: Layout, tokens: Tokens) -> tuple[list[Edge], Query, Toke
 
 def _sketch(layout: Layout, form: str) -> str:
     """Such as `<edges> S <node> E <node> PATH`."""
-    parts = [
-        [
-            "<node>" if slot.keyword is None else layout.vocab.words[slot.keyword]
-            for slot in slots
-            if not slot.part and slot.role.kind != "opening"
-        ]
-        for slots in (layout.before[form], layout.after[form])
-    ]
-    return " ".join([*parts[0], *["<edges>"] * layout.lists_edges, *parts[1]])
+
+    def spelled(slots: Sequence[Slot]) -> list[str]:
+        shown = (slot.keyword for slot in slots if not slot.part and slot.role.kind != "opening")
+        return ["<node>" if keyword is None else layout.vocab.words[keyword] for keyword in shown]
+
+    edges = ["<edges>"] * layout.lists_edges
+    return " ".join(spelled(layout.before[form]) + edges + spelled(layout.after[form]))
 
 
 def _read_edges(
@@ -61,9 +59,8 @@ def _read_edges(
     edges, between, size = [], layout.between, len(layout.edge)
 
     def is_boundary(at: int) -> bool:
-        return (
-            at >= len(tokens) or tokens[at] in closers or tokens[at : at + len(between)] == between
-        )
+        ends_the_list = at >= len(tokens) or tokens[at] in closers
+        return ends_the_list or tokens[at : at + len(between)] == between
 
     while layout.lists_edges and at < len(tokens) and tokens[at] not in closers:
         nodes = _match(layout, layout.edge, tokens, at)
@@ -75,10 +72,8 @@ def _read_edges(
         else:
             end = next(n for n in range(at + 1, len(tokens) + 1) if is_boundary(n))
             sample, decode = layout.write(layout.edge, (0, 1)), layout.vocab.decode
-            raise GraphmechError(
-                f"{decode(tokens[at : end if between else at + size])!r} is not an edge; write "
-                f"two nodes, such as {decode(sample)!r}"
-                + f", and put {decode(between)} between edges"
-                * bool(between)
-            )
+            found = decode(tokens[at : end if between else at + size])
+            advice = f"write two nodes, such as {decode(sample)!r}"
+            advice += f", and put {decode(between)} between edges" if between else ""
+            raise GraphmechError(f"{found!r} is not an edge; {advice}")
     return edges, at

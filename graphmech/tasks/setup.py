@@ -27,9 +27,8 @@ def make_task(settings: Settings, graphs: GraphSource) -> Task:
 
 
 def data_files(settings: Settings) -> dict[str, Path]:
-    return {
-        key: Path(path).expanduser() for key in FILE_KEYS if (path := getattr(settings.data, key))
-    }
+    paths = {key: getattr(settings.data, key) for key in FILE_KEYS}
+    return {key: Path(path).expanduser() for key, path in paths.items() if path}
 
 
 @dataclass(frozen=True)
@@ -48,15 +47,10 @@ class Setup:
         kept: Mapping[str, ExampleFile] = {},
     ) -> "Setup":
         """What `graphs` and `kept` leave out is generated or read as the settings say."""
-        task = make_task(
-            settings, graphs or make_source(settings.graph, settings.origin.world_seed)
-        )
-        paths = data_files(settings).items()
-        return cls(
-            settings,
-            task,
-            {key: kept.get(key) or ExampleFile.read(task, path) for key, path in paths},
-        )
+        graphs = graphs or make_source(settings.graph, settings.origin.world_seed)
+        task, paths = make_task(settings, graphs), data_files(settings)
+        files = {key: kept.get(key) or ExampleFile.read(task, path) for key, path in paths.items()}
+        return cls(settings, task, files)
 
     @cached_property
     def source(self) -> ExampleSource:
@@ -66,9 +60,8 @@ class Setup:
             pools = world_pools(self.task)
         if self.files:
             must_train = settings.origin.trains and not can_sample
-            pools |= file_pools(
-                self.task, self.files, self.seen, settings.data.file_order, must_train
-            )
+            order = settings.data.file_order
+            pools |= file_pools(self.task, self.files, self.seen, order, must_train)
         pools = kept_apart(pools, self.seen)
         if not can_sample:
             pools.setdefault("train", pools["val"])  # for transcoders, which the test never fits

@@ -51,9 +51,8 @@ class ExampleSource:
         return split_of(mark) == split and mark not in self._barred[split]
 
     def may_be_trained_on(self, graph: Graph) -> bool:
-        return fingerprint(graph) in self._trained or (
-            "train" not in self.pools and self.may_sample(graph, "train")
-        )
+        may_be_drawn = "train" not in self.pools and self.may_sample(graph, "train")
+        return may_be_drawn or fingerprint(graph) in self._trained
 
     @cached_property
     def _trained(self) -> set[int]:

@@ -112,11 +112,10 @@ class SubstructureTask(Task):
     def grade(self, example: Example) -> dict[str, bool]:
         written = self._written(example.answer)
         size = self.patterns[example.query.form].size
-        return {
-            "exact": written is not None
-            and all(len(match) == size for match in written)
-            and set(map(frozenset, written)) == set(self._found(example.graph, example.query))
-        }
+        if written is None or any(len(match) != size for match in written):
+            return {"exact": False}
+        found = self._found(example.graph, example.query)
+        return {"exact": set(map(frozenset, written)) == set(found)}
 
     def can_be_right(self, example: Example) -> bool:
         """Matches, and the nodes of each, may come in any order."""

@@ -120,9 +120,8 @@ class Task(ABC):
         """The place of the token that made the answer wrong. None if it is right, or if none can be."""
         if self.is_right(example) or not self.has_answer(example):
             return None
-        starts = (
-            replace(example, answer=example.answer[:n]) for n in range(1, len(example.answer))
-        )
+        places = range(1, len(example.answer))
+        starts = (replace(example, answer=example.answer[:n]) for n in places)
         return sum(1 for _ in takewhile(self.can_be_right, starts))
 
     def evidence_names(self, query: Query) -> tuple[str, ...]:

@@ -65,11 +65,8 @@ def opened_with(opening: Sequence[str], prompt: str, vocabulary: Sequence[str]) 
 def names_in_query(form: str, terms: Terms, stem: str) -> Sequence[str]:
     """The task's own, or else numbered ones such as `node1`."""
     count = form.split().count(NODE)
-    return (
-        terms.node_names
-        if len(terms.node_names) == count
-        else [f"{stem}{n + 1}" for n in range(count)]
-    )
+    numbered = [f"{stem}{n + 1}" for n in range(count)]
+    return terms.node_names if len(terms.node_names) == count else numbered
 
 
 def _prompt(settings: FormatSettings, form: str, names: Sequence[str]) -> tuple[Words, Words]:
@@ -83,9 +80,8 @@ def _prompt(settings: FormatSettings, form: str, names: Sequence[str]) -> tuple[
         else:
             words.append(-1 if word == len(fields) else word)
     if not settings.lists_edges:
-        opening = int(
-            bool(words) and isinstance(words[0], str) and not text.lstrip().startswith("{")
-        )
+        starts_with_a_word = bool(words) and isinstance(words[0], str)
+        opening = int(starts_with_a_word and not text.lstrip().startswith("{"))
         return words[:opening], words[opening:]
     return words[: words.index(-1)], words[words.index(-1) + 1 :]
 
@@ -104,6 +100,7 @@ def read_templates(settings: FormatSettings, terms: Terms) -> Templates:
     in_list, in_answer = found.edge + found.between_edges, found.step + found.between_steps
     closers = [after[0] if after else 0 for _, after in found.prompts.values()]
     spellings = Counter(word.upper() for word in found.keywords)
+    differ_in_case = max(spellings.values(), default=0) > 1
     doubts = {
         "nothing marks where the edge list ends; follow {edges} with a keyword that no edge holds": (
             settings.lists_edges and any(isinstance(one, int) or one in in_list for one in closers)
@@ -115,8 +112,7 @@ def read_templates(settings: FormatSettings, terms: Terms) -> Templates:
             len({str(prompt) for prompt in found.prompts.values()}) < len(forms)
             or not all(before + after for before, after in found.prompts.values())
         ),
-        "two of its keywords differ only in case; rename one": max(spellings.values(), default=0)
-        > 1,
+        "two of its keywords differ only in case; rename one": differ_in_case,
         "a step must write {source} before {target}": (
             walks_edges and found.step.index(0) > found.step.index(1)
         ),

@@ -38,15 +38,11 @@ class Vocab:
         ids = {word: token for token, word in enumerate(tokens)}
         # Our own export names a label that needs quotes as prompts do.
         quoted = {word: json.dumps(word, ensure_ascii=False) for word in (*reserved, *named)}
-        ids |= {
-            word: ids[quoted[word]] for word in reserved if word not in ids and quoted[word] in ids
-        }
-        labelled = {
-            word: ids.get(quoted[word], ids.get(word)) if given else ids[word] for word in named
-        }
-        if missing := [w for w in reserved if w not in ids] + [
-            w for w in named if labelled[w] is None
-        ]:
+        ids = {word: ids[quoted[word]] for word in reserved if quoted[word] in ids} | ids
+        labelled = {w: ids.get(quoted[w], ids.get(w)) if given else ids[w] for w in named}
+        missing = [word for word in reserved if word not in ids]
+        missing += [word for word in named if labelled[word] is None]
+        if missing:
             raise GraphmechError(
                 f"the model's vocabulary lacks {', '.join(map(repr, missing[:6]))}, and has "
                 f"{_some(tokens)}; set format.* to its keywords, and the graph or data to its nodes"
@@ -63,11 +59,8 @@ class Vocab:
         self.words = tuple(self._written(token, word) for token, word in enumerate(texts))
         glued = sorted((word for word in reserved if word.strip()), key=len, reverse=True)
         symbols = [word for word in glued if not word.isalnum()]
-        self._splitters = [
-            re.compile(f"({'|'.join(map(re.escape, one))})", re.I)
-            for one in (symbols, glued)
-            if one
-        ]
+        choices = ("|".join(map(re.escape, words)) for words in (symbols, glued) if words)
+        self._splitters = [re.compile(f"({choice})", re.I) for choice in choices]
 
     def __len__(self) -> int:
         return len(self.words)
@@ -91,9 +84,8 @@ class Vocab:
     def label(self, text: str) -> int:
         if text not in self._label_ids:
             labels = list(self._label_ids)
-            raise GraphmechError(
-                f"{text!r} is none of the {len(labels):,} node labels: {_some(labels)}"
-            )
+            known = f"the {len(labels):,} node labels: {_some(labels)}"
+            raise GraphmechError(f"{text!r} is none of {known}")
         return self._label_ids[text]
 
     def decode(self, tokens: Iterable[int]) -> str:
@@ -101,22 +93,17 @@ class Vocab:
 
     def encode(self, text: str, joined: dict[str, Tokens] | None = None) -> Tokens:
         """`joined` holds words that stand for several tokens, such as `1B`."""
-        return tuple(
-            [token for word in _WORD.findall(text) for token in self._read(word, joined or {})]
-        )
+        words = _WORD.findall(text)
+        return tuple([token for word in words for token in self._read(word, joined or {})])
 
     def labels_in(self, text: str) -> set[str]:
         """The words of a text that are no keywords."""
         words = {unquoted(word) for word in _WORD.findall(text) if word[0] == '"'}
         for word in set(_WORD.findall(text)):
-            pieces = (
-                self._splitters[0].split(word) if word[0] != '"' and self._splitters else [word]
-            )
-            words |= {
-                piece
-                for piece in pieces
-                if piece[:1] not in '"' and piece.upper() not in self._keyword_ids
-            }
+            may_be_glued = word[0] != '"' and self._splitters
+            pieces = self._splitters[0].split(word) if may_be_glued else [word]
+            bare = (piece for piece in pieces if piece[:1] not in '"')
+            words.update(piece for piece in bare if piece.upper() not in self._keyword_ids)
         return {word for word in words if word.strip() or word not in self._keyword_ids}
 
     def _known(self, word: str, joined: dict[str, Tokens]) -> Tokens | None:

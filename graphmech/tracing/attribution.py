@@ -17,7 +17,7 @@ from torch import Tensor
 from graphmech.errors import GraphmechError
 from graphmech.models.gpt import GPT, Stream
 from graphmech.models.transcoder import Transcoder
-from graphmech.tracing.frozen import FrozenModel
+from graphmech.tracing.frozen import Directions, FrozenModel
 from graphmech.tracing.graph import AttributionGraph, Inputs, Kind, Nodes
 from graphmech.tracing.pruning import top_share
 from graphmech.tracing.sources import Sources
@@ -43,7 +43,7 @@ class Attribution:
     def frozen(self) -> FrozenModel:
         return self.sources.frozen
 
-    def directions(self, targets: Int[Tensor, " n"]) -> Float[Tensor, "n d_model"]:
+    def directions(self, targets: Int[Tensor, " n"]) -> Directions:
         """The directions in which features, or logits, of one layer read the stream."""
         return _directions(self.sources, self.graph.nodes, targets)
 
@@ -118,18 +118,12 @@ def _with_logits(sources: Sources, logits: Sequence[Logit]) -> Nodes:
     below, frozen = sources.nodes, sources.frozen
     positions, tokens = torch.tensor(logits).unbind(1)
     probabilities = frozen.logits[positions].softmax(-1).cpu()[range(len(logits)), tokens]
-    return Nodes(
-        torch.cat([below.kind, torch.full_like(tokens, Kind.LOGIT)]),
-        torch.cat([below.layer, torch.full_like(tokens, frozen.layers)]),
-        torch.cat([below.position, positions]),
-        torch.cat([below.feature, tokens]),
-        torch.cat([below.activation, probabilities]),
-    )
+    kinds, layers = torch.full_like(tokens, Kind.LOGIT), torch.full_like(tokens, frozen.layers)
+    above = kinds, layers, positions, tokens, probabilities
+    return Nodes(*map(torch.cat, zip(vars(below).values(), above, strict=True)))
 
 
-def _directions(
-    sources: Sources, nodes: Nodes, targets: Int[Tensor, " n"]
-) -> Float[Tensor, "n d_model"]:
+def _directions(sources: Sources, nodes: Nodes, targets: Int[Tensor, " n"]) -> Directions:
     frozen, model = sources.frozen, sources.frozen.model
     layer = int(nodes.layer[targets[0]])
     if layer == frozen.layers:

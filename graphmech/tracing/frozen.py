@@ -12,6 +12,7 @@ from graphmech.models.gpt import GPT, MLP, Heads, Hooks, Stream, attention_score
 from graphmech.models.norm import Norm
 
 MAX_TRACE_TOKENS = 1024
+Directions = Float[Tensor, "n d_model"]
 StandIn = Callable[[int, Stream], Stream]
 
 
@@ -46,8 +47,8 @@ class FrozenModel:
         self.scales = {norm: norm.scale(stream) for norm, stream in read.items()}
 
     def through_norm(
-        self, norm: Norm, directions: Float[Tensor, "n d_model"], positions: Int[Tensor, " n"]
-    ) -> Float[Tensor, "n d_model"]:
+        self, norm: Norm, directions: Directions, positions: Int[Tensor, " n"]
+    ) -> Directions:
         """Directions that read the raw stream as `directions` read the norm's output, less its bias."""
         return norm.transposed(directions) / self.scales[norm][positions, None]
 
@@ -92,9 +93,8 @@ class FrozenAttention:
     ) -> Float[Tensor, "n longer_path pos"]:
         """The weights on positions as they are, and then as each head moves them."""
         reach = by_position.shape[2]
-        return torch.cat(
-            [by_position, *(by_position @ one[:reach, :reach] for one in self.pattern)], 1
-        )
+        moved = (by_position @ one[:reach, :reach] for one in self.pattern)
+        return torch.cat([by_position, *moved], 1)
 
     def carry_down(self, carried: Float[Tensor, "n pos d_model"]) -> None:
         """Add the transpose, in place."""

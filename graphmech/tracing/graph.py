@@ -42,13 +42,8 @@ class Nodes:
         return len(self.kind)
 
     def __getitem__(self, node: int) -> Node:
-        return Node(
-            Kind(int(self.kind[node])),
-            int(self.layer[node]),
-            int(self.position[node]),
-            int(self.feature[node]),
-            float(self.activation[node]),
-        )
+        kind, *others = (column[node].item() for column in vars(self).values())
+        return Node(Kind(kind), *others)
 
     def of_kind(self, kind: Kind) -> Bool[Tensor, " node"]:
         return self.kind == kind
@@ -144,9 +139,8 @@ class AttributionGraph:
             per_weight = flow[block.targets] / block.weights.abs().sum(0).clamp(min=1e-10)
             heads = heads + block.through_heads.abs() @ per_weight
         in_mlp = nodes.of_kind(Kind.FEATURE) | nodes.of_kind(Kind.ERROR)
-        mlps = torch.zeros(heads.shape[:2]).index_put_(
-            (nodes.layer[in_mlp], nodes.position[in_mlp]), flow[in_mlp], accumulate=True
-        )
+        cells = nodes.layer[in_mlp], nodes.position[in_mlp]
+        mlps = torch.zeros(heads.shape[:2]).index_put_(cells, flow[in_mlp], accumulate=True)
         return torch.cat([heads, mlps[..., None]], 2).mT
 
     def token_sources(self) -> Float[Tensor, "node pos"]:

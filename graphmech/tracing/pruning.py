@@ -12,6 +12,13 @@ from graphmech.errors import GraphmechError
 from graphmech.tracing.graph import AttributionGraph, Kind
 
 
+class Wire(NamedTuple):
+    source: int
+    target: int
+    weight: float
+    score: float
+
+
 @dataclass(frozen=True)
 class PrunedGraph:
     """The nodes kept, and the edges kept as parallel lists of rows of the node table."""
@@ -22,6 +29,11 @@ class PrunedGraph:
     weights: Float[Tensor, " edge"]
     scores: Float[Tensor, " edge"]
     """The influence that flows along each edge."""
+
+    @property
+    def wires(self) -> list[Wire]:
+        columns = self.sources, self.targets, self.weights, self.scores
+        return list(map(Wire, *(column.tolist() for column in columns)))
 
 
 class Scores(NamedTuple):
@@ -76,9 +88,7 @@ def prune(graph: AttributionGraph, node_threshold: float, edge_threshold: float)
         mask = protected | (has_output & (has_input | ~needs_input))
         still = alive & mask[sources] & mask[targets]
         if torch.equal(still, alive):
-            return PrunedGraph(
-                mask, sources[alive], targets[alive], weights[alive], strengths[alive]
-            )
+            return PrunedGraph(mask, *(c[alive] for c in (sources, targets, weights, strengths)))
         alive = still
 
 
@@ -93,9 +103,8 @@ def scores_of_each(graph: AttributionGraph, kept: Bool[Tensor, "node choice"]) -
     is_error = nodes.of_kind(Kind.ERROR)[:, None] | (nodes.of_kind(Kind.FEATURE)[:, None] & ~kept)
     flow = graph.logit_weights[:, None].repeat(1, kept.shape[1])
     for block in reversed(graph.inputs):
-        flow[: len(block.weights)] += block.shares @ (
-            flow[block.targets] * ~is_error[block.targets]
-        )
+        passed_on = flow[block.targets] * ~is_error[block.targets]
+        flow[: len(block.weights)] += block.shares @ (passed_on)
     # What errors supply, weighted by each target's flow, is exactly the errors' own influence.
     errors, embeddings = (flow * is_error).sum(0), flow[nodes.of_kind(Kind.EMBEDDING)].sum(0)
     both = torch.stack([embeddings / (embeddings + errors), 1 - errors / flow.sum(0)], 1)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from graphmech.console import if_slow
 from graphmech.models.transcoder import Transcoder
-from graphmech.tracing.frozen import FrozenAttention, FrozenModel, Replay
+from graphmech.tracing.frozen import Directions, FrozenAttention, FrozenModel, Replay
 from graphmech.tracing.graph import Kind, Nodes
 
 _PATHS_PER_DIMENSION = 1.5
@@ -31,9 +31,7 @@ class Carried:
     paths are few, that form is far cheaper to carry than a direction at every position.
     """
 
-    def __init__(
-        self, directions: Float[Tensor, "n d_model"], positions: Int[Tensor, " n"], reach: int
-    ) -> None:
+    def __init__(self, directions: Directions, positions: Int[Tensor, " n"], reach: int) -> None:
         """`reach` is the number of positions that the readers can see."""
         places, self._place = positions.unique(return_inverse=True)
         self._directions: Float[Tensor, "n path d_model"] | None = directions[:, None]
@@ -145,9 +143,8 @@ class Sources:
         writes = []
         for layer, pattern in enumerate(frozen.patterns):
             block = frozen.model.block(layer)
-            values, of_biases = (
-                block.values(one.normed[block.ln1]) for one in (whole, self.biases)
-            )
+            values = block.values(whole.normed[block.ln1])
+            of_biases = block.values(self.biases.normed[block.ln1])
             outputs = block.head_outputs(pattern @ (values - of_biases))
             writes.append(outputs[0].transpose(0, 1).contiguous())
         return writes
@@ -164,7 +161,7 @@ class Sources:
     @torch.no_grad()
     def read(
         self,
-        directions: Float[Tensor, "n d_model"],
+        directions: Directions,
         positions: Int[Tensor, " n"],
         mlps: int,
         attentions: int,
@@ -182,16 +179,14 @@ class Sources:
         for first in if_slow(range(0, len(places), size), f"tracing layer {attentions}"):
             chunk = slice(first, first + size)
             reach = max(places[chunk]) + 1  # later positions cannot reach these readers
-            results = (
-                weights[:, chunk],
-                None if through_heads is None else through_heads[..., chunk],
-            )
+            of_heads = None if through_heads is None else through_heads[..., chunk]
+            results = weights[:, chunk], of_heads
             self._read_chunk(directions[chunk], positions[chunk], reach, mlps, attentions, *results)
         return weights
 
     def _read_chunk(
         self,
-        directions: Float[Tensor, "n d_model"],
+        directions: Directions,
         positions: Int[Tensor, " n"],
         reach: int,
         mlps: int,
@@ -206,10 +201,10 @@ class Sources:
                 by_position = carried.whole().permute(1, 2, 0)
                 for writer in self.transcoder.writers_of(layer):
                     grid = self._layers[writer].writes[layer][:reach]
-                    known = dots.get(writer)
-                    dots[writer] = (
-                        grid @ by_position if known is None else known.baddbmm_(grid, by_position)
-                    )
+                    if writer in dots:
+                        dots[writer].baddbmm_(grid, by_position)
+                    else:
+                        dots[writer] = grid @ by_position
                 group = self._layers[layer]
                 cells = group.cells[: group.before[reach]]
                 found = dots.pop(layer).flatten(0, 1).index_select(0, cells)

@@ -41,6 +41,5 @@ class BackboneModule(StageModule):
         settings = self.settings.optimizer
         in_bfloat16 = self.trainer.precision == "bf16-mixed"
         optimizer = MuonAdamW(self.model, settings, torch.bfloat16 if in_bfloat16 else None)
-        return stepwise(
-            trapezoid(optimizer, self.settings.steps, settings.warmup_steps, settings.decay_share)
-        )
+        shape = self.settings.steps, settings.warmup_steps, settings.decay_share
+        return stepwise(trapezoid(optimizer, *shape))

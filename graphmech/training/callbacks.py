@@ -31,11 +31,8 @@ class ValidationSchedule(Callback):
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
-        self._times = [
-            callback.times
-            for callback in callbacks
-            if isinstance(callback, MeasureCallback) and callback.chosen(module)
-        ]
+        measuring = [callback for callback in callbacks if isinstance(callback, MeasureCallback)]
+        self._times = [callback.times for callback in measuring if callback.chosen(module)]
         self._times = self._times or [_TIMES_IF_MONITORED if is_monitored(trainer) else 1]
         self._plan(trainer)  # a resumed Trainer asks whether its last step was validated
 
@@ -70,16 +67,11 @@ class MeasureCallback(Callback):
 
     def chosen(self, module: Any) -> list[Measurement]:
         if self.measurement is not None:
-            return [
-                measurement
-                for name, measurement in self.measurements.items()
-                if name == self.measurement
-            ]
+            return list(filter(None, [self.measurements.get(self.measurement)]))
+        own = (self.measurements[name] for name in self.measurements if name not in BUILT_IN)
+        traces = module.stage == "transcoder"
         return [
-            measurement
-            for name, measurement in self.measurements.items()
-            if name not in BUILT_IN
-            and ("transcoders" in measurement.needs) == (module.stage == "transcoder")
+            measurement for measurement in own if ("transcoders" in measurement.needs) == traces
         ]
 
     def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
@@ -94,11 +86,6 @@ class MeasureCallback(Callback):
 
     def _measure(self, trainer: Trainer, module: StageModule) -> Scalars:
         setup = trainer.datamodule.job  # type: ignore[attr-defined]
-        subject = Subject(
-            setup, module.model, module.transcoder(), "val", self.examples, final=False
-        )
-        return {
-            name: value
-            for one in self.chosen(module)
-            for name, value in one.take(subject).figures.items()
-        }
+        subject = Subject(setup, module.model, module.transcoder(), "val", self.examples, False)
+        results = (measurement.take(subject) for measurement in self.chosen(module))
+        return {name: value for result in results for name, value in result.figures.items()}

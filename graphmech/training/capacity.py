@@ -29,9 +29,8 @@ def check_memory(setup: Setup, device: torch.device, with_transcoders: bool) -> 
     if with_transcoders and isinstance(own := settings.transcoder, TranscoderSettings):
         matrices = 1 + (model.layers if own.kind == "cross_layer" else 1)
         per_feature = _COPIES_OF_A_PARAMETER * matrices * model.d_model + 3 * own.batch_tokens
-        floats["transcoder.features or transcoder.batch_tokens"] = (
-            model.layers * own.features * per_feature
-        )
+        held = model.layers * own.features * per_feature
+        floats["transcoder.features or transcoder.batch_tokens"] = held
         floats["transcoder.buffer_tokens"] = 2 * model.layers * own.buffer_tokens * model.d_model
     for keys, count in floats.items():
         if (needed := _FLOAT_BYTES * count) > (there := memory_of(device)):

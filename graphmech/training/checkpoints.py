@@ -66,13 +66,10 @@ class ResumePoint(ModelCheckpoint):
 
     def on_validation_end(self, trainer: Trainer, module: Any) -> None:
         if self._waiting and not trainer.should_stop and trainer.global_step < trainer.max_steps:
-            for history in (
-                logger for logger in trainer.loggers if isinstance(logger, HistoryLogger)
-            ):
-                history.write(
-                    trainer.logged_metrics if is_logged(trainer, trainer.global_step) else {},
-                    trainer.global_step,
-                )
+            pending = trainer.logged_metrics if is_logged(trainer, trainer.global_step) else {}
+            for logger in trainer.loggers:
+                if isinstance(logger, HistoryLogger):
+                    logger.write(pending, trainer.global_step)
             super().on_train_batch_end(trainer, module, None, None, 0)
             if self._out_of_time:
                 raise OutOfTime(

@@ -27,15 +27,9 @@ def untrained_control(setup: Setup, device: torch.device) -> tuple[GPT, Transcod
     brief = full.model_copy(update={"steps": steps, "buffer_tokens": tokens})
     data = GraphDataModule(setup)
     devices = 1 if device.type == "cpu" else [device.index or 0]
-    plain: dict[str, Any] = {
-        "max_time": None,
-        "profiler": None,
-        "limit_val_batches": 0,
-        "enable_progress_bar": False,
-    }
+    plain: dict[str, Any] = {"accelerator": device.type, "devices": devices, "max_time": None}
+    plain |= {"profiler": None, "limit_val_batches": 0, "enable_progress_bar": False}
     with torch.enable_grad():
         module = TranscoderModule(model, data, brief, settings.seed)
-        new_trainer(
-            settings, "control", steps, accelerator=device.type, devices=devices, **plain
-        ).fit(module, data)
+        new_trainer(settings, "control", steps, **plain).fit(module, data)
     return model.to(device), module.transcoder().to(device)

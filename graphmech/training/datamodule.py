@@ -44,9 +44,8 @@ class GraphDataModule(LightningDataModule):
             yield self.batches.plain_batch("train", (*stream, index), _PLAIN_ROWS, queries)
 
     def val_dataloader(self) -> DataLoader:
-        batch = self.batches.plain_batch(
-            "val", ["val"], _PLAIN_ROWS, self.job.settings.train.queries
-        )
+        queries = self.job.settings.train.queries
+        batch = self.batches.plain_batch("val", ["val"], _PLAIN_ROWS, queries)
         return DataLoader([batch], None)  # type: ignore[arg-type]
 
     def train_dataloader(self) -> DataLoader:

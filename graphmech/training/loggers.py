@@ -12,13 +12,8 @@ from graphmech.config.targets import build
 from graphmech.measurements.tally import Scalars, Table
 from graphmech.store.folder import RunFolder
 from graphmech.store.history import History
-from graphmech.training.weights_and_biases import (
-    StageWandbLogger,
-    finish_wandb,
-    log_media,
-    start_wandb,
-    survived,
-)
+from graphmech.training import weights_and_biases
+from graphmech.training.weights_and_biases import StageWandbLogger
 
 
 class HistoryLogger(Logger):
@@ -41,9 +36,8 @@ class HistoryLogger(Logger):
 
     def write(self, pending: Mapping[str, Any], step: int) -> None:
         """`pending` holds the step's own figures, which Lightning hands over only after a checkpoint."""
-        self.log_metrics(
-            {name: pending[name] for name in pending if name.startswith("train/")}, step - 1
-        )
+        own = {name: pending[name] for name in pending if name.startswith("train/")}
+        self.log_metrics(own, step - 1)
         self.history.write()
 
 
@@ -64,14 +58,14 @@ class JobLog:
         self.folder, self.settings, self.history = folder, settings, History(folder.history_file)
         self.wandb_run = None
         if isinstance(settings.logger, WandbLogging):
-            self.wandb_run = start_wandb(folder, settings, settings.logger)
+            self.wandb_run = weights_and_biases.start_wandb(folder, settings, settings.logger)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error_type: type | None, *details: object) -> None:
         if self.wandb_run is not None:
-            finish_wandb(self.wandb_run, int(error_type is not None))
+            weights_and_biases.finish_wandb(self.wandb_run, int(error_type is not None))
 
     def loggers(self, stage: Stage, steps_done: int) -> list[Logger]:
         every = self.settings.trainer.get("log_every_n_steps", 50)
@@ -99,9 +93,9 @@ class JobLog:
             logger.log_metrics(defined, 0)
             logger.finalize("success")
         if self.wandb_run is not None:
-            with survived("log the results"):
+            with weights_and_biases.survived("log the results"):
                 self.wandb_run.summary.update(defined)
 
     def log_media(self, tables: Mapping[str, Table], pictures: Mapping[str, Path]) -> None:
         if self.wandb_run is not None:
-            log_media(self.wandb_run, tables, pictures)
+            weights_and_biases.log_media(self.wandb_run, tables, pictures)

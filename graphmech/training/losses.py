@@ -28,10 +28,11 @@ class NextTokenLoss(NamedTuple):
 
     def packed(self, task: Task, examples: Sequence[Example]) -> Row:
         """With the targets of each token. Where a path may go on by 2 or by 5, soft ones are both."""
-        targets = (
-            task.right_tokens if self.soft_targets else lambda example: list(zip(example.answer))
-        )
-        return pack_row([(example, targets(example)) for example in examples], self.prompt_weight)
+        if self.soft_targets:
+            rows = [(example, task.right_tokens(example)) for example in examples]
+        else:
+            rows = [(example, list(zip(example.answer))) for example in examples]
+        return pack_row(rows, self.prompt_weight)
 
     def of(self, model: GPT, batch: Batch) -> Float[Tensor, ""]:
         """Only places that have a target are unembedded."""
@@ -42,9 +43,8 @@ class NextTokenLoss(NamedTuple):
             hidden = hidden.flatten(0, 1).index_select(0, batch.scored)
         logs = model.unembed(hidden).float().log_softmax(-1)
         # index_select, because the gradient of plain indexing sums in an order that threads decide.
-        picked = logs.flatten().index_select(
-            0, batch.target_rows * logs.shape[1] + batch.target_tokens
-        )
+        cells = batch.target_rows * logs.shape[1] + batch.target_tokens
+        picked = logs.flatten().index_select(0, cells)
         return -(picked * batch.target_weights).sum()
 
 

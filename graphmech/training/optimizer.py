@@ -30,9 +30,8 @@ def orthogonalize(wide: Float[Tensor, "n rows cols"]) -> Float[Tensor, "n rows c
     if wide.shape[2] < 2 * wide.shape[1] or wide.dtype == torch.bfloat16:
         for iteration in range(_ITERATIONS):
             gram = wide @ wide.mT if iteration else gram
-            wide = torch.baddbmm(
-                wide, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), wide, beta=a
-            )
+            polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+            wide = torch.baddbmm(wide, polynomial, wide, beta=a)
         return wide
     # Each step multiplies by a polynomial of the Gram matrix, so long rows are touched only once.
     # Rounding errors then add up from step to step, which bfloat16 cannot bear.
@@ -54,21 +53,12 @@ class MuonAdamW(torch.optim.Optimizer):
         self.muon_dtype = muon_dtype
         use_muon = settings.kind == "muon"
         matrices = [p for p in model.blocks.parameters() if p.ndim == 2]
-        tables = [
-            p
-            for name, p in model.named_parameters()
-            if p.ndim == 2 and not name.startswith("blocks.")
-        ]
+        outside = (p for name, p in model.named_parameters() if not name.startswith("blocks."))
+        tables = [p for p in outside if p.ndim == 2]
         vectors = [p for p in model.parameters() if p.ndim < 2]
-        groups: list[dict[str, Any]] = [
-            {
-                "params": matrices,
-                "muon": use_muon,
-                "lr": settings.muon_lr if use_muon else settings.lr,
-            },
-            {"params": tables},
-            {"params": vectors, "weight_decay": 0.0},
-        ]
+        rate = settings.muon_lr if use_muon else settings.lr
+        groups: list[dict[str, Any]] = [{"params": matrices, "muon": use_muon, "lr": rate}]
+        groups += [{"params": tables}, {"params": vectors, "weight_decay": 0.0}]
         defaults = settings.model_dump(include={"lr", "betas", "momentum", "weight_decay"})
         super().__init__(groups, {**defaults, "muon": False})
 
@@ -82,12 +72,8 @@ class MuonAdamW(torch.optim.Optimizer):
     def _states(self, params: list[Tensor], name: str) -> list[Tensor]:
         for param in params:
             if name not in self.state[param]:
-                fresh = (
-                    param.new_zeros((), dtype=torch.float32)
-                    if name == "step"
-                    else torch.zeros_like(param)
-                )
-                self.state[param][name] = fresh
+                count = param.new_zeros((), dtype=torch.float32)
+                self.state[param][name] = count if name == "step" else torch.zeros_like(param)
         return [self.state[param][name] for param in params]
 
     def _muon(self, group: dict[str, Any]) -> None:
@@ -114,22 +100,11 @@ class MuonAdamW(torch.optim.Optimizer):
             for param, step in zip(params, steps, strict=True):
                 self.state[param]["step"] = step.to(param.device)
             steps = self._states(params, "step")
-        adamw(
-            params,
-            [param.grad for param in params],
-            self._states(params, "mean"),
-            self._states(params, "square"),
-            [],
-            steps,
-            fused=True,
-            amsgrad=False,
-            beta1=group["betas"][0],
-            beta2=group["betas"][1],
-            lr=group["lr"],
-            weight_decay=group["weight_decay"],
-            eps=1e-8,
-            maximize=False,
-        )
+        means, squares = self._states(params, "mean"), self._states(params, "square")
+        rates = dict(zip(("beta1", "beta2"), group["betas"], strict=True))
+        rates |= {"lr": group["lr"], "weight_decay": group["weight_decay"], "eps": 1e-8}
+        tensors = params, [param.grad for param in params], means, squares, list[Tensor](), steps
+        adamw(*tensors, fused=True, amsgrad=False, maximize=False, **rates)
 
 
 def trapezoid(

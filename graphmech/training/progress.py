@@ -25,9 +25,8 @@ class StepBar(ProgressBar):
         self._bar = progress_bar(self.name, trainer.max_steps, self.shown, trainer.global_step)
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
-        if is_logged(trainer, trainer.global_step) and (
-            loss := trainer.progress_bar_metrics.get("train/loss")
-        ):
+        logged = trainer.progress_bar_metrics if is_logged(trainer, trainer.global_step) else {}
+        if loss := logged.get("train/loss"):
             self._bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
         self._bar.update(trainer.global_step - self._bar.n)
 

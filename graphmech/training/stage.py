@@ -33,6 +33,5 @@ class StageModule(LightningModule):
 
     def on_train_batch_end(self, *args: Any) -> None:
         if self.global_step == self.trainer.max_steps:
-            self.trainer.should_stop = (
-                True  # or Lightning logs and validates it only on its intervals
-            )
+            # Or Lightning logs and validates the last step only if it falls on an interval.
+            self.trainer.should_stop = True

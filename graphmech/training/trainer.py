@@ -145,16 +145,10 @@ class _OwnSigterm(Callback):
 def configured_callbacks(
     settings: Settings, folder: RunFolder, stage: Stage, measurements: Mapping[str, Measurement]
 ) -> list[Callback]:
-    defaults: dict[str, Any] = {
-        "measurements": measurements,
-        "dirpath": folder.path / "checkpoints" / stage,
-    }
-    nodes = settings.callbacks.get(stage, {}).items()
-    return [
-        build(f"callbacks.{stage}.{name}", node, Callback, **defaults)
-        for name, node in nodes
-        if node
-    ]
+    defaults: dict[str, Any] = {"measurements": measurements}
+    defaults["dirpath"] = folder.path / "checkpoints" / stage
+    nodes = {name: node for name, node in settings.callbacks.get(stage, {}).items() if node}
+    return [build(f"callbacks.{stage}.{name}", nodes[name], Callback, **defaults) for name in nodes]
 
 
 def new_trainer(
@@ -170,10 +164,8 @@ def new_trainer(
     check_arguments(Trainer, arguments, "trainer")
     for key in sorted(settings.trainer.keys() & _OURS.keys()):
         raise GraphmechError(f"graphmech sets trainer.{key} itself; {_OURS[key]}")
-    if (
-        arguments.get("strategy", "auto") not in ("auto", "ddp", "ddp_spawn")
-        or arguments.get("num_nodes", 1) != 1
-    ):
+    strategy, machines = arguments.get("strategy", "auto"), arguments.get("num_nodes", 1)
+    if strategy not in ("auto", "ddp", "ddp_spawn") or machines != 1:
         raise GraphmechError(
             "a run uses one device, or DDP on one machine; set trainer.strategy to auto or ddp, "
             "and leave trainer.num_nodes at 1"
@@ -197,20 +189,17 @@ def new_trainer(
     has_bar = any(isinstance(callback, ProgressBar) for callback in callbacks)
     if arguments.get("enable_progress_bar", True) and not has_bar:
         callbacks.append(StepBar(name))
-    arguments = (
-        {"num_sanity_val_steps": 0}
-        | arguments
-        | {
-            "strategy": DDPStrategy(timeout=timedelta(minutes=10)) if rank.port else "auto",
-            "max_steps": steps,
-            "max_epochs": 1,
-            "callbacks": callbacks,
-            "logger": list(loggers),
-            "plugins": [OneMachine(rank), AtomicCheckpoints()],
-            "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
-            "use_distributed_sampler": False,
-        }
-    )
+    arguments.setdefault("num_sanity_val_steps", 0)
+    arguments |= {
+        "strategy": DDPStrategy(timeout=timedelta(minutes=10)) if rank.port else "auto",
+        "max_steps": steps,
+        "max_epochs": 1,
+        "callbacks": callbacks,
+        "logger": list(loggers),
+        "plugins": [OneMachine(rank), AtomicCheckpoints()],
+        "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
+        "use_distributed_sampler": False,
+    }
     try:
         trainer = Trainer(**arguments)
     except Exception as error:  # Lightning raises many kinds for bad arguments
@@ -238,10 +227,8 @@ def placement(settings: Settings, asked: Device, resumed: bool) -> dict[str, Any
     count = len(devices) if isinstance(devices, list) else devices
     if asked is not None:
         device = checked_device(asked)
-        return {
-            "accelerator": device.type,
-            "devices": count if device.index is None else [device.index],
-        }
+        chosen = count if device.index is None else [device.index]
+        return {"accelerator": device.type, "devices": chosen}
     if resumed and isinstance(devices, list) and max(devices) >= torch.cuda.device_count():
         return {"devices": count}  # the GPUs that it began on are not here
     return {}

@@ -37,9 +37,8 @@ def fill(buffer: Activations, model: GPT, batches: Iterable[Batch]) -> Activatio
         hooks = Hooks(on_device.mask(), keep=MLP_POINTS)
         with torch.autocast(model.device.type, enabled=False):
             model.hidden(on_device.tokens, on_device.positions, hooks)
-        for side, found in zip(
-            buffer, mlp_activations(hooks, on_device.positions > 0), strict=True
-        ):
+        sides = mlp_activations(hooks, on_device.positions > 0)
+        for side, found in zip(buffer, sides, strict=True):
             side[:, filled : filled + found.shape[1]] = found[:, : size - filled]
         filled += found.shape[1]
         if filled >= size:
@@ -80,9 +79,8 @@ class TranscoderModule(StageModule):
         # MLP outputs differ tenfold between layers, which one L1 weight could not serve.
         scales = sample[1].var(1).mean(1).sqrt().clamp(min=1e-8)
         self.register_buffer("means", sample.mean(2))
-        self.register_buffer(
-            "scales", scales if settings.objective == "scaled" else torch.ones_like(scales)
-        )
+        kept = scales if settings.objective == "scaled" else torch.ones_like(scales)
+        self.register_buffer("scales", kept)
         self.register_buffer("silent_for", torch.zeros_like(self.scaled.b_enc, dtype=torch.long))
 
     @property
@@ -94,9 +92,8 @@ class TranscoderModule(StageModule):
         scaled = self.scaled
         scaled.W_enc.normal_(std=scaled.d_model**-0.5, generator=generator)
         for layer in range(scaled.layers):
-            scaled.decoder(layer, layer).normal_(
-                std=0.1 * scaled.d_model**-0.5, generator=generator
-            )
+            spread = 0.1 * scaled.d_model**-0.5
+            scaled.decoder(layer, layer).normal_(std=spread, generator=generator)
         self._constrain()
 
     @torch.no_grad()
@@ -159,9 +156,8 @@ class TranscoderModule(StageModule):
         return loss
 
     def validation_step(self, batch: Batch) -> None:
-        inputs, target = self._fill(
-            empty_buffer(self.model, int((batch.positions > 0).sum())), [batch]
-        )
+        buffer = empty_buffer(self.model, int((batch.positions > 0).sum()))
+        inputs, target = self._fill(buffer, [batch])
         activations = self.scaled.encode(inputs)
         error, sparsity = self._losses(activations, self.scaled.decode(activations), target)
         self.log("val/loss", error + self.settings.l1 * sparsity, batch_size=1)
@@ -175,6 +171,5 @@ class TranscoderModule(StageModule):
         # In mixed precision, Lightning refuses to clip for a fused optimizer.
         fused = not self.trainer.gradient_clip_val or self.trainer.precision == "32-true"
         optimizer = torch.optim.Adam(self.parameters(), settings.lr, (0.9, 0.99), fused=fused)
-        return stepwise(
-            trapezoid(optimizer, settings.steps, settings.warmup_steps, settings.decay_share)
-        )
+        schedule = trapezoid(optimizer, settings.steps, settings.warmup_steps, settings.decay_share)
+        return stepwise(schedule)

@@ -38,11 +38,10 @@ class StageWandbLogger(WandbLogger):
         self.stage = stage
 
     def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        logged = {**metrics, "step": (step or 0) + 1}
+        logged = {name: value for name, value in metrics.items() if name != "epoch"}
+        logged["step"] = (step or 0) + 1
         with survived("log the curves"):
-            self.experiment.log(
-                {f"{self.stage}/{name}": logged[name] for name in logged if name != "epoch"}
-            )
+            self.experiment.log({f"{self.stage}/{name}": logged[name] for name in logged})
 
 
 @survived("log the tables and figures")
@@ -87,11 +86,8 @@ def start_wandb(folder: RunFolder, settings: Settings, options: WandbLogging) ->
 
     def start(mode: Any) -> Any:
         return wandb.init(
-            project=options.project,
-            entity=options.entity,
-            group=options.group,
+            **options.model_dump(include={"project", "entity", "group", "tags"}),
             name=options.name or folder.path.resolve().name,
-            tags=options.tags,
             id=earlier if on_server and mode == "online" else secrets.token_hex(6),
             resume="allow" if mode == "online" else None,
             config=settings.model_dump(mode="json"),

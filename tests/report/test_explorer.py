@@ -237,9 +237,6 @@ def test_labels_stay_text(page, tmp_path):
 def test_it_opens_on_the_program_beside_the_real_heads(page, step, learned_run):
     page.set_content(step[1])
     assert page.locator("#lines li").count() == 8 and page.locator("#strip").is_visible()
-    assert re.match(
-        r"Head \d\.\d carries the answer, reading edge 5→7\.", page.inner_text("#carrier")
-    )
     number = next(
         n
         for n, one in enumerate(learned_run.program().lines)

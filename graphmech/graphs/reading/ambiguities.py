@@ -102,10 +102,8 @@ def check_columns(file: UserFile, rows: Sequence[Row], columns: tuple[int, int])
 
 def check_widths(file: UserFile, rows: Sequence[Row]) -> None:
     """`New York Boston` would silently become the edge New, York, and a closing query an edge too."""
-    plain = (
-        list(takewhile(lambda field: field[:1] not in ("{", "#"), row.fields[2:])) for row in rows
-    )
-    widths = dict(zip(map(len, plain), rows, strict=True))
+    plain = (takewhile(lambda field: field[:1] not in ("{", "#"), row.fields[2:]) for row in rows)
+    widths = {len(list(fields)): row for fields, row in zip(plain, rows, strict=True)}
     if len(widths) > 1:
         raise GraphmechError(
             f"{file.name} {widths[max(widths)]} has more words than {widths[min(widths)]}; remove lines "

@@ -43,11 +43,8 @@ def read_edge_list(file: UserFile, table: Table | None = None) -> Contents:
             ambiguities.check_further_nodes(file, rows)
         ambiguities.check_columns(file, rows, columns)
     if konect and (konect[2] == "dynamic" or int(konect[3] or len(rows)) != len(rows)):
-        fault = (
-            "also removes edges"
-            if konect[2] == "dynamic"
-            else f"announces {konect[3]} edges and holds {len(rows)}"
-        )
+        fault = f"announces {konect[3]} edges and holds {len(rows)}"
+        fault = "also removes edges" if konect[2] == "dynamic" else fault
         raise GraphmechError(
             f"{file.name} {fault}; save just the graph's edges, without the % lines"
         )
@@ -92,9 +89,8 @@ def _without_row_names(file: UserFile, rows: list[Row]) -> _Body | None:
     names = [row.fields[0] for row in body]
     if not all(map(str.isdecimal, names)) or len(set(names)) < len(names):
         return None
-    if len(header.fields) == len(body[0].fields) - 1 and (
-        _named_columns(header) or header.fields[:2] == ["V1", "V2"]
-    ):
+    is_header = _named_columns(header) or header.fields[:2] == ["V1", "V2"]
+    if len(header.fields) == len(body[0].fields) - 1 and (is_header):
         header = Row(header.line, ["", *header.fields])
     if header.fields[0] not in ("", "Unnamed: 0"):
         return None
@@ -130,11 +126,8 @@ def _strip_heading(file: UserFile, rows: list[Row]) -> _Body:
         named = _named_columns(row)
         if named and settings.header is not False and len(row.filled) <= max(usual, len(used)) + 1:
             body = [after for after in rows[place + 1 :] if after.fields != row.fields]
-            if (
-                named[0] > named[1]
-                and "tail" in row.fields[named[1]].lower()
-                and not settings.columns
-            ):
+            from_tail = named[0] > named[1] and "tail" in row.fields[named[1]].lower()
+            if from_tail and not settings.columns:
                 first, second = named[1] + 1, named[0] + 1
                 raise GraphmechError(
                     f"in {name}, edges could run from the tail or, as in knowledge graphs, from the head; "

@@ -40,7 +40,7 @@ def read_world(settings: GraphFile, fewest_edges: int = 2) -> World:
     file = UserFile(path.name, read_bytes(path), settings)
     format_name, contents = read_contents(file)
     names = _names(file, contents)
-    ordered = sorted(names, key=lambda node: _natural_order(names[node]))
+    ordered = sorted(names, key=lambda node: (natural_order(names[node][0]), names[node]))
     graph, dropped = _simple_graph(contents, ordered, settings.directed)
     file.check_size(len(ordered), len(graph.edges))
     if len(graph.edges) < fewest_edges or len(graph.nodes) <= fewest_edges:
@@ -48,17 +48,11 @@ def read_world(settings: GraphFile, fewest_edges: int = 2) -> World:
             f"{file.name}, read as {format_name}, holds {len(graph.edges)} usable edges between "
             f"{len(graph.nodes)} nodes; a world needs more, so check the file and graph.format"
         )
-    logger.log(
-        logging.WARNING if dropped else logging.INFO,
-        "Read %s as %s: %s nodes and %s %s edges. Dropped: %s.",
-        file.name,
-        format_name,
-        f"{len(ordered):,}",
-        f"{len(graph.edges):,}",
-        "directed" if graph.directed else "undirected",
-        "; ".join(dropped + contents.dropped) or "nothing",
-        extra=ASIDE,
-    )
+    edges = f"{len(graph.edges):,} {'directed' if graph.directed else 'undirected'} edges"
+    read = f"Read {file.name} as {format_name}: {len(ordered):,} nodes and {edges}."
+    left_out = "; ".join(dropped + contents.dropped) or "nothing"
+    level = logging.WARNING if dropped else logging.INFO
+    logger.log(level, "%s Dropped: %s.", read, left_out, extra=ASIDE)
     labels, *attributes = zip(*(names[node] for node in ordered), strict=True)
     return World(labels, graph, next(iter(attributes), None), file.name)
 
@@ -66,9 +60,7 @@ def read_world(settings: GraphFile, fewest_edges: int = 2) -> World:
 def _names(file: UserFile, contents: Contents) -> dict[Any, tuple[str, ...]]:
     """Each node's label and, if it has one, its attribute."""
     settings, pairs = file.settings, contents.one_way + contents.both_ways
-    nodes: dict[Any, dict[str, Any]] = {
-        node: {} for pair in pairs for node in pair
-    } | contents.nodes
+    nodes = {node: None for pair in pairs for node in pair} | contents.nodes
     columns: dict[str, dict[Any, str]] = {}
     for node, data in contents.nodes.items():
         for key, value in data.items():
@@ -94,8 +86,9 @@ def _names(file: UserFile, contents: Contents) -> dict[Any, tuple[str, ...]]:
     return {n: (labels[n], columns[attribute][n]) if attribute else (labels[n],) for n in nodes}
 
 
-def _natural_order(name: tuple[str, ...]) -> tuple[Any, ...]:
-    return not name[0].isdecimal(), len(name[0]) * name[0].isdecimal(), name
+def natural_order(label: str) -> tuple[bool, int, str]:
+    """Numbers first, with 2 before 10."""
+    return not label.isdecimal(), len(label) * label.isdecimal(), label
 
 
 def _simple_graph(

@@ -75,12 +75,9 @@ def _recognize(file: UserFile) -> Format | None:
     suffix = Path(file.name.lower().removesuffix(".gz")).suffix
     opening = file.data[:_OPENING_BYTES].decode("ascii", "ignore").replace("\0", "")
     opening, flags = opening.replace("\r", "\n"), re.I | re.M | re.S
-    found = [
-        kind
-        for kind in FORMATS.values()
-        if kind.opening and re.search(kind.opening, opening, flags)
-    ]
-    if found := found + [kind for kind in FORMATS.values() if suffix in kind.suffixes.split()]:
+    kinds = FORMATS.values()
+    found = [kind for kind in kinds if kind.opening and re.search(kind.opening, opening, flags)]
+    if found := found + [kind for kind in kinds if suffix in kind.suffixes.split()]:
         return found[0]
     for name, suffixes in _UNREAD.items():
         if suffix in suffixes.split():

@@ -48,9 +48,8 @@ def as_matrix(rows: Sequence[Row]) -> Matrix | None:
         options.insert(0, (names, header[-len(body) :], [row[1:] for row in body]))
     for sources, targets, cells in options:
         square = len(cells) > 2 and all(len(row) == len(cells) for row in cells)
-        if square and all(
-            NUMBER.fullmatch(c) or c.lower() in _TRUTHS for row in cells for c in row
-        ):
+        distinct = {cell for row in cells for cell in row} if square else ()
+        if square and all(NUMBER.fullmatch(cell) or cell.lower() in _TRUTHS for cell in distinct):
             values = [[as_number(_TRUTHS.get(c.lower(), c)) for c in row] for row in cells]
             return Matrix(sources, targets, values)
     return None

@@ -73,9 +73,8 @@ def read_pajek(file: UserFile) -> Contents:
                     f"{file.name} has a section {heading!r}, which is not read; "
                     "save one network, with *Vertices and *Arcs or *Edges"
                 )
-    for node in {node for pair in contents.one_way + contents.both_ways for node in pair} - {
-        *contents.nodes
-    }:
+    named = {node for pair in contents.one_way + contents.both_ways for node in pair}
+    for node in named - {*contents.nodes}:
         raise GraphmechError(
             f"{file.name} has {node!r} where a vertex's number belongs; save one whole relation"
         )
@@ -98,9 +97,8 @@ def read_matrix_market(file: UserFile) -> Contents:
     directed = symmetry == "general"
     sources, targets = (matrix if directed else scipy.sparse.tril(matrix)).nonzero()
     contents = Contents(nodes={node + 1: {} for node in range(rows)})
-    contents.edges(directed).extend(
-        zip((sources + 1).tolist(), (targets + 1).tolist(), strict=True)
-    )
+    pairs = zip((sources + 1).tolist(), (targets + 1).tolist(), strict=True)
+    contents.edges(directed).extend(pairs)
     contents.dropped += ["the weights"] * (values != "pattern")
     return contents
 

@@ -47,10 +47,8 @@ def read_graphml(file: UserFile) -> Contents:
     edges, groups = [], set()
     for graph in list(top.iter(f"{_GRAPHML}graph")):
         default = str(graph.get("edgedefault") == "directed").lower()
-        edges += [
-            (edge, edge.get("directed", default) in ("true", "1"))
-            for edge in _take_edges(graph, f"{_GRAPHML}edge")
-        ]
+        own = _take_edges(graph, f"{_GRAPHML}edge")
+        edges += [(edge, edge.get("directed", default) in ("true", "1")) for edge in own]
         for node in graph.findall(f"{_GRAPHML}node[{_GRAPHML}graph]"):
             groups.add(node.attrib["id"])
             node.attrib.pop("yfiles.foldertype", None)

@@ -44,12 +44,9 @@ def read_table(file: UserFile, usual_delimiter: str | None = None) -> Table:
     lines = [(number, line) for number, line in lines if line.strip()]
     delimiter = _stated_delimiter(lines, file.settings) or usual_delimiter
     marks = () if file.settings.comments is False else ("#", "%")
-    delimiter = delimiter or (
-        " " if KONECT.match(file.text) else None
-    )  # which mixes spaces and tabs
-    delimiter = delimiter or _sniff(
-        [line for _, line in lines if not line.lstrip().startswith(marks)]
-    )
+    delimiter = delimiter or (" " if KONECT.match(file.text) else None)  # it mixes spaces and tabs
+    uncommented = (line for _, line in lines if not line.lstrip().startswith(marks))
+    delimiter = delimiter or _sniff(list(uncommented))
     rows, comments, rest = [], [], iter(lines)
     for number, line in rest:
         if line.lstrip().startswith(marks):
@@ -126,6 +123,5 @@ def whole_numbers(labels: set[str]) -> dict[str, str]:
     """New labels where numpy or pandas wrote whole numbers as 2.0 or 2.0e+00, and all are such."""
     if not all(NUMBER.fullmatch(label) and as_number(label).is_integer() for label in labels):
         return {}
-    return {
-        label: str(int(as_number(label))) for label in labels if not label.lstrip("+-").isdecimal()
-    }
+    respelled = (label for label in labels if not label.lstrip("+-").isdecimal())
+    return {label: str(int(as_number(label))) for label in respelled}

@@ -78,10 +78,8 @@ class Accuracy(Measurement):
         metrics = {f"accuracy/{name}": value for name, value in found.items()}
         if subject.final:
             metrics |= _blind_rivals(subject, metrics) | shortcuts.measure(subject)
-            metrics |= {
-                "world/nodes": task.world.size if task.has_world else None,
-                "world/edges": len(task.world.graph.edges) if task.has_world else None,
-            }
+            metrics["world/nodes"] = task.world.size if task.has_world else None
+            metrics["world/edges"] = len(task.world.graph.edges) if task.has_world else None
             if not shortcuts.collapsed(metrics):  # or its right choices show no looking ahead
                 metrics |= look_ahead.of_subject(subject)
         tables = mistakes.tables(task, subject.answered) if subject.final else {}
@@ -130,11 +128,8 @@ class Accuracy(Measurement):
                 rows[part[1]][int(part[3])], level = value, part[2]
         rows["answers"] = rows.pop("examples")
         named = {"task": found.task.headline if found.task else "task"}
-        yield Grid(
-            "by-difficulty",
-            [f"By {level}", *map(str, rows["task"])],
-            [[named.get(name, name).capitalize(), *row.values()] for name, row in rows.items()],
-        )
+        cells = [[named.get(name, name).capitalize(), *row.values()] for name, row in rows.items()]
+        yield Grid("by-difficulty", [f"By {level}", *map(str, rows["task"])], cells)
         if longest := found.get("accuracy/longest_path"):
             yield f"The longest loop-free answer along the world's edges has {counted(longest, 'hop')}."
         yield from look_ahead.pictures(found)
@@ -150,9 +145,7 @@ def _blind_rivals(subject: Subject, metrics: Scalars) -> Scalars:
     """Where no edges are listed, a solver that knows the world is perfect, and so no control."""
     names = {"accuracy/world_solver": False, "accuracy/node_solver": True}
     if not subject.task.format.lists_edges:
-        return dict.fromkeys(names) | {
-            "accuracy/random_walker": metrics.get("accuracy/global_chance")
-        }
-    return {
-        name: solver_accuracy(subject.task, subject.examples, sees) for name, sees in names.items()
-    }
+        walker = metrics.get("accuracy/global_chance")
+        return dict.fromkeys(names) | {"accuracy/random_walker": walker}
+    task, examples = subject.task, subject.examples
+    return {name: solver_accuracy(task, examples, sees) for name, sees in names.items()}

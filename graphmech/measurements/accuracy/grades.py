@@ -15,9 +15,8 @@ _HIGHEST_LEVEL = 31
 
 
 def share_right(task: Task, answered: Sequence[Example], grade: str | None = None) -> float | None:
-    return ratio(
-        sum(task.grade(example)[grade or task.headline] for example in answered), len(answered)
-    )
+    right = sum(task.grade(example)[grade or task.headline] for example in answered)
+    return ratio(right, len(answered))
 
 
 def accuracies(task: Task, answered: Sequence[Example]) -> Scalars:
@@ -29,10 +28,8 @@ def accuracies(task: Task, answered: Sequence[Example]) -> Scalars:
         by_level[min(task.difficulty(example), _HIGHEST_LEVEL)].append(example)
     for level, examples in sorted(by_level.items()):
         ending = f"{task.difficulty_name}_{level}"
-        figures |= {
-            f"task/{ending}": share_right(task, examples),
-            f"examples/{ending}": len(examples),
-        }
+        figures[f"task/{ending}"] = share_right(task, examples)
+        figures[f"examples/{ending}"] = len(examples)
         if task.strictest != task.headline:
             figures[f"{task.strictest}/{ending}"] = share_right(task, examples, task.strictest)
     return figures
@@ -43,9 +40,8 @@ def from_memory(
 ) -> Scalars:
     """For paths in a world: Global, which asks with no edge list, and the longest path."""
     task, nothing = reasoner.task, Graph((), reasoner.task.graphs.directed)
-    unprompted = reasoner.with_answers(
-        [task.example(nothing, reference.query, reference.answer) for reference in references]
-    )
+    bare = [task.example(nothing, reference.query, reference.answer) for reference in references]
+    unprompted = reasoner.with_answers(bare)
     paths = (task.walked(one) for one in (*answered, *unprompted) if task.grade(one)["exist"])
     return {
         "global": share_right(task, unprompted, "exist"),

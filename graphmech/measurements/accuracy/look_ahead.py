@@ -59,11 +59,9 @@ def look_ahead(choices: Sequence[Choice], predicted: Sequence[int]) -> Scalars:
     groups["beyond"] = [step for left in by_distance if left > reach for step in by_distance[left]]
     figures: Scalars = {"look_ahead/reach": reach if by_distance else None}
     for name, steps in groups.items():
-        figures |= {
-            f"look_ahead/{name}": mean_of(right for right, _ in steps),
-            f"look_ahead/{name}/chance": mean_of(chance for _, chance in steps),
-            f"look_ahead/{name}/steps": len(steps),
-        }
+        figures[f"look_ahead/{name}"] = mean_of(right for right, _ in steps)
+        figures[f"look_ahead/{name}/chance"] = mean_of(chance for _, chance in steps)
+        figures[f"look_ahead/{name}/steps"] = len(steps)
     return figures
 
 

@@ -24,25 +24,18 @@ def tables(task: Task, answered: Sequence[Example]) -> dict[str, Table]:
             shown = {"prompt": decode(one.prompt), "answer": decode(one.answer), "why": why}
             kinds[mistake.error, outcome].append(shown)
     ordered = sorted(kinds, key=lambda kind: (kind[1] == _STILL_RIGHT, -len(kinds[kind])))
-    return {
-        "mistakes": [{"first": a, "outcome": b, "answers": len(kinds[a, b])} for a, b in ordered],
-        "wrong_answers": [
-            one for kind in ordered for one in kinds[kind][:_SHOWN_OF_A_KIND] if one["why"]
-        ],
-    }
+    counts = [{"first": a, "outcome": b, "answers": len(kinds[a, b])} for a, b in ordered]
+    few = [answer for kind in ordered for answer in kinds[kind][:_SHOWN_OF_A_KIND] if answer["why"]]
+    return {"mistakes": counts, "wrong_answers": few}
 
 
 def section(found: Findings) -> Iterator[Block]:
     if (kinds := found.table("mistakes")).empty:
         return
     yield Heading("Where it goes wrong")
-    rows = [
-        [first.capitalize(), outcome.capitalize(), int(count)]
-        for first, outcome, count in kinds.itertuples(index=False)
-    ]
-    yield Grid(
-        "mistakes", ["First step that is not the best", "What made it wrong", "Answers"], rows
-    )
+    rows = [[a.capitalize(), b.capitalize(), int(n)] for a, b, n in kinds.itertuples(index=False)]
+    header = ["First step that is not the best", "What made it wrong", "Answers"]
+    yield Grid("mistakes", header, rows)
     if len(shown := found.table("wrong_answers")):
         rows = [[f"`{one.prompt}`", f"`{one.answer}`", one.why] for one in shown.itertuples()]
         yield Grid("wrong-answers", ["Prompt", "The model's answer", "Why it is wrong"], rows)

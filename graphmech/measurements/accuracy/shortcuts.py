@@ -1,7 +1,7 @@
 """Does the accuracy survive a change that leaves the question as it is? If not, it rests on a shortcut."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from graphmech.measurements.accuracy.grades import share_right
 from graphmech.measurements.findings import Metric, counted
@@ -51,27 +51,21 @@ def measure(subject: Subject) -> Scalars:
     figures: Scalars = {}
     if not (is_ours and settings.data.edge_order == "shuffled" and subject.walks_edges):
         judged = subject.examples[:AUDITED]
-        cues = cue_accuracies(
-            source, judged, [CONTROL], min(FITTED, 4 * settings.analysis.examples)
-        )
-        figures = {
-            "best_cue": max(share for name, share in cues.items() if name not in ALTERATIONS),
-            "best_cue/dealt_anew": cues[CONTROL],
-            "best_cue/examples": len(judged),
-        }
+        fitted = min(FITTED, 4 * settings.analysis.examples)
+        cues = cue_accuracies(source, judged, [CONTROL], fitted)
+        figures["best_cue"] = max(share for name, share in cues.items() if name not in ALTERATIONS)
+        figures |= {"best_cue/dealt_anew": cues[CONTROL], "best_cue/examples": len(judged)}
     rng, examples = source.rng("shortcuts"), subject.examples[:_EXAMPLES]
 
     def unseen_labels(example: Example) -> Example:
         tries = (relabelled(task, example, rng) for _ in range(_TRIES))
         return next((one for one in tries if not source.may_be_trained_on(one.graph)), example)
 
-    changes: dict[str, Callable[[Example], Example]] = {
-        "shuffled": lambda example: reordered(task, example, "shuffled", rng)
-    }
+    changes = {"shuffled": [reordered(task, example, "shuffled", rng) for example in examples]}
     if not task.has_world:
-        changes["relabelled"] = unseen_labels
-    for name, change in changes.items():
-        figures[name] = share_right(task, subject.with_answers(list(map(change, examples))))
+        changes["relabelled"] = list(map(unseen_labels, examples))
+    for name, changed in changes.items():
+        figures[name] = share_right(task, subject.with_answers(changed))
     figures["unaltered"] = share_right(task, subject.answered[: len(examples)])
     figures["altered_examples"] = len(examples)
     return {f"accuracy/{name}": value for name, value in figures.items()}

@@ -4,6 +4,7 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import product
 from statistics import median_low
 
 import torch
@@ -14,14 +15,7 @@ from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef
 from graphmech.measurements.tally import Scalars, Table, defined, mean_of
 from graphmech.models.gpt import GPT
 from graphmech.models.transcoder import Transcoder
-from graphmech.patching.circuit import (
-    HEADLINE_SIZE,
-    RANKINGS,
-    SIZES,
-    curves,
-    fewest_sites,
-    rankings,
-)
+from graphmech.patching import circuit
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import Gradients, SiteScores, ranks_of, removed, unit_sets
 from graphmech.tasks.vocab import Tokens
@@ -39,13 +33,10 @@ def trace_ranker(
         # Attention is causal, so one graph with a logit for each step serves them all.
         logits = [Logit(len(prompt) - 1, token) for prompt, token in steps]
         longest = max((prompt for prompt, _ in steps), key=len)
-        graph = attribute(
-            model, transcoder, longest, logits, max_features, expand, by_head=True
-        ).graph
-        return {
-            prompt: graph.site_influence(node)[..., : len(prompt)]
-            for (prompt, _), node in zip(steps, graph.nodes.where(Kind.LOGIT).tolist(), strict=True)
-        }
+        traced = attribute(model, transcoder, longest, logits, max_features, expand, by_head=True)
+        graph = traced.graph
+        nodes = zip(steps, graph.nodes.where(Kind.LOGIT).tolist(), strict=True)
+        return {prompt: graph.site_influence(n)[..., : len(prompt)] for (prompt, _), n in nodes}
 
     return rank
 
@@ -63,30 +54,27 @@ class CircuitTests:
 
     def update(self, contrast: Contrast, traced: SiteScores | None, in_detail: bool) -> None:
         scores = Gradients.of(contrast).scores
-        ranked = rankings(contrast, scores, traced, self.rng)
-        sizes = SIZES if in_detail else (HEADLINE_SIZE,)
-        for name, curve in curves(contrast, ranked, sizes).items():
-            self.headline[name].append(curve[sizes.index(HEADLINE_SIZE)])
+        ranked = circuit.rankings(contrast, scores, traced, self.rng)
+        sizes = circuit.SIZES if in_detail else (circuit.HEADLINE_SIZE,)
+        for name, curve in circuit.curves(contrast, ranked, sizes).items():
+            self.headline[name].append(curve[sizes.index(circuit.HEADLINE_SIZE)])
             self.curves[name] += [curve] * in_detail
-        self.sizes.append(fewest_sites(contrast, scores) or math.inf)
+        self.sizes.append(circuit.fewest_sites(contrast, scores) or math.inf)
         if in_detail:
-            singles = ranks_of(scores) == torch.arange(HEADLINE_SIZE)[:, None, None, None]
+            singles = ranks_of(scores) == torch.arange(circuit.HEADLINE_SIZE)[:, None, None, None]
             effects = removed(contrast, torch.cat([singles, unit_sets(scores)]))
             estimates = (singles * scores).sum((1, 2, 3)) / contrast.gap
-            self.predictions.append(torch.stack([estimates, effects[:HEADLINE_SIZE]], 1))
-            self.unit_effects.append(effects[HEADLINE_SIZE:].view(scores.shape[:2]))
+            self.predictions.append(torch.stack([estimates, effects[: circuit.HEADLINE_SIZE]], 1))
+            self.unit_effects.append(effects[circuit.HEADLINE_SIZE :].view(scores.shape[:2]))
 
     def figures(self) -> Scalars:
-        figures: Scalars = {
-            f"{test}/{name}".removesuffix("/scores"): mean_of(
-                float(one[column]) for one in self.headline[name]
-            )
-            for column, test in enumerate(("kept_alone", "removed"))
-            for name in RANKINGS
-        }
+        figures: Scalars = {}
+        for (column, test), name in product(enumerate(("kept_alone", "removed")), circuit.RANKINGS):
+            effects = (float(both[column]) for both in self.headline[name])
+            figures[f"{test}/{name}".removesuffix("/scores")] = mean_of(effects)
         figures["circuit_size"] = defined(median_low(self.sizes)) if self.sizes else None
         figures["traced_pairs"] = len(self.headline["trace"])
-        figures["scored_sites"] = HEADLINE_SIZE * len(self.predictions)
+        figures["scored_sites"] = circuit.HEADLINE_SIZE * len(self.predictions)
         for name, correlate in (("", pearson_corrcoef), ("rank_", spearman_corrcoef)):
             found = correlate(*torch.cat(self.predictions).T) if self.predictions else math.nan
             figures[f"score_{name}correlation"] = defined(found)
@@ -97,7 +85,9 @@ class CircuitTests:
             dict(ranking=name, sites=size, kept_alone=kept, removed=lost, pairs=len(found))
             for name, found in self.curves.items()
             if found
-            for size, (kept, lost) in zip(SIZES, torch.stack(found).mean(0).tolist(), strict=True)
+            for size, (kept, lost) in zip(
+                circuit.SIZES, torch.stack(found).mean(0).tolist(), strict=True
+            )
         ]
 
     def score_table(self) -> Table:

@@ -101,9 +101,8 @@ def merge_figures(handoffs: Sequence[Handoff]) -> Scalars:
     figures["merge_pairs"] = len(edited)
     if _enough(edited):
         figures["merged"] = len(merged) / len(edited)
-        figures["merged/other_edges"] = mean_of(
-            first_holding(one.by_group[:, OTHER_EDGES]) is not None for one in edited
-        )
+        elsewhere = (first_holding(handoff.by_group[:, OTHER_EDGES]) for handoff in edited)
+        figures["merged/other_edges"] = mean_of(layer is not None for layer in elsewhere)
     if _enough(merged):
         layer = median_low(handoff.merge_layer or 0 for handoff in merged)
         there = [handoff for handoff in merged if handoff.merge_layer == layer]
@@ -127,26 +126,19 @@ def read_figures(task: Task, handoffs: Sequence[Handoff], size: int | None) -> S
     figures: Scalars = {"evidence_size": size}
     figures |= dict.fromkeys(("forward", "backward", "lead", "lead/low", "lead/high"))
     usual = [handoff for handoff in handoffs if len(handoff.pair.evidence.edges) == size]
-    by_place = [
-        [one.read_layer for one in usual if one.pair.edit.place == n] for n in range(size or 0)
-    ]
+    of_place = [[one for one in usual if one.pair.edit.place == n] for n in range(size or 0)]
+    by_place = [[handoff.read_layer for handoff in some] for some in of_place]
     for place, layers in enumerate(by_place, start=1):
         layer = median_low(layers) if _enough(layers) else None
         figures[f"read_layer/{place}"] = layer
         figures[f"read_agreement/{place}"] = layer and layers.count(layer) / len(layers)
         figures[f"read_pairs/{place}"] = len(layers)
-    if (
-        usual
-        and _enough(by_place[0])
-        and _enough(by_place[-1])
-        and all(_is_walk(task, one.pair) for one in usual)
-    ):
+    has_both_ends = usual and _enough(by_place[0]) and _enough(by_place[-1])
+    if has_both_ends and all(_is_walk(task, handoff.pair) for handoff in usual):
         orders = list(product(by_place[0], by_place[-1]))
         figures["forward"] = mean_of(first < last for first, last in orders)
         figures["backward"] = mean_of(first > last for first, last in orders)
-        figures |= _lead(
-            *([one for one in usual if one.pair.edit.place == n] for n in (0, len(by_place) - 1))
-        )
+        figures |= _lead(of_place[0], of_place[-1])
     return figures
 
 

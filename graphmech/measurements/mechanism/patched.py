@@ -75,16 +75,15 @@ class Patched:
         ablations = mean_ablations(self.reasoner, references)
         if ablations is None:
             return []
-        return [
-            {"layer": layer + 1, "head": unit + 1 if unit < model.settings.heads else None}
-            | {"ablation_loss": loss, "intact": ablations.intact, "steps": ablations.steps}
-            | {
-                "patch_effect": mean_of(float(one[layer, unit]) for one in effects),
-                "pairs": len(effects),
-            }
-            for layer, losses in enumerate(ablations.losses.tolist())
-            for unit, loss in enumerate(losses if model.settings.d_mlp else losses[:-1])
-        ]
+        rows = []
+        for layer, losses in enumerate(ablations.losses.tolist()):
+            for unit, loss in enumerate(losses if model.settings.d_mlp else losses[:-1]):
+                head = unit + 1 if unit < model.settings.heads else None
+                row: Scalars = {"layer": layer + 1, "head": head}
+                row |= {"ablation_loss": loss, "intact": ablations.intact, "steps": ablations.steps}
+                carried = mean_of(float(of_pair[layer, unit]) for of_pair in effects)
+                rows.append(row | {"patch_effect": carried, "pairs": len(effects)})
+        return rows
 
 
 @torch.no_grad()
@@ -107,9 +106,8 @@ def patch_pairs(
         is_sampled = number % _TRACE_EVERY == 0
         traced = rank([(one, top[one]) for one in by_step]) if rank and is_sampled else {}
         for first, of_step in by_step.items():
-            contrasts = Contrast.against_each(
-                model, first, [one.second.example.tokens for one in of_step]
-            )
+            seconds = [one.second.example.tokens for one in of_step]
+            contrasts = Contrast.against_each(model, first, seconds)
             for pair, contrast in zip(of_step, contrasts, strict=True):
                 detailed = in_detail and is_sampled and len(found.handoffs) % stride == 0
                 found.circuits.update(contrast, traced.get(first), detailed)

@@ -32,10 +32,8 @@ def patching_verdict(found: dict[str, float]) -> Verdict:
         f"{found.get('kept_alone/change', found['kept_alone/random']):z.2f} for "
         f"{'those that change most' if 'kept_alone/change' in found else 'random ones'}."
     )
-    details = f"{follows} {_merge(found)}"
-    return Verdict(
-        "plain", "Patching finds a circuit.", carried, found["followed_pairs"], details, HOW
-    )
+    details, cases = f"{follows} {_merge(found)}", found["followed_pairs"]
+    return Verdict("plain", "Patching finds a circuit.", carried, cases, details, HOW)
 
 
 def _merge(found: dict[str, float]) -> str:
@@ -62,9 +60,8 @@ def ranking_verdict(found: dict[str, float]) -> Verdict:
         return Verdict("bad", "They miss sites that matter.", *rest)
     if by_change < enough:
         return Verdict("good", "They find the sites that matter.", *rest)
-    return Verdict(
-        "plain", "Their ranking of sites counts neither for them nor against them.", *rest
-    )
+    neither = "Their ranking of sites counts neither for them nor against them."
+    return Verdict("plain", neither, *rest)
 
 
 _MAX_MAPS = 4
@@ -137,12 +134,10 @@ def _layers(found: Findings, depth: int) -> Iterator[Block]:
         methods.append(Series(f"Traces at ρ = {HEADLINE_RATIO}", names, shares, "bars"))
     by_edge = _of_size(reads, found.get("mechanism/evidence_size")).groupby("edge")
     by_size = [bars(f"Size {size}", rows) for size, rows in reads.groupby("evidence_size")]
+    of_edges = [bars(edge[0].upper() + edge[1:], rows) for edge, rows in by_edge]
     panels = [
         Panel("Merge layer", methods, y_label="Share of edges"),
-        Panel(
-            "Read layer, by edge",
-            [bars(edge[0].upper() + edge[1:], rows) for edge, rows in by_edge],
-        ),
+        Panel("Read layer, by edge", of_edges),
         Panel("Read layer, by the evidence's size", by_size),
     ]
     caption = (

@@ -5,10 +5,9 @@ import pandas
 from graphmech.measurements.blocks import Block, Grid, Panel, Picture, Series, layer_names
 from graphmech.measurements.fidelity import fidelity
 from graphmech.measurements.findings import Findings, Metric
-from graphmech.measurements.measurement import Result
+from graphmech.measurements.measurement import Result, TracedMeasurement
 from graphmech.measurements.merging.merges import HEADLINE_RATIO, MIN_DRAW, trace_merging
 from graphmech.measurements.subject import Subject
-from graphmech.measurements.traced import TracedMeasurement
 from graphmech.models.reasoner import Reasoner
 from graphmech.tasks.example import STEP_KINDS
 
@@ -59,9 +58,8 @@ class Merging(TracedMeasurement):
         if made := subject.untrained_control():
             # It has no right answers, so it is traced on the reference ones.
             untrained, references = (Reasoner(made[0], subject.task), made[1]), subject.examples
-            control = trace_merging(
-                *untrained, references, settings.exact_traces, settings.expand, cap
-            )
+            traces = settings.exact_traces
+            control = trace_merging(*untrained, references, traces, settings.expand, cap)
             tables["merging_untrained"] = control.curve()
             tables["merging_layers_untrained"] = control.layer_table()
             fit = fidelity(*untrained, references[:_CONTROL_FIDELITY_EXAMPLES])

@@ -53,17 +53,12 @@ def find_merges(task: Task, example: Example, graph: AttributionGraph) -> Merges
     whole = (drawn >= MIN_DRAW).all(2)
     parts = torch.stack([(drawn.sum(2) >= MIN_DRAW).all(1), whole[:, 0], whole[:, 1], whole.all(1)])
 
-    written = torch.tensor(
-        [-1 if node is None else node for *_, node in task.layout.tokens(example)[:length]]
-    )
+    named = [token.node for token in task.layout.tokens(example)[:length]]
+    written = torch.tensor([-1 if node is None else node for node in named])
     mentions = (written[:, None] == torch.tensor(example.graph.nodes)).to(sources)
-    return Merges(
-        features,
-        graph.nodes.layer[features],
-        edge_at[positions].clamp(min=0),
-        parts & (edge_at[positions] >= 0),
-        sources @ mentions >= MIN_DRAW,
-    )
+    layers, edges = graph.nodes.layer[features], edge_at[positions]
+    drawn_on = sources @ mentions >= MIN_DRAW
+    return Merges(features, layers, edges.clamp(min=0), parts & (edges >= 0), drawn_on)
 
 
 class MergingTally(Tally):
@@ -118,9 +113,8 @@ class MergingTally(Tally):
         self.totals[kind] += torch.tensor([1, len(evidence.edges), listed])
         self.selected[kind] += torch.stack([anywhere[:, is_evidence].sum(1), anywhere.sum(1)], 1)
         self.by_layer[kind] += torch.stack(by_layer, -1)
-        self.unpruned += torch.stack(
-            [before[:, is_evidence].sum(1), before[:, ~is_evidence].sum(1)], 1
-        )
+        counts = [before[:, is_evidence].sum(1), before[:, ~is_evidence].sum(1)]
+        self.unpruned += torch.stack(counts, 1)
 
     def _groups(self) -> dict[str, slice]:
         return {"all": slice(None)} | {kind: slice(n, n + 1) for n, kind in enumerate(STEP_KINDS)}
@@ -131,16 +125,9 @@ class MergingTally(Tally):
         for (steps, group), (place, rho) in product(self._groups().items(), enumerate(RATIOS)):
             traces, evidence, listed = self.totals[group].sum(0)
             hits, selected = self.selected[group, place].sum(0)
-            rows.append(
-                {
-                    "steps": steps,
-                    "rho": rho,
-                    "se": ratio(hits, evidence),
-                    "precision": ratio(hits, selected),
-                    "chance": ratio(selected, listed),
-                    "traces": int(traces),
-                }
-            )
+            row = {"steps": steps, "rho": rho, "se": ratio(hits, evidence)}
+            row |= {"precision": ratio(hits, selected), "chance": ratio(selected, listed)}
+            rows.append(row | {"traces": int(traces)})
         return rows
 
     def layer_table(self) -> Table:

@@ -103,17 +103,14 @@ class Program(Measurement):
         if found["program/confirmed"]:
             yield Link(SCRIPT_FILE, "The same program as Python, which runs with numpy alone")
         else:
-            yield from (
-                "This is the best that was found. It is no account of the model.",
-                _stored(found),
-            )
+            yield "This is the best that was found. It is no account of the model."
+            yield _stored(found)
         if len(swaps := found.table("program_swaps")):
             lines = swaps.groupby("line")
             series = [Series(f"Line {n}", rows.program, rows.model, "points") for n, rows in lines]
             axes = "Effect in the program", "Effect in the model"
-            panel = Panel(
-                f"Swapping one line ({swaps.pair.nunique()} pairs)", series, *axes, None, True
-            )
+            title = f"Swapping one line ({swaps.pair.nunique()} pairs)"
+            panel = Panel(title, series, *axes, None, True)
             yield Picture("program", "The effects of swaps in the program and the model.", [panel])
 
 

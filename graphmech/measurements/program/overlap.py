@@ -45,14 +45,11 @@ def agreement(
     reach: float | None,
 ) -> Scalars:
     """How alike the program's and the model's probabilities are, at the steps of right answers."""
-    right, offered = (
-        _marked(sets, model_says)
-        for sets in ([c.right for c in choices], [c.offered for c in choices])
-    )
+    right = _marked([choice.right for choice in choices], model_says)
+    offered = _marked([choice.offered for choice in choices], model_says)
     chosen = _has_choice(task, references, choices)
-    hard = chosen & torch.tensor(
-        [choice.edges_left > (math.inf if reach is None else reach) for choice in choices]
-    )
+    edges_left = torch.tensor([choice.edges_left for choice in choices])
+    hard = chosen & (edges_left > (math.inf if reach is None else reach))
     solver = right / right.sum(1, keepdim=True)
     short_solver = torch.where(hard[:, None], offered / offered.sum(1, keepdim=True), solver)
     says = {"": program_says(code, task, references), "/solver": solver}
@@ -73,9 +70,8 @@ def agreement(
     figures["overlap/without_recall"] = figures["overlap"]
     figures["recall_terms"] = sum(code.recalls)
     if any(code.recalls):
-        reading = code.with_weights(
-            w * (not r) for w, r in zip(code.weights, code.recalls, strict=True)
-        )
+        weights = (w * (not r) for w, r in zip(code.weights, code.recalls, strict=True))
+        reading = code.with_weights(weights)
         figures["overlap/without_recall"] = overlap(program_says(reading, task, references), chosen)
 
     errs = ~right.take_along_dim(model_says.argmax(1, keepdim=True), 1)[hard, 0]
@@ -83,9 +79,8 @@ def agreement(
     for ending, other in (("", says[""]), ("/short_solver", short_solver)):
         enough = min(int(errs.sum()), int((~errs).sum())) >= MIN_ERRORS
         doubt = (other * ~right)[hard].sum(1).clamp(0, 1)
-        figures[f"error_auroc{ending}"] = (
-            float(binary_auroc(doubt, errs.long())) if enough else None
-        )
+        auroc = float(binary_auroc(doubt, errs.long())) if enough else None
+        figures[f"error_auroc{ending}"] = auroc
     return {f"program/{name}": value for name, value in figures.items()}
 
 
@@ -102,11 +97,8 @@ def _has_choice(
     """Where answers walk no edges, a step has a choice unless its role always has the same next token."""
     if any(choice.offered for choice in choices):
         return torch.tensor([choice.can_go_wrong for choice in choices])
-    roles = [
-        role
-        for reference in references
-        for role in task.layout.roles(reference)[len(reference.prompt) - 1 : -1]
-    ]
+    by_example = (task.layout.roles(right)[len(right.prompt) - 1 : -1] for right in references)
+    roles = [role for of_example in by_example for role in of_example]
     after: dict[str, set[int]] = {role: set() for role in roles}
     for role, choice in zip(roles, choices, strict=True):
         after[role] |= choice.right

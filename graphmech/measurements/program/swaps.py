@@ -24,6 +24,7 @@ from graphmech.tasks.task import Task
 
 _QUERY_SHARE = 1 / 3
 _PAIRS_PER_BATCH = 50
+_CORRELATION, _CONTROL = "program/swap_correlation", "program/swap_correlation/shuffled"
 
 
 def pairs_to_swap(task: Task, references: Sequence[Example], count: int) -> list[Steps]:
@@ -35,32 +36,24 @@ def pairs_to_swap(task: Task, references: Sequence[Example], count: int) -> list
 
 def swap_tests(code: Code, reasoner: Reasoner, pairs: Sequence[Steps]) -> tuple[Scalars, Table]:
     """Each line's output is taken from the second prompt, in the model and in the program alike."""
-    figures: Scalars = dict.fromkeys(
-        ("program/swap_correlation", "program/swap_correlation/shuffled")
-    )
-    figures["program/pairs"] = len(pairs)
+    figures: Scalars = {_CORRELATION: None, _CONTROL: None, "program/pairs": len(pairs)}
     if len(pairs) < MIN_CASES or not code.lines:
         return figures, []
     examples = [(pair.first.example, pair.second.example) for pair in pairs]
     effects, tokens = zip(*(_real_effects(code, reasoner, *pair) for pair in examples), strict=True)
     real, count = torch.stack(effects, 1), len(code.lines)
     parts = (slice(n, n + _PAIRS_PER_BATCH) for n in range(0, len(pairs), _PAIRS_PER_BATCH))
-    by_part = (
-        _program_effects(code, reasoner.task, examples[part], torch.tensor(tokens[part]).T)
-        for part in parts
-    )
-    predicted = torch.cat(list(by_part), 1)
+    said, task = torch.tensor(tokens).T, reasoner.task
+    predicted = torch.cat([_program_effects(code, task, examples[n], said[:, n]) for n in parts], 1)
 
     def correlation(dealt: Tensor) -> float | None:
         return defined(torch.stack([real.flatten(), dealt.flatten()]).corrcoef()[0, 1])
 
-    figures["program/swap_correlation"] = correlation(predicted)
+    figures[_CORRELATION] = correlation(predicted)
     if count > 1:
         # Of all the ways to give every line a wrong head, the one that does best.
         costs = (-real @ predicted.T).fill_diagonal_(math.inf)
-        figures["program/swap_correlation/shuffled"] = correlation(
-            predicted[linear_sum_assignment(costs)[1]]
-        )
+        figures[_CONTROL] = correlation(predicted[linear_sum_assignment(costs)[1]])
     table = [
         {"pair": pair, "line": line + 1, "model": round(ours, 3), "program": round(theirs, 3)}
         for line, rows in enumerate(torch.stack([real, predicted], 2).tolist())

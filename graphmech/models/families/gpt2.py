@@ -13,13 +13,12 @@ MASKS = r"h\.\d+\.attn\.(masked_)?bias"
 
 def from_gpt2(weights: Weights, options: Options) -> GPT:
     width, layers = options.size("n_embd", 768), options.size("n_layer", 12)
+    activation = options.one_of("activation_function", ["gelu_new", *ACTIVATIONS])
     settings = {
         "heads": options.size("n_head", 12),
         "context": options.size("n_positions", 1024),
         "mlp_ratio": options.size("n_inner", 4 * width) / width,
-        "activation": ACTIVATIONS[
-            options.one_of("activation_function", ["gelu_new", *ACTIVATIONS])
-        ],
+        "activation": ACTIVATIONS[activation],
         "norm_eps": options.take("layer_norm_epsilon", 1e-5),
     }
     options.one_of("scale_attn_weights", [True])
@@ -35,9 +34,8 @@ def put_blocks(
     weights: Weights, layers: int, biased: bool, has_mlps: bool, is_transposed: bool
 ) -> None:
     weights.left = {name.removeprefix("transformer."): one for name, one in weights.left.items()}
-    linears = {"out": "attn.c_proj"} | (
-        {"mlp.up": "mlp.c_fc", "mlp.down": "mlp.c_proj"} if has_mlps else {}
-    )
+    linears = {"out": "attn.c_proj"}
+    linears |= {"mlp.up": "mlp.c_fc", "mlp.down": "mlp.c_proj"} if has_mlps else {}
     for layer in range(layers):
         ours, theirs = f"blocks.{layer}", f"h.{layer}"
         for number in (1, 2)[: 1 + has_mlps]:
@@ -53,10 +51,8 @@ def put_blocks(
     weights.ours["position_embed.weight"] = weights.take("wpe.weight")
 
 
-def put_ends(
-    weights: Weights, options: Options, is_tied: bool, embedding: str = "wte.weight"
-) -> None:
-    embed = weights.ours["embed.weight"] = weights.take(embedding)
+def put_ends(weights: Weights, options: Options, is_tied: bool, table: str = "wte") -> None:
+    embed = weights.ours["embed.weight"] = weights.take(f"{table}.weight")
     options.one_of("vocab_size", [len(embed)])
     is_stored = "lm_head.weight" in weights.left or not is_tied
     weights.put("unembed", weights.take("lm_head.weight") if is_stored else embed)

@@ -24,9 +24,7 @@ _BUFFERS = r"blocks\.\d+\.attn\.(mask|IGNORE|rotary_sin|rotary_cos)"
 
 
 def from_lens(weights: Weights, options: Options) -> GPT:
-    width = options.size("d_model")
-    layers = options.size("n_layers")
-    d_head = options.size("d_head")
+    width, layers, d_head = map(options.size, ("d_model", "n_layers", "d_head"))
     heads = options.one_of("n_heads", [width // d_head, -1]) and width // d_head
     norm = options.one_of("normalization_type", ["LN", "LNPre", "RMS", "RMSPre"])
     is_rotary = options.one_of("positional_embedding_type", ["standard", "rotary"]) == "rotary"
@@ -69,12 +67,11 @@ def from_lens(weights: Weights, options: Options) -> GPT:
             if is_gated:
                 weights.put(f"{at}.mlp.gate", weights.take(f"{at}.mlp.W_gate").T)
                 # TransformerLens adds b_in after the gate's product, and so to the output alone.
-                down = weights.ours[f"{at}.mlp.down.weight"]
-                late = weights.ours[f"{at}.mlp.up.bias"]
-                weights.ours[f"{at}.mlp.down.bias"] = (
-                    weights.ours[f"{at}.mlp.down.bias"] + down @ late
-                )
-                weights.ours[f"{at}.mlp.up.bias"] = torch.zeros_like(late)
+                own, mlp = weights.ours, f"{at}.mlp"
+                down, up = own[f"{mlp}.down.weight"], own[f"{mlp}.up.weight"]
+                late = down @ own[f"{mlp}.up.bias"]
+                weights.put(f"{mlp}.down", down, own[f"{mlp}.down.bias"] + late)
+                weights.put(f"{mlp}.up", up)
     put_norm("ln_final", "ln_final")
     embed = weights.ours["embed.weight"] = weights.take("embed.W_E")
     weights.put("unembed", weights.take("unembed.W_U").T, weights.take("unembed.b_U"))
@@ -92,6 +89,5 @@ def from_lens(weights: Weights, options: Options) -> GPT:
         "activation": ACTIVATIONS[activation],
     }
     options.close(_HARMLESS)
-    return weights.model(
-        _BUFFERS, d_model=width, layers=layers, heads=heads, gated=is_gated, **settings
-    )
+    shape = {"d_model": width, "layers": layers, "heads": heads, "gated": is_gated}
+    return weights.model(_BUFFERS, **shape, **settings)

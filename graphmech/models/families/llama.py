@@ -30,9 +30,7 @@ def from_llama(weights: Weights, options: Options) -> GPT:
         for name in ("gate", "up", "down"):
             weights.put(f"{ours}.mlp.{name}", *weights.pair(f"{theirs}.mlp.{name}_proj", in_mlp))
     weights.put("ln_final", weights.take("model.norm.weight"))
-    put_ends(
-        weights, options, options.take("tie_word_embeddings", False), "model.embed_tokens.weight"
-    )
+    put_ends(weights, options, options.take("tie_word_embeddings", False), "model.embed_tokens")
     rope.close("")
     options.close(f"{HARMLESS_IN_TRANSFORMERS}|num_key_value_heads")
     shape = {"d_model": width, "layers": layers, "heads": heads}

@@ -24,16 +24,12 @@ class Options:
     def take(self, key: str, default: Any = _REQUIRED) -> Any:
         value = self._left.pop(key, None)
         if value is None and default is _REQUIRED:
-            raise GraphmechError(
-                f"the model's config lacks {key}; add it in a file, as config=FILE.json"
-            )
+            raise GraphmechError(f"the model's config lacks {key}; add it with config=FILE.json")
         return default if value is None else value
 
     def size(self, key: str, default: Any = _REQUIRED) -> int:
         if type(value := self.take(key, default)) is not int or value < 1:
-            raise GraphmechError(
-                f"the model's config has {key}={value!r}; give a whole number from 1"
-            )
+            raise GraphmechError(f"the model's config has {key}={value!r}; give a count from 1")
         return value
 
     def one_of(self, key: str, allowed: Collection[Any]) -> Any:
@@ -47,11 +43,8 @@ class Options:
 
     def close(self, harmless: str) -> None:
         """`harmless` matches the keys that have no bearing on the logits."""
-        unknown = {
-            key: value
-            for key, value in self._left.items()
-            if value is not None and not re.fullmatch(harmless, key)
-        }
+        stated = {key: value for key, value in self._left.items() if value is not None}
+        unknown = {key: value for key, value in stated.items() if not re.fullmatch(harmless, key)}
         if unknown:
             raise GraphmechError(
                 f"the model has {', '.join(f'{key}={value}' for key, value in unknown.items())}, which "
@@ -107,9 +100,8 @@ class Weights:
             ours["position_embed.weight"] = ours["position_embed.weight"][:MAX_PROMPT_TOKENS]
         settings["tied"] = torch.equal(ours["embed.weight"], ours["unembed.weight"])
         with torch.device("meta"):  # so that sizes which the weights do not bear out cost nothing
-            model = GPT(
-                validate_section(ModelSettings, "model", settings), len(ours["embed.weight"])
-            )
+            checked = validate_section(ModelSettings, "model", settings)
+            model = GPT(checked, len(ours["embed.weight"]))
         for name, expected in model.state_dict().items():
             if name not in ours:  # the norm before an MLP that is not there
                 ours[name] = torch.full(expected.shape, float(name.endswith("weight")))
