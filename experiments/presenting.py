@@ -93,3 +93,11 @@ def direction(figures: Mapping[str, float | None]) -> str | None:
     if abs(found["lead"]) < LEAST_LEAD or found.get("lead/low", 1) * found.get("lead/high", 1) <= 0:
         return "undecided"
     return "forward" if found["lead"] > 0 else "backward"
+
+
+def program_direction(figures: Mapping[str, float | None]) -> str | None:
+    """ "forward", "backward", "both" or "neither". None without a confirmed program."""
+    forward, backward = (figures.get(f"program/{way}_steps") for way in ("forward", "backward"))
+    if forward is None or backward is None:
+        return None
+    return ("both" if backward else "forward") if forward else "backward" if backward else "neither"

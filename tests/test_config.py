@@ -98,7 +98,7 @@ def test_any_trainer_argument_may_be_set():
         ("logger=csv +logger._target_=pathlib.Path", "no subclass of Logger"),
         ("graph.kind=star", "graph.kind=star is not allowed"),
         ("graph.density=null", "graph.density=None is not allowed"),
-        ("graph=tree graph.density=0.5", "follows from its size"),
+        ("graph=tree graph.density=0.5", "size fixes its density"),
         ("+graph.rewires=0.5", "unknown config key graph.rewires"),
         ("transcoder=neurons +transcoder.size=3", "unknown config key transcoder.size"),
         ("graph=fresh task=substructure", "needs one world"),

@@ -10,14 +10,13 @@ from torchmetrics.functional.classification import binary_auroc
 
 from experiments.benchmarks.measuring import save
 from experiments.planted import PLANS, Plan, planted_model, planted_source
-from experiments.presenting import direction
+from experiments.presenting import direction, program_direction
 from graphmech.config.settings import validate
 from graphmech.launch.composing import compose
 from graphmech.measurements.mechanism.circuit_tests import TraceRanker, trace_ranker
 from graphmech.measurements.mechanism.patched import Patched, patch_pairs
 from graphmech.measurements.merging.merges import trace_merging
 from graphmech.measurements.program import Program
-from graphmech.measurements.program.verdict import program_direction
 from graphmech.measurements.subject import Subject
 from graphmech.models.reasoner import Reasoner
 from graphmech.models.transcoder import Neurons

@@ -8,8 +8,7 @@ import pandas
 
 from experiments.catalog import FIGURES, load
 from experiments.listings import kind_of_search
-from experiments.presenting import direction, each, markdown, share
-from graphmech.measurements.program.verdict import program_direction
+from experiments.presenting import direction, each, markdown, program_direction, share
 from graphmech.report.style import BLUE, FAINT, GREEN, GREY, ORANGE, UNIT_RANGE, figure
 
 SWEEPS = ("algorithms",)

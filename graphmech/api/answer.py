@@ -7,8 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from graphmech.errors import GraphmechError
-from graphmech.tasks.example import Example
-from graphmech.tasks.task import Task
+from graphmech.tasks import Example, Task
 
 _SHOWN_TOKENS = 10
 

@@ -12,13 +12,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from graphmech.measurements.findings import counted
-from graphmech.models.reasoner import Reasoner
+from graphmech.measurements import counted
+from graphmech.models import Reasoner
 from graphmech.programs.batch import Batch
 from graphmech.programs.interpreter import Machine, Weights
 from graphmech.programs.language import Code, Line
 from graphmech.programs.observing import Observed, observe
-from graphmech.tasks.example import Example
+from graphmech.tasks import Example
 
 _CASES_PER_BATCH = 100
 

@@ -9,18 +9,17 @@ from typing import NamedTuple
 from jaxtyping import Float
 from torch import Tensor
 
+from graphmech.measurements import Scalars, Table
 from graphmech.measurements.cards import Card
 from graphmech.measurements.mechanism.circuit_tests import TraceRanker
-from graphmech.measurements.tally import Scalars, Table
-from graphmech.models.transcoder import Transcoder
+from graphmech.models import Transcoder
 from graphmech.patching.choosing import evidence_for
 from graphmech.patching.circuit import HEADLINE_SIZE, SIZES, Circuit, curves, rankings
 from graphmech.patching.handoff import handoff_map
 from graphmech.patching.pairs import Step
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import Gradients, Site
-from graphmech.tasks.example import Evidence
-from graphmech.tasks.task import Task
+from graphmech.tasks import Evidence, Task
 
 
 class Mechanism(NamedTuple):
@@ -105,14 +104,12 @@ class Explanation:
     def edit(self) -> str:
         """The difference between the prompts, in words."""
         first, second, text = self.first.example, self.second.example, self.task.node_text
-        changed = [
-            [first.graph.arrow.join(map(text, edge)) for edge in edges]
-            for edges in zip(first.graph.edges, second.graph.edges, strict=False)
-            if edges[0] != edges[1]
-        ]
+        both = zip(first.graph.edges, second.graph.edges, strict=False)
+        changed = [(old, new) for old, new in both if old != new]
         same_rest = (first.query, first.answer) == (second.query, second.answer)
         if len(changed) == 1 and same_rest:
-            return "editing {} to {}".format(*changed[0])
+            old, new = (first.graph.arrow.join(map(text, edge)) for edge in changed[0])
+            return f"editing {old} to {new}"
         return f"editing {len(self.edited)} token{'s' * (len(self.edited) > 1)}"
 
     @cached_property

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 import yaml
 
 from graphmech.api.run import Run, load_run
+from graphmech.models import Neurons, Transcoder
 from graphmech.models.bundle import lens_config, to_bundle
-from graphmech.models.transcoder import Neurons, Transcoder
 from graphmech.store.files import replacing, write_atomically, write_json
 from graphmech.store.weights import save_tensors
 

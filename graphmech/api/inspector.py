@@ -9,41 +9,26 @@ from typing import overload
 from graphmech.api.answer import Answer, graded, likeliest
 from graphmech.api.errors import Errors, pooled_errors
 from graphmech.api.explanation import Explanation, Mechanism
-from graphmech.api.interventions import Ablation, At, Patch, ablate, answers_under, patch
+from graphmech.api.interventions import Ablation, At, Intervene, Patch, ablate, answers_under, patch
 from graphmech.api.pairs import PromptPair, prompt_pairs
 from graphmech.api.program import Program
 from graphmech.api.trace import Trace
-from graphmech.config.limits import MAX_CASES
-from graphmech.config.settings import OwnNeurons
+from graphmech.config.settings import MAX_CASES, OwnNeurons
 from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import Split
-from graphmech.measurements import mechanism, program
+from graphmech.measurements import Scalars, Subject, mechanism, program, under
 from graphmech.measurements.cards import Card, feature_cards
 from graphmech.measurements.mechanism.circuit_tests import trace_ranker
 from graphmech.measurements.mechanism.section import patching_verdict
-from graphmech.measurements.subject import Subject
-from graphmech.measurements.tally import Scalars, under
-from graphmech.models.gpt import GPT
-from graphmech.models.reasoner import Reasoner
-from graphmech.models.transcoder import Transcoder, neurons_of
-from graphmech.patching.activations import (
-    Activations,
-    Intervene,
-    Replacements,
-    next_logits,
-    replacing,
-)
+from graphmech.models import GPT, Reasoner, Transcoder, neurons_of
+from graphmech.patching.activations import Activations, Replacements, next_logits, replacing
 from graphmech.patching.choosing import contrasting
 from graphmech.programs.record import PROGRAM_FILE, Record
-from graphmech.tasks.example import Example
+from graphmech.tasks import Example, Setup, Tokens
 from graphmech.tasks.parsing import parse_prompt
-from graphmech.tasks.setup import Setup
 from graphmech.tasks.source import MAX_DRAWN
-from graphmech.tasks.vocab import Tokens
-from graphmech.tracing.attribution import Logit, attribute
-from graphmech.tracing.frozen import check_length
+from graphmech.tracing import Logit, attribute, check_length, prune
 from graphmech.tracing.interventions import Feature
-from graphmech.tracing.pruning import prune
 
 logger = logging.getLogger(__name__)
 _TRIES = 20
@@ -201,9 +186,7 @@ class Inspector(Reasoner):
                 f"pairs= takes a count from 1 to {MAX_CASES:,}, and prompts= your prompts"
             )
         if edges_left is not None and edges_left < 2:
-            raise GraphmechError(
-                f"edges_left={edges_left} leaves no edges to compare; use 2 or more"
-            )
+            raise GraphmechError(f"edges_left={edges_left} has nothing to compare; use 2 or more")
         found = mechanism.Mechanism(pairs, edges_left).take(self._subject(split, prompts))
         verdict = patching_verdict(under("mechanism/", found.figures))
         paragraph = f"{verdict.evidence} {verdict.details}".strip()

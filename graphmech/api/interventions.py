@@ -14,12 +14,10 @@ from torch import Tensor
 from graphmech.api.pairs import PromptPair
 from graphmech.errors import GraphmechError
 from graphmech.measurements.significance import interval
-from graphmech.models.intervention import Intervention
-from graphmech.models.reasoner import Reasoner
+from graphmech.models import Intervention, Reasoner
 from graphmech.patching.ablation import RoleMeans
 from graphmech.patching.activations import Intervene, Name, next_logits
-from graphmech.tasks.example import Example
-from graphmech.tasks.task import Task
+from graphmech.tasks import Example, Task
 
 At = str | int | Iterable[str | int] | None
 """A role, a position, or several of either. None is everywhere."""
@@ -124,9 +122,7 @@ def patch(reasoner: Reasoner, pairs: Sequence[PromptPair], text: str, at: At) ->
     )
     tokens = torch.stack([ours.argmax(1), theirs.argmax(1)], 1)
     if (tokens[:, 0] == tokens[:, 1]).any():
-        raise GraphmechError(
-            "this model does not follow all these pairs; make them with its own run.pairs"
-        )
+        raise GraphmechError("this model does not follow all these pairs; use its own run.pairs")
 
     def margin(logits: Tensor) -> Tensor:
         return logits.gather(1, tokens).diff()[:, 0]
@@ -199,15 +195,12 @@ def answers_under(
 ) -> list[Example]:
     """Each token comes from a whole new pass, so that a change sees all the positions so far."""
     task, answered, going = reasoner.task, list(begun), list(range(len(begun)))
+    end, limits = task.layout.end, list(map(task.layout.answer_limit, references))
     while going:
         current = [answered[row] for row in going]
         logits = next_logits(reasoner.model, [one.tokens for one in current], intervening(current))
         for row, one, token in zip(going, current, logits.argmax(1).tolist(), strict=True):
             answered[row] = replace(one, answer=(*one.answer, token))
-        going = [
-            row
-            for row in going
-            if answered[row].answer[-len(task.layout.end) :] != task.layout.end
-            and len(answered[row].answer) < task.layout.answer_limit(references[row])
-        ]
+        unended = (row for row in going if answered[row].answer[-len(end) :] != end)
+        going = [row for row in unended if len(answered[row].answer) < limits[row]]
     return answered

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from itertools import islice
 
 from graphmech.errors import GraphmechError
-from graphmech.models.reasoner import Reasoner
+from graphmech.models import Reasoner
 from graphmech.patching import pairs
-from graphmech.tasks.example import Example
-from graphmech.tasks.task import Task
+from graphmech.tasks import Example, Task
 
 EDITS = ("source", "target", "query")
 _CHECKED_AT_ONCE = 64
@@ -65,7 +64,5 @@ def prompt_pairs(
             texts = (task.vocab.decode(step.example.tokens) for step in (pair.first, pair.second))
             found.append(PromptPair(pair.first, pair.second, *texts))
     if not found:
-        raise GraphmechError(
-            "the model follows no such pair; try another edit=, edges_left= or prompts="
-        )
+        raise GraphmechError("the model follows no such pair; change edit, edges_left or prompts")
     return found[:count]

@@ -7,9 +7,9 @@ from graphmech.programs.batch import Batch
 from graphmech.programs.interpreter import Machine
 from graphmech.programs.language import TOKEN, Code, Line, Output
 from graphmech.programs.listing import listing
+from graphmech.tasks import Task
 from graphmech.tasks.parsing import parse_prompt
-from graphmech.tasks.task import Task
-from graphmech.tracing.frozen import check_length
+from graphmech.tracing import check_length
 
 _LEAST_SHOWN = 0.005
 
@@ -52,11 +52,8 @@ class Program:
             positions = batch.positions[role][0].tolist()
             for position, weights in zip(positions, value[0, 0].tolist(), strict=True):
                 held = sorted(zip(weights, slots, strict=True), reverse=True)
-                by_token[position] = {
-                    vocab.words[token]: weight
-                    for weight, token in held
-                    if weight >= _LEAST_SHOWN and not (name == TOKEN and vocab.is_keyword(token))
-                }
+                nodes = (pair for pair in held if name != TOKEN or not vocab.is_keyword(pair[1]))
+                by_token[position] = {vocab.words[n]: w for w, n in nodes if w >= _LEAST_SHOWN}
         return found
 
     def _machine(self, prompt: str) -> Machine:

@@ -7,12 +7,11 @@ from typing import Any
 import pandas
 
 from graphmech.api.inspector import Inspector
+from graphmech.measurements import Scalars
 from graphmech.measurements.cards import CARDS_FILE, Card
-from graphmech.measurements.tally import Scalars
 from graphmech.models.devices import Device, checked_device
 from graphmech.programs.record import PROGRAM_FILE, Record
-from graphmech.store.files import read_json, reading
-from graphmech.store.folder import RunFolder
+from graphmech.store import RunFolder, read_json, reading
 from graphmech.store.weights import load_backbone, load_snapshot, load_transcoder
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from graphmech.measurements.cards import Card
-from graphmech.tasks.example import Evidence
+from graphmech.tasks import Evidence
 from graphmech.tasks.roles import Token
-from graphmech.tracing.graph import AttributionGraph, Kind
+from graphmech.tracing import AttributionGraph, Kind
 from graphmech.tracing.pruning import PrunedGraph
 
 _BY_SEGMENT = {"list": "other edges", "query": "query", "answer": "answer so far"}

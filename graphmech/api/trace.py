@@ -13,14 +13,11 @@ from graphmech.config.settings import TraceSettings
 from graphmech.errors import GraphmechError
 from graphmech.measurements.cards import Card
 from graphmech.measurements.reliance import context_reliance, without_each_edge
-from graphmech.models.reasoner import Reasoner
-from graphmech.models.transcoder import Neurons
-from graphmech.tasks.example import Evidence, Example
+from graphmech.models import Neurons, Reasoner
+from graphmech.tasks import Evidence, Example, Task
 from graphmech.tasks.roles import Token
-from graphmech.tasks.task import Task
+from graphmech.tracing import Attribution, AttributionGraph, Kind
 from graphmech.tracing.attention import AttentionExplainer, AttentionTerms, HeadSplit, head_splits
-from graphmech.tracing.attribution import Attribution
-from graphmech.tracing.graph import AttributionGraph, Kind
 from graphmech.tracing.interventions import Edit, Feature, feature_at, intervene
 from graphmech.tracing.pruning import PrunedGraph, Scores, graph_scores
 

@@ -57,9 +57,7 @@ class FixedShapeWorld(Generated):
     @model_validator(mode="after")
     def _has_no_density(self) -> Self:
         if getattr(self, "density", None) is not None:
-            raise ValueError(
-                f"a {self.kind}'s density follows from its size; set graph.density=null"
-            )
+            raise ValueError(f"a {self.kind}'s size fixes its density; set graph.density=null")
         return self
 
 

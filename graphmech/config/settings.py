@@ -11,22 +11,17 @@ from pydantic import Discriminator, Field, Tag, ValidationError, model_validator
 from graphmech.config.format import FormatSettings
 from graphmech.config.graph import GraphSettings
 from graphmech.config.origin import Origin, Seed, implied_origin
-from graphmech.config.section import (
-    Choice,
-    Count,
-    CountOrZero,
-    NonNegative,
-    Positive,
-    Section,
-    Share,
-    ShareAboveZero,
-    ShareBelowOne,
-)
+from graphmech.config.section import Choice, Count, CountOrZero, Section, Share, ShareAboveZero
 from graphmech.errors import GraphmechError, suggestion
 
 MAX_PROMPT_TOKENS = 2048
 MAX_PARAMETERS = 1_000_000_000
+MAX_CASES = 500_000
+"""Of examples, pairs or traces in one measurement."""
 
+ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
 Config = dict[str, Any]
 """A resolved config as plain containers."""
 Stage = Literal["backbone", "transcoder"]
@@ -148,9 +143,7 @@ class TranscoderSettings(Choice):
     @model_validator(mode="after")
     def _fits(self) -> Self:
         if self.activation == "topk" and self.k > self.features:
-            raise ValueError(
-                f"transcoder.k={self.k} exceeds transcoder.features={self.features}; lower it"
-            )
+            raise ValueError(f"transcoder.k={self.k} exceeds transcoder.features; lower it")
         if self.batch_tokens > self.buffer_tokens:
             raise ValueError("transcoder.batch_tokens exceeds transcoder.buffer_tokens; lower it")
         return self

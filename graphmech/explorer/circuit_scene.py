@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from graphmech.api.explanation import Explanation
-from graphmech.explorer.prompt_scene import LEFT, Columns, shorten
+from graphmech.explorer.prompt_scene import LEFT, Columns, Widths, shorten
 from graphmech.explorer.scene import Label, Point, Scene, Shape, arrow, box, shade
 from graphmech.graphs.graph import Edge
 from graphmech.measurements.blocks import layer_names
@@ -35,20 +35,20 @@ def circuit_columns(why: Explanation, circuit: Circuit) -> Columns:
     task, example = why.task, why.first.example
     wanted = {*why.edited, *(site.position for site in circuit.sites)}
     wanted |= set((why.effects.abs() >= SHOWN_EFFECT).any(0).nonzero()[:, 0].tolist())
-    marked = {example.graph.index.get(wrong_edge(why) or (-1, -1))}
-    marked.update(why.evidence.edges if why.evidence else ())
+    evidence = why.evidence.edges if why.evidence else ()
+    marked = {*evidence, example.graph.index.get(wrong_edge(why) or (-1, -1))}
     for edge, span in enumerate(task.layout.spans(example)):
         if wanted.intersection(span.whole) or edge in marked:
             wanted.update(span.source, span.target)
     wanted |= {at for at, role in enumerate(task.layout.roles(example)) if role.segment != "list"}
     wanted |= {at + 1 for at in wanted if at + 2 in wanted}
     crowds = Counter((site.position, site.layer, site.head is None) for site in circuit.sites)
-    widths: list[tuple[int | None, float]] = []
+    widths: Widths = []
     for position in sorted(wanted):
         most = max((n for (at, *_), n in crowds.items() if at == position), default=1)
         widths += [(None, 22)] * (position > 1 and position - 1 not in wanted)
         widths.append((position, _COLUMN * most))
-    return Columns(task, example, why.evidence, widths, wrong_edge(why))
+    return Columns(task, example, evidence, widths, wrong_edge(why))
 
 
 def _framed(why: Explanation, columns: Columns, base: float) -> Scene:

@@ -18,8 +18,9 @@ from graphmech.measurements.stored import StoredFindings
 from graphmech.models.devices import processes_for, side_by_side
 from graphmech.programs.record import SCRIPT_FILE
 from graphmech.programs.script import script
+from graphmech.report.pages import Drawing
 from graphmech.report.run_report import write_run_report
-from graphmech.store.files import read_json, write_atomically
+from graphmech.store import read_json, write_atomically
 from graphmech.tasks.parsing import parse_prompt
 
 _CIRCUIT = (
@@ -28,43 +29,37 @@ _CIRCUIT = (
 )
 
 
-def report_with_examples(
-    run: Run, pictures: bool = True, redraw: bool = True, printed: str | None = None
-) -> dict[str, Path]:
+def report_with_examples(run: Run, how: Drawing) -> dict[str, Path]:
     """Made anew from the run's stored results. Returns the pictures, by name."""
     if not run.folder.metrics_file.exists():
-        raise GraphmechError(
-            f"{run.path} has no results yet; finish it with `graphmech resume {run.path}`"
-        )
+        raise GraphmechError(f"{run.path} has no results yet; run `graphmech resume {run.path}`")
     found = StoredFindings(run.folder, run.task)
     if program := run.known_program():  # a run may ship without its script, or have lost it
         write_atomically(run.path / SCRIPT_FILE, script(program.code, run.task))
     has_examples = "examples" in found.notes and found.has_results("examples")
-    examples = list(_examples(run, pictures, printed)) if has_examples else []
-    return write_run_report(found, run.setup, {"examples": examples}, pictures, redraw, printed)
+    examples = list(_examples(run, how)) if has_examples else []
+    return write_run_report(found, run.setup, {"examples": examples}, how)
 
 
-def _examples(run: Run, pictures: bool, printed: str | None) -> Iterator[Block]:
+def _examples(run: Run, how: Drawing) -> Iterator[Block]:
     yield (
         "Each is one step of one answer. Orange marks the ground truth: the edges that a right answer "
         "rests on, by the task's rules. What the model itself does is in the other colours."
     )
 
     def blocks(place: int, prompt: str) -> list[Block]:
-        return list(_example(run, place, prompt, pictures, printed))
+        return list(_example(run, place, prompt, how))
 
     prompts = read_json(run.path / PROMPTS_FILE)
     works = [partial(blocks, *one) for one in enumerate(prompts, start=1)]
     yield from chain.from_iterable(side_by_side(works, processes_for(run.settings.model.d_model)))
 
 
-def _example(
-    run: Run, place: int, prompt: str, pictures: bool, printed: str | None
-) -> Iterator[Block]:
+def _example(run: Run, place: int, prompt: str, how: Drawing) -> Iterator[Block]:
     trace, out = _at_first_slip(run, prompt), run.path / "traces" / str(place)
-    write_trace_files(trace, out, f"../../report.html#example-{place}", pictures)
-    if printed:
-        write_for_print(trace, run.path / "figures", f"{place}.{printed}")
+    write_trace_files(trace, out, f"../../report.html#example-{place}", how.pictures)
+    if how.printed:
+        write_for_print(trace, run.path / "figures", f"{place}.{how.printed}")
     question = run.task.layout.question_text(trace.example)
     yield Heading(f"{place}. `… {question}`", f"example-{place}")
     yield f"The model answers `{trace.answer.text}`, {answer_in_words(trace)}"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from graphmech.api.trace import Trace
-from graphmech.tracing.graph import Kind
+from graphmech.tracing import Kind
 from graphmech.tracing.pruning import cumulative_shares
 
 SLUG = "graph"

@@ -7,12 +7,11 @@ from operator import itemgetter
 from graphmech.api.explanation import Explanation
 from graphmech.api.trace import Trace
 from graphmech.explorer.circuit_scene import circuit_scene, map_scene
-from graphmech.explorer.circuit_view import circuit_view
-from graphmech.explorer.program_view import program_view
 from graphmech.explorer.prompt_scene import edge_name, shorten
 from graphmech.explorer.steps import answer_graph, answer_in_words, answer_tokens, step_in_words
 from graphmech.explorer.trace_scene import summary_scene, trace_scene
 from graphmech.explorer.trace_view import trace_view
+from graphmech.explorer.views import circuit_view, program_view
 from graphmech.report.pages import render
 from graphmech.tracing.pruning import Wire
 

@@ -8,9 +8,10 @@ import networkx as nx
 from graphmech.explorer.scene import Label, Scene, Shape, arrow, box, text_width
 from graphmech.graphs.graph import Edge, Graph
 from graphmech.report.style import BLUE, GREY, INK, ORANGE, RED
-from graphmech.tasks.example import Evidence, Example
-from graphmech.tasks.task import Task
+from graphmech.tasks import Evidence, Example, Task
 
+Places = Sequence[int]
+Widths = list[tuple[int | None, float]]
 LEFT = 52
 """Room for the names of the rows."""
 _MAX_LABEL = 16
@@ -29,19 +30,14 @@ class Columns:
     """One for each shown position. None stands for some that are left out."""
 
     def __init__(
-        self,
-        task: Task,
-        example: Example,
-        evidence: Evidence | None,
-        widths: Sequence[tuple[int | None, float]],
-        wrong: Edge | None = None,
+        self, task: Task, example: Example, marked: Places, widths: Widths, wrong: Edge | None
     ) -> None:
-        """`wrong` is the edge that the answer's first wrong step walks."""
+        """`marked` are the evidence's edges. `wrong` is the one that the first wrong step walks."""
         self.wrong = example.graph.index.get(wrong) if wrong else None
         self.wrong_text = wrong and edge_name(task, example.graph, wrong)
         self.positions, self.widths = [at for at, _ in widths], [width for _, width in widths]
         self.edges = [token.edge for token in task.layout.tokens(example)]
-        self.marked = evidence.edges if evidence else ()
+        self.marked = marked
         words = [shorten(task.vocab.words[token]) for token in example.tokens]
         self.texts = ["…" if at is None else words[at] for at in self.positions]
         *lefts, self.right = accumulate(self.widths, initial=float(LEFT))

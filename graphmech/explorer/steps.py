@@ -25,10 +25,9 @@ def step_in_words(trace: Trace) -> str:
     token, probability = trace.traced
     traced = f"The token {token} (p={probability:.3f})"
     if not trace.traces_the_prediction:
-        likeliest, its_probability = next(iter(trace.prediction.items()))
+        likeliest, chance = next(iter(trace.prediction.items()))
         return (
-            f"{traced}, which the model does not choose: it predicts "
-            f"{likeliest} (p={its_probability:.3f})."
+            f"{traced}, which the model does not choose: it predicts {likeliest} (p={chance:.3f})."
         )
     if trace.answer.correct is None:
         return f"{traced}, in an answer to a query for which {trace.task.no_answer}."

@@ -7,14 +7,14 @@ from pathlib import Path
 from graphmech.api.explanation import Explanation
 from graphmech.api.trace import Trace
 from graphmech.explorer.circuit_scene import circuit_scene, map_scene, wrong_edge
-from graphmech.explorer.circuit_view import circuit_json
 from graphmech.explorer.graph_json import graph_json
 from graphmech.explorer.page import explore
 from graphmech.explorer.prompt_scene import graph_scene
 from graphmech.explorer.scene import Scene, save
 from graphmech.explorer.steps import answer_graph, step_in_words
 from graphmech.explorer.trace_scene import pruned_scene
-from graphmech.measurements.tally import Table
+from graphmech.explorer.views import circuit_json
+from graphmech.measurements import Table
 from graphmech.patching.circuit import HEADLINE_SIZE, Circuit
 from graphmech.store.files import replacing, write_atomically, write_json, write_table
 

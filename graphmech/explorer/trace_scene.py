@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 
 from graphmech.api.summary import ROLES
 from graphmech.api.trace import Trace
-from graphmech.explorer.prompt_scene import LEFT, Columns, shorten
+from graphmech.explorer.prompt_scene import LEFT, Columns, Widths, shorten
 from graphmech.explorer.scene import Label, Point, Scene, Shape, Steps, box, polyline
 from graphmech.measurements.blocks import layer_names
 from graphmech.report.style import BLUE, GREY, INK, ORANGE, RED
 from graphmech.tasks.mistakes import explain_slip
-from graphmech.tracing.graph import Kind
+from graphmech.tracing import Kind
 from graphmech.tracing.pruning import Wire
 
 _ROW, _SLOT, _PER_STACK, _OUTPUT_WIDTH = 62, 8, 7, 76
@@ -29,9 +29,9 @@ def trace_scene(trace: Trace, sizes: Mapping[int, float], wires: Sequence[Wire])
     narrow = (10 if token.role.kind == "separator" else 14 for token in trace.layout)
     least = [20 if len(stacks) < 50 else width for width in narrow]
     slip = explain_slip(trace.task, trace.completed)
-    wrong = slip.edge if slip else None
-    widths = [(at, max(least[at], _SLOT * count + 2.0)) for at, count in enumerate(stacks)]
-    columns = Columns(trace.task, trace.example, trace.evidence, widths, wrong)
+    wrong, marked = slip.edge if slip else None, trace.evidence.edges if trace.evidence else ()
+    widths: Widths = [(at, max(least[at], _SLOT * count + 2.0)) for at, count in enumerate(stacks)]
+    columns = Columns(trace.task, trace.example, marked, widths, wrong)
     places = dict[int, Point]()
 
     def y(row: int) -> float:

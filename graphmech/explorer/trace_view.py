@@ -11,8 +11,8 @@ from torch import Tensor
 from graphmech.api.trace import Trace
 from graphmech.console import if_slow
 from graphmech.measurements.cards import Card
+from graphmech.tracing import Kind
 from graphmech.tracing.attention import AttentionExplainer, HeadSplit, head_splits
-from graphmech.tracing.graph import Kind
 from graphmech.tracing.pruning import Wire, cumulative_shares, scores_of_each
 
 MAX_NODES = 500

@@ -1,26 +1,20 @@
 """Measuring a trained model: the answer first, and then all the rest."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from itertools import chain
-
-import torch
 
 from graphmech.api.run import Run
 from graphmech.console import progress_bar
 from graphmech.explorer.examples import report_with_examples
+from graphmech.measurements import Measurement, Result, Subject, TracedMeasurement
 from graphmech.measurements.catalog import BUILT_IN
-from graphmech.measurements.measurement import Measurement, Result, TracedMeasurement
 from graphmech.measurements.stored import StoredFindings, write_results
-from graphmech.measurements.subject import Subject
 from graphmech.models.devices import processes_for, started
+from graphmech.report.pages import Drawing
 from graphmech.report.run_report import as_text, write_run_report
-from graphmech.store.folder import RunFolder
-from graphmech.store.weights import load_backbone
-from graphmech.tasks.example import Example
-from graphmech.tasks.setup import Setup
-from graphmech.training.control import untrained_control
+from graphmech.store import RunFolder
 from graphmech.training.loggers import JobLog
 
 logger = logging.getLogger(__name__)
@@ -28,18 +22,10 @@ logger = logging.getLogger(__name__)
 
 class Analysis:
     def __init__(
-        self,
-        folder: RunFolder,
-        setup: Setup,
-        measurements: Mapping[str, Measurement],
-        device: torch.device,
-        prompts: Sequence[Example],
+        self, folder: RunFolder, measurements: Mapping[str, Measurement], subject: Subject
     ) -> None:
-        self.folder, self.setup, self.measurements = folder, setup, measurements
-        self.device, self.settings = device, setup.settings
-        model, count = load_backbone(folder, setup).to(device), self.settings.analysis.examples
-        control = partial(untrained_control, setup, device)
-        self.subject = Subject(setup, model, None, "test", count, True, control, given=prompts)
+        self.folder, self.measurements, self.subject = folder, measurements, subject
+        self.setup, self.settings = subject.setup, subject.settings
         self.processes = processes_for(self.settings.model.d_model)
         self.results: dict[str, Result] = {}
 
@@ -56,11 +42,11 @@ class Analysis:
         if 0 < len(self.results) < len(self.measurements):
             write_results(self.folder, self.measurements, self.results)
             found = StoredFindings(self.folder, self.setup.task)
-            write_run_report(found, self.setup, {}, pictures=False)
+            write_run_report(found, self.setup, {}, Drawing(pictures=False))
             logger.info("\n%s\n", as_text(self.folder, self.setup))
 
     def finish(self, log: JobLog) -> None:
-        run, settings = Run(self.folder.path, self.device), self.settings
+        run, settings = Run(self.folder.path, self.subject.model.device), self.settings
         if settings.model.d_mlp and not self.folder.status().skipped:
             self.subject.transcoder = run.transcoder
         left = [name for name in self.measurements if name not in self.results]
@@ -79,6 +65,6 @@ class Analysis:
             results = {name: self.results[name] for name in self.measurements}
             log.log_results(write_results(self.folder, self.measurements, results))
             tables = {name: rows for one in results.values() for name, rows in one.tables.items()}
-            drawn = report_with_examples(run, settings.analysis.pictures is not False)
+            drawn = report_with_examples(run, Drawing(settings.analysis.pictures is not False))
             log.log_media(tables, drawn)
             bar.update()

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+import graphmech
 from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import Split
 from graphmech.launch import job
@@ -12,15 +13,10 @@ from graphmech.launch.data_files import with_data_files
 from graphmech.launch.extending import extend
 from graphmech.launch.inheriting import inherit
 from graphmech.launch.sweep import resume_sweep
+from graphmech.store import RunFolder, SweepFolder, write_atomically
 from graphmech.store.comparing import jobs_of
-from graphmech.store.files import write_atomically
-from graphmech.store.folder import RunFolder
-from graphmech.store.sweep import SweepFolder
 from graphmech.tasks.audit import Audit, audit
 from graphmech.tasks.source import MAX_DRAWN
-
-if TYPE_CHECKING:
-    from graphmech.api.run import Run
 
 Print = str | None
 """The vector format, `pdf` or `svg`, if one is wanted."""
@@ -33,12 +29,10 @@ class Sample(NamedTuple):
     audit: Audit
 
 
-def run_job(*overrides: str, config_dir: str | Path | None = None) -> "Run":
+def run_job(*overrides: str, config_dir: str | Path | None = None) -> "graphmech.Run":
     """The main job, with overrides as on the command line."""
     path = job.start(Request(overrides, config_dir=config_dir))
-    from graphmech.api.run import load_run
-
-    return load_run(path)
+    return graphmech.load_run(path)
 
 
 def sample(
@@ -49,14 +43,11 @@ def sample(
         raise GraphmechError(f"n={n} is out of range; use 1 to {MAX_DRAWN:,}")
     setup = job.checked_setup(with_data_files(inherit(compose(overrides, config_dir))))
     task, examples = setup.task, setup.source.examples(split, n)
-    records = [
-        {
-            "prompt": task.vocab.decode(example.prompt),
-            "answer": task.vocab.decode(example.answer),
-            "edges": [list(map(task.node_text, edge)) for edge in example.graph.edges],
-        }
-        for example in examples
-    ]
+    records = []
+    for example in examples:
+        prompt, answer = map(task.vocab.decode, (example.prompt, example.answer))
+        edges = [list(map(task.node_text, edge)) for edge in example.graph.edges]
+        records.append({"prompt": prompt, "answer": answer, "edges": edges})
     return Sample(records, audit(setup.source, split))
 
 
@@ -114,11 +105,10 @@ def write_report(path: str | Path, device: str | None = None, format: Print = No
         write_timeline(sweep.path, None, format)
         return sweep.path / "report.html"
     folder = RunFolder.open(path)
-    from graphmech.api.run import load_run
-    from graphmech.explorer.examples import report_with_examples
+    from graphmech.explorer.examples import Drawing, report_with_examples
 
     with folder.locked():
-        report_with_examples(load_run(path, device), printed=format)
+        report_with_examples(graphmech.load_run(path, device), Drawing(printed=format))
     return folder.report_file
 
 
@@ -128,24 +118,21 @@ def _checked(format: Print) -> Print:
     return format
 
 
-def load_demo() -> "Run":
+def load_demo() -> "graphmech.Run":
     """The trained default run that ships in the package."""
-    from graphmech.api.run import load_run
-
-    return load_run(DEMO)
+    return graphmech.load_run(DEMO)
 
 
-def write_demo(out: str | Path) -> "Run":
+def write_demo(out: str | Path) -> "graphmech.Run":
     """A copy of that run, with its report and explorers."""
     folder = RunFolder(Path(out).expanduser())
     folder.refuse_if_used("demo")
-    from graphmech.api.run import load_run
-    from graphmech.explorer.examples import report_with_examples
+    from graphmech.explorer.examples import Drawing, report_with_examples
 
     with folder.claimed("demo"):
         last = ("config.yaml", "status.json")
         files = sorted(DEMO.rglob("*.*"), key=lambda file: file.name in last)
         for file in files:
             write_atomically(folder.path / file.relative_to(DEMO), file.read_bytes())
-        report_with_examples(run := load_run(folder.path), redraw=False)
+        report_with_examples(run := graphmech.load_run(folder.path), Drawing(redraw=False))
     return run

@@ -30,7 +30,7 @@ from graphmech.config.settings import Config, flattened
 from graphmech.errors import GraphmechError, first_line, suggestion
 from graphmech.graphs.reading.text import read_text
 from graphmech.launch.overrides import key_of, with_path_as_typed
-from graphmech.store.files import write_atomically
+from graphmech.store import write_atomically
 
 _DATA_KEY = re.compile(r"(data|graph|task)\b")
 

@@ -36,9 +36,7 @@ def with_data_files(config: Config) -> Config:
     if not settings.format.lists_edges:
         if may_sample:
             return config
-        raise GraphmechError(
-            "with no {edges} in the format, data files need a world; set graph.file"
-        )
+        raise GraphmechError("with no {edges}, data files need a world; set graph.file")
     own_tokens = settings.format.model_copy(update={"vocabulary": None})
     unnamed = FreshGraphs(NamedNodes(labels=("0", "1")))
     sampled = make_source(settings.graph, settings.origin.world_seed) if may_sample else unnamed

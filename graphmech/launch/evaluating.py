@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from hydra.core.config_store import ConfigStore
 
+import graphmech
 from graphmech.config.settings import Config, validate
 from graphmech.console import if_slow
 from graphmech.errors import GraphmechError
@@ -17,16 +18,13 @@ from graphmech.launch import job
 from graphmech.launch.composing import Request, resolve, shipped_measurements
 from graphmech.launch.data_files import with_data_files
 from graphmech.launch.overrides import key_of, refuse
-from graphmech.store.files import read_json, write_json
-from graphmech.store.folder import RunFolder
-from graphmech.store.prompts import given_prompts
-from graphmech.store.reuse import snapshot_file, trained_run, whole_config
+from graphmech.store import RunFolder, read_json, write_json
+from graphmech.store.reuse import given_prompts, snapshot_file, trained_run, whole_config
 
 if TYPE_CHECKING:
     import pandas
 
-    from graphmech.api.run import Run
-
+Prompts = str | Path | Sequence[str] | None
 _FIXED_BY_TRAINING = (
     *("model", "train", "transcoder", "experiment", "recipe", "from_run", "init_from", "origin"),
     *("callbacks", "objective"),
@@ -37,11 +35,11 @@ def evaluate(
     run: str | Path,
     *overrides: str,
     out: str | Path,
-    prompts: str | Path | Sequence[str] | None = None,
+    prompts: Prompts = None,
     step: int | None = None,
     config_dir: str | Path | None = None,
     device: str | None = None,
-) -> "Run":
+) -> "graphmech.Run":
     """Measure the run's model with the data shifted by `overrides`, or on a file of prompts.
 
     The result is a run folder of its own. It measures accuracy, unless `analysis.only` says more.
@@ -55,16 +53,14 @@ def evaluate(
             config["analysis"]["only"] = [*only, "answers"]
         config, pipeline = job.prepare(folder, config, device)
     job.run_new(config, pipeline)
-    from graphmech.api.run import load_run
-
-    return load_run(folder.path)
+    return graphmech.load_run(folder.path)
 
 
 def timeline(
     run: str | Path,
     *overrides: str,
     out: str | Path,
-    prompts: str | Path | Sequence[str] | None = None,
+    prompts: Prompts = None,
     config_dir: str | Path | None = None,
     device: str | None = None,
 ) -> "pandas.DataFrame":
@@ -107,7 +103,7 @@ def timeline(
 
 
 @contextmanager
-def _as_file(prompts: str | Path | Sequence[str] | None) -> Iterator[str | Path | None]:
+def _as_file(prompts: Prompts) -> Iterator[str | Path | None]:
     if prompts is None or isinstance(prompts, str | os.PathLike):
         yield prompts
         return

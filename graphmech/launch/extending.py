@@ -10,7 +10,7 @@ from graphmech.errors import GraphmechError
 from graphmech.launch.composing import Request, compose
 from graphmech.launch.overrides import key_of
 from graphmech.launch.planning import grid_of
-from graphmech.store.sweep import PlannedJob, SweepFolder
+from graphmech.store import PlannedJob, SweepFolder
 
 
 def extend(sweep: SweepFolder, overrides: Sequence[str], config_dir: str | Path | None) -> None:

@@ -1,17 +1,14 @@
 """An ordinary run, made from a model that was trained elsewhere."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import graphmech
 from graphmech.config.settings import validate
 from graphmech.launch import job
 from graphmech.launch.composing import compose, shipped_measurements
 from graphmech.launch.overrides import key_of, refuse
-from graphmech.store.folder import RunFolder
+from graphmech.store import RunFolder
 from graphmech.tasks.templates import opened_with
-
-if TYPE_CHECKING:
-    from graphmech.api.run import Run
 
 _WITHOUT_TRANSCODERS = ["accuracy", "program", "mechanism", "reliance", "memorization"]
 
@@ -24,7 +21,7 @@ def import_model(
     config: str | Path | None = None,
     config_dir: str | Path | None = None,
     device: str | None = None,
-) -> "Run":
+) -> "graphmech.Run":
     """`vocab` and `config` are JSON files, which are found if they lie beside the checkpoint.
 
     The overrides say what the model was trained on: its task, its format, and its graphs or data.
@@ -42,7 +39,6 @@ def import_model(
     # Nothing says which world it knows, so by default it is given none.
     has_world = not {"graph", "graph.file", "experiment"}.isdisjoint(keys)
     settings = compose([*["graph=fresh"] * (not has_world), *chosen], config_dir)
-    from graphmech.api.run import load_run
     from graphmech.store.checkpoints import read_model
     from graphmech.store.tokenizers import read_tokenizer
     from graphmech.store.weights import save_tensors
@@ -67,4 +63,4 @@ def import_model(
         folder.write_config(settings)
         folder.write_setup(pipeline.setup)
     job.carry_on(folder, device=device)
-    return load_run(folder.path)
+    return graphmech.load_run(folder.path)

@@ -11,10 +11,10 @@ import numpy
 from graphmech.config.settings import Config, validate
 from graphmech.console import if_slow
 from graphmech.errors import GraphmechError
-from graphmech.store.folder import RunFolder
+from graphmech.store import RunFolder
 from graphmech.store.reuse import trained_run, whole_config
+from graphmech.tasks import Setup
 from graphmech.tasks.example import NO_MARKS, Marks
-from graphmech.tasks.setup import Setup
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def inherit(config: Config) -> Config:
         restates = not set(keys).isdisjoint(_NAME_A_KIND)
         if not set(ignored).isdisjoint(_NAME_A_KIND) or (ignored and not (acts or restates)):
             raise GraphmechError(
-                f"{override} conflicts with {way}, whose model was trained otherwise; drop it"
+                f"{override} conflicts with how the model of {way} was trained; drop it"
             )
         if ignored:
             listed = ", ".join(ignored)

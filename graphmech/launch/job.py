@@ -11,21 +11,24 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import run_job
 from omegaconf import DictConfig
 
-from graphmech.config.limits import check_limits
 from graphmech.config.settings import Config, validate
 from graphmech.errors import GraphmechError, OutOfTime, first_line
 from graphmech.launch.composing import Request, one_line_errors, resolve
 from graphmech.launch.data_files import with_data_files
-from graphmech.launch.idle_keys import refuse_idle_overrides
 from graphmech.launch.inheriting import inherit, with_what_was_seen
+from graphmech.launch.refusals import check_limits, refuse_idle_overrides
 from graphmech.launch.signals import interruptible
+from graphmech.store import RunFolder, write_atomically
 from graphmech.store.completeness import is_whole
-from graphmech.store.files import write_atomically
-from graphmech.store.folder import RunFolder
-from graphmech.store.prompts import keep_prompts
-from graphmech.store.reuse import check_tokens, copy_from_parent, parents_examples, parents_world
+from graphmech.store.reuse import (
+    check_tokens,
+    copy_from_parent,
+    keep_prompts,
+    parents_examples,
+    parents_world,
+)
+from graphmech.tasks import Setup
 from graphmech.tasks.pools import remarks_on
-from graphmech.tasks.setup import Setup
 
 if TYPE_CHECKING:
     from graphmech.launch.pipeline import Pipeline
@@ -57,9 +60,7 @@ def start(request: Request) -> Path:
 
     composed, callbacks = request.composed, request.context.callbacks
     if composed.hydra.launcher._target_.endswith("SlurmLauncher"):
-        raise GraphmechError(
-            "without -m, Hydra ignores the launcher and would train on this machine; add -m"
-        )
+        raise GraphmechError("Hydra would ignore the launcher, and train on this machine; add -m")
     callbacks.on_run_start(config=composed)
     try:
         with one_line_errors():

@@ -4,22 +4,25 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from lightning.pytorch.loggers.logger import DummyLogger
 
 from graphmech.config.settings import Stage, TranscoderSettings
 from graphmech.launch.analysis import Analysis
 from graphmech.launch.children import other_ranks
+from graphmech.measurements import Subject
 from graphmech.measurements.catalog import chosen_measurements
 from graphmech.report.run_report import as_text
-from graphmech.store.folder import RunFolder
-from graphmech.store.prompts import given_prompts
+from graphmech.store import RunFolder
+from graphmech.store.reuse import given_prompts
 from graphmech.store.weights import load_backbone, read_checkpoint, save_tensors, starting_backbone
-from graphmech.tasks.setup import Setup
+from graphmech.tasks import Setup
 from graphmech.training import trainer as trainers
 from graphmech.training.backbone import BackboneModule
 from graphmech.training.capacity import check_memory
 from graphmech.training.checkpoints import ResumePoint, Snapshots
+from graphmech.training.control import untrained_control
 from graphmech.training.datamodule import GraphDataModule
 from graphmech.training.loggers import JobLog, target_loggers
 from graphmech.training.transcoders import TranscoderModule
@@ -62,7 +65,7 @@ class Pipeline:
         folder = self.folder
         with trainers.compute_settings(self.threads), JobLog(folder, self.settings) as log:
             self._train("backbone", log)
-            analysis = Analysis(folder, self.setup, self.measurements, self.device, self.prompts)
+            analysis = Analysis(folder, self.measurements, self._subject())
             with self._timed("answer"):
                 analysis.answer_first()
             if isinstance(self.settings.transcoder, TranscoderSettings):
@@ -74,6 +77,12 @@ class Pipeline:
             with self._timed("analysis"):
                 analysis.finish(log)
         logger.info("\n%s", as_text(folder, self.setup))
+
+    def _subject(self) -> Subject:
+        setup, count = self.setup, self.settings.analysis.examples
+        model = load_backbone(self.folder, setup).to(self.device)
+        control = partial(untrained_control, setup, self.device)
+        return Subject(setup, model, None, "test", count, True, control, self.prompts)
 
     def _train(self, stage: Stage, log: JobLog) -> None:
         with self._timed(stage):

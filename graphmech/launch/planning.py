@@ -10,9 +10,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from graphmech.errors import GraphmechError
 from graphmech.launch.composing import Request, one_line_errors, resolve
-from graphmech.store.files import write_atomically
-from graphmech.store.folder import RunFolder
-from graphmech.store.sweep import PlannedJob, SweepFolder
+from graphmech.store import PlannedJob, RunFolder, SweepFolder, write_atomically
 from graphmech.tasks.pools import FILE_KEYS
 
 

@@ -23,9 +23,8 @@ from graphmech.launch.children import cause_of_death, start_child
 from graphmech.launch.composing import Request, one_line_errors
 from graphmech.launch.job import carry_on
 from graphmech.launch.planning import cores, is_grid, plan_sweep, planned_job
+from graphmech.store import History, PlannedJob, SweepFolder
 from graphmech.store.completeness import is_whole
-from graphmech.store.history import History
-from graphmech.store.sweep import PlannedJob, SweepFolder
 
 logger = logging.getLogger(__name__)
 

@@ -9,8 +9,7 @@ from graphmech.errors import GraphmechError
 from graphmech.launch.children import READY, exit_with_parent
 from graphmech.launch.signals import Interrupted
 from graphmech.launch.sweep import run_planned
-from graphmech.store.folder import RunFolder
-from graphmech.store.sweep import SweepFolder
+from graphmech.store import RunFolder, SweepFolder
 
 
 def rank(path: str, stage: str, device: str, port: str, number: str) -> None:

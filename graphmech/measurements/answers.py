@@ -1,10 +1,7 @@
 from collections.abc import Iterator
 
+from graphmech.measurements import Findings, Measurement, Result, Scalars, Subject, counted
 from graphmech.measurements.blocks import Block, Link
-from graphmech.measurements.findings import Findings, counted
-from graphmech.measurements.measurement import Measurement, Result
-from graphmech.measurements.subject import Subject
-from graphmech.measurements.tally import Scalars
 from graphmech.tasks.mistakes import Mistake, first_mistake
 
 

@@ -5,22 +5,17 @@ other half scores it.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from torch import Tensor
 
+from graphmech.measurements import Measurement, Metric, Result, Subject, mean_of
 from graphmech.measurements.fidelity import record
-from graphmech.measurements.findings import Metric
-from graphmech.measurements.measurement import Measurement, Result
-from graphmech.measurements.subject import Subject
-from graphmech.measurements.tally import mean_of
-from graphmech.models.reasoner import Reasoner
-from graphmech.models.transcoder import Transcoder
-from graphmech.tasks.example import Example
-from graphmech.tasks.task import Task
+from graphmech.models import Reasoner, Transcoder
+from graphmech.tasks import Example, Task
 
 CARDS_FILE = "cards.json"
 TOP_EXAMPLES = 4
@@ -163,25 +158,17 @@ def feature_cards(
     cards: list[Card | None] = []
     for feature, fact in enumerate(chosen):
         scored = bool(held_out.both[0, feature] or held_out.held[fact])
+        top = zip(top_values[:, feature].tolist(), top_places[:, feature].tolist(), strict=True)
         card = Card(
             labels[fact],
             round(float(scores[fact, feature]), 3) if scored else None,
             round(float(scores[0, feature]), 3) if scored else None,
             round(float(rates[feature]), 5),
-            list(_contexts(task, places, top_values[:, feature], top_places[:, feature])),
+            [(round(value, 3), _context(task, *places[row])) for value, row in top if value > 0],
         )
         cards.append(card if fit.both[0, feature] else None)
     return [cards[at : at + transcoder.features] for at in range(0, width, transcoder.features)]
 
 
-def _contexts(
-    task: Task,
-    places: Sequence[tuple[Example, int]],
-    values: Float[Tensor, " top"],
-    rows: Int[Tensor, " top"],
-) -> Iterator[tuple[float, str]]:
-    for value, row in zip(values.tolist(), rows.tolist(), strict=True):
-        if value > 0:
-            example, at = places[row]
-            context = example.tokens[max(0, at - _CONTEXT_TOKENS) : at + 1]
-            yield round(value, 3), task.vocab.decode(context)
+def _context(task: Task, example: Example, position: int) -> str:
+    return task.vocab.decode(example.tokens[max(0, position - _CONTEXT_TOKENS) : position + 1])

@@ -5,13 +5,13 @@ from typing import get_args
 from graphmech.config.settings import Settings
 from graphmech.config.targets import build
 from graphmech.errors import GraphmechError
+from graphmech.measurements import Measurement
 from graphmech.measurements.accuracy import Accuracy
 from graphmech.measurements.answers import Answers
 from graphmech.measurements.cards import Cards
 from graphmech.measurements.circuits import Circuits
 from graphmech.measurements.examples import Examples
 from graphmech.measurements.fidelity import Fidelity
-from graphmech.measurements.measurement import Measurement
 from graphmech.measurements.mechanism import Mechanism
 from graphmech.measurements.memorization import Memorization
 from graphmech.measurements.merging import Merging

@@ -10,14 +10,11 @@ from jaxtyping import Float
 from torch import Tensor
 from torchmetrics.functional import spearman_corrcoef
 
+from graphmech.measurements import Result, Scalars, Subject, Table, TracedMeasurement, mean_of
 from graphmech.measurements.blocks import Block, Panel, Picture, Series
 from graphmech.measurements.findings import TRUST, Findings, Metric, Verdict, counted
-from graphmech.measurements.measurement import Result, TracedMeasurement
 from graphmech.measurements.merging.merges import HEADLINE_RATIO
-from graphmech.measurements.subject import Subject
-from graphmech.measurements.tally import Scalars, Table, mean_of
-from graphmech.tracing.attribution import Attribution, attribute
-from graphmech.tracing.graph import Kind
+from graphmech.tracing import Attribution, Kind, attribute
 from graphmech.tracing.interventions import feature_at, intervene, predicted_effects
 from graphmech.tracing.pruning import graph_scores, prune, top_share
 

@@ -2,10 +2,9 @@ from dataclasses import replace
 from itertools import islice
 
 from graphmech.errors import GraphmechError
-from graphmech.measurements.measurement import Result, TracedMeasurement
-from graphmech.measurements.subject import Subject
+from graphmech.measurements import Result, Subject, TracedMeasurement
 from graphmech.patching.choosing import contrasting
-from graphmech.tasks.example import Example
+from graphmech.tasks import Example
 
 PROMPTS_FILE = "traces/prompts.json"
 _STEPS_TRIED = 20

@@ -7,24 +7,14 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from graphmech.measurements import Measurement, Result, Subject
 from graphmech.measurements.accuracy.grades import share_right
 from graphmech.measurements.blocks import Block, Grid, layer_names
 from graphmech.measurements.findings import POSITIVE, Findings, Metric
-from graphmech.measurements.measurement import Measurement, Result
-from graphmech.measurements.subject import Subject
 from graphmech.measurements.tally import Scalars, Tally, defined, under
-from graphmech.models.decoding import length_batches, pad
-from graphmech.models.gpt import GPT, Hooks, Stream
-from graphmech.models.reasoner import Reasoner
-from graphmech.models.transcoder import (
-    MLP_POINTS,
-    Features,
-    Replacement,
-    Streams,
-    Transcoder,
-    mlp_activations,
-)
-from graphmech.tasks.example import Example
+from graphmech.models import GPT, Hooks, Reasoner, Stream, Transcoder, length_batches, pad
+from graphmech.models.transcoder import MLP_POINTS, Features, Replacement, Streams, mlp_activations
+from graphmech.tasks import Example
 
 EXAMPLES, _CONTROL_EXAMPLES = 500, 100
 _ACTIVATION_BUDGET = 2**21

@@ -9,7 +9,7 @@ import pandas
 
 from graphmech.measurements.blocks import Bounds
 from graphmech.measurements.tally import Scalars, Table, under
-from graphmech.tasks.task import Task
+from graphmech.tasks import Task
 
 SHARE: Bounds = (0, 1)
 SIGNED_SHARE: Bounds = (-1, 1)

@@ -14,7 +14,7 @@ from graphmech.measurements.blocks import Block, Listing, Picture
 from graphmech.measurements.findings import Findings, Metric, Verdict
 from graphmech.measurements.subject import Need, Subject
 from graphmech.measurements.tally import Scalars, Table, defined
-from graphmech.tasks.setup import Setup
+from graphmech.tasks import Setup
 from graphmech.tracing.frozen import MAX_TRACE_TOKENS
 
 FILE_NAME = re.compile(r"\w[\w-]*")

@@ -12,18 +12,14 @@ from jaxtyping import Bool, Float
 from scipy.stats import percentileofscore
 from torch import Tensor
 
+from graphmech.measurements import Findings, Measurement, Metric, Result, Subject
 from graphmech.measurements.blocks import Block, Panel, Picture, Series, layer_names
-from graphmech.measurements.findings import Findings, Metric
-from graphmech.measurements.measurement import Measurement, Result
 from graphmech.measurements.reliance import READING
-from graphmech.measurements.subject import Subject
 from graphmech.measurements.tally import Table, defined, mean_of
+from graphmech.models import Transcoder
 from graphmech.models.gpt import GPT, Hooks, new_gpt
-from graphmech.models.transcoder import Transcoder
-from graphmech.tasks.task import Task
-from graphmech.tasks.vocab import Tokens
-from graphmech.tracing.attribution import Logit, attribute
-from graphmech.tracing.graph import Kind
+from graphmech.tasks import Task, Tokens
+from graphmech.tracing import Kind, Logit, attribute
 
 RECALLED_MASS = 0.95
 PROBES, _NEIGHBOUR_PROBES = 500, 20

@@ -6,16 +6,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphmech.graphs.graph import Graph
+from graphmech.measurements import Measurement, Result, Scalars, Subject, mean_of
 from graphmech.measurements.accuracy.grades import share_right
 from graphmech.measurements.blocks import Block, Panel, Picture, Series
 from graphmech.measurements.findings import SIGNED_SHARE, Findings, Metric, Verdict, counted
-from graphmech.measurements.measurement import Measurement, Result
-from graphmech.measurements.subject import Subject
-from graphmech.measurements.tally import Scalars, mean_of
-from graphmech.models.reasoner import Reasoner
+from graphmech.models import Reasoner
+from graphmech.tasks import Task
 from graphmech.tasks.altered import relabelled
 from graphmech.tasks.example import STEP_KINDS, Evidence, Example, Query, StepKind
-from graphmech.tasks.task import Task
 
 RECALLS_BELOW, READS_FROM = 0.2, 0.5
 UPSET_FROM = 0.5

@@ -9,17 +9,14 @@ import pandas
 
 from graphmech.config.section import Section
 from graphmech.errors import GraphmechError, first_line
-from graphmech.measurements import fidelity, memorization
+from graphmech.measurements import Findings, Metric, Scalars, Verdict, fidelity, memorization
 from graphmech.measurements.blocks import Block, Link, Picture
 from graphmech.measurements.catalog import BUILT_IN, OF_A_JOB
-from graphmech.measurements.findings import Findings, Metric, Verdict
 from graphmech.measurements.measurement import FILE_NAME, Measurement, Result
 from graphmech.measurements.subject import Need, Subject
-from graphmech.measurements.tally import Scalars
-from graphmech.store.files import read_json, reading, write_atomically, write_json, write_table
-from graphmech.store.folder import RunFolder
+from graphmech.store import RunFolder, read_json, reading, write_atomically, write_json, write_table
 from graphmech.store.history import History
-from graphmech.tasks.task import Task
+from graphmech.tasks import Task
 
 T = TypeVar("T")
 
@@ -45,16 +42,13 @@ class Replayed(Measurement):
         self.note, self.title, self.needs = note, note.title or name, note.needs
         plain = [Metric(one, one, bounds=None, curve=self.title) for one in note.figures]
         self.metrics = note.metrics or plain
+        self._pictures = [block for block in note.blocks if isinstance(block, Picture)]
         if not all(FILE_NAME.fullmatch(picture.name) for picture in self._pictures):
             raise ValueError("a picture's name may hold only letters, digits, _ and -")
 
     @property
     def question(self) -> str:
         return self.note.about
-
-    @property
-    def _pictures(self) -> list[Picture]:
-        return [block for block in self.note.blocks if isinstance(block, Picture)]
 
     def measure(self, subject: Subject) -> Result:
         raise GraphmechError(f"{self.title} was read from a folder, and has no code to run")

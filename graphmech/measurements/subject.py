@@ -11,11 +11,8 @@ from torch import Tensor
 
 from graphmech.graphs.subgraphs import Split
 from graphmech.measurements.findings import counted
-from graphmech.models.gpt import GPT
-from graphmech.models.reasoner import Reasoner
-from graphmech.models.transcoder import Transcoder
-from graphmech.tasks.example import Choice, Example
-from graphmech.tasks.setup import Setup
+from graphmech.models import GPT, Reasoner, Transcoder
+from graphmech.tasks import Choice, Example, Setup
 
 Need = Literal["world", "transcoders", "right answers"]
 T = TypeVar("T")

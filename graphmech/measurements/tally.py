@@ -15,11 +15,8 @@ Table = list[dict[str, Any]]
 
 def under(prefix: str, figures: Mapping[str, float | None]) -> dict[str, float]:
     """The defined figures whose names start with the prefix, by the rest of their names."""
-    return {
-        name.removeprefix(prefix): value
-        for name, value in figures.items()
-        if name.startswith(prefix) and value is not None
-    }
+    known = {name: value for name, value in figures.items() if value is not None}
+    return {name.removeprefix(prefix): known[name] for name in known if name.startswith(prefix)}
 
 
 def ratio(part: Tensor | float, whole: Tensor | float) -> float | None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from graphmech.console import if_slow
 from graphmech.models.gpt import GPT, Heads
 from graphmech.models.transcoder import Replacement, Transcoder
-from graphmech.tasks.vocab import Tokens
+from graphmech.tasks import Tokens
 
 _TOKENS_PER_BATCH = 4096
 

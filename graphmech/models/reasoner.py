@@ -10,9 +10,7 @@ from torch import Tensor
 from graphmech.models.decoding import greedy_decode, hidden_states
 from graphmech.models.gpt import GPT
 from graphmech.models.transcoder import Transcoder
-from graphmech.tasks.example import Example
-from graphmech.tasks.task import Task
-from graphmech.tasks.vocab import Tokens
+from graphmech.tasks import Example, Task, Tokens
 
 
 class Reasoner:

@@ -12,11 +12,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from graphmech.models.decoding import length_batches, pad
-from graphmech.models.gpt import Hooks
-from graphmech.models.reasoner import Reasoner
+from graphmech.models import Hooks, Reasoner, length_batches, pad
 from graphmech.patching.activations import Name, next_logits
-from graphmech.tasks.example import Example
+from graphmech.tasks import Example
 
 _TOKENS_PER_BATCH = 1024
 

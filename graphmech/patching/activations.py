@@ -10,10 +10,9 @@ from torch import Tensor
 
 from graphmech.console import if_slow
 from graphmech.errors import GraphmechError, suggestion
-from graphmech.models.decoding import length_batches, pad
-from graphmech.models.gpt import GPT, Hooks
+from graphmech.models import GPT, Hooks, length_batches, pad
 from graphmech.models.intervention import Intervention, Point
-from graphmech.tasks.vocab import Tokens
+from graphmech.tasks import Tokens
 
 Replacement = Tensor | float | Callable[[Tensor], Tensor]
 """A new value, or a function from a copy of the old one."""

@@ -3,11 +3,10 @@
 from itertools import islice
 
 from graphmech.errors import GraphmechError
-from graphmech.models.reasoner import Reasoner
+from graphmech.models import Reasoner
 from graphmech.patching.pairs import Pair, Step, edits_of, pairs_for, step_of
 from graphmech.patching.passes import Contrast
-from graphmech.tasks.example import Evidence, Example
-from graphmech.tasks.task import Task
+from graphmech.tasks import Evidence, Example, Task
 
 _PAIRS_PER_EDIT = 3
 _EVIDENCE_TRIED = 4
@@ -56,12 +55,9 @@ def _find_second(reasoner: Reasoner, step: Step) -> Step:
         if ahead is not None:
             advice = f"add {task.vocab.decode(best.answer[place:ahead])!r} to the prompt"
         raise GraphmechError(f"{no_pair}, since its token rests on no edge; {advice}, {fix}")
-    pairs = [
-        pair
-        for evidence in options[:_EVIDENCE_TRIED]
-        for edit in edits_of(task, evidence)
-        for pair in islice(pairs_for(task, step, evidence, edit), _PAIRS_PER_EDIT)
-    ]
+    tries = ((one, edit) for one in options[:_EVIDENCE_TRIED] for edit in edits_of(task, one))
+    made = (islice(pairs_for(task, step, *both), _PAIRS_PER_EDIT) for both in tries)
+    pairs = [pair for some in made for pair in some]
     if not pairs:
         raise GraphmechError(
             f"{no_pair}, since no edit of one node in its evidence gives it another right token; "

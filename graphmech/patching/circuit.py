@@ -7,24 +7,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from graphmech.errors import GraphmechError
-from graphmech.models.transcoder import Transcoder
+from graphmech.models import Transcoder
 from graphmech.patching.links import Link, links_among, output_change
 from graphmech.patching.passes import Contrast
-from graphmech.patching.sites import (
-    Gradients,
-    Site,
-    SiteScores,
-    can_carry,
-    change_sizes,
-    kept_alone,
-    removed,
-    top_sets,
-    top_sites,
-)
+from graphmech.patching.sites import Gradients, Site, SiteScores, kept_alone, removed, top_sets
 
 HEADLINE_SIZE = 16
 SIZES = (1, 2, 4, 8, HEADLINE_SIZE, 32, 64)
@@ -75,9 +65,7 @@ class Circuit:
     @torch.no_grad()
     def features(self, site: Site) -> FeatureSplit:
         if site.head is not None:
-            raise GraphmechError(
-                f"{site} is a head, and only an MLP has features; pick one of those"
-            )
+            raise GraphmechError(f"{site} is a head, and only an MLP has features; pick one")
         contrast, transcoder = self._gradients.contrast, self._transcoder
         gradient, from_end = self._gradients.at_mlps[site.layer], site.position - contrast.length
         if -from_end > gradient.shape[1]:
@@ -127,3 +115,32 @@ def fewest_sites(contrast: Contrast, scores: SiteScores) -> int | None:
         if len(enough):
             return sizes[int(enough[0])]
     return None
+
+
+def top_sites(scores: SiteScores, count: int) -> list[Site]:
+    order = scores.abs().flatten().argsort(descending=True, stable=True)[:count]
+    places = torch.ones_like(scores).nonzero()[order].tolist()
+    mlp = scores.shape[1] - 1
+    return [
+        Site(layer, position, None if unit == mlp else unit, float(scores[layer, unit, position]))
+        for layer, unit, position in places
+    ]
+
+
+def can_carry(contrast: Contrast) -> Bool[Tensor, "layer unit pos"]:
+    """The sites that may differ between the prompts, and that the logits can see."""
+    settings = contrast.model.settings
+    every = torch.zeros(settings.layers, settings.heads + 1, contrast.length, dtype=torch.bool)
+    every[:-1, :, contrast.start :] = every[-1, :, -1] = True
+    every[:, -1] &= bool(settings.d_mlp)
+    return every
+
+
+@torch.no_grad()
+def change_sizes(contrast: Contrast) -> SiteScores:
+    """The length of the change in what each site adds to the stream."""
+    first, second = contrast.first, contrast.second
+    moved = (first.mixed - second.mixed).unbind()
+    heads = torch.stack([contrast.model.block(n).head_outputs(one) for n, one in enumerate(moved)])
+    mlps = (first.mlp_outputs - second.mlp_outputs)[:, None]
+    return torch.cat([heads, mlps], 1).norm(dim=-1).cpu()

@@ -11,8 +11,10 @@ from torch import Tensor
 from graphmech.console import if_slow
 from graphmech.patching.pairs import Pair
 from graphmech.patching.passes import Contrast, Rerun, rows_per_rerun
-from graphmech.tasks.task import Task
+from graphmech.tasks import Task
 
+Groups = Bool[Tensor, "group pos"]
+Effects = Float[Tensor, "depth group"]
 GROUPS = ("edited node", "rest of its edge", "other evidence", "other edges", "query")
 REST_OF_EDGE, OTHER_EDGES, QUERY = 1, 3, 4
 _MIN_GROUPS_PER_RERUN = 2
@@ -23,9 +25,7 @@ def handoff_map(contrast: Contrast) -> Float[Tensor, "depth pos"]:
 
 
 @torch.no_grad()
-def patch_groups(
-    contrast: Contrast, groups: Bool[Tensor, "group pos"]
-) -> Float[Tensor, "depth group"]:
+def patch_groups(contrast: Contrast, groups: Groups) -> Effects:
     """The effect of patching each group of positions at each depth."""
     model, first, second = contrast.model, contrast.first, contrast.second
     layers = model.settings.layers
@@ -61,7 +61,7 @@ def patch_groups(
     return effects
 
 
-def position_groups(task: Task, pair: Pair) -> Bool[Tensor, "group pos"]:
+def position_groups(task: Task, pair: Pair) -> Groups:
     """The rows of `GROUPS`. Each position after the start token is in exactly one."""
     example = pair.first.example
     spans = task.layout.spans(example)
@@ -82,3 +82,12 @@ def edge_tokens(task: Task, pair: Pair) -> Bool[Tensor, "token pos"]:
     rows[range(len(rows) - 1), source + target] = True
     rows[-1, sorted({*whole} - {*source, *target})] = True
     return rows & ~position_groups(task, pair)[QUERY]
+
+
+def pair_effects(task: Task, pair: Pair, contrast: Contrast) -> tuple[Groups, Effects]:
+    """The rows of `GROUPS`, and the effects of those and then of the edited edge's tokens."""
+    groups = position_groups(task, pair)
+    distinct, places = torch.cat([groups, edge_tokens(task, pair)]).unique(
+        dim=0, return_inverse=True
+    )
+    return groups, patch_groups(contrast, distinct)[:, places]

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from graphmech.console import if_slow
-from graphmech.models.gpt import Heads, Stream
+from graphmech.models import Heads, Stream
 from graphmech.models.intervention import Point
 from graphmech.patching.passes import Contrast, Rerun
 from graphmech.patching.sites import Gradients, Site

@@ -14,9 +14,8 @@ from typing import NamedTuple, TypeVar
 
 from graphmech.graphs.graph import Edge, Graph
 from graphmech.graphs.subgraphs import SPLITS
-from graphmech.models.reasoner import Reasoner
-from graphmech.tasks.example import Evidence, Example
-from graphmech.tasks.task import Task
+from graphmech.models import Reasoner
+from graphmech.tasks import Evidence, Example, Task
 
 _SOLVES = 32
 """A task need not list its right answers, so they are drawn."""

@@ -15,10 +15,9 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from graphmech.models.decoding import pad
-from graphmech.models.gpt import GPT, Heads, Hooks, Stream
+from graphmech.models import GPT, Heads, Hooks, Stream, pad
 from graphmech.models.intervention import Point
-from graphmech.tasks.vocab import Tokens
+from graphmech.tasks import Tokens
 
 _TOKENS_PER_RERUN = 2048
 _MAX_ROWS = 128

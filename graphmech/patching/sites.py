@@ -94,16 +94,6 @@ def unit_sets(like: SiteScores) -> SiteSets:
     return each.view(-1, layers, units, 1).expand(-1, -1, -1, length)
 
 
-def top_sites(scores: SiteScores, count: int) -> list[Site]:
-    order = scores.abs().flatten().argsort(descending=True, stable=True)[:count]
-    places = torch.ones_like(scores).nonzero()[order].tolist()
-    mlp = scores.shape[1] - 1
-    return [
-        Site(layer, position, None if unit == mlp else unit, float(scores[layer, unit, position]))
-        for layer, unit, position in places
-    ]
-
-
 def _swapping(
     contrast: Contrast, base: Pass, live: Int[Tensor, " live"], chosen: SiteSets
 ) -> Rerun:
@@ -114,24 +104,6 @@ def _swapping(
         swaps.append(Intervention("mixed", layer, chosen[:, layer, :-1], mixed))
         swaps.append(Intervention("mlp_out", layer, chosen[:, layer, -1], of_mlp))
     return Rerun(contrast.model, base, live, interventions=swaps)
-
-
-def can_carry(contrast: Contrast) -> Bool[Tensor, "layer unit pos"]:
-    """The sites that may differ between the prompts, and that the logits can see."""
-    settings = contrast.model.settings
-    every = torch.ones(1, settings.layers, settings.heads + 1, contrast.length, dtype=torch.bool)
-    every[:, :, -1] = bool(settings.d_mlp)
-    return _that_matter(contrast, every)[0]
-
-
-@torch.no_grad()
-def change_sizes(contrast: Contrast) -> SiteScores:
-    """The length of the change in what each site adds to the stream."""
-    first, second = contrast.first, contrast.second
-    moved = (first.mixed - second.mixed).unbind()
-    heads = torch.stack([contrast.model.block(n).head_outputs(one) for n, one in enumerate(moved)])
-    mlps = (first.mlp_outputs - second.mlp_outputs)[:, None]
-    return torch.cat([heads, mlps], 1).norm(dim=-1).cpu()
 
 
 def _that_matter(contrast: Contrast, sets: SiteSets) -> SiteSets:

@@ -17,9 +17,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from graphmech.programs.language import Unit
-from graphmech.tasks.example import Example
-from graphmech.tasks.roles import Role
-from graphmech.tasks.task import Task
+from graphmech.tasks import Example, Role, Task
 
 ABSENT = -1e4
 """The score of a token that cannot be looked at. It is finite, so that padding makes no NaN."""
@@ -84,9 +82,7 @@ class Batch:
 
     def swapped(self, unit: Unit) -> Float[Tensor, "run case"] | None:
         """The share of the unit's parts that each run swaps."""
-        parts = [
-            part for part in self.swaps if part.role == unit.role and part.heads[0] in unit.heads
-        ]
+        parts = [u for u in self.swaps if u.role == unit.role and u.heads[0] in unit.heads]
         return torch.stack([self.swaps[part] for part in parts]).float().mean(0) if parts else None
 
     @property

@@ -1,9 +1,9 @@
 """A first program, from convex fits: each line to its head's attention, and outputs to the model's."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import combinations, count, product
 from typing import NamedTuple
 
 import torch
@@ -11,15 +11,17 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from graphmech.programs import options
 from graphmech.programs.batch import ABSENT
 from graphmech.programs.interpreter import Machine
 from graphmech.programs.language import (
+    TOKEN,
+    Back,
     Code,
     Condition,
     Gather,
     HasRole,
     Line,
+    Match,
     Output,
     Term,
     Unit,
@@ -27,7 +29,63 @@ from graphmech.programs.language import (
 )
 from graphmech.programs.observing import Observed
 from graphmech.programs.regression import sparse_fit
-from graphmech.tasks.roles import Role
+from graphmech.tasks import Role, Task
+
+
+def node_variables(code: Code, roles: Sequence[Role], before: int | None = None) -> list[Variable]:
+    """Those that hold nodes, and that are there before a layer."""
+    early = (line for line in code.lines if before is None or min(line.heads).layer < before)
+    known = [*map(Variable, roles), *(variable for line in early for variable in line.made)]
+    return [one for one in known if code.lineage(one)[-1].role.holds_nodes]
+
+
+def possible_conditions(
+    code: Code, task: Task, roles: Sequence[Role], its: Sequence[Variable], mine: Sequence[Variable]
+) -> Iterator[Condition]:
+    yield from map(HasRole, roles)
+    yield from map(Back, range(len(task.layout.edge + task.layout.between_edges) + 1))
+    for theirs, own in product(its, mine):
+        if _can_match(code, theirs, own):
+            yield Match(theirs, own.name)
+            if code.is_set(own):
+                yield Match(theirs, own.name, saturated=True)
+
+
+def possible_terms(code: Code, task: Task, role: Role, keywords: Sequence[str]) -> Iterator[Term]:
+    variables = [one for one in node_variables(code, [role]) if one.role == role]
+    for variable in variables:
+        yield Term("copy", (variable.name,))
+        if code.is_set(variable):
+            yield Term("any", (variable.name,))
+        if task.has_world:
+            yield from (Term(kind, (variable.name,)) for kind in ("successors", "predecessors"))
+    pairs = [(a.name, b.name) for a, b in combinations(variables, 2) if _can_match(code, a, b)]
+    yield from (Term("both", pair) for pair in pairs)
+    yield from (Term("node", part=part) for part in range(len(task.layout.parts)))
+    gathered = [(one.name,) for line in code.lines for one in line.made if one.role == role]
+    for word, used in product(keywords, [(), *gathered, *pairs]):
+        yield Term("keyword", used, word)
+
+
+def plainness_of(options: Sequence[Condition | Term]) -> Float[Tensor, " option"]:
+    """From 0 to 1. Of two options that explain as much, the plainer is chosen."""
+
+    def of(option: Condition | Term) -> float:
+        match option:
+            case Match(its, mine):
+                return 0.95 ** ((its.name != TOKEN) + (mine != TOKEN) + 2 * option.saturated)
+            case Term(kind, variables):
+                gathered = len(set(variables) - {TOKEN})
+                return {"both": 0.6, "any": 0.9}.get(kind, 1) * 0.97**gathered
+        return 0.98 if isinstance(option, Back) else 1
+
+    return torch.tensor([of(one) for one in options])
+
+
+def _can_match(code: Code, *variables: Variable) -> bool:
+    """Whether they hold the same part of a node's name."""
+    return len({code.lineage(variable)[-1].role.part for variable in variables}) == 1
+
 
 _ROWS = 900
 _CELLS = 30_000_000
@@ -101,7 +159,7 @@ class _Drafter:
 
     def add_line(self, unit: Unit) -> None:
         rows = _Rows(unit, self.machines)
-        known = options.node_variables(self.code, self.roles, min(unit.heads).layer)
+        known = node_variables(self.code, self.roles, min(unit.heads).layer)
         looked = {
             role: float((rows.attention * rows.feature(HasRole(role))).sum(1).mean())
             for role in self.roles
@@ -126,9 +184,9 @@ class _Drafter:
     def _conditions(
         self, rows: _Rows, its: Sequence[Variable], mine: Sequence[Variable]
     ) -> tuple[Condition, ...]:
-        possible = list(options.conditions(self.code, self.task, self.roles, its, mine))
+        possible = list(possible_conditions(self.code, self.task, self.roles, its, mine))
         features = torch.stack([*map(rows.feature, possible)])
-        plainness = options.plainness(possible)
+        plainness = plainness_of(possible)
         price, most = _CONDITION_PRICE, self.breadth.conditions
         weights = sparse_fit(features, rows.attention, rows.hidden, plainness, price, most)
         return tuple(replace(possible[n], weight=weight) for n, weight in weights.items())
@@ -151,14 +209,14 @@ class _Drafter:
         said = torch.cat([one.flatten(0, 1) for one in logits]).softmax(-1)
         common = (said.mean(0) > _RARE).nonzero()[:, 0].tolist()
         keywords = [vocab.words[token] for token in common if vocab.is_keyword(token)]
-        possible = list(options.terms(self.code, self.task, role, keywords))
+        possible = list(possible_terms(self.code, self.task, role, keywords))
         every = 1 + len(possible) * said.numel() // _CELLS
 
         def feature(term: Term) -> Float[Tensor, "row vocab"]:
             parts = (one.term(role, term).expand(seen.batch.runs, -1, -1) for seen, one in there)
             return torch.cat([part.flatten(0, 1) for part in parts])[::every].clone()
 
-        features, plainness = torch.stack([*map(feature, possible)]), options.plainness(possible)
+        features, plainness = torch.stack([*map(feature, possible)]), plainness_of(possible)
         said = said[::every]
         weights = sparse_fit(features, said, torch.zeros_like(said), plainness, _TERM_PRICE, _TERMS)
         return Output(role, tuple(replace(possible[n], weight=w) for n, w in weights.items()))

@@ -6,19 +6,17 @@ from typing import TypeVar
 
 import torch
 
-from graphmech.models.reasoner import Reasoner
+from graphmech.models import Reasoner
 from graphmech.programs.batch import Batch
 from graphmech.programs.drafting import NARROW, WIDE, draft
-from graphmech.programs.edits import Edited, telling_edits
 from graphmech.programs.language import Code, Unit
 from graphmech.programs.meaning import named
 from graphmech.programs.observing import Observed, observe
 from graphmech.programs.pruning import simplified
 from graphmech.programs.sentences import with_sentences
 from graphmech.programs.tuning import Objective
-from graphmech.programs.units import carried_by_heads, shared_jobs
-from graphmech.tasks.example import Example
-from graphmech.tasks.task import Task
+from graphmech.programs.units import Edited, carried_by_heads, shared_jobs, telling_edits
+from graphmech.tasks import Example, Task
 
 T = TypeVar("T")
 MAX_VOCABULARY, MAX_TOKENS = 5_000, 512

@@ -9,20 +9,11 @@ from jaxtyping import Float
 from torch import Tensor
 
 from graphmech.programs.batch import Batch
-from graphmech.programs.language import (
-    TRACE,
-    Back,
-    Code,
-    Condition,
-    HasRole,
-    Line,
-    Match,
-    Term,
-    Variable,
-)
-from graphmech.tasks.roles import Role
-from graphmech.tasks.task import Task
+from graphmech.programs.language import Back, Code, Condition, HasRole, Line, Match, Term, Variable
+from graphmech.tasks import Role, Task
 
+TRACE = 0.05
+"""A saturated copy is tanh(weight / TRACE), so it counts a node from about this weight."""
 Value = Float[Tensor, "run case column slot"]
 Weights = Float[Tensor, "weight case"]
 """Each case has its own copy, so that one backward pass gives each case's gradient."""

@@ -10,12 +10,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, Self, TypeVar
 
-from graphmech.tasks.roles import Role
+from graphmech.tasks import Role
 
 TOKEN = "token"
 """The variable that every role starts with: each token's own node."""
-TRACE = 0.05
-"""A saturated copy is tanh(weight / TRACE), so it counts a node from about this weight."""
 
 
 class Variable(NamedTuple):

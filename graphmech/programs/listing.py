@@ -9,20 +9,11 @@ import textwrap
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from graphmech.programs.language import (
-    TOKEN,
-    Back,
-    Code,
-    Condition,
-    HasRole,
-    Line,
-    Output,
-    Term,
-    Variable,
-)
+from graphmech.programs import language
+from graphmech.programs.language import Back, Code, Condition, HasRole, Line, Output, Term, Variable
 from graphmech.programs.meaning import CURRENT
 from graphmech.programs.sentences import shown
-from graphmech.tasks.roles import Role
+from graphmech.tasks import Role
 
 _WIDTH = 100
 _GLUE = "\N{NO-BREAK SPACE}"
@@ -69,7 +60,7 @@ def _its(variable: Variable) -> str:
 
 
 def _mine(role: Role, name: str) -> str:
-    is_current = name == TOKEN and role.name == "answer"
+    is_current = name == language.TOKEN and role.name == "answer"
     return "_".join([CURRENT, *role.part.split()]) if is_current else name
 
 

@@ -9,7 +9,7 @@ from string import ascii_lowercase
 from typing import Literal, NamedTuple
 
 from graphmech.programs.language import TOKEN, Back, Code, Line, Match, Variable, Weighted
-from graphmech.tasks.task import Task
+from graphmech.tasks import Task
 
 Side = Literal["forward", "backward"]
 CURRENT = "current"

@@ -8,11 +8,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from graphmech.models import Intervention
 from graphmech.models.gpt import GPT, Heads, Hooks, attention_scores
-from graphmech.models.intervention import Intervention
 from graphmech.programs.batch import Batch
 from graphmech.programs.language import Unit
-from graphmech.tasks.roles import Role
+from graphmech.tasks import Role
 
 _TOKENS_PER_PASS = 2048
 OfHead = Float[Tensor, "row pos d_head"]

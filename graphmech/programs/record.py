@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from graphmech.config.section import Section
 from graphmech.programs.language import TOKEN, Code, HasRole, Variable
-from graphmech.tasks.roles import Role
+from graphmech.tasks import Role
 
 PROGRAM_FILE, SCRIPT_FILE = "program.json", "program.py"
 
@@ -42,9 +42,7 @@ class Record(Section):
     @model_validator(mode="after")
     def _uses_only_earlier_variables(self) -> Self:
         known, lines = set[Variable](), self.code.lines
-        uses = [
-            (line.compared | {of for _, of in line.gathers}, line.made) for line in self.code.lines
-        ]
+        uses = [(line.compared | {of for _, of in line.gathers}, line.made) for line in lines]
         uses += [(output.used, []) for output in self.code.outputs]
         for used, made in uses:
             for variable in used - known:

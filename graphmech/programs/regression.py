@@ -12,6 +12,7 @@ _TRIED = 3
 _NEWTON_STEPS = 12
 
 Features = Float[Tensor, "feature row option"]
+ByFeature = Float[Tensor, " feature"]
 Rows = Float[Tensor, "row option"]
 
 
@@ -23,12 +24,7 @@ class _Fit(NamedTuple):
 
 
 def sparse_fit(
-    features: Features,
-    target: Rows,
-    offset: Rows,
-    plainness: Float[Tensor, " feature"],
-    price: float,
-    most: int,
+    features: Features, target: Rows, offset: Rows, plainness: ByFeature, price: float, most: int
 ) -> dict[int, float]:
     """The weights of at most `most` features, each of which lowers the mean KL by `price`.
 
@@ -53,7 +49,7 @@ def sparse_fit(
 
 def _likely_gains(
     features: Features, squares: Float[Tensor, "feature cell"], target: Rows, fit: _Fit
-) -> Float[Tensor, " feature"]:
+) -> ByFeature:
     """Rao's score test: what each feature would add to those chosen, to second order."""
     probabilities, flat = fit.probabilities, features.flatten(1)
     slopes = flat @ (target - probabilities).flatten()

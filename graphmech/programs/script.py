@@ -9,9 +9,8 @@ from typing import Any
 from graphmech.programs.language import Back, Code, Condition, HasRole, Line, Output, Term
 from graphmech.programs.listing import heads_of
 from graphmech.programs.meaning import identifier
+from graphmech.tasks import Role, Task
 from graphmech.tasks.layout import Slot
-from graphmech.tasks.roles import Role
-from graphmech.tasks.task import Task
 
 _HEADER = '''"""The model's algorithm, as graphmech recovered it. It needs only numpy.
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from graphmech.programs.language import TOKEN, Code, Line, Output, Term, Variable
 from graphmech.programs.meaning import CURRENT, Constraint, Meanings
-from graphmech.tasks.roles import Role
-from graphmech.tasks.task import Task
+from graphmech.tasks import Role, Task
 
 
 def with_sentences(code: Code, task: Task) -> Code:

@@ -57,9 +57,7 @@ class Change(NamedTuple):
         if self.seeds < 2:
             return f"{moved} With one seed, there is no telling that from chance."
         if math.isnan(low):
-            return (
-                f"{moved} The {self.seeds} seeds agree exactly, which leaves their noise unknown."
-            )
+            return f"{moved} The {self.seeds} seeds agree exactly, so their noise is unknown."
         said = (
             f"{moved} That is {'more' if self.is_shown else 'no more'} than the noise between {self.seeds} "
             f"seeds: the 95% interval of the change is {low:+.3f} to {high:+.3f}."

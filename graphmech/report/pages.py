@@ -1,7 +1,7 @@
 """From sections to a page, with its pictures drawn."""
 
 import base64
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from itertools import compress, count
 from pathlib import Path
@@ -16,7 +16,7 @@ from graphmech.measurements.findings import counted, number
 from graphmech.models.devices import processes_for, side_by_side
 from graphmech.report import latex
 from graphmech.report.charts import FOLLOWERS, draw
-from graphmech.store.files import write_atomically, write_table
+from graphmech.store import write_atomically, write_table
 
 _ASSETS = [Path(__file__).parents[1] / package / "assets" for package in ("report", "explorer")]
 
@@ -26,6 +26,14 @@ class Section(NamedTuple):
     title: str
     blocks: Sequence[Block]
     is_open: bool = False
+
+
+class Drawing(NamedTuple):
+    """Which of a page's pictures are drawn. `printed` adds its parts for a paper, as pdf or svg."""
+
+    pictures: bool = True
+    redraw: bool = True
+    printed: str | None = None
 
 
 def _cell(value: Any) -> str:
@@ -66,15 +74,9 @@ def render(template: str, **values: Any) -> str:
     return _templates().get_template(template).render(values)
 
 
-def write_page(
-    out: Path,
-    sections: Iterable[Section],
-    pictures: bool = True,
-    redraw: bool = True,
-    printed: str | None = None,
-    **values: Any,
-) -> dict[str, Path]:
-    """Writes `report.html`, and with `printed` its parts for a paper. Returns the drawn pictures by name."""
+def write_page(out: Path, sections: list[Section], how: Drawing, **values: Any) -> dict[str, Path]:
+    """Writes `report.html`, and returns the drawn pictures by name."""
+    pictures, redraw, printed = how
     drawings: list[Callable[[], Any]] = []
     files, programs = {}, (f"program{f'_{n}' * (n > 1)}" for n in count(1))
 

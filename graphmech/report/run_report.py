@@ -13,21 +13,16 @@ from graphmech.measurements.catalog import OF_A_JOB
 from graphmech.measurements.findings import POSITIVE, Findings, Metric, counted, number
 from graphmech.measurements.stored import StoredFindings
 from graphmech.programs.record import SCRIPT_FILE
-from graphmech.report.pages import Section, write_page
+from graphmech.report.pages import Drawing, Section, write_page
 from graphmech.report.verdicts import in_full, judge, questions, warnings_in
-from graphmech.store.folder import RunFolder
+from graphmech.store import RunFolder
 from graphmech.store.history import LOSSES
+from graphmech.tasks import Setup
 from graphmech.tasks.pools import remarks_on
-from graphmech.tasks.setup import Setup
 
 
 def write_run_report(
-    found: StoredFindings,
-    setup: Setup,
-    own_blocks: Mapping[str, Sequence[Block]],
-    pictures: bool = True,
-    redraw: bool = True,
-    printed: str | None = None,
+    found: StoredFindings, setup: Setup, own_blocks: Mapping[str, Sequence[Block]], how: Drawing
 ) -> dict[str, Path]:
     """`own_blocks` holds, by measurement, what had to be made from the model. Returns the pictures."""
     folder, judged, sections = found.folder, judge(found), []
@@ -46,15 +41,13 @@ def write_run_report(
         sections.append(Section(name, measurement.title, blocks))
     sections.append(Section("training", "Training", list(_training(found))))
     about = list(_about(folder, setup, found))
-    if not pictures:
+    if not how.pictures:
         command = f"graphmech report {folder.path}"
         about.append(f"To save time, no pictures were drawn. `{command}` draws them.")
     return write_page(
         folder.path,
         sections,
-        pictures,
-        redraw,
-        printed,
+        how,
         name=folder.name,
         heading="How this transformer solves its graph task",
         about=about,

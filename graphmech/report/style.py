@@ -15,7 +15,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
-from graphmech.store.files import write_atomically
+from graphmech.store import write_atomically
 
 logger = logging.getLogger(__name__)
 

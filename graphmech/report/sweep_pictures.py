@@ -13,6 +13,8 @@ from graphmech.report.charts import wrapped
 from graphmech.report.comparisons import Comparison
 from graphmech.store.comparing import SEED_KEYS
 
+Lines = Callable[[str, pandas.DataFrame], Iterator[Series]]
+
 
 def short_labels(values: pandas.Series) -> pandas.Series:
     """Without the folders that all of them share."""
@@ -28,12 +30,7 @@ def _settings(jobs: pandas.DataFrame, keys: Sequence[str]) -> list[str]:
     return sorted(keys, key=lambda key: pandas.to_numeric(jobs[key], errors="coerce").isna().any())
 
 
-def _panels(
-    jobs: pandas.DataFrame,
-    keys: Sequence[str],
-    like: Panel,
-    series_of: Callable[[str, pandas.DataFrame], Iterator[Series]],
-) -> list[Panel]:
+def _panels(jobs: pandas.DataFrame, keys: list[str], like: Panel, series_of: Lines) -> list[Panel]:
     """One colour for each value of the first key, and one panel for each combination of the rest."""
     panels = []
     for values, rows in jobs.groupby(list(keys[1:]), sort=False) if keys[1:] else [((), jobs)]:

@@ -5,16 +5,15 @@ from pathlib import Path
 
 import pandas
 
+from graphmech.measurements import counted
 from graphmech.measurements.blocks import Block, Grid, Heading, Link, Panel, Picture, Series
-from graphmech.measurements.findings import counted
 from graphmech.measurements.stored import StoredFindings
-from graphmech.report.pages import Section, write_page
+from graphmech.report.pages import Drawing, Section, write_page
 from graphmech.report.run_report import listings_of
 from graphmech.report.sweep_pictures import pooled_curves
 from graphmech.report.verdicts import in_full, judge
-from graphmech.store.files import read_json, write_atomically, write_table
-from graphmech.store.folder import RunFolder
-from graphmech.tasks.task import Task
+from graphmech.store import RunFolder, read_json, write_atomically, write_table
+from graphmech.tasks import Task
 
 
 def write_timeline(out: Path, task: Task | None, printed: str | None = None) -> pandas.DataFrame:
@@ -36,9 +35,8 @@ def write_timeline(out: Path, task: Task | None, printed: str | None = None) -> 
         Link("timeline.csv", "Every figure, with its control and its number of cases"),
     ]
     heading = "How the model changed as it trained"
-    drawn = write_page(
-        out, sections, printed=printed, name=out.resolve().name, heading=heading, about=about
-    )
+    name, how = out.resolve().name, Drawing(printed=printed)
+    drawn = write_page(out, sections, how, name=name, heading=heading, about=about)
     if "timeline" in drawn:
         write_atomically(out / "timeline.png", drawn["timeline"].read_bytes())
     return pandas.DataFrame(rows).apply(pandas.to_numeric)

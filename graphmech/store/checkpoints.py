@@ -15,11 +15,11 @@ import torch
 
 from graphmech.errors import GraphmechError, first_line
 from graphmech.graphs.reading.text import read_text
+from graphmech.models import GPT
 from graphmech.models.families.gpt2 import from_gpt2, from_nanogpt
 from graphmech.models.families.lens import from_lens
 from graphmech.models.families.llama import from_llama
 from graphmech.models.families.reading import Options, Weights
-from graphmech.models.gpt import GPT
 
 logger = logging.getLogger(__name__)
 MAX_CHECKPOINT_BYTES, _MAX_JSON_BYTES = 2**30, 2**25
@@ -46,9 +46,7 @@ def read_model(path: Path, config: Path | None = None) -> GPT:
     beside, is_lens = files[0].with_name("config.json"), "embed.W_E" in tensors
     if not isinstance(within, dict):
         if not (config or os.path.lexists(beside)):
-            raise GraphmechError(
-                f"{path} holds no config, and {beside} is missing; add config=FILE.json"
-            )
+            raise GraphmechError(f"{path} and {beside} hold no config; add config=FILE.json")
         is_its_own = os.path.lexists(beside) and not (config and is_lens)
         within = read_object(beside) if is_its_own else {}
     options = Options(within | (read_object(config) if config else {}))
@@ -58,7 +56,7 @@ def read_model(path: Path, config: Path | None = None) -> GPT:
         of_model = {k: v for k, v in tensors.items() if not k.startswith("transcoder.")}
         if len(of_model) < len(tensors):
             logger.warning(
-                "The transcoders in %s are left out; analysis.only can train new ones", path
+                "The transcoders in %s are left out; analysis.only trains new ones", path
             )
         tensors = of_model
     elif "model_args" not in stored:

@@ -1,8 +1,12 @@
-"""What a run takes from its parent, which is the run that its model comes from."""
+"""What a run takes from outside, and keeps a copy of: its parent's model, and given prompts."""
 
+import logging
+from collections.abc import Sequence
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
+
+import numpy
 
 from graphmech.config.settings import Config, OwnNeurons, Settings, validate
 from graphmech.errors import GraphmechError
@@ -10,8 +14,9 @@ from graphmech.graphs.world import World
 from graphmech.store.files import read_json, reading, write_atomically
 from graphmech.store.folder import RunFolder
 from graphmech.store.history import History
-from graphmech.tasks.example_files import ExampleFile
-from graphmech.tasks.setup import Setup, data_files
+from graphmech.tasks import Example, Setup, Task
+from graphmech.tasks.example_files import ExampleFile, read_prompts
+from graphmech.tasks.setup import data_files
 
 
 def trained_run(path: str | Path) -> RunFolder:
@@ -105,3 +110,36 @@ def copy_from_parent(settings: Settings, folder: RunFolder) -> None:
 def _copy(source: Path, target: Path) -> None:
     with reading(source):
         write_atomically(target, source.read_bytes())
+
+
+logger = logging.getLogger(__name__)
+
+
+def given_prompts(setup: Setup, folder: RunFolder) -> list[Example]:
+    """Empty for a run that draws its own test examples."""
+    asked = setup.settings.evaluates
+    if asked is None or asked.prompts is None:
+        return []
+    path = folder.prompts_file if folder.world_file.exists() else Path(asked.prompts)
+    prompts = read_prompts(setup.task, path)
+    if not any(map(setup.task.has_answer, prompts)):
+        raise GraphmechError(
+            f"for every prompt in {path.name}, {setup.task.no_answer}; there is nothing to grade"
+        )
+    marks = numpy.array([prompt.mark for prompt in prompts], numpy.uint64)
+    if trained := numpy.isin(marks, setup.seen).sum():
+        if trained == len(prompts):
+            raise GraphmechError(
+                f"the model was trained on every prompt in {path.name}, so none can be measured; "
+                "give others, or ask for its answers with run.answer(prompts) in Python"
+            )
+        logger.warning(
+            "Answered but not measured, since the model was trained on them: %s", trained
+        )
+    return prompts
+
+
+def keep_prompts(prompts: Sequence[Example], task: Task, folder: RunFolder) -> None:
+    if prompts:
+        lines = (f"{task.vocab.decode(example.prompt)}\n" for example in prompts)
+        write_atomically(folder.prompts_file, "".join(lines))

@@ -19,9 +19,7 @@ def read_tokenizer(checkpoint: Path, path: Path | None, size: int) -> Tokenizer:
     folder = checkpoint if checkpoint.is_dir() else checkpoint.parent
     beside = (folder / name for name in ("tokenizer.json", "vocab.json"))
     if (path := path or next(filter(os.path.lexists, beside), None)) is None:
-        raise GraphmechError(
-            f"{folder} has no vocab.json; add vocab=FILE, a JSON map from token to id"
-        )
+        raise GraphmechError(f"{folder} has no vocab.json; add vocab=FILE, a map from token to id")
     ids = record = read_object(path)
     try:
         if isinstance(record.get("model"), dict):

@@ -9,12 +9,12 @@ from torch import nn
 
 from graphmech.config.settings import OwnNeurons
 from graphmech.errors import GraphmechError
+from graphmech.models import Transcoder
 from graphmech.models.gpt import GPT, new_gpt
-from graphmech.models.transcoder import Transcoder
 from graphmech.store.files import reading, write_atomically
 from graphmech.store.folder import RunFolder
 from graphmech.store.reuse import snapshot_file
-from graphmech.tasks.setup import Setup
+from graphmech.tasks import Setup
 
 
 def save_tensors(

@@ -179,6 +179,4 @@ def _hop_range(key: str, hops: Hops) -> range:
             return range(fewest, MAX_WORLD_NODES)
         case [int(fewest), int(most)] if 1 <= fewest <= most:
             return range(fewest, most + 1)
-    raise GraphmechError(
-        f"{key}={hops} is no range of hops; write [fewest,most] with 1 <= fewest <= most"
-    )
+    raise GraphmechError(f"{key}={hops} is no range of hops; write [fewest,most], from 1 up")

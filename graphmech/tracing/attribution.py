@@ -15,8 +15,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from graphmech.errors import GraphmechError
-from graphmech.models.gpt import GPT, Stream
-from graphmech.models.transcoder import Transcoder
+from graphmech.models import GPT, Stream, Transcoder
+from graphmech.models.transcoder import Features
 from graphmech.tracing.frozen import Directions, FrozenModel
 from graphmech.tracing.graph import AttributionGraph, Inputs, Kind, Nodes
 from graphmech.tracing.pruning import top_share
@@ -160,11 +160,8 @@ def _expand(sources: Sources, nodes: Nodes, expand: float, by_head: bool) -> lis
 
 
 def _total_effects(
-    frozen: FrozenModel,
-    transcoder: Transcoder,
-    activations: Float[Tensor, "layer pos feature"],
-    logits: Sequence[Logit],
-) -> Float[Tensor, "layer pos feature"]:
+    frozen: FrozenModel, transcoder: Transcoder, activations: Features, logits: Sequence[Logit]
+) -> Features:
     """|activation x gradient| of the logits, along all paths of the frozen model."""
     pre = transcoder.pre_activations(frozen.mlp_inputs)
     slopes = transcoder.slopes(frozen.mlp_inputs) * (activations != 0)

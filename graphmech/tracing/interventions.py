@@ -14,8 +14,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from graphmech.errors import GraphmechError
+from graphmech.models import Transcoder
 from graphmech.models.gpt import MLP, Heads, Hooks, Stream
-from graphmech.models.transcoder import Transcoder
 from graphmech.tracing.frozen import FrozenModel
 from graphmech.tracing.graph import AttributionGraph, Kind
 
@@ -96,9 +96,7 @@ def intervene(
 
 def _check(edit: Edit, length: int, transcoder: Transcoder) -> None:
     if not isinstance(edit, Edit):
-        raise GraphmechError(
-            f"{edit!r} is not an edit; use a Feature's .zero(), .set(value) or .scale(factor)"
-        )
+        raise GraphmechError(f"{edit!r} is not an edit; use a Feature's .zero, .set or .scale")
     for name, value, first, last in (
         ("layer", edit.layer, 0, transcoder.layers - 1),
         ("position", edit.position, 1, length - 1),

@@ -15,7 +15,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from graphmech.console import if_slow
-from graphmech.models.transcoder import Transcoder
+from graphmech.models import Transcoder
+from graphmech.models.transcoder import Features
 from graphmech.tracing.frozen import Directions, FrozenAttention, FrozenModel, Replay
 from graphmech.tracing.graph import Kind, Nodes
 
@@ -79,12 +80,7 @@ class _Layer:
 
 class Sources:
     @torch.no_grad()
-    def __init__(
-        self,
-        frozen: FrozenModel,
-        transcoder: Transcoder,
-        activations: Float[Tensor, "layer pos feature"],
-    ) -> None:
+    def __init__(self, frozen: FrozenModel, transcoder: Transcoder, activations: Features) -> None:
         """Whatever `activations` leave unexplained becomes the error nodes."""
         self.frozen, self.transcoder = frozen, transcoder
         errors = frozen.mlp_outputs - transcoder.decode(activations)
@@ -176,49 +172,40 @@ class Sources:
         budget = _CHUNK_FLOATS if directions.device.type == "cpu" else _GPU_CHUNK_FLOATS
         places = positions.tolist()
         size = max(16, budget // (self.frozen.length * directions.shape[1]) // 16 * 16)
-        for first in if_slow(range(0, len(places), size), f"tracing layer {attentions}"):
-            chunk = slice(first, first + size)
-            reach = max(places[chunk]) + 1  # later positions cannot reach these readers
-            of_heads = None if through_heads is None else through_heads[..., chunk]
-            results = weights[:, chunk], of_heads
-            self._read_chunk(directions[chunk], positions[chunk], reach, mlps, attentions, *results)
-        return weights
 
-    def _read_chunk(
-        self,
-        directions: Directions,
-        positions: Int[Tensor, " n"],
-        reach: int,
-        mlps: int,
-        attentions: int,
-        weights: Float[Tensor, "source n"],
-        through_heads: Float[Tensor, "layer pos head n"] | None,
-    ) -> None:
-        carried = Carried(directions, positions, reach)
-        dots: dict[int, Tensor] = {}
-        for layer in reversed(range(attentions)):
-            if layer < mlps:
-                by_position = carried.whole().permute(1, 2, 0)
-                for writer in self.transcoder.writers_of(layer):
-                    grid = self._layers[writer].writes[layer][:reach]
-                    if writer in dots:
-                        dots[writer].baddbmm_(grid, by_position)
-                    else:
-                        dots[writer] = grid @ by_position
-                group = self._layers[layer]
-                cells = group.cells[: group.before[reach]]
-                found = dots.pop(layer).flatten(0, 1).index_select(0, cells)
-                weights[group.first : group.first + len(cells)] = found
-            if through_heads is not None:
-                writes = self._head_writes[layer][:reach]
-                through_heads[layer, :reach] = writes @ carried.whole().permute(1, 2, 0)
-            if layer:
-                carried.pass_through(self.frozen.attention[layer])
-        if attentions == 1:  # each reader is still at its one position
-            arriving = self._embeddings_after_attention[:reach, positions]
-            weights[:reach] = (arriving * directions).sum(2)
-        elif attentions:
-            moved = self._embeddings_after_attention[:reach, :reach]
-            weights[:reach] = moved.flatten(1) @ carried.whole().flatten(1).T
-        else:
-            weights[:reach] = (self.frozen.embeddings[:reach] * carried.whole()).sum(2).T
+        def read_chunk(chunk: slice) -> None:
+            reach = max(places[chunk]) + 1  # later positions cannot reach these readers
+            carried = Carried(directions[chunk], positions[chunk], reach)
+            dots: dict[int, Tensor] = {}
+            for layer in reversed(range(attentions)):
+                if layer < mlps:
+                    by_position = carried.whole().permute(1, 2, 0)
+                    for writer in self.transcoder.writers_of(layer):
+                        grid = self._layers[writer].writes[layer][:reach]
+                        if writer in dots:
+                            dots[writer].baddbmm_(grid, by_position)
+                        else:
+                            dots[writer] = grid @ by_position
+                    group = self._layers[layer]
+                    cells = group.cells[: group.before[reach]]
+                    found = dots.pop(layer).flatten(0, 1).index_select(0, cells)
+                    weights[group.first : group.first + len(cells), chunk] = found
+                if through_heads is not None:
+                    writes = self._head_writes[layer][:reach]
+                    through_heads[layer, :reach, :, chunk] = writes @ carried.whole().permute(
+                        1, 2, 0
+                    )
+                if layer:
+                    carried.pass_through(self.frozen.attention[layer])
+            if attentions == 1:  # each reader is still at its one position
+                arriving = self._embeddings_after_attention[:reach, positions[chunk]]
+                weights[:reach, chunk] = (arriving * directions[chunk]).sum(2)
+            elif attentions:
+                moved = self._embeddings_after_attention[:reach, :reach]
+                weights[:reach, chunk] = moved.flatten(1) @ carried.whole().flatten(1).T
+            else:
+                weights[:reach, chunk] = (self.frozen.embeddings[:reach] * carried.whole()).sum(2).T
+
+        for first in if_slow(range(0, len(places), size), f"tracing layer {attentions}"):
+            read_chunk(slice(first, first + size))
+        return weights

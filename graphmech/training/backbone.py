@@ -5,7 +5,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from graphmech.config.settings import TrainSettings
-from graphmech.models.gpt import GPT
+from graphmech.models import GPT
 from graphmech.training.losses import NextTokenLoss
 from graphmech.training.optimizer import MuonAdamW, stepwise, trapezoid
 from graphmech.training.packing import Batch

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from graphmech.config.settings import TrainSettings
 from graphmech.graphs.graph import Graph
 from graphmech.graphs.subgraphs import Split
-from graphmech.tasks.example import Example, Query
+from graphmech.tasks import Example, Query
 from graphmech.tasks.source import ExampleSource
 from graphmech.training.losses import NextTokenLoss
 from graphmech.training.packing import Batch, collate

@@ -7,10 +7,8 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from graphmech.errors import GraphmechError
+from graphmech.measurements import Measurement, Scalars, Subject
 from graphmech.measurements.catalog import BUILT_IN
-from graphmech.measurements.measurement import Measurement
-from graphmech.measurements.subject import Subject
-from graphmech.measurements.tally import Scalars
 from graphmech.training.stage import StageModule
 
 _TIMES_IF_MONITORED = 12
@@ -70,9 +68,7 @@ class MeasureCallback(Callback):
             return list(filter(None, [self.measurements.get(self.measurement)]))
         own = (self.measurements[name] for name in self.measurements if name not in BUILT_IN)
         traces = module.stage == "transcoder"
-        return [
-            measurement for measurement in own if ("transcoders" in measurement.needs) == traces
-        ]
+        return [taken for taken in own if ("transcoders" in taken.needs) == traces]
 
     def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
         scheduled = any(isinstance(callback, ValidationSchedule) for callback in trainer.callbacks)  # type: ignore[attr-defined]

@@ -5,7 +5,7 @@ import torch
 
 from graphmech.config.settings import TranscoderSettings
 from graphmech.errors import GraphmechError
-from graphmech.tasks.setup import Setup
+from graphmech.tasks import Setup
 
 _FLOAT_BYTES = 4
 _COPIES_OF_A_PARAMETER = 4

@@ -11,8 +11,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint, Timer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from graphmech.errors import GraphmechError, OutOfTime
-from graphmech.store.files import write_atomically
-from graphmech.store.folder import RunFolder
+from graphmech.store import RunFolder, write_atomically
 from graphmech.store.weights import read_checkpoint, save_tensors
 from graphmech.training.loggers import HistoryLogger
 from graphmech.training.stage import is_logged

@@ -5,10 +5,9 @@ from typing import Any
 import torch
 
 from graphmech.config.settings import OwnNeurons
-from graphmech.models.gpt import GPT
-from graphmech.models.transcoder import Transcoder, neurons_of
+from graphmech.models import GPT, Transcoder, neurons_of
 from graphmech.store.weights import untrained_backbone
-from graphmech.tasks.setup import Setup
+from graphmech.tasks import Setup
 from graphmech.training.datamodule import GraphDataModule
 from graphmech.training.trainer import new_trainer
 from graphmech.training.transcoders import TranscoderModule

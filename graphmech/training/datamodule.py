@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from graphmech.config.settings import TranscoderSettings
-from graphmech.tasks.setup import Setup
+from graphmech.tasks import Setup
 from graphmech.training.batches import BatchMaker
 from graphmech.training.packing import Batch
 

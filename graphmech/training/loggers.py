@@ -9,9 +9,8 @@ from lightning.pytorch.loggers import Logger
 
 from graphmech.config.settings import Settings, Stage, WandbLogging
 from graphmech.config.targets import build
-from graphmech.measurements.tally import Scalars, Table
-from graphmech.store.folder import RunFolder
-from graphmech.store.history import History
+from graphmech.measurements import Scalars, Table
+from graphmech.store import History, RunFolder
 from graphmech.training import weights_and_biases
 from graphmech.training.weights_and_biases import StageWandbLogger
 

@@ -8,12 +8,14 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from graphmech.config.settings import TrainSettings
-from graphmech.models.gpt import GPT, Hooks
+from graphmech.models import GPT, Hooks
 from graphmech.models.transcoder import Features, Streams, Transcoder
-from graphmech.tasks.example import Example
-from graphmech.tasks.task import Task
+from graphmech.tasks import Example, Task
 from graphmech.training.packing import Batch, Row, pack_row
 from graphmech.training.unpadded import scored_hidden
+
+Scalar = Float[Tensor, ""]
+Dead = Bool[Tensor, "layer feature"]
 
 
 class NextTokenLoss(NamedTuple):
@@ -34,7 +36,7 @@ class NextTokenLoss(NamedTuple):
             rows = [(example, list(zip(example.answer))) for example in examples]
         return pack_row(rows, self.prompt_weight)
 
-    def of(self, model: GPT, batch: Batch) -> Float[Tensor, ""]:
+    def of(self, model: GPT, batch: Batch) -> Scalar:
         """Only places that have a target are unembedded."""
         if batch.tokens.is_cpu and not torch.compiler.is_compiling():
             hidden = scored_hidden(model, batch)
@@ -51,8 +53,8 @@ class NextTokenLoss(NamedTuple):
 class Losses(NamedTuple):
     """A transcoder's."""
 
-    error: Float[Tensor, ""]
-    sparsity: Float[Tensor, ""]
+    error: Scalar
+    sparsity: Scalar
 
 
 def scaled_losses(
@@ -73,12 +75,8 @@ def _relative_error(predicted: Streams, target: Streams) -> Streams:
 
 
 def revival_loss(
-    transcoder: Transcoder,
-    pre: Features,
-    dead: Bool[Tensor, "layer feature"],
-    residual: Streams,
-    error: Float[Tensor, ""],
-) -> Float[Tensor, ""]:
+    transcoder: Transcoder, pre: Features, dead: Dead, residual: Streams, error: Scalar
+) -> Scalar:
     """Ghost gradients: dead features, made to fire through exp, try to predict what is left over.
 
     The residual already has the decoder bias taken out, so the ghosts write without it.

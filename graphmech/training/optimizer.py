@@ -16,7 +16,7 @@ from torch.optim.adamw import adamw
 from torch.optim.lr_scheduler import LambdaLR
 
 from graphmech.config.settings import OptimizerSettings
-from graphmech.models.gpt import GPT
+from graphmech.models import GPT
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # from Jordan et al., "Muon" (2024)
 _ITERATIONS = 5

@@ -16,8 +16,7 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from graphmech.tasks.example import Example
-from graphmech.tasks.vocab import Tokens
+from graphmech.tasks import Example, Tokens
 
 _WIDTH_ROUNDED_TO, _ROWS_ROUNDED_TO = 32, 2
 _LINE_TOKENS = 72
@@ -46,9 +45,8 @@ class Batch(NamedTuple):
         tokens, positions, ends, is_real = (F.pad(one, more) for one in (*self[:3], self.is_real))
         ends = ends.where(is_real, torch.arange(1, tokens.shape[1] + 1))
         scored = self.scored // width * tokens.shape[1] + self.scored % width
-        return self._replace(
-            tokens=tokens, positions=positions, ends=ends, scored=scored, is_real=is_real
-        )
+        padded = self._replace(tokens=tokens, positions=positions, ends=ends)
+        return padded._replace(scored=scored, is_real=is_real)
 
     def mask(self) -> Bool[Tensor, "row 1 pos key"]:
         places = torch.arange(self.tokens.shape[1], device=self.tokens.device)

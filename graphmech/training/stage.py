@@ -1,13 +1,14 @@
-"""What the two LightningModules share."""
+"""What the two stages of training share: the base of their modules, and their progress bar."""
 
 from typing import Any, ClassVar
 
 from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import ProgressBar
 from torch import Tensor
 
 from graphmech.config.settings import Stage
-from graphmech.models.gpt import GPT
-from graphmech.models.transcoder import Transcoder
+from graphmech.console import progress_bar
+from graphmech.models import GPT, Transcoder
 
 
 def is_logged(trainer: Trainer, step: int) -> bool:
@@ -35,3 +36,32 @@ class StageModule(LightningModule):
         if self.global_step == self.trainer.max_steps:
             # Or Lightning logs and validates the last step only if it falls on an interval.
             self.trainer.should_stop = True
+
+
+class StepBar(ProgressBar):
+    """It counts steps, since a stage is one long epoch."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name, self.shown = name, True
+        self._bar = progress_bar(name, 0, shown=False)
+
+    def disable(self) -> None:
+        self.shown = False
+
+    def enable(self) -> None:
+        self.shown = True
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self._bar = progress_bar(self.name, trainer.max_steps, self.shown, trainer.global_step)
+
+    def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
+        logged = trainer.progress_bar_metrics if is_logged(trainer, trainer.global_step) else {}
+        if loss := logged.get("train/loss"):
+            self._bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
+        self._bar.update(trainer.global_step - self._bar.n)
+
+    def on_train_end(self, *args: Any) -> None:
+        self._bar.close()
+
+    on_exception = on_train_end  # type: ignore[assignment]

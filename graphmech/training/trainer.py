@@ -22,12 +22,12 @@ from lightning.pytorch.strategies import DDPStrategy
 from graphmech.config.settings import Settings, Stage
 from graphmech.config.targets import build, check_arguments
 from graphmech.errors import GraphmechError, first_line
-from graphmech.measurements.measurement import Measurement
+from graphmech.measurements import Measurement
 from graphmech.models.devices import Device, checked_device
-from graphmech.store.folder import RunFolder
+from graphmech.store import RunFolder
 from graphmech.training.callbacks import ValidationSchedule
 from graphmech.training.checkpoints import AtomicCheckpoints, DivergenceGuard
-from graphmech.training.progress import StepBar
+from graphmech.training.stage import StepBar
 
 PATIENCE = 10
 """Seconds."""
@@ -41,17 +41,11 @@ class Rank(NamedTuple):
 class OneMachine(LightningEnvironment):
     """Also keeps Lightning from requeueing Slurm jobs, which is submitit's work."""
 
+    creates_processes_externally, main_address = True, "127.0.0.1"
+
     def __init__(self, rank: Rank) -> None:
         super().__init__()
         self.rank = rank
-
-    @property
-    def creates_processes_externally(self) -> bool:
-        return True
-
-    @property
-    def main_address(self) -> str:
-        return "127.0.0.1"
 
     @property
     def main_port(self) -> int:

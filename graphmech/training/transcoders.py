@@ -11,7 +11,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from graphmech.config.settings import TranscoderSettings
-from graphmech.models.gpt import GPT, Hooks
+from graphmech.models import GPT, Hooks
 from graphmech.models.transcoder import MLP_POINTS, Transcoder, mlp_activations
 from graphmech.training.datamodule import Draw, GraphDataModule
 from graphmech.training.losses import Losses, paper_losses, revival_loss, scaled_losses

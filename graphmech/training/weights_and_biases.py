@@ -13,8 +13,8 @@ from lightning.pytorch.loggers import WandbLogger
 
 from graphmech.config.settings import Settings, Stage, WandbLogging
 from graphmech.errors import GraphmechError, first_line
-from graphmech.measurements.tally import Table
-from graphmech.store.folder import RunFolder
+from graphmech.measurements import Table
+from graphmech.store import RunFolder
 
 logger = logging.getLogger(__name__)
 FINISH_SECONDS = 300
@@ -48,11 +48,10 @@ class StageWandbLogger(WandbLogger):
 def log_media(run: Any, tables: Mapping[str, Table], pictures: Mapping[str, Path]) -> None:
     import wandb
 
-    media: dict[str, Any] = {
-        f"tables/{name}": wandb.Table(list(rows[0]), [list(row.values()) for row in rows])
-        for name, rows in tables.items()
-        if rows
-    }
+    media: dict[str, Any] = {}
+    for name, rows in tables.items():
+        if rows:
+            media[f"tables/{name}"] = wandb.Table(list(rows[0]), [[*row.values()] for row in rows])
     run.log(media | {f"figures/{name}": wandb.Image(str(path)) for name, path in pictures.items()})
 
 

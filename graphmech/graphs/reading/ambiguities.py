@@ -37,12 +37,9 @@ def check_layout(file: UserFile, rows: Sequence[Row], matrix: Matrix | None) -> 
 
 
 def _are_named_numbers(rows: Sequence[Row]) -> bool:
-    return all(
-        row.fields[0]
-        and not NUMBER.fullmatch(row.fields[0])
-        and all(NUMBER.fullmatch(row.fields[column]) for column in row.filled[1:])
-        for row in rows
-    )
+    are_named = all(row.fields[0] and not NUMBER.fullmatch(row.fields[0]) for row in rows)
+    cells = (row.fields[column] for row in rows for column in row.filled[1:])
+    return are_named and all(map(NUMBER.fullmatch, cells))
 
 
 def check_further_nodes(file: UserFile, rows: Sequence[Row]) -> None:

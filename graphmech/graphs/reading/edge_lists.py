@@ -45,9 +45,7 @@ def read_edge_list(file: UserFile, table: Table | None = None) -> Contents:
     if konect and (konect[2] == "dynamic" or int(konect[3] or len(rows)) != len(rows)):
         fault = f"announces {konect[3]} edges and holds {len(rows)}"
         fault = "also removes edges" if konect[2] == "dynamic" else fault
-        raise GraphmechError(
-            f"{file.name} {fault}; save just the graph's edges, without the % lines"
-        )
+        raise GraphmechError(f"{file.name} {fault}; save just the edges, without the % lines")
     pairs = [_pair(file, row, columns) for row in rows]
     ambiguities.check_comments(file, table, pairs)
     if whole := whole_numbers({label for pair in pairs for label in pair}):
@@ -149,8 +147,7 @@ def _strip_heading(file: UserFile, rows: list[Row]) -> _Body:
         if any(_is_heading_of_numbers(row, column, rows[place + 1 :]) for column in row.filled):
             continue
         raise GraphmechError(
-            f"{name} {row} could be a header or an edge; "
-            "set graph.header=true or graph.header=false"
+            f"{name} {row} could be a header or an edge; set graph.header=true or graph.header=false"
         )
     raise GraphmechError(
         f"{name} has no edge up to line {row.line}; set graph.skip_lines to pass over the preamble"

@@ -128,9 +128,7 @@ def _dot_nodes(part: Any, contents: Contents, directed: bool) -> Iterator[str]:
     edges = [one for parallel in part["edges"].values() for one in parallel]
     ways = [edge["attributes"].get("dir", "").strip('"') for edge in edges]
     if "back" in ways or any("dir" in one["attributes"] for one in part["nodes"].get("edge", ())):
-        raise ValueError(
-            "dir=back and edge [dir=...] are not read; write each edge the way it runs"
-        )
+        raise ValueError("dir=back and edge [dir=...] are not read; write edges as they run")
     for name, statements in part["nodes"].items():
         if name.lower() not in ("node", "edge", "graph"):
             yield (node := _dot_name(name))

@@ -66,9 +66,7 @@ def read_graphml(file: UserFile) -> Contents:
 def read_gexf(file: UserFile) -> Contents:
     root, graph = _only_graph(file, _GEXF)
     default = graph.get("defaultedgetype", "undirected")
-    edges = [
-        (edge, edge.get("type", default) == "directed")
-        for parent in list(graph.iter(f"{_GEXF}edges"))
-        for edge in _take_edges(parent, f"{_GEXF}edge")
-    ]
+    parents = list(graph.iter(f"{_GEXF}edges"))
+    taken = (edge for parent in parents for edge in _take_edges(parent, f"{_GEXF}edge"))
+    edges = [(edge, edge.get("type", default) == "directed") for edge in taken]
     return _with_edges(Contents.of(nx.read_gexf(io.BytesIO(ElementTree.tostring(root)))), edges)

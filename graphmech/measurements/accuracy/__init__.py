@@ -1,20 +1,27 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+from graphmech.measurements import Findings, Measurement, Metric, Result, Subject, Verdict, counted
 from graphmech.measurements.accuracy import look_ahead, mistakes, shortcuts
 from graphmech.measurements.accuracy.grades import accuracies, from_memory
 from graphmech.measurements.blocks import Block, Grid, Panel, Picture, Series
-from graphmech.measurements.findings import Findings, Metric, Verdict, counted
-from graphmech.measurements.measurement import Measurement, Result
-from graphmech.measurements.subject import Subject
+from graphmech.measurements.findings import SHARE
 from graphmech.measurements.tally import Scalars
 from graphmech.tasks.audit import solver_accuracy
 
 LEARNED = 0.9
 """The accuracy from which a model counts as having learned its task."""
-_ANSWERS, _CURVE = ("accuracy/examples", "answer"), "Validation accuracy"
+_CURVE = "Validation accuracy"
+_BLIND, _WALKER = "accuracy/world_solver", "accuracy/random_walker"
+
+
+def _share(name: str, label: str, meaning: str, controls: Mapping[str, str | float]) -> Metric:
+    cases = ("accuracy/examples", "answer")
+    return Metric(
+        f"accuracy/{name}", label, meaning, cases, controls, SHARE, name == "task", _CURVE
+    )
 
 
 class Accuracy(Measurement):
@@ -24,48 +31,34 @@ class Accuracy(Measurement):
     comes_first = True
     figures = ("accuracy/local",)
     metrics = (
-        Metric(
-            "accuracy/task",
+        _share(
+            "task",
             "Accuracy",
             "the share of answers that are right. For paths that is Local accuracy: they reach "
             "the goal along listed edges",
-            _ANSWERS,
             {
-                "a solver that sees no edges": "accuracy/world_solver",
+                "a solver that sees no edges": _BLIND,
                 "one that sees which nodes occur": "accuracy/node_solver",
-                "a random walker": "accuracy/random_walker",
+                "a random walker": _WALKER,
             },
-            curve=_CURVE,
         ),
-        Metric(
-            "accuracy/shortest",
+        _share(
+            "shortest",
             "Shortest",
             "the share that are a shortest path",
-            _ANSWERS,
-            {
-                "a solver that sees no edges, at most": "accuracy/world_solver",
-                "a random walker, at most": "accuracy/random_walker",
-            },
-            compared=False,
-            curve=_CURVE,
+            {"a solver that sees no edges, at most": _BLIND, "a random walker, at most": _WALKER},
         ),
-        Metric(
-            "accuracy/exist",
+        _share(
+            "exist",
             "Exist",
             "the share whose edges are all in the world, listed or not",
-            _ANSWERS,
             {"a pure memorizer": 1},
-            compared=False,
-            curve=_CURVE,
         ),
-        Metric(
-            "accuracy/global",
+        _share(
+            "global",
             "Global",
             "Exist when the prompt lists no edges, which only `data.truncate` trains for",
-            _ANSWERS,
             {"a random walker": "accuracy/global_chance"},
-            compared=False,
-            curve=_CURVE,
         ),
         *shortcuts.METRICS,
         *look_ahead.METRICS,

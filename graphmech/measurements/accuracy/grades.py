@@ -7,9 +7,8 @@ from itertools import chain, pairwise
 
 from graphmech.graphs.graph import Graph
 from graphmech.measurements.tally import Scalars, mean_of, ratio
-from graphmech.models.reasoner import Reasoner
-from graphmech.tasks.example import Example
-from graphmech.tasks.task import Task
+from graphmech.models import Reasoner
+from graphmech.tasks import Example, Task
 
 _HIGHEST_LEVEL = 31
 

@@ -6,11 +6,10 @@ from statistics import fmean
 
 import torch
 
+from graphmech.measurements import Scalars, Subject, mean_of, under
 from graphmech.measurements.blocks import Panel, Picture, Series
 from graphmech.measurements.findings import POSITIVE, Findings, Metric, counted
-from graphmech.measurements.subject import Subject
-from graphmech.measurements.tally import Scalars, mean_of, under
-from graphmech.tasks.example import Choice
+from graphmech.tasks import Choice
 
 RELIABLE = 0.98
 _FEWEST_SHOWN = 10

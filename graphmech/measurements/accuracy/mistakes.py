@@ -3,12 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from graphmech.measurements import Findings, Table
 from graphmech.measurements.blocks import Block, Grid, Heading
-from graphmech.measurements.findings import Findings
-from graphmech.measurements.tally import Table
-from graphmech.tasks.example import Example
+from graphmech.tasks import Example, Task
 from graphmech.tasks.mistakes import explain_slip, first_mistake
-from graphmech.tasks.task import Task
 
 _SHOWN_OF_A_KIND = 3
 _STILL_RIGHT = "nothing: it is right, though not the best"

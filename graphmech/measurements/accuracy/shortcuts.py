@@ -3,13 +3,11 @@
 import math
 from collections.abc import Mapping
 
+from graphmech.measurements import Metric, Scalars, Subject, counted, under
 from graphmech.measurements.accuracy.grades import share_right
-from graphmech.measurements.findings import Metric, counted
-from graphmech.measurements.subject import Subject
-from graphmech.measurements.tally import Scalars, under
+from graphmech.tasks import Example
 from graphmech.tasks.altered import relabelled, reordered
 from graphmech.tasks.audit import ALTERATIONS, AUDITED, CONTROL, FITTED, cue_accuracies
-from graphmech.tasks.example import Example
 
 COLLAPSE = 0.1
 """The least fall that shows a shortcut. It must be three standard errors too."""

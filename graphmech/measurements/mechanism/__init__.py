@@ -1,13 +1,11 @@
 from collections.abc import Iterable, Iterator
 
+from graphmech.measurements import Findings, Metric, Result, Subject, TracedMeasurement, Verdict
 from graphmech.measurements.blocks import Block, Bounds
-from graphmech.measurements.findings import Findings, Metric, Verdict
-from graphmech.measurements.measurement import Result, TracedMeasurement
 from graphmech.measurements.mechanism.circuit_tests import trace_ranker
 from graphmech.measurements.mechanism.patched import patch_pairs
 from graphmech.measurements.mechanism.section import patching_verdict, ranking_verdict, section
 from graphmech.measurements.reliance import READING
-from graphmech.measurements.subject import Subject
 from graphmech.measurements.tally import under
 from graphmech.patching.circuit import ENOUGH, HEADLINE_SIZE, LARGEST_SEARCHED
 from graphmech.patching.pairs import minimal_pairs

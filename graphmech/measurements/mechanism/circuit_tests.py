@@ -13,14 +13,12 @@ from torch import Tensor
 from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef
 
 from graphmech.measurements.tally import Scalars, Table, defined, mean_of
-from graphmech.models.gpt import GPT
-from graphmech.models.transcoder import Transcoder
+from graphmech.models import GPT, Transcoder
 from graphmech.patching import circuit
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import Gradients, SiteScores, ranks_of, removed, unit_sets
-from graphmech.tasks.vocab import Tokens
-from graphmech.tracing.attribution import Logit, attribute
-from graphmech.tracing.graph import Kind
+from graphmech.tasks import Tokens
+from graphmech.tracing import Kind, Logit, attribute
 
 TraceRanker = Callable[[Sequence[tuple[Tokens, int]]], dict[Tokens, SiteScores]]
 """From the steps of one answer, each with its predicted token, to their traces' site influence."""
@@ -92,8 +90,5 @@ class CircuitTests:
 
     def score_table(self) -> Table:
         """Each top site's score as a share of the gap, beside the effect of patching it alone."""
-        return [
-            {"estimate": round(estimate, 4), "effect": round(effect, 4)}
-            for found in self.predictions
-            for estimate, effect in found.tolist()
-        ]
+        sites = (both for found in self.predictions for both in found.tolist())
+        return [{"estimate": round(score, 4), "effect": round(real, 4)} for score, real in sites]

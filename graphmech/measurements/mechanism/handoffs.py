@@ -14,19 +14,11 @@ from torch import Tensor
 
 from graphmech.measurements.significance import Uncertain
 from graphmech.measurements.tally import Scalars, Table, defined, mean_of
-from graphmech.patching.handoff import (
-    GROUPS,
-    OTHER_EDGES,
-    QUERY,
-    REST_OF_EDGE,
-    edge_tokens,
-    patch_groups,
-    position_groups,
-)
+from graphmech.patching.handoff import GROUPS, OTHER_EDGES, QUERY, REST_OF_EDGE, pair_effects
 from graphmech.patching.pairs import Pair
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import removed
-from graphmech.tasks.task import Task
+from graphmech.tasks import Task
 
 HELD = 0.5
 """Positions hold the edit once patching them has this effect."""
@@ -59,9 +51,7 @@ class Handoff:
 
     @classmethod
     def of(cls, task: Task, pair: Pair, contrast: Contrast) -> "Handoff":
-        groups, tokens = position_groups(task, pair), edge_tokens(task, pair)
-        distinct, places = torch.cat([groups, tokens]).unique(dim=0, return_inverse=True)
-        effects = patch_groups(contrast, distinct)[:, places]
+        groups, effects = pair_effects(task, pair, contrast)
         layer = None if pair.edit.end else first_holding(effects[:, REST_OF_EDGE])
         by_head = None
         if layer is not None:

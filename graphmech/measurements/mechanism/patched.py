@@ -11,11 +11,11 @@ from graphmech.measurements.mechanism import handoffs
 from graphmech.measurements.mechanism.circuit_tests import CircuitTests, TraceRanker
 from graphmech.measurements.mechanism.handoffs import Handoff
 from graphmech.measurements.tally import Scalars, Table, mean_of, ratio
-from graphmech.models.reasoner import Reasoner
+from graphmech.models import Reasoner
 from graphmech.patching.ablation import mean_ablations
 from graphmech.patching.pairs import Pair, PairSet, followed
 from graphmech.patching.passes import Contrast
-from graphmech.tasks.example import Example
+from graphmech.tasks import Example
 
 MIN_FOLLOWED_SHARE = 0.25
 """Given enough pairs, a model that guesses or recalls follows any number of them."""

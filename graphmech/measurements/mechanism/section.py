@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import pandas
 
+from graphmech.measurements import under
 from graphmech.measurements.blocks import Block, Grid, Heading, Panel, Picture, Series, layer_names
 from graphmech.measurements.findings import HOW, MIN_CASES, TRUST, Findings, Verdict, counted
 from graphmech.measurements.mechanism.handoffs import HELD
 from graphmech.measurements.mechanism.patched import MIN_FOLLOWED_SHARE, is_explainable
 from graphmech.measurements.merging import PARTS
 from graphmech.measurements.merging.merges import HEADLINE_RATIO
-from graphmech.measurements.tally import under
 from graphmech.patching.circuit import ENOUGH, HEADLINE_SIZE
 from graphmech.patching.handoff import GROUPS
 
@@ -21,9 +21,7 @@ def patching_verdict(found: dict[str, float]) -> Verdict:
         f"{found['followed_pairs']:,.0f} of {counted(found['pairs'], 'pair')}."
     )
     if not is_explainable(found["followed_pairs"], found["pairs"]):
-        why = (
-            f"{follows} Patching needs {MIN_CASES} such pairs, and a share of {MIN_FOLLOWED_SHARE}."
-        )
+        why = f"{follows} Patching needs {MIN_CASES} of them, and a share of {MIN_FOLLOWED_SHARE}."
         if not found["pairs"]:
             why = f"In {counted(found['steps'], 'step')}, no edit of one edge changes the right answer."
         return Verdict("plain", "Patching finds no circuit.", details=why, question=HOW)

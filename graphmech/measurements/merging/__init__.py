@@ -2,13 +2,11 @@ from collections.abc import Iterator
 
 import pandas
 
+from graphmech.measurements import Findings, Metric, Result, Subject, TracedMeasurement
 from graphmech.measurements.blocks import Block, Grid, Panel, Picture, Series, layer_names
 from graphmech.measurements.fidelity import fidelity
-from graphmech.measurements.findings import Findings, Metric
-from graphmech.measurements.measurement import Result, TracedMeasurement
 from graphmech.measurements.merging.merges import HEADLINE_RATIO, MIN_DRAW, trace_merging
-from graphmech.measurements.subject import Subject
-from graphmech.models.reasoner import Reasoner
+from graphmech.models import Reasoner
 from graphmech.tasks.example import STEP_KINDS
 
 PARTS = {

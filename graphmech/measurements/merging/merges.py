@@ -12,14 +12,13 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from graphmech.measurements.tally import Scalars, Table, Tally, ratio
-from graphmech.models.reasoner import Reasoner
-from graphmech.models.transcoder import Transcoder
+from graphmech.models import Reasoner, Transcoder
+from graphmech.tasks import Task
 from graphmech.tasks.example import STEP_KINDS, Evidence, Example
-from graphmech.tasks.task import Task
-from graphmech.tracing.attribution import Logit, attribute
-from graphmech.tracing.graph import AttributionGraph, Kind
+from graphmech.tracing import AttributionGraph, Kind, Logit, attribute
 from graphmech.tracing.pruning import cutoffs
 
+ByNode = Float[Tensor, " node"]
 RATIOS = [tenth / 10 for tenth in range(1, 10)]
 HEADLINE_RATIO = 0.8
 MIN_DRAW = 0.1
@@ -80,11 +79,7 @@ class MergingTally(Tally):
         self.layers = layers
 
     def update(
-        self,
-        example: Example,
-        merges: Merges,
-        influence: Float[Tensor, " node"],
-        evidence: Evidence,
+        self, example: Example, merges: Merges, influence: ByNode, evidence: Evidence
     ) -> None:
         listed, kind = len(example.graph.edges), STEP_KINDS.index(evidence.kind)
         is_evidence = torch.zeros(listed, dtype=torch.bool)
@@ -181,11 +176,8 @@ def trace_merging(
         if traces is not None and tally.totals[:, 0].sum() >= traces:
             break
         last_of_prompt = len(example.prompt) - 1
-        steps = [
-            (Logit(last_of_prompt + place, example.answer[place]), evidence)
-            for place, evidence in enumerate(task.evidence(example))
-            if evidence
-        ]
+        logit_at = [Logit(last_of_prompt + n, token) for n, token in enumerate(example.answer)]
+        steps = [(logit_at[n], step) for n, step in enumerate(task.evidence(example)) if step]
         if not steps:
             continue
         logits = [logit for logit, _ in steps]

@@ -2,15 +2,13 @@ from bisect import bisect
 from collections.abc import Iterator
 from itertools import accumulate
 
+from graphmech.measurements import Measurement, Result, Scalars, Subject
 from graphmech.measurements.accuracy import look_ahead
 from graphmech.measurements.blocks import Block, Link, Listing, Panel, Picture, Series
 from graphmech.measurements.findings import SIGNED_SHARE, Findings, Metric, Verdict
-from graphmech.measurements.measurement import Measurement, Result
 from graphmech.measurements.program.overlap import agreement, is_confirmed
 from graphmech.measurements.program.swaps import pairs_to_swap, swap_tests
 from graphmech.measurements.program.verdict import program_verdict
-from graphmech.measurements.subject import Subject
-from graphmech.measurements.tally import Scalars
 from graphmech.patching.pairs import followed
 from graphmech.programs.fitting import beyond_limits, fit_program
 from graphmech.programs.listing import entries, listing

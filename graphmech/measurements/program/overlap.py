@@ -13,8 +13,7 @@ from graphmech.measurements.tally import Scalars, defined
 from graphmech.programs.batch import Batch
 from graphmech.programs.interpreter import Machine
 from graphmech.programs.language import Code
-from graphmech.tasks.example import Choice, Example
-from graphmech.tasks.task import Task
+from graphmech.tasks import Choice, Example, Task
 
 LEAST_OVERLAP, LEAST_SWAP_CORRELATION = 0.85, 0.7
 MIN_ERRORS = 10

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from graphmech.measurements.findings import MIN_CASES
 from graphmech.measurements.tally import Scalars, Table, defined
-from graphmech.models.reasoner import Reasoner
+from graphmech.models import Reasoner
 from graphmech.patching.pairs import Steps, minimal_pairs, query_pairs
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import removed
@@ -19,8 +19,7 @@ from graphmech.programs.batch import Batch
 from graphmech.programs.interpreter import Machine
 from graphmech.programs.language import Code
 from graphmech.programs.tuning import swap_effects
-from graphmech.tasks.example import Example
-from graphmech.tasks.task import Task
+from graphmech.tasks import Example, Task
 
 _QUERY_SHARE = 1 / 3
 _PAIRS_PER_BATCH = 50

@@ -3,20 +3,12 @@
 import math
 from collections.abc import Mapping
 
+from graphmech.measurements import under
 from graphmech.measurements.findings import HOW, MIN_CASES, Verdict, counted
 from graphmech.measurements.program.overlap import LEAST_OVERLAP, LEAST_SWAP_CORRELATION
-from graphmech.measurements.tally import under
 
 LEANS_ON_RECALL = 0.1
 """The overlap that a program must lose without its recall terms."""
-
-
-def program_direction(figures: Mapping[str, float | None]) -> str | None:
-    """ "forward", "backward", "both" or "neither". None without a confirmed program."""
-    forward, backward = (figures.get(f"program/{way}_steps") for way in ("forward", "backward"))
-    if forward is None or backward is None:
-        return None
-    return ("both" if backward else "forward") if forward else "backward" if backward else "neither"
 
 
 def program_verdict(metrics: Mapping[str, float | None]) -> Verdict:

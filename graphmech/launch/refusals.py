@@ -1,10 +1,33 @@
-"""An override acts, or it is refused. Which keys of the data act depends on where examples come from."""
+"""What a new job is refused for: a count past its limit, or an override that would not act.
+
+A stored run is not held to these, so that it opens wherever it is.
+"""
 
 from graphmech.config.graph import GraphFile, NamedNodes
+from graphmech.config.settings import MAX_CASES, Settings, WandbLogging
 from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import SPLITS, Split
 from graphmech.launch.overrides import key_of
-from graphmech.tasks.setup import Setup
+from graphmech.tasks import Setup
+
+_MAX_TAG_LENGTH = 64
+
+
+def check_limits(settings: Settings) -> None:
+    counts = {f"analysis.{name}": value for name, value in settings.analysis if type(value) is int}
+    for stage, callbacks in settings.callbacks.items():
+        for name, callback in callbacks.items():
+            if isinstance(examples := (callback or {}).get("examples"), int):
+                counts[f"callbacks.{stage}.{name}.examples"] = examples
+    for key, count in counts.items():
+        if count > MAX_CASES:
+            raise GraphmechError(f"{key}={count} is over the limit of {MAX_CASES:,}; lower it")
+    for tag in settings.logger.tags if isinstance(settings.logger, WandbLogging) else ():
+        if not 1 <= len(tag) <= _MAX_TAG_LENGTH:
+            raise GraphmechError(
+                f"logger.tags holds a tag of {len(tag)} characters; W&B takes 1 to {_MAX_TAG_LENGTH}"
+            )
+
 
 _SHAPE_SAMPLES = ("data.max_nodes", "data.edge_drop", "data.fanout", "task.empty_share")
 _ONLY_IN_TRAINING = ("data.truncate", "data.workers", "task.densest_of")
