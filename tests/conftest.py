@@ -1,5 +1,6 @@
 import gc
 import os
+import pickle
 import shutil
 
 # Set before anything imports them; child processes inherit these too.
@@ -11,7 +12,9 @@ os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 import pytest
 from filelock import FileLock
+from hydra._internal.config_repository import ConfigRepository
 from hypothesis import settings
+from matplotlib.figure import Figure
 
 import graphmech
 from tests.support import QUICK, ROOT, Reference
@@ -22,6 +25,32 @@ settings.load_profile("seeded")
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all that torch has imported
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shipped_configs_are_parsed_once():
+    """Hydra parses every file anew for each of the suite's thousand configs."""
+    known, load = {}, ConfigRepository.load_config
+
+    def load_once(repository, config_path):
+        sources = [source.full_path() for source in repository.get_sources()]
+        if config_path in ("empty", "evaluation", "empty.yaml", "evaluation.yaml") or any(
+            one.startswith("file:") and str(ROOT) not in one for one in sources
+        ):
+            return load(repository, config_path)  # these change from test to test
+        if (key := (config_path, *sources)) not in known:
+            known[key] = pickle.dumps(load(repository, config_path))
+        return pickle.loads(known[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ConfigRepository, "load_config", load_once)
+        yield
+
+
+@pytest.fixture
+def unrendered(monkeypatch):
+    """Figures are built but saved empty, for tests that do not look at them."""
+    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
 
 
 @pytest.fixture(params=["per_layer", "cross_layer"])

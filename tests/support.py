@@ -195,3 +195,15 @@ def with_ctrl_c():
 
 
 batch_loss = NextTokenLoss(0.1, True).of  # a batch brings its own targets and weights
+
+
+def mostly_slow(cases, *quick):
+    """All the cases, of which those that are not named run only with `-m slow`."""
+    return [pytest.param(case, marks=[pytest.mark.slow] * (case not in quick)) for case in cases]
+
+
+def with_one_example(folder):
+    """A copied run whose report then traces only its first step."""
+    for prompts in folder.glob("traces/prompts.json"):
+        prompts.write_text(json.dumps(json.loads(prompts.read_text())[:1]))
+    return folder

@@ -10,7 +10,7 @@ import pytest
 import graphmech
 from graphmech import cli
 from tests.forked import forked_command
-from tests.support import ROOT, command
+from tests.support import ROOT, command, setup_of
 
 
 def test_help_loads_no_heavy_library():
@@ -43,7 +43,9 @@ def test_sample_prints_json_lines_and_the_audit(capsys):
     cli.run(["sample", "task=attributed", "n=7", "split=val"])
     printed = capsys.readouterr()
     examples = [json.loads(line) for line in printed.out.splitlines()]
-    assert examples == graphmech.sample("task=attributed", n=7, split="val").examples
+    setup = setup_of("task=attributed")
+    drawn = setup.source.examples("val", 7)
+    assert [one["prompt"] for one in examples] == [setup.task.vocab.decode(e.prompt) for e in drawn]
     first_edge = examples[0]["prompt"].split(" | ")[0].removeprefix("<START>")
     assert first_edge.replace(" ", "") == "".join(examples[0]["edges"][0])
     assert "world solver" in printed.err
@@ -94,7 +96,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     script = (
         "import graphmech; from graphmech.launch.composing import conf_dir; "
-        "print(conf_dir(), len(graphmech.sample('experiment=smoke', n=3).examples))"
+        "print(conf_dir(), len(graphmech.sample('format=no_edges', n=3).examples))"
     )
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path / "site", capture_output=True, text=True

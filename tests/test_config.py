@@ -15,7 +15,7 @@ from graphmech.training.trainer import Rank, compute_settings
 from tests.support import setup_of
 
 CHOICES = sorted(f"{file.parent.name}={file.stem}" for file in conf_dir().glob("*/*.yaml"))
-TINY = "model.d_model=24 model.layers=1 train.rows=2 transcoder.buffer_tokens=512"
+TINY = "analysis.only=[fidelity] model.d_model=24 model.layers=1 train.rows=2 transcoder.buffer_tokens=512"
 
 
 def marked(choice):

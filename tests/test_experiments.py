@@ -73,7 +73,7 @@ def test_the_estimate_lets_a_sweep_wait_for_its_parent():
     assert [sweep.name for sweep in ordered] == ["edge_drop", "width", "transcoder_neurons"]
 
 
-def test_the_results_page_shows_the_stored_tables(monkeypatch, tmp_path, capsys):
+def test_the_results_page_shows_the_stored_tables(unrendered, monkeypatch, tmp_path, capsys):
     monkeypatch.setattr(dynamics, "FIGURES", tmp_path)
     for script in pkgutil.iter_modules(paper.__path__):
         monkeypatch.setattr(f"experiments.paper.{script.name}.FIGURES", tmp_path, raising=False)

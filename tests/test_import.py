@@ -209,7 +209,12 @@ def test_a_bad_import_leaves_no_folder(overrides, words, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("steps", "edges"), [(300, 2), pytest.param(2500, 6, marks=pytest.mark.slow)]
+    ("steps", "edges"),
+    [
+        (5, 2),
+        pytest.param(300, 2, marks=pytest.mark.slow),
+        pytest.param(2500, 6, marks=pytest.mark.slow),
+    ],
 )
 def test_the_documented_model_is_trained_elsewhere_and_gets_its_program(steps, edges, tmp_path):
     examples, folder = ROOT / "docs" / "examples", tmp_path / "theirs"
@@ -225,10 +230,14 @@ def test_the_documented_model_is_trained_elsewhere_and_gets_its_program(steps, e
         "analysis.examples=300",
         "analysis.program_examples=150",
     )
+    few += ("analysis.only=[accuracy]", "analysis.examples=20") * (steps == 5)
     run = graphmech.import_model(
         folder, *words, *few, "analysis.pairs=60", out=tmp_path / "run", config_dir=examples
     )
     found = run.metrics
+    if steps == 5:  # too few to learn from, but enough for the page's commands to run
+        assert found["accuracy/examples"] == 20 and found["accuracy/task"] < 0.5
+        return
     assert found["accuracy/task"] > 0.9 and found["program/overlap"] > 0.85
     assert found["program/swap_correlation"] > found["program/swap_correlation/shuffled"]
     if edges == 6:  # the quick model's swaps lie too near the threshold to count on

@@ -5,7 +5,7 @@ from nbclient import NotebookClient
 from tests.support import QUICK, ROOT, command_here
 
 NOTEBOOKS = [
-    pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.name[0] in "234"))
+    pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.name[0] in "2345"))
     for path in sorted((ROOT / "notebooks").glob("*.ipynb"))
 ]
 

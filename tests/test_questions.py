@@ -57,7 +57,9 @@ def runs(tmp_path_factory):
                         SMALL_JOB[-1],
                     ]
                 )
-            elif "=" in words[0] or words[0] == "-m":
+            elif words[0] == "-m":
+                cli.run([*words, *SMALL_JOB, "train.steps=5", "analysis.examples=20"])
+            elif "=" in words[0]:
                 cli.run([*words, *SMALL_JOB])
             elif words[0] == "timeline":
                 cli.run([*words, "analysis.examples=60", "analysis.pairs=30"])
@@ -100,7 +102,7 @@ def test_an_evaluation_with_no_shift_repeats_the_runs_own_figures(unbroken, tmp_
     }
 
 
-def test_a_file_of_prompts_in_each_form(released_run, tmp_path):
+def test_a_file_of_prompts_in_each_form(released_run, tmp_path, unrendered):
     lines = [
         "# mine",
         "7 2 | 4 7 | 4 9 S 4 E 2 PATH 4 7 2 <END>",

@@ -11,11 +11,27 @@ import pytest
 import yaml
 
 import graphmech
+from graphmech.config import settings
 from graphmech.launch.composing import Request
 from tests.support import QUICK, ROOT, command_here
 
 DATA = ROOT / "tests" / "data"
 PROMPT = "1 5 | 4 5 | 5 7 | 2 3 S 4 E 7 PATH 4"
+
+
+@pytest.fixture(autouse=True)
+def _few_cases(monkeypatch, unrendered):
+    """An old config names no size for what came after it, and the default sizes take long."""
+    checked = settings.validate_section
+
+    def with_few(section, name, config):
+        if "analysis" in config:
+            config = config | {
+                "analysis": {"program_examples": 6, "pairs": 10} | config["analysis"]
+            }
+        return checked(section, name, config)
+
+    monkeypatch.setattr(settings, "validate_section", with_few)
 
 
 PAGES = {
@@ -48,7 +64,7 @@ def test_every_documented_attribute_is_there(released_run):
         (trace.attention(1, 0, 17, 5), "strongest matrix score"),
         (trace.heads(node, logit), "direct by_head by_key"),
         (graphmech.explore(trace), "html"),
-        (graphmech.sample(n=2), "examples audit"),
+        (graphmech.sample("format=no_edges", n=2), "examples audit"),
         (example, "graph query answer"),
         (example.graph, "edges nodes successors predecessors index distances_to"),
         (

@@ -153,7 +153,7 @@ def test_the_interval_is_students():
     )
 
 
-def test_a_sweeps_job_draws_its_pictures_on_demand(tmp_path):
+def test_a_sweeps_job_draws_its_pictures_on_demand(tmp_path, unrendered):
     only = "analysis.only=[accuracy,examples]"
     command_here(
         "-m", *QUICK, only, "analysis.pictures=null", "transcoder=neurons", f"out={tmp_path}"

@@ -66,7 +66,7 @@ def _is_distrusted(path: str | Path) -> bool:
     # An installed package is the user's own choice, even in an environment that lies in there.
     path = Path(path).resolve()
     is_installed = path.is_relative_to(Path(sys.prefix).resolve())
-    return not is_installed and any(map(path.is_relative_to, _DISTRUSTED))
+    return not is_installed and not _DISTRUSTED.isdisjoint([path, *path.parents])
 
 
 def _refuse_distrusted(key: str, module: str) -> None:

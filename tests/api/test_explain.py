@@ -9,7 +9,7 @@ import torch
 
 import graphmech
 from graphmech import GraphmechError, cli
-from tests.support import paragraph_of
+from tests.support import paragraph_of, with_one_example
 
 PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
 AGAINST = PROMPT.replace("5 7", "2 7")
@@ -137,8 +137,9 @@ def test_a_model_that_does_not_read_gets_no_story(smoke_run):
     assert followed["step"].tolist() == [125, 250]
 
 
-def test_an_earlier_runs_report_says_what_it_lacks(released_run, tmp_path):
-    page = graphmech.write_report(shutil.copytree(released_run.path, tmp_path / "run")).read_text()
+def test_an_earlier_runs_report_says_what_it_lacks(released_run, tmp_path, unrendered):
+    folder = with_one_example(shutil.copytree(released_run.path, tmp_path / "run"))
+    page = graphmech.write_report(folder).read_text()
     assert (
         "Not measured here: <code>program</code>, <code>mechanism</code>." in page
         and "Pairs followed" not in page

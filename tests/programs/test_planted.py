@@ -10,12 +10,13 @@ from graphmech.models.reasoner import Reasoner
 from graphmech.patching.pairs import followed
 from graphmech.programs.fitting import fit_program
 from graphmech.programs.meaning import Meanings
+from tests.support import mostly_slow
 
 SOURCE = planted_source(seed=1)
 TASK = SOURCE.task
 
 
-@pytest.mark.parametrize("name", PLANS)
+@pytest.mark.parametrize("name", mostly_slow(PLANS, "forward, early", "decoys"))
 def test_it_finds_the_heads_the_conditions_and_the_direction(name, monkeypatch):
     plan, model = PLANS[name], planted_model(TASK, PLANS[name])
     prompts = [replace(one, answer=()) for one in SOURCE.examples("val", 250)]

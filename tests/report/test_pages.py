@@ -6,7 +6,7 @@ import pytest
 
 import graphmech
 from graphmech import GraphmechError
-from tests.support import BACKBONE_ONLY, ROOT, command_here
+from tests.support import BACKBONE_ONLY, ROOT, command_here, mostly_slow
 
 TINY = (*BACKBONE_ONLY, "train.steps=3", "callbacks=none", "analysis.pictures=true")
 
@@ -77,7 +77,7 @@ def test_two_programs_stand_side_by_side(page, learned_run, demo_folder, tmp_pat
     assert left["y"] == right["y"] and left["x"] + left["width"] <= right["x"]
 
 
-@pytest.mark.parametrize("task", ["substructure", "attributed"])
+@pytest.mark.parametrize("task", mostly_slow(["substructure", "attributed"], "attributed"))
 def test_a_weak_model_gets_no_story(page, task, tmp_path):
     words = (
         "experiment=smoke",

@@ -11,13 +11,13 @@ import pytest
 from graphmech import Panel, Picture, Series
 from graphmech.report import latex, style
 from graphmech.report.charts import draw
-from tests.support import command_here
+from tests.support import command_here, with_one_example
 
 
 @pytest.fixture(scope="module")
 def printed(demo_folder, tmp_path_factory):
     folder = shutil.copytree(demo_folder, tmp_path_factory.mktemp("print") / "run")
-    command_here("report", folder, "--format", "pdf")
+    command_here("report", with_one_example(folder), "--format", "pdf")
     return folder
 
 

@@ -8,7 +8,7 @@ from graphmech import GraphmechError
 from graphmech.graphs.graph import Graph
 from graphmech.graphs.world import World
 from graphmech.tasks.attributed import AttributedPathTask
-from graphmech.tasks.audit import audit
+from graphmech.tasks.audit import solver_accuracy
 from graphmech.tasks.example import Evidence
 from graphmech.tasks.parsing import parse_prompt
 from graphmech.tasks.path import PathTask
@@ -181,6 +181,7 @@ def test_attributed_refuses_a_file_without_attributes():
 )
 def test_the_audit_finds_the_shortcuts(overrides, world_solver, node_solver):
     setup = setup_of(*overrides)
-    found = audit(setup.source, "test")
-    assert found.world_solver == pytest.approx(world_solver, abs=0.08)
-    assert found.node_solver == pytest.approx(node_solver, abs=0.08 * (node_solver < 1))
+    examples = setup.source.examples("test", 500)
+    blind, seeing = (solver_accuracy(setup.task, examples, sees) for sees in (False, True))
+    assert blind == pytest.approx(world_solver, abs=0.08)
+    assert seeing == pytest.approx(node_solver, abs=0.08 * (node_solver < 1))
