@@ -207,3 +207,11 @@ def with_one_example(folder):
     for prompts in folder.glob("traces/prompts.json"):
         prompts.write_text(json.dumps(json.loads(prompts.read_text())[:1]))
     return folder
+
+
+def slow_after(quick, cases, spread=False):
+    """The same, for all but the first few. With `spread`, each case is several arguments."""
+    return [
+        pytest.param(*(case if spread else [case]), marks=[pytest.mark.slow] * (number >= quick))
+        for number, case in enumerate(cases)
+    ]

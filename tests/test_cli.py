@@ -96,12 +96,12 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     script = (
         "import graphmech; from graphmech.launch.composing import conf_dir; "
-        "print(conf_dir(), len(graphmech.sample('format=no_edges', n=3).examples))"
+        "print(conf_dir(), len(graphmech.sample('format=no_edges', n=2).examples))"
     )
     done = subprocess.run(
         [sys.executable, "-c", script], cwd=tmp_path / "site", capture_output=True, text=True
     )
-    assert done.stdout.split() == [str(tmp_path / "site" / "graphmech" / "conf"), "3"], done.stderr
+    assert done.stdout.split() == [str(tmp_path / "site" / "graphmech" / "conf"), "2"], done.stderr
     package = tmp_path / "site" / "graphmech"
     assert (package / "explorer" / "assets" / "trace.js").exists()
     assert (package / "__init__.pyi").exists()

@@ -2,7 +2,6 @@ import pytest
 import torch
 
 import graphmech
-from experiments.catalog import SWEEPS
 from graphmech import GraphmechError, cli
 from graphmech.config.settings import CsvLogging, validate
 from graphmech.launch.composing import compose, conf_dir
@@ -19,8 +18,7 @@ TINY = "analysis.only=[fidelity] model.d_model=24 model.layers=1 train.rows=2 tr
 
 
 def marked(choice):
-    name = choice.partition("=")[2]
-    return pytest.param(choice, marks=[pytest.mark.slow] * (name in SWEEPS or name[0] == "_"))
+    return pytest.param(choice, marks=[pytest.mark.slow] * choice.startswith("experiment="))
 
 
 @pytest.mark.parametrize("choice", list(map(marked, CHOICES)))

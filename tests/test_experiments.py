@@ -12,6 +12,7 @@ from experiments.catalog import SWEEPS, Sweep, load
 from experiments.presenting import band, seeds_needed, seeds_to_tell_from, share
 from graphmech.launch.composing import Request, compose
 from graphmech.launch.planning import plan_sweep
+from tests.support import slow_after
 
 
 @pytest.fixture
@@ -49,14 +50,17 @@ def test_a_dependent_sweep_reuses_models_that_its_parent_trains(plan_of, name):
 
 @pytest.mark.parametrize(
     "preset",
-    [
-        "path_tiny",
-        "path_large",
-        "attributed",
-        "substructure",
-        "attributed_dropped",
-        "substructure_dropped",
-    ],
+    slow_after(
+        2,
+        [
+            "path_tiny",
+            "path_large",
+            "attributed",
+            "substructure",
+            "attributed_dropped",
+            "substructure_dropped",
+        ],
+    ),
 )
 def test_a_presets_sweep_trains_that_preset(plan_of, preset):
     expected = compose([f"experiment={preset}"])
@@ -99,6 +103,7 @@ def test_intervals_and_the_seeds_that_would_decide_match_a_t_table():
     assert seeds_to_tell_from(pandas.Series([1, 2, 3]), 2.5) == 34
 
 
+@pytest.mark.slow
 def test_the_learning_benchmark_grades_a_recipe_whose_time_ran_out(monkeypatch):
     looks = count()  # a second passes at each look at the clock, which is once a step
     monkeypatch.setattr(learning.Timer, "time_elapsed", lambda *_: next(looks))

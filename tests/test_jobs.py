@@ -29,6 +29,7 @@ from tests.support import (
 )
 
 
+@pytest.mark.slow
 def test_attributed_paths_with_topk(tmp_path):
     run = graphmech.run_job(
         *QUICK,

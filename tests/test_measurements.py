@@ -19,10 +19,14 @@ from tests.support import QUICK, ROOT, setup_of, tiny_model
 EXAMPLES = ROOT / "docs" / "examples"
 
 
-def test_the_documented_measurement_reaches_curves_metrics_report_and_sweep(tmp_path):
+def test_the_page_shows_the_example_files():
     page = (ROOT / "docs" / "new-measurement.md").read_text()
     assert (EXAMPLES / "confidence.py").read_text() in page
     assert (EXAMPLES / "measurements" / "confidence.yaml").read_text() in page
+
+
+@pytest.mark.slow
+def test_the_documented_measurement_reaches_curves_metrics_report_and_sweep(tmp_path):
     done = forked_command(
         "--config-dir", ".", "+measurements=confidence", "experiment=smoke", "logger=csv", "-m",
         "analysis.only=[accuracy,confidence]", "seed=0,1", "train.keep_every=250",

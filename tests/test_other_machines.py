@@ -13,13 +13,13 @@ import yaml
 
 import graphmech
 from graphmech import GraphmechError
+from graphmech.launch import children as ranks
 from graphmech.launch import pipeline
 from graphmech.launch.composing import Request
 from graphmech.launch.planning import plan_sweep
 from graphmech.measurements.accuracy import Accuracy
 from graphmech.report import pages
 from graphmech.store.files import write_atomically
-from graphmech.training import trainer as ranks
 from graphmech.training.batches import BatchMaker
 from tests.support import BACKBONE_ONLY, batch_loss, setup_of, tiny_model
 

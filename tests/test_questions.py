@@ -58,7 +58,7 @@ def runs(tmp_path_factory):
                     ]
                 )
             elif words[0] == "-m":
-                cli.run([*words, *SMALL_JOB, "train.steps=5", "analysis.examples=20"])
+                cli.run([*words, *SMALL_JOB, "analysis.pairs=5"])
             elif "=" in words[0]:
                 cli.run([*words, *SMALL_JOB])
             elif words[0] == "timeline":
@@ -239,6 +239,7 @@ ConfigStore.instance().store("two_tries", {"_target_": f"{__name__}.TwoTries"}, 
 """
 
 
+@pytest.mark.slow
 def test_a_sweeper_gets_each_jobs_validation_figure(tmp_path):
     (tmp_path / "hydra_plugins").mkdir()
     (tmp_path / "hydra_plugins" / "two_tries.py").write_text(SWEEPER)

@@ -68,6 +68,7 @@ def test_mixed_precision_clips_gradients_in_both_stages(tmp_path):
     assert run.metrics["transcoder/fvu"] > 0
 
 
+@pytest.mark.slow
 def test_a_job_that_runs_out_of_time_is_not_done_and_resumes_exactly(
     unbroken, tmp_path, monkeypatch
 ):

@@ -40,7 +40,7 @@ def inherit(config: Config) -> Config:
         restates = not set(keys).isdisjoint(_NAME_A_KIND)
         if not set(ignored).isdisjoint(_NAME_A_KIND) or (ignored and not (acts or restates)):
             raise GraphmechError(
-                f"{override} conflicts with how the model of {way} was trained; drop it"
+                f"{override} conflicts with {way}, whose model was trained otherwise; drop it"
             )
         if ignored:
             listed = ", ".join(ignored)

@@ -130,7 +130,7 @@ def test_errors_are_laid_at_the_line_whose_head_was_broken():
         (lambda run: graphmech.load_run(7), "is no path"),
         (lambda run: run.prompts(3, "valid"), "no split 'valid'"),
         (lambda run: run.mechanism(split="valid"), "no split 'valid'"),
-        (lambda run: run.mechanism(10**7), "out of range"),
+        (lambda run: run.mechanism(10**7), "takes a count from 1"),
         (lambda run: run.pairs(10**7), "cannot be measured"),
         (lambda run: run.pairs(5, edit="edge"), "no edit 'edge'"),
         (lambda run: run.patch(PROMPTS, "head_out.2.1"), "list of pairs"),

@@ -113,7 +113,7 @@ def test_all_the_neurons_leave_no_error(smoke_run):
     [
         ({"node_threshold": 1.2}, "from 0 to 1"),
         ({"target": "x"}, "unknown token"),
-        ({"target": "1 2"}, "just one"),
+        ({"target": "1 2"}, "name one"),
     ],
 )
 def test_bad_trace_options_are_refused(smoke_run, options, words):

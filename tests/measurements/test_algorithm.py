@@ -40,7 +40,7 @@ def test_layers_and_depths():
         ({"merged": 0.05, "merge_layer": None}, "In 5% of 120 pairs", "ayer"),
         ({"merged": None, "merge_pairs": 4}, "too few to locate", "ayer"),
         ({"followed_pairs": 23}, "23 of 230 pairs. Patching needs", "carry"),
-        ({"pairs": 19, "followed_pairs": 19}, "needs 20 such pairs", "carry"),
+        ({"pairs": 19, "followed_pairs": 19}, "needs 20 of them", "carry"),
         ({"pairs": 0, "followed_pairs": 0}, "In 150 steps, no edit", "carry"),
     ],
 )

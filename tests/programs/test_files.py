@@ -21,7 +21,7 @@ from graphmech.programs.script import script
 from graphmech.report.run_report import as_text
 from graphmech.tasks.parsing import parse_prompt
 from tests.programs.by_hand import FORWARD
-from tests.support import ROOT, setup_of, tiny_model
+from tests.support import ROOT, setup_of, slow_after, tiny_model
 
 PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
 EXAMPLES = ROOT / "docs" / "examples"
@@ -83,13 +83,16 @@ def said_by(code, task, text):
 
 @pytest.mark.parametrize(
     "overrides",
-    [
-        ("experiment=attributed_dropped",),
-        ("experiment=substructure_dropped", "task.patterns=[T,C]"),
-        ("task=reachability",),
-        ("task=reversed_path", "graph.directed=false", "data.max_nodes=6"),
-        ("task=common_neighbour", "data.max_nodes=6"),
-    ],
+    slow_after(
+        2,
+        [
+            ("experiment=attributed_dropped",),
+            ("experiment=substructure_dropped", "task.patterns=[T,C]"),
+            ("task=reachability",),
+            ("task=reversed_path", "graph.directed=false", "data.max_nodes=6"),
+            ("task=common_neighbour", "data.max_nodes=6"),
+        ],
+    ),
     ids=" ".join,
 )
 def test_any_task_gets_a_program_whose_file_computes_the_same(overrides, tmp_path, monkeypatch):
@@ -145,6 +148,7 @@ def test_a_run_without_a_confirmed_program_says_so(smoke_run):
     assert "The model's program" not in as_text(smoke_run.folder, smoke_run.setup)
 
 
+@pytest.mark.slow
 def test_an_older_run_gets_a_new_fit(released_run):
     run = graphmech.load_run(released_run.path)
     few = run.settings.analysis.model_copy(

@@ -16,7 +16,7 @@ SOURCE = planted_source(seed=1)
 TASK = SOURCE.task
 
 
-@pytest.mark.parametrize("name", mostly_slow(PLANS, "forward, early", "decoys"))
+@pytest.mark.parametrize("name", mostly_slow(PLANS, "decoys"))
 def test_it_finds_the_heads_the_conditions_and_the_direction(name, monkeypatch):
     plan, model = PLANS[name], planted_model(TASK, PLANS[name])
     prompts = [replace(one, answer=()) for one in SOURCE.examples("val", 250)]

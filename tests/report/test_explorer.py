@@ -9,7 +9,7 @@ import torch
 import graphmech
 from graphmech.explorer.circuit_scene import circuit_scene
 from graphmech.tracing.pruning import graph_scores
-from tests.support import BACKBONE_ONLY, QUICK
+from tests.support import BACKBONE_ONLY, QUICK, slow_after
 
 PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
 
@@ -122,7 +122,9 @@ def test_no_card_denies_an_edge_that_crosses_positions(first_example):
     assert [True, True] not in found and [True, False] in found and [False, True] in found
 
 
-@pytest.mark.parametrize(("width", "height"), [(1280, 720), (800, 600), (390, 800)])
+@pytest.mark.parametrize(
+    ("width", "height"), slow_after(1, [(1280, 720), (800, 600), (390, 800)], spread=True)
+)
 def test_the_card_is_in_view_and_the_page_fits(first_example, width, height):
     page = first_example
     page.set_viewport_size({"width": width, "height": height})

@@ -42,6 +42,7 @@ def test_a_run_opens_on_its_verdicts_and_program(page, demo_folder):
     assert picture.bounding_box()["width"] == picture.evaluate("one => one.naturalWidth") > before
 
 
+@pytest.mark.slow
 def test_a_sweep_over_several_keys_with_failed_jobs(page, tmp_path):
     with pytest.raises(GraphmechError, match="4 of 8 jobs"):
         command_here(

@@ -10,6 +10,7 @@ from scipy.stats import ttest_1samp
 from graphmech import Metric
 from graphmech.measurements.significance import MOST_SEEDS, seeds_to_decide
 from graphmech.report.comparisons import Comparison
+from tests.support import slow_after
 
 METRIC, SWEEPS = Metric("x", "X", controls={"a blind solver": "blind"}, bounds=None), 200
 MOST = 0.05 + 2 * (0.05 * 0.95 / SWEEPS) ** 0.5
@@ -61,7 +62,7 @@ def many_values(rng, effect=0):
     )
 
 
-@pytest.mark.parametrize("sweep", [crossed, whole_numbers, unpaired, many_values])
+@pytest.mark.parametrize("sweep", slow_after(1, [crossed, whole_numbers, unpaired, many_values]))
 def test_false_positives_are_rare_and_a_large_effect_is_found(sweep):
     rng = np.random.default_rng(0)
     assert np.mean([sweep(rng).is_shown for _ in range(SWEEPS)]) <= MOST

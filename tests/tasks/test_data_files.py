@@ -118,7 +118,7 @@ def test_a_test_file_alone_is_halved(tmp_path):
         ('[{"edges": [[4, 5]], "start": 4}]', 'item 1: .*"goal"'),
         ('{"edges": ["45"], "start": 4, "goal": 5}', "a list of pairs"),
         ('{"edges": [[4, null]], "start": 4, "goal": 5}', "line 1: null is no node"),
-        ('[{"prompt": "4 5 S 4 E 5"}', "item 2: this is no valid JSON"),
+        ('[{"prompt": "4 5 S 4 E 5"}', "item 2: no valid JSON"),
     ],
 )
 def test_a_bad_line_is_named(text, words, tmp_path):
