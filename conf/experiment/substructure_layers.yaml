@@ -1,7 +1,7 @@
 # @package _global_
 # The models of experiment=substructure_seeds, with both kinds of transcoder.
 defaults: [_sweep, _self_]
-analysis: {traces: 400, exact_traces: 50, control_steps: 0}
+analysis: {only: [merging], traces: 400, exact_traces: 50, control_steps: 0}
 hydra:
   sweeper:
     params:

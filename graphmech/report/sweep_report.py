@@ -29,6 +29,7 @@ _HOW_TO_READ = (
 
 
 def write_sweep_report(table: JobTable, out: Path, printed: str | None = None) -> Path:
+    """For `-m seed=0,1 model.heads=2,4`, a row for each of the four jobs, and each metric by heads."""
     sweep = _Sweep(table)
     write_table(out / "results.csv", sweep.rows)
     heading = f"Sweep over {', '.join(sweep.keys) or 'one setting'}"
