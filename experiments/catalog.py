@@ -113,7 +113,7 @@ SWEEPS = {
         Sweep("substructure_seeds", 54, ("merging",), picture="trace_substructure"),
         Sweep("substructure_layers", 9, ("merging_layers",), after="substructure_seeds"),
         Sweep("substructure_untrained", 5, ("merging_layers_untrained",)),
-        Sweep("presets_patched", 13, seeds=1),
+        Sweep("presets_patched", 5, seeds=1),
         Sweep("density", 23, _MERGING, picture="trace_path"),
         Sweep("density_matched", 10, _MERGING),
         Sweep("density_patched", 53, ("merging_layers",), seeds=10),

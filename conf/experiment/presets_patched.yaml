@@ -1,8 +1,8 @@
 # @package _global_
-# The paper's presets for attributed paths and for patterns, which are those tasks' defaults, by patching.
+# The paper's preset for attributed paths, which is that task's default, by patching.
 defaults: [_explained, _self_]
 hydra:
   sweeper:
     params:
-      task: attributed,substructure
+      task: attributed
       seed: 0

@@ -8,7 +8,7 @@ SETTINGS = {
     "`attributed_dropped`": "attributed_dropped_seeds",
     "`substructure_dropped`": "substructure_dropped_seeds",
     "`attributed`": "presets_patched",
-    "`substructure`": "presets_patched",
+    "`substructure`": "substructure_seeds",
 }
 SWEEPS = tuple(dict.fromkeys(SETTINGS.values()))
 
