@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from itertools import chain
 from pathlib import Path
 
 from graphmech.api.explanation import Explanation
@@ -15,7 +13,6 @@ from graphmech.explorer.trace_files import write_for_print, write_trace_files
 from graphmech.measurements.blocks import Block, Drawn, Heading, Link
 from graphmech.measurements.examples import PROMPTS_FILE
 from graphmech.measurements.stored import StoredFindings
-from graphmech.models.devices import processes_for, side_by_side
 from graphmech.programs.record import SCRIPT_FILE
 from graphmech.programs.script import script
 from graphmech.report.pages import Drawing
@@ -46,13 +43,8 @@ def _examples(run: Run, how: Drawing) -> Iterator[Block]:
         "Each is one step of one answer. Orange marks the ground truth: the edges that a right answer "
         "rests on, by the task's rules. What the model itself does is in the other colours."
     )
-
-    def blocks(place: int, prompt: str) -> list[Block]:
-        return list(_example(run, place, prompt, how))
-
-    prompts = read_json(run.path / PROMPTS_FILE)
-    works = [partial(blocks, *one) for one in enumerate(prompts, start=1)]
-    yield from chain.from_iterable(side_by_side(works, processes_for(run.settings.model.d_model)))
+    for place, prompt in enumerate(read_json(run.path / PROMPTS_FILE), start=1):
+        yield from _example(run, place, prompt, how)
 
 
 def _example(run: Run, place: int, prompt: str, how: Drawing) -> Iterator[Block]:

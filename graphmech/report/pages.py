@@ -1,8 +1,8 @@
 """From sections to a page, with its pictures drawn."""
 
 import base64
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import compress, count
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,6 @@ from markupsafe import Markup
 
 from graphmech.measurements.blocks import Block, Drawn, Grid, Link, Listing, Picture
 from graphmech.measurements.findings import counted, number
-from graphmech.models.devices import processes_for, side_by_side
 from graphmech.report import latex
 from graphmech.report.charts import FOLLOWERS, draw
 from graphmech.store import write_atomically, write_table
@@ -77,7 +76,6 @@ def render(template: str, **values: Any) -> str:
 def write_page(out: Path, sections: list[Section], how: Drawing, **values: Any) -> dict[str, Path]:
     """Writes `report.html`, and returns the drawn pictures by name."""
     pictures, redraw, printed = how
-    drawings: list[Callable[[], Any]] = []
     files, programs = {}, (f"program{f'_{n}' * (n > 1)}" for n in count(1))
 
     def for_print(block: Block) -> None:
@@ -96,7 +94,7 @@ def write_page(out: Path, sections: list[Section], how: Drawing, **values: Any) 
         if isinstance(block, Picture):
             path = out / "figures" / f"{block.name}.png"
             if pictures and (redraw or not path.exists()):
-                drawings.append(partial(draw, block, path))
+                draw(block, path)
             if pictures:
                 write_table(path.with_suffix(".csv"), list(_numbers(block)))
             block = Drawn(block.name, block.caption, path)
@@ -108,7 +106,6 @@ def write_page(out: Path, sections: list[Section], how: Drawing, **values: Any) 
     for listing in values["listings"].values():
         placed(listing)
     ready = [s._replace(blocks=list(map(placed, s.blocks))) for s in sections if s.blocks]
-    side_by_side(drawings, processes_for())
     page = render("report.html", sections=ready, drawn=files, **values)
     write_atomically(out / "report.html", page)
     return files
