@@ -53,9 +53,12 @@ train:
   queries: 16           # most queries packed into a row
   prompt_weight: 0.1    # of a prompt token in the loss; an answer token has 1
   soft_targets: true    # spread the target over all right next tokens
+  hints: false          # after loop k, also name the nodes k edges before the goal
+  future_tokens: 0      # also predict so many later tokens, by heads that are then dropped
   curriculum:
     start_nodes: 5
     until: 0.7          # share of the steps over which subgraphs grow; 0 is no curriculum
+    mastery: null       # in place of that, grow whenever the accuracy reaches this
   id_curriculum:
     until: 0.0          # share of the steps with relabelled nodes; it changes what is memorized
     start_ids: 10

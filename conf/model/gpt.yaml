@@ -1,5 +1,6 @@
 d_model: 96
 layers: 5
+loops: 1            # how often the layers after the first run, with the same weights each time
 heads: 2            # wide heads and slow rotations make node ids easier to match
 rope_base: 1000000
 init: torch         # PyTorch's defaults, or gpt2 for a standard deviation of 0.02

@@ -69,7 +69,7 @@ class Run(Inspector):
         model = self.settings.model
         with reading(self.path / PROGRAM_FILE) as path:
             record = Record(**read_json(path))
-            return record.checked(self.task.layout.all_roles, model.layers, model.heads)
+            return record.checked(self.task.layout.all_roles, model.depth, model.heads)
 
 
 def load_run(path: str | Path, device: Device = None, step: int | None = None) -> Run:

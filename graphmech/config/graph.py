@@ -96,6 +96,28 @@ class PathStar(_Source):
     arms: Annotated[int, Field(ge=2)] = 2
 
 
+class Search(_Source):
+    """Arms with branches, whose first step takes up to `look_ahead` edges to settle."""
+
+    kind: Literal["search"] = "search"
+    nodes: Annotated[int, Field(ge=3, le=MAX_WORLD_NODES)]
+    look_ahead: Count
+    spare: CountOrZero
+
+
+class OwnKind(_Source):
+    """A user's `GraphKind`. The keys that no built-in kind has are its arguments."""
+
+    open_ended = True
+    kind: str = "own"
+    nodes: Annotated[int, Field(ge=3, le=MAX_WORLD_NODES)]
+
+    @property
+    def target(self) -> dict[str, Any]:
+        shared = {*GraphFile.model_fields, *FreshRandom.model_fields}
+        return {key: value for key, value in (self.model_extra or {}).items() if key not in shared}
+
+
 class NamedNodes(_Source):
     """The nodes of data files, which bring their own graphs. A job fills this in."""
 
@@ -105,11 +127,13 @@ class NamedNodes(_Source):
 
 def _kind(section: Any) -> Any:
     keys = dict(section) if isinstance(section, dict | Choice) else {}
-    return "file" if keys.get("file") is not None else keys.get("kind")
+    if keys.get("file") is not None:
+        return "file"
+    return "own" if "_target_" in keys else keys.get("kind")
 
 
 GeneratedWorld = RandomWorld | ScaleFreeWorld | SmallWorld | BlockWorld | FixedShapeWorld
-Fresh = FreshRandom | FreshTree | PathStar | NamedNodes
+Fresh = FreshRandom | FreshTree | PathStar | Search | OwnKind | NamedNodes
 GraphSettings = Annotated[
     Annotated[RandomWorld, Tag("random")]
     | Annotated[ScaleFreeWorld, Tag("scale_free")]
@@ -121,6 +145,8 @@ GraphSettings = Annotated[
     | Annotated[FreshRandom, Tag("fresh")]
     | Annotated[FreshTree, Tag("fresh_tree")]
     | Annotated[PathStar, Tag("path_star")]
+    | Annotated[Search, Tag("search")]
+    | Annotated[OwnKind, Tag("own")]
     | Annotated[NamedNodes, Tag("named")],
     Discriminator(_kind),
 ]

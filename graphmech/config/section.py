@@ -19,6 +19,7 @@ class Choice(Section):
 
     model_config = ConfigDict(extra="allow")
     group: ClassVar[str]
+    open_ended: ClassVar[bool] = False
 
     @model_validator(mode="after")
     def _knows_every_key(self) -> Any:
@@ -26,7 +27,7 @@ class Choice(Section):
         for kind in kinds:
             kinds += kind.__subclasses__()
             known |= set(kind.model_fields if kind.group == self.group else ())
-        for key in sorted((self.model_extra or {}).keys() - known):
+        for key in () if self.open_ended else sorted((self.model_extra or {}).keys() - known):
             raise ValueError(
                 f"unknown config key {self.group}.{key}; `graphmech --cfg job` lists the keys"
             )

@@ -15,7 +15,7 @@ from graphmech.config.section import Choice, Count, CountOrZero, Section, Share,
 from graphmech.errors import GraphmechError, suggestion
 
 MAX_PROMPT_TOKENS = 2048
-MAX_PARAMETERS = 1_000_000_000
+MAX_PARAMETERS, MAX_DEPTH = 1_000_000_000, 64
 MAX_CASES = 500_000
 """Of examples, pairs or traces in one measurement."""
 
@@ -43,7 +43,7 @@ class DataSettings(Section):
 
 class ModelSettings(Section):
     d_model: Count
-    layers: Annotated[int, Field(ge=1, le=64)]
+    layers: Annotated[int, Field(ge=1, le=MAX_DEPTH)]
     heads: Count
     rope_base: Annotated[int | float, Field(ge=2)] = 10_000
     init: Literal["torch", "gpt2"] = "torch"
@@ -55,6 +55,16 @@ class ModelSettings(Section):
     gated: bool = False
     norm: Literal["layer", "rms"] = "layer"
     norm_eps: Positive = 1e-5
+    loops: Count = 1
+
+    @property
+    def depth(self) -> int:
+        """The layers of the unrolled pass, which are what every instrument calls layers."""
+        return 1 + (self.layers - 1) * self.loops
+
+    def block_at(self, depth: int) -> int:
+        """With 3 layers and 2 loops, the pass runs the blocks 0, 1, 2, 1, 2."""
+        return depth and 1 + (depth - 1) % (self.layers - 1)
 
     @property
     def d_mlp(self) -> int:
@@ -67,6 +77,13 @@ class ModelSettings(Section):
                 f"model.d_model={self.d_model} does not split into model.heads={self.heads} "
                 f"heads of even width; use a multiple of {2 * self.heads}"
             )
+        if self.loops > 1 and self.layers == 1:
+            raise ValueError("model.loops repeats all layers but the first; set model.layers=2")
+        if self.depth > MAX_DEPTH:
+            raise ValueError(
+                f"the pass would be {self.depth} layers deep and the limit is {MAX_DEPTH}; "
+                "lower model.loops or model.layers"
+            )
         if self.layers * self.d_model * (4 * self.d_model + 2 * self.d_mlp) > MAX_PARAMETERS:
             raise ValueError(
                 f"the model would pass {MAX_PARAMETERS:,} parameters; "
@@ -78,6 +95,7 @@ class ModelSettings(Section):
 class CurriculumSettings(Section):
     start_nodes: Annotated[int, Field(ge=2)]
     until: Share
+    mastery: Annotated[float, Field(gt=0, lt=1)] | None = None
 
 
 class IdCurriculumSettings(Section):
@@ -103,6 +121,8 @@ class TrainSettings(Section):
     queries: Count
     prompt_weight: NonNegative
     soft_targets: bool
+    hints: bool = False
+    future_tokens: Annotated[int, Field(ge=0, le=16)] = 0
     curriculum: CurriculumSettings
     id_curriculum: IdCurriculumSettings
     optimizer: OptimizerSettings

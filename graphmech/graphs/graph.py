@@ -1,7 +1,7 @@
 """A light graph type. Training draws thousands a second, which networkx is too slow for."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 Edge = tuple[int, int]
@@ -13,6 +13,8 @@ class Graph:
 
     edges: tuple[Edge, ...]
     directed: bool = True
+    asked: tuple[Edge, ...] = field(default=(), compare=False, repr=False)
+    """The pairs of a start and a goal that it was made for, if it was made for any."""
 
     @property
     def arrow(self) -> str:

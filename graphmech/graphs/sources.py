@@ -1,18 +1,30 @@
 """Where examples' graphs come from: one world that all share, or a fresh graph for each."""
 
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, permutations
+from itertools import chain, combinations, permutations
 
 from graphmech.config import graph as kinds
 from graphmech.config.settings import DataSettings
+from graphmech.config.targets import build
+from graphmech.errors import GraphmechError
 from graphmech.graphs.generators import edge_count, generate_world
 from graphmech.graphs.graph import Edge, Graph
 from graphmech.graphs.reading.files import read_world
+from graphmech.graphs.search import search_graph
 from graphmech.graphs.subgraphs import SubgraphSampler, listed
 from graphmech.graphs.world import World
+
+
+class GraphKind(ABC):
+    """A user's own kind of fresh graph. docs/graphs.md has an example."""
+
+    @abstractmethod
+    def draw(self, nodes: Sequence[int], rng: random.Random) -> Graph:
+        """One graph on some or all of `nodes`, which are labels in a random order."""
 
 
 @dataclass(frozen=True)
@@ -35,15 +47,22 @@ class FreshGraphs:
             return self.settings.labels
         return tuple(map(str, range(self.settings.nodes)))
 
+    @cached_property
+    def own_kind(self) -> GraphKind:
+        assert isinstance(self.settings, kinds.OwnKind)
+        return build("graph", self.settings.target, GraphKind)
+
 
 @dataclass(frozen=True)
 class FreshSampler:
     graphs: FreshGraphs
     settings: DataSettings
+    training: bool = False
 
     def sample(self, rng: random.Random, size: int, around: Sequence[int] = ()) -> Graph:
         graphs = self.graphs
         nodes = rng.sample(range(graphs.size), min(size, graphs.size))
+        asked: tuple[Edge, ...] = ()
         match graphs.settings:
             case kinds.FreshRandom(density=density):
                 possible = list((permutations if graphs.directed else combinations)(nodes, 2))
@@ -53,7 +72,22 @@ class FreshSampler:
             case kinds.PathStar(arms=arms):
                 used = nodes[: 1 + (len(nodes) - 1) // arms * arms]
                 edges = [(used[max(0, place - arms)], used[place]) for place in range(1, len(used))]
-        return listed(rng, Graph(tuple(edges), graphs.directed), nodes, self.settings)
+            case kinds.Search():
+                drawn = search_graph(graphs.settings, nodes, rng, self.training)
+                edges, asked = list(drawn.edges), drawn.asked
+            case kinds.OwnKind():
+                drawn = _checked(graphs.own_kind, nodes, rng)
+                edges, asked = list(drawn.edges), drawn.asked
+        return listed(rng, Graph(tuple(edges), graphs.directed, asked), nodes, self.settings)
+
+
+def _checked(kind: GraphKind, nodes: Sequence[int], rng: random.Random) -> Graph:
+    graph, name = kind.draw(nodes, rng), f"{type(kind).__name__}.draw"
+    if not (isinstance(graph, Graph) and {*chain(*graph.edges, *graph.asked)} <= {*nodes}):
+        raise GraphmechError(f"{name} must return a graphmech.Graph on the nodes that it is given")
+    if len({*graph.edges}) < len(graph.edges) or any(u == v for u, v in graph.edges):
+        raise GraphmechError(f"{name} gave an edge twice, or one from a node to itself; drop it")
+    return graph
 
 
 def _binary_tree(nodes: Sequence[int], rng: random.Random) -> list[Edge]:
@@ -77,7 +111,7 @@ def make_source(settings: kinds.GraphSettings, seed: int) -> GraphSource:
     return generate_world(settings, seed)
 
 
-def sampler_of(graphs: GraphSource, settings: DataSettings) -> Sampler:
+def sampler_of(graphs: GraphSource, settings: DataSettings, training: bool = False) -> Sampler:
     if isinstance(graphs, World):
         return SubgraphSampler(graphs, settings)
-    return FreshSampler(graphs, settings)
+    return FreshSampler(graphs, settings, training)

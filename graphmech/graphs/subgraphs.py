@@ -42,7 +42,7 @@ def in_order(
     if order == "by_source":
         rank = {node: rng.random() for node in nodes}
         edges.sort(key=lambda edge: rank[edge[0]])
-    return Graph(tuple(edges), graph.directed)
+    return Graph(tuple(edges), graph.directed, graph.asked)
 
 
 @dataclass(frozen=True)

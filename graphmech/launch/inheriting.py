@@ -11,7 +11,7 @@ import numpy
 from graphmech.config.settings import Config, validate
 from graphmech.console import if_slow
 from graphmech.errors import GraphmechError
-from graphmech.store import RunFolder
+from graphmech.store import RunFolder, read_json
 from graphmech.store.reuse import trained_run, whole_config
 from graphmech.tasks import Setup
 from graphmech.tasks.example import NO_MARKS, Marks
@@ -97,18 +97,19 @@ def _trained_on(folder: RunFolder, with_samples: bool) -> Marks:
     if origin.trains and "train" in setup.source.pools:
         found.append(setup.source.pools["train"].marks)
     elif origin.trains and with_samples:
-        found.append(_drawn_again(setup))
+        found.append(_drawn_again(setup, folder))
     return numpy.unique(numpy.concatenate(found))
 
 
-def _drawn_again(setup: Setup) -> Marks:
+def _drawn_again(setup: Setup, folder: RunFolder) -> Marks:
     from graphmech.training.batches import BatchMaker
 
     settings, devices = setup.settings, setup.settings.trainer.get("devices", 1)
     ranks = len(devices) if isinstance(devices, list) else devices
     ranks = ranks if isinstance(ranks, int) and ranks > 0 else _MOST_RANKS
     total = settings.train.steps * settings.trainer.get("accumulate_grad_batches", 1)
-    batches = BatchMaker(setup.source, settings.train)
+    record = folder.curriculum_file
+    batches = BatchMaker.of(setup, read_json(record) if record.exists() else ())
     marks = {
         row[0].mark
         for index in if_slow(range(total), "finding what the model was trained on")

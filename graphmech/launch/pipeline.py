@@ -25,6 +25,7 @@ from graphmech.training.checkpoints import ResumePoint, Snapshots
 from graphmech.training.control import untrained_control
 from graphmech.training.datamodule import GraphDataModule
 from graphmech.training.loggers import JobLog, target_loggers
+from graphmech.training.mastery import Mastery
 from graphmech.training.transcoders import TranscoderModule
 
 logger = logging.getLogger(__name__)
@@ -44,6 +45,9 @@ class Pipeline:
         }
         if every := self.settings.train.keep_every:
             self.callbacks.setdefault("backbone", []).append(Snapshots(folder, every))
+        if mastery := self.settings.train.curriculum.mastery:
+            growing = Mastery(self.data.batches, mastery, folder.curriculum_file)
+            self.callbacks.setdefault("backbone", []).append(growing)
         self.asked_device = device
         self.placement = trainers.placement(self.settings, device, resumed)
         with trainers.compute_settings(1):

@@ -110,7 +110,7 @@ def node_lens(model: GPT, task: Task, probes: Sequence[int]) -> Float[Tensor, "d
     A node of several tokens gets the product of their probabilities.
     """
     names = task.layout.names
-    scores = torch.zeros(model.settings.layers + 1, len(probes), len(names))
+    scores = torch.zeros(model.settings.depth + 1, len(probes), len(names))
     for part in range(len(names[0])):
         stems: dict[Tokens, int] = {}
         stem_of = [stems.setdefault(name[:part], len(stems)) for name in names]
@@ -149,7 +149,7 @@ def probe_nodes(task: Task, count: int) -> list[int]:
 
 def _lenses(model: GPT, task: Task, probes: Sequence[int]) -> Iterator[tuple[int, Tensor]]:
     stems = len({name[:-1] for name in task.layout.names})
-    per_probe = (model.settings.layers + 1) * stems * max(len(task.vocab), model.settings.d_model)
+    per_probe = (model.settings.depth + 1) * stems * max(len(task.vocab), model.settings.d_model)
     size = max(1, min(64, _MAX_LENS_VALUES // per_probe))
     for first in range(0, len(probes), size):
         batch = probes[first : first + size]

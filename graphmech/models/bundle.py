@@ -16,7 +16,7 @@ def lens_config(model: GPT) -> dict[str, Any]:
     settings = model.settings
     switches = {"attn_only": not settings.d_mlp, "gated_mlp": settings.gated}
     return {
-        "n_layers": settings.layers,
+        "n_layers": settings.depth,
         "d_model": settings.d_model,
         "d_head": model.d_head,
         "n_heads": settings.heads,
@@ -41,7 +41,7 @@ def _model_views(model: GPT) -> Iterator[tuple[str, Tensor]]:
     if model.settings.positions == "learned":
         yield "pos_embed.W_pos", model.position_embed.weight
     norms = {"ln_final": model.ln_final}
-    for layer in range(model.settings.layers):
+    for layer in range(model.settings.depth):
         block, at = model.block(layer), f"blocks.{layer}"
         norms |= {f"{at}.ln1": block.ln1}
         for letter, linear in (("Q", block.query), ("K", block.key), ("V", block.value)):

@@ -4,6 +4,7 @@ This is the only forward pass. Training, decoding, tracing and patching differ i
 """
 
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from functools import partial
 
 import torch
@@ -31,6 +32,8 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 class Hooks:
     """The plain model. Subclasses replace parts of the pass."""
 
+    depth: int | None = None
+    """Where the pass ends, for a looped model that runs fewer loops than its settings say."""
     last_only_layer: int | None = None
     """In this layer, all positions but the last only supply keys and values."""
 
@@ -176,9 +179,18 @@ class GPT(nn.Module):
         return self.embed.weight.device
 
     def block(self, layer: int) -> Block:
-        block = self.blocks[layer]
+        block = self.blocks[self.settings.block_at(layer)]
         assert isinstance(block, Block)
         return block
+
+    def unrolled(self) -> "GPT":
+        """The same function with no loops, and a copy of a shared block at each of its depths."""
+        if self.settings.loops == 1:
+            return self
+        plain, depth = deepcopy(self), self.settings.depth
+        plain.settings = self.settings.model_copy(update={"layers": depth, "loops": 1})
+        plain.blocks = nn.ModuleList(deepcopy(self.block(layer)) for layer in range(depth))
+        return plain
 
     def rotations(self, positions: Positions) -> Rotations:
         """The rotation of each pair of a head's dimensions."""
@@ -199,10 +211,10 @@ class GPT(nn.Module):
 
     def hidden_from(self, depth: int, stream: Stream, positions: Positions, hooks: Hooks) -> Stream:
         """The rest of the pass, given the stream after `depth` layers."""
-        rotations = self.rotations(positions)
-        for layer in range(depth, self.settings.layers):
+        rotations, last = self.rotations(positions), hooks.depth or self.settings.depth
+        for layer in range(depth, last):
             stream = self.block(layer)(layer, stream, rotations, hooks)
-        return hooks.normalize(self.ln_final, hooks.visit("residual", self.settings.layers, stream))
+        return hooks.normalize(self.ln_final, hooks.visit("residual", last, stream))
 
     def hidden(
         self, tokens: Tensor, positions: Positions | None = None, hooks: Hooks | None = None

@@ -47,7 +47,7 @@ class Transcoder(nn.Module):
     @classmethod
     def from_settings(cls, settings: TranscoderSettings, model: ModelSettings) -> "Transcoder":
         """With all weights zero."""
-        shape = (model.layers, settings.features, model.d_model)
+        shape = (model.depth, settings.features, model.d_model)
         return cls(*shape, settings.kind == "cross_layer", settings.activation, settings.k)
 
     def feature_cap(self, wanted: int) -> int:
@@ -119,7 +119,7 @@ class Neurons(Transcoder):
     """The MLPs themselves, with each neuron as a feature: exact, and not sparse."""
 
     def __init__(self, model: GPT) -> None:
-        layers, width = model.settings.layers, model.settings.d_model
+        layers, width = model.settings.depth, model.settings.d_model
         super().__init__(layers, max(1, model.settings.d_mlp), width)
         self._activate = model.block(0).mlp.activation
         self.to(model.embed.weight).requires_grad_(False)

@@ -63,7 +63,7 @@ class Ablations(NamedTuple):
 def mean_ablations(reasoner: Reasoner, references: Sequence[Example]) -> Ablations | None:
     """None if no step of the reference answers rests on evidence."""
     model, task, units = reasoner.model, reasoner.task, []
-    for layer in range(model.settings.layers):
+    for layer in range(model.settings.depth):
         units += [Name("mixed", layer, head) for head in range(model.settings.heads)]
         units.append(Name("mlp_out", layer))
     means = RoleMeans(reasoner, references, [unit for unit in units if not unit.head])
@@ -84,5 +84,5 @@ def mean_ablations(reasoner: Reasoner, references: Sequence[Example]) -> Ablatio
             totals[trial] += float(model.unembed(hidden[asked]).softmax(-1)[right[asked]].sum())
     if not steps:
         return None
-    losses = (totals[0] - totals[1:]).view(model.settings.layers, -1) / steps
+    losses = (totals[0] - totals[1:]).view(model.settings.depth, -1) / steps
     return Ablations(float(totals[0]) / steps, losses, steps)

@@ -29,13 +29,13 @@ class UnknownActivation(GraphmechError, KeyError):
 
 
 def names_in(model: GPT) -> list[str]:
-    layers = range(model.settings.layers)
+    layers = range(model.settings.depth)
     in_layers = ([*(f"{kind}.{n}" for kind in _IN_EACH_LAYER), f"residual.{n + 1}"] for n in layers)
     return ["residual.0", *(name for names in in_layers for name in names), "logits"]
 
 
 def _choices(model: GPT) -> str:
-    layers, heads = model.settings.layers, model.settings.heads
+    layers, heads = model.settings.depth, model.settings.heads
     return (
         f"residual.0 to residual.{layers}, logits, and {', '.join(_IN_EACH_LAYER)} with .0 to "
         f".{layers - 1}. The first five take a head too, from .0 to .{heads - 1}"

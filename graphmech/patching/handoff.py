@@ -28,7 +28,7 @@ def handoff_map(contrast: Contrast) -> Float[Tensor, "depth pos"]:
 def patch_groups(contrast: Contrast, groups: Groups) -> Effects:
     """The effect of patching each group of positions at each depth."""
     model, first, second = contrast.model, contrast.first, contrast.second
-    layers = model.settings.layers
+    layers = model.settings.depth
     groups = groups & (torch.arange(contrast.length) >= contrast.start)
     effects = torch.zeros(layers + 1, len(groups), dtype=first.logits.dtype)
     # The two ends need no pass: all the differing embeddings make the second prompt, and after

@@ -121,7 +121,7 @@ class _Reroute(Rerun):
         live = contrast.live_from(position)
         super().__init__(contrast.model, contrast.first, live, keep=["middle"])
         self.contrast, self.target, self.enters = contrast, target, enters
-        self.layer = contrast.model.settings.layers - 1 if target is None else target.layer
+        self.layer = contrast.model.settings.depth - 1 if target is None else target.layer
         self.block = contrast.model.block(self.layer)
         self.stream = contrast.first.residuals[self.layer, None, position:]
         self.change = torch.zeros_like(self.stream)

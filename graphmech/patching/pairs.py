@@ -18,7 +18,6 @@ from graphmech.models import Reasoner
 from graphmech.tasks import Evidence, Example, Task
 
 _SOLVES = 32
-"""A task need not list its right answers, so they are drawn."""
 _NODES_FROM_ELSEWHERE = 8
 _NODES_SEARCHED = 256
 _QUERIES_TRIED = 6
@@ -85,8 +84,7 @@ class Pair(Steps):
 
 def step_of(task: Task, example: Example, known: Iterable[Example] = ()) -> Step:
     """The step after the example's answer so far. `known` holds whole answers to try first."""
-    so_far, rng = example.answer, random.Random(0)
-    drawn = (task.solve(example.graph, example.query, rng) for _ in range(_SOLVES))
+    so_far, drawn = example.answer, task.completions(example, _SOLVES)
     answers = dict.fromkeys([*(one.answer for one in known), *drawn])
     whole = (one for one in answers if len(one) > len(so_far) and one[: len(so_far)] == so_far)
     going_on = (replace(example, answer=answer) for answer in whole)

@@ -54,7 +54,7 @@ class Rerun(Hooks):
         visible = torch.arange(base.keys.shape[2], device=live.device) <= live[:, None]
         super().__init__(torch.where(visible, 0.0, -torch.inf).to(base.keys.dtype), **hooked)
         self.model, self.base, self.live = model, base, live
-        self.last_only_layer = model.settings.layers - 1
+        self.last_only_layer = model.settings.depth - 1
 
     def visit(self, point: Point, layer: int, value: Tensor) -> Tensor:
         if point == "residual" and layer in self._waiting:

@@ -61,7 +61,7 @@ def _swaps(model: GPT, batch: Batch, cases: slice) -> Iterator[Intervention]:
         return mixed.unflatten(0, (batch.runs, -1))[1].repeat(batch.runs, 1, 1, 1)
 
     runs, count, length = batch.tokens[:, cases].shape
-    at = torch.zeros(model.settings.layers, runs, count, model.settings.heads, length).bool()
+    at = torch.zeros(model.settings.depth, runs, count, model.settings.heads, length).bool()
     for unit in (unit for unit in batch.swaps if unit.role in batch.positions):
         there = (batch.positions[unit.role][cases, :, None] == torch.arange(length)).any(1)
         for layer, head in unit.heads:

@@ -53,6 +53,8 @@ class RunFolder:
         self.notes_file = path / "measurements.json"
         self.prompts_file = path / "prompts.txt"
         """The test examples of an evaluation on given prompts."""
+        self.curriculum_file = path / "curriculum.json"
+        """The batches at which a curriculum by mastery grew."""
         self.initial_weights = self.weights("initial")
         """Those of `init_from`."""
 

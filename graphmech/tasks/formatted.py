@@ -37,9 +37,9 @@ class Formatted(Task):
 
     grade, difficulty, cues, walked = map(_of_plain, ("grade", "difficulty", "cues", "walked"))
 
-    def __init__(self, plain: Task, settings: FormatSettings) -> None:
+    def __init__(self, plain: Task, settings: FormatSettings, **terms: Any) -> None:
         for name in (*Terms._fields, *_FREE_OF_TOKENS.split()):
-            setattr(self, name, getattr(plain, name))
+            setattr(self, name, terms.get(name, getattr(plain, name)))
         self.format = settings
         super().__init__(plain.graphs)
         if not (settings.lists_edges or (self.has_world and self.world.size <= MAX_UNLISTED_NODES)):
@@ -47,7 +47,7 @@ class Formatted(Task):
                 "a format with no {edges} is graded against the world, so it needs one of at most "
                 f"{MAX_UNLISTED_NODES} nodes; set graph.file, or choose a graph= that makes one"
             )
-        self._own = {plain.vocab.keyword(word): self.vocab.keyword(word) for word in self.symbols}
+        self._own = {plain.vocab.keyword(word): self.vocab.keyword(word) for word in plain.symbols}
         for theirs, ours in zip(plain.layout.names, self.layout.names, strict=True):
             self._own.update(zip(theirs, ours, strict=True))
         self._theirs = {ours: theirs for theirs, ours in self._own.items()}

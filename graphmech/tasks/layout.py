@@ -11,7 +11,7 @@ from graphmech.config.settings import MAX_PROMPT_TOKENS
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Edge, Graph
 from graphmech.tasks.example import Example, Query
-from graphmech.tasks.roles import LISTED, EdgeSpan, Role, Segment, Token
+from graphmech.tasks.roles import LISTED, SCRATCHPAD, EdgeSpan, Role, Segment, Token
 from graphmech.tasks.templates import Terms, Words, names_in_query, read_templates
 from graphmech.tasks.vocab import SPECIALS, Tokens, Vocab
 
@@ -78,6 +78,9 @@ class Layout:
         ]
         self.repeating_roles = len(self.answer_roles if terms.answers_are_paths else self.parts)
         """So many of the last come round again. Unless that is all, a keyword starts them anew."""
+        self.scratchpad_end = (
+            self.vocab.keyword(terms.scratchpad_end) if terms.scratchpad_end else None
+        )
         self.answer_keywords = {slot.keyword for slot in self.step + self.between_steps}
         self.answer_keywords |= set(map(self.vocab.keyword, terms.symbols))
         self._opening, *others = self.before.values()
@@ -123,7 +126,8 @@ class Layout:
     def all_roles(self) -> set[Role]:
         templates = (self.edge, self.between_edges, *self.before.values(), *self.after.values())
         in_prompts = {slot.role for slots in templates for slot in slots}
-        return in_prompts.union(self.keyword_roles.values(), self.answer_roles)
+        written = [SCRATCHPAD] * (self.scratchpad_end is not None)
+        return in_prompts.union(self.keyword_roles.values(), self.answer_roles, written)
 
     def write_nodes(self, nodes: Iterable[int]) -> Tokens:
         return tuple([token for node in nodes for token in self.names[node]])
@@ -211,8 +215,12 @@ class Layout:
 
     def answer_tokens(self, answer: Tokens) -> list[Token]:
         found, count, roles = [], 0, self.answer_roles
+        in_scratchpad = self.scratchpad_end is not None
         for at, token in enumerate(answer):
-            if token in self.keyword_roles:
+            in_scratchpad &= token != self.scratchpad_end
+            if in_scratchpad and token not in self.keyword_roles:
+                found.append(Token(SCRATCHPAD, None, self.node_of.get((token,))))
+            elif token in self.keyword_roles:
                 found.append(Token(self.keyword_roles[token]))
                 count = 0 if self.repeating_roles < len(roles) else count
             else:
@@ -225,8 +233,8 @@ class Layout:
         return [token.role for token in self.tokens(example)]
 
     def written_nodes(self, answer: Tokens) -> list[int]:
-        """Every whole node of an answer so far."""
-        tokens = self.answer_tokens(answer)
+        """Every whole node of an answer so far, less its scratchpad."""
+        tokens = (token for token in self.answer_tokens(answer) if token.role != SCRATCHPAD)
         return [node for role, _, node in tokens if node is not None and role.part == self.parts[0]]
 
     def current_node(self, answer: Tokens) -> int | None:

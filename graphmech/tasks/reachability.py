@@ -43,7 +43,9 @@ class ReachabilityTask(Task):
         self, sampler: Sampler, rng: random.Random, size: int, split: Split
     ) -> tuple[Graph, Sequence[Query]]:
         """Each yes comes with a no whose ends have the same degrees, so that degrees tell nothing."""
-        graph = sampler.sample(rng, size)
+        graph, made_for = super().draw(sampler, rng, size, split)
+        if made_for:
+            return graph, made_for
         alike = defaultdict[tuple[int, ...], list[list[Query]]](lambda: [[], []])
         for query in self.queries(graph, split):
             alike[_degrees(graph, query)][_hops(graph, query) is None].append(query)

@@ -63,12 +63,15 @@ class Role(str):
         name, place, part = re.findall(r"([^@#]*)@?(\d*)#?(.*)", text)[0]
         if name in LISTED:
             return cls("list", name, name, part)
-        segment: Segment = "answer" if name == "answer" else "query"
+        segment: Segment = name if name in ("scratchpad", "answer") else "query"
         return cls(segment, "node", name, part, int(place or 0))
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *given: Any) -> core_schema.CoreSchema:
         return core_schema.no_info_after_validator_function(cls.stored_as, core_schema.str_schema())
+
+
+SCRATCHPAD = Role("scratchpad", "node", "scratchpad")
 
 
 class Token(NamedTuple):

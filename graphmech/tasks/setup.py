@@ -14,13 +14,18 @@ from graphmech.tasks.example import NO_MARKS, Marks
 from graphmech.tasks.example_files import ExampleFile
 from graphmech.tasks.formatted import Formatted
 from graphmech.tasks.pools import FILE_KEYS, file_pools, kept_apart, world_pools
+from graphmech.tasks.scratchpad import Scratchpad
 from graphmech.tasks.source import ExampleSource
 from graphmech.tasks.task import Task
 
 
 def make_task(settings: Settings, graphs: GraphSource) -> Task:
-    task: Task = build("task", settings.task, Task, graphs)
-    if settings.format != FormatSettings():
+    arguments = dict(settings.task)
+    scratchpad = arguments.pop("scratchpad", None)
+    task: Task = build("task", arguments, Task, graphs)
+    if scratchpad:
+        task = Scratchpad(task, settings.format, "backward" if scratchpad is True else scratchpad)
+    elif settings.format != FormatSettings():
         task = Formatted(task, settings.format)
     task.layout.most_tokens = settings.model.context
     return task

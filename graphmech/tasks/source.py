@@ -40,6 +40,10 @@ class ExampleSource:
         return sampler_of(self.task.graphs, self.settings)
 
     @cached_property
+    def _training_sampler(self) -> Sampler:
+        return sampler_of(self.task.graphs, self.settings, training=True)
+
+    @cached_property
     def _barred(self) -> dict[Split, set[int]]:
         measured = [pool.marks.tolist() for split, pool in self.pools.items() if split != "train"]
         seen = set(self.seen.tolist())
@@ -66,11 +70,11 @@ class ExampleSource:
     def draw(
         self, rng: random.Random, split: Split, size: int | None = None
     ) -> tuple[Graph, Sequence[Query]]:
-        """A subgraph of the split with its queries. A `size` that yields none is outgrown."""
-        full = self.settings.max_nodes
+        """A subgraph of the split with its queries. Training names a `size`, which grows if it must."""
+        full, sampler = self.settings.max_nodes, self._training_sampler if size else self.sampler
         for nodes in range(min(full, max(size or full, self.task.smallest_subgraph)), full + 1):
             for _ in range(_FULL_SIZE_TRIES if nodes == full else _SMALL_SIZE_TRIES):
-                graph, queries = self.task.draw(self.sampler, rng, nodes, split)
+                graph, queries = self.task.draw(sampler, rng, nodes, split)
                 if self.may_sample(graph, split) and (asked := self._asked(graph, queries, split)):
                     return graph, asked
         raise self._no_queries(split)

@@ -2,7 +2,7 @@
 
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
@@ -39,6 +39,8 @@ class Task(ABC):
     part_names: tuple[str, ...] = ()
     """What programs call the words of a node's name, if it has several, such as `("id", "letter")`."""
     answers_are_paths = False
+    scratchpad_end = ""
+    """The symbol before which an answer is a scratchpad, if it has one."""
     writes_backward = False
     """Whether a path is written against its edges."""
     no_answer = "no right answer exists"
@@ -101,11 +103,15 @@ class Task(ABC):
         """The edges that the answer claims, if it is a path, whether or not the prompt lists them."""
         return []
 
+    def completions(self, example: Example, draws: int) -> Iterator[Tokens]:
+        """Answers that start as the example's does. A task need not list them, so they are drawn."""
+        rng, so_far = random.Random(0), example.answer
+        drawn = (self.solve(example.graph, example.query, rng) for _ in range(draws))
+        return (answer for answer in drawn if answer[: len(so_far)] == so_far)
+
     def can_be_right(self, example: Example) -> bool:
         """Whether some right answer starts as the example's does."""
-        rng, so_far = random.Random(0), example.answer
-        drawn = (self.solve(example.graph, example.query, rng) for _ in range(_SOLVES))
-        return any(answer[: len(so_far)] == so_far for answer in drawn)
+        return any(self.completions(example, _SOLVES))
 
     def is_right(self, example: Example) -> bool:
         return self.grade(example)[self.headline]
@@ -136,7 +142,8 @@ class Task(ABC):
         self, sampler: Sampler, rng: random.Random, size: int, split: Split
     ) -> tuple[Graph, Sequence[Query] | None]:
         """A subgraph, and the queries for it if it was made for particular ones."""
-        return sampler.sample(rng, size), None
+        graph = sampler.sample(rng, size)
+        return graph, [Query(self.query_forms[0], pair) for pair in graph.asked] or None
 
     def guess(self, believed: Graph, query: Query, rng: random.Random) -> Tokens:
         """The audit's answer from a graph that may hold more edges than the prompt does."""

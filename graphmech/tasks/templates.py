@@ -25,6 +25,7 @@ class Terms(NamedTuple):
     node_names: Sequence[str]
     part_names: Sequence[str]
     answers_are_paths: bool
+    scratchpad_end: str
 
 
 class Templates(NamedTuple):

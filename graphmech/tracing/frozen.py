@@ -30,8 +30,8 @@ class FrozenModel:
     @torch.no_grad()
     def __init__(self, model: GPT, tokens: Sequence[int]) -> None:
         check_length(tokens)
-        self.model = model
-        self.layers, self.length = model.settings.layers, len(tokens)
+        self.model = model = model.unrolled()  # so that each layer has norms of its own
+        self.layers, self.length = model.settings.depth, len(tokens)
         self.tokens = torch.tensor(tokens, device=model.device)
         hooks = Hooks(keep=("residual", "query", "key", "middle", "mlp_in", "mlp_out"))
         self.logits: Float[Tensor, "pos vocab"] = model(self.tokens[None], hooks=hooks)[0]

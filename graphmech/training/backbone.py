@@ -1,8 +1,10 @@
 """Training the GPT."""
 
+from copy import deepcopy
+
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import Tensor
+from torch import Tensor, nn
 
 from graphmech.config.settings import TrainSettings
 from graphmech.models import GPT
@@ -20,18 +22,20 @@ class BackboneModule(StageModule):
     def __init__(self, model: GPT, settings: TrainSettings, loss: NextTokenLoss) -> None:
         super().__init__()
         self.model, self.settings, self.loss = model, settings, loss
+        self.later_heads = nn.ModuleList(deepcopy(model.unembed) for _ in range(loss.future_tokens))
+        """They are in the checkpoint, and not among the weights that the run keeps."""
         self.register_buffer("tokens_seen", torch.zeros((), dtype=torch.long))
         self._loss = torch.compile(loss.of, dynamic=True) if settings.compile else loss.of
 
     def training_step(self, batch: Batch) -> Tensor:
         # Over all ranks, since DDP hands rank 0's buffers to the others, and saves only those.
         self.tokens_seen += self.trainer.strategy.reduce(batch.is_real.sum(), reduce_op="sum")
-        loss = self._loss(self.model, batch)
+        loss = self._loss(self.model, batch, self.later_heads)
         self.log_step(loss=loss, tokens=self.tokens_seen)
         return loss
 
     def validation_step(self, batch: Batch) -> None:
-        self.log("val/loss", self.loss.of(self.model, batch), batch_size=1)
+        self.log("val/loss", self.loss.of(self.model, batch, self.later_heads), batch_size=1)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if clip := self.settings.optimizer.clip:
@@ -40,6 +44,6 @@ class BackboneModule(StageModule):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         settings = self.settings.optimizer
         in_bfloat16 = self.trainer.precision == "bf16-mixed"
-        optimizer = MuonAdamW(self.model, settings, torch.bfloat16 if in_bfloat16 else None)
+        optimizer = MuonAdamW(self, settings, torch.bfloat16 if in_bfloat16 else None)
         shape = self.settings.steps, settings.warmup_steps, settings.decay_share
         return stepwise(trapezoid(optimizer, *shape))

@@ -1,13 +1,17 @@
-"""Training batches. Each is a pure function of (seed, step, rank), so a resumed run is exact."""
+"""Training batches. Each follows from the seed, the step, the rank and the level, so a resume is exact."""
 
+import math
 import random
+from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 from graphmech.config.settings import TrainSettings
 from graphmech.graphs.graph import Graph
 from graphmech.graphs.subgraphs import Split
-from graphmech.tasks import Example, Query
+from graphmech.tasks import Example, Query, Setup
 from graphmech.tasks.source import ExampleSource
 from graphmech.training.losses import NextTokenLoss
 from graphmech.training.packing import Batch, collate
@@ -17,14 +21,52 @@ _WIDEN_SHARE = 0.75
 """The part of the id curriculum over which its pool grows to every id."""
 
 
+_LABEL_GROWTH = 1.3
+_FEWEST_LOOPS = 0.8
+"""A batch runs from this share of its loops up, so that a model learns to keep an answer once it has it."""
+
+
+class Level(NamedTuple):
+    """How large the examples of a batch are."""
+
+    nodes: int
+    labels: int | None = None
+    """How many they are relabelled from; None once true labels are used."""
+
+
 @dataclass(frozen=True)
 class BatchMaker:
     source: ExampleSource
     train: TrainSettings
+    loops: int = 1
+    mastered: list[int] = field(default_factory=list)
+    """Under `train.curriculum.mastery`: for each level that is passed, the first batch beyond it."""
+
+    @classmethod
+    def of(cls, setup: Setup, mastered: Sequence[int] = ()) -> "BatchMaker":
+        return cls(setup.source, setup.settings.train, setup.settings.model.loops, list(mastered))
 
     @property
     def loss(self) -> NextTokenLoss:
         return NextTokenLoss.chosen_by(self.train)
+
+    @cached_property
+    def levels(self) -> list[Level]:
+        """What a curriculum by mastery climbs. Fresh graphs also begin with few labels."""
+        task, full = self.source.task, self.source.settings.max_nodes
+        nodes, labels = self.train.curriculum.start_nodes, float(self.train.id_curriculum.start_ids)
+        levels: list[Level] = []
+        while Level(full) not in levels:
+            pool = max(min(nodes, full), round(labels))
+            is_few = pool < task.graphs.size and not task.has_world
+            levels.append(Level(min(nodes, full), pool if is_few else None))
+            nodes, labels = nodes + 1, labels * _LABEL_GROWTH
+        return levels
+
+    def level(self, index: int, progress: float) -> Level:
+        if self.train.curriculum.mastery:
+            return self.levels[bisect_right(self.mastered, index)]
+        return Level(self.subgraph_size(progress), self.id_pool(progress))
 
     def subgraph_size(self, progress: float) -> int:
         curriculum, full = self.train.curriculum, self.source.settings.max_nodes
@@ -35,7 +77,6 @@ class BatchMaker:
         return curriculum.start_nodes + int(grown)
 
     def id_pool(self, progress: float) -> int | None:
-        """How many ids subgraphs are relabelled from; None once true labels are used."""
         curriculum, everyone = self.train.id_curriculum, self.source.task.graphs.size
         if progress >= curriculum.until:
             return None
@@ -43,22 +84,31 @@ class BatchMaker:
         widened = min(1.0, progress / (_WIDEN_SHARE * curriculum.until))
         return round(first * (everyone / first) ** (widened**2))
 
+    def loops_at(self, level: Level) -> int:
+        """Fewer for smaller graphs, which need fewer."""
+        share = (level.nodes + 3) / (self.source.settings.max_nodes + 3)
+        return min(self.loops, math.ceil(1.5 * share * self.loops))
+
+    def draw(self, rng: random.Random, level: Level) -> tuple[Graph, Sequence[Query]]:
+        graph, queries = self.source.draw(rng, "train", level.nodes)
+        queries = rng.sample(queries, min(len(queries), self.train.queries))
+        return (
+            self._relabel(graph, queries, level.labels, rng) if level.labels else (graph, queries)
+        )
+
     def backbone_examples(self, index: int, rank: int, progress: float) -> list[list[Example]]:
         """Those of one batch, row by row."""
-        rng = self.source.rng("backbone", index, rank)
-        size, pool = self.subgraph_size(progress), self.id_pool(progress)
+        rng, level = self.source.rng("backbone", index, rank), self.level(index, progress)
         if rows := self._pooled("train", rng, self.train.rows * self.train.queries):
             return rows
-        for _ in range(round(self.train.rows * self.source.settings.max_nodes / size)):
-            graph, queries = self.source.draw(rng, "train", size)
-            queries = rng.sample(queries, min(len(queries), self.train.queries))
-            if pool is not None:
-                graph, queries = self._relabel(graph, queries, pool, rng)
-            rows += self._rows(graph, queries, rng, self.source.settings.truncate)
+        for _ in range(round(self.train.rows * self.source.settings.max_nodes / level.nodes)):
+            rows += self._rows(*self.draw(rng, level), rng, self.source.settings.truncate)
         return rows
 
     def backbone_batch(self, index: int, rank: int, progress: float) -> Batch:
-        return self._packed(self.backbone_examples(index, rank, progress))
+        most = self.loops_at(self.level(index, progress))
+        loops = self.source.rng("loops", index).randint(math.ceil(_FEWEST_LOOPS * most), most)
+        return self._packed(self.backbone_examples(index, rank, progress), loops)
 
     def plain_batch(self, split: Split, stream: Sequence[object], rows: int, queries: int) -> Batch:
         """Full-size subgraphs with true labels, for validation and for the transcoders to read."""
@@ -67,7 +117,7 @@ class BatchMaker:
         for graph, asked in [self.source.draw(rng, split) for _ in range(0 if drawn else rows)]:
             most = min(len(asked), queries if self.source.task.layout.shares_listing else 1)
             drawn += self._rows(graph, rng.sample(asked, most), rng, truncate=0.0)
-        return self._packed(drawn)
+        return self._packed(drawn, self.loops)
 
     def _pooled(self, split: Split, rng: random.Random, count: int) -> list[list[Example]]:
         """None where the split is sampled."""
@@ -87,8 +137,9 @@ class BatchMaker:
         ]
         return [examples] if task.layout.shares_listing else [[example] for example in examples]
 
-    def _packed(self, rows: Sequence[Sequence[Example]]) -> Batch:
-        return collate([self.loss.packed(self.source.task, row) for row in rows])
+    def _packed(self, rows: Sequence[Sequence[Example]], loops: int) -> Batch:
+        packed = [self.loss.packed(self.source.task, row, loops) for row in rows]
+        return collate(packed, loops if self.loops > 1 else None)
 
     def _relabel(
         self, graph: Graph, queries: Sequence[Query], pool: int, rng: random.Random

@@ -24,14 +24,14 @@ def check_memory(setup: Setup, device: torch.device, with_transcoders: bool) -> 
     settings, model = setup.settings, setup.settings.model
     examples = setup.source.examples("val", _EXAMPLES_SAMPLED)
     row = sum(len(example.tokens) for example in examples) / len(examples)
-    per_token = model.layers * (_STREAMS_KEPT_IN_A_LAYER * model.d_model + model.d_mlp)
+    per_token = model.depth * (_STREAMS_KEPT_IN_A_LAYER * model.d_model + model.d_mlp)
     floats = {"train.rows": settings.train.rows * row * (per_token + len(setup.task.vocab))}
     if with_transcoders and isinstance(own := settings.transcoder, TranscoderSettings):
-        matrices = 1 + (model.layers if own.kind == "cross_layer" else 1)
+        matrices = 1 + (model.depth if own.kind == "cross_layer" else 1)
         per_feature = _COPIES_OF_A_PARAMETER * matrices * model.d_model + 3 * own.batch_tokens
-        held = model.layers * own.features * per_feature
+        held = model.depth * own.features * per_feature
         floats["transcoder.features or transcoder.batch_tokens"] = held
-        floats["transcoder.buffer_tokens"] = 2 * model.layers * own.buffer_tokens * model.d_model
+        floats["transcoder.buffer_tokens"] = 2 * model.depth * own.buffer_tokens * model.d_model
     for keys, count in floats.items():
         if (needed := _FLOAT_BYTES * count) > (there := memory_of(device)):
             raise GraphmechError(

@@ -37,7 +37,7 @@ class GraphDataModule(LightningDataModule):
 
     def __init__(self, job: Setup) -> None:
         super().__init__()
-        self.job, self.batches = job, BatchMaker(job.source, job.settings.train)
+        self.job, self.batches = job, BatchMaker.of(job)
 
     def activation_batches(self, queries: int, *stream: object) -> Iterator[Batch]:
         for index in count():
@@ -58,7 +58,8 @@ class GraphDataModule(LightningDataModule):
             return DataLoader(_Draws(stage, settings.seed, rank), None, sampler=indices)
         workers, on_gpu = settings.data.workers, trainer.strategy.root_device.type == "cuda"
         if workers is None:
-            workers = min(_GPU_WORKERS, torch.get_num_threads()) if on_gpu else 0
+            can_work_ahead = on_gpu and not settings.train.curriculum.mastery
+            workers = min(_GPU_WORKERS, torch.get_num_threads()) if can_work_ahead else 0
         dataset = _Batches(self.batches, rank, indices.total, on_gpu)
         return DataLoader(
             dataset,

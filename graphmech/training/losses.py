@@ -1,53 +1,77 @@
 """What each stage minimises. Each loss is a mean over tokens, so batch size does not scale it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Float
-from torch import Tensor
+from torch import Tensor, nn
 
 from graphmech.config.settings import TrainSettings
-from graphmech.models import GPT, Hooks
+from graphmech.models import GPT
 from graphmech.models.transcoder import Features, Streams, Transcoder
 from graphmech.tasks import Example, Task
-from graphmech.training.packing import Batch, Row, pack_row
-from graphmech.training.unpadded import scored_hidden
+from graphmech.training.packing import Batch, Row, Targets, pack_row
+from graphmech.training.unpadded import scored_pass
 
 Scalar = Float[Tensor, ""]
 Dead = Bool[Tensor, "layer feature"]
 
 
 class NextTokenLoss(NamedTuple):
-    """The backbone's: weighted cross-entropy. Its fields are the `train.*` keys that choose it."""
+    """The backbone's: weighted cross-entropy. Its fields are the `train.*` keys that choose it.
+
+    Its outputs are the next token, then each later token, and then the hint after each loop. They
+    stand side by side as one long vocabulary, so a target is a token plus its output's offset.
+    """
 
     prompt_weight: float
     soft_targets: bool
+    future_tokens: int = 0
+    hints: bool = False
 
     @classmethod
     def chosen_by(cls, settings: TrainSettings) -> "NextTokenLoss":
         return cls._make(getattr(settings, key) for key in cls._fields)
 
-    def packed(self, task: Task, examples: Sequence[Example]) -> Row:
-        """With the targets of each token. Where a path may go on by 2 or by 5, soft ones are both."""
-        if self.soft_targets:
-            rows = [(example, task.right_tokens(example)) for example in examples]
-        else:
-            rows = [(example, list(zip(example.answer))) for example in examples]
+    def packed(self, task: Task, examples: Sequence[Example], loops: int = 1) -> Row:
+        rows = [(example, *self._targets(task, example, loops)) for example in examples]
         return pack_row(rows, self.prompt_weight)
 
-    def of(self, model: GPT, batch: Batch) -> Scalar:
+    def _targets(self, task: Task, example: Example, loops: int) -> Iterator[Targets]:
+        """Where a path may go on by 2 or by 5, soft targets are both."""
+        answer, size = example.answer, len(task.vocab)
+        yield task.right_tokens(example) if self.soft_targets else list(zip(answer))
+        for later in range(1, self.future_tokens + 1):
+            shifted = tuple(token + later * size for token in answer)
+            yield [shifted[place + later :][:1] for place in range(len(answer))]
+        if self.hints:
+            left = [choice.edges_left for choice in task.choices(example)]
+            distances = example.graph.distances_to(example.query.nodes[1])
+            # The last loop is left for the answer, and so are those after the walk has met it.
+            for loop in range(1, min(loops, max(left))):
+                nodes = task.write_nodes(node for node in distances if distances[node] == loop)
+                hint = tuple(token + (self.future_tokens + loop) * size for token in nodes)
+                yield [hint if loop < edges else () for edges in left]
+
+    def of(self, model: GPT, batch: Batch, later_heads: Iterable[nn.Module] = ()) -> Scalar:
         """Only places that have a target are unembedded."""
-        if batch.tokens.is_cpu and not torch.compiler.is_compiling():
-            hidden = scored_hidden(model, batch)
-        else:
-            hidden = model.hidden(batch.tokens, batch.positions, Hooks(batch.mask()))
-            hidden = hidden.flatten(0, 1).index_select(0, batch.scored)
-        logs = model.unembed(hidden).float().log_softmax(-1)
-        # index_select, because the gradient of plain indexing sums in an order that threads decide.
+        tokens, positions, hooks, scored = scored_pass(model, batch)
+        shared = model.settings.layers - 1
+        hooks.depth = batch.loops and 1 + shared * batch.loops
+        hooks.seen = {"residual": []} if self.hints else {}
+
+        def at_targets(stream: Tensor) -> Tensor:
+            # index_select, because the gradient of plain indexing sums in an order that threads decide.
+            return stream.flatten(0, 1).index_select(0, scored)
+
+        hidden = at_targets(model.hidden(tokens, positions, hooks))
+        logits = [head(hidden) for head in (model.unembed, *later_heads)]
+        for stream in hooks.seen["residual"][1 + shared : -1 : shared] if self.hints else ():
+            logits.append(model.unembed(model.ln_final(at_targets(stream))))
+        logs = torch.stack(logits, 1).float().log_softmax(-1).flatten(1)
         cells = batch.target_rows * logs.shape[1] + batch.target_tokens
-        picked = logs.flatten().index_select(0, cells)
-        return -(picked * batch.target_weights).sum()
+        return -(logs.flatten().index_select(0, cells) * batch.target_weights).sum()
 
 
 class Losses(NamedTuple):

@@ -16,7 +16,6 @@ from torch.optim.adamw import adamw
 from torch.optim.lr_scheduler import LambdaLR
 
 from graphmech.config.settings import OptimizerSettings
-from graphmech.models import GPT
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # from Jordan et al., "Muon" (2024)
 _ITERATIONS = 5
@@ -48,13 +47,16 @@ def orthogonalize(wide: Float[Tensor, "n rows cols"]) -> Float[Tensor, "n rows c
 
 class MuonAdamW(torch.optim.Optimizer):
     def __init__(
-        self, model: GPT, settings: OptimizerSettings, muon_dtype: torch.dtype | None = None
+        self,
+        model: torch.nn.Module,
+        settings: OptimizerSettings,
+        muon_dtype: torch.dtype | None = None,
     ) -> None:
         self.muon_dtype = muon_dtype
         use_muon = settings.kind == "muon"
-        matrices = [p for p in model.blocks.parameters() if p.ndim == 2]
-        outside = (p for name, p in model.named_parameters() if not name.startswith("blocks."))
-        tables = [p for p in outside if p.ndim == 2]
+        flat = {name: p for name, p in model.named_parameters() if p.ndim == 2}
+        matrices = [p for name, p in flat.items() if "blocks" in name.split(".")]
+        tables = [p for name, p in flat.items() if "blocks" not in name.split(".")]
         vectors = [p for p in model.parameters() if p.ndim < 2]
         rate = settings.muon_lr if use_muon else settings.lr
         groups: list[dict[str, Any]] = [{"params": matrices, "muon": use_muon, "lr": rate}]

@@ -23,6 +23,10 @@ _LINE_TOKENS = 72
 """Longer lines waste more on attention than they save on padding."""
 
 
+Targets = Sequence[Tokens]
+"""For each token of an answer, those that count as right in its place."""
+
+
 class Batch(NamedTuple):
     tokens: Int[Tensor, "row pos"]
     positions: Int[Tensor, "row pos"]
@@ -37,6 +41,8 @@ class Batch(NamedTuple):
     target_weights: Float[Tensor, " target"]
     """They sum to 1."""
     is_real: Bool[Tensor, "row pos"]
+    loops: int | None = None
+    """How many a looped model runs on it. None is as its settings say."""
 
     def in_few_shapes(self) -> "Batch":
         """With more padding, since a GPU's attention plans anew for each shape that it meets."""
@@ -80,14 +86,14 @@ class Row:
         self.target_weights += other.target_weights
 
 
-def pack_row(examples: Sequence[tuple[Example, Sequence[Tokens]]], prompt_weight: float) -> Row:
-    """Each example comes with the tokens that count as right for each of its answer tokens."""
+def pack_row(examples: Sequence[tuple[Example, *tuple[Targets, ...]]], prompt_weight: float) -> Row:
+    """Each example comes with its targets, once for each output that is trained."""
     listing = examples[0][0].listing
     shared = len(listing)
     row = Row(list(listing), list(range(shared)), [0] * shared)
     row.predict(range(shared - 1), listing[1:], prompt_weight)
     branch: list[int] = []  # the places of the previous example's tokens after the listing
-    for example, right in sorted(examples, key=lambda item: item[0].question + item[0].answer):
+    for example, *outputs in sorted(examples, key=lambda item: item[0].question + item[0].answer):
         text = example.question + example.answer[:-1]  # nothing is predicted from the last token
         common = 0
         for place, token in zip(branch, text, strict=False):
@@ -105,8 +111,9 @@ def pack_row(examples: Sequence[tuple[Example, Sequence[Tokens]]], prompt_weight
         asked = len(example.question)
         unread = 0 if shared else 1  # nothing stands before a prompt's very first token
         row.predict(readers[unread:asked], example.question[unread:], prompt_weight)
-        for place, options in zip(readers[asked:], right, strict=True):
-            row.predict([place] * len(options), options, 1 / len(options))
+        for targets in outputs:
+            for place, options in zip(readers[asked:], targets, strict=True):
+                row.predict([place] * len(options), options, 1 / max(1, len(options)))
     row.ends[:shared] = [len(row.tokens)] * shared
     return row
 
@@ -122,7 +129,7 @@ def _share_lines(rows: Sequence[Row]) -> list[Row]:
     return lines
 
 
-def collate(rows: Sequence[Row]) -> Batch:
+def collate(rows: Sequence[Row], loops: int | None = None) -> Batch:
     rows = _share_lines(rows)
     width = max(len(row.tokens) for row in rows)
     grid = np.empty((3, len(rows), width), dtype=np.int64)
@@ -135,4 +142,4 @@ def collate(rows: Sequence[Row]) -> Batch:
     weights = np.concatenate([row.target_weights for row in rows], dtype=np.float32)
     is_real = np.arange(width) < np.array([[len(row.tokens)] for row in rows])
     arrays = (*grid, scored, target_rows, tokens, weights / weights.sum(), is_real)
-    return Batch(*map(torch.from_numpy, arrays))
+    return Batch._make([*map(torch.from_numpy, arrays), loops])

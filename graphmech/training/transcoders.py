@@ -24,7 +24,7 @@ Activations = Float[Tensor, "2 layer token d_model"]
 
 
 def empty_buffer(model: GPT, tokens: int) -> Activations:
-    shape = (2, model.settings.layers, tokens, model.settings.d_model)
+    shape = (2, model.settings.depth, tokens, model.settings.d_model)
     return torch.empty(shape, device=model.device)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
 from torch import Tensor
 
 from graphmech.models.gpt import GPT, MLP, Block, Heads, Hooks, Stream
@@ -82,11 +81,15 @@ class _Unpadded(Hooks):
         return _Rearranged.apply(rows, self.in_list, self.in_grid).view(self.shape)
 
 
-def scored_hidden(model: GPT, batch: Batch) -> Float[Tensor, "scored d_model"]:
-    """The stream after the final norm, at the places that have a target, and then at a few fillers."""
+def scored_pass(model: GPT, batch: Batch) -> tuple[Tensor, Tensor, Hooks, Tensor]:
+    """The tokens, positions and hooks of a pass, and the places in its flattened stream that have a target.
+
+    On a CPU a few fillers follow those.
+    """
+    if not batch.tokens.is_cpu or torch.compiler.is_compiling():
+        return batch.tokens, batch.positions, Hooks(batch.mask()), batch.scored
     dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else model.embed.weight.dtype
     hooks = _Unpadded(batch, model.settings.heads, dtype)
     tokens, positions = (one.flatten()[hooks.places][None] for one in batch[:2])
     scored = torch.searchsorted(hooks.real, batch.scored)
-    scored = F.pad(scored, (0, -len(scored) % _TOKENS_ROUNDED_TO))
-    return model.hidden(tokens, positions, hooks)[0].index_select(0, scored)
+    return tokens, positions, hooks, F.pad(scored, (0, -len(scored) % _TOKENS_ROUNDED_TO))

@@ -66,7 +66,7 @@ def _real_effects(
 ) -> tuple[Float[Tensor, " line"], tuple[int, int]]:
     model, roles = reasoner.model, reasoner.task.layout.roles(first)
     contrast = Contrast.of(model, first.tokens, second.tokens)
-    shape = model.settings.layers, model.settings.heads + 1, len(roles)
+    shape = model.settings.depth, model.settings.heads + 1, len(roles)
     sites = torch.zeros(len(code.lines), *shape, dtype=torch.bool)
     for row, line in enumerate(code.lines):
         for layer, head in line.heads:
