@@ -10,7 +10,6 @@ from graphmech.measurements.subject import Subject
 from graphmech.models.transcoder import Neurons
 from graphmech.training.datamodule import GraphDataModule
 from graphmech.training.optimizer import MuonAdamW
-from graphmech.training.packing import Batch
 from graphmech.training.transcoders import empty_buffer, fill
 from tests.second_device import AWAY, SecondDevice
 from tests.support import batch_loss, random_transcoder, setup_of
@@ -69,7 +68,7 @@ def test_traces_and_explanations_keep_to_the_models_device(run, tmp_path):
 
 def test_training_keeps_to_the_models_device(run):
     model, data = run.model.requires_grad_(), GraphDataModule(run.setup)
-    batch = Batch(*(one.to(AWAY) for one in data.batches.backbone_batch(0, 0, 1.0)))
+    batch = data.batches.backbone_batch(0, 0, 1.0).to(AWAY)
     batch_loss(model, batch).backward()
     before = model.embed.weight.detach().clone()
     MuonAdamW(model, run.settings.train.optimizer).step()

@@ -124,7 +124,9 @@ def _shifted(
     parent = trained_run(run) if step is None else RunFolder.open(run)
     if step is not None:
         snapshot_file(parent, step)
-    refuse(overrides, _FIXED_BY_TRAINING, "cannot change a model that is already trained")
+    is_looped = validate(parent.config()).model.loops > 1
+    fixed = [one for one in overrides if not (is_looped and key_of(one) == "model.loops")]
+    refuse(fixed, _FIXED_BY_TRAINING, "cannot change a model that is already trained")
     if prompts is not None:
         refuse(overrides, ["analysis.examples"], "chooses examples, but prompts= gives them")
     keys = list(map(key_of, overrides))
@@ -150,8 +152,8 @@ def _shifted(
         # A kind of graph brings a size that suits it, but the model knows only its own labels.
         kept = {"nodes": stored["graph"]["nodes"], "file": None}
         config["graph"] |= {name: kept[name] for name in kept if f"graph.{name}" not in keys}
-    if step is not None:
-        config["transcoder"] |= {"kind": "neurons"}  # the transcoders fit the last step alone
+    if step is not None or "model.loops" in keys:
+        config["transcoder"] |= {"kind": "neurons"}  # the transcoders fit one step and one depth
     config["measurements"] = {
         name: one
         for name, one in ((stored["measurements"] or {}) | config["measurements"]).items()

@@ -16,7 +16,7 @@ from graphmech.errors import GraphmechError, OutOfTime, first_line
 from graphmech.launch.composing import Request, one_line_errors, resolve
 from graphmech.launch.data_files import with_data_files
 from graphmech.launch.inheriting import inherit, with_what_was_seen
-from graphmech.launch.refusals import check_limits, refuse_idle_overrides
+from graphmech.launch.refusals import check_limits, refuse_idle_overrides, refuse_misfits
 from graphmech.launch.signals import interruptible
 from graphmech.store import RunFolder, write_atomically
 from graphmech.store.completeness import is_whole
@@ -110,6 +110,7 @@ def checked_setup(config: Config) -> Setup:
     check_tokens(setup)
     setup = with_what_was_seen(setup)
     refuse_idle_overrides(setup)
+    refuse_misfits(setup)
     setup.source.check()
     for remark in remarks_on(setup.files, setup.seen):
         logger.warning(remark)

@@ -3,12 +3,13 @@
 A stored run is not held to these, so that it opens wherever it is.
 """
 
-from graphmech.config.graph import GraphFile, NamedNodes
+from graphmech.config.graph import GraphFile, NamedNodes, Search
 from graphmech.config.settings import MAX_CASES, Settings, WandbLogging
 from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import SPLITS, Split
 from graphmech.launch.overrides import key_of
 from graphmech.tasks import Setup
+from graphmech.tasks.path import PathTask
 
 _MAX_TAG_LENGTH = 64
 
@@ -27,6 +28,42 @@ def check_limits(settings: Settings) -> None:
             raise GraphmechError(
                 f"logger.tags holds a tag of {len(tag)} characters; W&B takes 1 to {_MAX_TAG_LENGTH}"
             )
+
+
+def refuse_misfits(setup: Setup) -> None:
+    """Ways to search that this job's other settings leave nothing to act on."""
+    settings, task = setup.settings, setup.task
+    train, graph, mastery = settings.train, settings.graph, settings.train.curriculum.mastery
+    asks_paths = isinstance(task.plain, PathTask) and not task.writes_backward
+    is_plain = asks_paths and len(task.layout.parts) == 1 and not task.scratchpad_end
+    misfits = {
+        "train.hints are given after each loop; set model.loops=8, or drop them": (
+            train.hints and settings.model.loops == 1
+        ),
+        "train.hints need task=path with no scratchpad; drop one of them": (
+            train.hints and not is_plain
+        ),
+        "train.curriculum.mastery grows sampled graphs, and these examples are fixed; drop it": (
+            mastery and "train" in setup.source.pools
+        ),
+        "data.workers would sample ahead of train.curriculum.mastery; set data.workers=0": (
+            mastery and settings.data.workers
+        ),
+    }
+    for message in (one for one in misfits if misfits[one] and settings.origin.trains):
+        raise GraphmechError(message)
+    if isinstance(graph, Search):
+        if not (isinstance(task.plain, PathTask) and task.graphs.directed):
+            raise GraphmechError("graph=search asks for directed paths; use task=path")
+        if (needed := 1 + 2 * graph.look_ahead) > min(settings.data.max_nodes, graph.nodes):
+            raise GraphmechError(
+                f"graph.look_ahead={graph.look_ahead} needs {needed} nodes for two arms; "
+                "raise graph.nodes and data.max_nodes, or lower it"
+            )
+    if task.scratchpad_end:
+        setup.source.examples(
+            "val", _EXAMPLES_CHECKED
+        )  # which refuses any that outgrow the context
 
 
 _SHAPE_SAMPLES = ("data.max_nodes", "data.edge_drop", "data.fanout", "task.empty_share")
@@ -58,6 +95,8 @@ def _why_idle(setup: Setup, key: str) -> str | None:
         return _of_the_graph(setup, name, None if sampled else supply)
     if key in _CHOOSE_QUERIES:
         return _of_the_queries(setup, name, used)
+    if key.endswith("curriculum.until") and settings.train.curriculum.mastery:
+        return "train.curriculum.mastery decides when examples grow; drop one of them"
     if key == "data.fanout" and not setup.task.has_world:
         return "only a world's subgraphs grow in rings; drop it"
     if key in (*_SHAPE_SAMPLES, "task.densest_of") and not sampled:

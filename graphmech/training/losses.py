@@ -1,7 +1,7 @@
 """What each stage minimises. Each loss is a mean over tokens, so batch size does not scale it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Bool, Float
@@ -35,7 +35,7 @@ class NextTokenLoss(NamedTuple):
         return cls._make(getattr(settings, key) for key in cls._fields)
 
     def packed(self, task: Task, examples: Sequence[Example], loops: int = 1) -> Row:
-        rows = [(example, *self._targets(task, example, loops)) for example in examples]
+        rows: list[Any] = [(one, *self._targets(task, one, loops)) for one in examples]
         return pack_row(rows, self.prompt_weight)
 
     def _targets(self, task: Task, example: Example, loops: int) -> Iterator[Targets]:

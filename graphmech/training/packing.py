@@ -54,6 +54,9 @@ class Batch(NamedTuple):
         padded = self._replace(tokens=tokens, positions=positions, ends=ends)
         return padded._replace(scored=scored, is_real=is_real)
 
+    def to(self, device: torch.device) -> "Batch":
+        return Batch._make([*(tensor.to(device) for tensor in self[:-1]), self.loops])
+
     def mask(self) -> Bool[Tensor, "row 1 pos key"]:
         places = torch.arange(self.tokens.shape[1], device=self.tokens.device)
         viewer = places[:, None]

@@ -33,7 +33,7 @@ def fill(buffer: Activations, model: GPT, batches: Iterable[Batch]) -> Activatio
     """Leaves out padding and position 0."""
     filled, size = 0, buffer.shape[2]
     for batch in batches:
-        on_device = Batch(*(tensor.to(model.device) for tensor in batch))
+        on_device = batch.to(model.device)
         hooks = Hooks(on_device.mask(), keep=MLP_POINTS)
         with torch.autocast(model.device.type, enabled=False):
             model.hidden(on_device.tokens, on_device.positions, hooks)

@@ -3,7 +3,7 @@ import torch
 
 from graphmech.models.gpt import Hooks, new_gpt
 from graphmech.training.batches import BatchMaker
-from graphmech.training.unpadded import scored_hidden
+from graphmech.training.unpadded import scored_pass
 from tests.support import setup_of
 
 ARCHITECTURES = ["heads=2", "heads=1", "mlp_ratio=0", "positions=learned", "positions=none"]
@@ -21,6 +21,11 @@ def plain(model, batch):
     ]
 
 
+def unpadded(model, batch):
+    tokens, positions, hooks, scored = scored_pass(model, batch)
+    return model.hidden(tokens, positions, hooks).flatten(0, 1)[scored[: len(batch.scored)]]
+
+
 def with_gradient(hidden, model):
     weights = torch.randn(hidden.shape, generator=torch.Generator().manual_seed(0))
     found = torch.autograd.grad(
@@ -35,7 +40,7 @@ def with_gradient(hidden, model):
 def test_it_gives_the_plain_models_stream_and_gradients(override):
     model, batch = parts(override)
     expected = with_gradient(plain(model, batch), model)
-    found = with_gradient(scored_hidden(model, batch)[: len(batch.scored)], model)
+    found = with_gradient(unpadded(model, batch), model)
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-4)
 
 
@@ -43,6 +48,6 @@ def test_in_bfloat16_they_differ_by_rounding_alone():
     model, batch = parts()
     expected = with_gradient(plain(model, batch), model)
     with torch.autocast("cpu", torch.bfloat16):
-        hidden = scored_hidden(model, batch)[: len(batch.scored)]
+        hidden = unpadded(model, batch)
     for found, exact in zip(with_gradient(hidden, model), expected, strict=True):
         assert 0 < (found - exact).norm() < 0.03 * exact.norm()
