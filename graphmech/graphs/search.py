@@ -10,13 +10,15 @@ The graph is whole before its goal is drawn, so nothing in it can tell the right
 
 import random
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 
 from graphmech.config.graph import Search
 from graphmech.graphs.graph import Edge, Graph
 
 _AT_THE_LONGEST = 0.6
 """The share of training graphs that take the largest look-ahead that fits. The rest draw one evenly."""
+_WITH_A_STEM = 0.7
+"""In training, so many also ask from a node before the start, or only first steps would learn to search."""
 
 
 def search_graph(
@@ -30,7 +32,9 @@ def search_graph(
     arms = [[start, *nodes[1 + arm : used : count]] for arm in range(count)]
     edges: list[Edge] = [edge for arm in arms for edge in pairwise(arm)]
     leaving, entering = list(nodes[1:used]), list(nodes[1:used])
-    for spare in nodes[used:][: rng.randint(0, settings.spare)]:
+    stem = nodes[used : used + (training and rng.random() < _WITH_A_STEM)]
+    edges += [(node, start) for node in stem]
+    for spare in nodes[used + len(stem) :][: rng.randint(0, settings.spare)]:
         way = rng.choice(["out", "in", "round"][: 2 + (length > 1)])
         if way == "out":
             edges.append((rng.choice(leaving), spare))
@@ -42,4 +46,4 @@ def search_graph(
             arm, place = rng.choice(arms), rng.randrange(length - 1)
             edges += [(arm[place], spare), (spare, arm[place + 2])]
     goals = [goal for arm in arms for goal in (arm[1:] if training else arm[-1:])]
-    return Graph(tuple(edges), True, tuple((start, goal) for goal in goals))
+    return Graph(tuple(edges), True, tuple(product([start, *stem], goals)))

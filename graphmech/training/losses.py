@@ -48,11 +48,12 @@ class NextTokenLoss(NamedTuple):
         if self.hints:
             left = [choice.edges_left for choice in task.choices(example)]
             distances = example.graph.distances_to(example.query.nodes[1])
-            # The last loop is left for the answer, and so are those after the walk has met it.
-            for loop in range(1, min(loops, max(left))):
-                nodes = task.write_nodes(node for node in distances if distances[node] == loop)
-                hint = tuple(token + (self.future_tokens + loop) * size for token in nodes)
-                yield [hint if loop < edges else () for edges in left]
+            # The first loop fetches the goal, which no first layer can find by its role. The last is
+            # left for the answer, and so are those after the walk has met it.
+            for away in range(min(loops - 1, max(left))):
+                nodes = task.write_nodes(node for node in distances if distances[node] == away)
+                hint = tuple(token + (self.future_tokens + away + 1) * size for token in nodes)
+                yield [hint if away < edges else () for edges in left]
 
     def of(self, model: GPT, batch: Batch, later_heads: Iterable[nn.Module] = ()) -> Scalar:
         """Only places that have a target are unembedded."""
