@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy
@@ -80,6 +81,53 @@ def total(variable: Array) -> Array:
 def _softmax(scores: Array) -> Array:
     raised = numpy.exp(scores - scores.max(-1, keepdims=True))
     return raised / raised.sum(-1, keepdims=True)
+
+
+Node = tuple[Any, ...]
+"""The tokens of its name."""
+
+
+def most_votes(*sets: set, among: set | None = None) -> set:
+    """A set of one node counts twice, and a tie goes to the earlier set."""
+
+    def votes(node: object) -> tuple[int, list[bool]]:
+        total = sum(2 if len(nodes) == 1 else 1 for nodes in sets if node in nodes)
+        return total, [node in nodes for nodes in sets]
+
+    candidates = set().union(*sets) if among is None else among
+    return {node for node in candidates if votes(node) == max(map(votes, candidates))}
+
+
+def given_at_each_token(
+    words: Sequence[Any], roles: Sequence[str], task: dict[str, Any], first: int
+) -> Iterator[tuple[list[tuple[Node, Node]], dict[str, Any], int]]:
+    """From position `first` on: the edges, the nodes by name, and how much of a name is written."""
+    names, width = task["nodes"], len(task["nodes"][0])
+    seen: dict[str, list[Node]] = {"source": [], "target": []}
+    written, edges = list[Node](), None
+    for at, role in enumerate(roles):
+        name, part = task["given"].get(role, (None, -1))
+        node = tuple(words[at - part : at + 1])
+        if len(node) == width:
+            seen.setdefault(name, []).append(node)
+            written += [node] * role.startswith("answer")
+        if at < first:
+            continue
+        edges = edges or list(zip(seen["source"], seen["target"], strict=True))
+        given: dict[str, Any] = {name: nodes[-1] for name, nodes in list(seen.items())[2:]}
+        for name, one in list(given.items()) * bool(task["world"]):
+            after, before = task["world"].get(one, ((), ()))
+            given[f"recalled_after_{name}"] = frozenset(tuple(names[n]) for n in after)
+            given[f"recalled_before_{name}"] = frozenset(tuple(names[n]) for n in before)
+        given["written"] = frozenset(written)
+        given |= {"previous": one for one in seen.get("current", [])[-2:-1]}
+        if noted := seen.get("noted"):
+            given["scratchpad"] = frozenset(noted)
+            given["retraced"] = frozenset([one for one in noted if one not in written][-1:])
+        if len(node) % width:
+            known = (one for nodes in seen.values() for one in nodes)
+            given["begun"] = frozenset(one for one in known if one[: len(node)] == node)
+        yield edges, given, len(node) % width
 
 
 def _words_of(text: str, task: dict[str, Any]) -> list[str]:

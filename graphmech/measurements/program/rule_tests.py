@@ -1,0 +1,154 @@
+"""The four tests of rules: attention and swaps for each, and answers and the transplant for all."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy
+from jaxtyping import Bool, Float
+
+from graphmech.measurements.tally import Scalars, Table
+from graphmech.models import Reasoner, length_batches
+from graphmech.patching.ablation import RoleMeans
+from graphmech.patching.activations import Name
+from graphmech.programs.language import Unit
+from graphmech.programs.names import heads_of
+from graphmech.programs.rules.evidence import Pair, Swapped, Watched, without_last_token
+from graphmech.programs.rules.language import Rules
+from graphmech.programs.rules.naming import search_steps
+from graphmech.programs.rules.running import Runner
+from graphmech.programs.rules.states import States, steps_of
+from graphmech.programs.rules.transplant import Transplant
+from graphmech.tasks import Choice, Example
+
+LEAST_SHARE, LEAST_LIFT, LEAST_TRANSPLANT, LEAST_SAID = 0.6, 2, 0.9, 0.85
+_WATCHED, _TRANSPLANTED, _ABLATED, _TOKENS_PER_BATCH = 300, 500, 100, 1500
+"""Examples."""
+_MLP_NEEDED = 0.1
+"""The share of the transplant's right steps that are lost without an MLP that it needs."""
+Marked = Bool[numpy.ndarray, " step"]
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def attention_tests(program: Rules, reasoner: Reasoner, references: Sequence[Example]) -> Table:
+    heads = [Unit((head,), rule.role) for rule in program.rules for head in rule.heads]
+    watched = Watched(reasoner, without_last_token(references[:_WATCHED]), heads, program.recalls)
+    table = []
+    for number, rule in enumerate(program.rules, start=1):
+        share, even, tokens = watched.share(program.rules, rule)
+        confirmed = int(share >= max(LEAST_SHARE, LEAST_LIFT * even))
+        found = {"attention": round(share, 3), "even": round(even, 3), "tokens": tokens}
+        table.append({"rule": number, "heads": heads_of(rule.heads), "confirmed": confirmed} | found)
+    return table
+
+
+def answer_tests(
+    program: Rules,
+    reasoner: Reasoner,
+    references: Sequence[Example],
+    choices: Sequence[Choice],
+    tops: Sequence[int],
+    judged: Marked,
+) -> Scalars:
+    """`tops` are the model's tokens. The control says whatever the listed edges offer."""
+    task = reasoner.task
+    steps = [steps_of(task, one, program.recalls) for one in without_last_token(references)]
+    rows = zip(Runner(States(task, steps)).say(program), choices, tops, strict=True)
+    counts = [
+        (top in said, top in choice.right, len(said), len(choice.right), len(choice.offered))
+        for said, choice, top in rows
+    ]
+    held, solved, said, right, offered = numpy.array(counts)[judged].sum(0)
+    return {
+        "said": _ratio(held, judged.sum()),
+        "said/solver": _ratio(solved, judged.sum()),
+        "said_size": _ratio(said, right),
+        "said_size/offered": _ratio(offered, right) or None,
+        "said_steps": int(judged.sum()),
+    }
+
+
+def transplant_test(
+    program: Rules,
+    reasoner: Reasoner,
+    references: Sequence[Example],
+    choices: Sequence[Choice],
+    tops: Sequence[int],
+    has_choice: Marked,
+) -> tuple[Scalars, tuple[int, ...]]:
+    """Accuracy with the rules in place, over the model's own. Then the layers whose MLP that needs."""
+    model, read = reasoner.model, without_last_token(references[:_TRANSPLANTED])
+    starts = numpy.cumsum([0, *(len(one.answer) + 1 for one in read)])
+    layers = range(model.settings.depth) if model.settings.d_mlp else range(0)
+    mlps = [Name("mlp_out", layer) for layer in layers]
+    means = RoleMeans(reasoner, read[:_ABLATED], mlps)
+    totals, without = numpy.zeros(4), numpy.zeros(1 + model.settings.depth)
+    for cases in length_batches([one.tokens for one in read], _TOKENS_PER_BATCH):
+        some, steps = [read[n] for n in cases], [s for n in cases for s in range(*starts[n : n + 2])]
+
+        def right(said: Sequence[int], steps: list[int] = steps) -> int:
+            both = zip(said, steps, strict=True)
+            return sum(top in choices[step].right for top, step in both if has_choice[step])
+
+        transplant = Transplant(reasoner, program, some)
+        found = right(transplant.tops())
+        own, blind = right([tops[step] for step in steps]), right(transplant.tops(blind=True))
+        totals += found, blind, own, has_choice[steps].sum()
+        if without[-1] < _ABLATED * totals[3] / len(read) + _ABLATED:
+            without[-1] += found
+            for block in {model.settings.block_at(layer) for layer in layers}:
+                alike = [one for one in mlps if model.settings.block_at(one.layer) == block]
+                everywhere = transplant.tokens >= 0
+                changes = [one.changed(model, everywhere, means.at(one, some)) for one in alike]
+                without[[one.layer for one in alike]] += right(transplant.tops(changes=changes))
+    figures: Scalars = {
+        "transplant": _ratio(totals[0], totals[2]),
+        "transplant/blind": _ratio(totals[1], totals[2]),
+        "transplant_steps": int(totals[3]),
+    }
+    return figures, tuple(n for n in layers if without[n] < (1 - _MLP_NEEDED) * without[-1])
+
+
+def swap_tests(
+    program: Rules, rival: Rules, reasoner: Reasoner, pairs: Sequence[Pair]
+) -> tuple[Scalars, Table]:
+    """Where a swap changes the model's answer: whether the rules, swapped alike, foresee the new one."""
+    task, rules = reasoner.task, program.rules
+    figures: Scalars = {"foreseen": None, "foreseen/opposite": None, "changes": 0}
+    figures |= {"forward_steps": 0, "backward_steps": 0, "joins": sum(r.is_join for r in rules)}
+    if not pairs or not rules:
+        return figures, [{"changes": 0, "foreseen": None, "opposite": None} for _ in rules]
+    recalls = program.recalls or rival.recalls
+    swapped = Swapped.of(reasoner, pairs, [rule.unit for rule in rules], recalls)
+    runner, tops = Runner(States(task, swapped.steps)), swapped.says.argmax(2).flatten().tolist()
+    changed = swapped.changed[:, 2:].numpy()
+
+    def foreseen(by: Rules) -> Float[numpy.ndarray, "pair rule"]:
+        """Rules foresee a token if they say it, and no longer say the first prompt's."""
+        said, size = runner.say(by), len(rules) + 2
+        hits = [top in said[n] and tops[n - n % size] not in said[n] for n, top in enumerate(tops)]
+        return numpy.reshape(hits, (-1, size))[:, 2:] * changed * 1.0
+
+    ours, theirs = foreseen(program), foreseen(rival)
+    for is_forward, steps, number, match in search_steps(task, program):
+        lost = ours - foreseen(program.with_rule(number, rules[number].without(match)))
+        # A sign test at two standard errors.
+        if lost.sum() > 2 * abs(lost).sum() ** 0.5:
+            name = "forward_steps" if is_forward else "backward_steps"
+            figures[name] = max(figures[name] or 0, steps)
+
+    def shares(columns: slice | int) -> tuple[int, float | None, float | None]:
+        count = int(changed[:, columns].sum())
+        return count, _ratio(ours[:, columns].sum(), count), _ratio(theirs[:, columns].sum(), count)
+
+    figures |= zip(("changes", "foreseen", "foreseen/opposite"), shares(slice(None)), strict=True)
+    names = "changes", "foreseen", "opposite"
+    return figures, [dict(zip(names, shares(n), strict=True)) for n in range(len(rules))]
+
+
+def with_verdicts(program: Rules, table: Table, needs_mlps: tuple[int, ...]) -> Rules:
+    rows = zip(program.rules, table, strict=True)
+    rules = tuple(replace(rule, confirmed=bool(row["confirmed"])) for rule, row in rows)
+    return replace(program, rules=rules, needs_mlps=needs_mlps)

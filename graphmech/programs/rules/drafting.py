@@ -1,0 +1,181 @@
+"""A first rule for each head that looks at edges, from its attention alone."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+import numpy
+
+from graphmech.config.settings import ModelSettings
+from graphmech.programs.language import Head, Unit
+from graphmech.programs.observing import Observed
+from graphmech.programs.rules.evidence import Watched
+from graphmech.programs.rules.language import (
+    EITHER,
+    FRONTIER,
+    OPPOSITE,
+    SOURCE,
+    TARGET,
+    Copy,
+    Filter,
+    Keep,
+    Loop,
+    Match,
+    Rule,
+)
+from graphmech.programs.rules.states import given_name
+from graphmech.tasks import Role
+
+_LEAST_ON_EDGES, _LEAST_JOINED, _LEAST_COPIED = 0.1, 0.6, 0.15
+_MATCH_PRICE = 0.015
+"""In likeness."""
+_MOST_MATCHES = 4
+
+
+class Offer:
+    """What a rule or an answer may use: what the prompt has shown, and what lower layers have made."""
+
+    def __init__(self, watched: Watched, order: Sequence[Role]) -> None:
+        """`order` holds the roles as they first appear."""
+        self.states, self.order = watched.runner.states, list(order)
+        self.ends = [SOURCE, TARGET] + [EITHER] * (not self.states.task.graphs.directed)
+
+    def given(self, role: Role) -> list[str]:
+        states = self.states
+        if role not in states.rows:
+            shown = self.order[: self.order.index(role) + 1]
+            names = (given_name(states.task, one) for one in shown if one.kind == "node")
+            return [name for name in dict.fromkeys(names) if name in states.given]
+        held = {name: states.values[name][states.rows[role]] != 0 for name in states.given}
+        return [n for n, at in held.items() if (at.all() if n in states.singles else at.any())]
+
+    def made(self, rules: Sequence[Rule], role: Role, layer: float, joins: bool) -> list[str]:
+        return [
+            keep.name
+            for rule in rules
+            if rule.is_join == joins and min(rule.heads).layer < layer
+            if joins or self.order.index(rule.role) <= self.order.index(role)
+            for keep in rule.keeps
+        ]
+
+    def matches(self, rules: Sequence[Rule], rule: Rule) -> list[Match]:
+        layer, role = min(rule.heads).layer, rule.role
+        ends = self.ends + self.made(rules, role, layer, joins=True)
+        if rule.is_join:
+            return [Match(end, own) for end, own in product(ends, ends)]
+        nodes = self.given(role) + self.made(rules, role, layer, joins=False)
+        return [Match(*one) for one in product(ends, nodes, (False, True))]
+
+
+def size(rule: Rule) -> float:
+    """A negation or a preference takes a little longer to read."""
+    preferences = sum(one.is_preference for one in rule.filters)
+    return sum(1 + match.negated / 2 for match in rule.matches) + preferences / 10
+
+
+def variations(rule: Rule, matches: Sequence[Match]) -> Iterator[Rule]:
+    """The rules that are one change away."""
+
+    def with_filters(*filters: Filter) -> Rule:
+        return replace(rule, filters=tuple(sorted(filters, key=lambda one: one.is_preference)))
+
+    filters = rule.filters
+    fresh = [match for match in matches if match not in rule.matches]
+    changeable = [match for match in rule.matches if match.nodes != FRONTIER]
+    may_grow = len(rule.matches) < (1 if rule.is_join else _MOST_MATCHES)
+    yield from map(rule.without, changeable)
+    for match in fresh * may_grow:
+        yield with_filters(*filters, Filter((match,)))
+        if filters:
+            yield with_filters(*filters, Filter((match,), True))
+    for place, one in enumerate(filters):
+        before, after = filters[:place], filters[place + 1 :]
+        yield with_filters(*before, replace(one, is_preference=not one.is_preference), *after)
+        if one.is_preference and before:
+            yield with_filters(one, *before, *after)
+        for match in fresh:
+            held = [(*one.matches, match)] * (may_grow and not match.negated)
+            for old in (old for old in one.matches if old in changeable):
+                held.append(tuple(match if m == old else m for m in one.matches))
+            yield from (with_filters(*before, replace(one, matches=m), *after) for m in held)
+
+
+def _best(watched: Watched, rules: Sequence[Rule], starts: Sequence[Rule], offer: Offer) -> Rule:
+    def worth(rule: Rule) -> float:
+        return watched.likeness(rules, rule) - _MATCH_PRICE * size(rule)
+
+    rule = max(starts, key=worth)
+    matches = offer.matches(rules, rule)
+    while (found := max([rule, *variations(rule, matches)], key=worth)) is not rule:
+        rule = found
+    return rule
+
+
+def _loops(rule: Rule, offer: Offer) -> Iterator[Rule]:
+    """Walks from a given node. The first loops may go on merging edges and fetching that node."""
+    nodes = [name for name in offer.given(rule.role) if name in offer.states.singles]
+    firsts = range(min(3, len(rule.heads) - 1))
+    for first, seed, end, stop in product(firsts, nodes, OPPOSITE, [None, *nodes]):
+        walk = Filter((Match(OPPOSITE[end], FRONTIER),))
+        yield Rule(rule.heads[first:], rule.role, (walk,), loop=Loop(seed, end, stop))
+
+
+def in_every_loop(units: Sequence[Unit], settings: ModelSettings) -> list[Unit]:
+    """A looped model runs a head once in each loop."""
+    found = (
+        Unit(tuple(Head(n, head) for n in range(settings.depth) if settings.block_at(n) == at), role)
+        for ((layer, head),), role in units
+        for at in [settings.block_at(layer)]
+    )
+    return list(dict.fromkeys(found))
+
+
+def draft_rules(watched: Watched, units: Sequence[Unit], offer: Offer) -> tuple[Rule, ...]:
+    """Each keeps all ends of its edges, under a provisional name."""
+    rules: list[Rule] = []
+    for unit in sorted(units):
+        looks = (watched.looks.get(Unit((head,), unit.role)) for head in unit.heads)
+        if max(one.attention.sum(1).mean() if one else 0 for one in looks) < _LEAST_ON_EDGES:
+            continue
+        rule = _best(watched, rules, [Rule(*unit)], offer)
+        if len(unit.heads) > 1 and not rule.is_join:
+            loop = _best(watched, rules, [rule, *_loops(rule, offer)], offer)
+            rule = loop if loop.loop else rule
+        likeness = watched.likeness(rules, rule)
+        if rule.is_join and (likeness < _LEAST_JOINED or not rule.filters):
+            continue
+        for number, other in enumerate(rules):
+            alike = other.role == rule.role and not (rule.loop or other.loop)
+            as_other = replace(rule, filters=other.filters)
+            if alike and watched.likeness(rules, as_other) > likeness - _MATCH_PRICE:
+                rules[number] = replace(other, heads=other.heads + rule.heads)
+                break
+        else:
+            ends = offer.ends + offer.made(rules, rule.role, min(rule.heads).layer, joins=True)
+            if rule.is_join:  # the end that it matches would only come back
+                ends = [end for end in ends if end != rule.matches[0].end]
+            keeps = tuple(Keep(f"{end}_{len(rules)}", end) for end in ends)
+            rules.append(replace(rule, keeps=keeps))
+    return tuple(rules)
+
+
+def copies(seen: Observed, units: Sequence[Unit]) -> tuple[Copy, ...]:
+    """Of each head that looks much at a node of the query, or at one a few places back."""
+    batch, found = seen.batch, dict[tuple[Role, Role, int | None], list[Head]]()
+    layout = batch.task.layout
+    near = max(len(layout.edge + layout.between_edges), len(layout.step + layout.between_steps))
+    for unit in (unit for unit in units if unit in seen.attention):
+        real = batch.positions[unit.role] >= 0
+        attention, distances = seen.attention[unit][0][real], batch.distances(unit.role)[real]
+        looked = Counter[tuple[Role, int | None]]()
+        for role, span in batch.spans.items():
+            there, back = attention[:, span].numpy(), distances[:, span].numpy()
+            if role.segment == "query":
+                looked[role, None] = there.sum() * role.holds_nodes * (role != unit.role)
+            elif role.segment != "list" or unit.role.is_listed:
+                for places in range(1, near + 1):
+                    looked[role, places] = numpy.vdot(there, back == places) * role.holds_nodes
+        for key in (key for key, mass in looked.items() if mass >= _LEAST_COPIED * len(attention)):
+            found.setdefault((unit.role, *key), []).extend(unit.heads)
+    return tuple(Copy(tuple(sorted(heads)), *key) for key, heads in found.items())

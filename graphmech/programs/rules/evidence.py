@@ -1,0 +1,128 @@
+"""What rules are fitted to and tested against: the edges that heads look at, and what swaps do."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from graphmech.models import Reasoner
+from graphmech.programs.batch import Batch
+from graphmech.programs.language import Unit
+from graphmech.programs.observing import observe
+from graphmech.programs.rules.language import Rule
+from graphmech.programs.rules.running import Runner
+from graphmech.programs.rules.states import Kept, States, Step, steps_of
+from graphmech.tasks import Example
+
+_AT_ONCE, _JOINS_PER_CASE = 50, 4
+Pair = tuple[Example, Example]
+
+
+class Looks(NamedTuple):
+    """One head's attention on the listed edges, from the tokens of one role."""
+
+    rows: Int[numpy.ndarray, " look"]
+    """Each token's step. A token of the prompt has the answer's first."""
+    edges: Int[numpy.ndarray, " look"]
+    """Where it stands, if that is in the list. Only earlier edges then count."""
+    attention: Float[numpy.ndarray, "look edge"]
+
+
+class Watched:
+    """Where some heads look, in examples that are read up to their last token."""
+
+    def __init__(
+        self, reasoner: Reasoner, read: Sequence[Example], units: Sequence[Unit], recalls: bool
+    ) -> None:
+        task = reasoner.task
+        self.steps = [steps_of(task, example, recalls) for example in read]
+        self.runner = Runner(States(task, self.steps))
+        firsts = torch.tensor([0, *map(len, self.steps)]).cumsum(0)
+        width, found = self.runner.states.listed.shape[1], {unit: [] for unit in units}
+        says = []
+        for first in range(0, len(read), _AT_ONCE):
+            some = read[first : first + _AT_ONCE]
+            seen = observe(reasoner.model, batch := Batch.of(task, some), units)
+            says.append(seen.logits[0].softmax(-1))
+            edges = torch.full(batch.tokens.shape[1:], width)
+            for case, example in enumerate(some):
+                at = [width if one.edge is None else one.edge for one in task.layout.tokens(example)]
+                edges[case, : len(at)] = torch.tensor(at)
+            of_keys = F.one_hot(edges.take_along_dim(batch.keys.clamp(min=0), 1), width + 1).float()
+            for unit, pattern in seen.attention.items():
+                positions = batch.positions[unit.role]
+                every = max(1, positions.shape[1] // _JOINS_PER_CASE) if unit.role.is_listed else 1
+                cases, columns = (one[::every] for one in (positions >= 0).nonzero(as_tuple=True))
+                at, on_edges = positions[cases, columns], (pattern[0] @ of_keys)[cases, columns]
+                rows = firsts[first + cases] + (at - batch.first_step[cases]).clamp(min=0)
+                earlier = torch.arange(width) < edges[cases, at][:, None]
+                found[unit].append((rows, edges[cases, at] % width, on_edges[:, :-1] * earlier))
+        self.says: Float[Tensor, "step vocab"] = torch.cat(says)
+        self.looks = {
+            unit: Looks(*(torch.cat(parts).numpy() for parts in zip(*some, strict=True)))
+            for unit, some in found.items()
+            if some
+        }
+
+    def _against(self, rules: Sequence[Rule], rule: Rule) -> Iterator[tuple[Looks, Kept]]:
+        units = [Unit((head,), rule.role) for head in rule.heads]
+        if units[0] in self.looks:
+            rounds = self.runner.kept(rules, rule, *self.looks[units[0]][:2])
+            yield from ((self.looks[unit], rounds[n % len(rounds)]) for n, unit in enumerate(units))
+
+    def likeness(self, rules: Sequence[Rule], rule: Rule) -> float:
+        """The cosine between its heads' attention on edges, and as much spread over those it keeps."""
+        sums = numpy.zeros(3)
+        for (_, _, attention), kept in self._against(rules, rule):
+            count, mass = kept.sum(1), attention.sum(1)
+            each = mass / numpy.where(count, count, kept.shape[1])
+            on_kept = numpy.where(count, numpy.einsum("le,le->l", attention, kept), mass)
+            sums += each @ on_kept, each @ mass, numpy.vdot(attention, attention)
+        return float(sums[0] / max((sums[1] * sums[2]) ** 0.5, 1e-9))
+
+    def share(self, rules: Sequence[Rule], rule: Rule) -> tuple[float, float, int]:
+        """Of its heads' attention on edges, the share on those it keeps. Then even attention's, and n."""
+        sums, count = numpy.zeros(3), 0
+        for (rows, edges, attention), kept in self._against(rules, rule):
+            seen = edges if rule.is_join else self.runner.states.listed[rows].sum(1)
+            mass, count = attention.sum(1), len(rows)
+            sums += (attention * kept).sum(), mass @ (kept.sum(1) / seen.clip(1)), mass.sum()
+        return float(sums[0] / max(sums[2], 1e-9)), float(sums[1] / max(sums[2], 1e-9)), count
+
+
+class Swapped(NamedTuple):
+    """For each pair a group of steps: its first prompt, its second, and the first with each swap."""
+
+    steps: list[list[Step]]
+    says: Float[Tensor, "pair step vocab"]
+
+    @classmethod
+    def of(
+        cls, reasoner: Reasoner, pairs: Sequence[Pair], units: Sequence[Unit], recalls: bool
+    ) -> "Swapped":
+        task, steps, says = reasoner.task, [], [torch.zeros(0, len(units) + 2, len(reasoner.task.vocab))]
+        for first in range(0, len(pairs), _AT_ONCE):
+            some = pairs[first : first + _AT_ONCE]
+            alone = torch.eye(len(units), dtype=torch.bool)[..., None].expand(-1, -1, len(some))
+            batch = Batch.of(task, *zip(*some, strict=True), last_only=True)
+            batch = batch.with_swaps(dict(zip(units, alone, strict=True)), len(units))
+            says.append(observe(reasoner.model, batch).logits.softmax(-1).transpose(0, 1))
+        for pair in pairs:
+            both = [steps_of(task, example, recalls)[-1] for example in pair]
+            steps.append(both + [both[0]._replace(swapped=unit) for unit in units])
+        return cls(steps, torch.cat(says))
+
+    @property
+    def changed(self) -> Tensor:
+        """For each pair and step, whether the model's answer is another than the first prompt's."""
+        tops = self.says.argmax(2)
+        return tops != tops[:, :1]
+
+
+def without_last_token(answered: Sequence[Example]) -> list[Example]:
+    return [replace(example, answer=example.answer[:-1]) for example in answered]

@@ -1,0 +1,92 @@
+"""What a rule's sets hold, read off the rules: their names, and how far from which end they lie."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from graphmech.programs.names import RESERVED, identifier
+from graphmech.programs.rules.language import (
+    CURRENT,
+    EITHER,
+    FRONTIER,
+    SOURCE,
+    TARGET,
+    Keep,
+    Match,
+    Rule,
+    Rules,
+)
+from graphmech.programs.rules.states import node_facts
+from graphmech.tasks import Task
+
+
+def origins(task: Task, program: Rules) -> tuple[str | None, str | None]:
+    """The given nodes from which a search would go forward, and backward."""
+    if len(task.node_names) != 2 or task.node_names[1] != "goal":
+        return CURRENT if task.answers_are_paths else None, None
+    first, last = (identifier(name, RESERVED) for name in task.node_names)
+    if task.writes_backward:
+        first, last = last, first
+    from_current = any(CURRENT in rule.used for rule in program.rules)
+    return CURRENT if from_current else first, last
+
+
+class Reached(NamedTuple):
+    """A set that lies so many edges from an end of the path, and the match that uses it."""
+
+    is_forward: bool
+    steps: int
+    rule: int
+    match: Match
+
+
+def search_steps(task: Task, program: Rules) -> Iterator[Reached]:
+    """Each use, in a later rule or loop, of a set that was found by following edges."""
+    near, far = origins(task, program)
+    sides = {(name, True): 0 for name in (near, CURRENT)} | {(far, False): 0, ("noted", False): 0}
+    places = {SOURCE: 0, TARGET: 1}
+    for number, rule in enumerate(program.rules):
+        matches = [match for match in rule.matches if not match.negated]
+        if rule.is_join:
+            for keep, match in ((keep, match) for keep in rule.keeps for match in matches):
+                if places.keys() >= {keep.end, match.end, match.nodes}:
+                    places[keep.name] = places[match.nodes] + places[keep.end] - places[match.end]
+            continue
+        for match, is_forward in ((match, way) for match in matches for way in (True, False)):
+            seed = rule.loop.seed if rule.loop and match.nodes == FRONTIER else match.nodes
+            if (steps := sides.get((seed, is_forward))) is None:
+                continue
+            rounds = rule.repeats if match.nodes == FRONTIER else 1
+            if used := steps + rounds - 1:
+                yield Reached(is_forward, used, number, match)
+            for keep in rule.keeps:
+                moved = places.get(keep.end, 0) - places.get(match.end, 0)
+                moved *= 1 if is_forward != task.writes_backward else -1
+                if not task.graphs.directed:
+                    moved = 1 if EITHER in (keep.end, match.end) else abs(moved)
+                if moved > 0:
+                    key = keep.name, is_forward
+                    sides[key] = max(sides.get(key, 0), steps + moved * rounds)
+
+
+def _name(rule: Rule, keep: Keep, names: dict[str, str]) -> str:
+    if rule.is_join:
+        return {SOURCE: "upstream", TARGET: "downstream"}.get(keep.end, "linked")
+    if rule.loop:
+        return "reached" if keep.end == rule.loop.end else "last_left"
+    plain = {SOURCE: "sources", TARGET: "targets"}.get(keep.end, "ends")
+    if len(rule.matches) != 1 or (match := rule.matches[0]).negated or match.end == keep.end:
+        return f"chosen_{plain}" if rule.matches else f"all_{plain}"
+    if {match.end, keep.end} != {SOURCE, TARGET}:
+        return f"near_{names.get(match.nodes, match.nodes)}"
+    if match.nodes == CURRENT:
+        return "successors" if keep.end == TARGET else "predecessors"
+    return f"{'after' if keep.end == TARGET else 'before'}_{names.get(match.nodes, match.nodes)}"
+
+
+def named(program: Rules, task: Task) -> Rules:
+    names, given = dict[str, str](), [name for name, _ in node_facts(task, False)["given"].values()]
+    for rule in program.rules:
+        for keep in rule.keeps:
+            taken = [*RESERVED, *given, *names.values()]
+            names[keep.name] = identifier(_name(rule, keep, names), taken)
+    return program.renamed(names)
