@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
+from graphmech.programs.meaning import Meanings
 from torch import Tensor
 
 from graphmech.config.graph import RandomWorld
@@ -21,7 +22,6 @@ from graphmech.graphs.world import World
 from graphmech.models.gpt import GPT
 from graphmech.patching.pairs import Pair
 from graphmech.programs.language import Back, Code, Line
-from graphmech.programs.meaning import Meanings
 from graphmech.tasks.example import Evidence, Example
 from graphmech.tasks.path import PathTask
 from graphmech.tasks.source import ExampleSource

@@ -189,6 +189,7 @@ class AnalysisSettings(Section):
     edges_left: Annotated[int, Field(ge=2)] | None = None
     program_examples: Annotated[int, Field(ge=2, le=20_000)] = 500
     program_lines: Annotated[int, Field(ge=3, le=60)] | None = None
+    refit: bool = False
     only: tuple[str, ...] | None = None
     pictures: bool | None = None
 

@@ -16,7 +16,7 @@ from graphmech.patching.sites import Site
 from graphmech.programs.batch import Batch
 from graphmech.programs.interpreter import Machine
 from graphmech.programs.language import Line
-from graphmech.programs.listing import entries
+from graphmech.programs.listing import formulas as entries
 
 _LEAST_SHOWN = 0.02
 

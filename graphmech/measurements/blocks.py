@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import pandas
 
-from graphmech.programs.listing import Entry
+from graphmech.programs.rules.wording import Entry
 
 Bounds = tuple[float, float]
 Mark = Literal["line", "points", "bars", "area", "cells", "control", "faint", "dots", "spans"]
@@ -70,6 +70,9 @@ class Grid(NamedTuple):
 class Listing(NamedTuple):
     entries: Sequence[Entry]
     text: str
+    before: Sequence[str] = ()
+    after: Sequence[str] = ()
+    """Notes around the entries."""
 
 
 class Heading(NamedTuple):

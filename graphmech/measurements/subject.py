@@ -12,6 +12,7 @@ from torch import Tensor
 from graphmech.graphs.subgraphs import Split
 from graphmech.measurements.findings import counted
 from graphmech.models import GPT, Reasoner, Transcoder
+from graphmech.programs.record import Record
 from graphmech.tasks import Choice, Example, Setup
 
 Need = Literal["world", "transcoders", "right answers"]
@@ -40,6 +41,8 @@ class Subject(Reasoner):
         self.setup, self.settings, self.transcoder = setup, setup.settings, transcoder
         self.split, self.count, self.given = split, count, given
         self.final, self.untrained_control = final, untrained_control
+        self.stored_program: Record | None = None
+        """One that was fitted to this model before, and is to be tested in place of a new fit."""
 
     @cached_property
     def examples(self) -> list[Example]:

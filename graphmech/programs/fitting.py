@@ -10,10 +10,12 @@ from graphmech.models import Reasoner
 from graphmech.programs.batch import Batch
 from graphmech.programs.drafting import NARROW, WIDE, draft
 from graphmech.programs.language import Code, Unit
-from graphmech.programs.meaning import named
+from graphmech.programs.naming import named
 from graphmech.programs.observing import Observed, observe
 from graphmech.programs.pruning import simplified
-from graphmech.programs.sentences import with_sentences
+from graphmech.programs.record import Record
+from graphmech.programs.rules.evidence import without_last_token
+from graphmech.programs.rules.fitting import fit_rules
 from graphmech.programs.tuning import Objective
 from graphmech.programs.units import Edited, carried_by_heads, shared_jobs, telling_edits
 from graphmech.tasks import Example, Task
@@ -49,13 +51,31 @@ def _usual_lines(task: Task) -> int:
 
 
 @torch.no_grad()
-def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int | None) -> Code:
+def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int | None) -> Record:
     """`answered` holds the model's answers, and `most_lines` counts the outputs too."""
     most_lines = most_lines or _usual_lines(reasoner.task)
     answered = [_trimmed(reasoner.task, example) for example in answered]
     pairs = telling_edits(reasoner, answered, round(_PAIRS * len(answered)))
-    read = [replace(example, answer=example.answer[:-1]) for example in answered]
-    units = _units(reasoner, read, pairs, most_lines)
+    read = without_last_token(answered)
+    carried = carried_by_heads(reasoner, pairs, round(_RANKING_PAIRS * len(read)))
+    heads = sorted(
+        (one for one in carried if carried[one] >= _LEAST_CARRIED), key=lambda one: -carried[one]
+    )
+    code = _formulas(reasoner, read, pairs, heads[: _HEADS_PER_LINE * most_lines], most_lines)
+    rules, rival = fit_rules(reasoner, read, pairs, heads, any(code.recalls))
+    return Record(confirmed=False, code=code, rules=rules, rival=rival)
+
+
+def _formulas(
+    reasoner: Reasoner,
+    read: Sequence[Example],
+    pairs: Sequence[Edited],
+    heads: Sequence[Unit],
+    most_lines: int,
+) -> Code:
+    """`heads` may become lines, and come the weightiest first."""
+    seen = observe(reasoner.model, Batch.of(reasoner.task, read[:_CASES_COMPARED]), heads)
+    units = shared_jobs(heads, seen)[: round(_SPARE_UNITS * most_lines)]
     observed = _with_swaps(reasoner, pairs, units)
     for some in _in_batches(read, lambda one: one):
         observed.append(observe(reasoner.model, Batch.of(reasoner.task, some), units))
@@ -63,18 +83,7 @@ def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int
     code = simplified(drafted, Objective(observed, drafted), most_lines)
     # What is printed is then the whole program.
     code = code.with_weights(round(weight, 1) for weight in code.weights).without_unused()
-    return with_sentences(named(code, reasoner.task), reasoner.task)
-
-
-def _units(
-    reasoner: Reasoner, read: Sequence[Example], pairs: Sequence[Edited], most_lines: int
-) -> list[Unit]:
-    """Those that may become lines, the weightiest first."""
-    carried = carried_by_heads(reasoner, pairs, round(_RANKING_PAIRS * len(read)))
-    heads = [one for one in carried if carried[one] >= _LEAST_CARRIED]
-    heads = sorted(heads, key=lambda one: -carried[one])[: _HEADS_PER_LINE * most_lines]
-    seen = observe(reasoner.model, Batch.of(reasoner.task, read[:_CASES_COMPARED]), heads)
-    return shared_jobs(heads, seen)[: round(_SPARE_UNITS * most_lines)]
+    return named(code)
 
 
 def _trimmed(task: Task, answered: Example) -> Example:

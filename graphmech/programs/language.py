@@ -1,4 +1,4 @@
-"""The language of programs. docs/programs.md explains it with an example.
+"""The language of formulas, the weighted program below the rules. docs/programs.md has an example.
 
 A variable gives each token of one role a weight for each node. A line is an attention head at the
 tokens of one role: its conditions say where it looks, and it gathers variables from there into new
@@ -85,7 +85,6 @@ class Line:
     role: Role
     conditions: tuple[Condition, ...] = ()
     gathers: tuple[Gather, ...] = ()
-    sentence: str = ""
 
     @property
     def layer(self) -> int:
@@ -156,7 +155,6 @@ class Output:
 
     role: Role
     terms: tuple[Term, ...]
-    sentence: str = ""
 
     @property
     def used(self) -> set[Variable]:

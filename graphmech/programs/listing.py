@@ -1,18 +1,12 @@
-"""A program as text. Each line is a sentence with a formula, such as this one.
-
-4. The answer looks for edges that leave the current node, and keeps their targets.  (head 4.2)
-   at answer: successors = target.token by 6.8 (target.source is current)
-"""
+"""Formulas as text, such as `at answer: successors = target.token by 6.8 (target.source is current)`."""
 
 import re
 import textwrap
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from graphmech.programs import language
 from graphmech.programs.language import Back, Code, Condition, HasRole, Line, Output, Term, Variable
-from graphmech.programs.meaning import CURRENT
-from graphmech.programs.sentences import shown
+from graphmech.programs.names import heads_of, shown
 from graphmech.tasks import Role
 
 _WIDTH = 100
@@ -20,29 +14,17 @@ _GLUE = "\N{NO-BREAK SPACE}"
 """Keeps a weight with its condition when a formula is wrapped."""
 
 
-class Entry(NamedTuple):
-    sentence: str
-    formula: str
-    heads: str
-    """Such as `heads 3.1, 3.2`. Empty for an output."""
-
-
-def entries(code: Code) -> list[Entry]:
-    lines = [Entry(line.sentence, _of_line(code, line), heads_of(line)) for line in code.lines]
-    return lines + [Entry(output.sentence, _of_output(output), "") for output in code.outputs]
+def formulas(code: Code) -> list[str]:
+    lines = [f"{heads_of(line.heads)} {_of_line(code, line)}" for line in code.lines]
+    return lines + list(map(_of_output, code.outputs))
 
 
 def listing(code: Code) -> str:
-    rows = []
-    for number, (sentence, formula, heads) in enumerate(entries(code), start=1):
-        said = f"{sentence} ({heads.replace(' ', _GLUE)})" if heads else sentence
-        for text, first, later in ((said, f"{number:>2}. ", " " * 4), (formula, " " * 6, " " * 10)):
-            rows += textwrap.wrap(text, _WIDTH, initial_indent=first, subsequent_indent=later)
+    rows = (
+        textwrap.fill(f"{number:>2}. {formula}", _WIDTH, subsequent_indent=" " * 8)
+        for number, formula in enumerate(formulas(code), start=1)
+    )
     return "\n".join(rows).replace(_GLUE, " ")
-
-
-def heads_of(line: Line) -> str:
-    return f"head{'s' * (len(line.heads) > 1)} {', '.join(map(str, line.heads))}"
 
 
 def _sum(parts: Iterable[tuple[float, str]]) -> str:
@@ -61,7 +43,7 @@ def _its(variable: Variable) -> str:
 
 def _mine(role: Role, name: str) -> str:
     is_current = name == language.TOKEN and role.name == "answer"
-    return "_".join([CURRENT, *role.part.split()]) if is_current else name
+    return "_".join(["current", *role.part.split()]) if is_current else name
 
 
 def _of_line(code: Code, line: Line) -> str:

@@ -1,12 +1,14 @@
 """A program as it is stored. It is data, so opening one runs no code that came with it."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any, Self
 
 from pydantic import model_validator
 
 from graphmech.config.section import Section
-from graphmech.programs.language import TOKEN, Code, HasRole, Variable
+from graphmech.programs.language import TOKEN, Code, HasRole, Line, Variable
+from graphmech.programs.rules.language import Copy, Rule, Rules
 from graphmech.tasks import Role
 
 PROGRAM_FILE, SCRIPT_FILE = "program.json", "program.py"
@@ -17,11 +19,15 @@ class Record(Section):
 
     confirmed: bool
     code: Code
+    """The formulas."""
+    rules: Rules | None
+    rival: Rules | None
+    """The same heads searching the other way."""
 
     @model_validator(mode="wrap")
     @classmethod
     def _has_every_key(cls, given: Any, validated: Callable[[Any], Self]) -> Self:
-        record = validated(given)
+        record = validated(given := _from_format_3(given))
         _check_whole(given, record.model_dump(mode="json"))
         return record
 
@@ -32,9 +38,13 @@ class Record(Section):
         named |= {one.role for one in code.weighted if isinstance(one, HasRole)}
         named |= {one.role for line in code.lines for one in line.compared}
         named |= {gather.of.role for line in code.lines for gather in line.gathers}
+        placed: list[Line | Rule | Copy] = [*code.lines]
+        for program in filter(None, (self.rules, self.rival)):
+            placed += [*program.rules, *program.copies]
+            named |= {one.role for one in (*program.rules, *program.copies, *program.answers)}
         for role in sorted(named - set(roles)):
             raise ValueError(f"the task has no role {role}")
-        for head in (head for line in code.lines for head in line.heads):
+        for head in (head for one in placed for head in one.heads):
             if not (0 <= head.layer < layers and 0 <= head.head < heads):
                 raise ValueError(f"the model has no head {head}")
         return self
@@ -49,7 +59,21 @@ class Record(Section):
                 if variable.name != TOKEN:
                     raise ValueError(f"{variable.name} is used before any line gathers it")
             known |= set(made)
+        for program in filter(None, (self.rules, self.rival)):
+            program.check()
         return self
+
+
+def _from_format_3(given: Any) -> Any:
+    """That has no rules, and gives each formula a sentence that was never tested."""
+    with suppress(KeyError, TypeError):
+        code = given["code"]
+        if "rival" not in given and all("sentence" in one for one in code["outputs"]):
+            bare = {key: [one | {"sentence": None} for one in code[key]] for key in code}
+            for one in (one for parts in bare.values() for one in parts):
+                del one["sentence"]
+            return {"rules": None, "rival": None} | given | {"code": bare}
+    return given
 
 
 def _check_whole(stored: Any, whole: Any, path: str = "") -> None:

@@ -7,16 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from graphmech.programs.language import Back, Code, Condition, HasRole, Line, Output, Term
-from graphmech.programs.listing import heads_of
-from graphmech.programs.meaning import identifier
+from graphmech.programs.names import heads_of, identifier
+from graphmech.programs.rules.language import Rules
+from graphmech.programs.rules.states import node_facts
+from graphmech.programs.rules.wording import FUNCTION, Wording
 from graphmech.tasks import Role, Task
 from graphmech.tasks.layout import Slot
 
 _HEADER = '''"""The model's algorithm, as graphmech recovered it. It needs only numpy.
 
-Call `predict(prompt)`, or run `python program.py "PROMPT"`, for the next token's probabilities.
-A variable gives each token of one role a weight for each node. `look` is where a head looks, and
-`look @ variable` gathers that variable from there.
+`say(prompt)` gives the tokens that the rules allow next. `predict(prompt)` gives the formulas'
+probabilities, and so does `python program.py "PROMPT"`. In a formula, a variable gives each token of
+one role a weight for each node. `look` is where a head looks, and `look @ variable` gathers from there.
 """
 '''
 _MAIN = """if __name__ == "__main__":
@@ -26,15 +28,23 @@ _MAIN = """if __name__ == "__main__":
     for word, probability in list(predict(" ".join(sys.argv[1:])).items())[:5]:
         print(f"{probability:.3f}  {word}")
 """
+_SAY = f"""def say(prompt: str) -> set[str]:
+    return said_by({FUNCTION}, {{}}, prompt, TASK)"""
 _RESERVED = ("prompt", "look", "text", "TASK", "Prompt", "Role", "is_a", "match", "any_of", "total")
 _INDENT = " " * 4
 
 
-def script(code: Code, task: Task) -> str:
+def script(code: Code, rules: Rules | None, task: Task) -> str:
     standalone = Path(__file__).with_name("standalone.py").read_text("utf-8")
     imports, _, helpers = standalone.partition('"""\n\n')[2].partition("\n\nArray = ")
     facts = pprint.pformat(_facts(code, task), width=100, compact=True, sort_dicts=False)
-    parts = [f"{_HEADER}\n{imports}", _Writer(code).function(), f"Array = {helpers.strip()}"]
+    ruled = [Wording(rules).function(), _SAY.format(rules.given)] if rules else []
+    parts = [
+        f"{_HEADER}\n{imports}",
+        *ruled,
+        _Writer(code).function(),
+        f"Array = {helpers.strip()}",
+    ]
     return "\n\n\n".join([*parts, f"TASK = {facts}", _MAIN])
 
 
@@ -55,8 +65,10 @@ def _facts(code: Code, task: Task) -> dict[str, Any]:
         "between": paired(layout.between_edges),
         "answer": list(map(str, layout.answer_roles)),
         "repeats": layout.repeating_roles,
+        "scratchpad_end": None if layout.scratchpad_end is None else words[layout.scratchpad_end],
         "nodes": [[words[token] for token in name] for name in layout.names],
         "joined": {name: [words[token] for token in tokens] for name, tokens in joined.items()},
+        "given": node_facts(task, False)["given"],
         "world": list(task.world.graph.index) if any(code.recalls) else [],
     }
 
@@ -71,9 +83,10 @@ class _Writer:
         body: list[str] = []
         parts: list[Line | Output] = [*self.code.lines, *self.code.outputs]
         for number, part in enumerate(parts, start=1):
-            heads = f" ({heads_of(part)})" if isinstance(part, Line) else ""
-            comment = textwrap.wrap(f"{number}. {part.sentence}{heads}", 94)
-            body += ["", *(f"# {row}" for row in comment)]
+            body += [
+                "",
+                f"# {number}." + (f" {heads_of(part.heads)}" if isinstance(part, Line) else ""),
+            ]
             body += self._line(part) if isinstance(part, Line) else self._output(part)
         roles = [f"{name} = Role(prompt, {role!r})" for role, name in self.roles.items()]
         rows = ["prompt = Prompt(prompt, TASK)", *roles, *body, "return prompt.prediction()"]

@@ -1,8 +1,9 @@
 """The part of every `program.py` that is the same. It is copied there, and needs only numpy."""
 
+import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy
@@ -102,7 +103,8 @@ def given_at_each_token(
     words: Sequence[Any], roles: Sequence[str], task: dict[str, Any], first: int
 ) -> Iterator[tuple[list[tuple[Node, Node]], dict[str, Any], int]]:
     """From position `first` on: the edges, the nodes by name, and how much of a name is written."""
-    names, width = task["nodes"], len(task["nodes"][0])
+    width = len(task["nodes"][0])
+    world = _neighbours(task) if task["world"] else {}
     seen: dict[str, list[Node]] = {"source": [], "target": []}
     written, edges = list[Node](), None
     for at, role in enumerate(roles):
@@ -115,12 +117,11 @@ def given_at_each_token(
             continue
         edges = edges or list(zip(seen["source"], seen["target"], strict=True))
         given: dict[str, Any] = {name: nodes[-1] for name, nodes in list(seen.items())[2:]}
-        for name, one in list(given.items()) * bool(task["world"]):
-            after, before = task["world"].get(one, ((), ()))
-            given[f"recalled_after_{name}"] = frozenset(tuple(names[n]) for n in after)
-            given[f"recalled_before_{name}"] = frozenset(tuple(names[n]) for n in before)
+        for (name, one), side in itertools.product(list(given.items()), world):
+            given[f"recalled_{side}_{name}"] = frozenset(world[side].get(one, ()))
         given["written"] = frozenset(written)
-        given |= {"previous": one for one in seen.get("current", [])[-2:-1]}
+        if len(walked := seen.get("current", [])) > 1:
+            given["previous"] = walked[-2]
         if noted := seen.get("noted"):
             given["scratchpad"] = frozenset(noted)
             given["retraced"] = frozenset([one for one in noted if one not in written][-1:])
@@ -128,6 +129,27 @@ def given_at_each_token(
             known = (one for nodes in seen.values() for one in nodes)
             given["begun"] = frozenset(one for one in known if one[: len(node)] == node)
         yield edges, given, len(node) % width
+
+
+def _neighbours(task: dict[str, Any]) -> dict[str, dict[Node, list[Node]]]:
+    if "neighbours" not in task:
+        found = task["neighbours"] = {"after": {}, "before": {}}
+        for u, v in ((tuple(task["nodes"][n]) for n in edge) for edge in task["world"]):
+            found["after"].setdefault(u, []).append(v)
+            found["before"].setdefault(v, []).append(u)
+    return task["neighbours"]
+
+
+def said_by(
+    rules: Callable[..., set], names: list[str], text: str, task: dict[str, Any]
+) -> set[str]:
+    """The next token of each node that the rules say, or their keyword."""
+    words, roles = _read(text, task)
+    [(edges, given, part)] = given_at_each_token(words, roles, task, len(words) - 1)
+    is_set = ("written", "scratchpad", "retraced", "begun", "recalled_")
+    held = (given.get(name, frozenset() if name.startswith(is_set) else None) for name in names)
+    at = roles[-1][1:-1] if roles[-1][0] == "'" else roles[-1]
+    return {one if isinstance(one, str) else one[part] for one in rules(edges, *held, at) if one}
 
 
 def _words_of(text: str, task: dict[str, Any]) -> list[str]:
@@ -177,8 +199,14 @@ def _read(text: str, task: dict[str, Any]) -> tuple[list[str], list[str]]:
     else:
         raise ValueError("this is not an edge list with a query")
     roles, count = [role for _, role in seen + closing], 0
+    in_scratchpad = task["scratchpad_end"] is not None
     for word in rest:
-        roles.append(task["keywords"].get(word, task["answer"][count]))
+        in_scratchpad &= word != task["scratchpad_end"]
+        roles.append(
+            task["keywords"].get(word, "scratchpad" if in_scratchpad else task["answer"][count])
+        )
+        if in_scratchpad:
+            continue
         if word not in task["keywords"]:
             count += 1 - task["repeats"] * (count + 1 == len(task["answer"]))
         elif task["repeats"] < len(task["answer"]):

@@ -43,6 +43,8 @@ def explain_slip(task: Task, answered: Example) -> Slip | None:
     """For `4 2 <END>` where only 4→5 is listed: "4→2 is not listed; 5 would be right"."""
     if (place := task.first_slip(answered)) is None:
         return None
+    if not answered.answer:  # a scratchpad that never ends leaves no path
+        return Slip("wrong token", "the answer stops short")
     wrong_token = f"token {place + 1} is {task.vocab.words[answered.answer[place]]}"
     if task.plain is not task:
         plain = explain_slip(task.plain, task.as_plain(answered))

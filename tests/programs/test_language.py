@@ -6,6 +6,8 @@ from dataclasses import replace
 import networkx as nx
 import pytest
 import torch
+from graphmech.programs.meaning import Meanings, identifier, named
+from graphmech.programs.sentences import with_sentences
 
 from graphmech.api.program import Program
 from graphmech.measurements.program.overlap import program_says
@@ -13,10 +15,8 @@ from graphmech.programs.batch import Batch
 from graphmech.programs.interpreter import Machine
 from graphmech.programs.language import Code, Match, Output, Term, Variable
 from graphmech.programs.listing import listing
-from graphmech.programs.meaning import Meanings, identifier, named
 from graphmech.programs.pruning import with_twins_joined
 from graphmech.programs.regression import sparse_fit
-from graphmech.programs.sentences import with_sentences
 from graphmech.tasks.parsing import parse_prompt
 from tests.programs.by_hand import (
     BACKWARD,

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 import pytest
+from graphmech.programs.meaning import Meanings
 
 from experiments.planted import PLANS, planted_model, planted_source
 from graphmech.measurements.program.swaps import pairs_to_swap, swap_tests
 from graphmech.models.reasoner import Reasoner
 from graphmech.patching.pairs import followed
 from graphmech.programs.fitting import fit_program
-from graphmech.programs.meaning import Meanings
 from tests.support import mostly_slow
 
 SOURCE = planted_source(seed=1)

@@ -1,6 +1,5 @@
 """Does a program say what the model says? Solvers that a sceptic would name stand beside it."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,16 +14,10 @@ from graphmech.programs.interpreter import Machine
 from graphmech.programs.language import Code
 from graphmech.tasks import Choice, Example, Task
 
-LEAST_OVERLAP, LEAST_SWAP_CORRELATION = 0.85, 0.7
 MIN_ERRORS = 10
 _TOKENS_PER_BATCH = 12_000
 
 Probabilities = Float[Tensor, "step vocab"]
-
-
-def is_confirmed(figures: Scalars) -> bool:
-    overlap, swaps = figures["program/overlap"], figures["program/swap_correlation"]
-    return (overlap or 0) >= LEAST_OVERLAP and (swaps or 0) >= LEAST_SWAP_CORRELATION
 
 
 def program_says(code: Code, task: Task, references: Sequence[Example]) -> Probabilities:
@@ -41,14 +34,12 @@ def agreement(
     references: Sequence[Example],
     choices: Sequence[Choice],
     model_says: Probabilities,
-    reach: float | None,
+    chosen: Bool[Tensor, " step"],
+    hard: Bool[Tensor, " step"],
 ) -> Scalars:
     """How alike the program's and the model's probabilities are, at the steps of right answers."""
     right = _marked([choice.right for choice in choices], model_says)
     offered = _marked([choice.offered for choice in choices], model_says)
-    chosen = _has_choice(task, references, choices)
-    edges_left = torch.tensor([choice.edges_left for choice in choices])
-    hard = chosen & (edges_left > (math.inf if reach is None else reach))
     solver = right / right.sum(1, keepdim=True)
     short_solver = torch.where(hard[:, None], offered / offered.sum(1, keepdim=True), solver)
     says = {"": program_says(code, task, references), "/solver": solver}
@@ -90,11 +81,11 @@ def _marked(sets: Sequence[frozenset[int]], like: Probabilities) -> Bool[Tensor,
     return marked
 
 
-def _has_choice(
+def has_choice(
     task: Task, references: Sequence[Example], choices: Sequence[Choice]
 ) -> Bool[Tensor, " step"]:
-    """Where answers walk no edges, a step has a choice unless its role always has the same next token."""
-    if any(choice.offered for choice in choices):
+    """Where no edge is ever a wrong one, a step has a choice unless its role always has the same next token."""
+    if any(choice.can_go_wrong for choice in choices):
         return torch.tensor([choice.can_go_wrong for choice in choices])
     by_example = (task.layout.roles(right)[len(right.prompt) - 1 : -1] for right in references)
     roles = [role for of_example in by_example for role in of_example]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy
 from jaxtyping import Bool, Float
@@ -20,12 +21,23 @@ from graphmech.programs.rules.states import States, steps_of
 from graphmech.programs.rules.transplant import Transplant
 from graphmech.tasks import Choice, Example
 
-LEAST_SHARE, LEAST_LIFT, LEAST_TRANSPLANT, LEAST_SAID = 0.6, 2, 0.9, 0.85
-_WATCHED, _TRANSPLANTED, _ABLATED, _TOKENS_PER_BATCH = 300, 500, 100, 1500
+_WATCHED, _TRANSPLANTED, _AVERAGED = 300, 500, 100
 """Examples."""
+_TOKENS_PER_BATCH, _ABLATED_EVERY = 1500, 4
 _MLP_NEEDED = 0.1
 """The share of the transplant's right steps that are lost without an MLP that it needs."""
 Marked = Bool[numpy.ndarray, " step"]
+
+
+class Steps(NamedTuple):
+    """Those of the right answers to test prompts."""
+
+    references: Sequence[Example]
+    choices: Sequence[Choice]
+    tops: Sequence[int]
+    """The model's own token at each."""
+    has_choice: Marked
+    is_hard: Marked
 
 
 def _ratio(part: float, whole: float) -> float | None:
@@ -38,24 +50,19 @@ def attention_tests(program: Rules, reasoner: Reasoner, references: Sequence[Exa
     table = []
     for number, rule in enumerate(program.rules, start=1):
         share, even, tokens = watched.share(program.rules, rule)
-        confirmed = int(share >= max(LEAST_SHARE, LEAST_LIFT * even))
+        confirmed = int(watched.is_confirmed(program.rules, rule))
         found = {"attention": round(share, 3), "even": round(even, 3), "tokens": tokens}
-        table.append({"rule": number, "heads": heads_of(rule.heads), "confirmed": confirmed} | found)
+        table.append(
+            {"rule": number, "heads": heads_of(rule.heads), "confirmed": confirmed} | found
+        )
     return table
 
 
-def answer_tests(
-    program: Rules,
-    reasoner: Reasoner,
-    references: Sequence[Example],
-    choices: Sequence[Choice],
-    tops: Sequence[int],
-    judged: Marked,
-) -> Scalars:
-    """`tops` are the model's tokens. The control says whatever the listed edges offer."""
-    task = reasoner.task
-    steps = [steps_of(task, one, program.recalls) for one in without_last_token(references)]
-    rows = zip(Runner(States(task, steps)).say(program), choices, tops, strict=True)
+def answer_tests(program: Rules, reasoner: Reasoner, steps: Steps) -> Scalars:
+    """Within the model's reach. One control is a perfect solver, and one says all that edges offer."""
+    task, judged = reasoner.task, steps.has_choice & ~steps.is_hard
+    read = [steps_of(task, one, program.recalls) for one in without_last_token(steps.references)]
+    rows = zip(Runner(States(task, read)).say(program), steps.choices, steps.tops, strict=True)
     counts = [
         (top in said, top in choice.right, len(said), len(choice.right), len(choice.offered))
         for said, choice, top in rows
@@ -65,28 +72,27 @@ def answer_tests(
         "said": _ratio(held, judged.sum()),
         "said/solver": _ratio(solved, judged.sum()),
         "said_size": _ratio(said, right),
-        "said_size/offered": _ratio(offered, right) or None,
+        "said_size/offered": _ratio(offered, right) if offered > right else None,
         "said_steps": int(judged.sum()),
     }
 
 
 def transplant_test(
-    program: Rules,
-    reasoner: Reasoner,
-    references: Sequence[Example],
-    choices: Sequence[Choice],
-    tops: Sequence[int],
-    has_choice: Marked,
+    program: Rules, reasoner: Reasoner, judged: Steps
 ) -> tuple[Scalars, tuple[int, ...]]:
     """Accuracy with the rules in place, over the model's own. Then the layers whose MLP that needs."""
+    references, choices, tops, has_choice, _ = judged
     model, read = reasoner.model, without_last_token(references[:_TRANSPLANTED])
     starts = numpy.cumsum([0, *(len(one.answer) + 1 for one in read)])
     layers = range(model.settings.depth) if model.settings.d_mlp else range(0)
     mlps = [Name("mlp_out", layer) for layer in layers]
-    means = RoleMeans(reasoner, read[:_ABLATED], mlps)
+    means = RoleMeans(reasoner, read[:_AVERAGED], mlps)
     totals, without = numpy.zeros(4), numpy.zeros(1 + model.settings.depth)
-    for cases in length_batches([one.tokens for one in read], _TOKENS_PER_BATCH):
-        some, steps = [read[n] for n in cases], [s for n in cases for s in range(*starts[n : n + 2])]
+    for number, cases in enumerate(length_batches([one.tokens for one in read], _TOKENS_PER_BATCH)):
+        some, steps = (
+            [read[n] for n in cases],
+            [s for n in cases for s in range(*starts[n : n + 2])],
+        )
 
         def right(said: Sequence[int], steps: list[int] = steps) -> int:
             both = zip(said, steps, strict=True)
@@ -96,7 +102,7 @@ def transplant_test(
         found = right(transplant.tops())
         own, blind = right([tops[step] for step in steps]), right(transplant.tops(blind=True))
         totals += found, blind, own, has_choice[steps].sum()
-        if without[-1] < _ABLATED * totals[3] / len(read) + _ABLATED:
+        if number % _ABLATED_EVERY == 0:
             without[-1] += found
             for block in {model.settings.block_at(layer) for layer in layers}:
                 alike = [one for one in mlps if model.settings.block_at(one.layer) == block]
@@ -111,7 +117,7 @@ def transplant_test(
     return figures, tuple(n for n in layers if without[n] < (1 - _MLP_NEEDED) * without[-1])
 
 
-def swap_tests(
+def foresight(
     program: Rules, rival: Rules, reasoner: Reasoner, pairs: Sequence[Pair]
 ) -> tuple[Scalars, Table]:
     """Where a swap changes the model's answer: whether the rules, swapped alike, foresee the new one."""
@@ -126,9 +132,9 @@ def swap_tests(
     changed = swapped.changed[:, 2:].numpy()
 
     def foreseen(by: Rules) -> Float[numpy.ndarray, "pair rule"]:
-        """Rules foresee a token if they say it, and no longer say the first prompt's."""
+        """Rules foresee a token if they say it, and the swap changes what they say."""
         said, size = runner.say(by), len(rules) + 2
-        hits = [top in said[n] and tops[n - n % size] not in said[n] for n, top in enumerate(tops)]
+        hits = [top in said[n] and said[n] != said[n - n % size] for n, top in enumerate(tops)]
         return numpy.reshape(hits, (-1, size))[:, 2:] * changed * 1.0
 
     ours, theirs = foreseen(program), foreseen(rival)
@@ -148,7 +154,17 @@ def swap_tests(
     return figures, [dict(zip(names, shares(n), strict=True)) for n in range(len(rules))]
 
 
-def with_verdicts(program: Rules, table: Table, needs_mlps: tuple[int, ...]) -> Rules:
+def tested_rules(
+    program: Rules, rival: Rules, reasoner: Reasoner, steps: Steps, pairs: Sequence[Pair]
+) -> tuple[Rules, Scalars, Table]:
+    """The rules with their verdicts, their figures, and one row for each."""
+    by_attention = attention_tests(program, reasoner, steps.references)
+    figures, by_swaps = foresight(program, rival, reasoner, pairs)
+    transplanted, needs_mlps = transplant_test(program, reasoner, steps)
+    figures |= transplanted | answer_tests(program, reasoner, steps)
+    table = [looks | swaps for looks, swaps in zip(by_attention, by_swaps, strict=True)]
     rows = zip(program.rules, table, strict=True)
     rules = tuple(replace(rule, confirmed=bool(row["confirmed"])) for rule, row in rows)
-    return replace(program, rules=rules, needs_mlps=needs_mlps)
+    figures |= {"rules": len(rules), "not_understood": sum(not one.confirmed for one in rules)}
+    named = {f"program/{name}": value for name, value in figures.items()}
+    return replace(program, rules=rules, needs_mlps=needs_mlps), named, table

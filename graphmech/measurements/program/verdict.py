@@ -5,23 +5,62 @@ from collections.abc import Mapping
 
 from graphmech.measurements import under
 from graphmech.measurements.findings import HOW, MIN_CASES, Verdict, counted
-from graphmech.measurements.program.overlap import LEAST_OVERLAP, LEAST_SWAP_CORRELATION
+from graphmech.programs.names import listed
 
+LEAST = {
+    "transplant": ("a transplant", 0.9),
+    "said": ("a share of tokens said", 0.85),
+    "overlap": ("an overlap", 0.85),
+    "swap_correlation": ("a swap correlation", 0.7),
+}
+"""What a program needs to be confirmed. The first two are the rules', and the others the formulas'."""
+DIRECTION = ("program/forward_steps", "program/backward_steps", "program/joins")
 LEANS_ON_RECALL = 0.1
-"""The overlap that a program must lose without its recall terms."""
+"""The overlap that formulas must lose without their recall terms."""
+
+
+def failed_tests(metrics: Mapping[str, float | None]) -> list[str]:
+    found = under("program/", metrics)
+    tests = list(LEAST.items())[0 if "rules" in found else 2 :]
+    return [f"{what} of {least}" for name, (what, least) in tests if found.get(name, 0) < least]
 
 
 def program_verdict(metrics: Mapping[str, float | None]) -> Verdict:
     found = under("program/", metrics)
-    if found["confirmed"]:
-        details = " ".join(filter(None, [_errors(found), _recall(found)]))
-        return Verdict("plain", _search(found), _fit(found), details=details, question=HOW)
-    details = (
-        f"The best one has {counted(found['lines'], 'line', in_words=True)} besides its outputs. "
-        f"{_fit(found)} To be confirmed, it needs an overlap of {LEAST_OVERLAP} and a correlation "
-        f"of {LEAST_SWAP_CORRELATION}."
+    stored = "The program was fitted before, on other data." if found.get("stored") else None
+    if not found["confirmed"]:
+        answer = "The stored program does not hold here." if stored else "No program was found."
+        lacks = f"To be confirmed, it needs {listed(failed_tests(metrics))}."
+        details = " ".join(filter(None, [_tests(found), _fit(found), lacks]))
+        return Verdict("plain", answer, details=details, question=HOW)
+    of_formulas = [_fit(found), _errors(found), _recall(found)]
+    if "rules" in found:
+        answer, evidence, details = _search(found), _tests(found), [stored, *of_formulas]
+    else:
+        answer, evidence = (
+            "Its weighted formulas are confirmed, and it has no rules yet.",
+            _fit(found),
+        )
+        details = [*of_formulas[1:], "`graphmech evaluate` with `analysis.refit=true` fits them."]
+    return Verdict("plain", answer, evidence or "", None, " ".join(filter(None, details)), HOW)
+
+
+def _tests(found: dict[str, float]) -> str | None:
+    if "transplant" not in found:
+        return None
+    said = (
+        f"With {counted(found['rules'], 'rule', in_words=True)} in place of its attention, the model "
+        f"keeps {found['transplant']:.2f} of its accuracy on "
+        f"{counted(found['transplant_steps'], 'step')} ({found['transplant/blind']:.2f} with even attention)."
     )
-    return Verdict("plain", "No program was found.", details=details, question=HOW)
+    if "foreseen" in found:
+        said += (
+            f" The rules foresee {found['foreseen']:.2f} of {counted(found['changes'], 'answer')} that "
+            f"swaps change ({found['foreseen/opposite']:.2f} for the opposite direction)."
+        )
+    if unknown := found["not_understood"]:
+        said += f" Not understood: {counted(unknown, 'rule', in_words=True)}."
+    return said
 
 
 def _search(found: dict[str, float]) -> str:
@@ -29,7 +68,7 @@ def _search(found: dict[str, float]) -> str:
         f"searches {counted(found[f'{way}_steps'], 'step', in_words=True)} {way} from the {origin}"
         for way, origin in (("forward", "current node"), ("backward", "goal"))
         if found[f"{way}_steps"]
-    ] or ["builds on no search from either end of a path"]
+    ] or ["is not shown to build on a search from either end of a path"]
     parts += ["joins neighbouring edges within the list"] * bool(found["joins"])
     return f"It runs a short program that {' and '.join(parts)}."
 
@@ -38,18 +77,18 @@ def _fit(found: dict[str, float]) -> str:
     overlap, pairs = "No step has a choice", counted(found["pairs"], "pair")
     if "overlap" in found:
         overlap = (
-            f"That overlaps the model by {found['overlap']:.2f} on {counted(found['steps'], 'step')} "
+            f"The formulas overlap the model by {found['overlap']:.2f} on {counted(found['steps'], 'step')} "
             f"(a perfect solver by {found['overlap/solver']:.2f})"
         )
     if "swap_correlation" not in found:
-        why = "swaps change nothing in it"
+        why = "swaps change nothing in them"
         if found["pairs"] < MIN_CASES:
             why = f"the model follows {pairs}, and {MIN_CASES} are needed"
-        return f"{overlap}. Its lines could not be tested, since {why}."
+        return f"{overlap}. Their lines could not be tested, since {why}."
     shuffled = found.get("swap_correlation/shuffled")
     control = "" if shuffled is None else f" ({shuffled:z.2f} with the wrong heads)"
     return (
-        f"{overlap}, and swaps of its lines and the model's heads correlate at "
+        f"{overlap}, and swaps of their lines and the model's heads correlate at "
         f"{found['swap_correlation']:z.2f} over {pairs}{control}."
     )
 
@@ -64,12 +103,12 @@ def _errors(found: dict[str, float]) -> str | None:
     )
     # Two standard errors, as if only the errors were sampled.
     if auroc - rival > 2 * math.sqrt(max(auroc * (1 - auroc), 0.01) / found["errors"]):
-        return f"It also predicts where the model errs ({facts})."
-    return f"It is not shown to predict where the model errs ({facts})."
+        return f"They also predict where the model errs ({facts})."
+    return f"They are not shown to predict where the model errs ({facts})."
 
 
 def _recall(found: dict[str, float]) -> str | None:
     without = found["overlap/without_recall"]
     if found["overlap"] - without < LEANS_ON_RECALL:
         return None
-    return f"It leans on recalling the world: without that, the overlap is {without:.2f}."
+    return f"They lean on recalling the world: without that, the overlap is {without:.2f}."

@@ -27,7 +27,7 @@ from graphmech.programs.rules.language import (
 from graphmech.programs.rules.states import given_name
 from graphmech.tasks import Role
 
-_LEAST_ON_EDGES, _LEAST_JOINED, _LEAST_COPIED = 0.1, 0.6, 0.15
+_LEAST_ON_EDGES, _LEAST_JOINED, _LEAST_COPIED = 0.1, 0.7, 0.15
 _MATCH_PRICE = 0.015
 """In likeness."""
 _MOST_MATCHES = 4
@@ -74,9 +74,13 @@ def size(rule: Rule) -> float:
     return sum(1 + match.negated / 2 for match in rule.matches) + preferences / 10
 
 
-def variations(rule: Rule, matches: Sequence[Match]) -> Iterator[Rule]:
-    """The rules that are one change away."""
+def variations(rule: Rule, matches: Sequence[Match]) -> list[Rule]:
+    """The rules that are one change away. Only a rule with a condition has preferences."""
+    changed = _changed(rule, matches)
+    return [one for one in changed if not (one.filters and one.filters[0].is_preference)]
 
+
+def _changed(rule: Rule, matches: Sequence[Match]) -> Iterator[Rule]:
     def with_filters(*filters: Filter) -> Rule:
         return replace(rule, filters=tuple(sorted(filters, key=lambda one: one.is_preference)))
 
@@ -87,8 +91,8 @@ def variations(rule: Rule, matches: Sequence[Match]) -> Iterator[Rule]:
     yield from map(rule.without, changeable)
     for match in fresh * may_grow:
         yield with_filters(*filters, Filter((match,)))
-        if filters:
-            yield with_filters(*filters, Filter((match,), True))
+        yield with_filters(*filters, Filter((match,), True))
+        yield with_filters(Filter((match,)), *(replace(f, is_preference=True) for f in filters))
     for place, one in enumerate(filters):
         before, after = filters[:place], filters[place + 1 :]
         yield with_filters(*before, replace(one, is_preference=not one.is_preference), *after)
@@ -103,7 +107,9 @@ def variations(rule: Rule, matches: Sequence[Match]) -> Iterator[Rule]:
 
 def _best(watched: Watched, rules: Sequence[Rule], starts: Sequence[Rule], offer: Offer) -> Rule:
     def worth(rule: Rule) -> float:
-        return watched.likeness(rules, rule) - _MATCH_PRICE * size(rule)
+        # Attention seldom shows whether a head reads an earlier rule, so that is left to swaps.
+        made = sum(match.nodes not in offer.states.values for match in rule.matches)
+        return watched.likeness(rules, rule) - _MATCH_PRICE * (size(rule) + made / 3)
 
     rule = max(starts, key=worth)
     matches = offer.matches(rules, rule)
@@ -124,7 +130,9 @@ def _loops(rule: Rule, offer: Offer) -> Iterator[Rule]:
 def in_every_loop(units: Sequence[Unit], settings: ModelSettings) -> list[Unit]:
     """A looped model runs a head once in each loop."""
     found = (
-        Unit(tuple(Head(n, head) for n in range(settings.depth) if settings.block_at(n) == at), role)
+        Unit(
+            tuple(Head(n, head) for n in range(settings.depth) if settings.block_at(n) == at), role
+        )
         for ((layer, head),), role in units
         for at in [settings.block_at(layer)]
     )

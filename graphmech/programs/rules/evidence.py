@@ -19,6 +19,9 @@ from graphmech.programs.rules.running import Runner
 from graphmech.programs.rules.states import Kept, States, Step, steps_of
 from graphmech.tasks import Example
 
+LEAST_SHARE, LEAST_LIFT = 0.6, 2
+"""A confirmed rule's share of attention, and how many times that of even attention."""
+_COVERED = 0.3
 _AT_ONCE, _JOINS_PER_CASE = 50, 4
 Pair = tuple[Example, Example]
 
@@ -51,7 +54,9 @@ class Watched:
             says.append(seen.logits[0].softmax(-1))
             edges = torch.full(batch.tokens.shape[1:], width)
             for case, example in enumerate(some):
-                at = [width if one.edge is None else one.edge for one in task.layout.tokens(example)]
+                at = [
+                    width if one.edge is None else one.edge for one in task.layout.tokens(example)
+                ]
                 edges[case, : len(at)] = torch.tensor(at)
             of_keys = F.one_hot(edges.take_along_dim(batch.keys.clamp(min=0), 1), width + 1).float()
             for unit, pattern in seen.attention.items():
@@ -76,20 +81,30 @@ class Watched:
             yield from ((self.looks[unit], rounds[n % len(rounds)]) for n, unit in enumerate(units))
 
     def likeness(self, rules: Sequence[Rule], rule: Rule) -> float:
-        """The cosine between its heads' attention on edges, and as much spread over those it keeps."""
-        sums = numpy.zeros(3)
-        for (_, _, attention), kept in self._against(rules, rule):
+        """The cosine between its heads' attention on edges, and as much spread over those it keeps.
+
+        A cosine sees little but peaks, so the share of attention that the rule covers is added.
+        """
+        sums = numpy.zeros(5)
+        for (rows, _, attention), kept in self._against(rules, rule):
             count, mass = kept.sum(1), attention.sum(1)
             each = mass / numpy.where(count, count, kept.shape[1])
-            on_kept = numpy.where(count, numpy.einsum("le,le->l", attention, kept), mass)
-            sums += each @ on_kept, each @ mass, numpy.vdot(attention, attention)
-        return float(sums[0] / max((sums[1] * sums[2]) ** 0.5, 1e-9))
+            on_kept = numpy.einsum("le,le->l", attention, kept)
+            product = each @ numpy.where(count, on_kept, mass)
+            lift = on_kept.sum() - mass @ (count / self.runner.states.counts[rows])
+            sums += product, each @ mass, numpy.vdot(attention, attention), lift, mass.sum()
+        sums[1:] += 1e-9
+        return float(sums[0] / (sums[1] * sums[2]) ** 0.5 + _COVERED * sums[3] / sums[4])
+
+    def is_confirmed(self, rules: Sequence[Rule], rule: Rule) -> bool:
+        share, even, _ = self.share(rules, rule)
+        return share >= max(LEAST_SHARE, LEAST_LIFT * even)
 
     def share(self, rules: Sequence[Rule], rule: Rule) -> tuple[float, float, int]:
         """Of its heads' attention on edges, the share on those it keeps. Then even attention's, and n."""
         sums, count = numpy.zeros(3), 0
         for (rows, edges, attention), kept in self._against(rules, rule):
-            seen = edges if rule.is_join else self.runner.states.listed[rows].sum(1)
+            seen = edges if rule.is_join else self.runner.states.counts[rows]
             mass, count = attention.sum(1), len(rows)
             sums += (attention * kept).sum(), mass @ (kept.sum(1) / seen.clip(1)), mass.sum()
         return float(sums[0] / max(sums[2], 1e-9)), float(sums[1] / max(sums[2], 1e-9)), count
@@ -105,7 +120,11 @@ class Swapped(NamedTuple):
     def of(
         cls, reasoner: Reasoner, pairs: Sequence[Pair], units: Sequence[Unit], recalls: bool
     ) -> "Swapped":
-        task, steps, says = reasoner.task, [], [torch.zeros(0, len(units) + 2, len(reasoner.task.vocab))]
+        task, steps, says = (
+            reasoner.task,
+            [],
+            [torch.zeros(0, len(units) + 2, len(reasoner.task.vocab))],
+        )
         for first in range(0, len(pairs), _AT_ONCE):
             some = pairs[first : first + _AT_ONCE]
             alone = torch.eye(len(units), dtype=torch.bool)[..., None].expand(-1, -1, len(some))

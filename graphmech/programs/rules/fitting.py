@@ -26,9 +26,9 @@ from graphmech.programs.rules.running import Runner
 from graphmech.programs.rules.states import Sets, States
 from graphmech.tasks import Example, Role
 
-_RULE_PRICE, _MATCH_PRICE, _ANSWER_PRICE = 0.015, 0.01, 0.008
+_RULE_PRICE, _UNCONFIRMED_PRICE, _MATCH_PRICE, _NAME_PRICE = 0.01, 0.03, 0.01, 0.008
 """In overlap, which sums to 1 over an answer's step, over the pairs' steps, and over the swaps."""
-_LIKENESS, _LIKENESS_LOST = 0.5, 0.15
+_LIKENESS, _LIKENESS_LOST = 1.0, 0.15
 """What a rule's likeness to its heads' attention counts for, and the most that it may give up."""
 _MOST_VOTES, _GUARDS_TRIED, _ROUNDS = 4, 4, 4
 _RARE = 0.005
@@ -43,7 +43,9 @@ class _Fit:
         changed = swapped.changed
         # All swaps that change the answer are used, and as many of the others.
         share = changed[:, 2:].sum() / (~changed[:, 2:]).sum().clamp(min=1)
-        used = changed | (torch.rand(changed.shape, generator=torch.Generator().manual_seed(0)) < share)
+        used = changed | (
+            torch.rand(changed.shape, generator=torch.Generator().manual_seed(0)) < share
+        )
         used[:, :2] = True
         rows = zip(swapped.steps, used.tolist(), strict=True)
         groups = [[step for step, on in zip(*row, strict=True) if on] for row in rows]
@@ -59,6 +61,7 @@ class _Fit:
         self.most_alike = {
             rule.unit: watched.likeness(drafted[:n], rule) for n, rule in enumerate(drafted)
         }
+        self.sizes = {rule.unit: drafting.size(rule) for rule in drafted}
         self._overlap, self._cost = lru_cache(None)(self.overlap), lru_cache(None)(self.cost)
 
     def by_row(self, said: Sets, role: Role) -> Float[numpy.ndarray, " row"]:
@@ -72,11 +75,16 @@ class _Fit:
 
     def overlap(self, rules: tuple[Rule, ...], answer: Answer) -> float:
         said = self.runner.answer(rules, answer, self.states.rows[answer.role])
-        return self.by_row(said, answer.role).sum() - _ANSWER_PRICE * len(answer.used)
+        # A plain `current == goal` should not lose to a roundabout test that says nearly the same.
+        guarded = (name for guard in answer.guards for name in guard.sets)
+        names = len(answer.used) + sum(name not in self.states.singles for name in guarded)
+        return self.by_row(said, answer.role).sum() - _NAME_PRICE * (names + len(answer.but))
 
     def cost(self, rules: tuple[Rule, ...], rule: Rule) -> float:
         lost = self.most_alike[rule.unit] - self.watched.likeness(rules, rule)
-        return _RULE_PRICE + _MATCH_PRICE * drafting.size(rule) + _LIKENESS * lost
+        grown = drafting.size(rule) - self.sizes[rule.unit]
+        doubt = _UNCONFIRMED_PRICE * (not self.watched.is_confirmed(rules, rule))
+        return _RULE_PRICE + _MATCH_PRICE * grown + _LIKENESS * lost + doubt
 
     def worth(self, program: Rules) -> float:
         rules = program.without_unused().rules
@@ -101,7 +109,9 @@ class _Fit:
 
     def _words(self, role: Role) -> list[str]:
         means = self.says[self.states.rows[role]].mean(0)
-        return [word for word, mean in zip(self.states.keywords, means, strict=False) if mean > _RARE]
+        return [
+            word for word, mean in zip(self.states.keywords, means, strict=False) if mean > _RARE
+        ]
 
     def _answers(self, rules: Sequence[Rule], answer: Answer) -> Iterator[Answer]:
         """Those that are one change away."""
@@ -120,7 +130,9 @@ class _Fit:
                     others = tuple(one for one in left if one != name)
                     yield replace(answer, **{field: (*others[:place], name, *others[place:])})
         for name in answer.votes:
-            yield replace(answer, votes=tuple(one for one in answer.votes if one != name), among=(name,))
+            yield replace(
+                answer, votes=tuple(one for one in answer.votes if one != name), among=(name,)
+            )
         for place in range(len(answer.guards) + 1):
             left = replace(answer, guards=answer.guards[:place] + answer.guards[place + 1 :])
             yield left
@@ -143,7 +155,9 @@ class _Fit:
         for number, rule in enumerate(program.rules):
             earlier, least = program.rules[:number], self.most_alike[rule.unit] - _LIKENESS_LOST
             matches = self.offer.matches(earlier, rule)
-            while not rule.is_join and rule.unit in (r.unit for r in program.without_unused().rules):
+            while not rule.is_join and rule.unit in (
+                r.unit for r in program.without_unused().rules
+            ):
                 tried = drafting.variations(program.rules[number], matches)
                 alike = (one for one in tried if self.watched.likeness(earlier, one) >= least)
                 options = (program.with_rule(number, one) for one in alike)
@@ -156,7 +170,9 @@ class _Fit:
         seen = self.offer.states
         roles = [role for role, rows in seen.rows.items() if len(rows) >= _RARE * len(seen)]
         among = ((BEGUN,) * (BEGUN in self.offer.given(role)) for role in roles)
-        return Rules(rules, tuple(Answer(r, among=one) for r, one in zip(roles, among, strict=True)))
+        return Rules(
+            rules, tuple(Answer(r, among=one) for r, one in zip(roles, among, strict=True))
+        )
 
 
 def fit_rules(

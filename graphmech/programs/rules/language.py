@@ -156,6 +156,23 @@ class Rules:
     def recalls(self) -> bool:
         return any(name.startswith("recalled_") for name in self.used)
 
+    @property
+    def given(self) -> list[str]:
+        """The names that the prompt must supply."""
+        made = {keep.name for rule in self.rules for keep in rule.keeps}
+        names = self.used - made - {SOURCE, TARGET, EITHER, FRONTIER}
+        return sorted(name for name in names if not name.startswith("'"))
+
+    def check(self) -> None:
+        """Stored rules are written into `program.py`, so a name must be nothing but a name."""
+        made = [keep.name for rule in self.rules for keep in rule.keeps]
+        for name in (name for name in made + self.given if not name.isidentifier()):
+            raise ValueError(f"{name!r} is not a name")
+        for number, rule in enumerate(self.rules):
+            later = {keep.name for one in self.rules[number:] for keep in one.keeps}
+            for name in sorted(rule.used & later):
+                raise ValueError(f"{name} is used before any rule makes it")
+
     def without_unused(self) -> Self:
         said = (name for answer in self.answers for name in answer.used)
         return replace(self, rules=needed(self.rules, said))

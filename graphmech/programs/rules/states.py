@@ -8,10 +8,10 @@ import numpy
 from jaxtyping import Bool, Int, Shaped
 
 from graphmech.programs.language import Unit
+from graphmech.programs.names import RESERVED, identifier
 from graphmech.programs.rules.language import CURRENT, EITHER, SOURCE, TARGET
 from graphmech.programs.standalone import Node, given_at_each_token
 from graphmech.tasks import Example, Role, Task
-from graphmech.programs.names import RESERVED, identifier
 
 Sets = Shaped[numpy.ndarray, " row"]
 Ends = Shaped[numpy.ndarray, "row edge"]
@@ -30,14 +30,10 @@ def node_facts(task: Task, recalls: bool) -> dict[str, Any]:
     """What `given_at_each_token` must know of a task."""
     layout = task.layout
     roles = sorted(role for role in layout.all_roles if role.holds_nodes)
-    world = {}
-    if recalls:
-        sides = task.world.graph.successors, task.world.graph.predecessors
-        world = {name: [sorted(s.get(n, ())) for s in sides] for n, name in enumerate(layout.names)}
     return {
         "given": {str(one): [given_name(task, one), layout.parts.index(one.part)] for one in roles},
         "nodes": layout.names,
-        "world": world,
+        "world": list(task.world.graph.index) if recalls else [],
     }
 
 
@@ -91,6 +87,7 @@ class States:
         """What saying each slot writes."""
         pairs = numpy.array([row + [(0, 0)] * (most - len(row)) for row in edges], kind)
         self.listed: Kept = pairs[..., 0] != 0
+        self.counts = self.listed.sum(1).clip(1)
         self.values: dict[str, Sets | Ends] = {
             SOURCE: pairs[..., 0].copy(),
             TARGET: pairs[..., 1].copy(),

@@ -34,7 +34,9 @@ class Transplant:
         numbers = {role: n for n, role in enumerate(task.layout.all_roles, start=1)}
         cpu, settings = torch.device("cpu"), self.model.settings
         roles = pad([tuple(numbers[one.role] for one in row) for row in tokens], cpu)
-        edges = pad([tuple(1 + (-1 if t.edge is None else t.edge) for t in row) for row in tokens], cpu)
+        edges = pad(
+            [tuple(1 + (-1 if t.edge is None else t.edge) for t in row) for row in tokens], cpu
+        )
         position, edges = torch.arange(roles.shape[1]), edges - 1
         firsts = torch.tensor([len(example.prompt) - 1 for example in read])[:, None]
         self.asked = ((position >= firsts) & (roles > 0)).to(self.model.device)
@@ -59,7 +61,9 @@ class Transplant:
                 kept = kept.take_along_dim(of_keys.clamp(min=0), 1) | (of_keys < 0)
                 self.kept[layer, :, head][at] = kept
 
-    def _spread(self, copied: Bool[Tensor, "..."], kept: Bool[Tensor, "..."], real: Pattern) -> Pattern:
+    def _spread(
+        self, copied: Bool[Tensor, "..."], kept: Bool[Tensor, "..."], real: Pattern
+    ) -> Pattern:
         copied, kept = copied.to(real.device), kept.to(real.device)
         weights = (kept + _UNKEPT) * (self.visible & ~copied)
         each = ((real * ~copied) @ self.roles) / (weights @ self.roles).clamp(min=_UNKEPT)

@@ -56,8 +56,6 @@ class Wording:
     def __init__(self, program: Rules) -> None:
         self.program = program
         self._made = {keep.name for rule in program.rules for keep in rule.keeps} | {FRONTIER}
-        unmade = program.used - self._made - _VERBS.keys()
-        self.given = sorted(name for name in unmade if not name.startswith("'"))
 
     def _is_set(self, name: str) -> bool:
         return name in self._made or name in _GIVEN_SETS or name.startswith("recalled_")
@@ -94,7 +92,9 @@ class Wording:
         return " and ".join(f"({t})" if " or " in t and filters[1:] else t for t in tests)
 
     def _join_code(self, rule: Rule) -> Iterable[str]:
-        meet = (self._meet(self._end(m.end, "x, y"), self._end(m.nodes), False) for m in rule.matches)
+        meet = (
+            self._meet(self._end(m.end, "x, y"), self._end(m.nodes), False) for m in rule.matches
+        )
         test = " and ".join(meet)
         for keep in rule.keeps:
             found = self._gathered(keep.end, "edges[:n]", "x, y", test)
@@ -171,7 +171,9 @@ class Wording:
             return f"the {_PLURALS.get(end, f'`{end}`')}"
 
         names = listed(f"`{keep.name}`" for keep in rule.keeps)
-        held = f"{names} hold{'s' * (len(rule.keeps) == 1)} {listed(ends(k.end) for k in rule.keeps)}"
+        held = (
+            f"{names} hold{'s' * (len(rule.keeps) == 1)} {listed(ends(k.end) for k in rule.keeps)}"
+        )
         empty = "or nothing if no edge fits"
         if loop := rule.loop:
             until = f" or until it holds {self._named(loop.stop)}" if loop.stop else ""
@@ -207,9 +209,10 @@ class Wording:
         program, places = self.program, dict[Role, dict[Role, set]]()
         for copy in program.copies:
             places.setdefault(copy.role, {}).setdefault(copy.of, set()).update(copy.heads)
-        merging = {h for at, of in places.items() if at.is_listed for one in of if one.is_listed for h in of[one]}
+        in_list = (copy for copy in program.copies if copy.role.is_listed and copy.of.is_listed)
+        merging = {head for copy in in_list for head in copy.heads}
         before = [f"Each edge is merged into one token ({heads_of(merging)})."] if merging else []
-        for name in self.given:
+        for name in self.program.given:
             if name.startswith("recalled_"):
                 _, side, node = name.split("_", 2)
                 held = f"the nodes {side} {self._named(node)} in the world"
@@ -236,7 +239,9 @@ class Wording:
             for rule in self.program.rules
         ]
         answers = self.program.answers
-        said = [Entry(self._answer_sentence(a), "\n".join(self._answer_code(a)), "") for a in answers]
+        said = [
+            Entry(self._answer_sentence(a), "\n".join(self._answer_code(a)), "") for a in answers
+        ]
         return rules + said
 
     def function(self) -> str:
@@ -249,7 +254,7 @@ class Wording:
             said = f"{number}. {heads.capitalize()}: {sentence}" if heads else sentence
             blocks.append([*comment(said), code])
         body = "\n\n".join("\n".join(rows) for rows in [*blocks, ["return set()"], after] if rows)
-        opening = f"def {FUNCTION}({', '.join(['edges', *self.given, 'at'])}):"
+        opening = f"def {FUNCTION}({', '.join(['edges', *self.program.given, 'at'])}):"
         return f"{opening}\n{textwrap.indent(body, _INDENT)}"
 
     def text(self) -> str:
