@@ -8,8 +8,8 @@ import pandas
 
 from graphmech import timeline, write_report
 from graphmech.measurements.stored import StoredFindings
-from graphmech.programs.listing import listing
 from graphmech.programs.record import PROGRAM_FILE, Record
+from graphmech.programs.rules.wording import Wording
 from graphmech.store.files import write_atomically
 from graphmech.store.sweep import PlannedJob, SweepFolder
 
@@ -84,7 +84,9 @@ class Sweep:
         elif table == "programs":
             fitted = run.metrics().get("program/confirmed") is not None
             records = [StoredFindings(run).record(PROGRAM_FILE, Record)] if fitted else []
-            rows = pandas.DataFrame([{"listing": listing(one.code)} for one in records])
+            rows = pandas.DataFrame(
+                [{"listing": Wording(one.rules).function()} for one in records if one.rules]
+            )
         elif table == "timeline":
             rows = _timeline(run.path).filter(regex=_FOLLOWED_IN_TIME)
         else:

@@ -8,11 +8,10 @@ rotary base leaves most of each head's dimensions unturned, so that they can mat
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import torch
-from graphmech.programs.meaning import Meanings
 from torch import Tensor
 
 from graphmech.config.graph import RandomWorld
@@ -21,7 +20,7 @@ from graphmech.graphs.generators import generate_world
 from graphmech.graphs.world import World
 from graphmech.models.gpt import GPT
 from graphmech.patching.pairs import Pair
-from graphmech.programs.language import Back, Code, Line
+from graphmech.programs.rules.language import Rules
 from graphmech.tasks.example import Evidence, Example
 from graphmech.tasks.path import PathTask
 from graphmech.tasks.source import ExampleSource
@@ -80,39 +79,25 @@ class Plan:
         sites |= {(late, SECOND, last)} if self.backup == "twin" else set()
         return sites | {(late, MAIN, last)}
 
-    def mismatches(self, code: Code, task: Task) -> list[str]:
-        """Where a fitted program's heads, or what they look for, differ from those planted."""
+    def mismatches(self, program: Rules) -> list[str]:
+        """Where fitted rules differ from those planted, in their heads or in the edges that they keep."""
         leaves, ends = ("source", "current"), ("target", "goal")
         early, late = self.reads
-        searches: dict[tuple, set] = {((early, MAIN),): {leaves}, ((early, SECOND),): {ends}}
-        if self.search != "together":
-            last = tuple((late, head) for head in (MAIN, SECOND)[: 1 + (self.backup == "twin")])
-            searches = {((early, MAIN),): {leaves}, last: {ends, ("source", "successors")}}
-        if self.search == "backward":
-            searches = {((early, MAIN),): {ends}, last: {leaves, ("target", "predecessors")}}
-        planted: dict[tuple[str, tuple], set] = {
-            ("target", ((self.merge, MAIN),)): {Back(1)},
-            ("answer", ((0, SECOND),)): {Back(2)},
-            ("answer", (FRAME,)): {Back(3)},
-            ("'PATH'", (FRAME,)): {Back(3)},
-        } | {("answer", heads): sought for heads, sought in searches.items()}
-        meanings = Meanings(code, task)
-
-        def sought(line: Line) -> set:
-            if line.matches:
-                return {
-                    (meanings[one.match.its].end, one.wanted.name)
-                    for one in meanings.constraints(line)
-                }
-            # At `PATH`, the start is always 3 back.
-            plain = (replace(one, weight=0) for one in line.conditions)
-            return {Back(3) if getattr(one, "role", "") == "start" else one for one in plain}
-
-        found = {(str(line.role), tuple(sorted(line.heads))): sought(line) for line in code.lines}
+        last = tuple((late, head) for head in (MAIN, SECOND)[: 1 + (self.backup == "twin")])
+        planted: dict[Any, set] = {
+            "forward": {((early, MAIN),): {leaves}, last: {ends, ("source", "successors")}},
+            "backward": {((early, MAIN),): {ends}, last: {leaves, ("target", "before_goal")}},
+            "together": {((early, MAIN),): {leaves}, ((early, SECOND),): {ends}},
+        }[self.search] | {"merge": {(self.merge, MAIN)}}
+        found: dict[Any, set] = {
+            rule.heads: {(m.end, "not " * m.negated + m.nodes) for m in rule.matches}
+            for rule in program.rules
+        }
+        found["merge"] = {head for c in program.copies if c.role.is_listed for head in c.heads}
         return [
-            f"{unit}: planted {planted.get(unit)}, found {found.get(unit)}"
-            for unit in planted | found
-            if planted.get(unit) != found.get(unit)
+            f"{heads}: planted {planted.get(heads)}, found {found.get(heads)}"
+            for heads in planted | found
+            if planted.get(heads) != found.get(heads)
         ]
 
 

@@ -65,7 +65,8 @@ def measure(name: str, plan: Plan) -> dict[str, Any]:
     figures = patched.figures()
     setup = Setup(validate(compose([])).model_copy(update={"data": source.settings}), task)
     program = Program().take(Subject(setup, model, None, "test", 500))
-    code = Record(**program.files[PROGRAM_FILE]).code
+    rules = Record(**program.files[PROGRAM_FILE]).rules
+    assert rules is not None
     unambiguous = (one for one in references if len(task.right_tokens(one)[1]) == 1)
     traced = trace_merging(Reasoner(model, task), neurons, unambiguous, TRACES).compute()
     return {
@@ -81,7 +82,7 @@ def measure(name: str, plan: Plan) -> dict[str, Any]:
         **site_ranking(plan, patched),
         "program_confirmed": program.figures["program/confirmed"],
         "program_search": program_direction(program.figures),
-        "program_mismatches": len(plan.mismatches(code, task)),
+        "program_mismatches": len(plan.mismatches(rules)),
         "kept_alone": figures["mechanism/kept_alone"],
         "traces": traced["merging/traces"],
         "trace_merge": traced["merging/merge_layer"],

@@ -16,7 +16,7 @@ def measure(path: str) -> dict[str, Any]:
     run, found = graphmech.load_run(path, "cpu"), []
     subject = graphmech.Subject(run.setup, run.model, None, "test", run.settings.analysis.examples)
     taken = seconds(lambda: found.append(Program().take(subject)))
-    figures = {name: found[0].figures[f"program/{name}"] for name in ("confirmed", "lines")}
+    figures = {name: found[0].figures[f"program/{name}"] for name in ("confirmed", "rules")}
     return {"seed": run.settings.seed, "seconds": taken, "peak_mb": peak_mb()} | figures
 
 

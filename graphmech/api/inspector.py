@@ -147,7 +147,9 @@ class Inspector(Reasoner):
     def program(self) -> Program | None:
         """The one that the job stored, or else a new fit. None if no program is confirmed."""
         record = self._program
-        return Program(self.task, record.code) if record and record.confirmed else None
+        return (
+            Program(self.task, record.code, record.rules) if record and record.confirmed else None
+        )
 
     def known_program(self) -> Program | None:
         is_known = "_program" in vars(self) or self.metrics.get("program/confirmed")
@@ -155,7 +157,12 @@ class Inspector(Reasoner):
 
     @cached_property
     def _program(self) -> Record | None:
-        found = program.Program().take(self._subject("test", None))
+        return self._tested(None)
+
+    def _tested(self, stored: Record | None) -> Record | None:
+        subject = self._subject("test", None)
+        subject.stored_program = stored
+        found = program.Program().take(subject)
         if found.reason:
             logger.warning("No program was fitted, since %s", found.reason)
             return None

@@ -1,27 +1,82 @@
 """A confirmed program, ready to read and to run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from graphmech.api.answer import likeliest
+from graphmech.errors import GraphmechError
 from graphmech.programs.batch import Batch
 from graphmech.programs.interpreter import Machine
-from graphmech.programs.language import TOKEN, Code, Line, Output
+from graphmech.programs.language import TOKEN, Code, Head, Line, Output
 from graphmech.programs.listing import listing
-from graphmech.tasks import Task
+from graphmech.programs.rules import language
+from graphmech.programs.rules.running import looks_of, said_after
+from graphmech.programs.rules.wording import Wording
+from graphmech.tasks import Example, Role, Task
 from graphmech.tasks.parsing import parse_prompt
 from graphmech.tracing import check_length
 
 _LEAST_SHOWN = 0.005
 
 
+@dataclass(frozen=True)
+class Rule:
+    """What some heads look at, from the tokens of one role."""
+
+    role: Role
+    heads: tuple[Head, ...]
+    sentence: str
+    confirmed: bool
+    repeats: int
+    _of: tuple[Task, language.Rules, language.Rule] = field(repr=False)
+
+    def edges(self, prompt: str) -> list[int] | None:
+        """The places in the list of the edges that it keeps at the last token, in any of its repeats.
+
+        None if it does not run at that token.
+        """
+        example = _parsed(self._of[0], prompt)
+        looks = [
+            at for at in looks_of(*self._of, example) if at.position == len(example.tokens) - 1
+        ]
+        return sorted({edge for look in looks for edge in look.edges}) if looks else None
+
+
 @dataclass(frozen=True, repr=False)
 class Program:
-    """The model's algorithm. Layers and heads count from 0, but from 1 in the listing."""
+    """The model's algorithm, as rules and as weighted formulas.
+
+    Layers and heads count from 0, but from 1 in what is printed.
+    """
 
     task: Task
     code: Code
+    ruled: language.Rules | None
+    """None for a program that was stored before there were rules."""
 
     def __repr__(self) -> str:
+        return Wording(self.ruled).text() if self.ruled else self.formulas
+
+    @property
+    def rules(self) -> list[Rule]:
+        program = self.ruled or language.Rules()
+        said = Wording(program).sentence
+        return [
+            Rule(r.role, r.heads, said(r), r.confirmed, r.repeats, (self.task, program, r))
+            for r in program.rules
+        ]
+
+    def say(self, prompt: str) -> set[str]:
+        """The tokens that the rules allow next."""
+        if self.ruled is None:
+            raise GraphmechError(
+                "this program was stored without rules; `graphmech evaluate RUN analysis.refit=true "
+                "out=DIR` fits them"
+            )
+        said = said_after(self.task, self.ruled, _parsed(self.task, prompt))
+        return {self.task.vocab.words[token] for token in said}
+
+    @property
+    def formulas(self) -> str:
         return listing(self.code)
 
     @property
@@ -30,11 +85,11 @@ class Program:
 
     @property
     def outputs(self) -> tuple[Output, ...]:
-        """The listing's last entries, which say the next token."""
+        """The last formulas, which say the next token."""
         return self.code.outputs
 
     def predict(self, prompt: str) -> dict[str, float]:
-        """The likeliest next tokens."""
+        """The likeliest next tokens, by the formulas."""
         return likeliest(self.task, self._machine(prompt).run(self.code)[0, 0])
 
     def variables(self, prompt: str) -> dict[str, list[dict[str, float]]]:
@@ -57,6 +112,10 @@ class Program:
         return found
 
     def _machine(self, prompt: str) -> Machine:
-        example = parse_prompt(self.task, prompt)
-        check_length(example.tokens)
-        return Machine(Batch.of(self.task, [example], last_only=True))
+        return Machine(Batch.of(self.task, [_parsed(self.task, prompt)], last_only=True))
+
+
+def _parsed(task: Task, prompt: str) -> Example:
+    example = parse_prompt(task, prompt)
+    check_length(example.tokens)
+    return example

@@ -12,6 +12,7 @@ from graphmech.measurements.cards import CARDS_FILE, Card
 from graphmech.models.devices import Device, checked_device
 from graphmech.programs.record import PROGRAM_FILE, Record
 from graphmech.store import RunFolder, read_json, reading
+from graphmech.store.reuse import stored_program
 from graphmech.store.weights import load_backbone, load_snapshot, load_transcoder
 
 
@@ -65,7 +66,7 @@ class Run(Inspector):
     @cached_property
     def _program(self) -> Record | None:
         if self.metrics.get("program/confirmed") is None:
-            return super()._program
+            return self._tested(stored_program(self.folder))
         model = self.settings.model
         with reading(self.path / PROGRAM_FILE) as path:
             record = Record(**read_json(path))

@@ -32,7 +32,7 @@ def report_with_examples(run: Run, how: Drawing) -> dict[str, Path]:
         raise GraphmechError(f"{run.path} has no results yet; run `graphmech resume {run.path}`")
     found = StoredFindings(run.folder, run.task)
     if program := run.known_program():  # a run may ship without its script, or have lost it
-        write_atomically(run.path / SCRIPT_FILE, script(program.code, run.task))
+        write_atomically(run.path / SCRIPT_FILE, script(program.code, program.ruled, run.task))
     has_examples = "examples" in found.notes and found.has_results("examples")
     examples = list(_examples(run, how)) if has_examples else []
     return write_run_report(found, run.setup, {"examples": examples}, how)

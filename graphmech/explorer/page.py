@@ -55,10 +55,11 @@ def explore(trace: Trace, back: str | None = None) -> Explorer:
         "probability": trace.traced[1],
         "circuit": why and circuit_view(trace, why),
         "trace": view,
-        "program": program and program_view(trace, program),
+        "program": program and program.ruled and program_view(trace, program.ruled),
         "edgeAt": [token.edge for token in trace.layout],
         "nodeWords": {node: [words[token] for token in layout.names[node]] for node in drawn},
     }
     said = {"step": step_in_words(trace), "grade": answer_in_words(trace), "back": back}
     shown = {"trace": trace, "why": why, "answer": answer_tokens(trace), "scenes": scenes}
+    said["formulas"] = program.formulas if program else None
     return Explorer(render("explorer.html", data=data, **said, **shown))

@@ -7,64 +7,43 @@ from jaxtyping import Float
 from torch import Tensor
 
 from graphmech.api.explanation import Explanation
-from graphmech.api.program import Program
 from graphmech.api.trace import Trace
 from graphmech.explorer.circuit_scene import is_strong
 from graphmech.explorer.trace_view import card_view
 from graphmech.patching.circuit import Circuit
 from graphmech.patching.sites import Site
-from graphmech.programs.batch import Batch
-from graphmech.programs.interpreter import Machine
-from graphmech.programs.language import Line
-from graphmech.programs.listing import formulas as entries
+from graphmech.programs.rules.language import Rules
+from graphmech.programs.rules.running import looks_of, said_after
+from graphmech.programs.rules.wording import Wording
 
 _LEAST_SHOWN = 0.02
 
 
-def program_view(trace: Trace, program: Program) -> list[dict[str, Any]]:
-    """One for each entry of the listing. A line has a view from each token at which it runs."""
-    code, text = program.code, trace.task.vocab.decode(trace.example.tokens)
-    machine = Machine(Batch.of(trace.task, [trace.example], last_only=True))
-    held = program.variables(text)
-    machine.run(code)
-    views = [_views(trace, machine, line, held) for line in code.lines]
-    says = {"program": program.predict(text), "model": trace.prediction}
-    return [
-        {"views": found, "first": _first(trace, found)} | entry._asdict()
-        for entry, found in zip(entries(code), views, strict=False)
-    ] + [
-        {"says": says if output.role in machine.batch.steps else None} | entry._asdict()
-        for entry, output in zip(entries(code)[len(views) :], code.outputs, strict=True)
-    ]
-
-
-def _views(
-    trace: Trace, machine: Machine, line: Line, held: dict[str, list[dict[str, float]]]
-) -> dict[int, dict[str, Any]]:
-    if line.role not in machine.batch.positions:
-        return {}
-    weights = torch.tensor([condition.weight for condition in line.conditions]).view(-1, 1)
-    order, patterns = machine.batch.keys[0].argsort(), trace.attribution.frozen.patterns
-    by_program = machine.attention(line, weights)[0, 0][:, order]
-    by_heads = torch.stack([patterns[head] for head in line.heads]).mean(0)
-    views = {}
-    for column, position in enumerate(machine.batch.positions[line.role][0].tolist()):
-        looks = {"program": _strong(by_program[column]), "heads": _strong(by_heads[position])}
-        views[position] = {
-            **looks,
-            "holds": {name: held[name][position] for name, _ in line.gathers},
-        }
-    return views
+def program_view(trace: Trace, rules: Rules) -> list[dict[str, Any]]:
+    """One for each entry of the listing. A rule has a view for each token and loop at which it runs."""
+    task, entries = trace.task, iter(Wording(rules).entries())
+    numbers = {name: node for node, name in enumerate(task.layout.names)}
+    found = []
+    for rule in rules.rules:
+        views = []
+        for position, repeat, edges, holds in looks_of(task, rules, rule, trace.example):
+            heads = rule.heads[repeat : repeat + 1] if rule.loop else rule.heads
+            looks = torch.stack([trace.attribution.frozen.patterns[head] for head in heads]).mean(0)
+            view = {"position": position, "loop": rule.loop and repeat + 1, "edges": edges}
+            held = {name: sorted(numbers[node] for node in nodes) for name, nodes in holds.items()}
+            views.append(view | {"heads": _strong(looks[position]), "holds": held})
+        found.append(next(entries)._asdict() | {"views": views})
+    said = sorted(task.vocab.words[token] for token in said_after(task, rules, trace.example))
+    for answer, entry in zip(rules.answers, entries, strict=True):
+        says = {"rules": said, "model": trace.prediction}
+        found.append(
+            entry._asdict() | {"says": says if answer.role == trace.layout[-1].role else None}
+        )
+    return found
 
 
 def _strong(weights: Float[Tensor, " key"]) -> dict[int, float]:
     return {at: round(one, 2) for at, one in enumerate(weights.tolist()) if one >= _LEAST_SHOWN}
-
-
-def _first(trace: Trace, views: dict[int, Any]) -> int | None:
-    """The view to open on: within the edge that the step needs, or else the last."""
-    needed = trace.evidence.needed if trace.evidence else -1
-    return next((at for at in views if trace.layout[at].edge == needed), max(views, default=None))
 
 
 _FEATURES_PER_SITE = 4

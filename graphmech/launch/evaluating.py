@@ -134,7 +134,7 @@ def _shifted(
     base = stored | dict.fromkeys(("from_run", "init_from", "asked", "threads"))
     base |= {
         "origin": validate(stored).origin.handed_on(path, False, step).model_dump(),
-        "analysis": stored["analysis"] | {"only": measurements, "pictures": None},
+        "analysis": stored["analysis"] | {"only": measurements, "pictures": None, "refit": False},
         "measurements": shipped_measurements(),
         "callbacks": {},
         "trainer": {"accelerator": "cpu", "devices": 1},
@@ -152,6 +152,8 @@ def _shifted(
         # A kind of graph brings a size that suits it, but the model knows only its own labels.
         kept = {"nodes": stored["graph"]["nodes"], "file": None}
         config["graph"] |= {name: kept[name] for name in kept if f"graph.{name}" not in keys}
+    if config["analysis"]["refit"] and "analysis.only" not in keys:
+        config["analysis"]["only"] = [*measurements, "program"]
     if step is not None or "model.loops" in keys:
         config["transcoder"] |= {"kind": "neurons"}  # the transcoders fit one step and one depth
     config["measurements"] = {

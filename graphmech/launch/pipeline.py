@@ -15,7 +15,7 @@ from graphmech.measurements import Subject
 from graphmech.measurements.catalog import chosen_measurements
 from graphmech.report.run_report import as_text
 from graphmech.store import RunFolder
-from graphmech.store.reuse import given_prompts
+from graphmech.store.reuse import given_prompts, stored_program
 from graphmech.store.weights import load_backbone, read_checkpoint, save_tensors, starting_backbone
 from graphmech.tasks import Setup
 from graphmech.training import trainer as trainers
@@ -86,7 +86,9 @@ class Pipeline:
         setup, count = self.setup, self.settings.analysis.examples
         model = load_backbone(self.folder, setup).to(self.device)
         control = partial(untrained_control, setup, self.device)
-        return Subject(setup, model, None, "test", count, True, control, self.prompts)
+        subject = Subject(setup, model, None, "test", count, True, control, self.prompts)
+        subject.stored_program = stored_program(self.folder)
+        return subject
 
     def _train(self, stage: Stage, log: JobLog) -> None:
         with self._timed(stage):

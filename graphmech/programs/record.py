@@ -34,15 +34,15 @@ class Record(Section):
     def checked(self, roles: Collection[Role], layers: int, heads: int) -> Self:
         """A role that no token has would silently predict nothing."""
         code = self.code
-        named = {line.role for line in code.lines} | {output.role for output in code.outputs}
+        named = {output.role for output in code.outputs}
         named |= {one.role for one in code.weighted if isinstance(one, HasRole)}
         named |= {one.role for line in code.lines for one in line.compared}
         named |= {gather.of.role for line in code.lines for gather in line.gathers}
         placed: list[Line | Rule | Copy] = [*code.lines]
         for program in filter(None, (self.rules, self.rival)):
             placed += [*program.rules, *program.copies]
-            named |= {one.role for one in (*program.rules, *program.copies, *program.answers)}
-        for role in sorted(named - set(roles)):
+            named |= {answer.role for answer in program.answers}
+        for role in sorted({*named, *(one.role for one in placed)} - set(roles)):
             raise ValueError(f"the task has no role {role}")
         for head in (head for one in placed for head in one.heads):
             if not (0 <= head.layer < layers and 0 <= head.head < heads):
@@ -66,13 +66,14 @@ class Record(Section):
 
 def _from_format_3(given: Any) -> Any:
     """That has no rules, and gives each formula a sentence that was never tested."""
-    with suppress(KeyError, TypeError):
-        code = given["code"]
-        if "rival" not in given and all("sentence" in one for one in code["outputs"]):
-            bare = {key: [one | {"sentence": None} for one in code[key]] for key in code}
-            for one in (one for parts in bare.values() for one in parts):
-                del one["sentence"]
-            return {"rules": None, "rival": None} | given | {"code": bare}
+
+    def bare(formula: dict[str, Any]) -> dict[str, Any]:
+        return {key: formula[key] for key in formula if key != "sentence"}
+
+    with suppress(LookupError, TypeError, AttributeError):
+        if not {"rules", "rival"} & {*given}:
+            code = {kind: list(map(bare, formulas)) for kind, formulas in given["code"].items()}
+            return given | {"code": code, "rules": None, "rival": None}
     return given
 
 

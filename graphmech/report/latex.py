@@ -44,8 +44,18 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def program(listing: Listing) -> str:
+    def set_as_code(row: str) -> str:
+        indent = len(row) - len(row.lstrip())
+        return (
+            f"\\hspace*{{{indent / 2}em}}" * bool(indent)
+            + f"{{\\small{escaped(f'`{row.strip()}`')}}}"
+        )
+
     items = []
-    for sentence, formula, heads in listing.entries:
-        said, code = escaped(sentence + f" ({heads})" * bool(heads)), escaped(f"`{formula}`")
-        items.append(f"\\item {said}\\\\\n  {{\\small{code}}}")
-    return "\n".join([r"\begin{enumerate}\raggedright", *items, r"\end{enumerate}", ""])
+    for sentence, code, heads in listing.entries:
+        said = [escaped(sentence + f" ({heads})" * bool(heads))] * bool(sentence)
+        items.append("\\item " + "\\\\\n  ".join([*said, *map(set_as_code, code.splitlines())]))
+    before, after = (map(escaped, notes) for notes in (listing.before, listing.after))
+    return "\n".join(
+        [*before, r"\begin{enumerate}\raggedright", *items, r"\end{enumerate}", *after, ""]
+    )

@@ -11,12 +11,16 @@ import numpy
 from graphmech.config.settings import Config, OwnNeurons, Settings, validate
 from graphmech.errors import GraphmechError
 from graphmech.graphs.world import World
+from graphmech.programs.record import PROGRAM_FILE, Record
 from graphmech.store.files import read_json, reading, write_atomically
 from graphmech.store.folder import RunFolder
 from graphmech.store.history import History
 from graphmech.tasks import Example, Setup, Task
 from graphmech.tasks.example_files import ExampleFile, read_prompts
 from graphmech.tasks.setup import data_files
+
+logger = logging.getLogger(__name__)
+_STORED_PROGRAM = "stored_program.json"
 
 
 def trained_run(path: str | Path) -> RunFolder:
@@ -99,6 +103,11 @@ def copy_from_parent(settings: Settings, folder: RunFolder) -> None:
     if keeps_transcoders and parent.weights("transcoder").exists():
         _copy(parent.weights("transcoder"), folder.weights("transcoder"))
         stages.append("transcoder")
+    if settings.evaluates and not settings.analysis.refit and step is None:
+        is_same_model = validate(parent.config()).model == settings.model
+        programs = parent.path / PROGRAM_FILE, parent.path / _STORED_PROGRAM
+        for file in [file for file in programs if is_same_model and file.exists()][:1]:
+            _copy(file, folder.path / _STORED_PROGRAM)
     history, known = History(folder.history_file), parent.history()
     for stage in stages:
         for logged_at, figures in known.of(stage).items():
@@ -107,12 +116,17 @@ def copy_from_parent(settings: Settings, folder: RunFolder) -> None:
     history.write()
 
 
+def stored_program(folder: RunFolder) -> Record | None:
+    """The program that an evaluation took over with its model."""
+    if not (folder.path / _STORED_PROGRAM).exists():
+        return None
+    with reading(folder.path / _STORED_PROGRAM) as path:
+        return Record(**read_json(path))
+
+
 def _copy(source: Path, target: Path) -> None:
     with reading(source):
         write_atomically(target, source.read_bytes())
-
-
-logger = logging.getLogger(__name__)
 
 
 def given_prompts(setup: Setup, folder: RunFolder) -> list[Example]:

@@ -1,50 +1,54 @@
-// The program, line by line: what each variable holds, beside where the real heads looked.
+// The rules, one by one: what each keeps, beside where the real heads looked.
 
-let shownLine = 0;
-const percent = (weight) => `${100 * (weight ?? 0)}%`;
-const strongestFirst = (weights) => Object.entries(weights).sort((a, b) => b[1] - a[1]);
-const asList = (weights) => strongestFirst(weights).filter(([, weight]) => weight >= 0.02)
-  .map(([word, weight]) => `${word} (${weight.toFixed(2)})`).join(", ") || "nothing";
+let shownLine = 0, shownView = 0;
+const nodeNames = (nodes) => nodes.map((node) => data.nodeWords[node].join(" ")).join(", ") || "nothing";
+const likely = (weights) => Object.entries(weights).filter(([, weight]) => weight >= 0.02).sort((a, b) => b[1] - a[1])
+  .map(([word, weight]) => `${word} (${weight.toFixed(2)})`).join(", ");
 
-function showLine(number, viewer = data.program[number].first) {
-  const line = data.program[(shownLine = number)], view = line.views?.[viewer];
-  [...byId("lines").children].forEach((item, place) => item.firstElementChild.setAttribute("aria-pressed", place === number));
-  byId("formula").textContent = line.formula;
+// A rule opens at the last token at which it runs, and there in its first loop.
+function showLine(number, place = data.program[number].views?.findLastIndex((view) => view.loop <= 1)) {
+  const line = data.program[(shownLine = number)], views = line.views ?? [], view = views[(shownView = place)];
+  const hadFocus = document.activeElement.closest("#strip, #loops");
+  [...byId("lines").children].forEach((item, at) => item.firstElementChild.setAttribute("aria-pressed", at === number));
+  byId("code").textContent = line.code;
+  byId("loops").replaceChildren();
+  views.forEach(({ loop, position }, at) => loop && position === view.position
+    && addButton(byId("loops"), `Repeat ${loop}`, () => showLine(number, at), { "aria-pressed": at === place }));
   byId("strip").replaceChildren();
   data.tokens.forEach((text, position) => {
-    const own = line.views?.[position], cell = add(byId("strip"), "span", { class: position === viewer ? "viewer" : "" });
-    if (data.edgeAt[position] !== null) cell.dataset.edge = data.edgeAt[position];
-    for (const who of ["program", "heads"]) add(add(cell, "i", { class: `by-${who}` }), "b").style.height = percent(view?.[who][position]);
-    if (own) addButton(cell, text, () => showLine(number, position), { tabindex: -1 });
+    const own = views.findIndex((other) => other.position === position), edge = data.edgeAt[position];
+    const cell = add(byId("strip"), "span", edge === null ? {} : { "data-edge": edge });
+    cell.classList.toggle("viewer", position === view?.position);
+    cell.classList.toggle("kept", view?.edges.includes(edge) ?? false);
+    add(add(cell, "i"), "b").style.height = `${100 * (view?.heads[position] ?? 0)}%`;
+    if (own >= 0) addButton(cell, text, () => showLine(number, own), { "aria-pressed": position === view.position });
     else add(cell, "code", {}, text);
-    add(cell, "small", {}, own ? strongestFirst(Object.values(own.holds)[0])[0]?.[0] ?? "" : "");
   });
-  const said = view ? Object.entries(view.holds).map(([name, held]) => `At ${where(viewer)}, ${name} holds ${asList(held)}.`)
-    : line.says ? [`The program says ${asList(line.says.program)}.`, `The model says ${asList(line.says.model)}.`]
-    : ["This line does not run on this step."];
+  hadFocus?.querySelector("[aria-pressed=true]")?.focus();
+  const said = view ? Object.entries(view.holds).map(([name, nodes]) => `At ${where(view.position)}, ${name} holds ${nodeNames(nodes)}.`)
+    : line.says ? [`The rules say ${line.says.rules.join(" or ") || "nothing"}.`, `The model says ${likely(line.says.model)}.`]
+    : ["This does not run on this step."];
   byId("holds").textContent = said.join(" ");
-  markGraph(view, view ? Object.values(view.holds) : line.says ? [line.says.program] : []);
+  const named = view?.loop ? view.holds.frontier : Object.values(view?.holds ?? {}).flat();
+  markGraph(view?.edges, (node) => named.includes(Number(node)) || data.nodeWords[node].some((word) => line.says?.rules.includes(word)));
 }
 
-function markGraph(view = null, variables = []) {
-  for (const vertex of document.querySelectorAll("#graph .vertex")) {
-    const weights = data.nodeWords[vertex.dataset.vertex].map((word) => Math.max(0, ...variables.map((held) => held[word] ?? 0)));
-    vertex.classList.toggle("held", Math.max(...weights) >= 0.1);
-  }
-  for (const edge of data.edges) {
-    const looks = Object.entries(view?.heads ?? {}).filter(([at]) => data.edgeAt[at] === edge.place);
-    edge.element.classList.toggle("read", looks.reduce((sum, [, weight]) => sum + weight, 0) >= 0.1);
-  }
+function markGraph(kept = [], isHeld = () => false) {
+  for (const vertex of document.querySelectorAll("#graph .vertex")) vertex.classList.toggle("held", isHeld(vertex.dataset.vertex));
+  for (const edge of data.edges) edge.element.classList.toggle("read", kept.includes(edge.place));
 }
 
 function startProgram() {
   const buttons = [...byId("lines").querySelectorAll("button")];
   buttons.forEach((button, number) => button.addEventListener("click", () => showLine(number)));
-  byId("lines").addEventListener("keydown", (event) => {
-    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key], next = buttons[shownLine + step];
-    if (!next) return;
+  addEventListener("keydown", (event) => {
+    if (byId("program-view").hidden || !(event.key in ARROWS) || event.target.closest("svg")) return;
+    const [across, down] = ARROWS[event.key];
+    if (down && buttons[shownLine + down]) {
+      buttons[shownLine + down].focus();
+      showLine(shownLine + down);
+    } else if (across && data.program[shownLine].views?.[shownView + across]) showLine(shownLine, shownView + across);
+    else return;
     event.preventDefault();
-    next.focus();
-    next.click();
   });
 }

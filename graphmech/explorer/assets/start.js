@@ -9,7 +9,7 @@ function showView(name) {
   }
   document.querySelectorAll(".wide:has(#trace, #circuit, #map)").forEach((wide) => (wide.scrollLeft = wide.scrollWidth));
   closeCard();
-  if (name === "program") showLine(shownLine);
+  if (name === "program" && data.program) showLine(shownLine);
   else markGraph();
 }
 

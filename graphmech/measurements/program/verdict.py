@@ -31,16 +31,14 @@ def program_verdict(metrics: Mapping[str, float | None]) -> Verdict:
     if not found["confirmed"]:
         answer = "The stored program does not hold here." if stored else "No program was found."
         lacks = f"To be confirmed, it needs {listed(failed_tests(metrics))}."
-        details = " ".join(filter(None, [_tests(found), _fit(found), lacks]))
-        return Verdict("plain", answer, details=details, question=HOW)
+        why = " ".join(filter(None, [_tests(found), _fit(found), lacks]))
+        return Verdict("plain", answer, details=why, question=HOW)
     of_formulas = [_fit(found), _errors(found), _recall(found)]
     if "rules" in found:
         answer, evidence, details = _search(found), _tests(found), [stored, *of_formulas]
     else:
-        answer, evidence = (
-            "Its weighted formulas are confirmed, and it has no rules yet.",
-            _fit(found),
-        )
+        answer = "Its weighted formulas are confirmed, and it has no rules yet."
+        evidence = _fit(found)
         details = [*of_formulas[1:], "`graphmech evaluate` with `analysis.refit=true` fits them."]
     return Verdict("plain", answer, evidence or "", None, " ".join(filter(None, details)), HOW)
 

@@ -46,18 +46,16 @@ class Watched:
         self.steps = [steps_of(task, example, recalls) for example in read]
         self.runner = Runner(States(task, self.steps))
         firsts = torch.tensor([0, *map(len, self.steps)]).cumsum(0)
-        width, found = self.runner.states.listed.shape[1], {unit: [] for unit in units}
-        says = []
+        width, says = self.runner.states.listed.shape[1], []
+        found: dict[Unit, list[tuple[Tensor, ...]]] = {unit: [] for unit in units}
         for first in range(0, len(read), _AT_ONCE):
             some = read[first : first + _AT_ONCE]
             seen = observe(reasoner.model, batch := Batch.of(task, some), units)
             says.append(seen.logits[0].softmax(-1))
             edges = torch.full(batch.tokens.shape[1:], width)
             for case, example in enumerate(some):
-                at = [
-                    width if one.edge is None else one.edge for one in task.layout.tokens(example)
-                ]
-                edges[case, : len(at)] = torch.tensor(at)
+                own = [width if t.edge is None else t.edge for t in task.layout.tokens(example)]
+                edges[case, : len(own)] = torch.tensor(own)
             of_keys = F.one_hot(edges.take_along_dim(batch.keys.clamp(min=0), 1), width + 1).float()
             for unit, pattern in seen.attention.items():
                 positions = batch.positions[unit.role]
@@ -120,11 +118,8 @@ class Swapped(NamedTuple):
     def of(
         cls, reasoner: Reasoner, pairs: Sequence[Pair], units: Sequence[Unit], recalls: bool
     ) -> "Swapped":
-        task, steps, says = (
-            reasoner.task,
-            [],
-            [torch.zeros(0, len(units) + 2, len(reasoner.task.vocab))],
-        )
+        task, steps = reasoner.task, []
+        says = [torch.zeros(0, len(units) + 2, len(task.vocab))]
         for first in range(0, len(pairs), _AT_ONCE):
             some = pairs[first : first + _AT_ONCE]
             alone = torch.eye(len(units), dtype=torch.bool)[..., None].expand(-1, -1, len(some))

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import combinations, product
 from math import inf
+from typing import Any
 
 import numpy
 import torch
@@ -122,13 +123,14 @@ class _Fit:
             ("among", sets, 2),
             ("but", names, 2),
         ):
-            held = getattr(answer, field)
+            held: Any = getattr(answer, field)
             for place, dropped in product(range(len(held) + 1), (0, 1)):
                 left = held[:place] + held[place + dropped :]
                 yield replace(answer, **{field: left})
                 for name in options * (len(left) < most):
                     others = tuple(one for one in left if one != name)
-                    yield replace(answer, **{field: (*others[:place], name, *others[place:])})
+                    grown: Any = (*others[:place], name, *others[place:])
+                    yield replace(answer, **{field: grown})
         for name in answer.votes:
             yield replace(
                 answer, votes=tuple(one for one in answer.votes if one != name), among=(name,)

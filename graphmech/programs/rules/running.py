@@ -1,14 +1,17 @@
 """Runs rules on many steps at once. It remembers what it has worked out, as a fit asks again and again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, reduce
 from operator import and_, or_
+from typing import NamedTuple
 
 import numpy
 from jaxtyping import Bool, Int
 
-from graphmech.programs.rules.language import FRONTIER, Answer, Guard, Rule, Rules, needed
-from graphmech.programs.rules.states import Ends, Kept, Sets, States
+from graphmech.programs.rules.language import FRONTIER, Answer, Guard, Keep, Rule, Rules, needed
+from graphmech.programs.rules.states import Ends, Kept, Sets, States, steps_of
+from graphmech.programs.standalone import Node
+from graphmech.tasks import Example, Task
 
 Rows = Int[numpy.ndarray, " row"] | slice
 _ALL = slice(None)
@@ -39,7 +42,7 @@ class Runner:
         if rule.is_join:
             listed = listed & (numpy.arange(listed.shape[1]) < numpy.reshape(edge, (-1, 1)))  # type: ignore[arg-type]
             nodes = {name: ends[numpy.arange(len(ends)), edge] for name, ends in values.items()}
-        rounds, frontier = [], nodes[rule.loop.seed] if rule.loop else 0
+        rounds, frontier = [], nodes[rule.loop.seed] if rule.loop else self.states.nothing
         for _ in range(rule.repeats):
             nodes[FRONTIER], kept = frontier, listed
             for one in rule.filters:
@@ -103,3 +106,34 @@ class Runner:
             if (rows := self.states.rows.get(answer.role)) is not None:
                 said[rows] = self.answer(program.rules, answer, rows)
         return self.states.as_tokens(said)
+
+
+class Look(NamedTuple):
+    """What a rule does at one token of an example, in one of its repeats."""
+
+    position: int
+    repeat: int
+    edges: list[int]
+    holds: dict[str, list[Node]]
+
+
+def looks_of(task: Task, program: Rules, rule: Rule, example: Example) -> Iterator[Look]:
+    runner = Runner(States(task, [steps_of(task, example, program.recalls)]))
+    frontier = [Keep(FRONTIER, rule.loop.end)] if rule.loop else []
+    for position, token in enumerate(task.layout.tokens(example)):
+        if token.role != rule.role:
+            continue
+        row = numpy.array([max(0, position + 1 - len(example.prompt))])
+        for repeat, kept in enumerate(runner.kept(program.rules, rule, row, token.edge or 0)):
+            if repeat and not kept.any():
+                break
+            holds = {}
+            for name, end in ((keep.name, keep.end) for keep in (*frontier, *rule.keeps)):
+                [held] = _union(runner.value(program.rules, end)[row], kept)
+                holds[name] = [node for node, bit in runner.states.nodes[0].items() if bit & held]
+            yield Look(position, repeat, kept[0].nonzero()[0].tolist(), holds)
+
+
+def said_after(task: Task, program: Rules, example: Example) -> frozenset[int]:
+    [said] = Runner(States(task, [steps_of(task, example, program.recalls)[-1:]])).say(program)
+    return said

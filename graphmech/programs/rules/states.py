@@ -63,7 +63,9 @@ class States:
         self.singles: dict[str, None] = {}
         """The given names that stand for one node."""
         given: list[dict[str, int]] = []
-        edges, tokens, partners = [], [], []
+        edges, tokens, partners = list[list[tuple[int, int]]](), list[list[int]](), list[int]()
+        self.nodes: list[dict[Node, int]] = []
+        """For each row, the bit of each node."""
         for group in groups:
             bits: dict[Node, int] = {}
 
@@ -79,6 +81,7 @@ class States:
                     given[-1][name] = sum(map(bit, held)) if is_set else bit(held)
                     self.singles |= {} if is_set else {name: None}
             partners += [len(partners) + (len(group) > 1)] * len(group)
+            self.nodes += [bits] * len(group)
             tokens += [[*keywords.values(), *(n[step.part] for n in bits)] for step in group]
         slots, most = max(map(len, tokens)), max(1, *map(len, edges))
         kind = numpy.int64 if slots < 63 else object
