@@ -84,9 +84,8 @@ class Sweep:
         elif table == "programs":
             fitted = run.metrics().get("program/confirmed") is not None
             records = [StoredFindings(run).record(PROGRAM_FILE, Record)] if fitted else []
-            rows = pandas.DataFrame(
-                [{"listing": Wording(one.rules).function()} for one in records if one.rules]
-            )
+            listings = [Wording(record.rules).function() for record in records if record.rules]
+            rows = pandas.DataFrame({"listing": listings})
         elif table == "timeline":
             rows = _timeline(run.path).filter(regex=_FOLLOWED_IN_TIME)
         else:

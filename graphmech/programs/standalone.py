@@ -89,14 +89,10 @@ Node = tuple[Any, ...]
 
 
 def most_votes(*sets: set, among: set | None = None) -> set:
-    """A set of one node counts twice, and a tie goes to the earlier set."""
-
-    def votes(node: object) -> tuple[int, list[bool]]:
-        total = sum(2 if len(nodes) == 1 else 1 for nodes in sets if node in nodes)
-        return total, [node in nodes for nodes in sets]
-
-    candidates = set().union(*sets) if among is None else among
-    return {node for node in candidates if votes(node) == max(map(votes, candidates))}
+    """The nodes that most sets hold. A set of one node counts twice."""
+    nodes = set().union(*sets) if among is None else among
+    votes = {node: sum(1 + (len(held) == 1) for held in sets if node in held) for node in nodes}
+    return {node for node in nodes if votes[node] == max(votes.values())}
 
 
 def given_at_each_token(

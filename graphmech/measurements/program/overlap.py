@@ -84,7 +84,7 @@ def _marked(sets: Sequence[frozenset[int]], like: Probabilities) -> Bool[Tensor,
 def has_choice(
     task: Task, references: Sequence[Example], choices: Sequence[Choice]
 ) -> Bool[Tensor, " step"]:
-    """Where no edge is ever a wrong one, a step has a choice unless its role always has the same next token."""
+    """Where no edge is ever wrong, a step has a choice unless its role always has one next token."""
     if any(choice.can_go_wrong for choice in choices):
         return torch.tensor([choice.can_go_wrong for choice in choices])
     by_example = (task.layout.roles(right)[len(right.prompt) - 1 : -1] for right in references)

@@ -12,6 +12,7 @@ from graphmech.programs.language import Head, Unit
 from graphmech.programs.observing import Observed
 from graphmech.programs.rules.evidence import Watched
 from graphmech.programs.rules.language import (
+    CURRENT,
     EITHER,
     FRONTIER,
     OPPOSITE,
@@ -48,7 +49,8 @@ class Offer:
             names = (given_name(states.task, one) for one in shown if one.kind == "node")
             return [name for name in dict.fromkeys(names) if name in states.given]
         held = {name: states.values[name][states.rows[role]] != 0 for name in states.given}
-        return [n for n, at in held.items() if (at.all() if n in states.singles else at.any())]
+        names = (n for n, at in held.items() if (at.all() if n in states.singles else at.any()))
+        return sorted(names, key=lambda name: name != CURRENT)  # the first wins a tie
 
     def made(self, rules: Sequence[Rule], role: Role, layer: float, joins: bool) -> list[str]:
         return [
@@ -75,9 +77,12 @@ def size(rule: Rule) -> float:
 
 
 def variations(rule: Rule, matches: Sequence[Match]) -> list[Rule]:
-    """The rules that are one change away. Only a rule with a condition has preferences."""
-    changed = _changed(rule, matches)
-    return [one for one in changed if not (one.filters and one.filters[0].is_preference)]
+    """The rules that are one change away. A rule starts by asking for some edges."""
+
+    def asks(first: Filter) -> bool:
+        return not (first.is_preference or first.matches[0].negated)
+
+    return [one for one in _changed(rule, matches) if all(map(asks, one.filters[:1]))]
 
 
 def _changed(rule: Rule, matches: Sequence[Match]) -> Iterator[Rule]:

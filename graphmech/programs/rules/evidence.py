@@ -17,11 +17,11 @@ from graphmech.programs.observing import observe
 from graphmech.programs.rules.language import Rule
 from graphmech.programs.rules.running import Runner
 from graphmech.programs.rules.states import Kept, States, Step, steps_of
-from graphmech.tasks import Example
+from graphmech.tasks import Example, Task
 
 LEAST_SHARE, LEAST_LIFT = 0.6, 2
 """A confirmed rule's share of attention, and how many times that of even attention."""
-_COVERED = 0.3
+_COVERED, _SAME_ANSWER = 0.3, 0.5
 _AT_ONCE, _JOINS_PER_CASE = 50, 4
 Pair = tuple[Example, Example]
 
@@ -37,7 +37,11 @@ class Looks(NamedTuple):
 
 
 class Watched:
-    """Where some heads look, in examples that are read up to their last token."""
+    """Where some heads look, in examples that are read up to their last token.
+
+    A step counts only if what the model says there depends on the edge list. Elsewhere, such as
+    after the goal, a head may look anywhere to no effect.
+    """
 
     def __init__(
         self, reasoner: Reasoner, read: Sequence[Example], units: Sequence[Unit], recalls: bool
@@ -52,6 +56,9 @@ class Watched:
             some = read[first : first + _AT_ONCE]
             seen = observe(reasoner.model, batch := Batch.of(task, some), units)
             says.append(seen.logits[0].softmax(-1))
+            other = Batch.of(task, [_with_other_edges(task, example) for example in some])
+            unread = observe(reasoner.model, other).logits[0].softmax(-1)
+            reads = torch.minimum(says[-1], unread).sum(1) < _SAME_ANSWER
             edges = torch.full(batch.tokens.shape[1:], width)
             for case, example in enumerate(some):
                 own = [width if t.edge is None else t.edge for t in task.layout.tokens(example)]
@@ -64,7 +71,9 @@ class Watched:
                 at, on_edges = positions[cases, columns], (pattern[0] @ of_keys)[cases, columns]
                 rows = firsts[first + cases] + (at - batch.first_step[cases]).clamp(min=0)
                 earlier = torch.arange(width) < edges[cases, at][:, None]
-                found[unit].append((rows, edges[cases, at] % width, on_edges[:, :-1] * earlier))
+                counts = reads[rows - firsts[first]] | (at < batch.first_step[cases])
+                looks = rows, edges[cases, at] % width, on_edges[:, :-1] * earlier
+                found[unit] += [tuple(part[counts] for part in looks)] * bool(counts.any())
         self.says: Float[Tensor, "step vocab"] = torch.cat(says)
         self.looks = {
             unit: Looks(*(torch.cat(parts).numpy() for parts in zip(*some, strict=True)))
@@ -106,6 +115,12 @@ class Watched:
             mass, count = attention.sum(1), len(rows)
             sums += (attention * kept).sum(), mass @ (kept.sum(1) / seen.clip(1)), mass.sum()
         return float(sums[0] / max(sums[2], 1e-9)), float(sums[1] / max(sums[2], 1e-9)), count
+
+
+def _with_other_edges(task: Task, example: Example) -> Example:
+    nodes = list(example.graph.nodes)
+    renamed = example.graph.relabelled(dict(zip(nodes, nodes[1:] + nodes[:1], strict=True)))
+    return task.example(renamed, example.query, example.answer)
 
 
 class Swapped(NamedTuple):

@@ -128,8 +128,7 @@ class _Fit:
                 left = held[:place] + held[place + dropped :]
                 yield replace(answer, **{field: left})
                 for name in options * (len(left) < most):
-                    others = tuple(one for one in left if one != name)
-                    grown: Any = (*others[:place], name, *others[place:])
+                    grown: Any = tuple(one for one in options if one == name or one in left)
                     yield replace(answer, **{field: grown})
         for name in answer.votes:
             yield replace(

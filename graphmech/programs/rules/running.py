@@ -92,8 +92,6 @@ class Runner:
             raised = [fewer & vote for fewer in at_least]
             at_least = [at_least[0], *map(or_, [*at_least[1:], nothing], raised)]
         said = reduce(lambda some, more: numpy.where(more != 0, more, some), at_least)
-        for vote in votes:
-            said = numpy.where(said & vote != 0, said & vote, said)
         for guard in reversed(answer.guards):
             says = self.value(rules, guard.says)[rows]
             said = numpy.where(self.holds(rules, guard, rows), says, said)
