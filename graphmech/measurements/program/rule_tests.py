@@ -26,6 +26,7 @@ _WATCHED, _TRANSPLANTED, _AVERAGED = 300, 500, 100
 _TOKENS_PER_BATCH, _ABLATED_EVERY = 1500, 4
 _MLP_NEEDED = 0.1
 """The share of the transplant's right steps that are lost without an MLP that it needs."""
+_STANDARD_ERRORS = 3
 Marked = Bool[numpy.ndarray, " step"]
 
 
@@ -137,11 +138,20 @@ def foresight(
         hits = [top in said[n] and said[n] != said[n - n % size] for n, top in enumerate(tops)]
         return numpy.reshape(hits, (-1, size))[:, 2:] * changed * 1.0
 
+    def agreement(by: Rules, number: int) -> Float[numpy.ndarray, "2 pair"]:
+        """With the model's answers after swaps, and with how these move one rule's attention."""
+        both = zip(runner.say(by), swapped.says.flatten(0, 1).numpy(), strict=True)
+        shared = [says[[*said]].clip(max=1 / max(1, len(said))).sum() for said, says in both]
+        looks, kept = swapped.looks[number].numpy(), runner.kept(by.rules, by.rules[number])[-1]
+        even = (kept / kept.sum(1, keepdims=True).clip(1)).reshape(looks.shape)
+        moved = (looks - looks[:, :1]) * (even - even[:, :1])
+        return numpy.stack([numpy.reshape(shared, looks.shape[:2]), moved.sum(2)])[..., 2:].sum(2)
+
     ours, theirs = foreseen(program), foreseen(rival)
     for is_forward, steps, number, match in search_steps(task, program):
-        lost = ours - foreseen(program.with_rule(number, rules[number].without(match)))
-        # A sign test at two standard errors.
-        if lost.sum() > 2 * abs(lost).sum() ** 0.5:
+        without = program.with_rule(number, rules[number].without(match))
+        lost = agreement(program, number) - agreement(without, number)
+        if any(lost.sum(1) > _STANDARD_ERRORS * (lost**2).sum(1) ** 0.5):
             name = "forward_steps" if is_forward else "backward_steps"
             figures[name] = max(figures[name] or 0, steps)
 

@@ -70,13 +70,13 @@ class Offer:
         return [Match(*one) for one in product(ends, nodes, (False, True))]
 
 
-def size(rule: Rule) -> float:
+def _size(rule: Rule) -> float:
     """A negation or a preference takes a little longer to read."""
     preferences = sum(one.is_preference for one in rule.filters)
     return sum(1 + match.negated / 2 for match in rule.matches) + preferences / 10
 
 
-def variations(rule: Rule, matches: Sequence[Match]) -> list[Rule]:
+def _variations(rule: Rule, matches: Sequence[Match]) -> list[Rule]:
     """The rules that are one change away. A rule starts by asking for some edges."""
 
     def asks(first: Filter) -> bool:
@@ -112,13 +112,13 @@ def _changed(rule: Rule, matches: Sequence[Match]) -> Iterator[Rule]:
 
 def _best(watched: Watched, rules: Sequence[Rule], starts: Sequence[Rule], offer: Offer) -> Rule:
     def worth(rule: Rule) -> float:
-        # Attention seldom shows whether a head reads an earlier rule, so that is left to swaps.
+        # Of two conditions that fit as well, the one that needs no earlier rule is plainer.
         made = sum(match.nodes not in offer.states.values for match in rule.matches)
-        return watched.likeness(rules, rule) - _MATCH_PRICE * (size(rule) + made / 3)
+        return watched.likeness(rules, rule) - _MATCH_PRICE * (_size(rule) + made / 3)
 
     rule = max(starts, key=worth)
     matches = offer.matches(rules, rule)
-    while (found := max([rule, *variations(rule, matches)], key=worth)) is not rule:
+    while (found := max([rule, *_variations(rule, matches)], key=worth)) is not rule:
         rule = found
     return rule
 
@@ -166,8 +166,9 @@ def draft_rules(watched: Watched, units: Sequence[Unit], offer: Offer) -> tuple[
                 break
         else:
             ends = offer.ends + offer.made(rules, rule.role, min(rule.heads).layer, joins=True)
-            if rule.is_join:  # the end that it matches would only come back
-                ends = [end for end in ends if end != rule.matches[0].end]
+            if rule.filters and not rule.loop:  # the end that it asks for would only come back
+                asked = {match.end for match in rule.filters[0].matches}
+                ends = [e for e in ends if {e} != asked or (e == EITHER and not rule.is_join)]
             keeps = tuple(Keep(f"{end}_{len(rules)}", end) for end in ends)
             rules.append(replace(rule, keeps=keeps))
     return tuple(rules)

@@ -59,11 +59,7 @@ class Watched:
             other = Batch.of(task, [_with_other_edges(task, example) for example in some])
             unread = observe(reasoner.model, other).logits[0].softmax(-1)
             reads = torch.minimum(says[-1], unread).sum(1) < _SAME_ANSWER
-            edges = torch.full(batch.tokens.shape[1:], width)
-            for case, example in enumerate(some):
-                own = [width if t.edge is None else t.edge for t in task.layout.tokens(example)]
-                edges[case, : len(own)] = torch.tensor(own)
-            of_keys = F.one_hot(edges.take_along_dim(batch.keys.clamp(min=0), 1), width + 1).float()
+            edges, of_keys = _edges_at(batch, some, width)
             for unit, pattern in seen.attention.items():
                 positions = batch.positions[unit.role]
                 every = max(1, positions.shape[1] // _JOINS_PER_CASE) if unit.role.is_listed else 1
@@ -117,6 +113,17 @@ class Watched:
         return float(sums[0] / max(sums[2], 1e-9)), float(sums[1] / max(sums[2], 1e-9)), count
 
 
+def _edges_at(
+    batch: Batch, examples: Sequence[Example], width: int
+) -> tuple[Int[Tensor, "case pos"], Float[Tensor, "case key edge"]]:
+    """The edge in which each token stands, or else `width`. Then the same for keys, as one-hot rows."""
+    edges = torch.full(batch.tokens.shape[1:], width)
+    for case, example in enumerate(examples):
+        own = [width if t.edge is None else t.edge for t in batch.task.layout.tokens(example)]
+        edges[case, : len(own)] = torch.tensor(own)
+    return edges, F.one_hot(edges.take_along_dim(batch.keys.clamp(min=0), 1), width + 1).float()
+
+
 def _with_other_edges(task: Task, example: Example) -> Example:
     nodes = list(example.graph.nodes)
     renamed = example.graph.relabelled(dict(zip(nodes, nodes[1:] + nodes[:1], strict=True)))
@@ -128,6 +135,8 @@ class Swapped(NamedTuple):
 
     steps: list[list[Step]]
     says: Float[Tensor, "pair step vocab"]
+    looks: Float[Tensor, "unit pair step edge"]
+    """From the last token of each unit's role."""
 
     @classmethod
     def of(
@@ -135,16 +144,24 @@ class Swapped(NamedTuple):
     ) -> "Swapped":
         task, steps = reasoner.task, []
         says = [torch.zeros(0, len(units) + 2, len(task.vocab))]
+        width = max((len(one.graph.edges) for pair in pairs for one in pair), default=1)
+        looks = torch.zeros(len(units), len(pairs), len(units) + 2, width + 1)
         for first in range(0, len(pairs), _AT_ONCE):
             some = pairs[first : first + _AT_ONCE]
             alone = torch.eye(len(units), dtype=torch.bool)[..., None].expand(-1, -1, len(some))
             batch = Batch.of(task, *zip(*some, strict=True), last_only=True)
             batch = batch.with_swaps(dict(zip(units, alone, strict=True)), len(units))
-            says.append(observe(reasoner.model, batch).logits.softmax(-1).transpose(0, 1))
+            seen = observe(reasoner.model, batch, [u for u in units if not u.role.is_listed])
+            says.append(seen.logits.softmax(-1).transpose(0, 1))
+            _, of_keys = _edges_at(batch, [pair[0] for pair in some], width)
+            for unit, pattern in seen.attention.items():
+                last = pattern[:, range(len(some)), batch.positions[unit.role].argmax(1)]
+                on_edges = torch.einsum("rck,cke->cre", last, of_keys)
+                looks[units.index(unit), first : first + len(some)] = on_edges
         for pair in pairs:
             both = [steps_of(task, example, recalls)[-1] for example in pair]
             steps.append(both + [both[0]._replace(swapped=unit) for unit in units])
-        return cls(steps, torch.cat(says))
+        return cls(steps, torch.cat(says), looks[..., :-1])
 
     @property
     def changed(self) -> Tensor:

@@ -1,7 +1,7 @@
-"""From drafted rules to a program: one change at a time, while it says more of what the model says.
+"""From drafted rules to a program: which of their sets the answer rests on, and how.
 
-Attention and answers alone cannot tell which earlier rule a head really reads. Swaps can, so they
-count as much as the answers.
+An answer is changed in one place at a time, while it says more of what the model says. Plain answers
+cannot tell which of two sets that agree the model really reads. Swaps can, so they count too.
 """
 
 from collections.abc import Iterator, Sequence
@@ -27,12 +27,12 @@ from graphmech.programs.rules.running import Runner
 from graphmech.programs.rules.states import Sets, States
 from graphmech.tasks import Example, Role
 
-_RULE_PRICE, _UNCONFIRMED_PRICE, _MATCH_PRICE, _NAME_PRICE = 0.01, 0.03, 0.01, 0.008
+_RULE_PRICE, _UNCONFIRMED_PRICE, _NAME_PRICE = 0.01, 0.03, 0.015
 """In overlap, which sums to 1 over an answer's step, over the pairs' steps, and over the swaps."""
-_LIKENESS, _LIKENESS_LOST = 1.0, 0.15
-"""What a rule's likeness to its heads' attention counts for, and the most that it may give up."""
-_MOST_VOTES, _GUARDS_TRIED, _ROUNDS = 4, 4, 4
+_MOST_VOTES, _GUARDS_TRIED = 4, 4
 _RARE = 0.005
+_CHANGED = 3
+"""How much more a swap counts if it changes the model's answer."""
 _CASES_FOR_COPIES = 40
 
 
@@ -40,7 +40,7 @@ class _Fit:
     def __init__(
         self, watched: Watched, swapped: Swapped, drafted: Sequence[Rule], offer: drafting.Offer
     ) -> None:
-        self.watched, self.offer = watched, offer
+        self.offer = offer
         changed = swapped.changed
         # All swaps that change the answer are used, and as many of the others.
         share = changed[:, 2:].sum() / (~changed[:, 2:]).sum().clamp(min=1)
@@ -53,17 +53,20 @@ class _Fit:
         self.states = states = States(offer.states.task, [*watched.steps, *groups])
         self.runner, says = Runner(states), torch.cat([watched.says, swapped.says[used]]).numpy()
         of_pairs = torch.full(used.shape, 1 / max(50, int(used[:, 2:].sum())))
+        of_pairs[changed] *= _CHANGED
         of_pairs[:, :2] = 0.5 / max(50, 2 * len(used))
         of_answers = numpy.full(len(watched.says), 1 / len(watched.steps))
         self.weights = numpy.concatenate([of_answers, of_pairs[used].numpy()])
+        self.changed = numpy.pad(changed[used].numpy(), (len(watched.says), 0))
+        says[self.changed] = says[self.changed] == says[self.changed].max(1, keepdims=True)
         self.says = numpy.take_along_axis(says, states.tokens, 1)
         # Nodes whose names share the next token are said as the first of them.
         self.spelled = states.bits[(states.tokens[..., None] == states.tokens[:, None]).argmax(2)]
-        self.most_alike = {
-            rule.unit: watched.likeness(drafted[:n], rule) for n, rule in enumerate(drafted)
+        self.prices = {
+            rule.unit: _RULE_PRICE + _UNCONFIRMED_PRICE * (not watched.is_confirmed(drafted, rule))
+            for rule in drafted
         }
-        self.sizes = {rule.unit: drafting.size(rule) for rule in drafted}
-        self._overlap, self._cost = lru_cache(None)(self.overlap), lru_cache(None)(self.cost)
+        self._overlap = lru_cache(None)(self.overlap)
 
     def by_row(self, said: Sets, role: Role) -> Float[numpy.ndarray, " row"]:
         """The probability that the model shares with an even choice among what is said."""
@@ -72,26 +75,24 @@ class _Fit:
         if len(self.states.task.layout.parts) > 1:
             held = self.states.unpacked(numpy.bitwise_or.reduce(self.spelled[rows] * held, 1))
         even = held / held.sum(1, numpy.float32, keepdims=True).clip(1)
-        return self.weights[rows] * numpy.minimum(even, self.says[rows]).sum(1)
+        shared = numpy.minimum(even, self.says[rows]).sum(1)
+        # After a swap the model is often torn, so a tie that holds its new token loses little.
+        return self.weights[rows] * numpy.where(self.changed[rows], shared**0.5, shared)
 
     def overlap(self, rules: tuple[Rule, ...], answer: Answer) -> float:
         said = self.runner.answer(rules, answer, self.states.rows[answer.role])
         # A plain `current == goal` should not lose to a roundabout test that says nearly the same.
         guarded = (name for guard in answer.guards for name in guard.sets)
         names = len(answer.used) + sum(name not in self.states.singles for name in guarded)
-        return self.by_row(said, answer.role).sum() - _NAME_PRICE * (names + len(answer.but))
-
-    def cost(self, rules: tuple[Rule, ...], rule: Rule) -> float:
-        lost = self.most_alike[rule.unit] - self.watched.likeness(rules, rule)
-        grown = drafting.size(rule) - self.sizes[rule.unit]
-        doubt = _UNCONFIRMED_PRICE * (not self.watched.is_confirmed(rules, rule))
-        return _RULE_PRICE + _MATCH_PRICE * grown + _LIKENESS * lost + doubt
+        names += sum(2 for name in answer.used if name.startswith("recalled_"))
+        return self.by_row(said, answer.role).sum() - _NAME_PRICE * (
+            names + len(answer.among + answer.but)
+        )
 
     def worth(self, program: Rules) -> float:
         rules = program.without_unused().rules
         gain = sum(self._overlap(needed(rules, one.used), one) for one in program.answers)
-        bare = (replace(rule, keeps=()) for rule in rules)
-        return gain - sum(self._cost(needed(rules, rule.used), rule) for rule in bare)
+        return gain - sum(self.prices[rule.unit] for rule in rules)
 
     def _guards(self, rules: Sequence[Rule], answer: Answer, names: list[str]) -> Iterator[Guard]:
         """The few that would gain most."""
@@ -152,20 +153,25 @@ class _Fit:
                 program = found
         return program
 
-    def with_best_rules(self, program: Rules) -> Rules:
-        for number, rule in enumerate(program.rules):
-            earlier, least = program.rules[:number], self.most_alike[rule.unit] - _LIKENESS_LOST
-            matches = self.offer.matches(earlier, rule)
-            while not rule.is_join and rule.unit in (
-                r.unit for r in program.without_unused().rules
-            ):
-                tried = drafting.variations(program.rules[number], matches)
-                alike = (one for one in tried if self.watched.likeness(earlier, one) >= least)
-                options = (program.with_rule(number, one) for one in alike)
-                if (found := max([program, *options], key=self.worth)) is program:
-                    break
-                program = found
-        return program
+    def starts(self, rules: tuple[Rule, ...]) -> Iterator[Rules]:
+        """Answers built up from nothing, and answers in which every rule has a vote.
+
+        The first can settle on one set that narrows another, from which no single change leads on.
+        """
+        yield (built := self.with_best_answers(self.unanswered(rules)))
+        voting = []
+        for answer in built.answers:
+            found = (
+                keep.name
+                for rule in rules
+                if rule.role == answer.role
+                for keep in rule.keeps
+                if rule.filters and keep.end != rule.matches[0].end
+            )
+            votes = tuple(found)
+            among = tuple(name for name in answer.among if name == BEGUN)
+            voting.append(replace(answer, votes=votes, among=among) if votes else answer)
+        yield replace(built, answers=tuple(voting))
 
     def unanswered(self, rules: tuple[Rule, ...]) -> Rules:
         seen = self.offer.states
@@ -193,11 +199,7 @@ def fit_rules(
     drafted = drafting.draft_rules(watched, units, offer)
     swapped = Swapped.of(reasoner, pairs, [rule.unit for rule in drafted], recalls)
     fit = _Fit(watched, swapped, drafted, offer)
-    program = fit.unanswered(drafted)
-    for _ in range(_ROUNDS):
-        before, program = program, fit.with_best_rules(fit.with_best_answers(program))
-        if program == before:
-            break
+    program = max(map(fit.with_best_answers, fit.starts(drafted)), key=fit.worth)
     program = replace(program, copies=drafting.copies(seen, heads)).without_unused()
     return named(program, task), _rival(fit, program, drafted)
 
@@ -207,5 +209,4 @@ def _rival(fit: _Fit, program: Rules, drafted: Sequence[Rule]) -> Rules:
     whole = Rules(tuple(replace(rule, keeps=keeps[rule.unit]) for rule in program.rules))
     near, far = origins(fit.states.task, program)
     mirrored = whole.renamed(OPPOSITE | ({near: far, far: near} if near and far else {})).rules
-    fit._cost = lambda rules, rule: 0.0  # type: ignore[assignment]
     return fit.with_best_answers(fit.unanswered(mirrored)).without_unused()
