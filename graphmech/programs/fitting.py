@@ -45,18 +45,20 @@ def beyond_limits(task: Task, examples: Sequence[Example]) -> str | None:
     )
 
 
-def _usual_lines(task: Task) -> int:
-    """Each part of a name, and each place in an answer that has a role, needs lines of its own."""
-    return SHORT * len(task.layout.parts) * (2 if task.layout.answer_roles[-1].place > 2 else 1)
+def _usual_lines(task: Task, read: Sequence[Example]) -> int:
+    """Each role after which the answer goes on needs lines of its own."""
+    roles = {role for one in read for role in task.layout.roles(one)[len(one.prompt) - 1 :]}
+    more = max(len(task.layout.parts) - 1, (len(roles) - 2) / 4)
+    return round(SHORT * (1 + min(more, 1)))
 
 
 @torch.no_grad()
 def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int | None) -> Record:
     """`answered` holds the model's answers, and `most_lines` counts the outputs too."""
-    most_lines = most_lines or _usual_lines(reasoner.task)
     answered = [_trimmed(reasoner.task, example) for example in answered]
     pairs = telling_edits(reasoner, answered, round(_PAIRS * len(answered)))
     read = without_last_token(answered)
+    most_lines = most_lines or _usual_lines(reasoner.task, read)
     carried = carried_by_heads(reasoner, pairs, round(_RANKING_PAIRS * len(read)))
     heads = sorted(
         (one for one in carried if carried[one] >= _LEAST_CARRIED), key=lambda one: -carried[one]

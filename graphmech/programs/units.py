@@ -8,7 +8,7 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import cycle, islice
+from itertools import chain, compress, cycle, islice
 from operator import eq, ne
 from typing import NamedTuple
 
@@ -49,7 +49,8 @@ def telling_edits(reasoner: Reasoner, answered: Sequence[Example], count: int) -
             said = reasoner.model.unembed(state).softmax(-1)
             before = said[range(len(said)), first.answer]
             parted = (before < _GIVEN_UP) & (before < said.amax(1))
-            parted[: len(task.layout.parts) * (first.answer != second.answer)] = False
+            for place in compress(range(len(parted)), map(ne, first.answer, second.answer)):
+                parted[: place + 1] = False  # only what follows an edit can answer to it
             for place in parted.nonzero()[:1, 0].tolist():
                 both = (replace(x, answer=x.answer[:place]) for x in (first, second))
                 found.append(Edited(*both))
@@ -85,13 +86,20 @@ def _edit_query(task: Task, example: Example, rng: random.Random) -> Example | N
 
 
 def _edit_answer(task: Task, example: Example, rng: random.Random) -> Example | None:
-    """Its first node, in the query too. Otherwise no pair would show how earlier tokens are read."""
-    first = task.layout.split(example.answer)[0]
-    if (old := task.layout.node_of.get(first)) is None:
+    """One of its nodes. Otherwise no pair would show how earlier tokens of the answer are read.
+
+    The first is edited in the query too, from which it is often copied.
+    """
+    words = task.layout.split(example.answer)
+    places = [place for place, word in enumerate(words) if word in task.layout.node_of]
+    if not places:
         return None
+    place = rng.choice([places[0], rng.choice(places)])
+    old = task.layout.node_of[words[place]]
     new = _other_node(task, example.graph, old, {old, *example.query.nodes}, rng)
-    answer = task.layout.names[new] + example.answer[len(first) :]
-    return task.example(example.graph, example.query.relabelled({old: new}), answer)
+    answer = tuple(chain(*words[:place], task.layout.names[new], *words[place + 1 :]))
+    query = example.query.relabelled({old: new} if place == places[0] else {})
+    return task.example(example.graph, query, answer)
 
 
 def _other_node(task: Task, graph: Graph, old: int, taken: set[int], rng: random.Random) -> int:

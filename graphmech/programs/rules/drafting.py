@@ -42,14 +42,19 @@ class Offer:
         self.states, self.order = watched.runner.states, list(order)
         self.ends = [SOURCE, TARGET] + [EITHER] * (not self.states.task.graphs.directed)
 
-    def given(self, role: Role) -> list[str]:
+    def given(self, role: Role, always: bool = True) -> list[str]:
+        """`always` leaves out a node that is at times unknown, which can be matched but not said."""
         states = self.states
         if role not in states.rows:
             shown = self.order[: self.order.index(role) + 1]
             names = (given_name(states.task, one) for one in shown if one.kind == "node")
             return [name for name in dict.fromkeys(names) if name in states.given]
         held = {name: states.values[name][states.rows[role]] != 0 for name in states.given}
-        names = (n for n, at in held.items() if (at.all() if n in states.singles else at.any()))
+        names = (
+            n
+            for n, at in held.items()
+            if at.all() or (at.any() and not (always and n in states.singles))
+        )
         return sorted(names, key=lambda name: name != CURRENT)  # the first wins a tie
 
     def made(self, rules: Sequence[Rule], role: Role, layer: float, joins: bool) -> list[str]:
@@ -66,7 +71,7 @@ class Offer:
         ends = self.ends + self.made(rules, role, layer, joins=True)
         if rule.is_join:
             return [Match(end, own) for end, own in product(ends, ends)]
-        nodes = self.given(role) + self.made(rules, role, layer, joins=False)
+        nodes = self.given(role, always=False) + self.made(rules, role, layer, joins=False)
         return [Match(*one) for one in product(ends, nodes, (False, True))]
 
 
