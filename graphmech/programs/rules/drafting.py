@@ -50,11 +50,8 @@ class Offer:
             names = (given_name(states.task, one) for one in shown if one.kind == "node")
             return [name for name in dict.fromkeys(names) if name in states.given]
         held = {name: states.values[name][states.rows[role]] != 0 for name in states.given}
-        names = (
-            n
-            for n, at in held.items()
-            if at.all() or (at.any() and not (always and n in states.singles))
-        )
+        known = states.singles if always else ()
+        names = (n for n, at in held.items() if (at.all() if n in known else at.any()))
         return sorted(names, key=lambda name: name != CURRENT)  # the first wins a tie
 
     def made(self, rules: Sequence[Rule], role: Role, layer: float, joins: bool) -> list[str]:
@@ -171,9 +168,9 @@ def draft_rules(watched: Watched, units: Sequence[Unit], offer: Offer) -> tuple[
                 break
         else:
             ends = offer.ends + offer.made(rules, rule.role, min(rule.heads).layer, joins=True)
-            if rule.filters and not rule.loop:  # the end that it asks for would only come back
-                asked = {match.end for match in rule.filters[0].matches}
-                ends = [e for e in ends if {e} != asked or (e == EITHER and not rule.is_join)]
+            match rule.filters:  # the node that it asks for would only come back
+                case [Filter([asked]), *_] if rule.is_join or asked.nodes in offer.states.singles:
+                    ends = [e for e in ends if e != asked.end or (e == EITHER and not rule.is_join)]
             keeps = tuple(Keep(f"{end}_{len(rules)}", end) for end in ends)
             rules.append(replace(rule, keeps=keeps))
     return tuple(rules)

@@ -74,8 +74,16 @@ def _name(rule: Rule, keep: Keep, names: dict[str, str]) -> str:
     if rule.loop:
         return "reached" if keep.end == rule.loop.end else "last_left"
     plain = {SOURCE: "sources", TARGET: "targets"}.get(keep.end, "ends")
-    if len(rule.matches) != 1 or (match := rule.matches[0]).negated or match.end == keep.end:
-        return f"chosen_{plain}" if rule.matches else f"all_{plain}"
+    if not rule.matches:
+        return f"all_{plain}"
+    match, *others = rule.matches
+    if match.negated or match.end == keep.end:
+        return f"chosen_{plain}"
+    narrowed_by = {one.nodes for one in others if one.end == keep.end and not one.negated}
+    if narrowed_by & names.keys():
+        return "via"
+    if (match.nodes, narrowed_by) == (CURRENT, {"goal"}):
+        return "direct"
     if {match.end, keep.end} != {SOURCE, TARGET}:
         return f"near_{names.get(match.nodes, match.nodes)}"
     if match.nodes == CURRENT:

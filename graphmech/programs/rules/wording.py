@@ -164,8 +164,11 @@ class Wording:
         conditions = [self._that(one, rule) for one in rule.filters if not one.is_preference]
         edges = "edges listed before it" if rule.is_join else "edges"
         edges = f"the {edges} that {' and '.join(conditions)}" if conditions else f"all {edges}"
-        for one in (one for one in rule.filters if one.is_preference):
-            edges += f", narrowed to those that {self._that(one, rule)} if any do"
+        preferences = [self._that(one, rule) for one in rule.filters if one.is_preference]
+        if preferences:
+            edges += ", narrowed " + ", and then ".join(
+                f"to those that {one} if any do" for one in preferences
+            )
 
         def ends(end: str) -> str:
             return f"the {_PLURALS.get(end, f'`{end}`')}"
