@@ -37,7 +37,8 @@ _INDENT = " " * 4
 def script(code: Code, rules: Rules | None, task: Task) -> str:
     standalone = Path(__file__).with_name("standalone.py").read_text("utf-8")
     imports, _, helpers = standalone.partition('"""\n\n')[2].partition("\n\nArray = ")
-    facts = pprint.pformat(_facts(code, task), width=100, compact=True, sort_dicts=False)
+    recalls = any(code.recalls) or bool(rules and rules.recalls)
+    facts = pprint.pformat(_facts(task, recalls), width=100, compact=True, sort_dicts=False)
     ruled = [Wording(rules).function(), _SAY.format(rules.given)] if rules else []
     parts = [
         f"{_HEADER}\n{imports}",
@@ -48,7 +49,7 @@ def script(code: Code, rules: Rules | None, task: Task) -> str:
     return "\n\n\n".join([*parts, f"TASK = {facts}", _MAIN])
 
 
-def _facts(code: Code, task: Task) -> dict[str, Any]:
+def _facts(task: Task, recalls: bool) -> dict[str, Any]:
     """The layout, as plain data."""
     words, layout = task.vocab.words, task.layout
 
@@ -69,7 +70,7 @@ def _facts(code: Code, task: Task) -> dict[str, Any]:
         "nodes": [[words[token] for token in name] for name in layout.names],
         "joined": {name: [words[token] for token in tokens] for name, tokens in joined.items()},
         "given": node_facts(task, False)["given"],
-        "world": list(task.world.graph.index) if any(code.recalls) else [],
+        "world": list(task.world.graph.index) if recalls else [],
     }
 
 

@@ -1,5 +1,10 @@
 """Programs written by hand, whose results can be worked out without the interpreter."""
 
+import runpy
+
+import pytest
+
+from graphmech.api.program import Program
 from graphmech.programs.language import (
     Back,
     Code,
@@ -12,6 +17,7 @@ from graphmech.programs.language import (
     Term,
     Variable,
 )
+from graphmech.programs.script import script
 from graphmech.tasks.roles import Role
 
 SURE, ROLE = 30.0, Role.stored_as
@@ -51,3 +57,19 @@ FORWARD = program(SUCCESSORS, choosing((SOURCE, "f", True), (TARGET, "g"), v=SOU
 BACKWARD = program(
     PREDECESSORS, choosing((SOURCE, "token"), (TARGET, "b", True), v=TARGET), said=["v"]
 )
+
+
+def assert_program_py_computes_the_same(record, task, examples, folder):
+    """By its rules and by its formulas. Its rules are the very text that is printed."""
+    ours, text = Program(task, record.code, record.rules), script(record.code, record.rules, task)
+    (folder / "program.py").write_text(text, "utf-8")
+    theirs = runpy.run_path(str(folder / "program.py"))
+    assert str(ours).split("\n\n\n")[0] in text
+    for example in examples:
+        for place in range(len(example.answer)):
+            prompt = task.vocab.decode(example.prompt + example.answer[:place])
+            assert theirs["say"](prompt) == ours.say(prompt), prompt
+            likeliest, all_of_them = ours.predict(prompt), theirs["predict"](prompt)
+            assert {one: all_of_them[one] for one in likeliest} == pytest.approx(
+                likeliest, abs=1e-4
+            )

@@ -15,16 +15,19 @@ from graphmech.models.reasoner import Reasoner
 from graphmech.programs.batch import Batch
 from graphmech.programs.fitting import fit_program
 from graphmech.programs.interpreter import Machine
-from graphmech.programs.listing import listing
 from graphmech.programs.record import Record
 from graphmech.programs.script import script
 from graphmech.report.run_report import as_text
 from graphmech.tasks.parsing import parse_prompt
-from tests.programs.by_hand import FORWARD
+from tests.programs.by_hand import FORWARD, assert_program_py_computes_the_same
 from tests.support import ROOT, setup_of, slow_after, tiny_model
 
 PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
 EXAMPLES = ROOT / "docs" / "examples"
+
+
+def function_of(program):
+    return str(program).split("\n\n\n")[0]
 
 
 def test_the_shipped_program_reads_well_and_answers_as_the_model_does(learned_run):
@@ -32,20 +35,28 @@ def test_the_shipped_program_reads_well_and_answers_as_the_model_does(learned_ru
     assert len(program.lines) + len(program.outputs) <= 10
     [search] = [line for line in program.lines if line.made[0].name == "successors"]
     assert (search.layer, search.head, search.role) == (3, 1, "answer")
-    assert (
-        search.conditions[0].its == ("target", "source") and "leave the current" in search.sentence
+    assert search.conditions[0].its == ("target", "source")
+    first, *_, last = program.rules
+    assert (first.heads, first.role, first.confirmed, first.repeats) == (
+        ((3, 1),),
+        "answer",
+        True,
+        1,
     )
+    assert "leave the current node" in first.sentence
+    assert (first.edges(PROMPT), last.edges(PROMPT), last.edges(PROMPT[:-2])) == ([0, 2], [3], None)
     assert set(program.variables(PROMPT)["successors"][-1]) == {"5", "2"}
     for so_far, said in [("", "4"), ("4", "5"), ("4 5", "7"), ("4 5 7", "<END>")]:
         prompt = f"{PROMPT[:-1]} {so_far}"
+        assert program.say(prompt) == {said}
         assert (
             next(iter(program.predict(prompt))) == next(iter(learned_run.predict(prompt))) == said
         )
-    assert str(program) in as_text(learned_run.folder, learned_run.setup)
+    assert function_of(program) in as_text(learned_run.folder, learned_run.setup)
 
 
 def test_the_readme_opens_with_the_shipped_program(learned_run):
-    assert str(learned_run.program()) in (ROOT / "README.md").read_text("utf-8")
+    assert function_of(learned_run.program()) in (ROOT / "README.md").read_text("utf-8")
 
 
 def test_program_py_runs_with_numpy_alone(learned_run, demo_folder):
@@ -65,12 +76,12 @@ def test_program_py_runs_with_numpy_alone(learned_run, demo_folder):
     ours = learned_run.program().predict(command[-1])
     assert {word: said[word] for word in ours} == pytest.approx(ours, abs=1e-4)
     assert (demo_folder / "program.py").read_text() == script(
-        learned_run.program().code, learned_run.task
+        learned_run.program().code, learned_run.program().ruled, learned_run.task
     )
 
 
 def predict_of(code, task, folder):
-    (folder / "program.py").write_text(script(code, task), "utf-8")
+    (folder / "program.py").write_text(script(code, None, task), "utf-8")
     return runpy.run_path(str(folder / "program.py"))["predict"]
 
 
@@ -102,16 +113,11 @@ def test_any_task_gets_a_program_whose_file_computes_the_same(overrides, tmp_pat
     for weights in model.parameters():
         weights *= 3  # so that its heads matter, and it gets lines
     examples = setup.source.examples("val", 16)
-    code = fit_program(
+    record = fit_program(
         Reasoner(model, task), examples[:8] + Reasoner(model, task).with_answers(examples[8:]), 12
     )
-    assert code.lines and all(one.sentence in " ".join(listing(code).split()) for one in code.lines)
-    assert Record(**json.loads(Record(confirmed=True, code=code).model_dump_json())).code == code
-    predict = predict_of(code, task, tmp_path)
-    for example in examples[:4]:
-        for place in range(len(example.answer)):
-            text = task.vocab.decode(example.prompt + example.answer[:place])
-            assert predict(text) == pytest.approx(said_by(code, task, text), abs=1e-4)
+    assert record.code.lines and Record(**json.loads(record.model_dump_json())) == record
+    assert_program_py_computes_the_same(record, task, examples[:4], tmp_path)
 
 
 def test_program_py_reads_prompts_as_graphmech_does(tmp_path):
@@ -178,3 +184,43 @@ def test_a_damaged_program_is_named_and_program_py_is_never_run(learned_run, tmp
     (folder / "program.json").write_text(text.replace(old, new))
     with pytest.raises(GraphmechError, match=r"program\.json is damaged"):
         graphmech.load_run(folder).program()
+
+
+def test_a_program_stored_before_rules_keeps_its_formulas_and_shows_no_sentence(
+    learned_run, tmp_path
+):
+    folder = shutil.copytree(learned_run.path, tmp_path / "run")
+    shutil.copy(
+        ROOT / "tests" / "data" / "format_3_confirmed_program.json", folder / "program.json"
+    )
+    program = graphmech.load_run(folder).program()
+    assert (
+        program.rules == []
+        and "direct_b, via = " in str(program)
+        and "looks for" not in str(program)
+    )
+    assert next(iter(program.predict(PROMPT))) == "5"
+    with pytest.raises(GraphmechError, match=r"analysis\.refit=true"):
+        program.say(PROMPT)
+
+
+def test_an_evaluation_tests_the_stored_program_and_fits_none(learned_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("graphmech.measurements.program.fit_program", None)
+    few = "analysis.only=[program]", "analysis.examples=40", "analysis.pairs=24"
+    run = graphmech.evaluate(learned_run.path, "data.edge_drop=0.7", *few, out=tmp_path / "run")
+    stored, tested = (
+        json.loads((one.path / "program.json").read_text()) for one in (learned_run, run)
+    )
+    assert (
+        tested["code"] == stored["code"]
+        and tested["rules"]["answers"] == stored["rules"]["answers"]
+    )
+    assert run.metrics["program/stored"] == 1 and run.metrics["program/transplant"] > 0.9
+    assert run.metrics["program/overlap"] != learned_run.metrics["program/overlap"]
+
+
+def test_a_refit_fits_anew(smoke_run, tmp_path):
+    few = "analysis.examples=10", "analysis.program_examples=6"
+    run = graphmech.evaluate(smoke_run.path, "analysis.refit=true", *few, out=tmp_path / "run")
+    assert run.metrics["program/stored"] == 0
+    assert (run.path / "program.json").read_text() != (smoke_run.path / "program.json").read_text()

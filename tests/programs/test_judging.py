@@ -11,8 +11,9 @@ from graphmech import Subject
 from graphmech.config.settings import ModelSettings
 from graphmech.measurements.accuracy.look_ahead import look_ahead
 from graphmech.measurements.program import Program
-from graphmech.measurements.program.overlap import agreement, is_confirmed, program_says
+from graphmech.measurements.program.overlap import agreement, has_choice, program_says
 from graphmech.measurements.program.swaps import pairs_to_swap, swap_tests
+from graphmech.measurements.program.verdict import failed_tests
 from graphmech.models.gpt import new_gpt
 from graphmech.models.reasoner import Reasoner
 from graphmech.patching.pairs import followed, query_pairs
@@ -24,6 +25,8 @@ from tests.support import setup_of, to_networkx
 SETUP = setup_of("analysis.program_examples=60", "analysis.pairs=30")
 TASK, REFERENCES = SETUP.task, SETUP.source.examples("test", 400)
 CHOICES = [choice for one in REFERENCES for choice in TASK.choices(one)]
+CHOSEN = has_choice(TASK, REFERENCES, CHOICES)
+HARD = CHOSEN & torch.tensor([one.edges_left > 2 for one in CHOICES])
 
 
 @pytest.mark.parametrize("name", ["path", "reversed_path"])
@@ -68,7 +71,7 @@ def test_a_program_that_is_the_model_beats_the_solvers_and_predicts_its_errors()
     )
     code = replace(code, outputs=(replace(code.outputs[1], terms=bias),))
     says = program_says(code, TASK, REFERENCES)
-    found = agreement(code, TASK, REFERENCES, CHOICES, says, 2)
+    found = agreement(code, TASK, REFERENCES, CHOICES, says, CHOSEN, HARD)
     hard = [one for one in CHOICES if one.can_go_wrong and one.edges_left > 2]
     assert found["program/hard_steps"] == len(hard) and found["program/tokens"] == len(CHOICES)
     assert found["program/overlap"] == found["program/hard_overlap"] == pytest.approx(1)
@@ -80,7 +83,7 @@ def test_a_perfect_model_is_the_solver_and_has_no_errors_to_predict():
     says = torch.zeros(len(CHOICES), len(TASK.vocab))
     for row, choice in enumerate(CHOICES):
         says[row, list(choice.right)] = 1 / len(choice.right)
-    found = agreement(FORWARD, TASK, REFERENCES, CHOICES, says, 2)
+    found = agreement(FORWARD, TASK, REFERENCES, CHOICES, says, CHOSEN, HARD)
     hard = [one for one in CHOICES if one.can_go_wrong and one.edges_left > 2]
     chance = sum(len(one.right) / len(one.offered) for one in hard) / len(hard)
     assert found["program/overlap/solver"] == pytest.approx(1)
@@ -123,14 +126,13 @@ def test_only_swaps_tell_a_forward_program_from_a_backward_one():
     assert right > 0.9 and wrong < right - 0.2
 
 
-@pytest.mark.parametrize(
-    ("overlap", "swaps", "confirmed"),
-    [(0.85, 0.7, True), (0.84, 1, False), (1, 0.69, False), (1, None, False)],
-)
-def test_the_rule_for_confirming(overlap, swaps, confirmed):
-    assert (
-        is_confirmed({"program/overlap": overlap, "program/swap_correlation": swaps}) == confirmed
-    )
+@pytest.mark.parametrize("name", ["transplant", "said", "overlap", "swap_correlation"])
+def test_a_program_must_pass_every_test(name):
+    least = {"transplant": 0.9, "said": 0.85, "overlap": 0.85, "swap_correlation": 0.7, "rules": 1}
+    figures = {f"program/{key}": value for key, value in least.items()}
+    assert not failed_tests(figures)
+    for short in (least[name] - 0.01, None):
+        assert len(failed_tests(figures | {f"program/{name}": short})) == 1
 
 
 def test_an_untrained_model_gets_no_program():

@@ -6,15 +6,15 @@ from dataclasses import replace
 import networkx as nx
 import pytest
 import torch
-from graphmech.programs.meaning import Meanings, identifier, named
-from graphmech.programs.sentences import with_sentences
 
 from graphmech.api.program import Program
 from graphmech.measurements.program.overlap import program_says
 from graphmech.programs.batch import Batch
 from graphmech.programs.interpreter import Machine
-from graphmech.programs.language import Code, Match, Output, Term, Variable
+from graphmech.programs.language import Code, Match, Output, Term
 from graphmech.programs.listing import listing
+from graphmech.programs.names import identifier
+from graphmech.programs.naming import named
 from graphmech.programs.pruning import with_twins_joined
 from graphmech.programs.regression import sparse_fit
 from graphmech.tasks.parsing import parse_prompt
@@ -29,7 +29,6 @@ from tests.programs.by_hand import (
     SUCCESSORS,
     SURE,
     TARGET,
-    choosing,
     line,
     program,
 )
@@ -42,7 +41,7 @@ PROMPT = "4 5 | 1 3 | 4 2 | 5 7 S 4 E 7 PATH 4"
 
 @pytest.mark.parametrize("code", [FORWARD, BACKWARD])
 def test_a_search_written_by_hand_finds_what_networkx_does(code):
-    found = Program(TASK, named(code, TASK))
+    found = Program(TASK, named(code), None)
     for example in EXAMPLES:
         graph, (start, goal) = to_networkx(example.graph), example.query.nodes
         prompt = TASK.vocab.decode(example.prompt)
@@ -103,90 +102,19 @@ def test_a_swap_tells_forward_from_backward():
 
 
 TWO_AHEAD = line(3, "answer", [Match(SOURCE, "f", weight=SURE)], h=TARGET)
-NEXT = line(1, "target", [Match(SOURCE, "token", weight=SURE)], n=TARGET)
-
-
-@pytest.mark.parametrize(
-    ("code", "search", "names"),
-    [
-        (FORWARD, (1, 0, 0), "successors via"),
-        (BACKWARD, (0, 1, 0), "predecessors via"),
-        (program(SUCCESSORS, PREDECESSORS, said="fb"), (0, 0, 0), "successors predecessors"),
-        (program(SUCCESSORS, TWO_AHEAD, said="h"), (1, 0, 0), "successors two_ahead"),
-        (
-            program(
-                SUCCESSORS,
-                PREDECESSORS,
-                TWO_AHEAD,
-                choosing((SOURCE, "h"), (TARGET, "b"), v=SOURCE),
-                said="v",
-            ),
-            (2, 1, 0),
-            "successors predecessors two_ahead via",
-        ),
-        (
-            program(choosing((SOURCE, "token"), (TARGET, "g"), v=TARGET), said="v"),
-            (0, 0, 0),
-            "direct",
-        ),
-        (
-            program(
-                NEXT,
-                choosing((SOURCE, "token"), (Variable(ROLE("target"), "n"), "g"), v=TARGET),
-                said="v",
-            ),
-            (0, 0, 1),
-            "next via",
-        ),
-        (
-            program(
-                NEXT,
-                PREDECESSORS,
-                line(
-                    3, "answer", [Match(Variable(ROLE("target"), "n"), "b", weight=SURE)], c=TARGET
-                ),
-                choosing((TARGET, "c"), v=SOURCE),
-                said="v",
-            ),
-            (0, 2, 1),
-            "next predecessors before_predecessors far_before_predecessors",
-        ),
-    ],
-)
-def test_names_and_the_direction_are_read_off_the_lines(code, search, names):
-    assert Meanings(code, TASK).search() == search
-    found = [gather.name for one in named(code, TASK).lines for gather in one.gathers]
-    assert found == ["source", "goal", "start", *names.split()]
-
-
-def test_an_answer_written_in_reverse_searches_forward_against_the_edges():
-    task = setup_of("task=reversed_path").task
-    onward = line(1, "answer", [Match(TARGET, "token", weight=SURE)], f=SOURCE)
-    code = program(onward, choosing((TARGET, "f"), v=TARGET), said="v")
-    assert Meanings(code, task).search() == (1, 0, 0)
-    assert Meanings(code, TASK).search() == (0, 0, 0)
 
 
 def test_the_listing():
     code = BACKWARD.with_weights(weight / 10 for weight in BACKWARD.weights)
-    assert listing(with_sentences(named(code, TASK), TASK)).splitlines() == [
-        " 1. Each edge's target notes its edge's source. (head 1.1)",
-        "      at target: source = source.token by 3.0 (1 back)",
-        " 2. The answer notes the goal. (head 1.1)",
-        "      at answer: goal = goal.token by 3.0 (is goal)",
-        " 3. The word PATH notes the start. (head 2.1)",
-        "      at PATH: start = start.token by 3.0 (is start)",
-        " 4. The answer looks for edges that end at the goal, and keeps their sources. (head 3.1)",
-        "      at answer: predecessors = target.source by 3.0 (target.token is goal)",
-        " 5. The answer looks for edges that leave the current node and end at one of `predecessors`, and",
-        "    keeps their targets. (head 5.1)",
-        "      at answer: via = target.token by 3.0 (target.source is current)",
-        "          + 3.0 (target.token in any(predecessors))",
-        " 6. After the word PATH, say the start.",
-        "      at PATH: say 3.0 start",
-        " 7. After each node of the answer, say <END> if the current node is the goal, or else the node best",
-        "    backed by `via`.",
-        "      at answer: say 3.0 via + 12.0 <END> (current matches goal)",
+    assert listing(named(code)).splitlines() == [
+        " 1. head 1.1 at target: source = source.token by 3.0 (1 back)",
+        " 2. head 1.1 at answer: goal = goal.token by 3.0 (is goal)",
+        " 3. head 2.1 at PATH: start = start.token by 3.0 (is start)",
+        " 4. head 3.1 at answer: predecessors = target.source by 3.0 (target.token is goal)",
+        " 5. head 5.1 at answer: found_targets = target.token by 3.0 (target.source is current)",
+        "        + 3.0 (target.token in any(predecessors))",
+        " 6. at PATH: say 3.0 start",
+        " 7. at answer: say 3.0 found_targets + 12.0 <END> (current matches goal)",
     ]
 
 

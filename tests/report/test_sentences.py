@@ -65,10 +65,10 @@ def judged(run, changes):
         ({"accuracy/task": 0.18}, "bad plain plain plain", "nothing to explain"),
         ({"look_ahead/reach": 0}, "good good plain bad", "Even its nearest choices fall short"),
         ({"look_ahead/beyond/steps": 0}, "good good plain bad", "the most that was tested"),
-        ({"program/confirmed": 0}, "good good plain bad", "The best one has"),
+        ({"program/confirmed": 0}, "good good plain bad", "No program was found"),
         ({"program/error_auroc": 0.7}, "good good plain bad", "not shown to predict where"),
-        ({"program/overlap/without_recall": 0.5}, "good good plain bad", "leans on recalling"),
-        ({"program/forward_steps": 0}, "good good plain bad", "builds on no search"),
+        ({"program/overlap/without_recall": 0.5}, "good good plain bad", "lean on recalling"),
+        ({"program/forward_steps": 0}, "good good plain bad", "not shown to build on a search"),
     ],
 )
 def test_the_verdicts_follow_the_numbers(learned_run, changes, tones, said):

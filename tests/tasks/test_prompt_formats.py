@@ -1,7 +1,6 @@
 """Other formats write other text, and mean the same."""
 
 import random
-import runpy
 from dataclasses import replace
 
 import networkx as nx
@@ -14,14 +13,12 @@ from graphmech.measurements.accuracy import Accuracy
 from graphmech.measurements.findings import Findings
 from graphmech.models.reasoner import Reasoner
 from graphmech.patching.pairs import minimal_pairs
-from graphmech.programs.batch import Batch
 from graphmech.programs.fitting import fit_program
-from graphmech.programs.interpreter import Machine
-from graphmech.programs.script import script
 from graphmech.tasks.example import Query
 from graphmech.tasks.mistakes import explain_slip
 from graphmech.tasks.parsing import parse_prompt
 from graphmech.training.batches import BatchMaker
+from tests.programs.by_hand import assert_program_py_computes_the_same
 from tests.support import batch_loss, setup_of, tiny_model, to_networkx
 
 TEXTS = {
@@ -118,15 +115,9 @@ def test_program_py_reads_the_format(setup, tmp_path):
     for weights in model.parameters():
         weights *= 3  # so that its heads matter, and it gets lines
     examples = setup.source.examples("val", 10)
-    code = fit_program(Reasoner(model, task), examples, 8)
-    (tmp_path / "program.py").write_text(script(code, task), "utf-8")
-    predict = runpy.run_path(str(tmp_path / "program.py"))["predict"]
-    assert code.lines
-    for place in range(len(examples[0].answer)):
-        begun = replace(examples[0], answer=examples[0].answer[:place])
-        ours = Machine(Batch.of(task, [begun], last_only=True)).run(code)[0, 0].softmax(0)
-        expected = dict(zip(task.vocab.words, ours.tolist(), strict=True))
-        assert predict(task.vocab.decode(begun.tokens)) == pytest.approx(expected, abs=1e-4)
+    record = fit_program(Reasoner(model, task), examples, 8)
+    assert record.code.lines
+    assert_program_py_computes_the_same(record, task, examples[:1], tmp_path)
 
 
 def test_with_no_edge_list_a_model_is_judged_against_a_random_walker():

@@ -164,11 +164,9 @@ class Wording:
         conditions = [self._that(one, rule) for one in rule.filters if not one.is_preference]
         edges = "edges listed before it" if rule.is_join else "edges"
         edges = f"the {edges} that {' and '.join(conditions)}" if conditions else f"all {edges}"
-        preferences = [self._that(one, rule) for one in rule.filters if one.is_preference]
-        if preferences:
-            edges += ", narrowed " + ", and then ".join(
-                f"to those that {one} if any do" for one in preferences
-            )
+        preferred = [self._that(one, rule) for one in rule.filters if one.is_preference]
+        for number, clause in enumerate(preferred):
+            edges += f", {'and then' if number else 'narrowed'} to those that {clause} if any do"
 
         def ends(end: str) -> str:
             return f"the {_PLURALS.get(end, f'`{end}`')}"
