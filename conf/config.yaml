@@ -53,7 +53,7 @@ train:
   queries: 16           # most queries packed into a row
   prompt_weight: 0.1    # of a prompt token in the loss; an answer token has 1
   soft_targets: true    # spread the target over all right next tokens
-  hints: false          # after loop k, also name the nodes k edges before the goal
+  hints: false          # each loop also learns to name the nodes one edge further before the goal
   future_tokens: 0      # also predict so many later tokens, by heads that are then dropped
   curriculum:
     start_nodes: 5
@@ -146,6 +146,14 @@ hydra:
       For example: graphmech task=attributed model.d_model=192 out=runs/wide
       `graphmech --cfg job` prints every key, and `graphmech --hydra-help` Hydra's flags.
 
-      Choose from these with GROUP=OPTION:
+      Places to start from. conf/experiment holds more, among them the sweeps behind our results.
 
-      $APP_CONFIG_GROUPS
+      experiment=smoke               a job of seconds, to try a setup
+      experiment=path_star           fresh graphs of two arms
+      experiment=trees               fresh binary trees
+      experiment=search_looped       a model that searches deep, by loops
+      experiment=search_scratchpad   the same, by a scratchpad
+      experiment=path_tiny           the smallest setting of Dai et al.
+      task=reachability              or path, reversed_path, attributed, substructure
+      format=edge_steps              or default, query_first, path_star, no_edges
+      launcher=joblib                the jobs of a sweep side by side

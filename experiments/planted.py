@@ -84,11 +84,12 @@ class Plan:
         leaves, ends = ("source", "current"), ("target", "goal")
         early, late = self.reads
         last = tuple((late, head) for head in (MAIN, SECOND)[: 1 + (self.backup == "twin")])
-        planted: dict[Any, set] = {
+        by_search: dict[str, dict[Any, set]] = {
             "forward": {((early, MAIN),): {leaves}, last: {ends, ("source", "successors")}},
             "backward": {((early, MAIN),): {ends}, last: {leaves, ("target", "before_goal")}},
             "together": {((early, MAIN),): {leaves}, ((early, SECOND),): {ends}},
-        }[self.search] | {"merge": {(self.merge, MAIN)}}
+        }
+        planted = by_search[self.search] | {"merge": {(self.merge, MAIN)}}
         found: dict[Any, set] = {
             rule.heads: {(m.end, "not " * m.negated + m.nodes) for m in rule.matches}
             for rule in program.rules

@@ -11,4 +11,4 @@ train:
   curriculum: {start_nodes: 5, mastery: 0.9}
   id_curriculum: {start_ids: 7}
   optimizer: {muon_lr: 0.01}
-analysis: {only: [accuracy, program, mechanism]}
+analysis: {only: [accuracy, program, mechanism, examples]}

@@ -17,6 +17,8 @@ class Origin(Section):
     """The folder from which the weights were taken."""
     checkpoint: str | None = None
     """From which they were first imported."""
+    vocabulary: str | None = None
+    """The file that gave an imported model's tokens their ids."""
     step: CountOrZero | None = None
     """Of a snapshot, in the run that trained it."""
     weights_seed: Seed

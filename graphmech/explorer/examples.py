@@ -8,18 +8,23 @@ from graphmech.api.explanation import Explanation
 from graphmech.api.run import Run
 from graphmech.api.trace import Trace
 from graphmech.errors import GraphmechError
+from graphmech.explorer.prompt_scene import graph_scene
 from graphmech.explorer.steps import answer_in_words
 from graphmech.explorer.trace_files import write_for_print, write_trace_files
 from graphmech.measurements.blocks import Block, Drawn, Heading, Link
 from graphmech.measurements.examples import PROMPTS_FILE
 from graphmech.measurements.stored import StoredFindings
+from graphmech.models import Reasoner
 from graphmech.programs.record import SCRIPT_FILE
 from graphmech.programs.script import script
 from graphmech.report.pages import Drawing
-from graphmech.report.run_report import write_run_report
+from graphmech.report.run_report import Sample, write_run_report
 from graphmech.store import read_json, write_atomically
+from graphmech.tasks import Setup
+from graphmech.tasks.mistakes import explain_slip
 from graphmech.tasks.parsing import parse_prompt
 
+_FIRST_EXAMPLES = 20
 _CIRCUIT = (
     "The step's circuit, its hand-off map and the prompt's graph. These sites carry an edit of one "
     "edge to the answer. A head's query and key decide where it looks, and its value is what it copies."
@@ -35,7 +40,19 @@ def report_with_examples(run: Run, how: Drawing) -> dict[str, Path]:
         write_atomically(run.path / SCRIPT_FILE, script(program.code, program.ruled, run.task))
     has_examples = "examples" in found.notes and found.has_results("examples")
     examples = list(_examples(run, how)) if has_examples else []
-    return write_run_report(found, run.setup, {"examples": examples}, how)
+    return write_run_report(found, run.setup, sample_of(run, run.setup), examples, how)
+
+
+def sample_of(reasoner: Reasoner, setup: Setup) -> Sample:
+    """The shortest of the first test prompts, whether or not the model gets it right."""
+    task, examples = reasoner.task, setup.source.examples("test", _FIRST_EXAMPLES)
+    [answered] = reasoner.with_answers([min(examples, key=lambda one: len(one.prompt))])
+    slip = explain_slip(task, answered)
+    walked, wrong = task.walked(answered), slip.edge if slip else None
+    scene = graph_scene(task, answered, None, walked, "The model's answer", wrong)
+    prompt, answer = map(task.vocab.decode, (answered.prompt, answered.answer))
+    grade = f"wrong: {slip.why}" if slip else "right" if task.is_right(answered) else "wrong"
+    return Sample(scene.svg("graph", "The prompt's graph", 0), prompt, answer, grade)
 
 
 def _examples(run: Run, how: Drawing) -> Iterator[Block]:
@@ -75,4 +92,4 @@ def _at_first_slip(run: Run, prompt: str) -> Trace:
     answered = replace(answered, answer=run.task.vocab.encode(run.answer(prompt).text))
     if (slip := run.task.first_slip(answered)) is not None:
         prompt = run.task.vocab.decode(answered.prompt + answered.answer[:slip])
-    return run.trace(prompt)
+    return run.trace(prompt, neurons=bool(run.status["skipped"]))

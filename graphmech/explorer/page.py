@@ -11,7 +11,7 @@ from graphmech.explorer.prompt_scene import edge_name, shorten
 from graphmech.explorer.steps import answer_graph, answer_in_words, answer_tokens, step_in_words
 from graphmech.explorer.trace_scene import summary_scene, trace_scene
 from graphmech.explorer.trace_view import trace_view
-from graphmech.explorer.views import circuit_view, program_view
+from graphmech.explorer.views import circuit_view, fault_in, program_view
 from graphmech.report.pages import render
 from graphmech.tracing.pruning import Wire
 
@@ -49,13 +49,15 @@ def explore(trace: Trace, back: str | None = None) -> Explorer:
     program, words = trace.known_program(), trace.task.vocab.words
     layout, written = trace.task.layout, trace.completed.answer
     drawn = {*graph.nodes, *trace.example.query.nodes, *layout.written_nodes(written)}
+    lines = program_view(trace, program.ruled) if program and program.ruled else None
     data = {
         "tokens": list(map(shorten, trace.tokens)),
         "edges": sorted(edges, key=itemgetter("without")),
         "probability": trace.traced[1],
         "circuit": why and circuit_view(trace, why),
         "trace": view,
-        "program": program and program.ruled and program_view(trace, program.ruled),
+        "program": lines,
+        "fault": lines and fault_in(trace, lines),
         "edgeAt": [token.edge for token in trace.layout],
         "nodeWords": {node: [words[token] for token in layout.names[node]] for node in drawn},
     }

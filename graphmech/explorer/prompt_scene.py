@@ -61,7 +61,12 @@ class Columns:
             band = box((x, scene.height / 2), width, scene.height)
             is_wrong = edge is not None and edge == self.wrong
             fill, opacity = (RED, 0.15) if is_wrong else (ORANGE, 0.1 * marked)
-            scene.add("column", Shape(band, fill, opacity=opacity), edge=edge, position=at)
+            scene.add(
+                "column" + " astray" * is_wrong,
+                Shape(band, fill, opacity=opacity),
+                edge=edge,
+                position=at,
+            )
             colour = "#b84f00" if marked else INK
             label = Label((x, base + 8 * (not turned)), text, 12, colour, marked)
             scene.add("token", label._replace(anchor="end", turned=True) if turned else label)

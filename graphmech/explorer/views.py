@@ -12,6 +12,7 @@ from graphmech.explorer.circuit_scene import is_strong
 from graphmech.explorer.trace_view import card_view
 from graphmech.patching.circuit import Circuit
 from graphmech.patching.sites import Site
+from graphmech.programs.rules.evidence import LEAST_SHARE
 from graphmech.programs.rules.language import Rules
 from graphmech.programs.rules.running import looks_of, said_after
 from graphmech.programs.rules.wording import Wording
@@ -40,6 +41,32 @@ def program_view(trace: Trace, rules: Rules) -> list[dict[str, Any]]:
             entry._asdict() | {"says": says if answer.role == trace.layout[-1].role else None}
         )
     return found
+
+
+def fault_in(trace: Trace, lines: list[dict[str, Any]]) -> tuple[int, str] | None:
+    """At the first wrong step: the entry of the listing to open, and what went wrong there."""
+    said, last = next(iter(trace.prediction)), len(trace.tokens) - 1
+    answers = [number for number, line in enumerate(lines) if line.get("says")]
+    if trace.slip != len(trace.example.answer) or not answers:
+        return None
+    if said in (allowed := lines[answers[0]]["says"]["rules"]):
+        return answers[0], f"The rules allow {said} too, so they cannot see this mistake either."
+    shares: dict[int, float] = {}
+    for number, line in enumerate(lines):
+        for view in (one for one in line.get("views", ()) if one["position"] == last):
+            looks = [(trace.layout[at].edge, weight) for at, weight in view["heads"].items()]
+            if view["edges"]:
+                kept = sum(weight for edge, weight in looks if edge in view["edges"])
+                shares[number] = min(kept, shares.get(number, 1))
+    rules_say = f"The rules say {' or '.join(allowed) or 'nothing'}."
+    if not shares or shares[number := min(shares, key=shares.__getitem__)] >= LEAST_SHARE:
+        return answers[
+            0
+        ], f"{rules_say} No rule's heads are seen to stray, so the fault lies elsewhere."
+    return number, (
+        f"{rules_say} The model strays most from rule {number + 1} ({lines[number]['heads']}), with only "
+        f"{shares[number]:.2f} of that attention on the edges that the rule keeps."
+    )
 
 
 def _strong(weights: Float[Tensor, " key"]) -> dict[int, float]:

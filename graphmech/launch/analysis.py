@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from graphmech.api.run import Run
 from graphmech.console import progress_bar
-from graphmech.explorer.examples import report_with_examples
+from graphmech.explorer.examples import report_with_examples, sample_of
 from graphmech.measurements import Measurement, Result, Subject
 from graphmech.measurements.stored import StoredFindings, write_results
 from graphmech.report.pages import Drawing
@@ -23,6 +23,7 @@ class Analysis:
         self.folder, self.measurements, self.subject = folder, measurements, subject
         self.setup, self.settings = subject.setup, subject.settings
         self.results: dict[str, Result] = {}
+        self.printed: list[str] = []
 
     def _take(self, name: str) -> Result:
         return self.measurements[name].take(self.subject)
@@ -34,7 +35,9 @@ class Analysis:
         if 0 < len(self.results) < len(self.measurements):
             write_results(self.folder, self.measurements, self.results)
             found = StoredFindings(self.folder, self.setup.task)
-            write_run_report(found, self.setup, {}, Drawing(pictures=False))
+            sample = sample_of(self.subject, self.setup)
+            write_run_report(found, self.setup, sample, (), Drawing(pictures=False))
+            self.printed = list(self.results)
             logger.info("\n%s\n", as_text(self.folder, self.setup))
 
     def finish(self, log: JobLog) -> None:

@@ -10,7 +10,7 @@ from graphmech.launch.overrides import key_of, refuse
 from graphmech.store import RunFolder
 from graphmech.tasks.templates import opened_with
 
-_WITHOUT_TRANSCODERS = ["accuracy", "program", "mechanism", "reliance", "memorization"]
+_WITHOUT_TRANSCODERS = ["accuracy", "program", "mechanism", "reliance", "memorization", "examples"]
 
 
 def import_model(
@@ -44,12 +44,13 @@ def import_model(
     from graphmech.store.weights import save_tensors
 
     model = read_model(checkpoint, config)
-    words, opening = read_tokenizer(checkpoint, vocab, model.embed.num_embeddings)
+    words, opening, file = read_tokenizer(checkpoint, vocab, model.embed.num_embeddings)
     numbered = next(n for n in range(len(words) + 1) if str(n) not in words)
     if not has_world and "graph.nodes" not in keys and numbered >= 3:
         settings["graph"]["nodes"] = numbered
     origin = validate(settings).origin.model_dump()
     origin |= {"kind": "imported", "checkpoint": str(checkpoint.resolve())}
+    origin["vocabulary"] = str(file.resolve())
     settings |= {"model": model.settings.model_dump(), "origin": origin}
     if not has_world:
         del settings["asked"]["graph=fresh"]  # which was ours

@@ -80,7 +80,7 @@ class Pipeline:
             folder.set_status(stage="analysis")
             with self._timed("analysis"):
                 analysis.finish(log)
-        logger.info("\n%s", as_text(folder, self.setup))
+        logger.info("\n%s", as_text(folder, self.setup, analysis.printed))
 
     def _subject(self) -> Subject:
         setup, count = self.setup, self.settings.analysis.examples

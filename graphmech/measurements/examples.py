@@ -14,7 +14,6 @@ class Examples(TracedMeasurement):
     """Which steps does the report show? Right answers at their first, and wrong ones at their slip."""
 
     title = "Examples"
-    needs = ("transcoders",)
 
     def measure(self, subject: Subject) -> Result:
         task, count = subject.task, subject.settings.analysis.shown_traces

@@ -16,7 +16,7 @@ SIGNED_SHARE: Bounds = (-1, 1)
 POSITIVE: Bounds = (0, math.inf)
 MIN_CASES = 20
 """No verdict is drawn from fewer."""
-HOW, TRUST = "How does it do it?", "Can the traces be trusted?"
+FAILS, HOW, TRUST = "Where does it fail?", "How does it do it?", "Can the traces be trusted?"
 """Questions that several measurements answer."""
 _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 

@@ -42,6 +42,8 @@ class Measurement(ABC):
     """Further names that, like those of `metrics`, are null where a need is not met."""
     comes_first = False
     """Whether it is taken and printed before the transcoders are trained."""
+    holds_if = ""
+    """A metric. Where that is 0, a sweep's report leaves the others out."""
 
     @property
     def question(self) -> str:

@@ -1,15 +1,15 @@
 """The second prompt for one prediction: the given one, checked, or the best minimal pair."""
 
-from itertools import islice
+from itertools import islice, product
 
 from graphmech.errors import GraphmechError
 from graphmech.models import Reasoner
-from graphmech.patching.pairs import Pair, Step, edits_of, pairs_for, step_of
+from graphmech.patching.pairs import Edit, Pair, Step, edited_graphs, edits_of, pairs_for, step_of
 from graphmech.patching.passes import Contrast
 from graphmech.tasks import Evidence, Example, Task
 
 _PAIRS_PER_EDIT = 3
-_EVIDENCE_TRIED = 4
+_EVIDENCE_TRIED, _EDGES_TRIED = 4, 8
 
 
 def contrasting(
@@ -40,12 +40,30 @@ def evidence_for(task: Task, step: Step, predicted: int) -> list[Evidence]:
     return list(filter(None, dict.fromkeys(task.evidence(one)[place] for one in ordered)))
 
 
+def _any_edit(reasoner: Reasoner, example: Example, predicted: int) -> Example | None:
+    """After a wrong turn no edge is evidence. So any edit will do, of an edge at the last nodes."""
+    task, edges = reasoner.task, example.graph.edges
+    walked = task.layout.written_nodes((*example.answer, predicted))[-2:]
+    near = sorted(range(len(edges)), key=lambda n: -len({*edges[n]} & {*walked}))[:_EDGES_TRIED]
+    edited = [
+        task.example(graph, example.query, example.answer)
+        for listed, end in product(near, (0, 1))
+        for graph, _ in islice(
+            edited_graphs(task, example, listed, Edit(0, end, 0)), _PAIRS_PER_EDIT
+        )
+    ]
+    top = reasoner.top_tokens([one.tokens for one in edited])
+    return next((one for one in edited if top[one.tokens] != predicted), None)
+
+
 def _find_second(reasoner: Reasoner, step: Step) -> Step:
     task, prompt, place = reasoner.task, step.example.tokens, len(step.example.answer)
     predicted = reasoner.top_tokens([prompt])[prompt]
     no_pair, fix = "this step has no minimal pair", "or give a second prompt to set it against"
     if not step.completions:
-        cause = "no best answer starts as the prompt's does" if place else "the query has no answer"
+        if place and (edited := _any_edit(reasoner, step.example, predicted)):
+            return step_of(task, edited)
+        cause = "no edit of one edge changes its token" if place else "the query has no answer"
         raise GraphmechError(f"{no_pair}, since {cause}; change the prompt, {fix}")
     options = evidence_for(task, step, predicted)
     if not options:

@@ -105,12 +105,19 @@ def edits_of(task: Task, evidence: Evidence) -> list[Edit]:
     return [Edit(*choice) for choice in choices]
 
 
-def pairs_for(task: Task, step: Step, evidence: Evidence, edit: Edit) -> Iterator[Pair]:
-    """Every pair that the edit can make, those within the world first."""
-    example, listed = step.example, evidence.edges[edit.place]
+def edited_graphs(
+    task: Task, example: Example, listed: int, edit: Edit
+) -> Iterator[tuple[Graph, Edge]]:
+    """With another edge at that place of the list."""
     edges = example.graph.edges
     for edge in _replacements(task, example, edges[listed], edit):
-        graph = Graph((*edges[:listed], edge, *edges[listed + 1 :]), example.graph.directed)
+        yield Graph((*edges[:listed], edge, *edges[listed + 1 :]), example.graph.directed), edge
+
+
+def pairs_for(task: Task, step: Step, evidence: Evidence, edit: Edit) -> Iterator[Pair]:
+    """Every pair that the edit can make, those within the world first."""
+    example = step.example
+    for graph, edge in edited_graphs(task, example, evidence.edges[edit.place], edit):
         if _solves(task, step.completions, graph):
             continue
         second = step_of(task, task.example(graph, example.query, example.answer))

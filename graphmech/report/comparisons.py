@@ -46,7 +46,7 @@ class Change(NamedTuple):
         return low > 0 or high < 0
 
     def __str__(self) -> str:
-        (before, after), (low, high) = self.means, self.interval()
+        (before, after), (low, high) = self.means, self.interval(self.family)
         which = f", the widest gap among its {self.among} values" if self.among > 2 else ""
         moved = (
             f"From {self.key}={self.values[0]} to {self.values[1]}{which}, it goes from "
@@ -55,17 +55,16 @@ class Change(NamedTuple):
         if not self.is_paired:
             moved += " The two have no seed in common, so they are compared unpaired."
         if self.seeds < 2:
-            return f"{moved} With one seed, there is no telling that from chance."
+            return moved
         if math.isnan(low):
             return f"{moved} The {self.seeds} seeds agree exactly, so their noise is unknown."
+        widened = f", widened for the {self.family} changes on this page," * (self.family > 1)
         said = (
-            f"{moved} That is {'more' if self.is_shown else 'no more'} than the noise between {self.seeds} "
-            f"seeds: the 95% interval of the change is {low:+.3f} to {high:+.3f}."
+            f"{moved} {self.key} {'matters' if self.is_shown else 'is not shown to matter'}: over "
+            f"{self.seeds} seeds, the 95% interval of the change{widened} is {low:+.3f} to {high:+.3f}."
         )
         if self.is_shown or not self.difference.mean:
             return said
-        if low > 0 or high < 0:
-            said += f" But among the {self.family} changes on this page, one like it may be chance."
         effect, spread = self.difference.mean, self.difference.error * math.sqrt(self.seeds)
         needed = significance.seeds_to_decide(effect, spread, self._level(self.family))
         if needed < significance.MOST_SEEDS:

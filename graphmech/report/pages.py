@@ -102,7 +102,13 @@ def write_page(out: Path, sections: list[Section], how: Drawing, **values: Any) 
             files[block.name] = block.path
         return block
 
-    values = {"warnings": (), "listings": {}, "questions": ()} | values
+    values = {
+        "warnings": (),
+        "listings": {},
+        "questions": (),
+        "example": None,
+        "explorer": None,
+    } | values
     for listing in values["listings"].values():
         placed(listing)
     ready = [s._replace(blocks=list(map(placed, s.blocks))) for s in sections if s.blocks]

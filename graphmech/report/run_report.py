@@ -2,32 +2,45 @@
 
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
+from markupsafe import Markup
 
 from graphmech.config.graph import NamedNodes
 from graphmech.measurements.blocks import Block, Grid, Link, Listing, Panel, Picture, Series
-from graphmech.measurements.catalog import OF_A_JOB
-from graphmech.measurements.findings import POSITIVE, Findings, Metric, counted, number
+from graphmech.measurements.catalog import BUILT_IN, OF_A_JOB
+from graphmech.measurements.findings import HOW, POSITIVE, TRUST, Findings, Metric, counted, number
 from graphmech.measurements.stored import StoredFindings
 from graphmech.programs.record import SCRIPT_FILE
 from graphmech.report.pages import Drawing, Section, write_page
-from graphmech.report.verdicts import in_full, judge, questions, warnings_in
+from graphmech.report.verdicts import Question, judge, questions, warnings_in
 from graphmech.store import RunFolder
 from graphmech.store.history import LOSSES
 from graphmech.tasks import Setup
 from graphmech.tasks.pools import remarks_on
 
 
+class Sample(NamedTuple):
+    """One example of the task, as the model answers it."""
+
+    graph: Markup
+    prompt: str
+    answer: str
+    grade: str
+
+
 def write_run_report(
-    found: StoredFindings, setup: Setup, own_blocks: Mapping[str, Sequence[Block]], how: Drawing
+    found: StoredFindings, setup: Setup, example: Sample, steps: Sequence[Block], how: Drawing
 ) -> dict[str, Path]:
-    """`own_blocks` holds, by measurement, what had to be made from the model. Returns the pictures."""
+    """`example` and the traced `steps` had to be made from the model. Returns the pictures."""
     folder, judged, sections = found.folder, judge(found), []
     for name, measurement in found.measurements.items():
-        blocks: list[Block] = [one.details for of, one in judged if of == name and one.details]
+        blocks: list[Block] = [
+            f"{one.answer} {one.evidence} {one.details}" for of, one in judged if of == name
+        ]
         reason = found.notes[name].reason
         missing = [metric for metric in measurement.metrics if metric.name not in found]
         defined = [metric for metric in measurement.metrics if metric.name in found]
@@ -37,7 +50,7 @@ def write_run_report(
             labels = ", ".join(one.label for one in missing) or "some of this"
             blocks.append(f"Not measured, because {reason}: {labels}.")
         if found.has_results(name):
-            blocks += [*measurement.describe(found), *own_blocks.get(name, ())]
+            blocks += [*measurement.describe(found), *(steps if name == "examples" else ())]
         sections.append(Section(name, measurement.title, blocks))
     sections.append(Section("training", "Training", list(_training(found))))
     about = list(_about(folder, setup, found))
@@ -52,12 +65,15 @@ def write_run_report(
         heading="How this transformer solves its graph task",
         about=about,
         warnings=warnings_in(judged),
-        questions=questions(judged),
+        questions=questions(judged) + list(_unanswered(found)),
+        example=example,
+        explorer="traces/1/trace.html" if steps else None,
         listings=dict(zip(["The model's program"], listings_of(found), strict=False)),
         config=yaml.safe_dump(folder.config(), sort_keys=False, allow_unicode=True),
     )
 
 
+_WIDTH = 110
 _COLUMNS = ("On test data", "Result", "Cases", "Beside it", "What it is")
 
 
@@ -73,6 +89,15 @@ def metric_row(found: Findings, metric: Metric) -> tuple[str, str, str, str, str
 def listings_of(found: StoredFindings) -> list[Listing]:
     listings = (measurement.listing(found) for measurement in found.measurements.values())
     return list(filter(None, listings))
+
+
+def _unanswered(found: StoredFindings) -> Iterator[Question]:
+    asked = {one.question for _, one in judge(found)}
+    for name, question in (("program", HOW), ("circuits", TRUST)):
+        if question not in asked and found.folder.status().state == "done":
+            reason = found.notes[name].reason if name in found.notes else None
+            why = reason or f"`{name}` was not measured; `from_run=` measures this model anew"
+            yield Question(question, "plain", [("", f"That was not tested, since {why}.")])
 
 
 def _training(found: StoredFindings) -> Iterator[Block]:
@@ -106,10 +131,10 @@ def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[B
         edges = counted(len(world.graph.edges), f"{'' if world.directed else 'un'}directed edge")
         called = world.file_name or f"a {kind} world"
         graphs = f"{called} of {counted(world.size, 'node')} and {edges}"
-    name = type(task.plain).__name__
-    said = [f"{name} on {graphs}."]
+    name = vars(type(task.plain)).get("title") or type(task.plain).__name__
+    said = [f"{name}, on {graphs}."]
     if isinstance(settings.graph, NamedNodes) or "test_file" in setup.files:
-        said = [f"{name} on the examples of data files, with {counted(task.graphs.size, 'node')}."]
+        said = [f"{name}, on the examples of data files, with {counted(task.graphs.size, 'node')}."]
         said += remarks_on(setup.files, setup.seen)
     elif not settings.format.lists_edges:
         said.append("Prompts list no edges, so answers are graded against the world.")
@@ -125,6 +150,8 @@ def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[B
     other = f" made the model's first weights, and seed {settings.seed} this run's examples"
     seeds = f"{origin.weights_seed}{other * (settings.seed != origin.weights_seed)}"
     said.append(f"Seed {settings.seed if origin.checkpoint else seeds}.")
+    if model.loops > 1:
+        said.append(f"The layers after the first run {model.loops} times.")
     if settings.train.id_curriculum.until:
         said.append("Trained with the id curriculum, which changes what is memorized.")
     yield " ".join(said)
@@ -158,17 +185,34 @@ def _still_to_come(found: StoredFindings, setup: Setup) -> str:
     )
 
 
-def as_text(folder: RunFolder, setup: Setup) -> str:
+def as_text(folder: RunFolder, setup: Setup, printed: Collection[str] = ()) -> str:
+    """The first screen, without the measurements that were `printed` before."""
     found = StoredFindings(folder, setup.task)
-    metrics = [metric for metric in found.declared if metric.name in found]
-    rows = ["  {:<24}{:>6}  {:>16}   {}".format(*metric_row(found, metric)) for metric in metrics]
-    judged = judge(found)
-    parts = [textwrap.fill(warning, 100) for warning in warnings_in(judged)]
-    parts.append("\n".join(["Results on test data", *rows]))
-    for question, said in in_full(judged).items():
-        parts.append("\n".join([question, *(textwrap.fill(text, 100) for text in said)]))
-    for listing in listings_of(found):
-        where = (folder.path / SCRIPT_FILE).resolve()
-        parts.append(f"The model's program\n{listing.text}\n\nTo run it: {where}")
-    parts += filter(None, [textwrap.fill(_still_to_come(found, setup), 100)])
-    return "\n\n".join([*parts, f"Report: {folder.report_file.resolve()}"])
+    judged = [(name, one) for name, one in judge(found) if name not in printed]
+    parts = [_filled(warning) for warning in warnings_in(judged)]
+    for name in (name for name in found.measurements if name not in printed):
+        if listing := found.measurements[name].listing(found):
+            parts.append(_program_as_text(listing))
+        if name not in BUILT_IN:
+            rows = (metric_row(found, one) for one in found.measurements[name].metrics)
+            parts += ["\n".join("{:<24}{:>6}  {:>16}   {}".format(*row) for row in rows)]
+    said = (f"{one.text} {one.brief} {one.answers[0][1]}" for one in questions(judged))
+    parts.append("\n".join(_filled(" ".join(text.split())) for text in said))
+    waiting = "Measuring the rest. " * bool(_still_to_come(found, setup))
+    return "\n\n".join([*filter(None, parts), f"{waiting}Report: {folder.report_file.resolve()}"])
+
+
+def _filled(text: str, indent: str = "  ") -> str:
+    return textwrap.fill(text, _WIDTH, subsequent_indent=indent)
+
+
+def _program_as_text(listing: Listing) -> str:
+    """A sentence for each rule, since its code says the same. Formulas have only their code."""
+    if not all(entry.sentence for entry in listing.entries):
+        return f"The model's program\n{listing.text}"
+    rows = [
+        f"{number}. {sentence}{f' ({heads})' * bool(heads)}"
+        for number, (sentence, _, heads) in enumerate(listing.entries, start=1)
+    ]
+    rows = [_filled(row, " " * 3) for row in (*listing.before, *rows)]
+    return "\n".join([f"The model's program, which {SCRIPT_FILE} holds as Python", *rows])

@@ -10,6 +10,7 @@ import pandas
 
 from graphmech.measurements import Metric, counted
 from graphmech.measurements.blocks import Block, Grid, Heading, Link
+from graphmech.measurements.findings import HOW
 from graphmech.measurements.stored import StoredFindings
 from graphmech.report.comparisons import Comparison
 from graphmech.report.pages import Drawing, Section, write_page
@@ -62,6 +63,7 @@ class _Sweep:
         self.named = {row["job"]: _named(row, self.keys) for row in self.rows}
         self.programs = {job: one for job, of in self.found.items() for one in listings_of(of)[:1]}
         self.measurements = {k: m for of in self.found.values() for k, m in of.measurements.items()}
+        done = [row | dict.fromkeys(_voided(self.found[row["job"]])) for row in done]
         jobs = pandas.DataFrame(done, columns=None if done else ["job", *self.keys])
         labels = {key: short_labels(jobs[key]) for key in self.keys}
         self.jobs = jobs.assign(model_of=jobs.job.map(self.models), **labels)
@@ -71,6 +73,12 @@ class _Sweep:
         yield f"{len(self.found)} of {counted(len(self.rows), 'job')} are done."
         if self.keys and not self.is_sweep:
             yield f"They differ in {', '.join(self.keys)}."
+        worlds = (found.folder.world() for found in self.found.values())
+        if (count := len({frozenset(one.graph.edges) for one in worlds if one})) > 1:
+            yield f"They hold {count} different worlds. `graph.seed` keeps one world across seeds."
+        changes = (c for some in self.compared.values() for one, _ in some for c in one.changes())
+        if len(self.found) == 2 or any(change.seeds < 2 for change in changes):
+            yield "With one seed on each side, a difference cannot be told from chance."
         if (distinct := self.jobs.model_of.nunique()) < len(self.found):
             held = "only one model" if distinct == 1 else f"{distinct} distinct models"
             yield (
@@ -94,7 +102,7 @@ class _Sweep:
         """Each measurement's first comparison goes under the first question that it answers."""
         verdicts = [pair for judged in self.judged.values() for pair in judged]
         first = {name: verdict.question for name, verdict in reversed(verdicts)}
-        questions = counted_questions(list(self.judged.values()))
+        questions = counted_questions({self.named[job]: one for job, one in self.judged.items()})
         for question in questions:
             for name in (name for name in self.measurements if first.get(name) == question.text):
                 question.answers.extend((name, said) for _, said in self.compared[name][:1])
@@ -104,7 +112,7 @@ class _Sweep:
         kinds = defaultdict(list)
         for job, found in self.found.items():
             for name, verdict in self.judged[job]:
-                if found.measurements[name].listing(found):
+                if verdict.question == HOW and found.measurements[name].listing(found):
                     kinds[verdict.answer].append(job)
         for kind, jobs in kinds.items():
             yield Heading(f"{kind} ({counted(len(jobs), 'job')})")
@@ -166,6 +174,15 @@ class _Sweep:
             curves = {job: found.pooled_curve(name) for job, found in self.found.items()}
             blocks += filter(None, [pooled_curves(jobs, keys, curves)])
             yield Section(name, measurement.title, blocks)
+
+
+def _voided(found: StoredFindings) -> list[str]:
+    """Takes out the figures of what failed its tests, such as an unconfirmed program, and names them."""
+    failed = (one for one in found.measurements.values() if found.get(one.holds_if) == 0)
+    names = [metric.name for one in failed for metric in one.metrics]
+    for name in names:
+        found.pop(name, None)
+    return names
 
 
 def _named(row: Mapping[str, Any], keys: Sequence[str]) -> str:

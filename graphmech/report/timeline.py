@@ -11,7 +11,7 @@ from graphmech.measurements.stored import StoredFindings
 from graphmech.report.pages import Drawing, Section, write_page
 from graphmech.report.run_report import listings_of
 from graphmech.report.sweep_pictures import pooled_curves
-from graphmech.report.verdicts import in_full, judge
+from graphmech.report.verdicts import judge, questions
 from graphmech.store import RunFolder, read_json, write_atomically, write_table
 from graphmech.tasks import Task
 
@@ -25,9 +25,8 @@ def write_timeline(out: Path, task: Task | None, printed: str | None = None) -> 
     sections = [Section("by-step", "Each figure by step", list(_curves(steps)), True)]
     for step, found in steps.items():
         blocks: list[Block] = []
-        for question, said in in_full(judge(found)).items():
-            blocks.append(Heading(question))
-            blocks.extend(said)
+        for question in questions(judge(found)):
+            blocks += [Heading(question.text), *(text for _, text in question.answers)]
         sections.append(Section(f"step-{step}", f"Step {step:,}", [*blocks, *listings_of(found)]))
     shifted = f", with `{' '.join(asked['overrides'])}`" * bool(asked["overrides"])
     about = [

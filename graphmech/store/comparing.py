@@ -31,7 +31,8 @@ def jobs_of(paths: Sequence[Any]) -> JobTable:
             choices = _settings(folder.config() if folder.exists() else planned)
             compared = Job(str(folder.path), folder, choices)
             found.setdefault(folder.path.resolve(), (compared, str(path)))
-    jobs = _told_apart([job for job, _ in found.values()])
+    nulls = {key: "null" for job, _ in found.values() for key in job.choices}
+    jobs = _told_apart([job._replace(choices=nulls | job.choices) for job, _ in found.values()])
     origins = [path for _, path in found.values()]
     keys = [key for key in JobTable(jobs).keys if key not in SEED_KEYS]
 
@@ -45,7 +46,7 @@ def jobs_of(paths: Sequence[Any]) -> JobTable:
         shared = Counter(first_from.values())
         for number, job in enumerate(jobs):
             origin = first_from[setting(job)]
-            spelled = " ".join(f"{key}={job.choices.get(key)}" for key in keys)
+            spelled = " ".join(f"{key}={job.choices[key]}" for key in keys)
             choices = {"setting": origin if shared[origin] == 1 else spelled}
             choices |= {key: job.choices.get(key, "null") for key in SEED_KEYS}
             jobs[number] = job._replace(choices=choices)
@@ -84,5 +85,6 @@ def _settings(config: Config) -> dict[str, str]:
             whole["seed"] = origin.weights_seed
     except GraphmechError:  # a job that failed for its settings
         whole = {key: config[key] for key in _COMPARED & config.keys()}
-    kept = {key: value for key, value in flattened(whole).items() if key not in _CHANGE_NO_RESULT}
-    return {key: "null" if value is None else str(value) for key, value in kept.items()}
+    # An older config lacks keys that are null in a newer one.
+    given = (item for item in flattened(whole).items() if item[1] is not None)
+    return {key: str(value) for key, value in given if key not in _CHANGE_NO_RESULT}

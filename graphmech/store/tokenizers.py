@@ -12,6 +12,7 @@ class Tokenizer(NamedTuple):
     words: list[str]
     """By id."""
     opening: list[str]
+    file: Path
 
 
 def read_tokenizer(checkpoint: Path, path: Path | None, size: int) -> Tokenizer:
@@ -32,7 +33,7 @@ def read_tokenizer(checkpoint: Path, path: Path | None, size: int) -> Tokenizer:
     except (KeyError, TypeError, IndexError, AttributeError) as error:
         raise GraphmechError(f"{path} is no whole tokenizer ({error!r}); save it again") from None
     _check_ids(path, ids, size)
-    return Tokenizer(sorted(ids, key=ids.__getitem__), opening)
+    return Tokenizer(sorted(ids, key=ids.__getitem__), opening, path)
 
 
 def _put_before(processor: dict[str, Any]) -> list[str]:

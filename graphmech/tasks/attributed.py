@@ -9,6 +9,8 @@ from graphmech.tasks.path import Hops, PathTask
 
 
 class AttributedPathTask(PathTask):
+    title = "Finding a shortest path between nodes with attributes"
+
     def __init__(
         self, world: GraphSource, letters: int = 3, hops: Hops = None, test_hops: Hops = None
     ) -> None:

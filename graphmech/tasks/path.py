@@ -20,6 +20,7 @@ _FORM = "S {} E {} PATH"
 
 
 class PathTask(Task):
+    title = "Finding a shortest path"
     query_forms = (_FORM,)
     answers_are_paths = True
     no_answer = "no path exists"

@@ -27,6 +27,7 @@ def _degrees(graph: Graph, query: Query) -> tuple[int, ...]:
 
 
 class ReachabilityTask(Task):
+    title = "Saying whether a path exists"
     query_forms = (_FORM,)
     symbols = ("YES", "NO")
     node_names = ("start", "goal")

@@ -23,6 +23,7 @@ def _swapped(query: Query) -> Query:
 
 
 class ReversedPathTask(PathTask):
+    title = "Writing a shortest path backward"
     writes_backward = True
 
     def solve(self, graph: Graph, query: Query, rng: random.Random) -> Tokens:

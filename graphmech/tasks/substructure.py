@@ -19,6 +19,7 @@ _MAX_PATTERN_NODES = 6
 
 
 class SubstructureTask(Task):
+    title = "Listing every match of a pattern"
     symbols = (",",)
     difficulty_name = "matches"
 

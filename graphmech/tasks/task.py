@@ -24,6 +24,8 @@ _SOLVES = 64
 class Task(ABC):
     """A subclass names its query forms and grades, and writes the four abstract methods."""
 
+    title = ""
+    """What a report calls it, if not by the name of its class."""
     query_forms: tuple[str, ...]
     """Keywords and `{}` for each node. A form starts with a keyword."""
     symbols: tuple[str, ...] = ()

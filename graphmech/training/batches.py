@@ -21,7 +21,7 @@ _WIDEN_SHARE = 0.75
 """The part of the id curriculum over which its pool grows to every id."""
 
 
-_LABEL_GROWTH = 1.3
+_NODE_GROWTH, _LABEL_GROWTH = 1.17, 1.3
 _FEWEST_LOOPS = 0.8
 """A batch runs from this share of its loops up, so that a model learns to keep an answer once it has it."""
 
@@ -60,7 +60,7 @@ class BatchMaker:
             pool = max(min(nodes, full), round(labels))
             is_few = pool < task.graphs.size and not task.has_world
             levels.append(Level(min(nodes, full), pool if is_few else None))
-            nodes, labels = nodes + 1, labels * _LABEL_GROWTH
+            nodes, labels = max(nodes + 1, round(nodes * _NODE_GROWTH)), labels * _LABEL_GROWTH
         return levels
 
     def level(self, index: int, progress: float) -> Level:

@@ -1,6 +1,6 @@
 // The rules, one by one: what each keeps, beside where the real heads looked.
 
-let shownLine = 0, shownView = 0;
+let shownLine = data.fault?.[0] ?? 0, shownView = 0;
 const nodeNames = (nodes) => nodes.map((node) => data.nodeWords[node].join(" ")).join(", ") || "nothing";
 const likely = (weights) => Object.entries(weights).filter(([, weight]) => weight >= 0.02).sort((a, b) => b[1] - a[1])
   .map(([word, weight]) => `${word} (${weight.toFixed(2)})`).join(", ");

@@ -7,7 +7,11 @@ function showView(name) {
     button.setAttribute("aria-pressed", button.dataset.view === name);
     byId(`${button.dataset.view}-view`).hidden = button.dataset.view !== name;
   }
-  document.querySelectorAll(".wide:has(#trace, #circuit, #map)").forEach((wide) => (wide.scrollLeft = wide.scrollWidth));
+  document.querySelectorAll(".wide:has(#trace, #circuit, #map)").forEach((wide) => {
+    wide.scrollLeft = wide.scrollWidth;
+    const wrong = wide.querySelector(".astray")?.getBoundingClientRect();
+    if (wrong) wide.scrollLeft -= Math.max(0, wide.getBoundingClientRect().left + 20 - wrong.left);
+  });
   closeCard();
   if (name === "program" && data.program) showLine(shownLine);
   else markGraph();

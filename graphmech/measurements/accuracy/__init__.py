@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from graphmech.measurements import Findings, Measurement, Metric, Result, Subject, Verdict, counted
 from graphmech.measurements.accuracy import look_ahead, mistakes, shortcuts
 from graphmech.measurements.accuracy.grades import accuracies, from_memory
-from graphmech.measurements.blocks import Block, Grid, Panel, Picture, Series
+from graphmech.measurements.blocks import Block, Grid, Heading, Panel, Picture, Series
 from graphmech.measurements.findings import SHARE
 from graphmech.measurements.tally import Scalars
 from graphmech.tasks.audit import solver_accuracy
@@ -81,38 +81,14 @@ class Accuracy(Measurement):
         first, decode = subject.answered[0], task.vocab.decode
         shown = {"prompt": decode(first.prompt), "ids": " ".join(map(str, first.prompt))}
         shown |= {"answer": decode(first.answer), "right": decode(subject.examples[0].answer)}
+        if file := subject.settings.origin.vocabulary:
+            shown["file"] = f"`{file}`"
         return Result(metrics, tables | {"first_prompt": [shown]})
 
     def verdicts(self, found: Findings) -> Iterator[Verdict]:
-        accuracy, blind = found["accuracy/task"], found.get("accuracy/world_solver")
-        rival = "a solver that does not see the listed edges"
-        if blind is None or (found.task and not found.task.layout.lists_edges):
-            blind, rival = found.get("accuracy/global_chance") or 0, "a random walker"
-        cases, reach = found["accuracy/examples"], look_ahead.in_words(found)
-        evidence = (
-            f"It gets {accuracy:.3f} of {counted(cases, 'test example')} right, against "
-            f"{blind:.3f} for {rival}."
-        )
-        if shortcuts.collapsed(found):
-            answer, fall = shortcuts.in_words(found)
-            warning = f"{answer} So its accuracy does not show that it has learned the task."
-            yield Verdict("bad", answer, f"{evidence} {fall}", cases, warning=warning)
-            return
-        if accuracy >= LEARNED:
-            easy = blind >= LEARNED
-            answer = f"The model has learned the task{', but it is an easy one' * easy}."
-            yield Verdict("mixed" if easy else "good", answer, f"{evidence} {reach}", cases)
-            return
-        warning = f"This model has not learned its task: its accuracy is below {LEARNED}."
-        at_chance = accuracy <= blind + 2 * math.sqrt(blind * (1 - blind) / cases)
-        answer = "The model is at chance." if at_chance else "The model has not learned the task."
-        for shown in found.table("first_prompt").itertuples() if at_chance else ():
-            warning = (
-                "This imported model scores no better than chance, so the format or the vocabulary "
-                f"may be wrong. It was given `{shown.prompt}`, which is the ids `{shown.ids}`. It "
-                f"answered `{shown.answer}`, where `{shown.right}` is right."
-            )
-        yield Verdict("bad", answer, evidence, cases, reach, warning=warning, is_final=at_chance)
+        yield (learned := _has_it_learned(found))
+        if not learned.is_final:
+            yield from look_ahead.verdicts(found)
 
     def describe(self, found: Findings) -> Iterator[Block]:
         rows, level = defaultdict[str, dict[int, float]](dict), ""
@@ -122,6 +98,7 @@ class Accuracy(Measurement):
         rows["answers"] = rows.pop("examples")
         named = {"task": found.task.headline if found.task else "task"}
         cells = [[named.get(name, name).capitalize(), *row.values()] for name, row in rows.items()]
+        yield Heading("Where it fails, by distance")
         yield Grid("by-difficulty", [f"By {level}", *map(str, rows["task"])], cells)
         if longest := found.get("accuracy/longest_path"):
             yield f"The longest loop-free answer along the world's edges has {counted(longest, 'hop')}."
@@ -132,6 +109,50 @@ class Accuracy(Measurement):
         points = found.curve("accuracy/task")
         panel = Panel("", [Series("", points["step"], points["value"])], "Backbone step", _CURVE)
         return Picture("training_curves", "Validation accuracy by training step.", [panel])
+
+
+def _has_it_learned(found: Findings) -> Verdict:
+    accuracy, blind = found["accuracy/task"], found.get(_BLIND)
+    rival, cases = "a solver that does not see the listed edges", found["accuracy/examples"]
+    if blind is None or (found.task and not found.task.layout.lists_edges):
+        blind, rival = found.get("accuracy/global_chance") or 0, "a random walker"
+    evidence = (
+        f"It gets {accuracy:.3f} of {counted(cases, 'test example')} right, against "
+        f"{blind:.3f} for {rival}."
+    )
+    if shortcuts.collapsed(found):
+        answer, fall = shortcuts.in_words(found)
+        warning = f"{answer} So its accuracy does not show that it has learned the task."
+        return Verdict("bad", answer, f"{evidence} {fall}", cases, warning=warning)
+    if accuracy >= LEARNED:
+        easy = blind >= LEARNED
+        answer = f"The model has learned the task{', but it is an easy one' * easy}."
+        return Verdict("mixed" if easy else "good", answer, evidence, cases)
+
+    def above(share: float, chance: float) -> float:
+        """In standard errors."""
+        return (share - chance) / math.sqrt(max(chance * (1 - chance), 1e-9) / cases)
+
+    warning = f"This model has not learned its task: its accuracy is below {LEARNED}."
+    exist, walker = found.get("accuracy/exist", 0), found.get("accuracy/global_chance", 1)
+    if above(accuracy, blind) > 2:
+        return Verdict(
+            "bad", "The model has not learned the task.", evidence, cases, warning=warning
+        )
+    if exist >= LEARNED and above(exist, walker) > 2:
+        recall = f"{exist:.3f} of its answers keep to the world's edges ({walker:.3f} by chance)."
+        answer = "The model recalls the world, and gains nothing from the listed edges."
+        return Verdict("bad", answer, f"{evidence} {recall}", cases, warning=warning)
+    answer = f"The model is {'below' if above(accuracy, blind) < -2 else 'at'} chance."
+    for shown in found.table("first_prompt").itertuples():
+        answer = "The vocabulary or the format may be wrong."
+        both = zip(shown.prompt.split(), str(shown.ids).split(), strict=False)
+        warning = (
+            f"{answer} By {getattr(shown, 'file', 'its vocabulary')}, the first prompt's tokens have the "
+            f"ids `{', '.join(f'{word} = {number}' for word, number in dict(both).items())}`. The model "
+            f"answered `{shown.answer}` to `{shown.prompt}`, where `{shown.right}` is right."
+        )
+    return Verdict("bad", answer, evidence, cases, warning=warning, is_final=True)
 
 
 def _blind_rivals(subject: Subject, metrics: Scalars) -> Scalars:

@@ -8,7 +8,7 @@ import torch
 
 from graphmech.measurements import Scalars, Subject, mean_of, under
 from graphmech.measurements.blocks import Panel, Picture, Series
-from graphmech.measurements.findings import POSITIVE, Findings, Metric, counted
+from graphmech.measurements.findings import FAILS, POSITIVE, Findings, Metric, Verdict, counted
 from graphmech.tasks import Choice
 
 RELIABLE = 0.98
@@ -46,7 +46,7 @@ def look_ahead(choices: Sequence[Choice], predicted: Sequence[int]) -> Scalars:
     """`predicted` is the model's top token at each step. Only steps that can go wrong count."""
     by_distance: dict[int, list[tuple[bool, float]]] = defaultdict(list)
     for choice, token in zip(choices, predicted, strict=True):
-        if choice.can_go_wrong:
+        if choice.can_go_wrong and choice.edges_left:  # a scratchpad's steps have no distance
             chance = len(choice.right & choice.offered) / len(choice.offered)
             by_distance[choice.edges_left].append((token in choice.right, chance))
     groups = {str(left): by_distance[left] for left in sorted(by_distance)}
@@ -64,20 +64,23 @@ def look_ahead(choices: Sequence[Choice], predicted: Sequence[int]) -> Scalars:
     return figures
 
 
-def in_words(found: Findings) -> str:
+def verdicts(found: Findings) -> Iterator[Verdict]:
     own = under("look_ahead/", found)
     if (reach := own.get("reach")) is None:
-        return ""
+        return
     edges = counted(reach, "edge", in_words=True)
-    if not own["beyond/steps"]:
-        return f"It looks {edges} ahead, which is the most that was tested."
+    if not (cases := own["beyond/steps"]):
+        answer = (
+            f"It chooses reliably up to {edges} from the goal, which is the most that was tested."
+        )
+        yield Verdict("plain", answer, question=FAILS)
+        return
+    where = f"more than {edges} from the goal" if reach else "even next to the goal"
     picks = (
-        f"picks a right edge {own['beyond']:.2f} of the time, where chance is "
-        f"{own['beyond/chance']:.2f} ({counted(own['beyond/steps'], 'choice')})."
+        f"{'There' if reach else 'Over all,'} it picks a right edge {own['beyond']:.2f} of the time, "
+        f"where chance is {own['beyond/chance']:.2f} ({counted(cases, 'choice')})."
     )
-    if not reach:
-        return f"Even its nearest choices fall short of {RELIABLE}. Over all, it {picks}"
-    return f"It looks {edges} ahead. Beyond that it {picks}"
+    yield Verdict("plain", f"Its choices are unreliable {where}.", picks, question=FAILS)
 
 
 def pictures(found: Findings) -> Iterator[Picture]:

@@ -30,7 +30,7 @@ def tables(task: Task, answered: Sequence[Example]) -> dict[str, Table]:
 def section(found: Findings) -> Iterator[Block]:
     if (kinds := found.table("mistakes")).empty:
         return
-    yield Heading("Where it goes wrong")
+    yield Heading("Where it fails, by kind")
     rows = [[a.capitalize(), b.capitalize(), int(n)] for a, b, n in kinds.itertuples(index=False)]
     header = ["First step that is not the best", "What made it wrong", "Answers"]
     yield Grid("mistakes", header, rows)

@@ -58,7 +58,7 @@ def ranking_verdict(found: dict[str, float]) -> Verdict:
         return Verdict("bad", "They miss sites that matter.", *rest)
     if by_change < enough:
         return Verdict("good", "They find the sites that matter.", *rest)
-    neither = "Their ranking of sites counts neither for them nor against them."
+    neither = "They rank sites well, but so does the size of the change, with no trace."
     return Verdict("plain", neither, *rest)
 
 

@@ -12,7 +12,12 @@ from graphmech.measurements.findings import SIGNED_SHARE, Findings, Metric, Verd
 from graphmech.measurements.program.overlap import agreement, has_choice
 from graphmech.measurements.program.rule_tests import Steps, tested_rules
 from graphmech.measurements.program.swaps import pairs_to_swap, swap_tests
-from graphmech.measurements.program.verdict import DIRECTION, failed_tests, program_verdict
+from graphmech.measurements.program.verdict import (
+    DIRECTION,
+    errors_verdict,
+    failed_tests,
+    program_verdict,
+)
 from graphmech.measurements.tally import Table
 from graphmech.patching.pairs import followed
 from graphmech.programs.fitting import beyond_limits, fit_program
@@ -48,6 +53,7 @@ class Program(Measurement):
 
     title = "Tests of the program"
     comes_first = True
+    holds_if = "program/confirmed"
     figures = tuple(
         f"program/{name}"
         for name in ("confirmed", "rules", "lines", "weights", "forward_steps", "backward_steps")
@@ -127,7 +133,7 @@ class Program(Measurement):
 
     def verdicts(self, found: Findings) -> Iterator[Verdict]:
         if "program/confirmed" in found:
-            yield program_verdict(found)
+            yield from filter(None, [program_verdict(found), errors_verdict(found)])
 
     def listing(self, found: Findings) -> Listing | None:
         return _listings(found)[0] if found.get("program/confirmed") else None

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from graphmech.measurements import under
-from graphmech.measurements.findings import HOW, MIN_CASES, Verdict, counted
+from graphmech.measurements.findings import FAILS, HOW, MIN_CASES, Verdict, counted
 from graphmech.programs.names import listed
 
 LEAST = {
@@ -30,12 +30,15 @@ def program_verdict(metrics: Mapping[str, float | None]) -> Verdict:
     stored = "The program was fitted before, on other data." if found.get("stored") else None
     if not found["confirmed"]:
         answer = "The stored program does not hold here." if stored else "No program was found."
-        lacks = f"To be confirmed, it needs {listed(failed_tests(metrics))}."
-        why = " ".join(filter(None, [_tests(found), _fit(found), lacks]))
-        return Verdict("plain", answer, details=why, question=HOW)
-    of_formulas = [_fit(found), _errors(found), _recall(found)]
+        lacks = f"The best one lacks {listed(failed_tests(metrics))}."
+        why = " ".join(filter(None, [_transplant(found), _fit(found)]))
+        return Verdict("plain", answer, lacks, details=why, question=HOW)
+    of_formulas = [_fit(found), _recall(found)]
     if "rules" in found:
-        answer, evidence, details = _search(found), _tests(found), [stored, *of_formulas]
+        answer, evidence = _search(found), _transplant(found)
+        if unknown := found["not_understood"]:
+            evidence = f"{evidence} Not understood: {counted(unknown, 'rule', in_words=True)}."
+        details = [stored, _swaps(found), *of_formulas]
     else:
         answer = "Its weighted formulas are confirmed, and it has no rules yet."
         evidence = _fit(found)
@@ -43,30 +46,29 @@ def program_verdict(metrics: Mapping[str, float | None]) -> Verdict:
     return Verdict("plain", answer, evidence or "", None, " ".join(filter(None, details)), HOW)
 
 
-def _tests(found: dict[str, float]) -> str | None:
+def _transplant(found: dict[str, float]) -> str | None:
     if "transplant" not in found:
         return None
-    said = (
+    return (
         f"With {counted(found['rules'], 'rule', in_words=True)} in place of its attention, the model "
         f"keeps {found['transplant']:.2f} of its accuracy on "
         f"{counted(found['transplant_steps'], 'step')} ({found['transplant/blind']:.2f} with even attention)."
     )
-    if "foreseen" in found:
-        said += (
-            f" The rules foresee {found['foreseen']:.2f} of {counted(found['changes'], 'answer')} that "
-            f"swaps change ({found['foreseen/opposite']:.2f} for the opposite direction)."
-        )
-    if unknown := found["not_understood"]:
-        said += f" Not understood: {counted(unknown, 'rule', in_words=True)}."
-    return said
+
+
+def _swaps(found: dict[str, float]) -> str | None:
+    if "foreseen" not in found:
+        return None
+    return (
+        f"The rules foresee {found['foreseen']:.2f} of {counted(found['changes'], 'answer')} that "
+        f"swaps change ({found['foreseen/opposite']:.2f} for the opposite direction)."
+    )
 
 
 def _search(found: dict[str, float]) -> str:
-    parts = [
-        f"searches {counted(found[f'{way}_steps'], 'step', in_words=True)} {way} from the {origin}"
-        for way, origin in (("forward", "current node"), ("backward", "goal"))
-        if found[f"{way}_steps"]
-    ] or ["is not shown to build on a search from either end of a path"]
+    ways = {"forward": "forward from the current node", "backward": "backward from the goal"}
+    parts = [f"searches {words}" for way, words in ways.items() if found[f"{way}_steps"]]
+    parts = parts or ["is not shown to build on a search from either end of a path"]
     parts += ["joins neighbouring edges within the list"] * bool(found["joins"])
     return f"It runs a short program that {' and '.join(parts)}."
 
@@ -91,22 +93,25 @@ def _fit(found: dict[str, float]) -> str:
     )
 
 
-def _errors(found: dict[str, float]) -> str | None:
-    if (auroc := found.get("error_auroc")) is None:
+def errors_verdict(metrics: Mapping[str, float | None]) -> Verdict | None:
+    found = under("program/", metrics)
+    if not found["confirmed"] or (auroc := found.get("error_auroc")) is None:
         return None
     rival = found["error_auroc/short_solver"]
     facts = (
-        f"AUROC {auroc:.2f} over {found['errors']:,.0f} errors, "
-        f"against {rival:.2f} for a solver with the model's reach"
+        f"The AUROC of its formulas is {auroc:.2f} over {counted(found['errors'], 'error')}, "
+        f"against {rival:.2f} for a solver with the model's reach."
     )
     # Two standard errors, as if only the errors were sampled.
-    if auroc - rival > 2 * math.sqrt(max(auroc * (1 - auroc), 0.01) / found["errors"]):
-        return f"They also predict where the model errs ({facts})."
-    return f"They are not shown to predict where the model errs ({facts})."
+    is_shown = auroc - rival > 2 * math.sqrt(max(auroc * (1 - auroc), 0.01) / found["errors"])
+    answer = (
+        f"The program {'foresees' if is_shown else 'is not shown to foresee'} which steps go wrong."
+    )
+    return Verdict("plain", answer, facts, question=FAILS)
 
 
 def _recall(found: dict[str, float]) -> str | None:
     without = found["overlap/without_recall"]
     if found["overlap"] - without < LEANS_ON_RECALL:
         return None
-    return f"They lean on recalling the world: without that, the overlap is {without:.2f}."
+    return f"The formulas lean on recalling the world: without that, the overlap is {without:.2f}."
