@@ -2,9 +2,10 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from graphmech.measurements import Findings, Measurement, Metric, Result, Subject, Verdict, counted
-from graphmech.measurements.accuracy import look_ahead, mistakes, shortcuts
+from graphmech.measurements.accuracy import depth, look_ahead, mistakes, scratchpad, shortcuts
 from graphmech.measurements.accuracy.grades import accuracies, from_memory
 from graphmech.measurements.blocks import Block, Grid, Heading, Panel, Picture, Series
 from graphmech.measurements.findings import SHARE
@@ -71,12 +72,15 @@ class Accuracy(Measurement):
         metrics = {f"accuracy/{name}": value for name, value in found.items()}
         if subject.final:
             metrics |= _blind_rivals(subject, metrics) | shortcuts.measure(subject)
+            metrics |= scratchpad.measure(subject)
             metrics["world/nodes"] = task.world.size if task.has_world else None
             metrics["world/edges"] = len(task.world.graph.edges) if task.has_world else None
             if not shortcuts.collapsed(metrics):  # or its right choices show no looking ahead
                 metrics |= look_ahead.of_subject(subject)
-        tables = mistakes.tables(task, subject.answered) if subject.final else {}
-        if not (subject.final and subject.settings.format.vocabulary):
+        if not subject.final:
+            return Result(metrics)
+        tables = mistakes.tables(task, subject.answered) | depth.tables(subject)
+        if not subject.settings.format.vocabulary:
             return Result(metrics, tables)
         first, decode = subject.answered[0], task.vocab.decode
         shown = {"prompt": decode(first.prompt), "ids": " ".join(map(str, first.prompt))}
@@ -88,9 +92,10 @@ class Accuracy(Measurement):
     def verdicts(self, found: Findings) -> Iterator[Verdict]:
         yield (learned := _has_it_learned(found))
         if not learned.is_final:
-            yield from look_ahead.verdicts(found)
+            yield from (*look_ahead.verdicts(found), *scratchpad.verdicts(found))
 
     def describe(self, found: Findings) -> Iterator[Block]:
+        yield from depth.pictures(found)
         rows, level = defaultdict[str, dict[int, float]](dict), ""
         for name, value in found.items():
             if part := re.fullmatch(r"accuracy/(\w+)/(.+)_(\d+)", name):
@@ -106,6 +111,10 @@ class Accuracy(Measurement):
         yield from mistakes.section(found)
 
     def pooled_curve(self, found: Findings) -> Picture:
+        if isinstance(by_depth := next(depth.pictures(found), None), Picture):
+            return replace(
+                by_depth, panels=[replace(p, series=p.series[:2]) for p in by_depth.panels]
+            )
         points = found.curve("accuracy/task")
         panel = Panel("", [Series("", points["step"], points["value"])], "Backbone step", _CURVE)
         return Picture("training_curves", "Validation accuracy by training step.", [panel])

@@ -13,11 +13,10 @@ from graphmech.measurements.findings import MIN_CASES
 from graphmech.measurements.tally import Scalars, Table, defined
 from graphmech.models import Reasoner
 from graphmech.patching.pairs import Steps, minimal_pairs, query_pairs
-from graphmech.patching.passes import Contrast
-from graphmech.patching.sites import removed
-from graphmech.programs.batch import Batch
 from graphmech.programs.interpreter import Machine
 from graphmech.programs.language import Code
+from graphmech.programs.observing import observe
+from graphmech.programs.rules.evidence import Pair, each_swapped
 from graphmech.programs.tuning import swap_effects
 from graphmech.tasks import Example, Task
 
@@ -39,17 +38,14 @@ def swap_tests(code: Code, reasoner: Reasoner, pairs: Sequence[Steps]) -> tuple[
     if len(pairs) < MIN_CASES or not code.lines:
         return figures, []
     examples = [(pair.first.example, pair.second.example) for pair in pairs]
-    effects, tokens = zip(*(_real_effects(code, reasoner, *pair) for pair in examples), strict=True)
-    real, count = torch.stack(effects, 1), len(code.lines)
-    parts = (slice(n, n + _PAIRS_PER_BATCH) for n in range(0, len(pairs), _PAIRS_PER_BATCH))
-    said, task = torch.tensor(tokens).T, reasoner.task
-    predicted = torch.cat([_program_effects(code, task, examples[n], said[:, n]) for n in parts], 1)
+    parts = (examples[n : n + _PAIRS_PER_BATCH] for n in range(0, len(pairs), _PAIRS_PER_BATCH))
+    real, predicted = torch.cat([_effects(code, reasoner, some) for some in parts], 2)
 
     def correlation(dealt: Tensor) -> float | None:
         return defined(torch.stack([real.flatten(), dealt.flatten()]).corrcoef()[0, 1])
 
     figures[_CORRELATION] = correlation(predicted)
-    if count > 1:
+    if len(code.lines) > 1:
         # Of all the ways to give every line a wrong head, the one that does best.
         costs = (-real @ predicted.T).fill_diagonal_(math.inf)
         figures[_CONTROL] = correlation(predicted[linear_sum_assignment(costs)[1]])
@@ -61,23 +57,9 @@ def swap_tests(code: Code, reasoner: Reasoner, pairs: Sequence[Steps]) -> tuple[
     return figures, table
 
 
-def _real_effects(
-    code: Code, reasoner: Reasoner, first: Example, second: Example
-) -> tuple[Float[Tensor, " line"], tuple[int, int]]:
-    model, roles = reasoner.model, reasoner.task.layout.roles(first)
-    contrast = Contrast.of(model, first.tokens, second.tokens)
-    shape = model.settings.depth, model.settings.heads + 1, len(roles)
-    sites = torch.zeros(len(code.lines), *shape, dtype=torch.bool)
-    for row, line in enumerate(code.lines):
-        for layer, head in line.heads:
-            sites[row, layer, head] = torch.tensor([role == line.role for role in roles])
-    return removed(contrast, sites).float(), contrast.predicted
-
-
-def _program_effects(
-    code: Code, task: Task, pairs: Sequence[tuple[Example, Example]], tokens: Tensor
-) -> Float[Tensor, "line pair"]:
-    alone = torch.eye(len(code.lines), dtype=torch.bool)[..., None].expand(-1, -1, len(pairs))
-    swaps = {line.unit: marked for line, marked in zip(code.lines, alone, strict=True)}
-    batch = Batch.of(task, *zip(*pairs, strict=True), last_only=True)
-    return swap_effects(Machine(batch.with_swaps(swaps, len(swaps))).run(code), tokens)
+def _effects(code: Code, reasoner: Reasoner, pairs: Sequence[Pair]) -> Float[Tensor, "2 line pair"]:
+    """In the model, and in the formulas."""
+    batch = each_swapped(reasoner.task, pairs, [line.unit for line in code.lines])
+    real = observe(reasoner.model, batch).logits
+    said = real[:2].argmax(-1)
+    return torch.stack([swap_effects(logits, said) for logits in (real, Machine(batch).run(code))])

@@ -130,6 +130,13 @@ def _with_other_edges(task: Task, example: Example) -> Example:
     return task.example(renamed, example.query, example.answer)
 
 
+def each_swapped(task: Task, pairs: Sequence[Pair], units: Sequence[Unit]) -> Batch:
+    """The two prompts of each pair, and then the first with one unit after another swapped."""
+    alone = torch.eye(len(units), dtype=torch.bool)[..., None].expand(-1, -1, len(pairs))
+    batch = Batch.of(task, *zip(*pairs, strict=True), last_only=True)
+    return batch.with_swaps(dict(zip(units, alone, strict=True)), len(units))
+
+
 class Swapped(NamedTuple):
     """For each pair a group of steps: its first prompt, its second, and the first with each swap."""
 
@@ -148,9 +155,7 @@ class Swapped(NamedTuple):
         looks = torch.zeros(len(units), len(pairs), len(units) + 2, width + 1)
         for first in range(0, len(pairs), _AT_ONCE):
             some = pairs[first : first + _AT_ONCE]
-            alone = torch.eye(len(units), dtype=torch.bool)[..., None].expand(-1, -1, len(some))
-            batch = Batch.of(task, *zip(*some, strict=True), last_only=True)
-            batch = batch.with_swaps(dict(zip(units, alone, strict=True)), len(units))
+            batch = each_swapped(task, some, units)
             seen = observe(reasoner.model, batch, [u for u in units if not u.role.is_listed])
             says.append(seen.logits.softmax(-1).transpose(0, 1))
             _, of_keys = _edges_at(batch, [pair[0] for pair in some], width)
