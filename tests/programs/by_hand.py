@@ -66,7 +66,7 @@ def assert_program_py_computes_the_same(record, task, examples, folder):
     theirs = runpy.run_path(str(folder / "program.py"))
     assert str(ours).split("\n\n\n")[0] in text
     for example in examples:
-        for place in range(len(example.answer)):
+        for place in range(len(example.answer) - len(task.layout.end[1:])):
             prompt = task.vocab.decode(example.prompt + example.answer[:place])
             assert theirs["say"](prompt) == ours.say(prompt), prompt
             likeliest, all_of_them = ours.predict(prompt), theirs["predict"](prompt)

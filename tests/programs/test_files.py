@@ -52,7 +52,7 @@ def test_the_shipped_program_reads_well_and_answers_as_the_model_does(learned_ru
         assert (
             next(iter(program.predict(prompt))) == next(iter(learned_run.predict(prompt))) == said
         )
-    assert function_of(program) in as_text(learned_run.folder, learned_run.setup)
+    assert last.sentence in " ".join(as_text(learned_run.folder, learned_run.setup).split())
 
 
 def test_the_readme_opens_with_the_shipped_program(learned_run):

@@ -236,29 +236,51 @@ def test_labels_stay_text(page, tmp_path):
     assert page.evaluate("[window.hit, document.scripts.length]") == [None, 1]
 
 
-def test_it_opens_on_the_program_beside_the_real_heads(page, step, learned_run):
+def test_it_opens_on_the_rules_beside_the_real_heads(page, step, learned_run):
     page.set_content(step[1])
-    assert page.locator("#lines li").count() == 8 and page.locator("#strip").is_visible()
-    number = next(
-        n
-        for n, one in enumerate(learned_run.program().lines)
-        if one.gathers[0].name == "successors"
-    )
-    page.locator("#lines button").nth(number - 1).click()
-    page.keyboard.press("ArrowDown")
+    assert page.locator("#lines li").count() == 5
     assert sorted(page.locator("#graph .vertex.held").all_text_contents()) == ["2", "5"]
-    assert "successors holds" in page.inner_text("#holds")
+    assert "successors holds 2, 5" in page.inner_text("#holds")
     read = page.locator("#graph .edge.read").evaluate_all("all => all.map(one => one.dataset.edge)")
     assert sorted(read) == ["0", "2"]
-    assert page.inner_text("#strip .viewer small") == re.search(
-        r"holds (\d)", page.inner_text("#holds")
-    ).group(1)
-    heights = page.locator("#strip .by-heads b").evaluate_all(
+    heights = page.locator("#strip b").evaluate_all(
         "all => all.map(one => parseFloat(one.style.height))"
     )
-    [head] = learned_run.program().lines[number].heads
+    [head] = learned_run.program().rules[0].heads
     real = learned_run.activations(PROMPT)[f"pattern.{head.layer}.{head.head}"][-1]
     assert heights == pytest.approx((100 * real).tolist(), abs=2.1)
+    assert (
+        page.locator("#strip > span", has_text=re.compile("^S$")).get_attribute("data-edge") is None
+    )
+    for _ in range(2):  # with nothing in focus at first
+        page.keyboard.press("ArrowDown")
+    assert "via holds 5" in page.inner_text("#holds")
+
+
+def test_a_wrong_answer_opens_at_its_fault_with_a_circuit(page, demo_folder):
+    page.set_viewport_size({"width": 1280, "height": 720})
+    pages = (one.read_text("utf-8") for one in sorted(demo_folder.glob("traces/*/trace.html")))
+    wrong = [one for one in pages if "which is wrong" in one]
+    assert wrong and not any("No causal circuit" in one for one in wrong)
+    page.set_content(wrong[0])
+    assert "The rules" in page.inner_text("#fault")
+    page.click("[data-view=trace]")
+    for column in page.locator("#trace .astray").all():
+        assert 0 <= column.bounding_box()["x"] < 1280
+
+
+def test_a_report_opens_with_the_task_and_reads_on_a_phone(page, demo_folder, learned_run):
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.goto((demo_folder / "report.html").as_uri())
+    prompt, answer = page.locator("#task code").all_inner_texts()
+    assert learned_run.answer(prompt).text == answer
+    assert page.locator(".verdict .brief").all_inner_texts() == ["Yes.", "", "", "", "No."]
+    page.click("nav a[href='#accuracy']")
+    assert page.locator("#accuracy-metrics td.text").first.bounding_box()["width"] > 200
+    page.click("#examples summary")
+    page.locator("#examples a").last.click()
+    page.go_back()
+    assert 0 <= page.locator("#example-5").bounding_box()["y"] < 700
 
 
 def test_a_query_of_one_token_lights_with_no_edge(page, tmp_path):

@@ -12,13 +12,15 @@ from graphmech.measurements.accuracy import Accuracy
 from graphmech.measurements.significance import interval
 from graphmech.measurements.stored import StoredFindings
 from graphmech.report.comparisons import Comparison
-from graphmech.report.run_report import metric_row
+from graphmech.report.run_report import as_text, metric_row
 from graphmech.report.sweep_pictures import by_key
 from graphmech.report.verdicts import counted_questions, judge, questions
 from graphmech.tasks.parsing import parse_prompt
 from tests.support import setup_of
 
 PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
+UNCONFIRMED = {"program/confirmed": 0, "program/transplant": 0.5}
+AT_CHANCE = {"accuracy/task": 0.18, "accuracy/exist": 0.3}
 
 
 def judged(run, changes):
@@ -32,43 +34,57 @@ def judged(run, changes):
 @pytest.mark.parametrize(
     ("changes", "tones", "said"),
     [
-        ({}, "good good plain bad", "do not account for the answer"),
-        ({"accuracy/task": 0.55}, "bad plain plain bad", "has not learned the task"),
-        ({"accuracy/world_solver": 0.97}, "mixed good plain bad", "an easy one"),
-        ({"causal/context_reliance": 0.03}, "good bad plain bad", "no evidence of reasoning"),
-        ({"causal/context_reliance": 0.35}, "good mixed plain bad", "only in part"),
-        ({"causal/context_reliance": None}, "good plain plain bad", "cannot be told"),
-        ({}, "good good plain bad", "counts neither for them nor against"),
+        ({}, "good good plain plain bad", "do not account for the answer"),
+        ({"accuracy/task": 0.55}, "bad plain plain plain bad", "has not learned the task"),
+        ({"accuracy/world_solver": 0.97}, "mixed good plain plain bad", "an easy one"),
+        ({"causal/context_reliance": 0.03}, "good bad plain plain bad", "no evidence of reasoning"),
+        ({"causal/context_reliance": 0.35}, "good mixed plain plain bad", "only in part"),
+        ({"causal/context_reliance": None}, "good plain plain plain bad", "cannot be told"),
+        ({}, "good good plain plain bad", "but so does the size of the change"),
         (
             {},
-            "good good plain bad",
-            "It looks two edges ahead. Beyond that it picks a right edge 0.87",
+            "good good plain plain bad",
+            "more than two edges from the goal. There it picks a right edge 0.87",
         ),
         (
             {"mechanism/kept_alone/change": 0.5},
-            "good good plain mixed",
+            "good good plain plain bad",
             "find the sites that matter",
         ),
         (
             {"causal/selected_ablation/free": 0.9, "mechanism/kept_alone/trace_change": 0.6},
-            "good good plain mixed",
+            "good good plain plain bad",
             "miss sites that matter",
         ),
         (
             {"causal/selected_ablation/free": 0.9},
-            "good good plain good",
+            "good good plain plain good",
             "select account for the answer",
         ),
-        ({"causal/unrelated_edge_loss": 0.8}, "good plain plain bad", "any deletion upsets it"),
-        ({"causal/predictions": 9}, "good plain plain bad", "too few cases to tell"),
-        ({"causal/ablated_traces": 4}, "good good plain plain", "It has 4 cases"),
-        ({"accuracy/task": 0.18}, "bad plain plain plain", "nothing to explain"),
-        ({"look_ahead/reach": 0}, "good good plain bad", "Even its nearest choices fall short"),
-        ({"look_ahead/beyond/steps": 0}, "good good plain bad", "the most that was tested"),
-        ({"program/confirmed": 0}, "good good plain bad", "No program was found"),
-        ({"program/error_auroc": 0.7}, "good good plain bad", "not shown to predict where"),
-        ({"program/overlap/without_recall": 0.5}, "good good plain bad", "lean on recalling"),
-        ({"program/forward_steps": 0}, "good good plain bad", "not shown to build on a search"),
+        (
+            {"causal/unrelated_edge_loss": 0.8},
+            "good plain plain plain bad",
+            "any deletion upsets it",
+        ),
+        ({"causal/predictions": 9}, "good plain plain plain bad", "too few cases to tell"),
+        ({"causal/ablated_traces": 4}, "good good plain plain plain", "It has 4 cases"),
+        (AT_CHANCE, "bad plain plain plain plain", "nothing to explain"),
+        (AT_CHANCE | {"accuracy/task": 0.01}, "bad plain plain plain plain", "is below chance"),
+        ({"accuracy/task": 0.18}, "bad plain plain plain bad", "recalls the world"),
+        ({"look_ahead/reach": 0}, "good good plain plain bad", "even next to the goal"),
+        ({"look_ahead/beyond/steps": 0}, "good good plain plain bad", "the most that was tested"),
+        (
+            {"program/confirmed": 0, "program/transplant": 0.5},
+            "good good plain plain bad",
+            "lacks a transplant of 0.9",
+        ),
+        ({"program/error_auroc": 0.7}, "good good plain plain bad", "not shown to foresee which"),
+        ({"program/overlap/without_recall": 0.5}, "good good plain plain bad", "lean on recalling"),
+        (
+            {"program/forward_steps": 0},
+            "good good plain plain bad",
+            "not shown to build on a search",
+        ),
     ],
 )
 def test_the_verdicts_follow_the_numbers(learned_run, changes, tones, said):
@@ -76,7 +92,14 @@ def test_the_verdicts_follow_the_numbers(learned_run, changes, tones, said):
     found = questions(given)
     assert [one.tone for one in found] == tones.split()
     texts = [text for one in found for _, text in one.answers]
-    assert said in " ".join(texts + [one.details for _, one in given])
+    assert said in " ".join(texts + [f"{one.evidence} {one.details}" for _, one in given])
+
+
+def test_the_console_says_everything_once_and_briefly(learned_run):
+    whole = as_text(learned_run.folder, learned_run.setup)
+    rest = as_text(learned_run.folder, learned_run.setup, printed=("accuracy", "program"))
+    assert len(whole.splitlines()) < 30 and whole.count("`successors` holds") == 1
+    assert "be trusted? No." in rest and "successors" not in rest and "learn the task" not in rest
 
 
 def test_the_report_of_a_model_that_has_not_learned_warns_and_shows_no_green(smoke_run):
@@ -244,7 +267,5 @@ def test_a_sweep_with_a_half_trained_model_shows_no_green(learned_run):
     assert "good" not in [one.tone for one in mixed]
     assert ("accuracy", "In 1 of 4 jobs, the model has not learned the task.") in mixed[0].answers
     program, patching = (text for _, text in good[2].answers)
-    assert program.startswith(
-        "In 4 of 4 jobs, it runs a short program that searches one step forward"
-    )
+    assert program.startswith("In 4 of 4 jobs, it runs a short program that searches forward")
     assert patching == "In 4 of 4 jobs, patching finds a circuit."

@@ -11,7 +11,7 @@ from graphmech.measurements.accuracy import look_ahead
 from graphmech.measurements.blocks import Panel, Picture, Series
 from graphmech.tasks import Example
 
-_FURTHER, _GRAPHS_PER_DEPTH, _ENOUGH = 4, 200, 0.95
+_FURTHER, _ENOUGH = 4, 0.95
 
 
 def tables(subject: Subject) -> dict[str, Table]:
@@ -22,7 +22,7 @@ def tables(subject: Subject) -> dict[str, Table]:
     longest = min(kind.look_ahead + _FURTHER, (size - 1) // 2)
     deeper = FreshGraphs(kind.model_copy(update={"look_ahead": longest}))
     sampler, by_depth = FreshSampler(deeper, subject.settings.data), defaultdict(list)
-    for _ in range(longest * min(_GRAPHS_PER_DEPTH, subject.count // 10 + 1)):
+    for _ in range(longest * subject.count // 2):  # most graphs belong to the training split
         graph, queries = task.draw(sampler, rng, size, "test")
         if queries and not setup.source.may_be_trained_on(graph):
             example = task.solved(task.example(graph, rng.choice(queries)), rng)

@@ -1,0 +1,2 @@
+_target_: cycles.Cycles
+nodes: 20

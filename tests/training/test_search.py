@@ -1,0 +1,166 @@
+"""The graphs of `graph=search`, and each way to search on them."""
+
+from collections import Counter
+from dataclasses import replace
+
+import networkx as nx
+import pytest
+import torch
+from lightning.pytorch.callbacks import Timer
+
+import graphmech
+from graphmech import GraphmechError, Subject
+from graphmech.config.settings import ModelSettings
+from graphmech.measurements.accuracy import scratchpad
+from graphmech.models.gpt import new_gpt
+from graphmech.tasks.audit import cue_accuracies
+from graphmech.training.losses import NextTokenLoss
+from graphmech.training.mastery import Mastery
+from tests.support import ROOT, assert_same_results, setup_of, tiny_model, to_networkx
+
+SETUP = setup_of("experiment=search")
+TINY = (
+    *(
+        "graph.look_ahead=3",
+        "data.max_nodes=10",
+        "model.d_model=16",
+        "logger=csv",
+        "callbacks=none",
+    ),
+    *("analysis.examples=20", "analysis.only=[accuracy]", "analysis.pictures=false"),
+)
+
+
+def test_the_look_ahead_is_that_of_networkx_and_is_balanced():
+    counts, branches = Counter(), Counter()
+    for example in SETUP.source.examples("test", 350):
+        graph, (start, goal) = to_networkx(example.graph), example.query.nodes
+        depth = SETUP.task.difficulty(example)
+        assert nx.is_directed_acyclic_graph(graph)
+        assert nx.shortest_path_length(graph, start, goal) == depth
+        # A wrong first step goes on for as long, so a shallower search cannot rule it out.
+        wrong = [one for one in graph.succ[start] if not nx.has_path(graph, one, goal)]
+        assert max(max(nx.shortest_path_length(graph, one).values()) for one in wrong) >= depth - 1
+        counts[depth] += 1
+        branches["in"] += any(degree > 1 for _, degree in graph.in_degree)
+        branches["out"] += any(degree > 1 for node, degree in graph.out_degree if node != start)
+    assert sorted(counts) == [*range(1, 9)] and min(counts.values()) > 25
+    assert min(branches.values()) > 150
+
+
+@pytest.mark.slow
+def test_no_surface_cue_gives_the_first_step_away():
+    examples = SETUP.source.examples("test", 400)
+    assert max(cue_accuracies(SETUP.source, examples, [], 2000).values()) < 0.5
+
+
+def test_a_looped_model_is_its_unrolled_one():
+    small = {"d_model": 16, "heads": 2}
+    looped = new_gpt(ModelSettings(layers=2, loops=3, **small), 12, 0)
+    plain = new_gpt(ModelSettings(layers=4, **small), 12, 1)
+    for name, weight in plain.named_parameters():
+        shared = name.replace("blocks.2", "blocks.1").replace("blocks.3", "blocks.1")
+        weight.data = looped.get_parameter(shared).data
+    tokens = torch.tensor([[0, 5, 7, 3, 9]])
+    assert torch.allclose(looped(tokens), plain(tokens), atol=1e-6)
+
+
+def test_hints_and_later_tokens_are_the_targets_that_they_claim():
+    task, size = SETUP.task, len(SETUP.task.vocab)
+    for example in SETUP.source.examples("test", 10):
+        _, later, *hints = NextTokenLoss(0, True, 1, True)._targets(task, example, 10)
+        assert [one[0] - size for one in later[:-1]] == list(example.answer[1:])
+        away = nx.shortest_path_length(to_networkx(example.graph), target=example.query.nodes[1])
+        assert len(hints) == task.difficulty(example)
+        for edges, hint in enumerate(hints):
+            nodes = task.read_nodes(tuple(token % size for token in hint[1]))
+            assert set(nodes) == {node for node in away if away[node] == edges}
+
+
+def test_a_scratchpad_holds_the_goals_ancestors_and_only_the_path_is_graded():
+    setup = setup_of("experiment=search_scratchpad")
+    task = setup.task
+    assert task.layout.question_text(
+        replace(setup.source.examples("test", 1)[0], answer=())
+    ).endswith("PATH")
+    for example in setup.source.examples("test", 20):
+        graph, (written, path) = to_networkx(example.graph), task.parted(example)
+        assert set(written[1:]) == nx.ancestors(graph, written[0])
+        assert all(set(graph.succ[one]) & set(written[:n]) for n, one in enumerate(written) if n)
+        assert task.is_right(replace(example, answer=example.answer[len(written) :]))
+        assert not task.is_right(replace(example, answer=example.answer[: -len(path.answer)]))
+
+
+@pytest.mark.parametrize("reads", [True, False])
+def test_an_edited_scratchpad_shows_whether_it_is_read(reads):
+    setup = setup_of("experiment=search_scratchpad")
+    task, subject = setup.task, Subject(setup, tiny_model(setup.task), None, "test", 20)
+
+    def first_step(tokens):
+        """Towards the scratchpad's first node, or towards the prompt's goal."""
+        example = next(one for one in subject.examples if one.prompt == tokens[: len(one.prompt)])
+        start, goal = example.query.nodes
+        [goal] = task.read_nodes(tokens[len(example.prompt) :][:1]) if reads else [goal]
+        return task.write_nodes(nx.shortest_path(to_networkx(example.graph), start, goal))[1]
+
+    subject.top_tokens = lambda prompts: {one: first_step(one) for one in prompts}
+    found = scratchpad.measure(subject)
+    assert found["scratchpad/examples"] > 10
+    assert (found["scratchpad/followed"], found["scratchpad/followed/unedited"]) == (reads, 0)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "words"),
+    [
+        (["experiment=search_looped", "model.loops=0"], "model.loops"),
+        (["experiment=search", "train.hints=true"], "set model.loops"),
+        (["experiment=search_hinted", "task.scratchpad=backward"], "no scratchpad"),
+        (["experiment=search_scratchpad", "model.context=115"], "limit is 115"),
+        (["experiment=search", "task.scratchpad=forward"], "use backward"),
+        (["experiment=search", "graph.look_ahead=20"], "look_ahead"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_training(overrides, words, tmp_path):
+    with pytest.raises(GraphmechError, match=words):
+        graphmech.run_job(*overrides, f"out={tmp_path / 'run'}")
+    assert not list(tmp_path.rglob("*.*"))
+
+
+def test_a_job_that_grows_by_mastery_resumes_exactly(tmp_path, monkeypatch):
+    # It masters one level at each test, with no need to learn.
+    monkeypatch.setattr(
+        Mastery, "_share_right", lambda self, _, __, done: done not in self.batches.mastered
+    )
+    job = ("experiment=search_hinted", *TINY, "model.loops=3", "train.steps=60", "train.rows=1")
+    whole = graphmech.run_job(*job, f"out={tmp_path / 'whole'}")
+    assert whole.history.query("metric == 'train/nodes'").value.unique().tolist() == [5, 6, 7]
+    depths = graphmech.load_run(whole.path).folder.table("depth").read_text()
+    assert "\n4,0," in depths and "\n3,1," in depths
+    looks = iter(range(10**6))
+    with monkeypatch.context() as timed, pytest.raises(GraphmechError, match="max_time"):
+        timed.setattr(Timer, "time_elapsed", lambda *_: next(looks))
+        graphmech.run_job(*job, "trainer.max_time=00:00:00:35", f"out={tmp_path / 'cut'}")
+    monkeypatch.setattr(Timer, "time_elapsed", lambda *_: 0)
+    assert_same_results(graphmech.resume(tmp_path / "cut").path, whole)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["hinted", "scratchpad", "future"])
+def test_every_instrument_runs_on_each_way_under_ddp(way, tmp_path):
+    everything = (
+        "analysis.only=[accuracy,program,mechanism,examples]",
+        "analysis.program_examples=8",
+    )
+    job = f"experiment=search_{way}", *TINY, *everything, "train.steps=30", "trainer=ddp"
+    run = graphmech.run_job(*job, "analysis.shown_traces=1", f"out={tmp_path / 'run'}")
+    assert run.metrics["program/confirmed"] == 0 and (run.path / "traces/1/trace.html").exists()
+
+
+def test_the_docs_own_kind_of_graph_asks_one_cycle_against_two(monkeypatch):
+    monkeypatch.syspath_prepend(examples := ROOT / "docs" / "examples")
+    assert (examples / "cycles.py").read_text() in (ROOT / "docs" / "search.md").read_text("utf-8")
+    setup, answers = setup_of("task=reachability", "graph=cycles", config_dir=examples), Counter()
+    for example in setup.source.examples("test", 40):
+        cycles = len(list(nx.simple_cycles(to_networkx(example.graph))))
+        answers[cycles, setup.task.vocab.decode(example.answer[:1])] += 1
+    assert answers.keys() == {(1, "YES"), (2, "NO")}
