@@ -121,7 +121,6 @@ SWEEPS = {
         Sweep("density_matched_patched", 25, ("merging_layers",), seeds=10),
         Sweep("algorithms", 80, ("programs",), seeds=12),
         Sweep("formation", 110, ("timeline",), seeds=12),
-        Sweep("query_first", 35, ("programs",), seeds=5),
         Sweep("path_star_program", 22, ("programs",), seeds=1),
         Sweep("trees_program", 40, ("programs",), seeds=1),
         Sweep("attributed_dropped_program", 7, ("programs",), seeds=1),

@@ -1,11 +1,9 @@
 # @package _global_
 # Bachmann and Nagarajan 2024 test from the centre to an arm's end. Training also asks between other nodes.
 defaults:
+  - _quick
   - override /graph: path_star
+  - _self_
 task: {test_ends: root_to_leaf}
-train:
-  steps: 8000
-  rows: 10
-  curriculum: {start_nodes: 5, until: 0.12}
-  id_curriculum: {until: 0.8}
-  optimizer: {muon_lr: 0.007, decay_share: 0.4}
+model: {layers: 7}
+train: {steps: 3000, rows: 10, future_tokens: 3}

@@ -115,14 +115,14 @@ def test_an_edited_scratchpad_shows_whether_it_is_read(reads):
         (["experiment=search_looped", "model.loops=0"], "model.loops"),
         (["experiment=search", "train.hints=true"], "set model.loops"),
         (["experiment=search_hinted", "task.scratchpad=backward"], "no scratchpad"),
-        (["experiment=search_scratchpad", "model.context=115"], "limit is 115"),
+        (["experiment=search_scratchpad", "model.context=100"], "limit is 100"),
         (["experiment=search", "task.scratchpad=forward"], "use backward"),
         (["experiment=search", "graph.look_ahead=20"], "look_ahead"),
     ],
 )
 def test_what_cannot_work_is_refused_before_training(overrides, words, tmp_path):
     with pytest.raises(GraphmechError, match=words):
-        graphmech.run_job(*overrides, f"out={tmp_path / 'run'}")
+        graphmech.run_job(*overrides, "train.steps=1", f"out={tmp_path / 'run'}")
     assert not list(tmp_path.rglob("*.*"))
 
 
@@ -141,7 +141,8 @@ def test_a_job_that_grows_by_mastery_resumes_exactly(tmp_path, monkeypatch):
         timed.setattr(Timer, "time_elapsed", lambda *_: next(looks))
         graphmech.run_job(*job, "trainer.max_time=00:00:00:35", f"out={tmp_path / 'cut'}")
     monkeypatch.setattr(Timer, "time_elapsed", lambda *_: 0)
-    assert_same_results(graphmech.resume(tmp_path / "cut").path, whole)
+    graphmech.resume(tmp_path / "cut")
+    assert_same_results(tmp_path / "cut", whole)
 
 
 @pytest.mark.slow

@@ -206,7 +206,8 @@ def fit_rules(
 
 
 def _rival(fit: _Fit, program: Rules, drafted: Sequence[Rule]) -> Rules:
-    keeps = {rule.unit: rule.keeps for rule in drafted}
+    plain = {rule.unit: [k for k in rule.keeps if k.end in fit.offer.ends] for rule in drafted}
+    keeps = {r.unit: tuple(dict.fromkeys([*plain[r.unit], *r.keeps])) for r in program.rules}
     whole = Rules(tuple(replace(rule, keeps=keeps[rule.unit]) for rule in program.rules))
     near, far = origins(fit.states.task, program)
     mirrored = whole.renamed(OPPOSITE | ({near: far, far: near} if near and far else {})).rules
