@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import TypeVar
 
 import torch
@@ -26,9 +27,10 @@ SHORT = 10
 """Lines. A longer program is sought among more conditions and variables, which takes longer."""
 _PAIRS, _RANKING_PAIRS = 0.6, 0.2
 """For each example."""
-_LEAST_CARRIED = 0.03
+_LEAST_CARRIED, _KEPT_BY_A_READER = 0.03, 0.8
 _HEADS_PER_LINE, _SPARE_UNITS = 3, 1.3
 """For each line that may be kept, so many heads are compared and so many lines are drafted."""
+_SPARE_LINES = 2
 _SWAP_RUNS, _SWAPPED_SHARE = 2, 0.25
 _CASES_PER_BATCH, _CASES_COMPARED = 100, 40
 _UNFINISHED_NODES = 4
@@ -45,27 +47,43 @@ def beyond_limits(task: Task, examples: Sequence[Example]) -> str | None:
     )
 
 
-def _usual_lines(task: Task, read: Sequence[Example]) -> int:
-    """Each role after which the answer goes on needs lines of its own."""
-    roles = {role for one in read for role in task.layout.roles(one)[len(one.prompt) - 1 :]}
-    more = max(len(task.layout.parts) - 1, (len(roles) - 2) / 4)
-    return round(SHORT * (1 + min(more, 1)))
-
-
 @torch.no_grad()
 def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int | None) -> Record:
     """`answered` holds the model's answers, and `most_lines` counts the outputs too."""
     answered = [_trimmed(reasoner.task, example) for example in answered]
     pairs = telling_edits(reasoner, answered, round(_PAIRS * len(answered)))
     read = without_last_token(answered)
-    most_lines = most_lines or _usual_lines(reasoner.task, read)
     carried = carried_by_heads(reasoner, pairs, round(_RANKING_PAIRS * len(read)))
     heads = sorted(
         (one for one in carried if carried[one] >= _LEAST_CARRIED), key=lambda one: -carried[one]
     )
-    code = _formulas(reasoner, read, pairs, heads[: _HEADS_PER_LINE * most_lines], most_lines)
-    rules, rival = fit_rules(reasoner, read, pairs, heads, any(code.recalls))
+    rules, rival = fit_rules(reasoner, read, pairs, heads, _recalls(reasoner, answered))
+    # An edit's effect thins out along a deep search, so its ranking alone would cut the search short.
+    parts = [*rules.rules, *rules.copies]
+    proven = {Unit((head,), part.role) for part in parts for head in part.heads}
+    heads.sort(key=lambda unit: unit not in proven)
+    usual = SHORT * len(reasoner.task.layout.parts)
+    lines = most_lines or min(2 * SHORT, max(usual, len(parts) + len(rules.answers) + _SPARE_LINES))
+    code = _formulas(reasoner, read, pairs, heads[: _HEADS_PER_LINE * lines], lines)
     return Record(confirmed=False, code=code, rules=rules, rival=rival)
+
+
+def _recalls(reasoner: Reasoner, answered: Sequence[Example]) -> bool:
+    """Whether renaming the nodes takes much from its own answers. Only then may rules use the world."""
+    task, renamed = reasoner.task, []
+    for one in answered[:_CASES_PER_BATCH]:
+        new = dict(zip(one.graph.nodes, [*one.graph.nodes[1:], *one.graph.nodes[:1]], strict=True))
+        nodes = (task.layout.node_of.get(word) for word in task.layout.split(one.answer))
+        words = zip(nodes, task.layout.split(one.answer), strict=True)
+        answer = chain(*(task.layout.names[new[n]] if n in new else word for n, word in words))
+        renamed.append(
+            task.example(one.graph.relabelled(new), one.query.relabelled(new), tuple(answer))
+        )
+    both = (
+        torch.cat(list(reasoner.likelihoods(some))) for some in (answered[: len(renamed)], renamed)
+    )
+    own, other = (float(one.mean()) for one in both)
+    return task.has_world and (not task.layout.lists_edges or other < _KEPT_BY_A_READER * own)
 
 
 def _formulas(

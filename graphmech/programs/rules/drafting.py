@@ -113,9 +113,13 @@ def _changed(rule: Rule, matches: Sequence[Match]) -> Iterator[Rule]:
 
 
 def _best(watched: Watched, rules: Sequence[Rule], starts: Sequence[Rule], offer: Offer) -> Rule:
+    foreign = {keep.name for one in rules if one.role != starts[0].role for keep in one.keeps}
+
     def worth(rule: Rule) -> float:
-        # Of two conditions that fit as well, the one that needs no earlier rule is plainer.
+        # Of two conditions that fit as well, the one that needs no earlier rule is plainer,
+        # and then the one whose rule stands at the same tokens.
         made = sum(match.nodes not in offer.states.values for match in rule.matches)
+        made += sum(name in foreign for match in rule.matches for name in (match.end, match.nodes))
         return watched.likeness(rules, rule) - _MATCH_PRICE * (_size(rule) + made / 3)
 
     rule = max(starts, key=worth)
@@ -189,7 +193,7 @@ def copies(seen: Observed, units: Sequence[Unit]) -> tuple[Copy, ...]:
             there, back = attention[:, span].numpy(), distances[:, span].numpy()
             if role.segment == "query":
                 looked[role, None] = there.sum() * role.holds_nodes * (role != unit.role)
-            elif role.segment != "list" or unit.role.is_listed:
+            else:  # the token after the list may merge its last edge, as a separator would
                 for places in range(1, near + 1):
                     looked[role, places] = numpy.vdot(there, back == places) * role.holds_nodes
         for key in (key for key, mass in looked.items() if mass >= _LEAST_COPIED * len(attention)):

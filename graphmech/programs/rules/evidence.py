@@ -1,5 +1,6 @@
 """What rules are fitted to and tested against: the edges that heads look at, and what swaps do."""
 
+import random
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from graphmech.tasks import Example, Task
 
 LEAST_SHARE, LEAST_LIFT = 0.6, 2
 """A confirmed rule's share of attention, and how many times that of even attention."""
-_COVERED, _SAME_ANSWER = 0.3, 0.5
+_COVERED, _SAME_ANSWER, _LEAST_SEEKING = 0.3, 0.5, 0.25
 _AT_ONCE, _JOINS_PER_CASE = 50, 4
 Pair = tuple[Example, Example]
 
@@ -39,8 +40,8 @@ class Looks(NamedTuple):
 class Watched:
     """Where some heads look, in examples that are read up to their last token.
 
-    A step counts only if what the model says there depends on the edge list. Elsewhere, such as
-    after the goal, a head may look anywhere to no effect.
+    A step counts only if what the model says there depends on the edge list and, if such steps are
+    common, it is the first to depend on the goal. Elsewhere a head may look anywhere to no effect.
     """
 
     def __init__(
@@ -56,9 +57,16 @@ class Watched:
             some = read[first : first + _AT_ONCE]
             seen = observe(reasoner.model, batch := Batch.of(task, some), units)
             says.append(seen.logits[0].softmax(-1))
-            other = Batch.of(task, [_with_other_edges(task, example) for example in some])
-            unread = observe(reasoner.model, other).logits[0].softmax(-1)
-            reads = torch.minimum(says[-1], unread).sum(1) < _SAME_ANSWER
+            reads, seeks = (
+                torch.minimum(says[-1], _says(reasoner, [edit(task, one) for one in some])).sum(1)
+                < _SAME_ANSWER
+                for edit in (_with_other_edges, _with_other_goal)
+            )
+            lengths = [len(own) for own in self.steps[first : first + _AT_ONCE]]
+            seeks &= torch.cat([own.cumsum(0) == 1 for own in seeks.split(lengths)])
+            if not first:
+                is_search = bool((reads & seeks).sum() >= _LEAST_SEEKING * len(some))
+            reads &= seeks | (not is_search)
             edges, of_keys = _edges_at(batch, some, width)
             for unit, pattern in seen.attention.items():
                 positions = batch.positions[unit.role]
@@ -128,6 +136,18 @@ def _with_other_edges(task: Task, example: Example) -> Example:
     nodes = list(example.graph.nodes)
     renamed = example.graph.relabelled(dict(zip(nodes, nodes[1:] + nodes[:1], strict=True)))
     return task.example(renamed, example.query, example.answer)
+
+
+def _with_other_goal(task: Task, example: Example) -> Example:
+    passed = {*example.query.nodes, *task.layout.written_nodes(example.answer)}
+    others = [node for node in example.graph.nodes if node not in passed]
+    random.Random(str(example.prompt)).shuffle(others)
+    query = example.query.relabelled(dict(zip(example.query.nodes[-1:], others, strict=False)))
+    return task.example(example.graph, query, example.answer)
+
+
+def _says(reasoner: Reasoner, read: Sequence[Example]) -> Float[Tensor, "step vocab"]:
+    return observe(reasoner.model, Batch.of(reasoner.task, read)).logits[0].softmax(-1)
 
 
 def each_swapped(task: Task, pairs: Sequence[Pair], units: Sequence[Unit]) -> Batch:

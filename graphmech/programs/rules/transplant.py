@@ -46,7 +46,7 @@ class Transplant:
         shape = settings.depth, len(read), settings.heads, *back.shape
         self.copied, self.kept = torch.zeros(shape).bool(), torch.ones(shape).bool()
         for copy in (copy for copy in program.copies if copy.back):
-            there = (roles == numbers[copy.role])[..., None] & (back == copy.back)
+            there = (roles == numbers[copy.of])[:, None] & (back == copy.back)
             for layer, head in copy.heads:
                 self.copied[layer, :, head] |= there
         steps = [steps_of(task, example, program.recalls) for example in read]

@@ -210,8 +210,7 @@ class Wording:
         program, places = self.program, dict[Role, dict[Role, set]]()
         for copy in program.copies:
             places.setdefault(copy.role, {}).setdefault(copy.of, set()).update(copy.heads)
-        in_list = (copy for copy in program.copies if copy.role.is_listed and copy.of.is_listed)
-        merging = {head for copy in in_list for head in copy.heads}
+        merging = {head for copy in program.copies if copy.of.is_listed for head in copy.heads}
         before = [f"Each edge is merged into one token ({heads_of(merging)})."] if merging else []
         for name in self.program.given:
             if name.startswith("recalled_"):
@@ -225,7 +224,7 @@ class Wording:
             f"({heads_of(heads)})"
             for at, sources in places.items()
             for of, heads in sources.items()
-            if not (at.is_listed and of.is_listed)
+            if not of.is_listed
         ]
         after = [f"Other heads only copy: {'; '.join(copied)}."] * bool(copied)
         if (layers := program.needs_mlps) is not None:
