@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
+from statistics import fmean, median_low
 from typing import TypeVar
 
 import torch
@@ -64,7 +65,9 @@ def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int
     heads.sort(key=lambda unit: unit not in proven)
     usual = SHORT * len(reasoner.task.layout.parts)
     lines = most_lines or min(2 * SHORT, max(usual, len(parts) + len(rules.answers) + _SPARE_LINES))
-    code = _formulas(reasoner, read, pairs, heads[: _HEADS_PER_LINE * lines], lines)
+    code = _formulas(
+        reasoner, _without_forced_tails(read, pairs), pairs, heads[: _HEADS_PER_LINE * lines], lines
+    )
     return Record(confirmed=False, code=code, rules=rules, rival=rival)
 
 
@@ -84,6 +87,17 @@ def _recalls(reasoner: Reasoner, answered: Sequence[Example]) -> bool:
     )
     own, other = (float(one.mean()) for one in both)
     return task.has_world and (not task.layout.lists_edges or other < _KEPT_BY_A_READER * own)
+
+
+def _without_forced_tails(read: Sequence[Example], pairs: Sequence[Edited]) -> Sequence[Example]:
+    """Where the goal decides one early step of a long answer, the many others would drown that one."""
+    of_goals = (one for one, other in pairs if one.query.nodes[1:] != other.query.nodes[1:])
+    decided = median_low([len(one.answer) for one in of_goals] or [0])
+    if not decided or fmean(len(one.answer) for one in read) <= 2 * (decided + 1):
+        return read
+    return [
+        replace(one, answer=one.answer[: decided if n % 5 else None]) for n, one in enumerate(read)
+    ]
 
 
 def _formulas(

@@ -77,6 +77,8 @@ def _name(rule: Rule, keep: Keep, names: dict[str, str]) -> str:
     if not rule.matches:
         return f"all_{plain}"
     match, *others = rule.matches
+    if match.nodes in names and any(one.end != match.end for one in others):
+        return "via"
     if match.negated or match.end == keep.end:
         return f"chosen_{plain}"
     narrowed_by = {one.nodes for one in others if one.end == keep.end and not one.negated}
@@ -88,7 +90,8 @@ def _name(rule: Rule, keep: Keep, names: dict[str, str]) -> str:
         return f"near_{names.get(match.nodes, match.nodes)}"
     if match.nodes == CURRENT:
         return "successors" if keep.end == TARGET else "predecessors"
-    return f"{'after' if keep.end == TARGET else 'before'}_{names.get(match.nodes, match.nodes)}"
+    side, of = "after" if keep.end == TARGET else "before", names.get(match.nodes, match.nodes)
+    return f"two_{of}" if of.startswith(side) else f"{side}_{of}"
 
 
 def named(program: Rules, task: Task) -> Rules:
