@@ -1,10 +1,12 @@
 # @package _global_
 # Brinkmann et al. 2024 test from the root to a leaf of a 16-node tree. Training also asks between other nodes.
 defaults:
-  - _quick
   - override /graph: fresh_tree
-  - _self_
 task: {test_ends: root_to_leaf}
 data: {max_nodes: 16}
-model: {layers: 8}
-train: {steps: 4500, rows: 6, future_tokens: 3}
+model: {layers: 6}
+train:
+  steps: 9000
+  rows: 6
+  curriculum: {start_nodes: 4, until: 0.35}
+  optimizer: {muon_lr: 0.008, decay_share: 0.5}

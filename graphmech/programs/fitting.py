@@ -18,6 +18,7 @@ from graphmech.programs.pruning import simplified
 from graphmech.programs.record import Record
 from graphmech.programs.rules.evidence import without_last_token
 from graphmech.programs.rules.fitting import fit_rules
+from graphmech.programs.rules.language import Copy, Rule
 from graphmech.programs.tuning import Objective
 from graphmech.programs.units import Edited, carried_by_heads, shared_jobs, telling_edits
 from graphmech.tasks import Example, Task
@@ -60,14 +61,13 @@ def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int
     )
     rules, rival = fit_rules(reasoner, read, pairs, heads, _recalls(reasoner, answered))
     # An edit's effect thins out along a deep search, so its ranking alone would cut the search short.
-    parts = [*rules.rules, *rules.copies]
+    parts: list[Rule | Copy] = [*rules.rules, *rules.copies]
     proven = {Unit((head,), part.role) for part in parts for head in part.heads}
     heads.sort(key=lambda unit: unit not in proven)
     usual = SHORT * len(reasoner.task.layout.parts)
     lines = most_lines or min(2 * SHORT, max(usual, len(parts) + len(rules.answers) + _SPARE_LINES))
-    code = _formulas(
-        reasoner, _without_forced_tails(read, pairs), pairs, heads[: _HEADS_PER_LINE * lines], lines
-    )
+    read = _without_forced_tails(read, pairs)
+    code = _formulas(reasoner, read, pairs, heads[: _HEADS_PER_LINE * lines], lines)
     return Record(confirmed=False, code=code, rules=rules, rival=rival)
 
 
@@ -89,12 +89,12 @@ def _recalls(reasoner: Reasoner, answered: Sequence[Example]) -> bool:
     return task.has_world and (not task.layout.lists_edges or other < _KEPT_BY_A_READER * own)
 
 
-def _without_forced_tails(read: Sequence[Example], pairs: Sequence[Edited]) -> Sequence[Example]:
+def _without_forced_tails(read: Sequence[Example], pairs: Sequence[Edited]) -> list[Example]:
     """Where the goal decides one early step of a long answer, the many others would drown that one."""
     of_goals = (one for one, other in pairs if one.query.nodes[1:] != other.query.nodes[1:])
     decided = median_low([len(one.answer) for one in of_goals] or [0])
     if not decided or fmean(len(one.answer) for one in read) <= 2 * (decided + 1):
-        return read
+        return list(read)
     return [
         replace(one, answer=one.answer[: decided if n % 5 else None]) for n, one in enumerate(read)
     ]

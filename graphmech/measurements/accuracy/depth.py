@@ -36,7 +36,7 @@ def tables(subject: Subject) -> dict[str, Table]:
     own, found = subject.model.settings.loops, dict[str, Table](depth=[], loops=[])
     for depth, examples in sorted(by_depth.items()):
         judged = on(examples, own)
-        row = {
+        row: Scalars = {
             "look_ahead": depth,
             "trained": int(depth <= kind.look_ahead),
             "graphs": len(examples),

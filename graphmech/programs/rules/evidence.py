@@ -64,9 +64,6 @@ class Watched:
             )
             lengths = [len(own) for own in self.steps[first : first + _AT_ONCE]]
             seeks &= torch.cat([own.cumsum(0) == 1 for own in seeks.split(lengths)])
-            if not first:
-                is_search = bool((reads & seeks).sum() >= _LEAST_SEEKING * len(some))
-            reads &= seeks | (not is_search)
             edges, of_keys = _edges_at(batch, some, width)
             for unit, pattern in seen.attention.items():
                 positions = batch.positions[unit.role]
@@ -75,15 +72,18 @@ class Watched:
                 at, on_edges = positions[cases, columns], (pattern[0] @ of_keys)[cases, columns]
                 rows = firsts[first + cases] + (at - batch.first_step[cases]).clamp(min=0)
                 earlier = torch.arange(width) < edges[cases, at][:, None]
-                counts = reads[rows - firsts[first]] | (at < batch.first_step[cases])
-                looks = rows, edges[cases, at] % width, on_edges[:, :-1] * earlier
+                own = rows - firsts[first]
+                counts = reads[own] | (at < batch.first_step[cases])
+                looks = rows, edges[cases, at] % width, on_edges[:, :-1] * earlier, seeks[own]
                 found[unit] += [tuple(part[counts] for part in looks)] * bool(counts.any())
         self.says: Float[Tensor, "step vocab"] = torch.cat(says)
-        self.looks = {
-            unit: Looks(*(torch.cat(parts).numpy() for parts in zip(*some, strict=True)))
-            for unit, some in found.items()
-            if some
-        }
+        self.looks: dict[Unit, Looks] = {}
+        for unit in filter(found.get, found):
+            *parts, seeking = (torch.cat(some).numpy() for some in zip(*found[unit], strict=True))
+            is_search = unit.role.segment == "answer" and seeking.sum() >= _LEAST_SEEKING * len(
+                read
+            )
+            self.looks[unit] = Looks(*(part[seeking] if is_search else part for part in parts))
 
     def _against(self, rules: Sequence[Rule], rule: Rule) -> Iterator[tuple[Looks, Kept]]:
         units = [Unit((head,), rule.role) for head in rule.heads]
