@@ -10,6 +10,7 @@ from graphmech import timeline, write_report
 from graphmech.measurements.stored import StoredFindings
 from graphmech.programs.record import PROGRAM_FILE, Record
 from graphmech.programs.rules.wording import Wording
+from graphmech.store import RunFolder
 from graphmech.store.files import write_atomically
 from graphmech.store.sweep import PlannedJob, SweepFolder
 
@@ -61,11 +62,22 @@ class Sweep:
                 FIGURES / f"{self.picture}.png",
             )
         for table in (*self.tables, "metrics"):  # last, since it marks the sweep as collected
+            if table == "programs":
+                self.keep_programs({job.config["seed"]: self.folder.folder_of(job) for job in jobs})
+                continue
             rows = pandas.concat(self._labelled(job, table) for job in jobs)
             if rows.empty:  # no model had anything to patch
                 continue
             text = rows.to_csv(index=False, float_format="%.5g", lineterminator="\n")
             write_atomically(RESULTS / self.name / f"{table}.csv", text)
+
+    def keep_programs(self, runs: dict[int, RunFolder]) -> None:
+        """One file for each seed, with the rules that were found, confirmed or not."""
+        for seed, run in runs.items():
+            if rules := StoredFindings(run).record(PROGRAM_FILE, Record).rules:
+                write_atomically(
+                    RESULTS / self.name / f"{seed}.txt", Wording(rules).function() + "\n"
+                )
 
     def _labelled(self, job: PlannedJob, table: str) -> pandas.DataFrame:
         run, labels = self.folder.folder_of(job), job.choices
@@ -81,11 +93,6 @@ class Sweep:
             history = pandas.read_csv(run.history_file).query("stage == 'backbone'")
             rows = history[history["metric"].isin(_CURVES)]
             rows = rows.pivot(index="step", columns="metric", values="value").reset_index()
-        elif table == "programs":
-            fitted = run.metrics().get("program/confirmed") is not None
-            records = [StoredFindings(run).record(PROGRAM_FILE, Record)] if fitted else []
-            listings = [Wording(record.rules).function() for record in records if record.rules]
-            rows = pandas.DataFrame({"listing": listings})
         elif table == "timeline":
             rows = _timeline(run.path).filter(regex=_FOLLOWED_IN_TIME)
         else:
@@ -119,14 +126,16 @@ SWEEPS = {
         Sweep("density_matched", 10, _MERGING),
         Sweep("density_patched", 53, ("merging_layers",), seeds=10),
         Sweep("density_matched_patched", 25, ("merging_layers",), seeds=10),
-        Sweep("algorithms", 80, ("programs",), seeds=12),
+        Sweep("algorithms", 80, seeds=12),
+        Sweep("default_programs", 60, ("programs",), seeds=12),
+        Sweep("edge_steps_program", 6, ("programs",), seeds=1),
+        Sweep("chain_program", 2, ("programs",), seeds=1),
         Sweep("formation", 110, ("timeline",), seeds=12),
-        Sweep("path_star_program", 22, ("programs",), seeds=1),
+        Sweep("path_star_program", 30, ("programs",), seeds=5),
         Sweep("trees_program", 40, ("programs",), seeds=1),
         Sweep("attributed_dropped_program", 7, ("programs",), seeds=1),
         Sweep("reachability_program", 30, ("programs",), seeds=1),
         Sweep("substructure_dropped_program", 5, ("programs",), seeds=1),
-        Sweep("path_tiny_program", 10, ("programs",), seeds=1),
         Sweep("attributed_dropped_seeds", 14, _MERGING + _PATCHING),
         Sweep("substructure_dropped_seeds", 12, (*_MERGING, "mechanism_layers")),
         Sweep("trees_explained", 41, ("mechanism_layers",), seeds=1),

@@ -2,40 +2,38 @@
 
 import pandas
 
-from graphmech.measurements.findings import counted, number
+from experiments.catalog import RESULTS
+from graphmech.measurements.findings import number
 
 
 def kind_of_search(run: pandas.Series) -> str:
     if not run["program/confirmed"]:
-        return "No program"
-    steps = [
-        f"{counted(count, 'step', in_words=True)} {way}"
-        for way in ("forward", "backward")
-        if (count := run[f"program/{way}_steps"])
-    ]
-    steps += ["joins edges"] * bool(run["program/joins"])
-    return ", ".join(steps).capitalize() or "No chained search"
+        return "Not confirmed"
+    ways = [way for way in ("forward", "backward") if run[f"program/{way}_steps"]]
+    ways += ["joins"] * bool(run["program/joins"])
+    return ", ".join(ways).capitalize() or "Neither"
 
 
-def tests_of(run: pandas.Series) -> dict[str, str]:
-    """Each figure with its stronger control."""
+def tests_of(sweep: str, run: pandas.Series) -> dict[str, str]:
+    """Each figure with its control, and a link to the rules."""
 
-    def beside(name: str, count: str) -> str:
+    def beside(name: str, control: str, count: str) -> str:
         if pandas.isna(value := run.get(f"program/{name}")):
             return ""
-        control = run.filter(regex=f"^program/{name}/(solver|short_solver|shuffled)$").max()
-        return f"{number(value, 2)} ({number(control, 2)}), of {run[f'program/{count}']:,.0f}"
+        rival = number(run[f"program/{name}/{control}"], 2)
+        return f"{number(value, 2)} ({rival}), {run[f'program/{count}']:,.0f}"
 
+    rules, unknown = run["program/rules"], run["program/not_understood"]
     return {
+        "Accuracy": f"{run['accuracy/task']:.3f}",
         "Search": kind_of_search(run),
-        "Overlap": beside("overlap", "steps"),
-        "Hard overlap": beside("hard_overlap", "hard_steps"),
-        "Error AUROC": beside("error_auroc", "errors"),
-        "Swap correlation": beside("swap_correlation", "pairs"),
+        "Rules understood": f"[{rules - unknown:.0f} of {rules:.0f}]"
+        f"(../experiments/results/{sweep}/{run['seed']:.0f}.txt)",
+        "Transplant": beside("transplant", "blind", "transplant_steps"),
+        "Foreseen": beside("foreseen", "opposite", "changes"),
+        "Said": beside("said", "solver", "said_steps"),
     }
 
 
-def folded(title: str, listings: dict[str, str]) -> str:
-    """Closed until the reader opens it. A listing's key is its heading, or empty."""
-    blocks = [f"{heading}\n\n```text\n{text}\n```".strip() for heading, text in listings.items()]
-    return "\n\n".join([f"<details><summary>{title}</summary>", *blocks, "</details>"])
+def listing(sweep: str, seed: int) -> str:
+    return f"```text\n{(RESULTS / sweep / f'{seed}.txt').read_text('utf-8')}```"

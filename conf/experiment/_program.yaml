@@ -1,7 +1,7 @@
 # @package _global_
 # For sweeps that train one model of a preset and find its program.
 defaults: [_sweep, _self_]
-analysis: {only: [accuracy, program, reliance]}
+analysis: {only: [accuracy, program]}
 hydra:
   sweeper:
     params:

@@ -1,4 +1,4 @@
 # @package _global_
-# The default model on twelve seeds, each with its program, patching and traces.
+# The default model on twelve seeds, each with its patching and traces.
 defaults: [formation, _self_]
-analysis: {only: [accuracy, program, mechanism, reliance, merging]}
+analysis: {only: [accuracy, mechanism, reliance, merging]}

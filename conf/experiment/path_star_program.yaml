@@ -1,3 +1,7 @@
 # @package _global_
-# The program of a model of the path_star preset.
-defaults: [path_star, _program]
+# The programs of five models of the path_star preset.
+defaults: [path_star, _program, _self_]
+hydra:
+  sweeper:
+    params:
+      seed: range(5)

@@ -7,8 +7,7 @@ from typing import Any
 import pandas
 
 from experiments.catalog import FIGURES, load
-from experiments.listings import kind_of_search
-from experiments.presenting import direction, each, markdown, program_direction, share
+from experiments.presenting import direction, each, markdown, share
 from graphmech.report.style import BLUE, FAINT, GREEN, GREY, ORANGE, UNIT_RANGE, figure
 
 SWEEPS = ("algorithms",)
@@ -42,7 +41,7 @@ def _draw(runs: pandas.DataFrame) -> None:
             ("merging/merge_layer", 0, "The traces' merge", {"ec": GREY, "fc": "none", "s": 150}),
         ):
             layers.scatter(runs[column] + shift, rows, label=label, zorder=3, **({"s": 40} | look))
-        names = [f"{run['kind']}, seed {run['seed']}" for _, run in runs.iterrows()]
+        names = [f"{run['kind'].capitalize()}, seed {run['seed']}" for _, run in runs.iterrows()]
         layers.set_yticks(rows, names)
         layers.set(
             xlabel="Median layer", xticks=range(1, 6), xlim=(0.6, 5.4), title="Where it happens"
@@ -56,15 +55,6 @@ def _draw(runs: pandas.DataFrame) -> None:
             axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.15), ncols=2)
 
 
-def _against_the_program(run: pandas.Series) -> str:
-    patched = direction(run.filter(like="mechanism/").to_dict())
-    if (read := program_direction(run.to_dict())) not in ("forward", "backward"):
-        return "the program has no one direction"
-    if patched in (None, "undecided"):
-        return "undecided"
-    return "the same" if patched == read else "the opposite"
-
-
 def _counts(layers: pandas.Series) -> str:
     found = sorted(Counter(layers.dropna().astype(int)).items())
     return ", ".join(f"layer {layer} in {models}" for layer, models in found)
@@ -72,14 +62,14 @@ def _counts(layers: pandas.Series) -> str:
 
 def draw() -> str:
     runs = load("algorithms")
-    runs = runs.assign(kind=runs.apply(kind_of_search, axis=1))
+    runs = runs.assign(kind=[direction(run.dropna().to_dict()) for _, run in runs.iterrows()])
     runs = runs.sort_values(["kind", "mechanism/merge_layer", "seed"])
     _draw(runs)
     patched, traced = runs["mechanism/merge_layer"], runs["merging/merge_layer"]
     crossed = [patched[a] == traced[b] for a, b in permutations(runs.index, 2)]
-    ways = Counter(map(_against_the_program, (run.dropna() for _, run in runs.iterrows())))
+    ways = Counter(runs["kind"])
     found = {
-        "Patching's direction, against the program's": ", ".join(
+        "Direction of the search, by patching": ", ".join(
             f"{way} in {n}" for way, n in ways.most_common()
         ),
         "Merge, by patching": _counts(patched),

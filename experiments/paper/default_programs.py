@@ -1,29 +1,15 @@
 """The programs of twelve default models, grouped by kind."""
 
 from experiments.catalog import load
-from experiments.listings import folded, kind_of_search, tests_of
+from experiments.listings import listing, tests_of
 from experiments.presenting import markdown
 
-SWEEPS = ("algorithms",)
+SWEEPS = ("default_programs",)
 
 
 def draw() -> str:
-    runs = load("algorithms").merge(load("algorithms", "programs"), on="seed")
-    runs = runs.assign(kind=runs.apply(kind_of_search, axis=1)).sort_values(["kind", "seed"])
-    rows = [
-        {
-            "Seed": run["seed"],
-            "Shortest": f"{run['accuracy/shortest']:.3f}",
-            "Reach": run["look_ahead/reach"],
-        }
-        | tests_of(run)
-        for _, run in runs.iterrows()
-    ]
-    groups = [
-        folded(
-            f"{kind}: {len(alike)} of {len(runs)} models",
-            {f"Seed {run['seed']}:": run["listing"] for _, run in alike.iterrows()},
-        )
-        for kind, alike in runs.groupby("kind")
-    ]
-    return "\n\n".join([markdown(rows), *groups])
+    runs = load(*SWEEPS).astype(object).iterrows()
+    rows = [{"Seed": run["seed"]} | tests_of(SWEEPS[0], run) for _, run in runs]
+    shown = next(row["Seed"] for row in rows if row["Search"] == "Backward")
+    table = markdown(sorted(rows, key=lambda row: row["Search"]))
+    return f"{table}\n\nSeed {shown} searches backward:\n\n{listing(SWEEPS[0], shown)}"

@@ -1,31 +1,29 @@
-"""The programs of one model each, for other graphs and tasks."""
+"""The programs of models of other graphs, tasks and formats."""
 
 from experiments.catalog import load
-from experiments.listings import folded, tests_of
+from experiments.listings import listing, tests_of
 from experiments.presenting import markdown
 
 MODELS = {
     "path_star_program": "Path-star",
     "trees_program": "Trees",
     "attributed_dropped_program": "Attributed paths",
-    "substructure_dropped_program": "Triangles",
+    "edge_steps_program": "Edge steps",
+    "chain_program": "One chain",
     "reachability_program": "Reachability",
-    "path_tiny_program": "Paths, no edge dropped",
+    "substructure_dropped_program": "Triangles",
 }
 SWEEPS = tuple(MODELS)
 
 
 def draw() -> str:
-    rows, listings = [], []
-    for sweep, name in MODELS.items():
-        run = load(sweep).astype(object).iloc[0]
-        rows.append(
-            {"Model": name, "Accuracy": f"{run['accuracy/task']:.3f}"}
-            | tests_of(run)
-            | {"Overlap without recall": f"{run['program/overlap/without_recall']:.2f}"}
-        )
-        title = (
-            name if run["program/confirmed"] else f"{name}: the best that was found, not confirmed"
-        )
-        listings.append(folded(title, {"": load(sweep, "programs")["listing"][0]}))
-    return "\n\n".join([markdown(rows), *listings])
+    rows = [
+        {"Model": f"{name}, seed {run['seed']}"} | tests_of(sweep, run)
+        for sweep, name in MODELS.items()
+        for _, run in load(sweep).astype(object).iterrows()
+    ]
+    shown = [
+        f"{MODELS[sweep]}, seed 0:\n\n{listing(sweep, 0)}"
+        for sweep in ("path_star_program", "chain_program")
+    ]
+    return "\n\n".join([markdown(rows), *shown])

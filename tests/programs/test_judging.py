@@ -168,6 +168,7 @@ def test_a_model_that_recalls_leans_on_a_recall_term_and_one_that_reads_does_not
         > found.figures["program/overlap/without_recall"]
     )
     reader = learned_run.metrics
+    assert "recalled_after_current" in str(found.files["program.json"]["rules"]["answers"])
     assert reader["program/overlap"] - reader["program/overlap/without_recall"] < 0.01
 
 

@@ -6,7 +6,7 @@ from copy import copy
 
 from graphmech.config.graph import Search
 from graphmech.graphs.sources import FreshGraphs, FreshSampler
-from graphmech.measurements import Findings, Subject, Table, mean_of
+from graphmech.measurements import Findings, Scalars, Subject, Table, mean_of
 from graphmech.measurements.accuracy import look_ahead
 from graphmech.measurements.blocks import Panel, Picture, Series
 from graphmech.tasks import Example
