@@ -49,15 +49,16 @@ def explore(trace: Trace, back: str | None = None) -> Explorer:
     program, words = trace.known_program(), trace.task.vocab.words
     layout, written = trace.task.layout, trace.completed.answer
     drawn = {*graph.nodes, *trace.example.query.nodes, *layout.written_nodes(written)}
-    lines = program_view(trace, program.ruled) if program and program.ruled else None
+    rules = program.ruled if program else None
+    lines = program_view(trace, rules) if rules else []
     data = {
         "tokens": list(map(shorten, trace.tokens)),
         "edges": sorted(edges, key=itemgetter("without")),
         "probability": trace.traced[1],
         "circuit": why and circuit_view(trace, why),
         "trace": view,
-        "program": lines,
-        "fault": lines and fault_in(trace, lines),
+        "program": lines or None,
+        "fault": rules and fault_in(trace, rules, lines),
         "edgeAt": [token.edge for token in trace.layout],
         "nodeWords": {node: [words[token] for token in layout.names[node]] for node in drawn},
     }

@@ -15,6 +15,7 @@ from graphmech.patching.sites import Site
 from graphmech.programs.rules.evidence import LEAST_SHARE
 from graphmech.programs.rules.language import Rules
 from graphmech.programs.rules.running import looks_of, said_after
+from graphmech.programs.rules.states import held_edges
 from graphmech.programs.rules.wording import Wording
 
 _LEAST_SHOWN = 0.02
@@ -43,7 +44,7 @@ def program_view(trace: Trace, rules: Rules) -> list[dict[str, Any]]:
     return found
 
 
-def fault_in(trace: Trace, lines: list[dict[str, Any]]) -> tuple[int, str] | None:
+def fault_in(trace: Trace, rules: Rules, lines: list[dict[str, Any]]) -> tuple[int, str] | None:
     """At the first wrong step: the entry of the listing to open, and what went wrong there."""
     said, last = next(iter(trace.prediction)), len(trace.tokens) - 1
     answers = [number for number, line in enumerate(lines) if line.get("says")]
@@ -51,10 +52,10 @@ def fault_in(trace: Trace, lines: list[dict[str, Any]]) -> tuple[int, str] | Non
         return None
     if said in (allowed := lines[answers[0]]["says"]["rules"]):
         return answers[0], f"The rules allow {said} too, so they cannot see this mistake either."
-    shares: dict[int, float] = {}
+    shares, held = dict[int, float](), held_edges(trace.task, trace.example, rules.copies)
     for number, line in enumerate(lines):
         for view in (one for one in line.get("views", ()) if one["position"] == last):
-            looks = [(trace.layout[at].edge, weight) for at, weight in view["heads"].items()]
+            looks = [(held[at], weight) for at, weight in view["heads"].items()]
             if view["edges"]:
                 kept = sum(weight for edge, weight in looks if edge in view["edges"])
                 shares[number] = min(kept, shares.get(number, 1))

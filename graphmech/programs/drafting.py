@@ -30,6 +30,7 @@ from graphmech.programs.language import (
 from graphmech.programs.observing import Observed
 from graphmech.programs.regression import sparse_fit
 from graphmech.tasks import Role, Task
+from graphmech.tasks.layout import Layout
 
 
 def node_variables(code: Code, roles: Sequence[Role], before: int | None = None) -> list[Variable]:
@@ -39,11 +40,16 @@ def node_variables(code: Code, roles: Sequence[Role], before: int | None = None)
     return [one for one in known if code.lineage(one)[-1].role.holds_nodes]
 
 
+def farthest_back(layout: Layout) -> int:
+    """From an edge's last token to the first of the edge before, which it may merge."""
+    return 2 * len(layout.edge) + len(layout.between_edges) - 1
+
+
 def possible_conditions(
     code: Code, task: Task, roles: Sequence[Role], its: Sequence[Variable], mine: Sequence[Variable]
 ) -> Iterator[Condition]:
     yield from map(HasRole, roles)
-    yield from map(Back, range(len(task.layout.edge + task.layout.between_edges) + 1))
+    yield from map(Back, range(farthest_back(task.layout) + 1))
     for theirs, own in product(its, mine):
         if _can_match(code, theirs, own):
             yield Match(theirs, own.name)

@@ -26,8 +26,9 @@ from graphmech.programs.rules.language import (
     Rules,
 )
 from graphmech.programs.rules.naming import named, search_steps
-from graphmech.programs.rules.states import States, steps_of
+from graphmech.programs.rules.states import States, held_edges, steps_of
 from graphmech.programs.rules.wording import Wording
+from graphmech.tasks.parsing import parse_prompt
 from tests.programs.by_hand import ROLE, assert_program_py_computes_the_same
 from tests.support import setup_of, to_networkx
 
@@ -200,3 +201,12 @@ def test_attention_and_the_transplant_pass_the_planted_rules_and_fail_others():
     found, _ = transplant_test(right, reasoner, steps)
     assert found["transplant"] == 1 and found["transplant/blind"] < 0.8
     assert transplant_test(wrong, reasoner, steps)[0]["transplant"] < 0.8
+
+
+def test_an_edge_that_is_merged_into_the_next_source_is_read_there():
+    example, source = parse_prompt(TASK, "1 2 | 3 4 S 1 E 4 PATH"), ROLE("source")
+    ends = [
+        Copy((Head(0, 0),), source, ROLE(of), back) for of, back in (("target", 2), ("source", 3))
+    ]
+    assert held_edges(TASK, example, ends)[1:6] == [0, 0, 0, 0, 1]
+    assert held_edges(TASK, example, ends[:1])[1:6] == [0, 0, 0, 1, 1]

@@ -55,7 +55,7 @@ def pictures(found: Findings) -> Iterator[Picture | str]:
         series = [
             Series("Whole answers", rows.look_ahead, rows.accuracy),
             Series("A guess at the first step", rows.look_ahead, rows.chance, "control"),
-            Series("Beyond its training", beyond.look_ahead, beyond.accuracy, "points"),
+            Series("Beyond its training", beyond.look_ahead, beyond.accuracy),
         ]
         caption = f"Accuracy by look-ahead, on at least {rows.graphs.min()} fresh graphs each."
         yield Picture("depth", caption, [Panel("", series, "Look-ahead", "Accuracy")])

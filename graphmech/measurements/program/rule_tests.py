@@ -47,7 +47,8 @@ def _ratio(part: float, whole: float) -> float | None:
 
 def attention_tests(program: Rules, reasoner: Reasoner, references: Sequence[Example]) -> Table:
     heads = [Unit((head,), rule.role) for rule in program.rules for head in rule.heads]
-    watched = Watched(reasoner, without_last_token(references[:_WATCHED]), heads, program.recalls)
+    read = without_last_token(references[:_WATCHED])
+    watched = Watched(reasoner, read, heads, program.recalls, program.copies)
     table = []
     for number, rule in enumerate(program.rules, start=1):
         share, even, tokens = watched.share(program.rules, rule)
@@ -128,7 +129,7 @@ def foresight(
     if not pairs or not rules:
         return figures, [{"changes": 0, "foreseen": None, "opposite": None} for _ in rules]
     recalls = program.recalls or rival.recalls
-    swapped = Swapped.of(reasoner, pairs, [rule.unit for rule in rules], recalls)
+    swapped = Swapped.of(reasoner, pairs, [rule.unit for rule in rules], recalls, program.copies)
     runner, tops = Runner(States(task, swapped.steps)), swapped.says.argmax(2).flatten().tolist()
     changed = swapped.changed[:, 2:].numpy()
 

@@ -8,6 +8,7 @@ from itertools import product
 import numpy
 
 from graphmech.config.settings import ModelSettings
+from graphmech.programs.drafting import farthest_back
 from graphmech.programs.language import Head, Unit
 from graphmech.programs.observing import Observed
 from graphmech.programs.rules.evidence import Watched
@@ -184,7 +185,7 @@ def copies(seen: Observed, units: Sequence[Unit]) -> tuple[Copy, ...]:
     """Of each head that looks much at a node of the query, or at one a few places back."""
     batch, found = seen.batch, dict[tuple[Role, Role, int | None], list[Head]]()
     layout = batch.task.layout
-    near = max(len(layout.edge + layout.between_edges), len(layout.step + layout.between_steps))
+    near = max(farthest_back(layout), len(layout.step + layout.between_steps))
     for unit in (unit for unit in units if unit in seen.attention):
         real = batch.positions[unit.role] >= 0
         attention, distances = seen.attention[unit][0][real], batch.distances(unit.role)[real]

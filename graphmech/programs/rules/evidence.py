@@ -15,9 +15,9 @@ from graphmech.models import Reasoner
 from graphmech.programs.batch import Batch
 from graphmech.programs.language import Unit
 from graphmech.programs.observing import observe
-from graphmech.programs.rules.language import Rule
+from graphmech.programs.rules.language import Copy, Rule
 from graphmech.programs.rules.running import Runner
-from graphmech.programs.rules.states import Kept, States, Step, steps_of
+from graphmech.programs.rules.states import Kept, States, Step, held_edges, steps_of
 from graphmech.tasks import Example, Task
 
 LEAST_SHARE, LEAST_LIFT = 0.6, 2
@@ -45,7 +45,12 @@ class Watched:
     """
 
     def __init__(
-        self, reasoner: Reasoner, read: Sequence[Example], units: Sequence[Unit], recalls: bool
+        self,
+        reasoner: Reasoner,
+        read: Sequence[Example],
+        units: Sequence[Unit],
+        recalls: bool,
+        copies: Sequence[Copy],
     ) -> None:
         task = reasoner.task
         self.steps = [steps_of(task, example, recalls) for example in read]
@@ -64,7 +69,7 @@ class Watched:
             )
             lengths = [len(own) for own in self.steps[first : first + _AT_ONCE]]
             seeks &= torch.cat([own.cumsum(0) == 1 for own in seeks.split(lengths)])
-            edges, of_keys = _edges_at(batch, some, width)
+            edges, of_keys = _edges_at(batch, some, copies, width)
             for unit, pattern in seen.attention.items():
                 positions = batch.positions[unit.role]
                 every = max(1, positions.shape[1] // _JOINS_PER_CASE) if unit.role.is_listed else 1
@@ -122,12 +127,12 @@ class Watched:
 
 
 def _edges_at(
-    batch: Batch, examples: Sequence[Example], width: int
+    batch: Batch, examples: Sequence[Example], copies: Sequence[Copy], width: int
 ) -> tuple[Int[Tensor, "case pos"], Float[Tensor, "case key edge"]]:
-    """The edge in which each token stands, or else `width`. Then the same for keys, as one-hot rows."""
+    """The edge that each token holds, or else `width`. Then the same for keys, as one-hot rows."""
     edges = torch.full(batch.tokens.shape[1:], width)
     for case, example in enumerate(examples):
-        own = [width if t.edge is None else t.edge for t in batch.task.layout.tokens(example)]
+        own = [width if at is None else at for at in held_edges(batch.task, example, copies)]
         edges[case, : len(own)] = torch.tensor(own)
     return edges, F.one_hot(edges.take_along_dim(batch.keys.clamp(min=0), 1), width + 1).float()
 
@@ -167,7 +172,12 @@ class Swapped(NamedTuple):
 
     @classmethod
     def of(
-        cls, reasoner: Reasoner, pairs: Sequence[Pair], units: Sequence[Unit], recalls: bool
+        cls,
+        reasoner: Reasoner,
+        pairs: Sequence[Pair],
+        units: Sequence[Unit],
+        recalls: bool,
+        copies: Sequence[Copy],
     ) -> "Swapped":
         task, steps = reasoner.task, []
         says = [torch.zeros(0, len(units) + 2, len(task.vocab))]
@@ -178,7 +188,7 @@ class Swapped(NamedTuple):
             batch = each_swapped(task, some, units)
             seen = observe(reasoner.model, batch, [u for u in units if not u.role.is_listed])
             says.append(seen.logits.softmax(-1).transpose(0, 1))
-            _, of_keys = _edges_at(batch, [pair[0] for pair in some], width)
+            _, of_keys = _edges_at(batch, [pair[0] for pair in some], copies, width)
             for unit, pattern in seen.attention.items():
                 last = pattern[:, range(len(some)), batch.positions[unit.role].argmax(1)]
                 on_edges = torch.einsum("rck,cke->cre", last, of_keys)

@@ -193,15 +193,16 @@ def fit_rules(
     """The rules, and their rival: the same heads searching the other way, with its best answers."""
     task, units = reasoner.task, drafting.in_every_loop(heads, reasoner.model.settings)
     heads = [Unit((head,), unit.role) for unit in units for head in unit.heads]
-    watched = Watched(reasoner, read, heads, recalls)
     seen = observe(reasoner.model, Batch.of(task, read[:_CASES_FOR_COPIES]), heads)
+    copies = drafting.copies(seen, heads)
+    watched = Watched(reasoner, read, heads, recalls, copies)
     order = dict.fromkeys(role for example in read for role in task.layout.roles(example))
     offer = drafting.Offer(watched, list(order))
     drafted = drafting.draft_rules(watched, units, offer)
-    swapped = Swapped.of(reasoner, pairs, [rule.unit for rule in drafted], recalls)
+    swapped = Swapped.of(reasoner, pairs, [rule.unit for rule in drafted], recalls, copies)
     fit = _Fit(watched, swapped, drafted, offer)
     program = max(map(fit.with_best_answers, fit.starts(drafted)), key=fit.worth)
-    program = replace(program, copies=drafting.copies(seen, heads)).without_unused()
+    program = replace(program, copies=copies).without_unused()
     return named(program, task), _rival(fit, program, drafted)
 
 

@@ -9,7 +9,7 @@ import numpy
 from jaxtyping import Bool, Int
 
 from graphmech.programs.rules.language import FRONTIER, Answer, Guard, Keep, Rule, Rules, needed
-from graphmech.programs.rules.states import Ends, Kept, Sets, States, steps_of
+from graphmech.programs.rules.states import Ends, Kept, Sets, States, held_edges, steps_of
 from graphmech.programs.standalone import Node
 from graphmech.tasks import Example, Task
 
@@ -118,11 +118,12 @@ class Look(NamedTuple):
 def looks_of(task: Task, program: Rules, rule: Rule, example: Example) -> Iterator[Look]:
     runner = Runner(States(task, [steps_of(task, example, program.recalls)]))
     frontier = [Keep(FRONTIER, rule.loop.end)] if rule.loop else []
-    for position, token in enumerate(task.layout.tokens(example)):
-        if token.role != rule.role:
+    edges = held_edges(task, example, program.copies)
+    for position, role in enumerate(task.layout.roles(example)):
+        if role != rule.role:
             continue
         row = numpy.array([max(0, position + 1 - len(example.prompt))])
-        for repeat, kept in enumerate(runner.kept(program.rules, rule, row, token.edge or 0)):
+        for repeat, kept in enumerate(runner.kept(program.rules, rule, row, edges[position] or 0)):
             if repeat and not kept.any():
                 break
             holds = {}

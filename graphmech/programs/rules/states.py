@@ -9,7 +9,7 @@ from jaxtyping import Bool, Int, Shaped
 
 from graphmech.programs.language import Unit
 from graphmech.programs.names import RESERVED, identifier
-from graphmech.programs.rules.language import CURRENT, EITHER, SOURCE, TARGET
+from graphmech.programs.rules.language import CURRENT, EITHER, SOURCE, TARGET, Copy
 from graphmech.programs.standalone import Node, given_at_each_token
 from graphmech.tasks import Example, Role, Task
 
@@ -23,6 +23,22 @@ def given_name(task: Task, role: Role) -> str:
     if role.name == "answer":
         return CURRENT if task.answers_are_paths else f"node_{role.place}"
     return "noted" if role.name == "scratchpad" else identifier(role.name, RESERVED)
+
+
+def held_edges(task: Task, example: Example, copies: Sequence[Copy]) -> list[int | None]:
+    """For each token, the edge that a head reads by looking at it.
+
+    In `1 2 | 3 4`, a model may merge the first edge into the 3 or the 4, which then stands for it.
+    """
+    tokens, held = task.layout.tokens(example), []
+    backs = [copy for copy in copies if copy.role.is_listed and copy.role.holds_nodes]
+    for at, token in enumerate(tokens):
+        read = (
+            tokens[at - c.back] for c in backs if c.role == token.role and c.back and at >= c.back
+        )
+        before = {one.role.name for one in read if token.edge and one.edge == token.edge - 1}
+        held.append(token.edge and token.edge - ({SOURCE, TARGET} <= before))
+    return held
 
 
 @lru_cache(maxsize=4)

@@ -16,7 +16,7 @@ from torch import Tensor
 from graphmech.models import Hooks, Intervention, Reasoner, pad
 from graphmech.programs.rules.language import Rules
 from graphmech.programs.rules.running import Runner
-from graphmech.programs.rules.states import States, steps_of
+from graphmech.programs.rules.states import States, held_edges, steps_of
 from graphmech.tasks import Example
 
 Pattern = Float[Tensor, "batch head pos key"]
@@ -34,9 +34,8 @@ class Transplant:
         numbers = {role: n for n, role in enumerate(task.layout.all_roles, start=1)}
         cpu, settings = torch.device("cpu"), self.model.settings
         roles = pad([tuple(numbers[one.role] for one in row) for row in tokens], cpu)
-        edges = pad(
-            [tuple(1 + (-1 if t.edge is None else t.edge) for t in row) for row in tokens], cpu
-        )
+        held = (held_edges(task, example, program.copies) for example in read)
+        edges = pad([tuple(0 if at is None else 1 + at for at in row) for row in held], cpu)
         position, edges = torch.arange(roles.shape[1]), edges - 1
         firsts = torch.tensor([len(example.prompt) - 1 for example in read])[:, None]
         self.asked = ((position >= firsts) & (roles > 0)).to(self.model.device)
