@@ -92,7 +92,7 @@ analysis:
   pairs: 232            # minimal pairs to patch, for the mechanism and for the program
   edges_left: null      # the steps whose read layers are compared; null is the commonest above one
   program_examples: 500 # validation prompts that the program is fitted on
-  program_lines: null   # the most formulas; null is 10 for paths, and more for other tasks
+  program_lines: null   # the most formulas; null is 10 to 20, as the rules need
   refit: false          # true makes `evaluate` fit a new program, and not test the stored one
   causal_examples: 200
   card_examples: 400

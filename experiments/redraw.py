@@ -1,4 +1,4 @@
-"""Redraw the figures and tables of docs/results.md and docs/paper.md from experiments/results/.
+"""Redraw the figures and tables of the docs' results from experiments/results/.
 
 python -m experiments.redraw
 """
@@ -12,7 +12,7 @@ from experiments import paper
 from experiments.catalog import ROOT, SWEEPS
 from graphmech.store.files import write_atomically
 
-PAGES = (ROOT / "docs" / "results.md", ROOT / "docs" / "paper.md")
+PAGES = tuple(ROOT / "docs" / f"{name}.md" for name in ("results", "paper", "search"))
 
 
 def redrawn_pages() -> dict[Path, str]:

@@ -31,6 +31,6 @@ def test_a_job_answers_first_and_measures_on_two_cores_what_one_does(learned_run
     few += ("analysis.only=[accuracy,program,reliance,memorization]",)
     one, two = (graphmech.run_job(*few, f"threads={n}", f"out={tmp_path / str(n)}") for n in (1, 2))
     assert two.metrics == pytest.approx(one.metrics, abs=0.01)
-    first, _, last = capsys.readouterr().out.partition("Still to come: `reliance`, `memorization`.")
-    assert "two edges ahead" in first or "one edge ahead" in first
-    assert "Context reliance" not in first and "Context reliance" in last
+    first, _, last = capsys.readouterr().out.partition("Measuring the rest.")
+    assert "Where does it fail?" in first
+    assert "It reads them." not in first and "It reads them." in last

@@ -172,7 +172,10 @@ def test_an_imported_model_is_an_ordinary_run(page, tmp_path):
         assert probability == pytest.approx(likelihoods[WORDS.index(word)].item(), abs=1e-4)
     page.goto((run.path / "report.html").as_uri())
     first = page.locator(".warning, .verdict").first.inner_text()
-    assert "the format or the vocabulary may be wrong" in first and run.prompts(1)[0] in first
+    assert "The vocabulary or the format may be wrong" in first and run.prompts(1)[0] in first
+    assert "vocab.json" in first and f"PATH = {WORDS.index('PATH')}" in first
+    assert "was not tested" in page.locator(".verdict").last.inner_text()
+    assert (run.path / "traces" / "1" / "trace.html").exists()
     assert run.metrics["program/confirmed"] == 0 and run.metrics["look_ahead/1/steps"]
     assert (graphmech.write_trace(run.trace(prompt), tmp_path / "trace") / "trace.html").exists()
     exported = graphmech.export_run(run, tmp_path / "exported")

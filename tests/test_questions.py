@@ -208,7 +208,7 @@ def test_a_comparison_finds_the_keys_that_differ(runs, tmp_path):
         .groupby("model.mlp_ratio")["accuracy/task"]
         .mean()
     )
-    assert f"goes from {by_ratio[4]:.3f} to {by_ratio[0]:.3f}" in page and "between 3 seeds" in page
+    assert f"goes from {by_ratio[4]:.3f} to {by_ratio[0]:.3f}" in page and "over 3 seeds" in page
     assert all(
         (runs / "compared" / link).exists() for link in re.findall(r'<a href="([^"#]+)"', page)
     )

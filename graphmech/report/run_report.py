@@ -65,7 +65,7 @@ def write_run_report(
         heading="How this transformer solves its graph task",
         about=about,
         warnings=warnings_in(judged),
-        questions=questions(judged) + list(_unanswered(found)),
+        questions=questions(judged) + list(_unanswered(found, bool(_still_to_come(found, setup)))),
         example=example,
         explorer="traces/1/trace.html" if steps else None,
         listings=dict(zip(["The model's program"], listings_of(found), strict=False)),
@@ -91,10 +91,10 @@ def listings_of(found: StoredFindings) -> list[Listing]:
     return list(filter(None, listings))
 
 
-def _unanswered(found: StoredFindings) -> Iterator[Question]:
+def _unanswered(found: StoredFindings, is_early: bool) -> Iterator[Question]:
     asked = {one.question for _, one in judge(found)}
     for name, question in (("program", HOW), ("circuits", TRUST)):
-        if question not in asked and found.folder.status().state == "done":
+        if question not in asked and not is_early:
             reason = found.notes[name].reason if name in found.notes else None
             why = reason or f"`{name}` was not measured; `from_run=` measures this model anew"
             yield Question(question, "plain", [("", f"That was not tested, since {why}.")])

@@ -61,7 +61,6 @@ def test_a_pair_is_found_and_a_few_sites_carry_it(released_run):
         (lambda run: run.explain(PROMPT.removesuffix(" 4")), "rests on no edge; add '4'"),
         (lambda run: run.explain("4 5 | 5 7 S 4 E 7 PATH 4"), "no edit of one node"),
         (lambda run: run.explain("4 5 S 4 E 7 PATH"), "the query has no answer"),
-        (lambda run: run.explain(f"{PROMPT} 2"), "no best answer starts"),
         (lambda run: run.explain("1 2 | " * 400 + PROMPT), "the limit is 1,024"),
         (lambda run: run.explain(PROMPT).circuit(0), "from 1 to 360"),
         (lambda run: run.activations(PROMPT)["patern.1"], "did you mean pattern.1"),
@@ -145,3 +144,8 @@ def test_an_earlier_runs_report_says_what_it_lacks(released_run, tmp_path, unren
         and "Pairs followed" not in page
     )
     assert "500 examples" in page and "10 nodes" in page
+
+
+def test_a_step_after_a_wrong_turn_is_explained_by_any_edit_that_changes_it(learned_run):
+    why = learned_run.explain(f"{PROMPT} 2")
+    assert len(why.edited) == 1 and len(set(why.predictions)) == 2 and not why.followed

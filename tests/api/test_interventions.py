@@ -114,7 +114,8 @@ def test_errors_are_laid_at_the_line_whose_head_was_broken():
     source, plan = planted_source(), PLANS["forward, early"]
     planted = Reasoner(planted_model(source.task, plan), source.task)
     asked = [replace(one, answer=()) for one in source.examples("val", 250)]
-    code, broken = fit_program(planted, planted.with_answers(asked), 10), copy.deepcopy(planted)
+    code = fit_program(planted, planted.with_answers(asked), 10).code
+    broken = copy.deepcopy(planted)
     layer = plan.reads[1]
     broken.model.block(layer).query.weight.data[: broken.model.d_head] *= -1
     [line] = [n + 1 for n, one in enumerate(code.lines) if (layer, 0) in one.heads]

@@ -139,10 +139,11 @@ def test_the_card_is_in_view_and_the_page_fits(first_example, width, height):
 def test_the_way_from_the_report_and_back(page, demo_folder):
     page.goto((demo_folder / "report.html").as_uri())
     assert page.locator(".verdict h2").all_inner_texts() == [
-        "Did the model learn the task?",
+        "Did the model learn the task? Yes.",
         "Does it read the edges, or recall the world?",
+        "Where does it fail?",
         "How does it do it?",
-        "Can the traces be trusted?",
+        "Can the traces be trusted? No.",
     ]
     assert page.locator(".warning").count() == 0 and page.locator(".verdict.good").count() >= 2
     page.click("nav >> text=Examples")

@@ -33,9 +33,9 @@ def opened(page, folder):
 def test_a_run_opens_on_its_verdicts_and_program(page, demo_folder):
     page.goto((demo_folder / "report.html").as_uri())
     assert page.evaluate("document.documentElement.scrollHeight") < 2200
-    assert page.locator(".programs li").count() == 8
+    assert page.locator(".opening li").count() == 5
     text = opened(page, demo_folder)
-    assert text.count("would be right") >= 6 and "Where it goes wrong" in text
+    assert text.count("would be right") >= 6 and "Where it fails, by kind" in text
     picture = page.locator("#training img")
     before = picture.bounding_box()["width"]
     picture.click()
@@ -73,8 +73,8 @@ def test_an_evaluation_with_a_users_measurement_and_its_comparison(
 
 def test_two_programs_stand_side_by_side(page, learned_run, demo_folder, tmp_path):
     graphmech.compare(learned_run, demo_folder, out=tmp_path)
-    assert "searches one step forward from the current node. (2 jobs)" in opened(page, tmp_path)
-    left, right = (one.bounding_box() for one in page.locator(".programs > section").all())
+    assert "searches forward from the current node. (2 jobs)" in opened(page, tmp_path)
+    left, right = (one.bounding_box() for one in page.locator(".opening > section").all())
     assert left["y"] == right["y"] and left["x"] + left["width"] <= right["x"]
 
 

@@ -76,7 +76,7 @@ def judged(run, changes):
         (
             {"program/confirmed": 0, "program/transplant": 0.5},
             "good good plain plain bad",
-            "lacks a transplant of 0.9",
+            "would need a transplant of 0.9",
         ),
         ({"program/error_auroc": 0.7}, "good good plain plain bad", "not shown to foresee which"),
         ({"program/overlap/without_recall": 0.5}, "good good plain plain bad", "lean on recalling"),
@@ -234,13 +234,13 @@ def test_an_interval_stays_within_what_is_possible():
     [
         # The differences are 0.3, 0.31 and 0.29, and t is 4.303.
         ({"0.3": [0.2, 0.4, 0.6], "0.6": [0.5, 0.71, 0.89]},
-        "is more than the noise between 3 seeds: the 95% interval of the change is +0.275 to +0.325"
+        "edge_drop matters: over 3 seeds, the 95% interval of the change is +0.275 to +0.325"
         ),
         ({"0.3": [0.2, 0.4, 0.6], "0.6": [0.9, 0.3, 0.9]},
-        "no more than the noise between 3 seeds: the 95% interval of the change is -0.694 to +1.000"
+        "not shown to matter: over 3 seeds, the 95% interval of the change is -0.694 to +1.000"
         ),
-        ({"0.3": [0.2], "0.6": [0.9]}, "from 0.200 to 0.900. With one seed"),
-        ({"0.3": [0.2, 0.2], "0.6": [0.9, None]}, "With one seed"),
+        ({"0.3": [0.2], "0.6": [0.9]}, "from 0.200 to 0.900."),
+        ({"0.3": [0.2, 0.2], "0.6": [0.9, None]}, "from 0.200 to 0.900."),
         ({"0.1": [0.5, 0.5], "0.3": [0.2, 0.3], "0.6": [0.9, 0.8]},
         "0.3 to 0.6, the widest gap among its 3 values"
         ),
@@ -258,7 +258,10 @@ def test_what_a_key_changed_and_how_sure_that_is(values, said):
 def test_a_sweep_with_a_half_trained_model_shows_no_green(learned_run):
     good, mixed = (
         counted_questions(
-            [judged(learned_run, {"accuracy/task": one}) for one in (0.99, lowest, 0.99, 1)]
+            {
+                str(one): judged(learned_run, {"accuracy/task": one})
+                for one in (0.99, lowest, 0.97, 1)
+            }
         )
         for lowest in (0.98, 0.55)
     )
@@ -266,6 +269,13 @@ def test_a_sweep_with_a_half_trained_model_shows_no_green(learned_run):
     assert good[0].answers == [("accuracy", "In 4 of 4 jobs, the model has learned the task.")]
     assert "good" not in [one.tone for one in mixed]
     assert ("accuracy", "In 1 of 4 jobs, the model has not learned the task.") in mixed[0].answers
-    program, patching = (text for _, text in good[2].answers)
+    program, patching = (text for _, text in good[3].answers)
     assert program.startswith("In 4 of 4 jobs, it runs a short program that searches forward")
     assert patching == "In 4 of 4 jobs, patching finds a circuit."
+
+
+def test_two_runs_are_named_where_their_answers_differ(learned_run):
+    other = {"program/forward_steps": 0, "program/backward_steps": 1}
+    how = counted_questions({"a": judged(learned_run, {}), "b": judged(learned_run, other)})[3]
+    said = [text for name, text in how.answers if name == "program"]
+    assert [text[:4] for text in said] == ["In a", "In b"] and "backward" in said[1]

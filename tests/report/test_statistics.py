@@ -76,7 +76,7 @@ def test_a_page_of_many_changes_declares_one_no_more_often():
     lucky = change(
         [{"key": k, "seed": s, "x": k * (1 + s / 10)} for k, s in product(range(2), range(3))]
     )
-    assert lucky.is_shown and "may be chance" in str(lucky._replace(family=100))
+    assert lucky.is_shown and "not shown to matter" in str(lucky._replace(family=100))
 
 
 @pytest.mark.parametrize("effect", [0.5, 1, 2])

@@ -101,6 +101,7 @@ SUPPLY_OR_SPEED = {
     "data.test_file",
     "data.workers",
     "task._target_",
+    "task.scratchpad",  # it changes the tokens, and has tests of its own
 }
 
 

@@ -76,7 +76,9 @@ def test_a_training_step_needs_no_value_from_its_device():
     """Meta tensors have no values and mix with no other device's."""
     model, data, _ = parts()
     batch = data.batches.backbone_batch(0, 0, 1.0)
-    batch_loss(model.to("meta"), type(batch)(*(tensor.to("meta") for tensor in batch))).backward()
+    batch_loss(
+        model.to("meta"), type(batch)(*(one.to("meta") for one in batch if one is not None))
+    ).backward()
     assert all(parameter.grad.is_meta for parameter in model.parameters())
 
 

@@ -161,6 +161,7 @@ def _has_it_learned(found: Findings) -> Verdict:
             f"ids `{', '.join(f'{word} = {number}' for word, number in dict(both).items())}`. The model "
             f"answered `{shown.answer}` to `{shown.prompt}`, where `{shown.right}` is right."
         )
+        return Verdict("plain", answer, evidence, cases, warning=warning, is_final=True)
     return Verdict("bad", answer, evidence, cases, warning=warning, is_final=True)
 
 

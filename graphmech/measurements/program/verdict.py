@@ -30,7 +30,7 @@ def program_verdict(metrics: Mapping[str, float | None]) -> Verdict:
     stored = "The program was fitted before, on other data." if found.get("stored") else None
     if not found["confirmed"]:
         answer = "The stored program does not hold here." if stored else "No program was found."
-        lacks = f"The best one lacks {listed(failed_tests(metrics))}."
+        lacks = f"To be confirmed, the best one would need {listed(failed_tests(metrics))}."
         why = " ".join(filter(None, [_transplant(found), _fit(found)]))
         return Verdict("plain", answer, lacks, details=why, question=HOW)
     of_formulas = [_fit(found), _recall(found)]
