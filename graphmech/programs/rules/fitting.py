@@ -102,7 +102,7 @@ class _Fit:
         now = self.by_row(runner.answer(rules, answer, rows), answer.role)
         gains = [self.by_row(runner.value(rules, one)[rows], answer.role) - now for one in words]
         values = {name: runner.value(rules, name)[rows] for name in names}
-        sets = [*combinations(names, 1), *combinations(names, 2)]
+        sets = [*((n,) for n in names if n not in self.states.singles), *combinations(names, 2)]
         if sets and words:
             holds = numpy.array([values[one[0]] & values[one[-1]] != 0 for one in sets])
             totals = numpy.stack([holds, ~holds], 1) @ numpy.array(gains).T
