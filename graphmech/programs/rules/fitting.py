@@ -102,7 +102,7 @@ class _Fit:
         now = self.by_row(runner.answer(rules, answer, rows), answer.role)
         gains = [self.by_row(runner.value(rules, one)[rows], answer.role) - now for one in words]
         values = {name: runner.value(rules, name)[rows] for name in names}
-        sets = [*((n,) for n in names if n not in self.states.singles), *combinations(names, 2)]
+        sets = [*combinations(names, 1), *combinations(names, 2)]
         if sets and words:
             holds = numpy.array([values[one[0]] & values[one[-1]] != 0 for one in sets])
             totals = numpy.stack([holds, ~holds], 1) @ numpy.array(gains).T
@@ -132,6 +132,7 @@ class _Fit:
                 for name in options * (len(left) < most):
                     grown: Any = tuple(one for one in options if one == name or one in left)
                     yield replace(answer, **{field: grown})
+        yield from (Answer(answer.role, votes=(guard.says,)) for guard in answer.guards)
         for name in answer.votes:
             yield replace(
                 answer, votes=tuple(one for one in answer.votes if one != name), among=(name,)
