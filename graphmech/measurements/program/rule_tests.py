@@ -125,7 +125,7 @@ def foresight(
     """Where a swap changes the model's answer: whether the rules, swapped alike, foresee the new one."""
     task, rules = reasoner.task, program.rules
     figures: Scalars = {"foreseen": None, "foreseen/opposite": None, "changes": 0}
-    figures |= {"forward_steps": 0, "backward_steps": 0, "joins": sum(r.is_join for r in rules)}
+    figures |= {"forward_steps": 0, "backward_steps": 0}
     if not pairs or not rules:
         return figures, [{"changes": 0, "foreseen": None, "opposite": None} for _ in rules]
     recalls = program.recalls or rival.recalls
@@ -177,5 +177,6 @@ def tested_rules(
     rows = zip(program.rules, table, strict=True)
     rules = tuple(replace(rule, confirmed=bool(row["confirmed"])) for rule, row in rows)
     figures |= {"rules": len(rules), "not_understood": sum(not one.confirmed for one in rules)}
+    figures["joins"] = sum(one.is_join and one.confirmed for one in rules)
     named = {f"program/{name}": value for name, value in figures.items()}
     return replace(program, rules=rules, needs_mlps=needs_mlps), named, table
