@@ -10,6 +10,6 @@ SWEEPS = ("default_programs",)
 def draw() -> str:
     runs = load(*SWEEPS).astype(object).iterrows()
     rows = [{"Seed": run["seed"]} | tests_of(SWEEPS[0], run) for _, run in runs]
-    shown = next(row["Seed"] for row in rows if row["Search"] == "Neither")
+    shown = next(int(row["Seed"]) for row in rows if row["Search"] == "Neither")
     table = markdown(sorted(rows, key=lambda row: row["Search"]))
     return f"{table}\n\nSeed {shown} works from both ends at once:\n\n{listing(SWEEPS[0], shown)}"
