@@ -54,7 +54,7 @@ def test_a_sweep_and_a_trace_need_no_posix_call_and_no_wide_console(learned_run,
         cwd=tmp_path, capture_output=True, env=os.environ | {"PYTHONIOENCODING": "cp1252:strict"},
     )  # fmt: skip
     assert done.returncode == 0, done.stderr
-    assert b"Did the model learn" in done.stdout and b"editing 5->7 to 2->7" in done.stdout
+    assert b"S_E, untrained" in done.stdout and b"editing 5->7 to 2->7" in done.stdout
     unnamed = [one for one in done.stderr.splitlines() if b"EncodingWarning" in one]
     assert not [one for one in unnamed if b"graphmech" in one.partition(b":")[0]]
     stored = yaml.safe_load((tmp_path / "größe" / "multirun.yaml").read_text("utf-8"))

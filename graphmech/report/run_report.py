@@ -193,7 +193,7 @@ def as_text(folder: RunFolder, setup: Setup, printed: Collection[str] = ()) -> s
     for name in (name for name in found.measurements if name not in printed):
         if listing := found.measurements[name].listing(found):
             parts.append(_program_as_text(listing))
-        if name not in BUILT_IN:
+        if name not in BUILT_IN or not (judged or printed):  # no verdict speaks for them
             rows = (metric_row(found, one) for one in found.measurements[name].metrics)
             parts += ["\n".join("{:<24}{:>6}  {:>16}   {}".format(*row) for row in rows)]
     said = (f"{one.text} {one.brief} {one.answers[0][1]}" for one in questions(judged))

@@ -101,3 +101,13 @@ def test_a_weak_model_gets_no_story(page, task, tmp_path):
         node for node, card in cards.items() if card and (card.f1 or 0) <= (card.chance_f1 or 0)
     ]
     assert weak and not any(":" in trace.describe(node) for node in weak)
+
+
+def test_a_sweep_gives_no_figures_of_a_program_that_was_not_found(
+    page, learned_run, smoke_run, tmp_path
+):
+    graphmech.compare(learned_run, smoke_run, out=tmp_path)
+    opened(page, tmp_path)
+    _, found, not_found = page.locator("#program-metrics tr").all_inner_texts()
+    assert f"{learned_run.metrics['program/overlap']:.3f}" in found
+    assert smoke_run.metrics["program/overlap"] and not "".join(not_found.split("\t")[1:]).strip()
