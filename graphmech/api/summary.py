@@ -12,6 +12,7 @@ from graphmech.tracing.pruning import PrunedGraph
 
 _BY_SEGMENT = {"list": "other edges", "query": "query", "answer": "answer so far"}
 ROLES = ("evidence edges", *_BY_SEGMENT.values())
+_BY_SEGMENT["scratchpad"] = _BY_SEGMENT["answer"]
 _LABELS_PER_BOX = 3
 
 
