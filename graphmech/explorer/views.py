@@ -61,9 +61,8 @@ def fault_in(trace: Trace, rules: Rules, lines: list[dict[str, Any]]) -> tuple[i
                 shares[number] = min(kept, shares.get(number, 1))
     rules_say = f"The rules say {' or '.join(allowed) or 'nothing'}."
     if not shares or shares[number := min(shares, key=shares.__getitem__)] >= LEAST_SHARE:
-        return answers[
-            0
-        ], f"{rules_say} No rule's heads are seen to stray, so the fault lies elsewhere."
+        elsewhere = "No rule's heads are seen to stray, so the fault lies elsewhere."
+        return answers[0], f"{rules_say} {elsewhere}"
     return number, (
         f"{rules_say} The model strays most from rule {number + 1} ({lines[number]['heads']}), with only "
         f"{shares[number]:.2f} of that attention on the edges that the rule keeps."

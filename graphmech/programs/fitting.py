@@ -74,6 +74,8 @@ def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int
 def _recalls(reasoner: Reasoner, answered: Sequence[Example]) -> bool:
     """Whether renaming the nodes takes much from its own answers. Only then may rules use the world."""
     task, renamed = reasoner.task, []
+    if not (task.has_world and task.layout.lists_edges):
+        return task.has_world
     for one in answered[:_CASES_PER_BATCH]:
         new = dict(zip(one.graph.nodes, [*one.graph.nodes[1:], *one.graph.nodes[:1]], strict=True))
         nodes = (task.layout.node_of.get(word) for word in task.layout.split(one.answer))
@@ -86,7 +88,7 @@ def _recalls(reasoner: Reasoner, answered: Sequence[Example]) -> bool:
         torch.cat(list(reasoner.likelihoods(some))) for some in (answered[: len(renamed)], renamed)
     )
     own, other = (float(one.mean()) for one in both)
-    return task.has_world and (not task.layout.lists_edges or other < _KEPT_BY_A_READER * own)
+    return other < _KEPT_BY_A_READER * own
 
 
 def _without_forced_tails(read: Sequence[Example], pairs: Sequence[Edited]) -> list[Example]:

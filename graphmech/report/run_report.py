@@ -57,6 +57,9 @@ def write_run_report(
     if not how.pictures:
         command = f"graphmech report {folder.path}"
         about.append(f"To save time, no pictures were drawn. `{command}` draws them.")
+    asked = questions(judged)
+    if not _still_to_come(found, setup):
+        asked += _unanswered(found, [question.text for question in asked])
     return write_page(
         folder.path,
         sections,
@@ -65,7 +68,7 @@ def write_run_report(
         heading="How this transformer solves its graph task",
         about=about,
         warnings=warnings_in(judged),
-        questions=questions(judged) + list(_unanswered(found, bool(_still_to_come(found, setup)))),
+        questions=asked,
         example=example,
         explorer="traces/1/trace.html" if steps else None,
         listings=dict(zip(["The model's program"], listings_of(found), strict=False)),
@@ -91,10 +94,9 @@ def listings_of(found: StoredFindings) -> list[Listing]:
     return list(filter(None, listings))
 
 
-def _unanswered(found: StoredFindings, is_early: bool) -> Iterator[Question]:
-    asked = {one.question for _, one in judge(found)}
+def _unanswered(found: StoredFindings, asked: Collection[str]) -> Iterator[Question]:
     for name, question in (("program", HOW), ("circuits", TRUST)):
-        if question not in asked and not is_early:
+        if question not in asked:
             reason = found.notes[name].reason if name in found.notes else None
             why = reason or f"`{name}` was not measured; `from_run=` measures this model anew"
             yield Question(question, "plain", [("", f"That was not tested, since {why}.")])

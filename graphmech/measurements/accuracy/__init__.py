@@ -150,7 +150,7 @@ def _has_it_learned(found: Findings) -> Verdict:
         )
     if exist >= LEARNED and above(exist, walker) > 2:
         recall = f"{exist:.3f} of its answers keep to the world's edges ({walker:.3f} by chance)."
-        answer = "The model recalls the world, and gains nothing from the listed edges."
+        answer = "The model recalls the world, and is not shown to gain from the listed edges."
         return Verdict("bad", answer, f"{evidence} {recall}", cases, warning=warning)
     answer = f"The model is {'below' if above(accuracy, blind) < -2 else 'at'} chance."
     for shown in found.table("first_prompt").itertuples():

@@ -84,11 +84,9 @@ class _Fit:
         # A plain `current == goal` should not lose to a roundabout test that says nearly the same.
         guarded = (name for guard in answer.guards for name in guard.sets)
         names = len(answer.used) + sum(name not in self.states.singles for name in guarded)
-        names += len(answer.but) + 2 * len(answer.among)  # a plain vote is easier to read
+        names += 2 * len(answer.but) + 3 * len(answer.among)  # a plain vote is easier to read
         names += sum(2 for name in answer.used if name.startswith("recalled_"))
-        return self.by_row(said, answer.role).sum() - _NAME_PRICE * (
-            names + len(answer.among + answer.but)
-        )
+        return self.by_row(said, answer.role).sum() - _NAME_PRICE * names
 
     def worth(self, program: Rules) -> float:
         rules = program.without_unused().rules
