@@ -2,4 +2,3 @@
 # One layer, and then a second that runs ten times.
 defaults: [search, _self_]
 model: {layers: 2, loops: 10}
-train: {steps: 6000}

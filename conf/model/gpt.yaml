@@ -1,6 +1,7 @@
 d_model: 96
 layers: 5
 loops: 1            # how often the layers after the first run, with the same weights each time
+stream_norm: false  # whether the stream is scaled to a size of 1 before each layer but the first
 heads: 2            # wide heads and slow rotations make node ids easier to match
 rope_base: 1000000
 init: torch         # PyTorch's defaults, or gpt2 for a standard deviation of 0.02

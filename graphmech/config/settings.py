@@ -56,6 +56,7 @@ class ModelSettings(Section):
     norm: Literal["layer", "rms"] = "layer"
     norm_eps: Positive = 1e-5
     loops: Count = 1
+    stream_norm: bool = False
 
     @property
     def depth(self) -> int:

@@ -29,9 +29,9 @@ def program_view(trace: Trace, rules: Rules) -> list[dict[str, Any]]:
     for rule in rules.rules:
         views = []
         for position, repeat, edges, holds in looks_of(task, rules, rule, trace.example):
-            heads = rule.heads[repeat : repeat + 1] if rule.loop else rule.heads
+            heads = rule.heads[repeat : repeat + 1] if rule.walks_from else rule.heads
             looks = torch.stack([trace.attribution.frozen.patterns[head] for head in heads]).mean(0)
-            view = {"position": position, "loop": rule.loop and repeat + 1, "edges": edges}
+            view = {"position": position, "loop": rule.walks_from and repeat + 1, "edges": edges}
             held = {name: sorted(numbers[node] for node in nodes) for name, nodes in holds.items()}
             views.append(view | {"heads": _strong(looks[position]), "holds": held})
         found.append(next(entries)._asdict() | {"views": views})

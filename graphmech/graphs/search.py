@@ -34,7 +34,9 @@ def search_graph(
     leaving, entering = list(nodes[1:used]), list(nodes[1:used])
     stem = nodes[used : used + (training and rng.random() < _WITH_A_STEM)]
     edges += [(node, start) for node in stem]
-    for spare in nodes[used + len(stem) :][: rng.randint(0, settings.spare)]:
+    # Training leans towards many spare nodes, since most mistakes are made where a search branches.
+    spares = max(rng.randint(0, settings.spare) for _ in range(1 + 2 * training))
+    for spare in nodes[used + len(stem) :][:spares]:
         way = rng.choice(["out", "in", "round"][: 2 + (length > 1)])
         if way == "out":
             edges.append((rng.choice(leaving), spare))

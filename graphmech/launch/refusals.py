@@ -95,8 +95,8 @@ def _why_idle(setup: Setup, key: str) -> str | None:
         return _of_the_graph(setup, name, None if sampled else supply)
     if key in _CHOOSE_QUERIES:
         return _of_the_queries(setup, name, used)
-    if key.endswith("curriculum.until") and settings.train.curriculum.mastery:
-        return "train.curriculum.mastery decides when examples grow; drop one of them"
+    if key.endswith("id_curriculum.until") and settings.train.curriculum.mastery:
+        return "train.curriculum.mastery decides when labels grow; drop one of them"
     if key == "data.fanout" and not setup.task.has_world:
         return "only a world's subgraphs grow in rings; drop it"
     if key in (*_SHAPE_SAMPLES, "task.densest_of") and not sampled:

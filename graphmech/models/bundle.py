@@ -14,6 +14,11 @@ from graphmech.models.transcoder import Transcoder
 def lens_config(model: GPT) -> dict[str, Any]:
     """Arguments of `HookedTransformerConfig`."""
     settings = model.settings
+    if settings.stream_norm:
+        raise GraphmechError(
+            "TransformerLens cannot scale the stream between layers, as this model does; "
+            "train it with model.stream_norm=false"
+        )
     switches = {"attn_only": not settings.d_mlp, "gated_mlp": settings.gated}
     return {
         "n_layers": settings.depth,

@@ -20,6 +20,7 @@ Stream = Float[Tensor, "batch pos d_model"]
 Heads = Float[Tensor, "batch head pos d_head"]
 Rotations = Complex[Tensor, "batch pos head pair"]
 Positions = Int[Tensor, "batch pos"]
+Gain = Float[Tensor, "... 1"]
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
@@ -27,6 +28,16 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "silu": F.silu,
 }
+
+
+def gain_of(layer: int, stream: Float[Tensor, "... d_model"]) -> Gain:
+    """Under `model.stream_norm`, what a layer's outputs are multiplied by: the size of its input.
+
+    That is the same function as scaling the stream to a size of 1, since whatever reads the stream
+    ignores its size. But the stream stays the sum of what was written to it, as the instruments need.
+    """
+    size = torch.linalg.vector_norm(stream, dim=-1, keepdim=True) * stream.shape[-1] ** -0.5
+    return size if layer else torch.ones_like(size)
 
 
 class Hooks:
@@ -58,6 +69,9 @@ class Hooks:
 
     def normalize(self, norm: Norm, stream: Stream) -> Stream:
         return norm(stream)
+
+    def gain(self, layer: int, stream: Stream) -> Gain:
+        return gain_of(layer, stream)
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
         """The pattern itself is only made where an intervention asks for it."""
@@ -108,7 +122,7 @@ class Block(nn.Module):
         width, self.heads = settings.d_model, settings.heads
         self.ln1, self.ln2 = Norm(settings), Norm(settings)
         self.query, self.key, self.value, self.out = (nn.Linear(width, width) for _ in range(4))
-        self.mlp = MLP(settings)
+        self.mlp, self.has_gain = MLP(settings), settings.stream_norm
 
     def queries(self, normed: Stream, rotations: Rotations) -> Heads:
         return rotate(self.query(normed).unflatten(-1, (self.heads, -1)), rotations).transpose(1, 2)
@@ -135,9 +149,14 @@ class Block(nn.Module):
         key = hooks.visit("key", layer, self.keys(normed, rotations))
         value = hooks.visit("value", layer, self.values(normed))
         mixed = hooks.visit("mixed", layer, hooks.attend(layer, query, key, value))
-        stream = hooks.visit("middle", layer, stream + hooks.combine(layer, self, mixed))
+        gain = hooks.gain(layer, stream) if self.has_gain else None
+
+        def added(output: Stream) -> Stream:
+            return stream + output if gain is None else stream.addcmul(gain, output)
+
+        stream = hooks.visit("middle", layer, added(hooks.combine(layer, self, mixed)))
         normed = hooks.visit("mlp_in", layer, hooks.normalize(self.ln2, stream))
-        return stream + hooks.visit("mlp_out", layer, hooks.mlp(layer, self.mlp, normed))
+        return added(hooks.visit("mlp_out", layer, hooks.mlp(layer, self.mlp, normed)))
 
 
 def attention_scores(query: Heads, key: Heads) -> Float[Tensor, "batch head query key"]:
@@ -191,6 +210,11 @@ class GPT(nn.Module):
         plain.settings = self.settings.model_copy(update={"layers": depth, "loops": 1})
         plain.blocks = nn.ModuleList(deepcopy(self.block(layer)) for layer in range(depth))
         return plain
+
+    def gains(self, residuals: Float[Tensor, "depth pos d_model"]) -> Float[Tensor, "layer pos 1"]:
+        """Of one recorded pass. They are 1 without `model.stream_norm`."""
+        layers = range(self.settings.depth)
+        return torch.stack([gain_of(n * self.settings.stream_norm, residuals[n]) for n in layers])
 
     def rotations(self, positions: Positions) -> Rotations:
         """The rotation of each pair of a head's dimensions."""

@@ -93,7 +93,7 @@ def rankings(
     """
     possible = can_carry(contrast)
     generator = torch.Generator().manual_seed(rng.getrandbits(32))
-    change = change_sizes(contrast) * possible
+    change = contrast.changes.norm(dim=-1).cpu() * possible
     found = {"scores": scores, "change": change}
     found["random"] = torch.rand(scores.shape, generator=generator) * possible
     return found if traced is None else found | {"trace": traced, "trace_change": traced * change}
@@ -134,13 +134,3 @@ def can_carry(contrast: Contrast) -> Bool[Tensor, "layer unit pos"]:
     every[:-1, :, contrast.start :] = every[-1, :, -1] = True
     every[:, -1] &= bool(settings.d_mlp)
     return every
-
-
-@torch.no_grad()
-def change_sizes(contrast: Contrast) -> SiteScores:
-    """The length of the change in what each site adds to the stream."""
-    first, second = contrast.first, contrast.second
-    moved = (first.mixed - second.mixed).unbind()
-    heads = torch.stack([contrast.model.block(n).head_outputs(one) for n, one in enumerate(moved)])
-    mlps = (first.mlp_outputs - second.mlp_outputs)[:, None]
-    return torch.cat([heads, mlps], 1).norm(dim=-1).cpu()

@@ -67,18 +67,13 @@ def _stage(site: Site) -> int:
     return 2 * site.layer + (site.head is None)
 
 
-@torch.no_grad()
 def output_change(
     contrast: Contrast, site: Site | None, position: int
 ) -> Float[Tensor, " d_model"]:
     """What a site, or an embedding, writes on the first prompt less what it writes on the second."""
-    first, second = contrast.first, contrast.second
     if site is None:
-        return first.residuals[0, position] - second.residuals[0, position]
-    if site.head is None:
-        return first.mlp_outputs[site.layer, position] - second.mlp_outputs[site.layer, position]
-    mixed = (first.mixed[site.layer] - second.mixed[site.layer])[None, :, position, None]
-    return contrast.model.block(site.layer).head_outputs(mixed)[0, site.head, 0]
+        return contrast.first.residuals[0, position] - contrast.second.residuals[0, position]
+    return contrast.changes[site.layer, -1 if site.head is None else site.head, position]
 
 
 def _read_directions(

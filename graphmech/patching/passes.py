@@ -123,6 +123,16 @@ class Contrast:
     def gap(self) -> float:
         return float(self.margin(self.first.logits) - self.margin(self.second.logits))
 
+    @cached_property
+    @torch.no_grad()
+    def changes(self) -> Float[Tensor, "layer unit pos d_model"]:
+        """What each head, and then the MLP, adds to the stream on the first prompt less on the second."""
+        first, second = self.first, self.second
+        moved = (first.mixed - second.mixed).unbind()
+        heads = torch.stack([self.model.block(n).head_outputs(one) for n, one in enumerate(moved)])
+        mlps = (first.mlp_outputs - second.mlp_outputs)[:, None]
+        return torch.cat([heads, mlps], 1) * self.model.gains(first.residuals)[:, None]
+
     def effect(self, patched: Float[Tensor, "row vocab"]) -> Float[Tensor, " row"]:
         """0 where a patch changed nothing, and 1 where it gave the second prompt's margin."""
         return ((self.margin(self.first.logits) - self.margin(patched)) / self.gap).cpu()

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, count, product
+from math import inf
 from typing import NamedTuple
 
 import torch
@@ -29,13 +30,14 @@ from graphmech.programs.language import (
 )
 from graphmech.programs.observing import Observed
 from graphmech.programs.regression import sparse_fit
+from graphmech.programs.rules.language import OPPOSITE, Rule
 from graphmech.tasks import Role, Task
 from graphmech.tasks.layout import Layout
 
 
-def node_variables(code: Code, roles: Sequence[Role], before: int | None = None) -> list[Variable]:
+def node_variables(code: Code, roles: Sequence[Role], before: float = inf) -> list[Variable]:
     """Those that hold nodes, and that are there before a layer."""
-    early = (line for line in code.lines if before is None or min(line.heads).layer < before)
+    early = (line for line in code.lines if line.walks_from or min(line.heads).layer < before)
     known = [*map(Variable, roles), *(variable for line in early for variable in line.made)]
     return [one for one in known if code.lineage(one)[-1].role.holds_nodes]
 
@@ -97,7 +99,7 @@ _ROWS = 900
 _CELLS = 30_000_000
 """The most numbers in the features of one fit."""
 _CONDITION_PRICE, _TERM_PRICE = 0.01, 0.001
-_TERMS = 10
+_TERMS, _SURE = 10, 12.0
 _LEAST_LOOKED, _LEAST_GATHERED = 0.02, 0.04
 _RARE = 0.005
 """A role gets no output, and a keyword no term, below this share of the steps."""
@@ -145,6 +147,9 @@ class _Rows:
     def feature(self, condition: Condition) -> Float[Tensor, "row key"]:
         return self.table(lambda _, machine: machine.feature(self.role, condition))
 
+    def looked(self, role: Role) -> float:
+        return float((self.attention * self.feature(HasRole(role))).sum(1).mean())
+
     def value(self, name: str) -> Float[Tensor, "row slot"]:
         return self.table(lambda _, machine: machine.values[Variable(self.role, name)])
 
@@ -166,16 +171,18 @@ class _Drafter:
     def add_line(self, unit: Unit) -> None:
         rows = _Rows(unit, self.machines)
         known = node_variables(self.code, self.roles, min(unit.heads).layer)
-        looked = {
-            role: float((rows.attention * rows.feature(HasRole(role))).sum(1).mean())
-            for role in self.roles
-        }
+        looked = {role: rows.looked(role) for role in self.roles}
         offered = [one for one in known if looked[one.role] >= _LEAST_LOOKED]
         offered.sort(key=lambda one: -looked[one.role] * self._amounts.get(one, 1))
         del offered[self.breadth.compared :]
         mine = [one for one in known if one.role == unit.role]
         line = Line(*unit, self._conditions(rows, offered, mine))
-        if unit.role.is_listed and not line.matches:
+        backs = (one.places for one in line.conditions if isinstance(one, Back) and one.weight > 0)
+        if (
+            unit.role.is_listed
+            and not line.matches
+            and max(backs, default=0) < len(self.task.layout.edge)
+        ):
             offered = [one for one in offered if one.role != unit.role]  # it has those already
         # What a line gathers from a keyword is its attention there, which an output may use.
         keywords = [role for role in self.roles if role.is_keyword and unit.role in self.steps]
@@ -186,6 +193,24 @@ class _Drafter:
             machine.run_line(replace(line, gathers=of_nodes + of_rests))
         kept = self._worth_keeping(replace(line, gathers=of_nodes), rows)[: self.breadth.gathers]
         self.code = Code((*self.code.lines, replace(line, gathers=kept + of_rests)))
+
+    def add_walk(self, rule: Rule) -> None:
+        """It is written from the rule, for each role whose tokens hold both ends of an edge."""
+        known = node_variables(self.code, self.roles)
+        held = {(one.role, self.code.lineage(one)[-1].role.name): one for one in known}
+        seed = held.get((rule.role, str(rule.walks_from)), Variable(rule.role)).name
+        name, end, rows = next(self._names), rule.keeps[0].end, _Rows(rule.unit, self.machines)
+        roles = [
+            role
+            for role in self.roles
+            if all((role, one) in held for one in OPPOSITE) and rows.looked(role) >= _LEAST_LOOKED
+        ]
+        steps = (Match(held[role, OPPOSITE[end]], seed, True, _SURE, "walk") for role in roles)
+        gathers = tuple(Gather(name, held[role, end]) for role in roles)
+        line = Line(*rule.unit, (*steps, Back(0, _SURE / 2)), gathers)
+        for _, machine in self.machines:
+            machine.run_line(line)
+        self.code = Code((*self.code.lines, line))
 
     def _conditions(
         self, rows: _Rows, its: Sequence[Variable], mine: Sequence[Variable]
@@ -228,9 +253,16 @@ class _Drafter:
         return Output(role, tuple(replace(possible[n], weight=w) for n, w in weights.items()))
 
 
-def draft(observed: Sequence[Observed], units: Sequence[Unit], breadth: Breadth) -> Code:
-    drafter = _Drafter(observed, breadth)
-    for unit in sorted(units, key=lambda unit: min(unit.heads)):
-        drafter.add_line(unit)
+def draft(
+    observed: Sequence[Observed], units: Sequence[Unit], walks: Sequence[Rule], breadth: Breadth
+) -> Code:
+    drafter, rules = _Drafter(observed, breadth), {rule.unit: rule for rule in walks}
+    for unit in sorted(
+        units, key=lambda unit: (min(unit.heads).layer, unit not in rules, min(unit.heads))
+    ):
+        if unit in rules:
+            drafter.add_walk(rules[unit])
+        else:
+            drafter.add_line(unit)
     common = [role for role, n in drafter.steps.items() if n >= _RARE * drafter.steps.total()]
     return replace(drafter.code, outputs=tuple(map(drafter.output, common)))

@@ -63,11 +63,15 @@ def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int
     # An edit's effect thins out along a deep search, so its ranking alone would cut the search short.
     parts: list[Rule | Copy] = [*rules.rules, *rules.copies]
     proven = {Unit((head,), part.role) for part in parts for head in part.heads}
-    heads.sort(key=lambda unit: unit not in proven)
+    walks = [rule for rule in rules.rules if rule.walks_from]
+    walking = {Unit((head,), rule.role) for rule in walks for head in rule.heads}
+    heads = sorted(
+        (unit for unit in heads if unit not in walking), key=lambda unit: unit not in proven
+    )
     usual = SHORT * len(reasoner.task.layout.parts)
     lines = most_lines or min(2 * SHORT, max(usual, len(parts) + len(rules.answers) + _SPARE_LINES))
     read = _without_forced_tails(read, pairs)
-    code = _formulas(reasoner, read, pairs, heads[: _HEADS_PER_LINE * lines], lines)
+    code = _formulas(reasoner, read, pairs, heads[: _HEADS_PER_LINE * lines], walks, lines)
     return Record(confirmed=False, code=code, rules=rules, rival=rival)
 
 
@@ -107,15 +111,17 @@ def _formulas(
     read: Sequence[Example],
     pairs: Sequence[Edited],
     heads: Sequence[Unit],
+    walks: Sequence[Rule],
     most_lines: int,
 ) -> Code:
     """`heads` may become lines, and come the weightiest first."""
     seen = observe(reasoner.model, Batch.of(reasoner.task, read[:_CASES_COMPARED]), heads)
     units = shared_jobs(heads, seen)[: round(_SPARE_UNITS * most_lines)]
+    units += [rule.unit for rule in walks]
     observed = _with_swaps(reasoner, pairs, units)
     for some in _in_batches(read, lambda one: one):
         observed.append(observe(reasoner.model, Batch.of(reasoner.task, some), units))
-    drafted = draft(observed, units, NARROW if most_lines <= SHORT else WIDE)
+    drafted = draft(observed, units, walks, NARROW if most_lines <= SHORT else WIDE)
     code = simplified(drafted, Objective(observed, drafted), most_lines)
     # What is printed is then the whole program.
     code = code.with_weights(round(weight, 1) for weight in code.weights).without_unused()

@@ -81,15 +81,27 @@ class Machine:
             return
         if weights is None:
             weights = torch.tensor([condition.weight for condition in line.conditions]).view(-1, 1)
-        attention, swapped = self.attention(line, weights), self.batch.swapped(line.unit)
-        for name, of in line.gathers:
-            if of in self.values:
-                value = attention[..., self.batch.spans[of.role]] @ self.values[of]
-            else:
-                value = torch.zeros_like(self.values[Variable(line.role)])
-            if swapped is not None:
-                value = value.lerp(value[1], swapped[..., None, None])
-            self.values[Variable(line.role, name)] = value
+        made = self._walked(line, weights) if line.walks_from else self._gathered(line, weights)
+        swapped = self.batch.swapped(line.unit)
+        for name, value in made.items():
+            own = value if swapped is None else value.lerp(value[1], swapped[..., None, None])
+            self.values[Variable(line.role, name)] = own
+
+    def _gathered(self, line: Line, weights: Weights) -> dict[str, Value]:
+        attention, nothing = self.attention(line, weights), 0 * self.values[Variable(line.role)]
+        made = dict.fromkeys((name for name, _ in line.gathers), nothing)
+        for name, of in (gather for gather in line.gathers if gather.of in self.values):
+            made[name] = made[name] + attention[..., self.batch.spans[of.role]] @ self.values[of]
+        return made
+
+    def _walked(self, line: Line, weights: Weights) -> dict[str, Value]:
+        frontier = Variable(line.role, str(line.walks_from))
+        seed = reached = self.values[frontier]
+        for _ in line.heads:
+            [(name, self.values[frontier])] = self._gathered(line, weights).items()
+            reached = reached + self.values[frontier]
+        self.values[frontier] = seed
+        return {name: reached}
 
     def term(self, role: Role, term: Term) -> Float[Tensor, "#run step vocab"]:
         """What the term adds to each token's score, before its weight."""

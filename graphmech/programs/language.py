@@ -65,7 +65,8 @@ class Match:
     saturated: bool = False
     """Whether `mine` counts each node that it holds at all as 1."""
     weight: float = 0
-    kind: Literal["match"] = field(default="match", repr=False)
+    kind: Literal["match", "walk"] = field(default="match", repr=False)
+    """In a walk the line runs once for each head, and `mine` moves on to what it gathered last."""
 
 
 Condition = HasRole | Back | Match
@@ -101,6 +102,11 @@ class Line:
     @property
     def matches(self) -> list[Match]:
         return [condition for condition in self.conditions if isinstance(condition, Match)]
+
+    @property
+    def walks_from(self) -> str | None:
+        """A walk's gathers share one name, which holds this variable and all that they gathered."""
+        return next((match.mine for match in self.matches if match.kind == "walk"), None)
 
     @property
     def made(self) -> list[Variable]:

@@ -52,12 +52,14 @@ def _of_line(code: Code, line: Line) -> str:
             return f"(is {_role(one.role)})"
         if isinstance(one, Back):
             return f"({one.places} back)" if one.places else "(itself)"
-        mine = _mine(line.role, one.mine)
+        mine = "frontier" if line.walks_from else _mine(line.role, one.mine)
         verb = "in" if one.saturated or code.is_set(Variable(line.role, one.mine)) else "is"
         return f"({_its(one.its)} {verb} {f'any({mine})' if one.saturated else mine})"
 
-    names = ", ".join(gather.name for gather in line.gathers)
-    gathered = ", ".join(_its(gather.of) for gather in line.gathers)
+    names = ", ".join(dict(line.gathers))
+    gathered = (" + " if line.walks_from else ", ").join(_its(of) for _, of in line.gathers)
+    if line.walks_from:
+        gathered = f"a walk from {_mine(line.role, line.walks_from)} to {gathered}"
     scores = _sum((one.weight, condition(one)) for one in line.conditions)
     return f"at {_role(line.role)}: {names} = {gathered} {f'by {scores}' if scores else 'evenly'}"
 

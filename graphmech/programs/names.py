@@ -10,7 +10,7 @@ from graphmech.programs.language import Head
 
 RESERVED = (
     *("edges", "at", "kept", "u", "v", "x", "y", "n", "node", "set", "range", "enumerate"),
-    *("current", "previous", "written", "noted", "retraced", "begun", "frontier", "either"),
+    *("current", "previous", "written", "noted", "begun", "frontier", "either"),
 )
 """What printed rules use for themselves."""
 
@@ -37,4 +37,10 @@ def shown(word: str) -> str:
 
 
 def heads_of(heads: Collection[Head]) -> str:
-    return f"head{'s' * (len(heads) > 1)} {', '.join(map(str, sorted(heads)))}"
+    """`heads 3.1, 4.2`, or `heads 2.1 to 9.1` for one head of many layers in a row."""
+    first, *others = sorted(heads)
+    if len(others) > 2 and others == [
+        (first.layer + n + 1, first.head) for n in range(len(others))
+    ]:
+        return f"heads {first} to {others[-1]}"
+    return f"head{'s' * bool(others)} {', '.join(map(str, [first, *others]))}"

@@ -12,6 +12,8 @@ def _origin(code: Code, variable: Variable) -> str:
 
 def _name(code: Code, line: Line, of: Variable) -> str:
     origin = _origin(code, of)
+    if line.walks_from:
+        return "reached"
     if of.role.is_keyword and of.name == TOKEN:
         return f"on {origin}"
     sought = [match for match in line.matches if match.weight > 0 and match.its.role == of.role]
@@ -35,10 +37,10 @@ def named(code: Code) -> Code:
     """With each variable named, and the weightiest parts first."""
     names = dict[Variable, str]()
     for line in code.lines:
-        for variable, (_, of) in zip(line.made, line.gathers, strict=True):
+        for old, of in dict(line.gathers).items():
             taken = [name for other, name in names.items() if other.role == line.role]
             name = f"{_name(code, line, of)} {code.lineage(of)[-1].role.part}"
-            names[variable] = identifier(name, [TOKEN, *taken])
+            names[Variable(line.role, old)] = identifier(name, [TOKEN, *taken])
     lines = [replace(line, conditions=_by_weight(line.conditions)) for line in code.lines]
     outputs = [
         replace(one, terms=tuple(sorted(_by_weight(one.terms), key=lambda term: term.word or "")))

@@ -30,7 +30,18 @@ _MAIN = """if __name__ == "__main__":
 """
 _SAY = f"""def say(prompt: str) -> set[str]:
     return said_by({FUNCTION}, {{}}, prompt, TASK)"""
-_RESERVED = ("prompt", "look", "text", "TASK", "Prompt", "Role", "is_a", "match", "any_of", "total")
+_RESERVED = (
+    "prompt",
+    "look",
+    "frontier",
+    "TASK",
+    "Prompt",
+    "Role",
+    "is_a",
+    "match",
+    "any_of",
+    "total",
+)
 _INDENT = " " * 4
 
 
@@ -108,16 +119,19 @@ class _Writer:
                 return f"is_a({self._role(one.role)})"
             if isinstance(one, Back):
                 return f"prompt.back({one.places})"
-            mine = self._variable(line.role, one.mine)
+            mine = "frontier" if line.walks_from else self._variable(line.role, one.mine)
             its = self._variable(*one.its)
             return f"match({its}, any_of({mine}))" if one.saturated else f"match({its}, {mine})"
 
         scores = [(one.weight, condition(one)) for one in line.conditions]
-        gathers = [
-            f"{self._variable(line.role, name)} = look @ {self._variable(*of)}"
-            for name, of in line.gathers
-        ]
-        return [*_call("look = prompt.attention", self._role(line.role), scores), *gathers]
+        rows = _call("look = prompt.attention", self._role(line.role), scores)
+        names = [self._variable(*one) for one in line.made]
+        gathered = [f"look @ {self._variable(*of)}" for _, of in line.gathers]
+        if not line.walks_from:
+            return rows + [f"{name} = {one}" for name, one in zip(names, gathered, strict=True)]
+        rows += [f"frontier = {' + '.join(gathered)}", f"{names[0]} = {names[0]} + frontier"]
+        opening = f"{names[0]} = frontier = {self._variable(line.role, line.walks_from)}"
+        return [opening, f"for _ in range({len(line.heads)}):", *(_INDENT + row for row in rows)]
 
     def _output(self, output: Output) -> list[str]:
         def term(one: Term) -> str:

@@ -120,7 +120,6 @@ def given_at_each_token(
             given["previous"] = walked[-2]
         if noted := seen.get("noted"):
             given["scratchpad"] = frozenset(noted)
-            given["retraced"] = frozenset([one for one in noted if one not in written][-1:])
         if len(node) % width:
             known = (one for nodes in seen.values() for one in nodes)
             given["begun"] = frozenset(one for one in known if one[: len(node)] == node)
@@ -142,7 +141,7 @@ def said_by(
     """The next token of each node that the rules say, or their keyword."""
     words, roles = _read(text, task)
     [(edges, given, part)] = given_at_each_token(words, roles, task, len(words) - 1)
-    is_set = ("written", "scratchpad", "retraced", "begun", "recalled_")
+    is_set = ("written", "scratchpad", "begun", "recalled_")
     held = (given.get(name, frozenset() if name.startswith(is_set) else None) for name in names)
     at = roles[-1][1:-1] if roles[-1][0] == "'" else roles[-1]
     return {one if isinstance(one, str) else one[part] for one in rules(edges, *held, at) if one}

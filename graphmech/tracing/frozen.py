@@ -8,7 +8,16 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from graphmech.errors import GraphmechError
-from graphmech.models.gpt import GPT, MLP, Heads, Hooks, Stream, attention_scores, causal_pattern
+from graphmech.models.gpt import (
+    GPT,
+    MLP,
+    Gain,
+    Heads,
+    Hooks,
+    Stream,
+    attention_scores,
+    causal_pattern,
+)
 from graphmech.models.norm import Norm
 
 MAX_TRACE_TOKENS = 1024
@@ -39,6 +48,7 @@ class FrozenModel:
         self.embeddings: Float[Tensor, "pos d_model"] = seen["residual"][0]
         self.mlp_inputs: Float[Tensor, "layer pos d_model"] = seen["mlp_in"]
         self.mlp_outputs: Float[Tensor, "layer pos d_model"] = seen["mlp_out"]
+        self.gains = model.gains(seen["residual"])
         self.scores = attention_scores(seen["query"], seen["key"])
         self.patterns: Float[Tensor, "layer head query key"] = causal_pattern(self.scores)
         read = {model.ln_final: seen["residual"][-1]}
@@ -72,8 +82,8 @@ class FrozenAttention:
         value, out = block.ln1.transposed(block.value.weight.detach()), block.out.weight.detach().T
         self._value: Float[Tensor, "head d_head d_model"] = value.unflatten(0, (block.heads, -1))
         self._out: Float[Tensor, "head d_head d_model"] = out.contiguous().view_as(self._value)
-        self.pattern = frozen.patterns[layer] / frozen.scales[block.ln1]
-        """With each key's norm scale folded in."""
+        self.pattern = frozen.gains[layer] * frozen.patterns[layer] / frozen.scales[block.ln1]
+        """With each query's gain and each key's norm scale folded in."""
 
     def head_writes(
         self, stream: Float[Tensor, "key d_model"]
@@ -119,6 +129,9 @@ class Replay(Hooks):
     def normalize(self, norm: Norm, stream: Stream) -> Stream:
         self.normed[norm] = norm.frozen(stream, self.frozen.scales[norm])
         return self.normed[norm]
+
+    def gain(self, layer: int, stream: Stream) -> Gain:
+        return self.frozen.gains[layer]
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
         return self.frozen.patterns[layer] @ value

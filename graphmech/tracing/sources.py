@@ -104,7 +104,7 @@ class Sources:
                 grid = errors.new_zeros(frozen.length, max(counts), errors.shape[-1])
                 grid.flatten(0, 1)[cells] = transcoder.decoder(layer, to)[feature] * value[:, None]
                 grid[:, 0] = errors[layer] if to == layer else 0
-                writes[to] = grid
+                writes[to] = grid.mul_(frozen.gains[to, :, None])
             self._layers.append(_Layer(self.starts[-1], cells, before, writes))
             self.starts.append(self.starts[-1] + len(cells))
             table.append((torch.full_like(position, layer), position, feature, value))
@@ -141,7 +141,7 @@ class Sources:
             block = frozen.model.block(layer)
             values = block.values(whole.normed[block.ln1])
             of_biases = block.values(self.biases.normed[block.ln1])
-            outputs = block.head_outputs(pattern @ (values - of_biases))
+            outputs = block.head_outputs(pattern @ (values - of_biases)) * frozen.gains[layer]
             writes.append(outputs[0].transpose(0, 1).contiguous())
         return writes
 

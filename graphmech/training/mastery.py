@@ -13,6 +13,8 @@ from graphmech.training.stage import is_logged
 
 _EVERY, _GRAPHS = 25, 96
 """Steps between tests, and the graphs that are drawn for one."""
+_PATIENCE = 3
+"""The higher, the longer the small sizes may take."""
 
 
 class Mastery(Callback):
@@ -34,12 +36,19 @@ class Mastery(Callback):
         while (
             done % (_EVERY * trainer.accumulate_grad_batches) == 0 and levels[len(mastered) + 1 :]
         ):
-            share = self._share_right(module.model, levels[len(mastered)], done)
-            if trainer.strategy.broadcast(share) < self.accuracy:
-                break
+            if len(mastered) >= self._least_level(trainer.global_step):
+                share = self._share_right(module.model, levels[len(mastered)], done)
+                if trainer.strategy.broadcast(share) < self.accuracy:
+                    break
             mastered.append(done)
         if is_logged(trainer, trainer.global_step):
             module.log("train/nodes", float(levels[len(mastered)].nodes))
+
+    def _least_level(self, step: int) -> int:
+        """A model that is stuck still meets every size and label by `train.curriculum.until`."""
+        train = self.batches.train
+        passed = step / max(1, train.curriculum.until * train.steps)
+        return int((len(self.batches.levels) - 1) * passed**_PATIENCE)
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.is_global_zero:

@@ -8,7 +8,7 @@ import numpy
 from jaxtyping import Bool, Float
 
 from graphmech.measurements.tally import Scalars, Table
-from graphmech.models import Reasoner, length_batches
+from graphmech.models import Reasoner
 from graphmech.patching.ablation import RoleMeans
 from graphmech.patching.activations import Name
 from graphmech.programs.language import Unit
@@ -18,12 +18,12 @@ from graphmech.programs.rules.language import Rules
 from graphmech.programs.rules.naming import search_steps
 from graphmech.programs.rules.running import Runner
 from graphmech.programs.rules.states import States, steps_of
-from graphmech.programs.rules.transplant import Transplant
+from graphmech.programs.rules.transplant import transplants
 from graphmech.tasks import Choice, Example
 
 _WATCHED, _TRANSPLANTED, _AVERAGED = 300, 500, 100
 """Examples."""
-_TOKENS_PER_BATCH, _ABLATED_EVERY = 1500, 4
+_ABLATED_EVERY = 4
 _MLP_NEEDED = 0.1
 """The share of the transplant's right steps that are lost without an MLP that it needs."""
 _STANDARD_ERRORS = 3
@@ -48,7 +48,7 @@ def _ratio(part: float, whole: float) -> float | None:
 def attention_tests(program: Rules, reasoner: Reasoner, references: Sequence[Example]) -> Table:
     heads = [Unit((head,), rule.role) for rule in program.rules for head in rule.heads]
     read = without_last_token(references[:_WATCHED])
-    watched = Watched(reasoner, read, heads, program.recalls, program.copies)
+    watched = Watched(reasoner, read, heads, program.recalls, program)
     table = []
     for number, rule in enumerate(program.rules, start=1):
         share, even, tokens = watched.share(program.rules, rule)
@@ -85,32 +85,28 @@ def transplant_test(
     """Accuracy with the rules in place, over the model's own. Then the layers whose MLP that needs."""
     references, choices, tops, has_choice, _ = judged
     model, read = reasoner.model, without_last_token(references[:_TRANSPLANTED])
-    starts = numpy.cumsum([0, *(len(one.answer) + 1 for one in read)])
     layers = range(model.settings.depth) if model.settings.d_mlp else range(0)
     mlps = [Name("mlp_out", layer) for layer in layers]
     means = RoleMeans(reasoner, read[:_AVERAGED], mlps)
     totals, without = numpy.zeros(4), numpy.zeros(1 + model.settings.depth)
-    for number, cases in enumerate(length_batches([one.tokens for one in read], _TOKENS_PER_BATCH)):
-        some, steps = (
-            [read[n] for n in cases],
-            [s for n in cases for s in range(*starts[n : n + 2])],
-        )
 
-        def right(said: Sequence[int], steps: list[int] = steps) -> int:
-            both = zip(said, steps, strict=True)
-            return sum(top in choices[step].right for top, step in both if has_choice[step])
+    def right(said: Sequence[int], steps: Sequence[int]) -> int:
+        both = zip(said, steps, strict=True)
+        return sum(top in choices[step].right for top, step in both if has_choice[step])
 
-        transplant = Transplant(reasoner, program, some)
-        found = right(transplant.tops())
-        own, blind = right([tops[step] for step in steps]), right(transplant.tops(blind=True))
+    for number, (transplant, steps) in enumerate(transplants(reasoner, program, read)):
+        said = transplant.tops(), transplant.tops(blind=True), [tops[step] for step in steps]
+        found, blind, own = (right(one, steps) for one in said)
         totals += found, blind, own, has_choice[steps].sum()
         if number % _ABLATED_EVERY == 0:
             without[-1] += found
             for block in {model.settings.block_at(layer) for layer in layers}:
                 alike = [one for one in mlps if model.settings.block_at(one.layer) == block]
-                everywhere = transplant.tokens >= 0
+                everywhere, some = transplant.tokens >= 0, transplant.read
                 changes = [one.changed(model, everywhere, means.at(one, some)) for one in alike]
-                without[[one.layer for one in alike]] += right(transplant.tops(changes=changes))
+                without[[one.layer for one in alike]] += right(
+                    transplant.tops(changes=changes), steps
+                )
     figures: Scalars = {
         "transplant": _ratio(totals[0], totals[2]),
         "transplant/blind": _ratio(totals[1], totals[2]),
@@ -129,7 +125,7 @@ def foresight(
     if not pairs or not rules:
         return figures, [{"changes": 0, "foreseen": None, "opposite": None} for _ in rules]
     recalls = program.recalls or rival.recalls
-    swapped = Swapped.of(reasoner, pairs, [rule.unit for rule in rules], recalls, program.copies)
+    swapped = Swapped.of(reasoner, pairs, [rule.unit for rule in rules], recalls, program)
     runner, tops = Runner(States(task, swapped.steps)), swapped.says.argmax(2).flatten().tolist()
     changed = swapped.changed[:, 2:].numpy()
 
@@ -143,7 +139,7 @@ def foresight(
         """With the model's answers after swaps, and with how these move one rule's attention."""
         both = zip(runner.say(by), swapped.says.flatten(0, 1).numpy(), strict=True)
         shared = [says[[*said]].clip(max=1 / max(1, len(said))).sum() for said, says in both]
-        looks, kept = swapped.looks[number].numpy(), runner.kept(by.rules, by.rules[number])[-1]
+        looks, kept = swapped.looks[number].numpy(), sum(runner.kept(by.rules, by.rules[number]))
         even = (kept / kept.sum(1, keepdims=True).clip(1)).reshape(looks.shape)
         moved = (looks - looks[:, :1]) * (even - even[:, :1])
         return numpy.stack([numpy.reshape(shared, looks.shape[:2]), moved.sum(2)])[..., 2:].sum(2)

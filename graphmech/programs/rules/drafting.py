@@ -1,8 +1,9 @@
 """A first rule for each head that looks at edges, from its attention alone."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy
@@ -22,7 +23,6 @@ from graphmech.programs.rules.language import (
     Copy,
     Filter,
     Keep,
-    Loop,
     Match,
     Rule,
 )
@@ -93,10 +93,14 @@ def _changed(rule: Rule, matches: Sequence[Match]) -> Iterator[Rule]:
         return replace(rule, filters=tuple(sorted(filters, key=lambda one: one.is_preference)))
 
     filters = rule.filters
+    if any(one.needs_all for one in filters):
+        return
+    if len(both := tuple(rule.matches)) == 2 and not any(match.negated for match in both):
+        # A head that adds two scores looks where both hold, and failing that where either does.
+        yield with_filters(Filter(both), Filter(both, is_preference=True, needs_all=True))
     fresh = [match for match in matches if match not in rule.matches]
-    changeable = [match for match in rule.matches if match.nodes != FRONTIER]
     may_grow = len(rule.matches) < (1 if rule.is_join else _MOST_MATCHES)
-    yield from map(rule.without, changeable)
+    yield from map(rule.without, rule.matches)
     for match in fresh * may_grow:
         yield with_filters(*filters, Filter((match,)))
         yield with_filters(*filters, Filter((match,), True))
@@ -108,13 +112,13 @@ def _changed(rule: Rule, matches: Sequence[Match]) -> Iterator[Rule]:
             yield with_filters(one, *before, *after)
         for match in fresh:
             held = [(*one.matches, match)] * (may_grow and not match.negated)
-            for old in (old for old in one.matches if old in changeable):
+            for old in one.matches:
                 held.append(tuple(match if m == old else m for m in one.matches))
             yield from (with_filters(*before, replace(one, matches=m), *after) for m in held)
 
 
-def _best(watched: Watched, rules: Sequence[Rule], starts: Sequence[Rule], offer: Offer) -> Rule:
-    foreign = {keep.name for one in rules if one.role != starts[0].role for keep in one.keeps}
+def _best(watched: Watched, rules: Sequence[Rule], rule: Rule, offer: Offer) -> Rule:
+    foreign = {keep.name for one in rules if one.role != rule.role for keep in one.keeps}
 
     def worth(rule: Rule) -> float:
         # Of two conditions that fit as well, the one that needs no earlier rule is plainer,
@@ -123,50 +127,65 @@ def _best(watched: Watched, rules: Sequence[Rule], starts: Sequence[Rule], offer
         made += sum(name in foreign for match in rule.matches for name in (match.end, match.nodes))
         return watched.likeness(rules, rule) - _MATCH_PRICE * (_size(rule) + made / 3)
 
-    rule = max(starts, key=worth)
     matches = offer.matches(rules, rule)
     while (found := max([rule, *_variations(rule, matches)], key=worth)) is not rule:
         rule = found
     return rule
 
 
-def _loops(rule: Rule, offer: Offer) -> Iterator[Rule]:
-    """Walks from a given node. The first loops may go on merging edges and fetching that node."""
-    nodes = [name for name in offer.given(rule.role) if name in offer.states.singles]
-    firsts = range(min(3, len(rule.heads) - 1))
-    for first, seed, end, stop in product(firsts, nodes, OPPOSITE, [None, *nodes]):
-        walk = Filter((Match(OPPOSITE[end], FRONTIER),))
-        yield Rule(rule.heads[first:], rule.role, (walk,), loop=Loop(seed, end, stop))
+def truer_variations(
+    watched: Watched, rules: Sequence[Rule], number: int, offer: Offer
+) -> dict[Rule, float]:
+    """Those that fit a rule's attention better, though by too little to pay for their length.
+
+    Each comes with its gain in likeness. Of those that gain the same, the shortest is given.
+    """
+    rule, found = rules[number], dict[float, Rule]()
+    own = watched.likeness(rules, rule)
+    for one in sorted(_variations(rule, offer.matches(rules[:number], rule)), key=_size):
+        found.setdefault(round(watched.likeness(rules, one) - own, 4), one)
+    return {one: gain for gain, one in found.items() if gain > 0}
 
 
-def in_every_loop(units: Sequence[Unit], settings: ModelSettings) -> list[Unit]:
-    """A looped model runs a head once in each loop."""
-    found = (
-        Unit(
-            tuple(Head(n, head) for n in range(settings.depth) if settings.block_at(n) == at), role
+def _walks(unit: Unit, offer: Offer) -> Iterator[Rule]:
+    """From a given node. The first loops may go on merging edges and fetching that node."""
+    nodes = [name for name in offer.given(unit.role) if name in offer.states.singles]
+    for first, seed, end in product(range(min(3, len(unit.heads) - 1)), nodes, OPPOSITE):
+        step = Filter((Match(OPPOSITE[end], FRONTIER),))
+        yield Rule(unit.heads[first:], unit.role, (step,), (Keep(FRONTIER, end),), seed)
+
+
+def in_every_loop(units: Sequence[Unit], settings: ModelSettings) -> dict[Unit, Unit]:
+    """A looped model runs a head once in each loop. For all its runs, those that are among `units`."""
+    found = {}
+    for ((layer, head),), role in units:
+        depths = (
+            n for n in range(settings.depth) if settings.block_at(n) == settings.block_at(layer)
         )
-        for ((layer, head),), role in units
-        for at in [settings.block_at(layer)]
-    )
-    return list(dict.fromkeys(found))
+        runs = tuple(Head(n, head) for n in depths)
+        given = tuple(one for one in runs if Unit((one,), role) in units)
+        found[Unit(runs, role)] = Unit(given, role)
+    return found
 
 
-def draft_rules(watched: Watched, units: Sequence[Unit], offer: Offer) -> tuple[Rule, ...]:
-    """Each keeps all ends of its edges, under a provisional name."""
+def draft_rules(watched: Watched, units: Mapping[Unit, Unit], offer: Offer) -> tuple[Rule, ...]:
+    """`units` is as `in_every_loop` gives it. A rule keeps all ends of its edges, under provisional names."""
     rules: list[Rule] = []
-    for unit in sorted(units):
+    for looped, unit in sorted(units.items()):
         looks = (watched.looks.get(Unit((head,), unit.role)) for head in unit.heads)
         if max(one.attention.sum(1).mean() if one else 0 for one in looks) < _LEAST_ON_EDGES:
             continue
-        rule = _best(watched, rules, [Rule(*unit)], offer)
-        if len(unit.heads) > 1 and not rule.is_join:
-            loop = _best(watched, rules, [rule, *_loops(rule, offer)], offer)
-            rule = loop if loop.loop else rule
+        rule = _best(watched, rules, Rule(*unit), offer)
+        if len(looped.heads) > 1 and not rule.is_join:
+            walk = max(_walks(looped, offer), key=partial(watched.likeness, rules), default=rule)
+            if watched.likeness(rules, walk) > watched.likeness(rules, rule) + _MATCH_PRICE:
+                rules.append(replace(walk, keeps=(Keep(f"walk_{len(rules)}", walk.keeps[0].end),)))
+                continue
         likeness = watched.likeness(rules, rule)
-        if rule.is_join and (likeness < _LEAST_JOINED or not rule.filters):
+        if not rule.filters or (rule.is_join and likeness < _LEAST_JOINED):
             continue
         for number, other in enumerate(rules):
-            alike = other.role == rule.role and not (rule.loop or other.loop)
+            alike = other.role == rule.role and not other.walks_from
             as_other = replace(rule, filters=other.filters)
             if alike and watched.likeness(rules, as_other) > likeness - _MATCH_PRICE:
                 rules[number] = replace(other, heads=other.heads + rule.heads)

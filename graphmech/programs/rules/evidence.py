@@ -1,23 +1,33 @@
 """What rules are fitted to and tested against: the edges that heads look at, and what swaps do."""
 
 import random
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy
 import torch
-import torch.nn.functional as F
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from graphmech.models import Reasoner
 from graphmech.programs.batch import Batch
 from graphmech.programs.language import Unit
-from graphmech.programs.observing import observe
-from graphmech.programs.rules.language import Copy, Rule
+from graphmech.programs.observing import Observed, observe
+from graphmech.programs.rules.language import Rule, Rules
 from graphmech.programs.rules.running import Runner
-from graphmech.programs.rules.states import Kept, States, Step, held_edges, steps_of
+from graphmech.programs.rules.states import (
+    Kept,
+    States,
+    Step,
+    edge_table,
+    held_edges,
+    reads_scratchpad,
+    steps_of,
+)
 from graphmech.tasks import Example, Task
 
 LEAST_SHARE, LEAST_LIFT = 0.6, 2
@@ -50,51 +60,43 @@ class Watched:
         read: Sequence[Example],
         units: Sequence[Unit],
         recalls: bool,
-        copies: Sequence[Copy],
+        known: Rules,
     ) -> None:
-        task = reasoner.task
+        """`known` says which tokens stand for which edges."""
+        task, says, decided = reasoner.task, [], []
         self.steps = [steps_of(task, example, recalls) for example in read]
         self.runner = Runner(States(task, self.steps))
-        firsts = torch.tensor([0, *map(len, self.steps)]).cumsum(0)
-        width, says = self.runner.states.listed.shape[1], []
-        found: dict[Unit, list[tuple[Tensor, ...]]] = {unit: [] for unit in units}
+        found, width = defaultdict(list), self.runner.states.listed.shape[1]
         for first in range(0, len(read), _AT_ONCE):
-            some = read[first : first + _AT_ONCE]
-            seen = observe(reasoner.model, batch := Batch.of(task, some), units)
+            some, before = read[first : first + _AT_ONCE], sum(map(len, says))
+            seen = observe(reasoner.model, Batch.of(task, some), units)
             says.append(seen.logits[0].softmax(-1))
-            reads, seeks = (
-                torch.minimum(says[-1], _says(reasoner, [edit(task, one) for one in some])).sum(1)
-                < _SAME_ANSWER
-                for edit in (_with_other_edges, _with_other_goal)
-            )
-            lengths = [len(own) for own in self.steps[first : first + _AT_ONCE]]
-            seeks &= torch.cat([own.cumsum(0) == 1 for own in seeks.split(lengths)])
-            edges, of_keys = _edges_at(batch, some, copies, width)
-            for unit, pattern in seen.attention.items():
-                positions = batch.positions[unit.role]
-                every = max(1, positions.shape[1] // _JOINS_PER_CASE) if unit.role.is_listed else 1
-                cases, columns = (one[::every] for one in (positions >= 0).nonzero(as_tuple=True))
-                at, on_edges = positions[cases, columns], (pattern[0] @ of_keys)[cases, columns]
-                rows = firsts[first + cases] + (at - batch.first_step[cases]).clamp(min=0)
-                earlier = torch.arange(width) < edges[cases, at][:, None]
-                own = rows - firsts[first]
-                counts = reads[own] | (at < batch.first_step[cases])
-                looks = rows, edges[cases, at] % width, on_edges[:, :-1] * earlier, seeks[own]
-                found[unit] += [tuple(part[counts] for part in looks)] * bool(counts.any())
+            reads, seeks = _decided_steps(reasoner, some, says[-1])
+            decided.append(reads)
+            for unit, (rows, edges, attention) in _looks(seen, some, known, width):
+                counts = reads[rows] | (unit.role not in self.runner.states.rows)
+                parts = rows + before, edges, attention, seeks[rows]
+                found[unit].append([part[counts] for part in parts])
         self.says: Float[Tensor, "step vocab"] = torch.cat(says)
+        self.reads: Bool[numpy.ndarray, " step"] = numpy.concatenate(decided)
+        """Whether what the model says there depends on the edge list."""
         self.looks: dict[Unit, Looks] = {}
-        for unit in filter(found.get, found):
-            *parts, seeking = (torch.cat(some).numpy() for some in zip(*found[unit], strict=True))
-            is_search = unit.role.segment == "answer" and seeking.sum() >= _LEAST_SEEKING * len(
-                read
-            )
-            self.looks[unit] = Looks(*(part[seeking] if is_search else part for part in parts))
+        for unit, batches in found.items():
+            *whole, seeking = map(numpy.concatenate, zip(*batches, strict=True))
+            if unit.role.segment == "answer" and seeking.sum() >= _LEAST_SEEKING * len(read):
+                whole = [part[seeking] for part in whole]
+            if len(whole[0]):
+                self.looks[unit] = Looks(*whole)
 
     def _against(self, rules: Sequence[Rule], rule: Rule) -> Iterator[tuple[Looks, Kept]]:
+        """Head by head. Once a walk has run out of edges, its heads may look anywhere."""
         units = [Unit((head,), rule.role) for head in rule.heads]
         if units[0] in self.looks:
             rounds = self.runner.kept(rules, rule, *self.looks[units[0]][:2])
-            yield from ((self.looks[unit], rounds[n % len(rounds)]) for n, unit in enumerate(units))
+            for unit, kept in zip(units, cycle(rounds)):
+                rows, edges, attention = self.looks[unit]
+                counted = attention * kept.any(1)[:, None] if rule.walks_from else attention
+                yield Looks(rows, edges, counted), kept
 
     def likeness(self, rules: Sequence[Rule], rule: Rule) -> float:
         """The cosine between its heads' attention on edges, and as much spread over those it keeps.
@@ -126,15 +128,49 @@ class Watched:
         return float(sums[0] / max(sums[2], 1e-9)), float(sums[1] / max(sums[2], 1e-9)), count
 
 
-def _edges_at(
-    batch: Batch, examples: Sequence[Example], copies: Sequence[Copy], width: int
-) -> tuple[Int[Tensor, "case pos"], Float[Tensor, "case key edge"]]:
-    """The edge that each token holds, or else `width`. Then the same for keys, as one-hot rows."""
-    edges = torch.full(batch.tokens.shape[1:], width)
-    for case, example in enumerate(examples):
-        own = [width if at is None else at for at in held_edges(batch.task, example, copies)]
-        edges[case, : len(own)] = torch.tensor(own)
-    return edges, F.one_hot(edges.take_along_dim(batch.keys.clamp(min=0), 1), width + 1).float()
+def _on_edges(
+    seen: Observed, examples: Sequence[Example], known: Rules, width: int
+) -> Iterator[tuple[Unit, Float[Tensor, "run case column edge"]]]:
+    """Each unit's attention. A token that stands for several edges shares it among them."""
+    batch, shape = seen.batch, (seen.batch.tokens.shape[2], width)
+
+    @cache
+    def of_keys(in_scratchpad: bool) -> Float[Tensor, "case key edge"]:
+        table = edge_table(batch.task, examples, known.copies, in_scratchpad, shape)
+        table = table.take_along_dim(batch.keys.clamp(min=0)[..., None], 1)
+        return table / table.sum(2, keepdim=True).clamp(min=1)
+
+    for unit, pattern in seen.attention.items():
+        yield unit, pattern @ of_keys(reads_scratchpad(known, unit))
+
+
+def _looks(
+    seen: Observed, examples: Sequence[Example], known: Rules, width: int
+) -> Iterator[tuple[Unit, Looks]]:
+    """Their rows count from the batch's first step. Of tokens in the list, only some are taken."""
+    batch, held = seen.batch, [held_edges(seen.batch.task, one, known.copies) for one in examples]
+    lengths = batch.asked.sum(1)
+    for unit, attention in _on_edges(seen, examples, known, width):
+        positions, is_join = batch.positions[unit.role], unit.role.is_listed
+        every = max(1, positions.shape[1] // _JOINS_PER_CASE) if is_join else 1
+        cases, columns = (one[::every] for one in (positions >= 0).nonzero(as_tuple=True))
+        at, looked = positions[cases, columns], attention[0, cases, columns].numpy()
+        rows = (lengths.cumsum(0) - lengths)[cases] + (at - batch.first_step[cases]).clamp(min=0)
+        edges = numpy.array([held[case][n] or 0 for case, n in zip(cases, at, strict=True)])
+        earlier = numpy.arange(width) < edges[:, None] if is_join else True
+        yield unit, Looks(rows.numpy(), edges, looked * earlier)
+
+
+def _decided_steps(
+    reasoner: Reasoner, read: Sequence[Example], says: Float[Tensor, "step vocab"]
+) -> tuple[Bool[numpy.ndarray, " step"], Bool[numpy.ndarray, " step"]]:
+    """Those that depend on the edge list, and in each answer the first that depends on the goal."""
+    task, decided = reasoner.task, []
+    for edit in (_with_other_edges, _with_other_goal):
+        edited = observe(reasoner.model, Batch.of(task, [edit(task, one) for one in read]))
+        decided.append(torch.minimum(says, edited.logits[0].softmax(-1)).sum(1) < _SAME_ANSWER)
+    by_answer = decided[1].split([len(one.answer) + 1 for one in read])
+    return decided[0].numpy(), torch.cat([own & (own.cumsum(0) == 1) for own in by_answer]).numpy()
 
 
 def _with_other_edges(task: Task, example: Example) -> Example:
@@ -149,10 +185,6 @@ def _with_other_goal(task: Task, example: Example) -> Example:
     random.Random(str(example.prompt)).shuffle(others)
     query = example.query.relabelled(dict(zip(example.query.nodes[-1:], others, strict=False)))
     return task.example(example.graph, query, example.answer)
-
-
-def _says(reasoner: Reasoner, read: Sequence[Example]) -> Float[Tensor, "step vocab"]:
-    return observe(reasoner.model, Batch.of(reasoner.task, read)).logits[0].softmax(-1)
 
 
 def each_swapped(task: Task, pairs: Sequence[Pair], units: Sequence[Unit]) -> Batch:
@@ -177,26 +209,27 @@ class Swapped(NamedTuple):
         pairs: Sequence[Pair],
         units: Sequence[Unit],
         recalls: bool,
-        copies: Sequence[Copy],
+        known: Rules,
     ) -> "Swapped":
         task, steps = reasoner.task, []
         says = [torch.zeros(0, len(units) + 2, len(task.vocab))]
         width = max((len(one.graph.edges) for pair in pairs for one in pair), default=1)
-        looks = torch.zeros(len(units), len(pairs), len(units) + 2, width + 1)
+        looks = torch.zeros(len(units), len(pairs), len(units) + 2, width)
         for first in range(0, len(pairs), _AT_ONCE):
             some = pairs[first : first + _AT_ONCE]
             batch = each_swapped(task, some, units)
             seen = observe(reasoner.model, batch, [u for u in units if not u.role.is_listed])
             says.append(seen.logits.softmax(-1).transpose(0, 1))
-            _, of_keys = _edges_at(batch, [pair[0] for pair in some], copies, width)
-            for unit, pattern in seen.attention.items():
-                last = pattern[:, range(len(some)), batch.positions[unit.role].argmax(1)]
-                on_edges = torch.einsum("rck,cke->cre", last, of_keys)
-                looks[units.index(unit), first : first + len(some)] = on_edges
+            for unit, attention in _on_edges(seen, [pair[0] for pair in some], known, width):
+                last = attention[:, range(len(some)), batch.positions[unit.role].argmax(1)]
+                looks[units.index(unit), first : first + len(some)] = last.transpose(0, 1)
+        # A rule that fills the scratchpad hands the second prompt's edges on to those that read it.
+        filling = [rule.unit for rule in known.rules if rule.fills_scratchpad]
         for pair in pairs:
             both = [steps_of(task, example, recalls)[-1] for example in pair]
-            steps.append(both + [both[0]._replace(swapped=unit) for unit in units])
-        return cls(steps, torch.cat(says), looks[..., :-1])
+            swaps = (both[0]._replace(swapped=u, edges=both[u in filling].edges) for u in units)
+            steps.append([*both, *swaps])
+        return cls(steps, torch.cat(says), looks)
 
     @property
     def changed(self) -> Tensor:

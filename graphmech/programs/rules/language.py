@@ -13,7 +13,7 @@ from graphmech.tasks import Role
 
 SOURCE, TARGET, EITHER = "source", "target", "either"
 """The ends of an edge. What a join keeps for each edge is one more end."""
-CURRENT, BEGUN, FRONTIER = "current", "begun", "frontier"
+CURRENT, NOTED, BEGUN, FRONTIER = "current", "noted", "begun", "frontier"
 OPPOSITE = {SOURCE: TARGET, TARGET: SOURCE}
 
 
@@ -28,25 +28,17 @@ class Match:
 
 @dataclass(frozen=True)
 class Filter:
-    """Passes the edges that meet any of its matches. A preference passes all if none does."""
+    """Passes the edges that meet any of its matches, or all of them. A preference passes all if none does."""
 
     matches: tuple[Match, ...]
     is_preference: bool = False
+    needs_all: bool = False
 
 
 @dataclass(frozen=True)
 class Keep:
     name: str
     end: str
-
-
-@dataclass(frozen=True)
-class Loop:
-    """`frontier` starts as `seed`, and is then an `end` of the edges kept, until it holds `stop`."""
-
-    seed: str
-    end: str
-    stop: str | None
 
 
 @dataclass(frozen=True)
@@ -57,7 +49,8 @@ class Rule:
     role: Role
     filters: tuple[Filter, ...] = ()
     keeps: tuple[Keep, ...] = ()
-    loop: Loop | None = None
+    walks_from: str | None = None
+    """Where `frontier` starts. Each head in turn then moves it to the one end that the rule keeps."""
     confirmed: bool = True
     """Whether, on test prompts, its heads look where it says."""
 
@@ -72,21 +65,26 @@ class Rule:
 
     @property
     def repeats(self) -> int:
-        return len(self.heads) if self.loop else 1
+        return len(self.heads) if self.walks_from else 1
 
     @property
     def matches(self) -> list[Match]:
-        return [match for one in self.filters for match in one.matches]
+        return list(dict.fromkeys(match for one in self.filters for match in one.matches))
 
     @property
     def used(self) -> set[str]:
-        looped = [self.loop.seed, self.loop.end, self.loop.stop] if self.loop else []
         matched = (name for match in self.matches for name in (match.end, match.nodes))
-        return {*matched, *filter(None, looped), *(keep.end for keep in self.keeps)}
+        return {*matched, *filter(None, [self.walks_from]), *(keep.end for keep in self.keeps)}
+
+    @property
+    def fills_scratchpad(self) -> bool:
+        """Whether it gives each node of a scratchpad the edges that end at it."""
+        return self.role.segment == "scratchpad" and self.matches[:1] == [Match(TARGET, NOTED)]
 
     def without(self, match: Match) -> Self:
         left = (replace(f, matches=tuple(m for m in f.matches if m != match)) for f in self.filters)
-        return replace(self, filters=tuple(one for one in left if one.matches))
+        asked = (one for one in left if len(one.matches) > one.needs_all)
+        return replace(self, filters=tuple(asked))
 
 
 @dataclass(frozen=True)
@@ -110,11 +108,13 @@ class Answer:
     votes: tuple[str, ...] = ()
     among: tuple[str, ...] = ()
     but: tuple[str, ...] = ()
+    otherwise: tuple[str, ...] = ()
+    """A keyword, for when there is no candidate."""
 
     @property
     def used(self) -> list[str]:
         guarded = (name for guard in self.guards for name in (*guard.sets, guard.says))
-        return [*guarded, *self.votes, *self.among, *self.but]
+        return [*guarded, *self.votes, *self.among, *self.but, *self.otherwise]
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,8 @@ class Rules:
                 raise ValueError(f"{name} is used before any rule makes it")
 
     def without_unused(self) -> Self:
-        said = (name for answer in self.answers for name in answer.used)
+        said = [name for answer in self.answers for name in answer.used]
+        said += [rule.keeps[0].name for rule in self.rules if rule.fills_scratchpad]
         return replace(self, rules=needed(self.rules, said))
 
     def with_rule(self, number: int, rule: Rule) -> Self:
@@ -190,14 +191,13 @@ class Rules:
 
         def in_rule(old: Rule) -> Rule:
             keeps = tuple(Keep(*new(keep.name, keep.end)) for keep in old.keeps)
-            if loop := old.loop:
-                seed, end, stop = new(loop.seed, loop.end, loop.stop or "")
-                loop = Loop(seed, end, stop or None)
-            return replace(old, filters=tuple(map(in_filter, old.filters)), keeps=keeps, loop=loop)
+            filters, seed = map(in_filter, old.filters), old.walks_from and new(old.walks_from)[0]
+            return replace(old, filters=tuple(filters), keeps=keeps, walks_from=seed)
 
         def in_answer(old: Answer) -> Answer:
             guards = tuple(Guard(new(*g.sets), g.negated, new(g.says)[0]) for g in old.guards)
-            return Answer(old.role, guards, new(*old.votes), new(*old.among), new(*old.but))
+            sets = new(*old.votes), new(*old.among), new(*old.but)
+            return Answer(old.role, guards, *sets, old.otherwise)
 
         rules, answers = map(in_rule, self.rules), map(in_answer, self.answers)
         return replace(self, rules=tuple(rules), answers=tuple(answers))

@@ -7,7 +7,7 @@ from graphmech.programs.names import RESERVED, identifier
 from graphmech.programs.rules.language import (
     CURRENT,
     EITHER,
-    FRONTIER,
+    NOTED,
     SOURCE,
     TARGET,
     Keep,
@@ -42,7 +42,8 @@ class Reached(NamedTuple):
 def search_steps(task: Task, program: Rules) -> Iterator[Reached]:
     """Each use, in a later rule or loop, of a set that was found by following edges."""
     near, far = origins(task, program)
-    sides = {(name, True): 0 for name in (near, CURRENT)} | {(far, False): 0, ("noted", False): 0}
+    sides = {(name, True): 0 for name in (near, CURRENT)} | {(far, False): 0, (NOTED, False): 0}
+    sides["scratchpad", False] = 1
     places = {SOURCE: 0, TARGET: 1}
     for number, rule in enumerate(program.rules):
         matches = [match for match in rule.matches if not match.negated]
@@ -52,11 +53,9 @@ def search_steps(task: Task, program: Rules) -> Iterator[Reached]:
                     places[keep.name] = places[match.nodes] + places[keep.end] - places[match.end]
             continue
         for match, is_forward in ((match, way) for match in matches for way in (True, False)):
-            seed = rule.loop.seed if rule.loop and match.nodes == FRONTIER else match.nodes
-            if (steps := sides.get((seed, is_forward))) is None:
+            if (steps := sides.get((rule.walks_from or match.nodes, is_forward))) is None:
                 continue
-            rounds = rule.repeats if match.nodes == FRONTIER else 1
-            if used := steps + rounds - 1:
+            if used := steps + rule.repeats - 1:
                 yield Reached(is_forward, used, number, match)
             for keep in rule.keeps:
                 moved = places.get(keep.end, 0) - places.get(match.end, 0)
@@ -65,21 +64,19 @@ def search_steps(task: Task, program: Rules) -> Iterator[Reached]:
                     moved = 1 if EITHER in (keep.end, match.end) else abs(moved)
                 if moved > 0:
                     key = keep.name, is_forward
-                    sides[key] = max(sides.get(key, 0), steps + moved * rounds)
+                    sides[key] = max(sides.get(key, 0), steps + moved * rule.repeats)
 
 
 def _name(rule: Rule, keep: Keep, names: dict[str, str]) -> str:
     if rule.is_join:
         return {SOURCE: "upstream", TARGET: "downstream"}.get(keep.end, "linked")
-    if rule.loop:
-        return "reached" if keep.end == rule.loop.end else "last_left"
+    if rule.walks_from:
+        return "reached"
     plain = {SOURCE: "sources", TARGET: "targets"}.get(keep.end, "ends")
-    if not rule.matches:
-        return f"all_{plain}"
     match, *others = rule.matches
     if match.nodes in names and any(one.end != match.end for one in others):
         return "via"
-    if match.negated or match.end == keep.end:
+    if match.negated or match.end == keep.end or len(rule.filters[0].matches) > 1:
         return f"chosen_{plain}"
     narrowed_by = {one.nodes for one in others if one.end == keep.end and not one.negated}
     if narrowed_by & names.keys():

@@ -42,20 +42,19 @@ class Runner:
         if rule.is_join:
             listed = listed & (numpy.arange(listed.shape[1]) < numpy.reshape(edge, (-1, 1)))  # type: ignore[arg-type]
             nodes = {name: ends[numpy.arange(len(ends)), edge] for name, ends in values.items()}
-        rounds, frontier = [], nodes[rule.loop.seed] if rule.loop else self.states.nothing
+        rounds: list[Kept] = []
         for _ in range(rule.repeats):
-            nodes[FRONTIER], kept = frontier, listed
+            if rule.walks_from:
+                ends = values[rule.keeps[0].end]
+                nodes[FRONTIER] = _union(ends, rounds[-1]) if rounds else nodes[rule.walks_from]
+            kept = listed
             for one in rule.filters:
                 tests = (
                     (values[m.end] & nodes[m.nodes][:, None] != 0) ^ m.negated for m in one.matches
                 )
-                passed = kept & reduce(or_, tests)
+                passed = kept & reduce(and_ if one.needs_all else or_, tests)
                 kept = passed | kept & ~passed.any(1)[:, None] if one.is_preference else passed
             rounds.append(kept)
-            if rule.loop:
-                frontier = _union(values[rule.loop.end], kept)
-                if rule.loop.stop:
-                    listed = listed & (frontier & nodes[rule.loop.stop] == 0)[:, None]
         return rounds
 
     def _make(self, behind: tuple[Rule, ...]) -> Sets | Ends:
@@ -66,12 +65,8 @@ class Runner:
             by_edge = (self.kept(rules, rule, edge=n)[0] for n in range(ends.shape[1]))
             made = numpy.stack([_union(ends, kept) for kept in by_edge], 1)
         else:
-            rounds = self.kept(rules, rule)
-            made = _union(ends, rounds[-1])
-            if rule.loop and rule.loop.stop:
-                carried, stop = (self.value(rules, one) for one in (rule.loop.end, rule.loop.stop))
-                for kept in rounds[:-1]:
-                    made = numpy.where(_union(carried, kept) & stop != 0, _union(ends, kept), made)
+            made = _union(ends, reduce(or_, self.kept(rules, rule)))
+            made |= self.value(rules, rule.walks_from) if rule.walks_from else 0
         if (rows := states.swapped.get(rule.unit)) is not None:
             made[rows] = made[states.partners[rows]]
         return made
@@ -92,6 +87,8 @@ class Runner:
             raised = [fewer & vote for fewer in at_least]
             at_least = [at_least[0], *map(or_, [*at_least[1:], nothing], raised)]
         said = reduce(lambda some, more: numpy.where(more != 0, more, some), at_least)
+        for word in answer.otherwise:
+            said = numpy.where(said != 0, said, self.value(rules, word)[rows])
         for guard in reversed(answer.guards):
             says = self.value(rules, guard.says)[rows]
             said = numpy.where(self.holds(rules, guard, rows), says, said)
@@ -117,7 +114,7 @@ class Look(NamedTuple):
 
 def looks_of(task: Task, program: Rules, rule: Rule, example: Example) -> Iterator[Look]:
     runner = Runner(States(task, [steps_of(task, example, program.recalls)]))
-    frontier = [Keep(FRONTIER, rule.loop.end)] if rule.loop else []
+    keeps = [Keep(FRONTIER, rule.keeps[0].end)] if rule.walks_from else rule.keeps
     edges = held_edges(task, example, program.copies)
     for position, role in enumerate(task.layout.roles(example)):
         if role != rule.role:
@@ -127,9 +124,11 @@ def looks_of(task: Task, program: Rules, rule: Rule, example: Example) -> Iterat
             if repeat and not kept.any():
                 break
             holds = {}
-            for name, end in ((keep.name, keep.end) for keep in (*frontier, *rule.keeps)):
-                [held] = _union(runner.value(program.rules, end)[row], kept)
-                holds[name] = [node for node, bit in runner.states.nodes[0].items() if bit & held]
+            for keep in keeps:
+                [held] = _union(runner.value(program.rules, keep.end)[row], kept)
+                holds[keep.name] = [
+                    node for node, bit in runner.states.nodes[0].items() if bit & held
+                ]
             yield Look(position, repeat, kept[0].nonzero()[0].tolist(), holds)
 
 

@@ -5,13 +5,16 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy
+import torch
 from jaxtyping import Bool, Int, Shaped
+from torch import Tensor
 
 from graphmech.programs.language import Unit
 from graphmech.programs.names import RESERVED, identifier
-from graphmech.programs.rules.language import CURRENT, EITHER, SOURCE, TARGET, Copy
+from graphmech.programs.rules.language import CURRENT, EITHER, NOTED, SOURCE, TARGET, Copy, Rules
 from graphmech.programs.standalone import Node, given_at_each_token
 from graphmech.tasks import Example, Role, Task
+from graphmech.tasks.roles import SCRATCHPAD
 
 Sets = Shaped[numpy.ndarray, " row"]
 Ends = Shaped[numpy.ndarray, "row edge"]
@@ -22,7 +25,7 @@ def given_name(task: Task, role: Role) -> str:
     """What rules call the node that a token of the role names."""
     if role.name == "answer":
         return CURRENT if task.answers_are_paths else f"node_{role.place}"
-    return "noted" if role.name == "scratchpad" else identifier(role.name, RESERVED)
+    return NOTED if role.name == "scratchpad" else identifier(role.name, RESERVED)
 
 
 def held_edges(task: Task, example: Example, copies: Sequence[Copy]) -> list[int | None]:
@@ -39,6 +42,33 @@ def held_edges(task: Task, example: Example, copies: Sequence[Copy]) -> list[int
         before = {one.role.name for one in read if token.edge and one.edge == token.edge - 1}
         held.append(token.edge and token.edge - ({SOURCE, TARGET} <= before))
     return held
+
+
+def reads_scratchpad(program: Rules, unit: Unit) -> bool:
+    """Whether a lower layer has given each node of the scratchpad the edges that end at it."""
+    filling = (rule for rule in program.rules if rule.fills_scratchpad)
+    return any(min(rule.heads).layer < min(unit.heads).layer for rule in filling)
+
+
+def edge_table(
+    task: Task,
+    examples: Sequence[Example],
+    copies: Sequence[Copy],
+    in_scratchpad: bool,
+    shape: Sequence[int],
+) -> Bool[Tensor, "example token edge"]:
+    """`held_edges`, padded. With `in_scratchpad`, its nodes also stand for the edges into them."""
+    table = numpy.zeros((len(examples), *shape), bool)
+    for rows, example in zip(table, examples, strict=True):
+        for at, edge in enumerate(held_edges(task, example, copies)):
+            if edge is not None:
+                rows[at, edge] = True
+        for at, token in enumerate(task.layout.tokens(example) if in_scratchpad else ()):
+            if token.role == SCRATCHPAD:
+                rows[at, : len(example.graph.edges)] = [
+                    v == token.node for _, v in example.graph.edges
+                ]
+    return torch.from_numpy(table)
 
 
 @lru_cache(maxsize=4)

@@ -28,7 +28,6 @@ _WIDTH, _INDENT = 96, " " * 4
 _GIVEN_SETS = {
     "written": "the nodes of the answer so far",
     "scratchpad": "the nodes of the scratchpad so far",
-    "retraced": "the scratchpad's last node that is not yet in the answer",
     BEGUN: "the prompt's nodes whose name starts with what has been written of it",
 }
 _VERBS = {SOURCE: "leave", TARGET: "end at", EITHER: "touch"}
@@ -88,7 +87,7 @@ class Wording:
         def met(m: Match) -> str:
             return self._meet(self._end(m.end), (m.nodes, self._is_set(m.nodes)), m.negated)
 
-        tests = (" or ".join(map(met, one.matches)) for one in filters)
+        tests = ((" or ", " and ")[one.needs_all].join(map(met, one.matches)) for one in filters)
         return " and ".join(f"({t})" if " or " in t and filters[1:] else t for t in tests)
 
     def _join_code(self, rule: Rule) -> Iterable[str]:
@@ -105,15 +104,15 @@ class Wording:
             return list(self._join_code(rule))
         test = self._test([one for one in rule.filters if not one.is_preference])
         preferences = [self._test([one]) for one in rule.filters if one.is_preference]
-        if not preferences and not rule.loop:
+        if rule.walks_from:
+            [keep], step = rule.keeps, self._gathered(rule.keeps[0].end, "edges", test=test)
+            opening = f"{keep.name} = {FRONTIER} = {self._set(rule.walks_from)}"
+            body = f"{FRONTIER} = {step}", f"{keep.name} = {keep.name} | {FRONTIER}"
+            return [opening, f"for _ in range({rule.repeats}):", *(_INDENT + row for row in body)]
+        if not preferences:
             return [f"{k.name} = {self._gathered(k.end, 'edges', test=test)}" for k in rule.keeps]
         rows = [f"kept = [(u, v) for u, v in edges if {test}]" if test else "kept = edges"]
         rows += [f"kept = [(u, v) for u, v in kept if {one}] or kept" for one in preferences]
-        if loop := rule.loop:
-            rows.append(f"{FRONTIER} = {self._gathered(loop.end, 'kept')}")
-            rows += [f"if {loop.stop} in {FRONTIER}:", f"{_INDENT}break"] * bool(loop.stop)
-            opening = [f"{FRONTIER} = {self._set(loop.seed)}", f"for _ in range({rule.repeats}):"]
-            rows = opening + [_INDENT + row for row in rows]
         return rows + [f"{keep.name} = {self._gathered(keep.end, 'kept')}" for keep in rule.keeps]
 
     def _answer_code(self, answer: Answer) -> list[str]:
@@ -130,7 +129,7 @@ class Wording:
         if _is_vote(answer):
             among = [f"among={said}"] * bool(answer.among or answer.but)
             said = f"most_votes({', '.join(votes + among)})"
-        rows.append(f"return {said}")
+        rows.append(f"return {' or '.join([said, *map(self._set, answer.otherwise)])}")
         return [f"if at == {answer.role.typed!r}:", *(_INDENT + row for row in rows)]
 
     # English
@@ -156,7 +155,8 @@ class Wording:
             does = f"{verb} {nodes}" if verb else f"have {nodes} in their `{match.end}`"
             return "do not " * match.negated + does
 
-        return "either " * bool(one.matches[1:]) + " or ".join(map(clause, one.matches))
+        opening, joint = ("both ", " and ") if one.needs_all else ("either ", " or ")
+        return opening * bool(one.matches[1:]) + joint.join(map(clause, one.matches))
 
     def sentence(self, rule: Rule) -> str:
         if not rule.confirmed:
@@ -175,14 +175,15 @@ class Wording:
         held = (
             f"{names} hold{'s' * (len(rule.keeps) == 1)} {listed(ends(k.end) for k in rule.keeps)}"
         )
-        empty = "or nothing if no edge fits"
-        if loop := rule.loop:
-            until = f" or until it holds {self._named(loop.stop)}" if loop.stop else ""
+        if rule.walks_from:
+            (first, _), (second, _), *_ = rule.heads
+            late = (first - 1) // (second - first)  # the loops that come before the walk's first
             return (
-                f"`{FRONTIER}` starts as {self._named(loop.seed)} and, {rule.repeats} times{until}, "
-                f"becomes {ends(loop.end)} of {edges}; {held} of the last such edges, {empty}."
+                f"`{FRONTIER}` starts as {self._named(rule.walks_from)}, and in each loop becomes "
+                f"{ends(rule.keeps[0].end)} of {edges}. {names} holds every node that it has held, "
+                f"so a node n edges away takes n{f' + {late}' * bool(late)} loops."
             )
-        return f"{'For each edge, ' * rule.is_join}{held} of {edges}, {empty}."
+        return f"{'For each edge, ' * rule.is_join}{held} of {edges}, or nothing if no edge fits."
 
     def _when(self, guard: Guard) -> str:
         first, *others = sorted(guard.sets, key=self._is_set)
@@ -203,7 +204,8 @@ class Wording:
             said = f"a node{among} with most votes from {listed(map(self._named, answer.votes))}"
         if answer.but:
             said += f", but never {listed(map(self._one_of, answer.but), 'or')}"
-        return f"After {tokens_of(answer.role)}, say {', or else '.join([*clauses, said])}."
+        last = (f"{self._named(word)} if there is none" for word in answer.otherwise)
+        return f"After {tokens_of(answer.role)}, say {', or else '.join([*clauses, said, *last])}."
 
     def notes(self) -> tuple[list[str], list[str]]:
         """What a reader should know before the rules, and after them."""
@@ -219,6 +221,9 @@ class Wording:
                 before.append(f"`{name}` holds {held}, which are recalled and need not be listed.")
             elif name in _GIVEN_SETS:
                 before.append(f"`{name}` holds {_GIVEN_SETS[name]}.")
+        for rule in (rule for rule in program.rules if rule.fills_scratchpad):
+            number = program.rules.index(rule) + 1
+            before.append(f"Later heads read the edges of rule {number} at the scratchpad's nodes.")
         copied = [
             f"{'an earlier node' if of.segment != 'query' else tokens_of(of)} to {tokens_of(at)} "
             f"({heads_of(heads)})"
