@@ -8,6 +8,7 @@ defaults:
   - task: path
   - format: default
   - graph: null
+  - way: null
   - experiment: null
   - recipe: null
   - launcher: null
@@ -58,7 +59,7 @@ train:
   curriculum:
     start_nodes: 5
     until: 0.7          # share of the steps over which subgraphs grow; 0 is no curriculum
-    mastery: null       # in place of that, grow whenever the accuracy reaches this
+    mastery: null       # grow sooner, whenever the accuracy reaches this
   id_curriculum:
     until: 0.0          # share of the steps with relabelled nodes; it changes what is memorized
     start_ids: 10
@@ -129,7 +130,7 @@ hydra:
 
       graphmech [OVERRIDES]                  train, find the model's program, measure and write report.html
       graphmech -m KEY=A,B [OVERRIDES]       the same for every combination
-      graphmech demo --out DIR               write a trained run and its report, with no training
+      graphmech demo [looped] --out DIR      write a trained run and its report, with no training
       graphmech sample [OVERRIDES] [n=200]   print examples and the setting's audit
       graphmech trace RUN PROMPT --out DIR   answer a prompt, and trace and patch its next token
       graphmech evaluate RUN [OVERRIDES] out=DIR
@@ -153,6 +154,7 @@ hydra:
       experiment=trees               fresh binary trees
       experiment=search_looped       a model that searches deep, by loops
       experiment=search_scratchpad   the same, by a scratchpad
+      experiment=ways_to_search      a sweep that compares five such ways
       experiment=path_tiny           the smallest setting of Dai et al.
       task=reachability              or path, reversed_path, attributed, substructure
       format=edge_steps              or default, query_first, path_star, no_edges

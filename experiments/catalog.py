@@ -63,7 +63,7 @@ class Sweep:
             )
         for table in (*self.tables, "metrics"):  # last, since it marks the sweep as collected
             if table == "programs":
-                self.keep_programs({job.config["seed"]: self.folder.folder_of(job) for job in jobs})
+                self.keep_programs({_name(job): self.folder.folder_of(job) for job in jobs})
                 continue
             rows = pandas.concat(self._labelled(job, table) for job in jobs)
             if rows.empty:  # no model had anything to patch
@@ -71,12 +71,12 @@ class Sweep:
             text = rows.to_csv(index=False, float_format="%.5g", lineterminator="\n")
             write_atomically(RESULTS / self.name / f"{table}.csv", text)
 
-    def keep_programs(self, runs: dict[int, RunFolder]) -> None:
-        """One file for each seed, with the rules that were found, confirmed or not."""
-        for seed, run in runs.items():
+    def keep_programs(self, runs: dict[str, RunFolder]) -> None:
+        """One file for each job, with the rules that were found, confirmed or not."""
+        for name, run in runs.items():
             if rules := StoredFindings(run).record(PROGRAM_FILE, Record).rules:
                 write_atomically(
-                    RESULTS / self.name / f"{seed}.txt", Wording(rules).function() + "\n"
+                    RESULTS / self.name / f"{name}.txt", Wording(rules).function() + "\n"
                 )
 
     def _labelled(self, job: PlannedJob, table: str) -> pandas.DataFrame:
@@ -100,6 +100,11 @@ class Sweep:
                 pandas.read_csv(file) if (file := run.table(table)).exists() else pandas.DataFrame()
             )
         return pandas.concat([pandas.DataFrame(labels, index=rows.index), rows], axis=1)
+
+
+def _name(job: PlannedJob) -> str:
+    """Such as `0`, or `looped_0`."""
+    return "_".join(filter(None, [job.choices.get("way"), str(job.config["seed"])]))
 
 
 def _timeline(run: Path) -> pandas.DataFrame:
@@ -129,8 +134,7 @@ SWEEPS = {
         Sweep("algorithms", 80, seeds=12),
         Sweep("default_programs", 60, ("programs",), seeds=12),
         Sweep("edge_steps_program", 6, ("programs",), seeds=1),
-        Sweep("search_scratchpad_depth", 8, ("depth",), seeds=1),
-        Sweep("search_hinted_depth", 17, ("depth",), seeds=1),
+        Sweep("ways_to_search", 170, ("depth", "programs")),
         Sweep("chain_program", 2, ("programs",), seeds=1),
         Sweep("formation", 110, ("timeline",), seeds=12),
         Sweep("path_star_program", 30, ("programs",), seeds=5),

@@ -94,7 +94,7 @@ class Plan:
             rule.heads: {(m.end, "not " * m.negated + m.nodes) for m in rule.matches}
             for rule in program.rules
         }
-        found["merge"] = {head for c in program.copies if c.role.is_listed for head in c.heads}
+        found["merge"] = {head for c in program.moving if c.role.is_listed for head in c.heads}
         return [
             f"{heads}: planted {planted.get(heads)}, found {found.get(heads)}"
             for heads in planted | found

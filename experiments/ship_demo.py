@@ -1,18 +1,18 @@
-"""Make a finished default run the one that ships in the package.
+"""Make a finished run one of those that ship in the package.
 
-python -m experiments.ship_demo RUN
+python -m experiments.ship_demo RUN [default|looped]
 """
 
 import shutil
 import sys
 
-from graphmech.launch.commands import DEMO
+from graphmech.launch.commands import DEMOS
 from graphmech.store.folder import RunFolder
 
 if __name__ == "__main__":
-    source = RunFolder.open(sys.argv[1]).path
-    shutil.rmtree(DEMO, ignore_errors=True)
+    source, shipped = RunFolder.open(sys.argv[1]).path, DEMOS[[*sys.argv, "default"][2]]
+    shutil.rmtree(shipped, ignore_errors=True)
     # `graphmech demo` writes the pages and program.py anew, with each explorer in a numbered folder.
     shutil.copytree(
-        source, DEMO, ignore=shutil.ignore_patterns("wandb", "*.html", "*.py", ".*", "[0-9]*")
+        source, shipped, ignore=shutil.ignore_patterns("wandb", "*.html", "*.py", ".*", "[0-9]*")
     )

@@ -135,12 +135,13 @@ def _trace(parser: _Parser, arguments: Sequence[str]) -> None:
 
 
 def _demo(parser: _Parser, arguments: Sequence[str]) -> None:
-    """Write a trained default run, with its report and explorers. Nothing is trained."""
+    """Write a trained run, with its report and explorers. Nothing is trained."""
+    parser.add_argument("name", nargs="?", default="default", help="default or looped")
     parser.add_argument("--out", required=True, help="the folder to write")
-    out = parser.parse_args(arguments).out
+    options = parser.parse_args(arguments)
     from graphmech.report.run_report import as_text
 
-    run = graphmech.write_demo(out)
+    run = graphmech.write_demo(options.out, options.name)
     print(as_text(run.folder, run.setup))
 
 

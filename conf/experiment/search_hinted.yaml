@@ -1,4 +1,5 @@
 # @package _global_
-# The looped model, taught to walk back from the goal by one edge in each loop.
-defaults: [search_looped, _self_]
-train: {hints: true}
+# The search preset with conf/way/hinted.yaml.
+defaults:
+  - search
+  - override /way: hinted

@@ -1,4 +1,5 @@
 # @package _global_
-# One layer, and then a second that runs ten times.
-defaults: [search, _self_]
-model: {layers: 2, loops: 10}
+# The search preset with conf/way/looped.yaml.
+defaults:
+  - search
+  - override /way: looped

@@ -1,5 +1,5 @@
 # @package _global_
-# Three layers that write the nodes that reach the goal, and then the path.
-defaults: [search, _self_]
-task: {scratchpad: backward}
-model: {layers: 3}
+# The search preset with conf/way/scratchpad.yaml.
+defaults:
+  - search
+  - override /way: scratchpad

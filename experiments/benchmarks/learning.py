@@ -35,7 +35,7 @@ def train(recipe: str, seed: int, *overrides: str, limit: float | None = None) -
         (key[1], n) for key, n in log.history.values.items() if key[2] == "train/tokens"
     )
     row = {"recipe": recipe, "seed": seed, "steps": steps, "tokens": int(tokens), "seconds": taken}
-    return row | {name: found[name] for name in ("local", "shortest", "exist")}
+    return row | {name: found[name] for name in job.setup.task.grades}
 
 
 if __name__ == "__main__":

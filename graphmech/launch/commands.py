@@ -20,7 +20,8 @@ from graphmech.tasks.source import MAX_DRAWN
 
 Print = str | None
 """The vector format, `pdf` or `svg`, if one is wanted."""
-DEMO = Path(__file__).resolve().parents[1] / "demo_run"
+_PACKAGE = Path(__file__).resolve().parents[1]
+DEMOS = {"default": _PACKAGE / "demo_run", "looped": _PACKAGE / "demo_looped"}
 
 
 class Sample(NamedTuple):
@@ -118,21 +119,23 @@ def _checked(format: Print) -> Print:
     return format
 
 
-def load_demo() -> "graphmech.Run":
-    """The trained default run that ships in the package."""
-    return graphmech.load_run(DEMO)
+def load_demo(name: str = "default") -> "graphmech.Run":
+    """A trained run that ships in the package: the default job's, or "looped"."""
+    if name not in DEMOS:
+        raise GraphmechError(f"there is no demo {name!r}; use {' or '.join(DEMOS)}")
+    return graphmech.load_run(DEMOS[name])
 
 
-def write_demo(out: str | Path) -> "graphmech.Run":
+def write_demo(out: str | Path, name: str = "default") -> "graphmech.Run":
     """A copy of that run, with its report and explorers."""
-    folder = RunFolder(Path(out).expanduser())
+    folder, shipped = RunFolder(Path(out).expanduser()), load_demo(name).path
     folder.refuse_if_used("demo")
     from graphmech.explorer.examples import Drawing, report_with_examples
 
     with folder.claimed("demo"):
         last = ("config.yaml", "status.json")
-        files = sorted(DEMO.rglob("*.*"), key=lambda file: file.name in last)
+        files = sorted(shipped.rglob("*.*"), key=lambda file: file.name in last)
         for file in files:
-            write_atomically(folder.path / file.relative_to(DEMO), file.read_bytes())
+            write_atomically(folder.path / file.relative_to(shipped), file.read_bytes())
         report_with_examples(run := graphmech.load_run(folder.path), Drawing(redraw=False))
     return run

@@ -26,7 +26,17 @@ if TYPE_CHECKING:
 
 Prompts = str | Path | Sequence[str] | None
 _FIXED_BY_TRAINING = (
-    *("model", "train", "transcoder", "experiment", "recipe", "from_run", "init_from", "origin"),
+    *(
+        "model",
+        "train",
+        "transcoder",
+        "experiment",
+        "way",
+        "recipe",
+        "from_run",
+        "init_from",
+        "origin",
+    ),
     *("callbacks", "objective"),
 )
 

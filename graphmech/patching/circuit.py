@@ -12,7 +12,7 @@ from torch import Tensor
 
 from graphmech.errors import GraphmechError
 from graphmech.models import Transcoder
-from graphmech.patching.links import Link, links_among, output_change
+from graphmech.patching.links import Link, links_among
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import Gradients, Site, SiteScores, kept_alone, removed, top_sets
 
@@ -79,7 +79,8 @@ class Circuit:
         for layer in transcoder.writers_of(site.layer):
             scores = (first - second)[layer] * (transcoder.decoder(layer, site.layer) @ direction)
             found += [FeatureScore(layer, *one) for one in enumerate(scores.tolist()) if one[1]]
-        whole = float(output_change(contrast, site, site.position) @ direction)
+        moved = contrast.first.mlp_outputs - contrast.second.mlp_outputs
+        whole = float(moved[site.layer, site.position] @ direction)
         found.sort(key=lambda feature: -abs(feature.score))
         return FeatureSplit(found, whole - sum(feature.score for feature in found))
 

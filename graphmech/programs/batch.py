@@ -18,9 +18,15 @@ from torch import Tensor
 
 from graphmech.programs.language import Unit
 from graphmech.tasks import Example, Role, Task
+from graphmech.tasks.layout import Layout
 
 ABSENT = -1e4
 """The score of a token that cannot be looked at. It is finite, so that padding makes no NaN."""
+
+
+def farthest_back(layout: Layout) -> int:
+    """From an edge's last token to the first of the edge before, which it may merge."""
+    return 2 * len(layout.edge) + len(layout.between_edges) - 1
 
 
 def _padded(rows: Sequence[Sequence[int]], filler: int) -> Int[Tensor, "row column"]:

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from graphmech.programs.batch import ABSENT
+from graphmech.programs.batch import ABSENT, farthest_back
 from graphmech.programs.interpreter import Machine
 from graphmech.programs.language import (
     TOKEN,
@@ -32,7 +32,6 @@ from graphmech.programs.observing import Observed
 from graphmech.programs.regression import sparse_fit
 from graphmech.programs.rules.language import OPPOSITE, Rule
 from graphmech.tasks import Role, Task
-from graphmech.tasks.layout import Layout
 
 
 def node_variables(code: Code, roles: Sequence[Role], before: float = inf) -> list[Variable]:
@@ -40,11 +39,6 @@ def node_variables(code: Code, roles: Sequence[Role], before: float = inf) -> li
     early = (line for line in code.lines if line.walks_from or min(line.heads).layer < before)
     known = [*map(Variable, roles), *(variable for line in early for variable in line.made)]
     return [one for one in known if code.lineage(one)[-1].role.holds_nodes]
-
-
-def farthest_back(layout: Layout) -> int:
-    """From an edge's last token to the first of the edge before, which it may merge."""
-    return 2 * len(layout.edge) + len(layout.between_edges) - 1
 
 
 def possible_conditions(

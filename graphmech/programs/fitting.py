@@ -61,7 +61,7 @@ def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int
     )
     rules, rival = fit_rules(reasoner, read, pairs, heads, _recalls(reasoner, answered))
     # An edit's effect thins out along a deep search, so its ranking alone would cut the search short.
-    parts: list[Rule | Copy] = [*rules.rules, *rules.copies]
+    parts: list[Rule | Copy] = [*rules.rules, *rules.moving]
     proven = {Unit((head,), part.role) for part in parts for head in part.heads}
     walks = [rule for rule in rules.rules if rule.walks_from]
     walking = {Unit((head,), rule.role) for rule in walks for head in rule.heads}

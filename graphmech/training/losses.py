@@ -70,8 +70,10 @@ class NextTokenLoss(NamedTuple):
         logits = [head(hidden) for head in (model.unembed, *later_heads)]
         for stream in hooks.seen["residual"][1 + shared : -1 : shared] if self.hints else ():
             logits.append(model.unembed(model.ln_final(at_targets(stream))))
-        logs = torch.stack(logits, 1).float().log_softmax(-1).flatten(1)
-        cells = batch.target_rows * logs.shape[1] + batch.target_tokens
+        logs = torch.stack(logits, 1).float().log_softmax(-1)
+        if hints := len(logits) - 1 - self.future_tokens:  # together they count as one output
+            logs = torch.cat([logs[:, :-hints], logs[:, -hints:] / hints], 1)
+        cells = batch.target_rows * logs[0].numel() + batch.target_tokens
         return -(logs.flatten().index_select(0, cells) * batch.target_weights).sum()
 
 

@@ -20,13 +20,12 @@ from graphmech.programs.rules.language import (
     Filter,
     Guard,
     Keep,
-    Loop,
     Match,
     Rule,
     Rules,
 )
 from graphmech.programs.rules.naming import named, search_steps
-from graphmech.programs.rules.states import States, held_edges, steps_of
+from graphmech.programs.rules.states import States, edge_table, held_edges, steps_of
 from graphmech.programs.rules.wording import Wording
 from graphmech.tasks.parsing import parse_prompt
 from tests.programs.by_hand import ROLE, assert_program_py_computes_the_same
@@ -54,10 +53,13 @@ FORWARD = rules(SUCCESSORS, rule(2, "target goal", "?source f", v="source"), vot
 BACKWARD = rules(INTO_GOAL, rule(2, "source current", "?target b", v="target"), votes="v")
 TOGETHER = rules(SUCCESSORS, INTO_GOAL, votes="fb")
 WALK = replace(
-    rule(1, "target frontier", v="target"),
+    rule(1, "target frontier", b="source"),
     heads=tuple(Head(layer, 0) for layer in range(1, 5)),
-    loop=Loop("goal", "source", "current"),
+    walks_from="goal",
 )
+WALKING = Rules((WALK, SUCCESSORS), (Answer(ANSWER, (AT_THE_GOAL,), among=("b", "f")),))
+BOTH = (Match("source", "current"), Match("target", "goal"))
+ADDING = replace(rule(1, s="source", t="target"), filters=(Filter(BOTH), Filter(BOTH, True, True)))
 
 
 @pytest.mark.parametrize("program", [FORWARD, BACKWARD, TOGETHER])
@@ -75,12 +77,30 @@ def test_the_printed_text_alone_finds_what_networkx_does(program):
 
 
 def test_a_loop_walks_back_one_edge_at_a_time():
-    program = Program(TASK, Code(), rules(WALK, votes="v"))
-    prompt = "1 2 | 2 3 | 3 4 | 4 5 | 5 6 | 8 9 S {0} E 6 PATH {0}"
+    program = Program(TASK, Code(), WALKING)
+    prompt = "0 1 | 1 2 | 2 3 | 3 4 | 4 5 | 5 6 | 1 9 S {0} E 6 PATH {0}"
     assert program.rules[0].repeats == 4 and "for _ in range(4):" in str(program)
-    assert program.say(prompt.format(3)) == {"4"}
-    assert program.rules[0].edges(prompt.format(3)) == [2, 3, 4]
-    assert program.say(prompt.format(1)) != {"2"}  # five edges are one too many
+    assert program.rules[0].sentence.endswith("a node n edges away takes n loops.")
+    assert program.say(prompt.format(1)) == {"2"} and program.say(prompt.format(5)) == {"6"}
+    assert program.rules[0].edges(prompt.format(3)) == [2, 3, 4, 5]
+    assert program.say(prompt.format(0)) == set()  # node 1 is five edges away, one too many
+
+
+def test_a_rule_that_adds_two_conditions_takes_both_or_else_either():
+    [adding] = Program(TASK, Code(), rules(ADDING, votes="st")).rules
+    assert adding.edges("1 2 | 1 4 | 3 4 | 5 6 S 1 E 4 PATH 1") == [1]
+    assert adding.edges("1 2 | 2 4 | 3 4 | 5 6 S 1 E 4 PATH 1") == [0, 1, 2]
+    assert "either leave the current node or end at the goal, narrowed to those that both" in (
+        adding.sentence
+    )
+
+
+def test_a_scratchpads_nodes_stand_for_the_edges_into_them():
+    task = setup_of("experiment=search_scratchpad").task
+    example = parse_prompt(task, "1 2 | 3 2 | 2 4 S 1 E 4 PATH 4 2 3")
+    plain, noted = (edge_table(task, [example], (), on, (len(example.tokens), 3)) for on in (0, 1))
+    assert not plain[0, -3:].any()
+    assert noted[0, -3:].int().tolist() == [[0, 0, 1], [1, 1, 0], [0, 0, 0]]
 
 
 SHAPES = [(2, 3, 0, 0), (2, 2, 1, 1), (2, 1, 0, 1), (2, 0, 2, 0)]
@@ -105,16 +125,17 @@ def random_rules(task, examples, rng):
         names = [*states.given, *sets]
         matches = (Match(rng.choice(ends), rng.choice(names), rng.random() < 0.3) for _ in range(9))
         filters = [Filter((next(matches), next(matches))), Filter((next(matches),), True)]
+        filters.append(Filter(filters[0].matches, True, needs_all=True))
         keep = Keep(f"set_{number}", rng.choice(ends))
         made.append(Rule((Head(number, 0),), role, tuple(filters[number % 2 :]), (keep,)))
         sets.append(keep.name)
     if "goal" in states.singles:
-        made.append(replace(WALK, loop=Loop("goal", "source", "start")))
-        sets.append("v")
+        made.append(WALK)
+        sets.append("b")
     for role, known in always.items():
         guarded, *used = (tuple(rng.sample(known + sets, n)) for n in rng.choice(SHAPES))
         guard = Guard(guarded, rng.random() < 0.2, rng.choice(states.keywords))
-        answers.append(Answer(role, (guard,), *used))
+        answers.append(Answer(role, (guard,), *used, tuple(states.keywords[: rng.randrange(2)])))
     return Rules(tuple(made), tuple(answers))
 
 
@@ -175,7 +196,7 @@ def test_a_rule_that_failed_its_test_gets_no_sentence():
         (FORWARD, [(True, 1)], "successors via"),
         (BACKWARD, [(False, 1)], "before_goal via"),
         (TOGETHER, [], "successors before_goal"),
-        (rules(WALK, votes="v"), [(False, 3)], "last_left"),
+        (WALKING, [(False, 3)], "reached successors"),
     ],
 )
 def test_names_and_possible_steps_of_a_search(program, steps, names):

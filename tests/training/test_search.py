@@ -2,8 +2,10 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 
 import networkx as nx
+import pandas
 import pytest
 import torch
 from lightning.pytorch.callbacks import Timer
@@ -12,11 +14,12 @@ import graphmech
 from graphmech import GraphmechError, Subject
 from graphmech.config.settings import ModelSettings
 from graphmech.measurements.accuracy import scratchpad
+from graphmech.models import Hooks, Intervention
 from graphmech.models.gpt import new_gpt
 from graphmech.tasks.audit import cue_accuracies
 from graphmech.training.losses import NextTokenLoss
 from graphmech.training.mastery import Mastery
-from tests.support import ROOT, assert_same_results, setup_of, tiny_model, to_networkx
+from tests.support import ROOT, assert_same_results, command_here, setup_of, tiny_model, to_networkx
 
 SETUP = setup_of("experiment=search")
 TINY = (
@@ -63,6 +66,23 @@ def test_a_looped_model_is_its_unrolled_one():
         weight.data = looped.get_parameter(shared).data
     tokens = torch.tensor([[0, 5, 7, 3, 9]])
     assert torch.allclose(looped(tokens), plain(tokens), atol=1e-6)
+
+
+def test_the_stream_norm_is_the_function_that_it_claims():
+    model = new_gpt(ModelSettings(d_model=16, heads=2, layers=2, loops=3, stream_norm=True), 12, 0)
+    tokens = torch.tensor([[0, 5, 7, 3, 9]])
+    logits, to_size_1 = model(tokens), partial(torch.nn.functional.rms_norm, normalized_shape=[16])
+    for block in model.blocks:
+        block.has_gain = False
+    scaled = Hooks(interventions=[Intervention("residual", n, None, to_size_1) for n in (1, 2, 3)])
+    assert torch.allclose(logits, model(tokens, hooks=scaled), atol=1e-3)
+    assert not torch.allclose(logits, model(tokens), atol=1e-2)
+
+
+def test_a_model_that_masters_nothing_still_meets_the_largest_graphs(tmp_path):
+    job = ("experiment=search", *TINY, "model.layers=1", "train.steps=80", "train.rows=1")
+    run = graphmech.run_job(*job, "train.curriculum.until=0.9", f"out={tmp_path}")
+    assert run.history.query("metric == 'train/nodes'").value.iloc[[0, -1]].tolist() == [5, 10]
 
 
 def test_hints_and_later_tokens_are_the_targets_that_they_claim():
@@ -132,6 +152,7 @@ def test_a_job_that_grows_by_mastery_resumes_exactly(tmp_path, monkeypatch):
         Mastery, "_share_right", lambda self, _, __, done: done not in self.batches.mastered
     )
     job = ("experiment=search_hinted", *TINY, "model.loops=3", "train.steps=60", "train.rows=1")
+    job += ("train.curriculum.until=1",)
     whole = graphmech.run_job(*job, f"out={tmp_path / 'whole'}")
     assert whole.history.query("metric == 'train/nodes'").value.unique().tolist() == [5, 6, 7]
     depths = graphmech.load_run(whole.path).folder.table("depth").read_text()
@@ -155,6 +176,14 @@ def test_every_instrument_runs_on_each_way_under_ddp(way, tmp_path):
     job = f"experiment=search_{way}", *TINY, *everything, "train.steps=30", "trainer=ddp"
     run = graphmech.run_job(*job, "analysis.shown_traces=1", f"out={tmp_path / 'run'}")
     assert run.metrics["program/confirmed"] == 0 and (run.path / "traces/1/trace.html").exists()
+
+
+@pytest.mark.slow
+def test_the_five_ways_run_as_one_sweep(tmp_path):
+    command_here("experiment=ways_to_search", *TINY, "train.steps=2", "seed=0", f"out={tmp_path}")
+    ways = pandas.read_csv(tmp_path / "results.csv").way.tolist()
+    assert ways == ["plain", "future", "looped", "hinted", "scratchpad"]
+    assert "Accuracy by look-ahead" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_the_docs_own_kind_of_graph_asks_one_cycle_against_two(monkeypatch):

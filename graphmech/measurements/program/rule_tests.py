@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy
 from jaxtyping import Bool, Float
 
-from graphmech.measurements.tally import Scalars, Table
+from graphmech.measurements.tally import Scalars, Table, ratio
 from graphmech.models import Reasoner
 from graphmech.patching.ablation import RoleMeans
 from graphmech.patching.activations import Name
@@ -41,10 +41,6 @@ class Steps(NamedTuple):
     is_hard: Marked
 
 
-def _ratio(part: float, whole: float) -> float | None:
-    return float(part / whole) if whole else None
-
-
 def attention_tests(program: Rules, reasoner: Reasoner, references: Sequence[Example]) -> Table:
     heads = [Unit((head,), rule.role) for rule in program.rules for head in rule.heads]
     read = without_last_token(references[:_WATCHED])
@@ -71,10 +67,10 @@ def answer_tests(program: Rules, reasoner: Reasoner, steps: Steps) -> Scalars:
     ]
     held, solved, said, right, offered = numpy.array(counts)[judged].sum(0)
     return {
-        "said": _ratio(held, judged.sum()),
-        "said/solver": _ratio(solved, judged.sum()),
-        "said_size": _ratio(said, right),
-        "said_size/offered": _ratio(offered, right) if offered > right else None,
+        "said": ratio(held, judged.sum()),
+        "said/solver": ratio(solved, judged.sum()),
+        "said_size": ratio(said, right),
+        "said_size/offered": ratio(offered, right) if offered > right else None,
         "said_steps": int(judged.sum()),
     }
 
@@ -108,8 +104,8 @@ def transplant_test(
                     transplant.tops(changes=changes), steps
                 )
     figures: Scalars = {
-        "transplant": _ratio(totals[0], totals[2]),
-        "transplant/blind": _ratio(totals[1], totals[2]),
+        "transplant": ratio(totals[0], totals[2]),
+        "transplant/blind": ratio(totals[1], totals[2]),
         "transplant_steps": int(totals[3]),
     }
     return figures, tuple(n for n in layers if without[n] < (1 - _MLP_NEEDED) * without[-1])
@@ -139,7 +135,10 @@ def foresight(
         """With the model's answers after swaps, and with how these move one rule's attention."""
         both = zip(runner.say(by), swapped.says.flatten(0, 1).numpy(), strict=True)
         shared = [says[[*said]].clip(max=1 / max(1, len(said))).sum() for said, says in both]
-        looks, kept = swapped.looks[number].numpy(), sum(runner.kept(by.rules, by.rules[number]))
+        looks, kept = (
+            swapped.looks[number].numpy(),
+            numpy.sum(runner.kept(by.rules, by.rules[number]), 0),
+        )
         even = (kept / kept.sum(1, keepdims=True).clip(1)).reshape(looks.shape)
         moved = (looks - looks[:, :1]) * (even - even[:, :1])
         return numpy.stack([numpy.reshape(shared, looks.shape[:2]), moved.sum(2)])[..., 2:].sum(2)
@@ -154,7 +153,7 @@ def foresight(
 
     def shares(columns: slice | int) -> tuple[int, float | None, float | None]:
         count = int(changed[:, columns].sum())
-        return count, _ratio(ours[:, columns].sum(), count), _ratio(theirs[:, columns].sum(), count)
+        return count, ratio(ours[:, columns].sum(), count), ratio(theirs[:, columns].sum(), count)
 
     figures |= zip(("changes", "foreseen", "foreseen/opposite"), shares(slice(None)), strict=True)
     names = "changes", "foreseen", "opposite"

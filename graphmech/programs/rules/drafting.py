@@ -9,7 +9,7 @@ from itertools import product
 import numpy
 
 from graphmech.config.settings import ModelSettings
-from graphmech.programs.drafting import farthest_back
+from graphmech.programs.batch import farthest_back
 from graphmech.programs.language import Head, Unit
 from graphmech.programs.observing import Observed
 from graphmech.programs.rules.evidence import Watched
@@ -32,7 +32,7 @@ from graphmech.tasks import Role
 _LEAST_ON_EDGES, _LEAST_JOINED, _LEAST_COPIED = 0.1, 0.7, 0.15
 _MATCH_PRICE = 0.015
 """In likeness."""
-_MOST_MATCHES = 4
+_MOST_MATCHES, _MORE_LIFT = 4, 1.1
 
 
 class Offer:
@@ -59,7 +59,7 @@ class Offer:
         return [
             keep.name
             for rule in rules
-            if rule.is_join == joins and min(rule.heads).layer < layer
+            if rule.is_join == joins and (rule.walks_from or min(rule.heads).layer < layer)
             if joins or self.order.index(rule.role) <= self.order.index(role)
             for keep in rule.keeps
         ]
@@ -133,18 +133,25 @@ def _best(watched: Watched, rules: Sequence[Rule], rule: Rule, offer: Offer) -> 
     return rule
 
 
-def truer_variations(
+def borne_out(
     watched: Watched, rules: Sequence[Rule], number: int, offer: Offer
 ) -> dict[Rule, float]:
-    """Those that fit a rule's attention better, though by too little to pay for their length.
+    """A rule's variations that its heads' attention supports, if too faintly to pay for their length.
 
-    Each comes with its gain in likeness. Of those that gain the same, the shortest is given.
+    They fit it better, or they keep edges that each draw more of it. Each comes with its gain in
+    likeness, and of those that gain the same only the shortest is given.
     """
-    rule, found = rules[number], dict[float, Rule]()
-    own = watched.likeness(rules, rule)
+
+    def figures(rule: Rule) -> tuple[float, float]:
+        share, even, _ = watched.share(rules, rule)
+        return watched.likeness(rules, rule), share / max(even, 1e-9)
+
+    found, (own, own_lift) = dict[float, Rule](), figures(rule := rules[number])
     for one in sorted(_variations(rule, offer.matches(rules[:number], rule)), key=_size):
-        found.setdefault(round(watched.likeness(rules, one) - own, 4), one)
-    return {one: gain for gain, one in found.items() if gain > 0}
+        likeness, lift = figures(one)
+        if (gain := round(likeness - own, 4)) > 0 or lift > _MORE_LIFT * own_lift:
+            found.setdefault(gain, one)
+    return {one: gain for gain, one in found.items()}
 
 
 def _walks(unit: Unit, offer: Offer) -> Iterator[Rule]:
@@ -168,26 +175,50 @@ def in_every_loop(units: Sequence[Unit], settings: ModelSettings) -> dict[Unit, 
     return found
 
 
-def draft_rules(watched: Watched, units: Mapping[Unit, Unit], offer: Offer) -> tuple[Rule, ...]:
-    """`units` is as `in_every_loop` gives it. A rule keeps all ends of its edges, under provisional names."""
-    rules: list[Rule] = []
-    for looped, unit in sorted(units.items()):
-        looks = (watched.looks.get(Unit((head,), unit.role)) for head in unit.heads)
-        if max(one.attention.sum(1).mean() if one else 0 for one in looks) < _LEAST_ON_EDGES:
+def _draft_walks(watched: Watched, units: Mapping[Unit, Unit], offer: Offer) -> Iterator[Rule]:
+    """For each looped head that a walk describes better than any rule that stands still."""
+    for number, (looped, unit) in enumerate(units.items()):
+        if unit.role.is_listed or not (walks := list(_walks(looped, offer))):
             continue
+        walk = max(walks, key=partial(watched.likeness, []))
+        still = watched.likeness([], _best(watched, [], Rule(*unit), offer))
+        if watched.is_confirmed([], walk) and watched.likeness([], walk) > still + _MATCH_PRICE:
+            yield replace(walk, keeps=(Keep(f"walk_{number}", walk.keeps[0].end),))
+
+
+def _share_a_job(watched: Watched, rules: Sequence[Rule], rule: Rule, other: Rule) -> bool:
+    """Whether the other's conditions fit it as well as its own. A vague head must not spoil a clear one."""
+    if other.role != rule.role or other.walks_from:
+        return False
+    as_other, both = (
+        replace(rule, filters=other.filters),
+        replace(other, heads=other.heads + rule.heads),
+    )
+    together, *alone = (watched.is_confirmed(rules, one) for one in (both, rule, other))
+    fits = watched.likeness(rules, as_other) > watched.likeness(rules, rule) - _MATCH_PRICE
+    return fits and (together or not any(alone))
+
+
+def draft_rules(watched: Watched, units: Mapping[Unit, Unit], offer: Offer) -> tuple[Rule, ...]:
+    """`units` is from `in_every_loop`. A rule keeps all ends of its edges, under provisional names.
+
+    Walks come first, since a head that runs in the same loops can use what they have reached.
+    """
+    units = {
+        looped: one
+        for looped, one in sorted(units.items())
+        if watched.on_edges(one) >= _LEAST_ON_EDGES
+    }
+    rules = list(_draft_walks(watched, units, offer))
+    walking = {(head, rule.role) for rule in rules for head in rule.heads}
+    for unit in (
+        one for looped, one in units.items() if (looped.heads[-1], one.role) not in walking
+    ):
         rule = _best(watched, rules, Rule(*unit), offer)
-        if len(looped.heads) > 1 and not rule.is_join:
-            walk = max(_walks(looped, offer), key=partial(watched.likeness, rules), default=rule)
-            if watched.likeness(rules, walk) > watched.likeness(rules, rule) + _MATCH_PRICE:
-                rules.append(replace(walk, keeps=(Keep(f"walk_{len(rules)}", walk.keeps[0].end),)))
-                continue
-        likeness = watched.likeness(rules, rule)
-        if not rule.filters or (rule.is_join and likeness < _LEAST_JOINED):
+        if not rule.filters or (rule.is_join and watched.likeness(rules, rule) < _LEAST_JOINED):
             continue
         for number, other in enumerate(rules):
-            alike = other.role == rule.role and not other.walks_from
-            as_other = replace(rule, filters=other.filters)
-            if alike and watched.likeness(rules, as_other) > likeness - _MATCH_PRICE:
+            if _share_a_job(watched, rules, rule, other):
                 rules[number] = replace(other, heads=other.heads + rule.heads)
                 break
         else:
@@ -201,7 +232,7 @@ def draft_rules(watched: Watched, units: Mapping[Unit, Unit], offer: Offer) -> t
 
 
 def copies(seen: Observed, units: Sequence[Unit]) -> tuple[Copy, ...]:
-    """Of each head that looks much at a node of the query, or at one a few places back."""
+    """Of each head that looks much at a node of the query, at one a few places back, or at its own token."""
     batch, found = seen.batch, dict[tuple[Role, Role, int | None], list[Head]]()
     layout = batch.task.layout
     near = max(farthest_back(layout), len(layout.step + layout.between_steps))
@@ -214,8 +245,8 @@ def copies(seen: Observed, units: Sequence[Unit]) -> tuple[Copy, ...]:
             if role.segment == "query":
                 looked[role, None] = there.sum() * role.holds_nodes * (role != unit.role)
             else:  # the token after the list may merge its last edge, as a separator would
-                for places in range(1, near + 1):
-                    looked[role, places] = numpy.vdot(there, back == places) * role.holds_nodes
+                for places in range(near + 1 if role.holds_nodes else 1):
+                    looked[role, places] = numpy.vdot(there, back == places)
         for key in (key for key, mass in looked.items() if mass >= _LEAST_COPIED * len(attention)):
             found.setdefault((unit.role, *key), []).extend(unit.heads)
     return tuple(Copy(tuple(sorted(heads)), *key) for key, heads in found.items())

@@ -63,9 +63,10 @@ class Watched:
         known: Rules,
     ) -> None:
         """`known` says which tokens stand for which edges."""
-        task, says, decided = reasoner.task, [], []
+        task, says, decided = reasoner.task, list[Tensor](), []
         self.steps = [steps_of(task, example, recalls) for example in read]
         self.runner = Runner(States(task, self.steps))
+        self._block_at, self._of_heads = reasoner.model.settings.block_at, cache(self._by_head)
         found, width = defaultdict(list), self.runner.states.listed.shape[1]
         for first in range(0, len(read), _AT_ONCE):
             some, before = read[first : first + _AT_ONCE], sum(map(len, says))
@@ -90,13 +91,29 @@ class Watched:
 
     def _against(self, rules: Sequence[Rule], rule: Rule) -> Iterator[tuple[Looks, Kept]]:
         """Head by head. Once a walk has run out of edges, its heads may look anywhere."""
-        units = [Unit((head,), rule.role) for head in rule.heads]
-        if units[0] in self.looks:
-            rounds = self.runner.kept(rules, rule, *self.looks[units[0]][:2])
-            for unit, kept in zip(units, cycle(rounds)):
-                rows, edges, attention = self.looks[unit]
-                counted = attention * kept.any(1)[:, None] if rule.walks_from else attention
-                yield Looks(rows, edges, counted), kept
+        if not (own := self._of_heads(rule.unit, bool(rule.walks_from))):
+            return
+        rounds = self.runner.kept(rules, rule, own[0].rows, own[0].edges)
+        for (rows, edges, attention), kept in zip(own, cycle(rounds)):
+            counted = attention * kept.any(1, keepdims=True) if rule.walks_from else attention
+            yield Looks(rows, edges, counted), kept
+
+    def _by_head(self, unit: Unit, walks: bool) -> list[Looks]:
+        """A looped head that does not walk is idle in most loops, so each step takes its sharpest."""
+        runs, found = defaultdict(list), []
+        for head in unit.heads:
+            if looks := self.looks.get(Unit((head,), unit.role)):
+                runs[head if walks else (self._block_at(head.layer), head.head)].append(looks)
+        for first, *others in runs.values():
+            stacked = numpy.stack([one.attention for one in (first, *others)])
+            sharpest = numpy.square(stacked).sum(2).argmax(0)
+            found.append(first._replace(attention=stacked[sharpest, numpy.arange(len(sharpest))]))
+        return found
+
+    def on_edges(self, unit: Unit) -> float:
+        """The most attention that one of its heads gives to edges."""
+        looks = (self.looks.get(Unit((head,), unit.role)) for head in unit.heads)
+        return max(one.attention.sum(1).mean() if one else 0 for one in looks)
 
     def likeness(self, rules: Sequence[Rule], rule: Rule) -> float:
         """The cosine between its heads' attention on edges, and as much spread over those it keeps.

@@ -7,7 +7,6 @@ cannot tell which of two sets that agree the model really reads. Swaps can, so t
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from heapq import nlargest
 from itertools import combinations, product
 from math import inf
 from typing import Any
@@ -23,10 +22,10 @@ from graphmech.programs.observing import observe
 from graphmech.programs.rules import drafting
 from graphmech.programs.rules.evidence import Pair, Swapped, Watched
 from graphmech.programs.rules.language import BEGUN, OPPOSITE, Answer, Guard, Rule, Rules, needed
+from graphmech.programs.rules.mending import Mender
 from graphmech.programs.rules.naming import named, origins
 from graphmech.programs.rules.running import Runner
 from graphmech.programs.rules.states import Sets, States
-from graphmech.programs.rules.transplant import transplants
 from graphmech.tasks import Example, Role
 
 _RULE_PRICE, _UNCONFIRMED_PRICE, _NAME_PRICE = 0.01, 0.03, 0.015
@@ -35,8 +34,7 @@ _MOST_VOTES, _GUARDS_TRIED = 4, 4
 _RARE = 0.005
 _CHANGED = 3
 """How much more a swap counts if it changes the model's answer."""
-_CASES_FOR_COPIES, _TRANSPLANTED = 40, 120
-_UNLIKELY, _MENDED_FROM, _LEAST_MENDED, _MENDS_TRIED = 0.1, 0.05, 0.015, 6
+_CASES_FOR_COPIES = 40
 
 
 class _Fit:
@@ -208,47 +206,13 @@ def fit_rules(
     if any(rule.fills_scratchpad for rule in known.rules):  # later heads may read the edges there
         watched = Watched(reasoner, read, heads, recalls, known)
         known = replace(known, rules=drafting.draft_rules(watched, units, offer))
-    drafted = _mended(reasoner, known, read[:_TRANSPLANTED], watched, offer).rules
+    mender = Mender(reasoner, read, watched)
+    drafted = mender.with_longer_rules(known, offer).rules
     swapped = Swapped.of(reasoner, pairs, [rule.unit for rule in drafted], recalls, known)
     fit = _Fit(watched, swapped, drafted, offer)
     program = max(map(fit.with_best_answers, fit.starts(drafted)), key=fit.worth)
     program = replace(program, copies=known.copies).without_unused()
-    return named(program, task), _rival(fit, program, drafted)
-
-
-def _mended(
-    reasoner: Reasoner,
-    drafted: Rules,
-    read: Sequence[Example],
-    watched: Watched,
-    offer: drafting.Offer,
-) -> Rules:
-    """A rare condition hardly shows in attention, yet the model may fail where a rule lacks it.
-
-    So while the transplant says much that the model would not, longer rules are tried in its place.
-    """
-
-    def lost(program: Rules) -> float:
-        parts = [(one.tops(), steps) for one, steps in transplants(reasoner, program, read)]
-        tops, steps = (numpy.concatenate(some) for some in zip(*parts, strict=True))
-        unlikely = watched.says.numpy()[steps, tops] < _UNLIKELY
-        return unlikely[watched.reads[steps]].sum() / max(1, watched.reads[steps].sum())
-
-    loss = lost(drafted) if drafted.rules else 0
-    while loss > _MENDED_FROM:
-        gains = {
-            drafted.with_rule(number, one): gain
-            for number, rule in enumerate(drafted.rules)
-            if not rule.walks_from
-            for one, gain in drafting.truer_variations(
-                watched, drafted.rules, number, offer
-            ).items()
-        }
-        losses = {one: lost(one) for one in nlargest(_MENDS_TRIED, gains, gains.__getitem__)}
-        if min(losses.values(), default=inf) > loss - _LEAST_MENDED:
-            break
-        drafted, loss = min(losses.items(), key=lambda tried: tried[1])
-    return drafted
+    return named(mender.with_needed_rules(program, drafted), task), _rival(fit, program, drafted)
 
 
 def _rival(fit: _Fit, program: Rules, drafted: Sequence[Rule]) -> Rules:

@@ -163,6 +163,11 @@ class Rules:
         names = self.used - made - {SOURCE, TARGET, EITHER, FRONTIER}
         return sorted(name for name in names if not name.startswith("'"))
 
+    @property
+    def moving(self) -> list[Copy]:
+        """The copies that take a node from another token."""
+        return [copy for copy in self.copies if copy.back != 0]
+
     def check(self) -> None:
         """Stored rules are written into `program.py`, so a name must be nothing but a name."""
         made = [keep.name for rule in self.rules for keep in rule.keeps]
@@ -175,7 +180,7 @@ class Rules:
 
     def without_unused(self) -> Self:
         said = [name for answer in self.answers for name in answer.used]
-        said += [rule.keeps[0].name for rule in self.rules if rule.fills_scratchpad]
+        said += [rule.keeps[0].name for rule in self.rules if rule.fills_scratchpad][:1]
         return replace(self, rules=needed(self.rules, said))
 
     def with_rule(self, number: int, rule: Rule) -> Self:

@@ -2,7 +2,7 @@
 
 Each head keeps only how much it looks at each role. A rule's heads spread that evenly over the edges
 that the rule keeps, and all other heads over all tokens of the role. A copy still looks its few
-places back.
+places back, or at its own token.
 """
 
 from collections.abc import Iterator, Sequence
@@ -53,7 +53,7 @@ class Transplant:
         self.visible = (back >= 0).to(self.model.device)
         shape: tuple[int, ...] = settings.depth, len(read), settings.heads, *back.shape
         self.copied, self.kept = torch.zeros(shape).bool(), torch.ones(shape).bool()
-        for copy in (copy for copy in program.copies if copy.back):
+        for copy in (copy for copy in program.copies if copy.back is not None):
             there = (roles == numbers[copy.of])[:, None] & (back == copy.back)
             for layer, head in copy.heads:
                 self.copied[layer, :, head] |= there

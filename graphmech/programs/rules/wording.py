@@ -210,9 +210,9 @@ class Wording:
     def notes(self) -> tuple[list[str], list[str]]:
         """What a reader should know before the rules, and after them."""
         program, places = self.program, dict[Role, dict[Role, set]]()
-        for copy in program.copies:
+        for copy in program.moving:
             places.setdefault(copy.role, {}).setdefault(copy.of, set()).update(copy.heads)
-        merging = {head for copy in program.copies if copy.of.is_listed for head in copy.heads}
+        merging = {head for copy in program.moving if copy.of.is_listed for head in copy.heads}
         before = [f"Each edge is merged into one token ({heads_of(merging)})."] if merging else []
         for name in self.program.given:
             if name.startswith("recalled_"):
@@ -232,6 +232,9 @@ class Wording:
             if not of.is_listed
         ]
         after = [f"Other heads only copy: {'; '.join(copied)}."] * bool(copied)
+        answered = [rule.unit for rule in program.without_unused().rules]
+        for number in (n for n, one in enumerate(program.rules, 1) if one.unit not in answered):
+            after.append(f"No answer uses rule {number}, but the model fails without it.")
         if (layers := program.needs_mlps) is not None:
             which = listed([str(layer + 1) for layer in layers] or [""])
             needs = f"The answer needs the MLP of layer{'s' * bool(layers[1:])} {which}."

@@ -1,0 +1,3 @@
+# @package _global_
+# Five layers, with no help.
+train: {steps: 8500}

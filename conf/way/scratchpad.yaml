@@ -1,0 +1,5 @@
+# @package _global_
+# Three layers that write the nodes that reach the goal, and then the path.
+task: {scratchpad: backward}
+model: {layers: 3}
+train: {steps: 3500}

@@ -1,0 +1,89 @@
+"""The looped model that ships: its rules say what it does, and the instruments hold on it."""
+
+from copy import copy
+
+import networkx as nx
+import pytest
+import torch
+
+import graphmech
+from graphmech import GraphmechError
+from graphmech.models import Reasoner
+from graphmech.programs.record import Record
+from tests.programs.by_hand import assert_program_py_computes_the_same
+from tests.support import ROOT, to_networkx
+
+
+@pytest.fixture(scope="module")
+def run():
+    return graphmech.load_demo("looped")
+
+
+@pytest.fixture(scope="module")
+def prompt(run):
+    """At the first choice of a short example."""
+    example = min(run.setup.source.examples("test", 20), key=lambda one: abs(len(one.answer) - 5))
+    return run.task.vocab.decode(example.prompt + example.answer[:1])
+
+
+def test_its_rules_hold_one_loop_and_say_what_networkx_does(run):
+    program, task = run.program(), run.task
+    assert [rule.repeats > 1 for rule in program.rules].count(True) == 1
+    assert program.rules[0].sentence.replace("`", "") in " ".join(
+        (ROOT / "README.md").read_text("utf-8").replace("`", "").replace("#", "").split()
+    )
+    for example in run.setup.source.examples("test", 30):
+        paths = nx.all_shortest_paths(to_networkx(example.graph), *example.query.nodes)
+        said = program.say(task.vocab.decode(example.prompt + example.answer[:1]))
+        assert said == {task.node_text(path[1]) for path in paths}
+
+
+def test_a_distance_takes_the_loops_that_the_sentence_says(run):
+    task, sentence = run.task, run.program().rules[0].sentence
+    late = int(sentence.partition("takes n + ")[2].split()[0])
+    examples = [e for e in run.setup.source.examples("test", 400) if task.difficulty(e) == 6]
+    prompts = [one.prompt + one.answer[:1] for one in examples]
+
+    def right_with(loops):
+        model = copy(run.model)
+        model.settings = model.settings.model_copy(update={"loops": loops})
+        top = Reasoner(model, task).top_tokens(prompts)
+        both = zip(prompts, examples, strict=True)
+        return sum(top[prompt] in task.right_tokens(one)[1] for prompt, one in both) / len(prompts)
+
+    # The right first step is five edges from the goal. It takes up to two more loops to say it.
+    assert right_with(5 + late - 1) < 0.7 and right_with(5 + late + 2) > 0.85
+
+
+def test_program_py_walks_as_the_program_does(run, tmp_path):
+    program = run.program()
+    assert any(line.walks_from for line in program.lines)
+    record = Record(confirmed=True, code=program.code, rules=program.ruled, rival=None)
+    examples = run.setup.source.examples("test", 2)
+    assert_program_py_computes_the_same(record, run.task, examples, tmp_path)
+
+
+def test_a_trace_sums_to_its_logit(run, prompt):
+    trace = run.trace(prompt, neurons=True, max_features=200)
+    node, logits = len(trace.graph.nodes) - 1, trace.attribution.frozen.logits[-1]
+    real = logits[trace.graph.nodes[node].feature] - logits.mean()
+    total = trace.graph.incoming(node).sum() + trace.attribution.bias(node)
+    assert total.item() == pytest.approx(real.item(), abs=0.01)
+
+
+def test_an_mlps_neurons_share_out_its_score(run, prompt):
+    circuit = run.explain(prompt).circuit(32)
+    site = next(site for site in circuit.sites if site.head is None and site.layer)
+    split = circuit.features(site)
+    assert torch.tensor([one.score for one in split.features]).sum().item() == pytest.approx(
+        site.score, rel=0.01
+    )
+    assert abs(split.error) < 0.01 * abs(site.score)
+
+
+def test_what_cannot_be_done_says_why(run, tmp_path):
+    with pytest.raises(GraphmechError, match="stream_norm=false"):
+        graphmech.export_run(run, tmp_path / "out")
+    with pytest.raises(GraphmechError, match="use default or looped"):
+        graphmech.write_demo(tmp_path / "out", "loop")
+    assert not list(tmp_path.iterdir())
