@@ -21,6 +21,7 @@ from graphmech.programs.language import (
     Condition,
     Gather,
     HasRole,
+    Head,
     Line,
     Match,
     Output,
@@ -160,6 +161,8 @@ class _Drafter:
         self.code = Code()
         self._amounts: dict[Variable, float] = {}
         """The mean total weight of each gathered variable."""
+        self._of_rules: dict[str, str] = {}
+        """The variable for each set of a rule whose line is written from it."""
         self._names = (f"v{number}" for number in count())
 
     def add_line(self, unit: Unit) -> None:
@@ -188,20 +191,38 @@ class _Drafter:
         kept = self._worth_keeping(replace(line, gathers=of_nodes), rows)[: self.breadth.gathers]
         self.code = Code((*self.code.lines, replace(line, gathers=kept + of_rests)))
 
-    def add_walk(self, rule: Rule) -> None:
-        """It is written from the rule, for each role whose tokens hold both ends of an edge."""
-        known = node_variables(self.code, self.roles)
-        held = {(one.role, self.code.lineage(one)[-1].role.name): one for one in known}
-        seed = held.get((rule.role, str(rule.walks_from)), Variable(rule.role)).name
-        name, end, rows = next(self._names), rule.keeps[0].end, _Rows(rule.unit, self.machines)
-        roles = [
-            role
-            for role in self.roles
-            if all((role, one) in held for one in OPPOSITE) and rows.looked(role) >= _LEAST_LOOKED
-        ]
-        steps = (Match(held[role, OPPOSITE[end]], seed, True, _SURE, "walk") for role in roles)
-        gathers = tuple(Gather(name, held[role, end]) for role in roles)
-        line = Line(*rule.unit, (*steps, Back(0, _SURE / 2)), gathers)
+    def add_rule(self, rule: Rule) -> None:
+        """A looped head is idle in most loops, so its line is written from its rule, and not fitted.
+
+        It looks at each role whose tokens hold both ends of an edge, and rests on itself if none fits.
+        """
+        # The fullest variable wins. A token's own node gives way only to one that is well copied.
+        known = sorted(
+            node_variables(self.code, self.roles), key=lambda v: self._amounts.get(v, 0.5)
+        )
+        copied = (one for one in known if one.name not in self._of_rules.values())
+        held = {(one.role, self.code.lineage(one)[-1].role.name): one for one in copied}
+        own = [one for one in reversed(known) if one.role == rule.role]
+        rows, conditions = _Rows(rule.unit, self.machines), list[Condition]()
+        roles = [role for role in self.roles if all((role, end) in held for end in OPPOSITE)]
+        roles = [role for role in roles if rows.looked(role) >= _LEAST_LOOKED]
+        for role, match in product(roles, rule.matches):
+            nodes = rule.walks_from or match.nodes
+            made = (
+                v
+                for v in own
+                if self._of_rules.get(nodes) in {x.name for x in self.code.lineage(v)}
+            )
+            mine = next(made, held.get((rule.role, nodes), Variable(rule.role))).name
+            step = Match(held[role, match.end], mine, True, -_SURE if match.negated else _SURE)
+            conditions.append(replace(step, kind="walk") if rule.walks_from else step)
+        asked = sum(not (one.is_preference or one.matches[0].negated) for one in rule.filters)
+        conditions.append(Back(0, (asked - 0.5) * _SURE))
+        self._of_rules |= {keep.name: next(self._names) for keep in rule.keeps}
+        gathers = (
+            Gather(self._of_rules[k.name], held[r, k.end]) for k, r in product(rule.keeps, roles)
+        )
+        line = Line(*rule.unit, tuple(conditions), tuple(gathers))
         for _, machine in self.machines:
             machine.run_line(line)
         self.code = Code((*self.code.lines, line))
@@ -210,10 +231,10 @@ class _Drafter:
         self, rows: _Rows, its: Sequence[Variable], mine: Sequence[Variable]
     ) -> tuple[Condition, ...]:
         possible = list(possible_conditions(self.code, self.task, self.roles, its, mine))
-        features = torch.stack([*map(rows.feature, possible)])
-        plainness = plainness_of(possible)
-        price, most = _CONDITION_PRICE, self.breadth.conditions
-        weights = sparse_fit(features, rows.attention, rows.hidden, plainness, price, most)
+        every = 1 + len(possible) * rows.attention.numel() // _CELLS
+        features = torch.stack([rows.feature(one)[::every].clone() for one in possible])
+        seen, most = (rows.attention[::every], rows.hidden[::every]), self.breadth.conditions
+        weights = sparse_fit(features, *seen, plainness_of(possible), _CONDITION_PRICE, most)
         return tuple(replace(possible[n], weight=weight) for n, weight in weights.items())
 
     def _worth_keeping(self, line: Line, rows: _Rows) -> tuple[Gather, ...]:
@@ -248,14 +269,18 @@ class _Drafter:
 
 
 def draft(
-    observed: Sequence[Observed], units: Sequence[Unit], walks: Sequence[Rule], breadth: Breadth
+    observed: Sequence[Observed], units: Sequence[Unit], looped: Sequence[Rule], breadth: Breadth
 ) -> Code:
-    drafter, rules = _Drafter(observed, breadth), {rule.unit: rule for rule in walks}
-    for unit in sorted(
-        units, key=lambda unit: (min(unit.heads).layer, unit not in rules, min(unit.heads))
-    ):
+    """Lines go by layer, but a walk at the query comes before the answer's, which may copy from it."""
+    drafter, rules = _Drafter(observed, breadth), {rule.unit: rule for rule in looped}
+
+    def order(unit: Unit) -> tuple[bool, int, Head]:
+        is_late = bool(rules) and unit.role.segment == "answer"
+        return is_late, list(rules).index(unit) if unit in rules else -1, min(unit.heads)
+
+    for unit in sorted(units, key=order):
         if unit in rules:
-            drafter.add_walk(rules[unit])
+            drafter.add_rule(rules[unit])
         else:
             drafter.add_line(unit)
     common = [role for role, n in drafter.steps.items() if n >= _RARE * drafter.steps.total()]

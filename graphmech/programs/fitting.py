@@ -18,7 +18,7 @@ from graphmech.programs.pruning import simplified
 from graphmech.programs.record import Record
 from graphmech.programs.rules.evidence import without_last_token
 from graphmech.programs.rules.fitting import fit_rules
-from graphmech.programs.rules.language import Copy, Rule
+from graphmech.programs.rules.language import OPPOSITE, Copy, Rule
 from graphmech.programs.tuning import Objective
 from graphmech.programs.units import Edited, carried_by_heads, shared_jobs, telling_edits
 from graphmech.tasks import Example, Task
@@ -63,16 +63,21 @@ def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int
     # An edit's effect thins out along a deep search, so its ranking alone would cut the search short.
     parts: list[Rule | Copy] = [*rules.rules, *rules.moving]
     proven = {Unit((head,), part.role) for part in parts for head in part.heads}
-    walks = [rule for rule in rules.rules if rule.walks_from]
-    walking = {Unit((head,), rule.role) for rule in walks for head in rule.heads}
-    heads = sorted(
-        (unit for unit in heads if unit not in walking), key=lambda unit: unit not in proven
-    )
+    walks = any(rule.walks_from for rule in rules.rules)
+    looped = [r for r in rules.rules if walks and not r.is_join and _asks_of_plain_ends(r)]
+    written = {Unit((head,), rule.role) for rule in looped for head in rule.heads}
+    # A looped head that copies in one loop often rests in the others, which would blur its line.
+    heads = [unit for unit in heads if unit not in written and (unit in proven or not looped)]
+    heads.sort(key=lambda unit: unit not in proven)
     usual = SHORT * len(reasoner.task.layout.parts)
     lines = most_lines or min(2 * SHORT, max(usual, len(parts) + len(rules.answers) + _SPARE_LINES))
     read = _without_forced_tails(read, pairs)
-    code = _formulas(reasoner, read, pairs, heads[: _HEADS_PER_LINE * lines], walks, lines)
+    code = _formulas(reasoner, read, pairs, heads[: _HEADS_PER_LINE * lines], looped, lines)
     return Record(confirmed=False, code=code, rules=rules, rival=rival)
+
+
+def _asks_of_plain_ends(rule: Rule) -> bool:
+    return {*(m.end for m in rule.matches), *(keep.end for keep in rule.keeps)} <= {*OPPOSITE}
 
 
 def _recalls(reasoner: Reasoner, answered: Sequence[Example]) -> bool:
@@ -111,17 +116,17 @@ def _formulas(
     read: Sequence[Example],
     pairs: Sequence[Edited],
     heads: Sequence[Unit],
-    walks: Sequence[Rule],
+    looped: Sequence[Rule],
     most_lines: int,
 ) -> Code:
     """`heads` may become lines, and come the weightiest first."""
     seen = observe(reasoner.model, Batch.of(reasoner.task, read[:_CASES_COMPARED]), heads)
     units = shared_jobs(heads, seen)[: round(_SPARE_UNITS * most_lines)]
-    units += [rule.unit for rule in walks]
+    units += [rule.unit for rule in looped]
     observed = _with_swaps(reasoner, pairs, units)
     for some in _in_batches(read, lambda one: one):
         observed.append(observe(reasoner.model, Batch.of(reasoner.task, some), units))
-    drafted = draft(observed, units, walks, NARROW if most_lines <= SHORT else WIDE)
+    drafted = draft(observed, units, looped, NARROW if most_lines <= SHORT else WIDE)
     code = simplified(drafted, Objective(observed, drafted), most_lines)
     # What is printed is then the whole program.
     code = code.with_weights(round(weight, 1) for weight in code.weights).without_unused()

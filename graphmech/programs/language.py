@@ -86,6 +86,11 @@ class Line:
     role: Role
     conditions: tuple[Condition, ...] = ()
     gathers: tuple[Gather, ...] = ()
+    """Those that share a name are summed."""
+
+    @property
+    def summed(self) -> dict[str, list[Variable]]:
+        return {name: [of for own, of in self.gathers if own == name] for name, _ in self.gathers}
 
     @property
     def layer(self) -> int:
@@ -105,7 +110,7 @@ class Line:
 
     @property
     def walks_from(self) -> str | None:
-        """A walk's gathers share one name, which holds this variable and all that they gathered."""
+        """A walk makes one variable, which holds this one and all that it has gathered."""
         return next((match.mine for match in self.matches if match.kind == "walk"), None)
 
     @property

@@ -56,8 +56,8 @@ def _of_line(code: Code, line: Line) -> str:
         verb = "in" if one.saturated or code.is_set(Variable(line.role, one.mine)) else "is"
         return f"({_its(one.its)} {verb} {f'any({mine})' if one.saturated else mine})"
 
-    names = ", ".join(dict(line.gathers))
-    gathered = (" + " if line.walks_from else ", ").join(_its(of) for _, of in line.gathers)
+    names = ", ".join(line.summed)
+    gathered = ", ".join(" + ".join(map(_its, some)) for some in line.summed.values())
     if line.walks_from:
         gathered = f"a walk from {_mine(line.role, line.walks_from)} to {gathered}"
     scores = _sum((one.weight, condition(one)) for one in line.conditions)

@@ -125,11 +125,14 @@ class _Writer:
 
         scores = [(one.weight, condition(one)) for one in line.conditions]
         rows = _call("look = prompt.attention", self._role(line.role), scores)
-        names = [self._variable(*one) for one in line.made]
-        gathered = [f"look @ {self._variable(*of)}" for _, of in line.gathers]
+        names = [self._variable(line.role, name) for name in line.summed]
+        gathered = [
+            " + ".join(f"look @ {self._variable(*of)}" for of in some)
+            for some in line.summed.values()
+        ]
         if not line.walks_from:
             return rows + [f"{name} = {one}" for name, one in zip(names, gathered, strict=True)]
-        rows += [f"frontier = {' + '.join(gathered)}", f"{names[0]} = {names[0]} + frontier"]
+        rows += [f"frontier = {gathered[0]}", f"{names[0]} = {names[0]} + frontier"]
         opening = f"{names[0]} = frontier = {self._variable(line.role, line.walks_from)}"
         return [opening, f"for _ in range({len(line.heads)}):", *(_INDENT + row for row in rows)]
 

@@ -18,11 +18,12 @@ from graphmech.report.run_report import listings_of
 from graphmech.report.sweep_pictures import by_key, pooled_curves, short_labels
 from graphmech.report.verdicts import Question, counted_questions, judge, warnings_in
 from graphmech.store import write_table
+from graphmech.store.comparing import SEED_KEYS
 from graphmech.store.sweep import JobTable, SweepFolder
 
 Compared = defaultdict[str, list[tuple[Comparison, str]]]
 """By measurement: each metric over the jobs, and that in words."""
-_NAMED_IN_A_WARNING = 8
+_NAMED_IN_A_WARNING, _PROGRAMS_OF_A_KIND = 8, 5
 _HOW_TO_READ = (
     "Each dot is one seed, and the line joins their means. An upright line is the mean's 95% "
     "t-interval, cut to the values that are possible; few seeds make it wide."
@@ -117,8 +118,11 @@ class _Sweep:
         for kind, jobs in kinds.items():
             yield Heading(f"{kind} ({counted(len(jobs), 'job')})")
             yield ", ".join(self.named[job] for job in jobs)
-            yield f"This is the program of job {self.named[jobs[0]]}."
-            yield self.programs[jobs[0]]
+            settings = ["state", *(key for key in self.keys if key not in SEED_KEYS)]
+            first_seeds = self.jobs[self.jobs.job.isin(jobs)].drop_duplicates(settings).job
+            for job in first_seeds[:_PROGRAMS_OF_A_KIND]:
+                yield f"This is the program of job {self.named[job]}."
+                yield self.programs[job]
 
     def states(self, out: Path) -> Iterator[Block]:
         cells = []

@@ -204,11 +204,8 @@ def draft_rules(watched: Watched, units: Mapping[Unit, Unit], offer: Offer) -> t
 
     Walks come first, since a head that runs in the same loops can use what they have reached.
     """
-    units = {
-        looped: one
-        for looped, one in sorted(units.items())
-        if watched.on_edges(one) >= _LEAST_ON_EDGES
-    }
+    busy = {looped: watched.at_edges(one, _LEAST_ON_EDGES) for looped, one in sorted(units.items())}
+    units = {looped: one for looped, one in busy.items() if one.heads}
     rules = list(_draft_walks(watched, units, offer))
     walking = {(head, rule.role) for rule in rules for head in rule.heads}
     for unit in (

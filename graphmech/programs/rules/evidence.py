@@ -110,10 +110,13 @@ class Watched:
             found.append(first._replace(attention=stacked[sharpest, numpy.arange(len(sharpest))]))
         return found
 
-    def on_edges(self, unit: Unit) -> float:
-        """The most attention that one of its heads gives to edges."""
-        looks = (self.looks.get(Unit((head,), unit.role)) for head in unit.heads)
-        return max(one.attention.sum(1).mean() if one else 0 for one in looks)
+    def at_edges(self, unit: Unit, least: float) -> Unit:
+        """With just the heads that give edges so much of their attention."""
+        looks = {head: self.looks.get(Unit((head,), unit.role)) for head in unit.heads}
+        heads = (
+            head for head, one in looks.items() if one and one.attention.sum(1).mean() >= least
+        )
+        return Unit(tuple(heads), unit.role)
 
     def likeness(self, rules: Sequence[Rule], rule: Rule) -> float:
         """The cosine between its heads' attention on edges, and as much spread over those it keeps.

@@ -233,8 +233,8 @@ class Wording:
         ]
         after = [f"Other heads only copy: {'; '.join(copied)}."] * bool(copied)
         answered = [rule.unit for rule in program.without_unused().rules]
-        for number in (n for n, one in enumerate(program.rules, 1) if one.unit not in answered):
-            after.append(f"No answer uses rule {number}, but the model fails without it.")
+        if unused := [str(n) for n, one in enumerate(program.rules, 1) if one.unit not in answered]:
+            after.append(f"The transplant also needs rule {listed(unused)}, which no answer uses.")
         if (layers := program.needs_mlps) is not None:
             which = listed([str(layer + 1) for layer in layers] or [""])
             needs = f"The answer needs the MLP of layer{'s' * bool(layers[1:])} {which}."
