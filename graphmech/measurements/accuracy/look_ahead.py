@@ -11,7 +11,7 @@ from graphmech.measurements.blocks import Panel, Picture, Series
 from graphmech.measurements.findings import FAILS, POSITIVE, Findings, Metric, Verdict, counted
 from graphmech.tasks import Choice
 
-RELIABLE = 0.98
+RELIABLE, _MOSTLY_RIGHT = 0.98, 0.93
 _FEWEST_SHOWN = 10
 """A share of a handful of choices would draw the eye, and show nothing."""
 METRICS = (
@@ -80,7 +80,10 @@ def verdicts(found: Findings) -> Iterator[Verdict]:
         f"{'There' if reach else 'Over all,'} it picks a right edge {own['beyond']:.2f} of the time, "
         f"where chance is {own['beyond/chance']:.2f} ({counted(cases, 'choice')})."
     )
-    yield Verdict("plain", f"Its choices are unreliable {where}.", picks, question=FAILS)
+    how = (
+        "It slips now and then" if own["beyond"] >= _MOSTLY_RIGHT else "Its choices are unreliable"
+    )
+    yield Verdict("plain", f"{how} {where}.", picks, question=FAILS)
 
 
 def pictures(found: Findings) -> Iterator[Picture]:
