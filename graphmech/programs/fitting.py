@@ -67,7 +67,11 @@ def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int
     looped = [r for r in rules.rules if walks and not r.is_join and _asks_of_plain_ends(r)]
     written = {Unit((head,), rule.role) for rule in looped for head in rule.heads}
     # A looped head that copies in one loop often rests in the others, which would blur its line.
-    heads = [unit for unit in heads if unit not in written and (unit in proven or not looped)]
+    # So others are only taken where no known copy brings a walk the node that it starts from.
+    unfed = {rule.role for rule in looped} - {unit.role for unit in proven - written}
+    heads = [
+        u for u in heads if u not in written and (u in proven or u.role in unfed or not looped)
+    ]
     heads.sort(key=lambda unit: unit not in proven)
     usual = SHORT * len(reasoner.task.layout.parts)
     lines = most_lines or min(2 * SHORT, max(usual, len(parts) + len(rules.answers) + _SPARE_LINES))

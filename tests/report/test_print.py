@@ -42,7 +42,7 @@ def test_every_table_and_the_program_are_latex(printed):
     names = re.findall(r'<table id="([^"]+)"', (printed / "report.html").read_text("utf-8"))
     assert {*names, "program", "program_2"} == {file.stem for file in printed.glob("tables/*.tex")}
     assert (
-        r"say \textless{}END\textgreater{} if" in (printed / "tables" / "program.tex").read_text()
+        r"else \textless{}END\textgreater{} if" in (printed / "tables" / "program.tex").read_text()
     )
 
 

@@ -152,7 +152,7 @@ def test_a_job_that_grows_by_mastery_resumes_exactly(tmp_path, monkeypatch):
         Mastery, "_share_right", lambda self, _, __, done: done not in self.batches.mastered
     )
     job = ("experiment=search_hinted", *TINY, "model.loops=3", "train.steps=60", "train.rows=1")
-    job += ("train.curriculum.until=1",)
+    monkeypatch.setattr(Mastery, "_least_level", lambda *_: 0)
     whole = graphmech.run_job(*job, f"out={tmp_path / 'whole'}")
     assert whole.history.query("metric == 'train/nodes'").value.unique().tolist() == [5, 6, 7]
     depths = graphmech.load_run(whole.path).folder.table("depth").read_text()
