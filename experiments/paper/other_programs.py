@@ -1,7 +1,7 @@
 """The programs of models of other graphs, tasks and formats."""
 
 from experiments.catalog import load
-from experiments.listings import listing, tests_of
+from experiments.listings import tests_of
 from experiments.presenting import markdown
 
 MODELS = {
@@ -22,8 +22,4 @@ def draw() -> str:
         for sweep, name in MODELS.items()
         for _, run in load(sweep).astype(object).iterrows()
     ]
-    shown = [
-        f"{MODELS[sweep]}, seed 0:\n\n{listing(sweep, 0)}"
-        for sweep in ("path_star_program", "chain_program")
-    ]
-    return "\n\n".join([markdown(rows), *shown])
+    return markdown(rows)
