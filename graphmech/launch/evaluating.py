@@ -26,18 +26,8 @@ if TYPE_CHECKING:
 
 Prompts = str | Path | Sequence[str] | None
 _FIXED_BY_TRAINING = (
-    *(
-        "model",
-        "train",
-        "transcoder",
-        "experiment",
-        "way",
-        "recipe",
-        "from_run",
-        "init_from",
-        "origin",
-    ),
-    *("callbacks", "objective"),
+    *("model", "train", "transcoder", "experiment", "way", "recipe"),
+    *("from_run", "init_from", "origin", "callbacks", "objective"),
 )
 
 

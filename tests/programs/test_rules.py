@@ -231,3 +231,9 @@ def test_an_edge_that_is_merged_into_the_next_source_is_read_there():
     ]
     assert held_edges(TASK, example, ends)[1:6] == [0, 0, 0, 0, 1]
     assert held_edges(TASK, example, ends[:1])[1:6] == [0, 0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(("layer", "is_said"), [(0, True), (1, False)])
+def test_the_scratchpad_is_said_to_be_read_only_if_a_later_head_can(layer, is_said):
+    filling = rule(layer, "target noted", role=ROLE("scratchpad"), b="source")
+    assert ("Later heads" in Wording(rules(filling, SUCCESSORS, votes="f")).function()) == is_said

@@ -33,7 +33,7 @@ def opened(page, folder):
 
 def test_a_run_opens_on_its_verdicts_and_program(page, demo_folder):
     page.goto((demo_folder / "report.html").as_uri())
-    assert page.evaluate("document.documentElement.scrollHeight") < 2300
+    assert page.evaluate("document.documentElement.scrollHeight") < 2200
     assert page.locator(".opening li").count() == 5
     text = opened(page, demo_folder)
     assert text.count("would be right") >= 6 and "Where it fails, by kind" in text

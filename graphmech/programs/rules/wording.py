@@ -20,6 +20,7 @@ from graphmech.programs.rules.language import (
     Rule,
     Rules,
 )
+from graphmech.programs.rules.states import reads_scratchpad
 from graphmech.programs.standalone import most_votes
 from graphmech.tasks import Role
 
@@ -221,8 +222,8 @@ class Wording:
                 before.append(f"`{name}` holds {held}, which are recalled and need not be listed.")
             elif name in _GIVEN_SETS:
                 before.append(f"`{name}` holds {_GIVEN_SETS[name]}.")
-        for rule in (rule for rule in program.rules if rule.fills_scratchpad):
-            number = program.rules.index(rule) + 1
+        if any(reads_scratchpad(program, rule.unit) for rule in program.rules):
+            number = 1 + [rule.fills_scratchpad for rule in program.rules].index(True)
             before.append(f"Later heads read the edges of rule {number} at the scratchpad's nodes.")
         copied = [
             f"{'an earlier node' if of.segment != 'query' else tokens_of(of)} to {tokens_of(at)} "
