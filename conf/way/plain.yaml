@@ -1,3 +1,3 @@
 # @package _global_
 # Five layers, with no help.
-train: {steps: 8500}
+train: {steps: 10500}

@@ -19,6 +19,7 @@ from graphmech.programs.record import Record
 from graphmech.programs.rules.evidence import without_last_token
 from graphmech.programs.rules.fitting import fit_rules
 from graphmech.programs.rules.language import OPPOSITE, Copy, Rule
+from graphmech.programs.rules.states import given_name
 from graphmech.programs.tuning import Objective
 from graphmech.programs.units import Edited, carried_by_heads, shared_jobs, telling_edits
 from graphmech.tasks import Example, Task
@@ -68,7 +69,13 @@ def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int
     written = {Unit((head,), rule.role) for rule in looped for head in rule.heads}
     # A looped head that copies in one loop often rests in the others, which would blur its line.
     # So others are only taken where no known copy brings a walk the node that it starts from.
-    unfed = {rule.role for rule in looped} - {unit.role for unit in proven - written}
+    seeds = {rule.role: rule.walks_from for rule in looped if rule.walks_from}
+    unfed = {rule.role for rule in looped} - {
+        copy.role
+        for copy in rules.moving
+        if seeds.get(copy.role) in (None, given_name(reasoner.task, copy.of))
+        if any(Unit((head,), copy.role) not in written for head in copy.heads)
+    }
     heads = [
         u for u in heads if u not in written and (u in proven or u.role in unfed or not looped)
     ]
