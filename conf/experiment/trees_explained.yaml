@@ -1,6 +1,6 @@
 # @package _global_
-# The trees preset, with enough pairs for each length of path.
-defaults: [trees, _explained, _self_]
+# Six plain layers on trees, with enough pairs for each length of path.
+defaults: [trees_unlooped, _explained, _self_]
 analysis: {pairs: 1000}
 hydra:
   sweeper:

@@ -1,3 +1,7 @@
 # @package _global_
-# The program of a model of the trees preset.
-defaults: [trees, _program]
+# The programs of three models of the trees preset.
+defaults: [trees, _program, _self_]
+hydra:
+  sweeper:
+    params:
+      seed: 0,1,2

@@ -15,7 +15,7 @@ from graphmech.patching.sites import Site
 from graphmech.programs.rules.evidence import LEAST_SHARE
 from graphmech.programs.rules.language import Rules
 from graphmech.programs.rules.running import looks_of, said_after
-from graphmech.programs.rules.states import held_edges
+from graphmech.programs.rules.states import edge_table, reads_scratchpad
 from graphmech.programs.rules.wording import Wording
 
 _LEAST_SHOWN = 0.02
@@ -52,13 +52,14 @@ def fault_in(trace: Trace, rules: Rules, lines: list[dict[str, Any]]) -> tuple[i
         return None
     if said in (allowed := lines[answers[0]]["says"]["rules"]):
         return answers[0], f"The rules allow {said} too, so they cannot see this mistake either."
-    shares, held = dict[int, float](), held_edges(trace.task, trace.example, rules.copies)
-    for number, line in enumerate(lines):
-        for view in (one for one in line.get("views", ()) if one["position"] == last):
-            looks = [(held[at], weight) for at, weight in view["heads"].items()]
-            if view["edges"]:
-                kept = sum(weight for edge, weight in looks if edge in view["edges"])
-                shares[number] = min(kept, shares.get(number, 1))
+    shares, shape = dict[int, float](), (last + 1, len(trace.example.graph.edges))
+    for number, (rule, line) in enumerate(zip(rules.rules, lines, strict=False)):
+        through = reads_scratchpad(rules, rule.unit)
+        [held] = edge_table(trace.task, [trace.example], rules.copies, through, shape)
+        for view in (one for one in line["views"] if one["position"] == last and one["edges"]):
+            is_kept = held[:, view["edges"]].any(1)
+            kept = sum(weight for at, weight in view["heads"].items() if is_kept[at])
+            shares[number] = min(kept, shares.get(number, 1))
     rules_say = f"The rules say {' or '.join(allowed) or 'nothing'}."
     if not shares or shares[number := min(shares, key=shares.__getitem__)] >= LEAST_SHARE:
         elsewhere = "No rule's heads are seen to stray, so the fault lies elsewhere."

@@ -75,6 +75,11 @@ class Listing(NamedTuple):
     """Notes around the entries."""
 
 
+class Abreast(NamedTuple):
+    listings: dict[str, Listing]
+    """By title."""
+
+
 class Heading(NamedTuple):
     text: str
     anchor: str = ""
@@ -87,7 +92,7 @@ class Link(NamedTuple):
     text: str = ""
 
 
-Block = str | Heading | Picture | Drawn | Grid | Listing | Link
+Block = str | Heading | Picture | Drawn | Grid | Listing | Abreast | Link
 """A string is a paragraph, in which backticks mark code."""
 
 

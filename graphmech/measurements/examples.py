@@ -21,9 +21,12 @@ class Examples(TracedMeasurement):
         most_wrong = (count + 1) // 2
         slips = ((example, task.first_slip(example)) for example in islice(mistakes, count))
         wrong = [replace(example, answer=example.answer[:slip]) for example, slip in slips]
+        tried = subject.right[: _STEPS_TRIED + count]
+        if subject.model.settings.loops > 1:  # a near goal would leave most loops idle
+            tried.sort(key=task.difficulty, reverse=True)
         right = [
             replace(one, answer=one.answer[:place])
-            for one in subject.right[: _STEPS_TRIED + count]
+            for one in tried
             for place in islice((n for n, step in enumerate(task.evidence(one)) if step), 1)
         ]
         # Steps with a minimal pair go first, so that their circuits can be shown too.

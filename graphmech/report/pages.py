@@ -11,7 +11,7 @@ import pandas
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from graphmech.measurements.blocks import Block, Drawn, Grid, Link, Listing, Picture
+from graphmech.measurements.blocks import Abreast, Block, Drawn, Grid, Link, Listing, Picture
 from graphmech.measurements.findings import counted, number
 from graphmech.report import latex
 from graphmech.report.charts import FOLLOWERS, draw
@@ -86,6 +86,9 @@ def write_page(out: Path, sections: list[Section], how: Drawing, **values: Any) 
             write_atomically(out / "tables" / f"{block.name}.tex", latex.table(block.header, rows))
         elif isinstance(block, Listing):
             write_atomically(out / "tables" / f"{next(programs)}.tex", latex.program(block))
+        elif isinstance(block, Abreast):
+            for listing in block.listings.values():
+                for_print(listing)
 
     def placed(block: Block) -> Block:
         block = _without_empty_columns(block) if isinstance(block, Grid) else block
@@ -102,14 +105,8 @@ def write_page(out: Path, sections: list[Section], how: Drawing, **values: Any) 
             files[block.name] = block.path
         return block
 
-    values = {
-        "warnings": (),
-        "listings": {},
-        "questions": (),
-        "example": None,
-        "explorer": None,
-    } | values
-    for listing in values["listings"].values():
+    values = dict.fromkeys(("warnings", "listings", "questions", "example"), ()) | values
+    for listing in values["listings"]:
         placed(listing)
     ready = [s._replace(blocks=list(map(placed, s.blocks))) for s in sections if s.blocks]
     page = render("report.html", sections=ready, drawn=files, **values)

@@ -71,7 +71,7 @@ def write_run_report(
         questions=asked,
         example=example,
         explorer="traces/1/trace.html" if steps else None,
-        listings=dict(zip(["The model's program"], listings_of(found), strict=False)),
+        listings=listings_of(found)[:1],
         config=yaml.safe_dump(folder.config(), sort_keys=False, allow_unicode=True),
     )
 

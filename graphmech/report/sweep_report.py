@@ -9,7 +9,7 @@ from typing import Any
 import pandas
 
 from graphmech.measurements import Metric, counted
-from graphmech.measurements.blocks import Block, Grid, Heading, Link
+from graphmech.measurements.blocks import Abreast, Block, Grid, Heading, Link
 from graphmech.measurements.findings import HOW
 from graphmech.measurements.stored import StoredFindings
 from graphmech.report.comparisons import Comparison
@@ -23,7 +23,7 @@ from graphmech.store.sweep import JobTable, SweepFolder
 
 Compared = defaultdict[str, list[tuple[Comparison, str]]]
 """By measurement: each metric over the jobs, and that in words."""
-_NAMED_IN_A_WARNING, _PROGRAMS_OF_A_KIND = 8, 5
+_NAMED_IN_A_WARNING, _PROGRAMS_SHOWN = 8, 6
 _HOW_TO_READ = (
     "Each dot is one seed, and the line joins their means. An upright line is the mean's 95% "
     "t-interval, cut to the values that are possible; few seeds make it wide."
@@ -35,9 +35,8 @@ def write_sweep_report(table: JobTable, out: Path, printed: str | None = None) -
     sweep = _Sweep(table)
     write_table(out / "results.csv", sweep.rows)
     heading = f"Sweep over {', '.join(sweep.keys) or 'one setting'}"
-    programs = {f"The program of {job}": listing for job, listing in sweep.programs.items()}
-    sections = [Section("jobs", "Jobs", list(sweep.states(out)), True)]
-    sections += [Section("kinds", "Kinds of program", list(sweep.kinds())), *sweep.sections()]
+    sections = [Section("abreast", "Side by side", list(sweep.abreast()), True)]
+    sections += [Section("jobs", "Jobs", list(sweep.states(out)), True), *sweep.sections()]
     write_page(
         out,
         sections,
@@ -47,7 +46,6 @@ def write_sweep_report(table: JobTable, out: Path, printed: str | None = None) -
         about=[*sweep.about(), *filter(None, [SweepFolder(out).best_settings()])],
         warnings=list(sweep.warnings()),
         questions=sweep.questions(),
-        listings=programs if len(sweep.rows) == 2 else {},
     )
     return out / "report.html"
 
@@ -109,20 +107,26 @@ class _Sweep:
                 question.answers.extend((name, said) for _, said in self.compared[name][:1])
         return questions
 
-    def kinds(self) -> Iterator[Block]:
-        kinds = defaultdict(list)
-        for job, found in self.found.items():
-            for name, verdict in self.judged[job]:
-                if verdict.question == HOW and found.measurements[name].listing(found):
-                    kinds[verdict.answer].append(job)
-        for kind, jobs in kinds.items():
-            yield Heading(f"{kind} ({counted(len(jobs), 'job')})")
-            yield ", ".join(self.named[job] for job in jobs)
-            settings = ["state", *(key for key in self.keys if key not in SEED_KEYS)]
-            first_seeds = self.jobs[self.jobs.job.isin(jobs)].drop_duplicates(settings).job
-            for job in first_seeds[:_PROGRAMS_OF_A_KIND]:
-                yield f"This is the program of job {self.named[job]}."
-                yield self.programs[job]
+    def _curves(self, name: str) -> list[Block]:
+        curves = {job: found.pooled_curve(name) for job, found in self.found.items()}
+        return list(filter(None, [pooled_curves(self.jobs, self.keys, curves)]))
+
+    def abreast(self) -> Iterator[Block]:
+        """The accuracy of every setting, and for each kind of program the first seed that has it."""
+        yield from self._curves("accuracy")
+        kinds = {
+            job: verdict.answer
+            for job in self.programs
+            for name, verdict in self.judged[job]
+            if name == "program" and verdict.question == HOW
+        }
+        jobs = self.jobs.assign(kind=self.jobs.job.map(kinds)).dropna(subset="kind")
+        for kind, alike in jobs.groupby("kind", sort=False):
+            yield f"{kind} ({counted(len(alike), 'job')}: {', '.join(alike.job.map(self.named))})"
+        if len(jobs) > 2:
+            jobs = jobs.drop_duplicates(["kind", *(k for k in self.keys if k not in SEED_KEYS)])
+        if shown := list(jobs.job[:_PROGRAMS_SHOWN]):
+            yield Abreast({f"The program of {self.named[j]}": self.programs[j] for j in shown})
 
     def states(self, out: Path) -> Iterator[Block]:
         cells = []
@@ -175,8 +179,7 @@ class _Sweep:
                     blocks.append(
                         Grid(picture.name, ["Setting", "Jobs", metric.label, rival], rows)
                     )
-            curves = {job: found.pooled_curve(name) for job, found in self.found.items()}
-            blocks += filter(None, [pooled_curves(jobs, keys, curves)])
+            blocks += self._curves(name) * (name != "accuracy")
             yield Section(name, measurement.title, blocks)
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import networkx as nx
 import pandas
@@ -13,10 +14,15 @@ from lightning.pytorch.callbacks import Timer
 import graphmech
 from graphmech import GraphmechError, Subject
 from graphmech.config.settings import ModelSettings
+from graphmech.explorer.views import fault_in
 from graphmech.measurements.accuracy import scratchpad
 from graphmech.models import Hooks, Intervention
 from graphmech.models.gpt import new_gpt
+from graphmech.programs.language import Head
+from graphmech.programs.rules.language import Filter, Match, Rule, Rules
 from graphmech.tasks.audit import cue_accuracies
+from graphmech.tasks.parsing import parse_prompt
+from graphmech.tasks.roles import SCRATCHPAD
 from graphmech.training.losses import NextTokenLoss
 from graphmech.training.mastery import Mastery
 from tests.support import ROOT, assert_same_results, command_here, setup_of, tiny_model, to_networkx
@@ -109,6 +115,23 @@ def test_a_scratchpad_holds_the_goals_ancestors_and_only_the_path_is_graded():
         assert all(set(graph.succ[one]) & set(written[:n]) for n, one in enumerate(written) if n)
         assert task.is_right(replace(example, answer=example.answer[len(written) :]))
         assert not task.is_right(replace(example, answer=example.answer[: -len(path.answer)]))
+
+
+@pytest.mark.parametrize("noted", ["3", "4"])
+def test_a_wrong_step_is_not_blamed_on_a_head_that_reads_its_edge_in_the_scratchpad(noted):
+    task = setup_of("experiment=search_scratchpad").task
+    example = parse_prompt(task, "1 2 | 2 3 | 3 4 | 1 5 S 1 E 4 PATH 4 3")
+    fills = Rule((Head(1, 0),), SCRATCHPAD, (Filter((Match("target", "noted"),)),))
+    reads = Rule((Head(2, 0),), SCRATCHPAD)
+    last = len(example.tokens) - 1
+    view = {"position": last, "edges": [1], "heads": {last - (noted == "4"): 0.9}}
+    lines = [{"views": []}, {"views": [view], "heads": "head 3.1"}, {"says": {"rules": ["2"]}}]
+    trace = SimpleNamespace(
+        task=task, example=example, tokens=example.tokens, prediction={"5": 1.0}, slip=2
+    )
+    entry, sentence = fault_in(trace, Rules((fills, reads)), lines)
+    # The edge 2→3 is held by the noted 3, and not by the noted 4.
+    assert (entry, "only 0.00" in sentence) == ((2, False) if noted == "3" else (1, True))
 
 
 @pytest.mark.parametrize("reads", [True, False])

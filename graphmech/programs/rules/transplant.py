@@ -6,7 +6,7 @@ places back, or at its own token.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 
 import torch
@@ -60,12 +60,13 @@ class Transplant:
         steps = [steps_of(task, example, program.recalls) for example in read]
         runner, starts = Runner(States(task, steps)), torch.tensor([0, *map(len, steps)]).cumsum(0)
         rows = starts[:-1, None] + (position - firsts).clamp(min=0)
+        shape = len(position), runner.states.listed.shape[1]
+        table = cache(partial(edge_table, task, read, program.copies, shape=shape))
         for rule in program.rules:
             at = (roles == numbers[rule.role]).nonzero(as_tuple=True)
             rounds = runner.kept(program.rules, rule, rows[at].numpy(), edges[at].numpy())
             through = reads_scratchpad(program, rule.unit)
-            shape = len(position), rounds[0].shape[1]
-            of_keys = edge_table(task, read, program.copies, through, shape)[at[0]]
+            of_keys = table(through)[at[0]]
             noted = (roles[at[0]] == numbers.get(SCRATCHPAD, -1)) & (back[at[1]] >= 0) & through
             for number, (layer, head) in enumerate(rule.heads):
                 kept = torch.from_numpy(rounds[number % len(rounds)])
