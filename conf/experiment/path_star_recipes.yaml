@@ -1,6 +1,6 @@
 # @package _global_
 # The published failure, our recipe, and the published remedy of reversed answers.
-defaults: [path_star_unlooped, _explained, _self_]
+defaults: [path_star_plain, _explained, _self_]
 analysis: {pairs: 600}
 hydra:
   sweeper:

@@ -1,6 +1,6 @@
 # @package _global_
 # Six plain layers on trees, with enough pairs for each length of path.
-defaults: [trees_unlooped, _explained, _self_]
+defaults: [trees_plain, _explained, _self_]
 analysis: {pairs: 1000}
 hydra:
   sweeper:

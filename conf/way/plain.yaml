@@ -1,3 +1,3 @@
 # @package _global_
 # Five layers, with no help.
-train: {steps: 10500}
+train: {steps: 8500}
