@@ -6,7 +6,8 @@ from experiments.presenting import markdown
 
 MODELS = {
     "path_star_program": "Path-star",
-    "trees_program": "Trees",
+    "trees_program": "Trees, looped",
+    "trees_plain_program": "Trees, six layers",
     "attributed_dropped_program": "Attributed paths",
     "edge_steps_program": "Edge steps",
     "chain_program": "One chain",

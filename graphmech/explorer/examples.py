@@ -44,9 +44,10 @@ def report_with_examples(run: Run, how: Drawing) -> dict[str, Path]:
 
 
 def sample_of(reasoner: Reasoner, setup: Setup) -> Sample:
-    """The shortest of the first test prompts, whether or not the model gets it right."""
+    """The shortest of the first test prompts that one edge does not settle, right or wrong."""
     task, examples = reasoner.task, setup.source.examples("test", _FIRST_EXAMPLES)
-    [answered] = reasoner.with_answers([min(examples, key=lambda one: len(one.prompt))])
+    shown = min(examples, key=lambda one: (len(task.walked(one)) == 1, len(one.prompt)))
+    [answered] = reasoner.with_answers([shown])
     slip = explain_slip(task, answered)
     walked, wrong = task.walked(answered), slip.edge if slip else None
     scene = graph_scene(task, answered, None, walked, "The model's answer", wrong)

@@ -30,18 +30,8 @@ _MAIN = """if __name__ == "__main__":
 """
 _SAY = f"""def say(prompt: str) -> set[str]:
     return said_by({FUNCTION}, {{}}, prompt, TASK)"""
-_RESERVED = (
-    "prompt",
-    "look",
-    "frontier",
-    "TASK",
-    "Prompt",
-    "Role",
-    "is_a",
-    "match",
-    "any_of",
-    "total",
-)
+_RESERVED = {"prompt", "look", "frontier", "match", "total", "is_a", "any_of"}
+_RESERVED |= {"TASK", "Prompt", "Role"}
 _INDENT = " " * 4
 
 

@@ -141,10 +141,10 @@ def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[B
     elif not settings.format.lists_edges:
         said.append("Prompts list no edges, so answers are graded against the world.")
     elif not (asked and asked.prompts):
-        said.append(
-            f"Each prompt lists up to {data.max_nodes} nodes, with a share of {data.edge_drop} of "
-            "their edges dropped."
+        dropped = f", with a share of {data.edge_drop} of their edges dropped" * bool(
+            data.edge_drop
         )
+        said.append(f"Each prompt lists up to {data.max_nodes} nodes{dropped}.")
     kind = settings.transcoder.kind.replace("_", "-")
     through = "their own neurons" if kind == "neurons" else f"{kind} transcoders"
     traced = "" if folder.status().skipped else f", traced through {through}"
