@@ -18,7 +18,7 @@ from graphmech.programs.pruning import simplified
 from graphmech.programs.record import Record
 from graphmech.programs.rules.evidence import without_last_token
 from graphmech.programs.rules.fitting import fit_rules
-from graphmech.programs.rules.language import OPPOSITE, Copy, Rule
+from graphmech.programs.rules.language import OPPOSITE, Copy, Rule, Rules
 from graphmech.programs.rules.states import given_name
 from graphmech.programs.tuning import Objective
 from graphmech.programs.units import Edited, carried_by_heads, shared_jobs, telling_edits
@@ -63,28 +63,36 @@ def fit_program(reasoner: Reasoner, answered: Sequence[Example], most_lines: int
     rules, rival = fit_rules(reasoner, read, pairs, heads, _recalls(reasoner, answered))
     # An edit's effect thins out along a deep search, so its ranking alone would cut the search short.
     parts: list[Rule | Copy] = [*rules.rules, *rules.moving]
-    proven = {Unit((head,), part.role) for part in parts for head in part.heads}
     walks = any(rule.walks_from for rule in rules.rules)
     looped = [r for r in rules.rules if walks and not r.is_join and _asks_of_plain_ends(r)]
-    written = {Unit((head,), rule.role) for rule in looped for head in rule.heads}
-    # A looped head that copies in one loop often rests in the others, which would blur its line.
-    # So others are only taken where no known copy brings a walk the node that it starts from.
-    seeds = {rule.role: rule.walks_from for rule in looped if rule.walks_from}
-    unfed = {rule.role for rule in looped} - {
-        copy.role
-        for copy in rules.moving
-        if seeds.get(copy.role) in (None, given_name(reasoner.task, copy.of))
-        if any(Unit((head,), copy.role) not in written for head in copy.heads)
-    }
-    heads = [
-        u for u in heads if u not in written and (u in proven or u.role in unfed or not looped)
-    ]
+    proven, heads = _each_head(parts), _beside_walks(reasoner.task, heads, rules, looped)
     heads.sort(key=lambda unit: unit not in proven)
     usual = SHORT * len(reasoner.task.layout.parts)
     lines = most_lines or min(2 * SHORT, max(usual, len(parts) + len(rules.answers) + _SPARE_LINES))
     read = _without_forced_tails(read, pairs)
     code = _formulas(reasoner, read, pairs, heads[: _HEADS_PER_LINE * lines], looped, lines)
     return Record(confirmed=False, code=code, rules=rules, rival=rival)
+
+
+def _each_head(parts: Sequence[Rule | Copy]) -> set[Unit]:
+    return {Unit((head,), part.role) for part in parts for head in part.heads}
+
+
+def _beside_walks(
+    task: Task, heads: list[Unit], rules: Rules, looped: Sequence[Rule]
+) -> list[Unit]:
+    """The heads that may become lines, beside those that are written from the `looped` rules.
+
+    A looped head that copies in one loop often rests in the others, which would blur its line. So
+    it is only taken where no other copy brings a rule the node that it needs.
+    """
+    seeds = {rule.role: rule.walks_from for rule in looped if rule.walks_from}
+    feeding = [c for c in rules.moving if seeds.get(c.role) in (None, given_name(task, c.of))]
+    written, copying = _each_head(looped), _each_head(feeding)
+    unfed = {rule.role for rule in looped} - {unit.role for unit in copying - written}
+    wanted = _each_head([*rules.rules, *rules.moving]) - written
+    wanted |= {u for u in heads if u.role in unfed and (u in copying or u not in written)}
+    return [unit for unit in heads if unit in wanted or not looped]
 
 
 def _asks_of_plain_ends(rule: Rule) -> bool:

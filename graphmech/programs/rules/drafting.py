@@ -12,7 +12,7 @@ from graphmech.config.settings import ModelSettings
 from graphmech.programs.batch import farthest_back
 from graphmech.programs.language import Head, Unit
 from graphmech.programs.observing import Observed
-from graphmech.programs.rules.evidence import Watched
+from graphmech.programs.rules.evidence import LEAST_LIFT, Watched
 from graphmech.programs.rules.language import (
     CURRENT,
     EITHER,
@@ -199,6 +199,13 @@ def _share_a_job(watched: Watched, rules: Sequence[Rule], rule: Rule, other: Rul
     return fits and (together or not any(alone))
 
 
+def _in_working_loops(watched: Watched, rules: Sequence[Rule], rule: Rule) -> Rule:
+    """A looped head may follow a rule in its first loop, and do another job in the rest."""
+    shares = {head: watched.share(rules, replace(rule, heads=(head,))) for head in rule.heads}
+    working = tuple(head for head, (share, even, _) in shares.items() if share > LEAST_LIFT * even)
+    return replace(rule, heads=working or rule.heads)
+
+
 def draft_rules(watched: Watched, units: Mapping[Unit, Unit], offer: Offer) -> tuple[Rule, ...]:
     """`units` is from `in_every_loop`. A rule keeps all ends of its edges, under provisional names.
 
@@ -214,6 +221,7 @@ def draft_rules(watched: Watched, units: Mapping[Unit, Unit], offer: Offer) -> t
         rule = _best(watched, rules, Rule(*unit), offer)
         if not rule.filters or (rule.is_join and watched.likeness(rules, rule) < _LEAST_JOINED):
             continue
+        rule = _in_working_loops(watched, rules, rule)
         for number, other in enumerate(rules):
             if _share_a_job(watched, rules, rule, other):
                 rules[number] = replace(other, heads=other.heads + rule.heads)
