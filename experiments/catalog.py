@@ -134,7 +134,7 @@ SWEEPS = {
         Sweep("algorithms", 80, seeds=12),
         Sweep("default_programs", 60, ("programs",), seeds=12),
         Sweep("edge_steps_program", 6, ("programs",), seeds=1),
-        Sweep("ways_to_search", 170, ("depth", "programs")),
+        Sweep("ways_to_search", 185, ("depth", "programs")),
         Sweep("chain_program", 2, ("programs",), seeds=1),
         Sweep("formation", 110, ("timeline",), seeds=12),
         Sweep("path_star_program", 30, ("programs",), seeds=5),

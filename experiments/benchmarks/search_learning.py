@@ -1,4 +1,4 @@
-"""A way to search, beside the same model with AdamW and no curriculum, given five times as long.
+"""A way to search, beside the same model with AdamW and no curriculum, given five times the steps.
 
 python -m experiments.benchmarks.search_learning [WAY]
 """

@@ -1,23 +1,31 @@
-"""How far each way to search looks ahead, and whether its program is confirmed."""
+"""How far each way to search looks ahead, and whether its programs are confirmed."""
 
-from experiments.catalog import load
-from experiments.presenting import markdown
+import seaborn
+
+from experiments.catalog import FIGURES, load
+from experiments.presenting import control, each, markdown, mean
+from graphmech.report.style import GREY, UNIT_RANGE, figure
 
 SWEEPS = ("ways_to_search",)
-DEPTHS = (4, 6, 8, 9, 10, 12)
+DEPTHS = (4, 6, 8, 12)
 
 
 def draw() -> str:
-    depths = load(*SWEEPS, "depth").set_index(["way", "seed", "look_ahead"]).accuracy
+    depths = load(*SWEEPS, "depth")
+    with figure(FIGURES / "ways_to_search.png", 7.5, 3.2) as drawing:
+        axes = drawing.subplots()
+        lines = {"x": "look_ahead", "y": "accuracy", "hue": "way", "palette": "colorblind"}
+        seaborn.lineplot(depths, errorbar=("pi", 100), marker="o", ms=4, ax=axes, **lines)
+        control(axes, depths, "look_ahead", "chance", GREY, "a guess")
+        axes.axvline(depths[depths.trained == 1].look_ahead.max() + 0.5, color=GREY, ls=":", lw=1)
+        axes.set(xlabel="Look-ahead", ylabel="Accuracy", ylim=UNIT_RANGE, xticks=range(1, 13))
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
     rows = []
-    for _, run in load(*SWEEPS).iterrows():
-        way, seed = run["way"], run["seed"]
-        row = {"Way and seed": f"{way} {seed}", "Minutes": f"{run['seconds/backbone'] / 60:.0f}"}
-        row |= {str(depth): f"{depths[way, seed, depth]:.2f}" for depth in DEPTHS}
-        verdict = "Confirmed" if run["program/confirmed"] else "Not confirmed"
-        row["Rules"] = f"[{verdict}](../experiments/results/{SWEEPS[0]}/{way}_{seed}.txt)"
-        row["Transplant"] = (
-            f"{run['program/transplant']:.2f} ({run['program/transplant/blind']:.2f})"
-        )
-        rows.append(row)
+    for way, runs in load(*SWEEPS).groupby("way", sort=False):
+        own = depths[depths.way == way].groupby("look_ahead").accuracy
+        row = {"Way": way, "Minutes": f"{runs['seconds/backbone'].median() / 60:.0f}"}
+        row |= {str(depth): each(own.get_group(depth), 2) for depth in DEPTHS}
+        row["Confirmed"] = f"{runs['program/confirmed'].sum():.0f}"
+        blind = mean(runs["program/transplant/blind"])
+        rows.append(row | {"Transplant": f"{mean(runs['program/transplant'])} ({blind})"})
     return markdown(rows)

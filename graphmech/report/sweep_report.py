@@ -76,7 +76,7 @@ class _Sweep:
         if (count := len({frozenset(one.graph.edges) for one in worlds if one})) > 1:
             yield f"They hold {count} different worlds. `graph.seed` keeps one world across seeds."
         changes = (c for some in self.compared.values() for one, _ in some for c in one.changes())
-        if len(self.found) == 2 or any(change.seeds < 2 for change in changes):
+        if len(self.found) == 2 or max((change.seeds for change in changes), default=2) < 2:
             yield "With one seed on each side, a difference cannot be told from chance."
         if (distinct := self.jobs.model_of.nunique()) < len(self.found):
             held = "only one model" if distinct == 1 else f"{distinct} distinct models"
