@@ -50,9 +50,10 @@ def test_a_sweep_over_several_keys_with_failed_jobs(page, tmp_path):
             "-m", *TINY, "model.heads=5,2", "data.edge_drop=0.5,0.6", "seed=0,1", f"out={tmp_path}"
         )
     text = opened(page, tmp_path)
-    assert (
-        text.count("does not split into") == 4 and "In 4 of 4 jobs, the model is at chance." in text
-    )
+    assert text.count("does not split into") == 4
+    # None of 30 answers is right, where the blind solver gets 10, 9, 5 and 2.
+    assert "In 3 of 4 jobs, the model is below chance." in text
+    assert "In 1 of 4 jobs, the model is at chance." in text
     page.click("#job-states a >> nth=0")
     assert page.title() == f"{tmp_path.name}/4 · graphmech"
     page.click("text=The report of this job's sweep")
