@@ -23,7 +23,7 @@ def marked(choice):
 
 @pytest.mark.parametrize("choice", list(map(marked, CHOICES)))
 def test_every_config_trains_a_step_of_each_stage(choice, tmp_path):
-    is_looped = choice.endswith(("looped", "hinted"))
+    is_looped = choice.endswith(("looped", "hinted", "=trees", "=trees_program"))
     setup = setup_of(choice, *TINY.split(), *["model.layers=2"] * is_looped)
     assert Pipeline(RunFolder(tmp_path), setup).processes == (2 if choice == "trainer=ddp" else 1)
     one_step = {"fast_dev_run": True, "devices": 1, "accumulate_grad_batches": 1}

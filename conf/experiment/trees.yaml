@@ -4,7 +4,7 @@
 defaults:
   - _deep
   - override /graph: fresh_tree
-task: {ends: root_to_leaf}
+task: {ends: root_to_leaf, test_ends: root_to_leaf}
 data: {max_nodes: 16}
 model: {layers: 2, loops: 9}
 train:

@@ -55,7 +55,7 @@ class Change(NamedTuple):
         if not self.is_paired:
             moved += " The two have no seed in common, so they are compared unpaired."
         if self.seeds < 2:
-            return f"{moved} One side has a single seed."
+            return f"{moved} That rests on a single seed."
         if math.isnan(low):
             return f"{moved} The {self.seeds} seeds agree exactly, so their noise is unknown."
         widened = f", widened for the {self.family} changes on this page," * (self.family > 1)

@@ -141,9 +141,8 @@ def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[B
     elif not settings.format.lists_edges:
         said.append("Prompts list no edges, so answers are graded against the world.")
     elif not (asked and asked.prompts):
-        dropped = f", with a share of {data.edge_drop} of their edges dropped" * bool(
-            data.edge_drop
-        )
+        share = data.edge_drop
+        dropped = f", with a share of {share} of their edges dropped" if share else ""
         said.append(f"Each prompt lists up to {data.max_nodes} nodes{dropped}.")
     kind = settings.transcoder.kind.replace("_", "-")
     through = "their own neurons" if kind == "neurons" else f"{kind} transcoders"

@@ -179,7 +179,8 @@ class _Sweep:
                     blocks.append(
                         Grid(picture.name, ["Setting", "Jobs", metric.label, rival], rows)
                     )
-            blocks += self._curves(name) * (name != "accuracy")
+            if name != "accuracy":  # whose curves stand beside the programs
+                blocks += self._curves(name)
             yield Section(name, measurement.title, blocks)
 
 

@@ -74,3 +74,11 @@ def test_the_audit_catches_a_cue_where_there_is_one():
     task = Unbalanced(setup.task.graphs)
     source = ExampleSource(task, setup.settings.data, 0)
     assert cue_accuracies(source, source.examples("test", 300), [])[PROBE] > 0.65
+
+
+@pytest.mark.parametrize("preset", ["trees", "path_star"])
+def test_a_recipe_leaves_the_tested_queries_alone(preset):
+    setup = setup_of(f"experiment={preset}", "recipe=all_queries")
+    for example in setup.source.examples("test", 20):
+        graph, (start, goal) = to_networkx(example.graph), example.query.nodes
+        assert graph.in_degree(start) == graph.out_degree(goal) == 0
