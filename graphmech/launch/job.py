@@ -15,9 +15,10 @@ from graphmech.config.settings import Config, validate
 from graphmech.errors import GraphmechError, OutOfTime, first_line
 from graphmech.launch.composing import Request, one_line_errors, resolve
 from graphmech.launch.data_files import with_data_files
-from graphmech.launch.inheriting import inherit, with_what_was_seen
+from graphmech.launch.inheriting import inherit
 from graphmech.launch.refusals import check_limits, refuse_idle_overrides, refuse_misfits
 from graphmech.launch.signals import interruptible
+from graphmech.launch.trained_on import with_what_was_seen
 from graphmech.store import RunFolder, write_atomically
 from graphmech.store.completeness import is_whole
 from graphmech.store.reuse import (
