@@ -10,7 +10,7 @@ import networkx as nx
 
 from graphmech.config.graph import MAX_WORLD_EDGES, MAX_WORLD_NODES, GraphFile
 from graphmech.errors import GraphmechError
-from graphmech.graphs.reading.text import as_text
+from graphmech.graphs.reading.text import as_text, tidy_label
 
 Pair = tuple[Any, Any]
 
@@ -57,3 +57,16 @@ class Contents:
 
     def edges(self, directed: bool) -> list[Pair]:
         return self.one_way if directed else self.both_ways
+
+    def tidied(self) -> "Contents":
+        """Return the contents with `" Hazel "` and `"Hazel"` as one node, as they are in a table."""
+
+        def tidy(node: Any) -> Any:
+            return tidy_label(node) if isinstance(node, str) else node
+
+        return Contents(
+            [(tidy(source), tidy(target)) for source, target in self.one_way],
+            [(tidy(source), tidy(target)) for source, target in self.both_ways],
+            {tidy(node): attributes for node, attributes in self.nodes.items()},
+            self.dropped,
+        )

@@ -60,7 +60,7 @@ def read_contents(file: UserFile) -> tuple[str, Contents]:
             ambiguities.check_layout(file, table.rows, matrix)
         return FORMATS["edge_list"].name, read_edge_list(file, table)
     try:
-        return known.name, known.read(file)
+        return known.name, known.read(file).tidied()
     except GraphmechError:
         raise
     except Exception as error:  # the libraries' parsers raise many kinds

@@ -2,7 +2,6 @@
 
 import csv
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -11,6 +10,7 @@ from typing import NamedTuple
 from graphmech.config.graph import GraphFile
 from graphmech.errors import GraphmechError
 from graphmech.graphs.reading.contents import UserFile
+from graphmech.graphs.reading.text import tidy_label
 
 NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d{1,3})?")
 KONECT = re.compile(r"% *(a?sym|bip) +(\w+)\s+(?:% *(\d+)\s)?")
@@ -56,7 +56,7 @@ def read_table(file: UserFile, usual_delimiter: str | None = None) -> Table:
             fields = _spaced(line) if delimiter == " " else _delimited(line, rest, delimiter)
         except (csv.Error, ValueError) as error:
             raise GraphmechError(f"{file.name} line {number} has {error}; mend that line") from None
-        row = Row(number, [unicodedata.normalize("NFC", field.strip()) for field in fields])
+        row = Row(number, [tidy_label(field) for field in fields])
         if any(row.fields):
             rows.append(row)
     if not rows:

@@ -1,16 +1,20 @@
 """A user's file, gzipped or not, as bytes and as text."""
 
 import gzip
+import logging
+import unicodedata
 import zlib
 from pathlib import Path
 
-import charset_normalizer
+from bs4 import UnicodeDammit
 
 from graphmech.config.graph import MAX_FILE_BYTES
 from graphmech.errors import GraphmechError, first_line
 
-# With any more, short Windows-1252 files are taken for other scripts. UTF-16 must have its mark.
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+# Tried in this order, unless a byte-order mark names the encoding, as it does in Excel's UTF-16.
+_ENCODINGS = ["utf-8", "windows-1252"]
+# It warns about empty files, and about those that we refuse in our own words.
+logging.getLogger("bs4.dammit").setLevel(logging.ERROR)
 
 
 def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
@@ -27,10 +31,20 @@ def read_bytes(path: Path, most: int = MAX_FILE_BYTES) -> bytes:
 
 
 def as_text(name: str, data: bytes) -> str:
-    decoded = charset_normalizer.from_bytes(data, threshold=100, cp_isolation=_ENCODINGS).best()
-    if decoded is None or "\0" in str(decoded):
+    """Decode a user's file. Valid UTF-8 is always read as UTF-8."""
+    decoded = UnicodeDammit(data, user_encodings=_ENCODINGS)
+    text = decoded.unicode_markup or ""
+    marked_encoding = decoded.detector.sniffed_encoding
+    expected_encodings = [marked_encoding] if marked_encoding else _ENCODINGS
+    is_guessed = decoded.original_encoding not in expected_encodings
+    if text and (is_guessed or decoded.contains_replacement_characters or "\0" in text):
         raise GraphmechError(f"{name} is not a text file; save it as UTF-8 text")
-    return str(decoded).replace("\ufeff", "")  # files that were joined each bring their mark
+    return text.replace("\ufeff", "")  # files that were joined each bring their mark
+
+
+def tidy_label(label: str) -> str:
+    """Remove what no reader sees: spaces around a name, and the way its accents are stored."""
+    return unicodedata.normalize("NFC", label.strip())
 
 
 def read_text(path: Path, most: int = MAX_FILE_BYTES) -> str:
