@@ -10,6 +10,8 @@ from graphmech.errors import GraphmechError
 from graphmech.models.gpt import GPT
 from graphmech.models.transcoder import Transcoder
 
+_LENS_NORMS = {"layer": "LN", "rms": "RMS", "none": None}
+
 
 def lens_config(model: GPT) -> dict[str, Any]:
     """Arguments of `HookedTransformerConfig`."""
@@ -29,7 +31,7 @@ def lens_config(model: GPT) -> dict[str, Any]:
         "n_ctx": settings.context,
         "d_vocab": model.embed.num_embeddings,
         "act_fn": settings.activation.replace("gelu_tanh", "gelu_new"),
-        "normalization_type": "LN" if settings.norm == "layer" else "RMS",
+        "normalization_type": _LENS_NORMS[settings.norm],
         "eps": model.ln_final.eps,
         "positional_embedding_type": "rotary" if settings.positions == "rope" else "standard",
         "rotary_dim": model.d_head,
@@ -67,7 +69,8 @@ def _model_views(model: GPT) -> Iterator[tuple[str, Tensor]]:
                 )
             yield f"{at}.mlp.W_gate", gate.weight.T
     for name, norm in norms.items():
-        yield f"{name}.w", norm.weight
+        if norm.rescales:
+            yield f"{name}.w", norm.weight
         if norm.centres:
             yield f"{name}.b", norm.bias
 

@@ -1,6 +1,6 @@
 """Hugging Face's GPT-2, and nanoGPT, which has the same names and stores its matrices untransposed."""
 
-from graphmech.models.families.reading import ACTIVATIONS, Options, Weights
+from graphmech.models.families.reading import Options, Weights
 from graphmech.models.gpt import GPT
 
 HARMLESS_IN_TRANSFORMERS = (
@@ -9,16 +9,23 @@ HARMLESS_IN_TRANSFORMERS = (
     r"|label2id|gradient_checkpointing|output_.*|return_dict|transformers_weights|pretraining_tp|problem_type"
 )
 MASKS = r"h\.\d+\.attn\.(masked_)?bias"
+_GPT2_ALIASES = {
+    "hidden_size": "n_embd",
+    "max_position_embeddings": "n_positions",
+    "num_attention_heads": "n_head",
+    "num_hidden_layers": "n_layer",
+}
 
 
 def from_gpt2(weights: Weights, options: Options) -> GPT:
+    for alias, key in _GPT2_ALIASES.items():
+        options.rename(alias, key)
     width, layers = options.size("n_embd", 768), options.size("n_layer", 12)
-    activation = options.one_of("activation_function", ["gelu_new", *ACTIVATIONS])
     settings = {
         "heads": options.size("n_head", 12),
         "context": options.size("n_positions", 1024),
         "mlp_ratio": options.size("n_inner", 4 * width) / width,
-        "activation": ACTIVATIONS[activation],
+        "activation": options.activation("activation_function", "gelu_new"),
         "norm_eps": options.take("layer_norm_epsilon", 1e-5),
     }
     options.one_of("scale_attn_weights", [True])
@@ -78,7 +85,7 @@ def from_nanogpt(weights: Weights, options: Options) -> GPT:
     settings = {
         "heads": options.size("n_head"),
         "context": options.size("block_size"),
-        "activation": ACTIVATIONS[options.one_of("activation", ACTIVATIONS)],
+        "activation": options.activation("activation", "gelu"),
         "norm_eps": options.take("norm_eps", 1e-5),
     }
     options.close(_HARMLESS)

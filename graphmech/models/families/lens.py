@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from graphmech.models.families.reading import ACTIVATIONS, Options, Weights
+from graphmech.models.families.reading import Options, Weights
 from graphmech.models.gpt import GPT
 
 _SWITCHED_OFF = (
@@ -21,23 +21,26 @@ _HARMLESS = (
     r"|uses_rms_norm|layer_norm_folding"
 )
 _BUFFERS = r"blocks\.\d+\.attn\.(mask|IGNORE|rotary_sin|rotary_cos)"
+_NORMS = {"LN": "layer", "LNPre": "layer", "RMS": "rms", "RMSPre": "rms", None: "none"}
 
 
 def from_lens(weights: Weights, options: Options) -> GPT:
     width, layers, d_head = map(options.size, ("d_model", "n_layers", "d_head"))
-    heads = options.one_of("n_heads", [width // d_head, -1]) and width // d_head
-    norm = options.one_of("normalization_type", ["LN", "LNPre", "RMS", "RMSPre"])
+    heads = width // d_head
+    options.one_of("n_heads", [heads, -1])
+    has_norms = not options.is_null("normalization_type")
+    norm = options.one_of("normalization_type", _NORMS) if has_norms else None
     is_rotary = options.one_of("positional_embedding_type", ["standard", "rotary"]) == "rotary"
     has_mlps, is_gated = not options.take("attn_only", False), options.take("gated_mlp", False)
     halves = not options.take("rotary_adjacent_pairs", False) and is_rotary
-    inner, activation = options.take("d_mlp", 4 * width), options.one_of("act_fn", ACTIVATIONS)
+    inner = options.take("d_mlp", 4 * width)
     computed: dict[str, Sequence[object]] = {
         "use_attn_scale": [True],
         "attn_scale": [math.sqrt(d_head), -1],
         "attention_dir": ["causal"],
         "rotary_dim": [d_head],
         "rotary_scaling_factor": [1],
-        "final_rms": [False, True][: 1 + norm.startswith("RMS")],
+        "final_rms": [False] if _NORMS[norm] == "layer" else [False, True],
         **dict.fromkeys(("attn_scores_soft_cap", "output_logits_soft_cap"), (-1,)),
         **dict.fromkeys(_SWITCHED_OFF.split(), (False,)),
     }
@@ -46,7 +49,7 @@ def from_lens(weights: Weights, options: Options) -> GPT:
 
     def put_norm(ours: str, theirs: str) -> None:
         """One that was folded into the weights after it has none of its own."""
-        scale = torch.ones(width) if norm.endswith("Pre") else weights.take(f"{theirs}.w")
+        scale = weights.take(f"{theirs}.w") if norm in ("LN", "RMS") else torch.ones(width)
         weights.put(ours, scale, weights.take(f"{theirs}.b") if norm == "LN" else None)
 
     def grouped(at: str, name: str) -> Tensor:
@@ -83,10 +86,11 @@ def from_lens(weights: Weights, options: Options) -> GPT:
         "context": options.size("n_ctx"),
         "rope_base": options.take("rotary_base", 10_000),
         "norm_eps": options.take("eps", 1e-5),
-        "norm": "rms" if norm.startswith("RMS") else "layer",
+        "norm": _NORMS[norm],
         "positions": "rope" if is_rotary else "learned",
         "mlp_ratio": has_mlps * inner / width,
-        "activation": ACTIVATIONS[activation],
+        # ReLU is the default of TransformerLens 3. Version 2 has none, and demands the key.
+        "activation": options.activation("act_fn", "relu"),
     }
     options.close(_HARMLESS)
     shape = {"d_model": width, "layers": layers, "heads": heads, "gated": is_gated}

@@ -1,21 +1,25 @@
 """Hugging Face's Llama: RMS norms, gated MLPs, grouped keys and values, and RoPE over halves."""
 
 from graphmech.models.families.gpt2 import HARMLESS_IN_TRANSFORMERS, put_ends
-from graphmech.models.families.reading import ACTIVATIONS, Options, Weights
+from graphmech.models.families.reading import Options, Weights
 from graphmech.models.gpt import GPT
 
 
 def from_llama(weights: Weights, options: Options) -> GPT:
-    width, heads = options.size("hidden_size"), options.size("num_attention_heads")
-    layers, d_head = options.size("num_hidden_layers"), options.one_of("head_dim", [width // heads])
-    rope = Options(options.take("rope_parameters", {}) | options.take("rope_scaling", {}))
+    width = options.size("hidden_size", 4096)
+    heads = options.size("num_attention_heads", 32)
+    layers = options.size("num_hidden_layers", 32)
+    d_head = options.one_of("head_dim", [width // heads])
+    # In transformers, the older key takes the place of the newer one as a whole.
+    rope_parameters = options.take("rope_parameters", {})
+    rope = Options(options.take("rope_scaling", {}) or rope_parameters)
     for key in ("rope_type", "type"):
         rope.one_of(key, ["default"])
     settings = {
         "rope_base": rope.take("rope_theta", options.take("rope_theta", 10_000)),
         "context": options.size("max_position_embeddings", 2048),
-        "mlp_ratio": options.size("intermediate_size") / width,
-        "activation": ACTIVATIONS[options.one_of("hidden_act", ["silu", *ACTIVATIONS])],
+        "mlp_ratio": options.size("intermediate_size", 11008) / width,
+        "activation": options.activation("hidden_act", "silu"),
         "norm_eps": options.take("rms_norm_eps", 1e-6),
     }
     in_attention, in_mlp = options.take("attention_bias", False), options.take("mlp_bias", False)

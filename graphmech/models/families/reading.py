@@ -13,7 +13,8 @@ from graphmech.errors import GraphmechError
 from graphmech.models.gpt import GPT
 
 ACTIVATIONS = {"gelu": "gelu", "relu": "relu", "silu": "silu", "swish": "silu"}
-ACTIVATIONS |= dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_tanh"), "gelu_tanh")
+_TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_tanh")
+ACTIVATIONS |= dict.fromkeys(_TANH_GELUS, "gelu_tanh")
 _REQUIRED: Any = object()
 
 
@@ -26,6 +27,20 @@ class Options:
         if value is None and default is _REQUIRED:
             raise GraphmechError(f"the model's config lacks {key}; add it with config=FILE.json")
         return default if value is None else value
+
+    def is_null(self, key: str) -> bool:
+        """Whether the key is given as null, which for a few keys differs from leaving it out."""
+        return key in self._left and self._left[key] is None
+
+    def rename(self, alias: str, key: str) -> None:
+        """Read `alias` as `key`. Where both are given the alias counts, as in transformers."""
+        value = self._left.pop(alias, None)
+        if value is not None:
+            self._left[key] = value
+
+    def activation(self, key: str, default: str) -> str:
+        """Return our name for the activation function. `default` is the library's own."""
+        return ACTIVATIONS[self.one_of(key, dict.fromkeys([default, *ACTIVATIONS]))]
 
     def size(self, key: str, default: Any = _REQUIRED) -> int:
         if type(value := self.take(key, default)) is not int or value < 1:
@@ -82,9 +97,10 @@ class Weights:
         """Shared keys and values are repeated for each head. `halves` are paired as our RoPE pairs them."""
 
         def spread(rows: Tensor) -> Tensor:
-            by_head = rows.unflatten(0, (-1, 2, d_head // 2))
-            by_head = by_head.transpose(1, 2) if halves else by_head
-            return by_head.repeat_interleave(heads // len(by_head), 0).flatten(0, 2)
+            by_head = rows.unflatten(0, (-1, d_head))
+            if halves:
+                by_head = by_head.unflatten(1, (2, -1)).transpose(1, 2).flatten(1, 2)
+            return by_head.repeat_interleave(heads // len(by_head), 0).flatten(0, 1)
 
         self.put(ours, spread(weight), None if bias is None else spread(bias))
 
