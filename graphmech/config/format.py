@@ -10,6 +10,7 @@ class FormatSettings(Section):
     step: str = "{node}"
     between_steps: str = ""
     end: str = "<END>"
+    """Where it is empty, a path ends at its goal."""
     vocabulary: tuple[str, ...] | None = None
     """An imported model's tokens, in the order of their ids."""
 

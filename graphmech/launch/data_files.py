@@ -10,6 +10,7 @@ from graphmech.config.settings import Config, validate
 from graphmech.errors import GraphmechError
 from graphmech.graphs.reading.files import natural_order
 from graphmech.graphs.sources import FreshGraphs, make_source
+from graphmech.launch.given_answers import as_the_answers_show
 from graphmech.launch.overrides import key_of
 from graphmech.tasks.example_files import labels_in
 from graphmech.tasks.setup import data_files, make_task
@@ -30,7 +31,12 @@ def with_data_files(config: Config) -> Config:
     if "data.edge_order" in typed and "data.file_order" not in typed:
         data["file_order"] = settings.data.edge_order
     config = config | {"data": data}
-    if settings.origin.run or isinstance(settings.graph, GraphFile | NamedNodes):
+    if settings.origin.run or isinstance(settings.graph, NamedNodes):
+        return config
+    if settings.format.lists_edges:
+        config = as_the_answers_show(config, next(iter(paths.values())))
+        settings = validate(config)
+    if isinstance(settings.graph, GraphFile):
         return config
     may_sample = settings.origin.kind != "imported" and "train_file" not in paths
     if not settings.format.lists_edges:

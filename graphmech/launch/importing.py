@@ -1,16 +1,23 @@
 """An ordinary run, made from a model that was trained elsewhere."""
 
+import logging
+import re
 from pathlib import Path
 
 import graphmech
-from graphmech.config.settings import validate
+from graphmech.config.settings import Config, validate
 from graphmech.launch import job
 from graphmech.launch.composing import compose, shipped_measurements
 from graphmech.launch.overrides import key_of, refuse
 from graphmech.store import RunFolder
-from graphmech.tasks.templates import opened_with
+from graphmech.tasks.templates import keywords_in, opened_with, without_word
+from graphmech.tasks.vocab import END, SPECIALS
+
+logger = logging.getLogger(__name__)
 
 _WITHOUT_TRANSCODERS = ["accuracy", "program", "mechanism", "reliance", "memorization", "examples"]
+_TEMPLATES = ("prompt", "edge", "between_edges", "step", "between_steps")
+_MAY_BE_AN_END = re.compile(r"eos|end|sep|</s>|^[.\n]$", re.IGNORECASE)
 
 
 def import_model(
@@ -56,6 +63,7 @@ def import_model(
         del settings["asked"]["graph=fresh"]  # which was ours
     settings["format"]["vocabulary"] = words
     settings["format"]["prompt"] = opened_with(opening, settings["format"]["prompt"], words)
+    settings["format"] = _as_tokenized(settings["format"], words)
     own = [name for name in settings["measurements"] if name not in shipped_measurements()]
     settings["analysis"]["only"] = settings["analysis"]["only"] or _WITHOUT_TRANSCODERS + own
     settings, pipeline = job.prepare(folder, settings, device)
@@ -65,3 +73,24 @@ def import_model(
         folder.write_setup(pipeline.setup)
     job.carry_on(folder, device=device)
     return graphmech.load_run(folder.path)
+
+
+def _as_tokenized(written: Config, words: list[str]) -> Config:
+    """Return the format without the commas and the end token that the model's tokenizer never makes.
+
+    That of Bachmann and Nagarajan turns `7,2|4,7/4,2=4,7,2` into `7 2 | 4 7 / 4 2 = 4 7 2`.
+    A format that the vocabulary fails in any other way is left as it is, to be refused.
+    """
+    keywords = {word for key in _TEMPLATES for word in keywords_in(written[key])}
+    lacking = keywords.difference(words)
+    if lacking - {","}:
+        return written
+    tokenized = dict(written)
+    if lacking:
+        tokenized |= {key: without_word(written[key], ",") for key in _TEMPLATES}
+        logger.warning("The vocabulary has no comma, so the model is given none")
+    has_an_end = any(_MAY_BE_AN_END.search(word) for word in words if word not in keywords)
+    if written["end"] == SPECIALS[END] and not has_an_end:
+        tokenized["end"] = ""
+        logger.warning("The vocabulary has no end token, so each answer is as long as a best one")
+    return tokenized

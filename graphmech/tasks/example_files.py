@@ -19,6 +19,7 @@ from graphmech.graphs.graph import Graph
 from graphmech.graphs.reading.text import read_text
 from graphmech.tasks.example import Example, Marks, Query
 from graphmech.tasks.parsing import Given, without_end
+from graphmech.tasks.scratchpad import Scratchpad
 from graphmech.tasks.task import Task
 
 MAX_PROMPTS, MAX_EXAMPLES = 200_000, 1_000_000
@@ -38,18 +39,21 @@ class _Entries(NamedTuple):
 
 
 def _entries(task: Task, path: Path, most: int) -> _Entries:
-    """Blank lines and comments are passed over. Reading stops at one more than `most`."""
-    text = read_text(path, MAX_BYTES).rstrip("\x1a")
-    if opening := re.match(r"\s*\[\s*(?=[{\"\]])", text):
-        found = _items(path, text, opening.end(), most)
-    else:
-        has_names = any(word[0] == "#" for word in task.vocab.words)
-        has_names |= "#" in text and bool(_NAME_WITH_A_HASH.search(text))
-        found = _lines(text, re.compile(r"#(?!\w)" if has_names else "#"), most)
+    found = _first_entries(task, path, most)
     if not 1 <= len(found.texts) <= most:
         count = f"more than {most:,}" if found.texts else "no"
         raise GraphmechError(f"{path.name} holds {count} prompts; give 1 to {most:,}")
     return found
+
+
+def _first_entries(task: Task, path: Path, most: int) -> _Entries:
+    """Blank lines and comments are passed over. Reading stops at one more than `most`."""
+    text = read_text(path, MAX_BYTES).rstrip("\x1a")
+    if opening := re.match(r"\s*\[\s*(?=[{\"\]])", text):
+        return _items(path, text, opening.end(), most)
+    has_names = any(word[0] == "#" for word in task.vocab.words)
+    has_names |= "#" in text and bool(_NAME_WITH_A_HASH.search(text))
+    return _lines(text, re.compile(r"#(?!\w)" if has_names else "#"), most)
 
 
 def _items(path: Path, text: str, at: int, most: int) -> _Entries:
@@ -86,15 +90,21 @@ def _located(path: Path, place: str) -> Iterator[None]:
         raise GraphmechError(f"{path.name}, {place}: no valid JSON ({error}); mend it") from None
 
 
+def _example(task: Task, given: Given, rng: random.Random) -> Example:
+    """An answer that is given has its end and its scratchpad, whether or not the file writes those."""
+    edges, query, answer = given.parts(task)
+    whole = answer and without_end(task, answer) + task.layout.end
+    example = task.example(Graph(tuple(edges), task.graphs.directed), query, whole)
+    return task.with_scratchpad(example, rng) if isinstance(task, Scratchpad) else example
+
+
 def _examples(task: Task, path: Path, most: int) -> Iterator[Example]:
-    """An answer that is given has its end, whether or not the file writes that."""
     (unit, texts, comments), unread = _entries(task, path, most), set[str]()
+    rng = random.Random("scratchpads")
     for number, text in if_slow(list(texts.items()), f"reading {path.name}"):
         with _located(path, f"{unit} {number}"):
             given = Given.of(task, text)
-            edges, query, answer = given.parts(task)
-            whole = answer and without_end(task, answer) + task.layout.end
-            yield task.example(Graph(tuple(edges), task.graphs.directed), query, whole)
+            yield _example(task, given, rng)
         unread.update(given.unread)
     if comments:
         logger.warning("Lines of %s that were passed over as comments: %s", path.name, comments)
@@ -107,18 +117,32 @@ def read_prompts(task: Task, path: Path) -> list[Example]:
     return [replace(one, answer=()) for one in _examples(task, path, MAX_PROMPTS)]
 
 
-def labels_in(task: Task, path: Path) -> set[str]:
-    """The nodes that a file names. Only the task's keywords matter here."""
-    labels, texts, (unit, entries, _) = set[str](), [], _entries(task, path, MAX_EXAMPLES)
-    for number, text in entries.items():
-        with _located(path, f"{unit} {number}"):
-            given = Given.of(task, text)
-        labels.update(given.ends, given.path, *given.edges)
-        texts.append(f"{given.prompt or ''} {given.answer}")
-    for first in range(0, len(texts), 1000):
-        with _located(path, f"after example {first:,}"):
-            labels |= task.vocab.labels_in("\n".join(texts[first : first + 1000]))
+def first_examples(task: Task, path: Path, count: int) -> list[Example]:
+    """Return about `count` examples from the top of the file, and say nothing about it."""
+    rng = random.Random("scratchpads")
+    texts = _first_entries(task, path, count).texts.values()
+    return [_example(task, Given.of(task, text), rng) for text in texts]
+
+
+def labels_in(task: Task, path: Path, count: int | None = None) -> set[str]:
+    """The nodes that a file names, or that its `first_examples` do. Only the task's keywords matter."""
+    entries = _first_entries(task, path, count) if count else _entries(task, path, MAX_EXAMPLES)
+    labels: set[str] = set()
+    for number, text in entries.texts.items():
+        with _located(path, f"{entries.unit} {number}"):
+            labels |= Given.of(task, text).labels(task)
     return labels
+
+
+def _tenths(marks: Marks) -> numpy.ndarray:
+    """Send each example to a tenth of its file by its mark, so that a graph stays in one split."""
+    # The last digit parts sampled graphs, so it is the same for all that `sample` prints.
+    tenths = marks // 10 % 10
+    if len(numpy.unique(tenths)) < 10:
+        # Chance left a tenth of this small file empty, so its graphs are dealt out in turn.
+        _, ranks = numpy.unique(marks, return_inverse=True)
+        tenths = ranks % 10
+    return tenths.astype(numpy.uint8)
 
 
 @dataclass(frozen=True)
@@ -153,8 +177,7 @@ class ExampleFile:
             starts.append(len(numbers))
             marks.append(one.mark)
         kind = numpy.uint16 if max(len(task.vocab), task.graphs.size) < 2**16 else numpy.int32
-        # The last digit parts sampled graphs, so it is the same for all that `sample` prints.
-        tenths = (numpy.asarray(marks) // 10 % 10).astype(numpy.uint8)
+        tenths = _tenths(numpy.asarray(marks))
         arrays = map(numpy.asarray, (starts, marks, tenths, counts))
         return cls(numpy.asarray(numbers).astype(kind), *arrays)
 

@@ -10,8 +10,10 @@ from typing import Any, TypeVar
 from graphmech.config.format import FormatSettings
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
+from graphmech.graphs.sources import Sampler
 from graphmech.graphs.subgraphs import Split
 from graphmech.tasks.example import Choice, Evidence, Example, Query
+from graphmech.tasks.roots import roots_above
 from graphmech.tasks.task import Task
 from graphmech.tasks.templates import Terms
 from graphmech.tasks.vocab import BAR, END, Tokens
@@ -20,7 +22,7 @@ T = TypeVar("T")
 MAX_UNLISTED_NODES = 500
 _FREE_OF_TOKENS = (
     "grades headline strictest writes_backward no_answer smallest_subgraph difficulty_name "
-    "no_query_hint node_words node_text evidence_names draw"
+    "no_query_hint node_words node_text evidence_names"
 )
 
 
@@ -47,11 +49,22 @@ class Formatted(Task):
                 "a format with no {edges} is graded against the world, so it needs one of at most "
                 f"{MAX_UNLISTED_NODES} nodes; set graph.file, or choose a graph= that makes one"
             )
+        if self.layout.starts_at_root:
+            if not self.graphs.directed:
+                raise GraphmechError(
+                    "a format with no {start} starts each path at a root, and an undirected graph "
+                    "has none; put {start} in format.prompt, or set graph.directed=true"
+                )
+            self.no_query_hint = (
+                "the format names no start, so one root must lead to each goal; use "
+                f"graph=fresh_tree. Also, {plain.no_query_hint}"
+            )
         self._own = {plain.vocab.keyword(word): self.vocab.keyword(word) for word in plain.symbols}
         for theirs, ours in zip(plain.layout.names, self.layout.names, strict=True):
             self._own.update(zip(theirs, ours, strict=True))
         self._theirs = {ours: theirs for theirs, ours in self._own.items()}
-        self._own[END] = self.layout.end[0]
+        if self.layout.end:
+            self._own[END] = self.layout.end[0]
         per_step = self.layout.step + self.layout.between_steps
         self._steps_are_bare = len(per_step) == len(self.layout.parts)
         self.plain, self._world_queries = plain, cache(plain.queries)
@@ -59,7 +72,8 @@ class Formatted(Task):
     def _written(self, answer: Tokens) -> list[tuple[int, int | None]]:
         """A plain answer's tokens in this format, each with the place of the plain one that it decides."""
         body, layout = answer[:-1], self.layout
-        ending = [(layout.end[0], len(body)), *((token, None) for token in layout.end[1:])]
+        ending: list[tuple[int, int | None]] = [(token, len(body)) for token in layout.end[:1]]
+        ending += [(token, None) for token in layout.end[1:]]
         if self._steps_are_bare:
             return [*((self._own[token], place) for place, token in enumerate(body)), *ending]
         nodes, written = layout.split(tuple(range(len(body)))), list[tuple[int, int | None]]()
@@ -74,7 +88,7 @@ class Formatted(Task):
         """The plain answer so far. From a token that the format does not allow, it holds a stray `|`."""
         layout, end, plain, at = self.layout, self.layout.end, list[int](), 0
         while at < len(answer):
-            if answer[at] == end[0]:
+            if answer[at] in end[:1]:
                 strays = answer[at:] != end[: len(answer) - at]
                 return (*plain, *[END] * (answer[at:] == end), *[BAR] * strays)
             slots = layout.between_steps * bool(at) + layout.step
@@ -104,15 +118,39 @@ class Formatted(Task):
 
     def as_plain(self, example: Example) -> Example:
         """Its prompt's tokens are left out, since tasks judge by the graph and the query."""
-        answer = self._read(example.answer)
-        return Example(self._graph(example.graph), example.query, (), (), answer)
+        plain = Example(
+            self._graph(example.graph), example.query, (), (), self._read(example.answer)
+        )
+        return plain if self.layout.end else self._ended(plain)
+
+    def _ended(self, plain: Example) -> Example:
+        """In a format with no end token, an answer ends as soon as it earns a grade."""
+        for length in range(1, len(plain.answer) + 1):
+            ended = replace(plain, answer=(*plain.answer[:length], END))
+            if any(self.plain.grade(ended).values()):
+                return ended
+        return plain
 
     def write_answer(self, plain: Tokens) -> Tokens:
         return tuple([token for token, _ in self._written(plain)])
 
     def queries(self, graph: Graph, split: Split) -> list[Query]:
         of_graph = self.plain.queries if self.format.lists_edges else self._world_queries
-        return of_graph(self._graph(graph), split)
+        return self._writable(graph, of_graph(self._graph(graph), split))
+
+    def draw(
+        self, sampler: Sampler, rng: random.Random, size: int, split: Split
+    ) -> tuple[Graph, Sequence[Query] | None]:
+        graph, queries = self.plain.draw(sampler, rng, size, split)
+        return graph, None if queries is None else self._writable(graph, list(queries))
+
+    def _writable(self, graph: Graph, queries: list[Query]) -> list[Query]:
+        """A prompt that names only its goal can ask only for the path from the root above that."""
+        if not self.layout.starts_at_root:
+            return queries
+        return [
+            query for query in queries if roots_above(graph, query.nodes[1]) == [query.nodes[0]]
+        ]
 
     def solve(self, graph: Graph, query: Query, rng: random.Random) -> Tokens:
         return self.write_answer(self.plain.solve(self._graph(graph), query, rng))
@@ -139,6 +177,8 @@ class Formatted(Task):
 
     def can_be_right(self, example: Example) -> bool:
         plain = self.as_plain(example)
-        if self.layout.end[0] in example.answer:
+        if not self.layout.end and END in plain.answer:
+            return self.plain.is_right(plain)
+        if self.layout.end and self.layout.end[0] in example.answer:
             return self.plain.is_right(replace(plain, answer=(*plain.answer, END)))
         return self.plain.can_be_right(plain)

@@ -42,6 +42,7 @@ class Layout:
     ) -> None:
         """`nodes` holds the words of each node's name, such as `[("1", "A"), ("1", "B")]`."""
         templates, self.lists_edges = read_templates(settings, terms), settings.lists_edges
+        self.starts_at_root = templates.starts_at_root
         keywords = [*SPECIALS * (settings.vocabulary is None), *templates.keywords, *terms.symbols]
         labels = [word for column in zip(*nodes, strict=True) for word in column]
         self.vocab, self._words = Vocab(keywords, labels, settings.vocabulary), nodes
@@ -191,7 +192,12 @@ class Layout:
             )
 
     def answer_limit(self, reference: Example) -> int:
-        """The most tokens that the model may write before it is cut off."""
+        """The most tokens that the model may write before it is cut off.
+
+        A model with no end token cannot stop, so it writes as many as the reference answer has.
+        """
+        if not self.end:
+            return max(1, len(reference.answer))
         usual = _MAX_ANSWER_NODES * len(self.step + self.between_steps) + len(self.end)
         room = self.most_tokens + 1 - len(reference.prompt)
         return min(max(usual, 2 * len(reference.answer)), room)

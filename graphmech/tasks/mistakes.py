@@ -22,7 +22,7 @@ def first_mistake(task: Task, answered: Example) -> Mistake | None:
     """None for a best answer, and for a query that has no answer."""
     if task.grade(answered)[task.strictest] or not task.has_answer(answered):
         return None
-    if isinstance(task.plain, PathTask):
+    if isinstance(task.plain, PathTask) and task.plain.writes_whole_path:
         return _along_path(task.plain, task.plain.as_walked(task.as_plain(answered)))
     if (place := task.first_slip(answered)) is None:
         return None
@@ -61,6 +61,8 @@ def explain_slip(task: Task, answered: Example) -> Slip | None:
         return Slip("wrong token", wrong_token + instead)
     if said == (END,):
         return Slip("early end", f"it ends at {task.node_text(here)}{instead}")
+    if not task.writes_whole_path and task.walked(replace(answered, answer=before)):
+        return Slip("wrong token", wrong_token + instead)  # it goes on after its one step
     edge = task.walked(replace(answered, answer=before + said))[-1]
     text = graph.arrow.join(map(task.node_text, edge))
     if edge in graph.index:

@@ -29,6 +29,7 @@ class PathTask(Task):
     strictest = "shortest"
     node_names = ("start", "goal")
     difficulty_name = "hops"
+    writes_whole_path = True
 
     def __init__(
         self,

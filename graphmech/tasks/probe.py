@@ -78,7 +78,7 @@ def surface_accuracy(task: Task, fitted: Sequence[Example], judged: Sequence[Exa
 
 
 def _steps(task: Task, examples: Sequence[Example], most_offers: int | None = None) -> _Steps:
-    keywords = [task.layout.end[0], *map(task.vocab.keyword, task.symbols)][:_MOST_KEYWORDS]
+    keywords = [*task.layout.end[:1], *map(task.vocab.keyword, task.symbols)][:_MOST_KEYWORDS]
     facts, is_right, step, owners = list[list[float]](), list[bool](), list[int](), list[int]()
     for number, example in enumerate(examples):
         if most_offers and len(facts) > most_offers:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from graphmech.errors import GraphmechError
-from graphmech.graphs.graph import Edge
+from graphmech.graphs.graph import Edge, Graph
 from graphmech.tasks.example import Query
 from graphmech.tasks.layout import Layout, Slot
+from graphmech.tasks.roots import roots_above
 from graphmech.tasks.vocab import Tokens
 
 
@@ -36,10 +37,23 @@ def read_prompt(layout: Layout, tokens: Tokens) -> tuple[list[Edge], Query, Toke
         for ending in (after, after[:-1])[: 1 + is_optional]:
             if (more := _match(layout, ending, tokens, at)) is not None:
                 asked = tuple(node for _, node in sorted((nodes | more).items()))
+                if layout.starts_at_root:
+                    asked = (root_above(layout, edges, asked[0]), *asked)
                 return edges, Query(form, asked), rest[len(ending) :]
     forms = " or ".join(repr(_sketch(layout, form)) for form in layout.before)
     problem = f"cannot read the query {layout.vocab.decode(rest[:12])!r}" if rest else "no query"
     raise GraphmechError(f"{problem} in the prompt; write it as {forms}")
+
+
+def root_above(layout: Layout, edges: Sequence[Edge], goal: int) -> int:
+    """Return the start of a prompt that names only its goal."""
+    roots = roots_above(Graph(tuple(edges)), goal)
+    if len(roots) != 1:
+        raise GraphmechError(
+            f"the format names no start, so one root must lead to the goal, and {len(roots)} lead to "
+            f"{layout.vocab.decode(layout.names[goal])}; mend the edges, or put {{start}} in format.prompt"
+        )
+    return roots[0]
 
 
 def _sketch(layout: Layout, form: str) -> str:

@@ -30,7 +30,9 @@ class Scratchpad(Formatted):
     def __init__(self, plain: Task, settings: FormatSettings, kind: object) -> None:
         if kind != "backward":
             raise GraphmechError(f"task.scratchpad={kind} is not allowed; use backward or null")
-        is_plain = isinstance(plain, PathTask) and not plain.writes_backward
+        is_plain = (
+            isinstance(plain, PathTask) and plain.writes_whole_path and not plain.writes_backward
+        )
         if not (is_plain and len(plain.layout.parts) == 1 and settings.lists_edges):
             raise GraphmechError(
                 "task.scratchpad needs task=path, with a format that lists the edges; drop it"
@@ -53,6 +55,15 @@ class Scratchpad(Formatted):
 
     def solve(self, graph: Graph, query: Query, rng: random.Random) -> Tokens:
         return self._filled(graph, query.nodes[1], [], rng) + self._path.solve(graph, query, rng)
+
+    def with_scratchpad(self, example: Example, rng: random.Random) -> Example:
+        """Return the example with a right scratchpad before its path, if it gives the path alone."""
+        has_notes = self._mark in example.answer[1:]
+        if has_notes or not example.answer:
+            return example
+        path = example.answer[1:] if example.answer[0] == self._mark else example.answer
+        notes = self._filled(example.graph, example.query.nodes[1], [], rng)
+        return replace(example, answer=notes + path)
 
     def completions(self, example: Example, draws: int) -> Iterator[Tokens]:
         written, path = self.parted(example)

@@ -38,6 +38,8 @@ class Templates(NamedTuple):
     end: Words
     has_start: bool
     """Whether all prompts open with one keyword."""
+    starts_at_root: bool
+    """Whether prompts name only the goal, so that the path starts at the root above it."""
 
     @property
     def keywords(self) -> list[str]:
@@ -45,10 +47,12 @@ class Templates(NamedTuple):
         return list(dict.fromkeys(word for part in parts for word in part if isinstance(word, str)))
 
 
-def _words(key: str, text: str, names: Sequence[str] = ()) -> Words:
-    """`text` must name each node once."""
-    written, slots = _WORD.findall(text), [f"{{{name}}}" for name in names]
-    if Counter(word for word in written if word[0] in "{}") != Counter(slots):
+def _words(key: str, text: str, names: Sequence[str] = (), unwritten: Sequence[str] = ()) -> Words:
+    """`text` must name each node once, but for the `unwritten` ones."""
+    written = _WORD.findall(text)
+    slots = [f"{{{name}}}" for name in names]
+    needed = [f"{{{name}}}" for name in names if name not in unwritten]
+    if Counter(word for word in written if word[0] in "{}") != Counter(needed):
         wanted = f"each of {', '.join(slots)} once, and no other field" if slots else "no field"
         raise GraphmechError(f"format.{key} is {text!r}; it must have {wanted}")
     return [slots.index(word) if word in slots else unquoted(word) for word in written]
@@ -63,6 +67,15 @@ def opened_with(opening: Sequence[str], prompt: str, vocabulary: Sequence[str]) 
     return " ".join([*map(json.dumps, opening), prompt.strip()])
 
 
+def without_word(template: str, word: str) -> str:
+    """Remove a keyword: without its comma, `{source} , {target}` is `{source} {target}`."""
+    return " ".join(kept for kept in _WORD.findall(template) if unquoted(kept) != word)
+
+
+def keywords_in(template: str) -> list[str]:
+    return [unquoted(word) for word in _WORD.findall(template) if word[0] not in "{}"]
+
+
 def names_in_query(form: str, terms: Terms, stem: str) -> Sequence[str]:
     """The task's own, or else numbered ones such as `node1`."""
     count = form.split().count(NODE)
@@ -70,11 +83,19 @@ def names_in_query(form: str, terms: Terms, stem: str) -> Sequence[str]:
     return terms.node_names if len(terms.node_names) == count else numbered
 
 
-def _prompt(settings: FormatSettings, form: str, names: Sequence[str]) -> tuple[Words, Words]:
+def _starts_at_root(settings: FormatSettings, terms: Terms) -> bool:
+    asks_for_a_path = terms.answers_are_paths and tuple(terms.node_names) == ("start", "goal")
+    names_the_start = "{start}" in settings.prompt or "{query}" in settings.prompt
+    return asks_for_a_path and settings.lists_edges and not names_the_start
+
+
+def _prompt(settings: FormatSettings, form: str, terms: Terms) -> tuple[Words, Words]:
+    names = names_in_query(form, terms, "node")
+    unwritten = ["start"] if _starts_at_root(settings, terms) else []
     text = settings.prompt.replace("{query}", " {query} ")
     words: Words = []
     fields = ["query"] if "{query}" in text else names
-    for word in _words("prompt", text, [*fields, *["edges"] * settings.lists_edges]):
+    for word in _words("prompt", text, [*fields, *["edges"] * settings.lists_edges], unwritten):
         if word == 0 and "{query}" in text:
             numbers = iter(range(len(names)))
             words += [next(numbers) if one == NODE else one for one in form.split()]
@@ -90,13 +111,14 @@ def _prompt(settings: FormatSettings, form: str, names: Sequence[str]) -> tuple[
 def read_templates(settings: FormatSettings, terms: Terms) -> Templates:
     forms, walks_edges = terms.query_forms, "{node}" not in settings.step
     found = Templates(
-        {form: _prompt(settings, form, names_in_query(form, terms, "node")) for form in forms},
+        {form: _prompt(settings, form, terms) for form in forms},
         _words("edge", settings.edge, ["source", "target"]),
         _words("between_edges", settings.between_edges),
         _words("step", settings.step, ["source", "target"] if walks_edges else ["node"]),
         _words("between_steps", settings.between_steps),
         _words("end", settings.end),
         not settings.prompt.lstrip().startswith("{"),
+        _starts_at_root(settings, terms),
     )
     in_list, in_answer = found.edge + found.between_edges, found.step + found.between_steps
     closers = [after[0] if after else 0 for _, after in found.prompts.values()]
@@ -107,7 +129,7 @@ def read_templates(settings: FormatSettings, terms: Terms) -> Templates:
             settings.lists_edges and any(isinstance(one, int) or one in in_list for one in closers)
         ),
         "nothing marks where an answer ends; give format.end a keyword that no step holds": (
-            not found.end or found.end[0] in in_answer
+            found.end[0] in in_answer if found.end else not terms.answers_are_paths
         ),
         "it gives different questions one text; use {query} in format.prompt": (
             len({str(prompt) for prompt in found.prompts.values()}) < len(forms)

@@ -3,15 +3,22 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from graphmech.errors import GraphmechError, suggestion
+from graphmech.graphs.reading.text import tidy_label
 
 Tokens = tuple[int, ...]
 
 START, END, BAR = 0, 1, 2
 SPECIALS = ("<START>", "<END>", "|")
 """A task writes its answers in a vocabulary that opens with these, whatever the model's is."""
-_WORD = re.compile(r'"(?:[^"\\]|\\.)*"|[|,]|[^\s|,"]+|"')
+_QUOTED = r'"(?:[^"\\]|\\.)*"'
+_COORDINATES = r" *[\w.+-]+(?: *, *[\w.+-]+)+ *"
+_CELL = re.compile(rf"\({_COORDINATES}\)|\[{_COORDINATES}\]")
+"""The label of a grid's cell, such as `(0,1)`, which is one word in spite of its comma."""
+_WORD = re.compile(rf'{_QUOTED}|[|,]|[^\s|,"]+|"')
+_WORD_OR_CELL = re.compile(rf'{_QUOTED}|[|,]|(?:[^\s|,"(\[]+|{_CELL.pattern}|[(\[])+|"')
 _NEEDS_QUOTES = re.compile(r'[\s|,"]|^$')
 _SHOWN_WORDS = 24
 
@@ -24,6 +31,13 @@ def unquoted(word: str) -> str:
             f"cannot read the quoted label at {word}; close the quote, "
             'and write \\" or \\\\ for a quote or backslash inside it'
         ) from None
+
+
+@lru_cache(maxsize=2**16)
+def spelling(label: str) -> str:
+    """Return what all the ways to write one label have in common: `(0, 1)` is `(0,1)`."""
+    label = tidy_label(label)
+    return label.replace(" ", "") if _CELL.fullmatch(label) else label
 
 
 class Vocab:
@@ -39,7 +53,15 @@ class Vocab:
         # Our own export names a label that needs quotes as prompts do.
         quoted = {word: json.dumps(word, ensure_ascii=False) for word in (*reserved, *named)}
         ids = {word: ids[quoted[word]] for word in reserved if quoted[word] in ids} | ids
-        labelled = {w: ids.get(quoted[w], ids.get(w)) if given else ids[w] for w in named}
+        if given:
+            respelled = {
+                spelling(word): token for word, token in ids.items() if word not in reserved
+            }
+            labelled = {
+                w: ids.get(quoted[w], ids.get(w, respelled.get(spelling(w)))) for w in named
+            }
+        else:
+            labelled = {word: ids[word] for word in named}
         missing = [word for word in reserved if word not in ids]
         missing += [word for word in named if labelled[word] is None]
         if missing:
@@ -48,18 +70,26 @@ class Vocab:
                 f"{_some(tokens)}; set format.* to its keywords, and the graph or data to its nodes"
             )
         self._label_ids = {label: token for label, token in labelled.items() if token is not None}
+        self._ids_by_spelling = {spelling(label): token for label, token in self._label_ids.items()}
         self._labels = frozenset(self._label_ids.values())
         others = (token for token in range(len(tokens)) if token not in self._labels)
         own = enumerate(reserved) if given is None else ((ids[word], word) for word in reserved)
         self._keyword_ids = {tokens[token].upper(): token for token in others}
         self._keyword_ids |= {word.upper(): token for token, word in own}
+        self._exact_keywords = {*reserved, *(tokens[token] for token in self._keyword_ids.values())}
+        # In a format that writes an edge as `(4,7)`, that is no cell.
+        has_brackets = not {"(", "["}.isdisjoint(reserved)
+        self._word = _WORD if has_brackets else _WORD_OR_CELL
         texts = list(tokens)
         for label, token in self._label_ids.items():
             texts[token] = label
         self.words = tuple(self._written(token, word) for token, word in enumerate(texts))
         glued = sorted((word for word in reserved if word.strip()), key=len, reverse=True)
         symbols = [word for word in glued if not word.isalnum()]
-        choices = ("|".join(map(re.escape, words)) for words in (symbols, glued) if words)
+        cells = [] if has_brackets else [_CELL.pattern]
+        choices = (
+            "|".join([*cells, *map(re.escape, words)]) for words in (symbols, glued) if words
+        )
         self._splitters = [re.compile(f"({choice})", re.I) for choice in choices]
 
     def __len__(self) -> int:
@@ -82,35 +112,63 @@ class Vocab:
         return token not in self._labels
 
     def label(self, text: str) -> int:
-        if text not in self._label_ids:
+        token = self._label_id(text)
+        if token is None:
             labels = list(self._label_ids)
             known = f"the {len(labels):,} node labels: {_some(labels)}"
             raise GraphmechError(f"{text!r} is none of {known}")
-        return self._label_ids[text]
+        return token
+
+    def _label_id(self, text: str) -> int | None:
+        if text in self._label_ids:
+            return self._label_ids[text]
+        return self._ids_by_spelling.get(spelling(text))
+
+    def is_label(self, text: str) -> bool:
+        return self._label_id(text) is not None
 
     def decode(self, tokens: Iterable[int]) -> str:
         return " ".join(self.words[token] for token in tokens)
 
     def encode(self, text: str, joined: dict[str, Tokens] | None = None) -> Tokens:
         """`joined` holds words that stand for several tokens, such as `1B`."""
-        words = _WORD.findall(text)
+        words = self._words_of(text)
         return tuple([token for word in words for token in self._read(word, joined or {})])
 
+    def _words_of(self, text: str) -> list[str]:
+        """A comma that is no token only parts words, as a space does."""
+        words = self._word.findall(text)
+        return words if "," in self._keyword_ids else [word for word in words if word != ","]
+
     def labels_in(self, text: str) -> set[str]:
-        """The words of a text that are no keywords."""
-        words = {unquoted(word) for word in _WORD.findall(text) if word[0] == '"'}
-        for word in set(_WORD.findall(text)):
-            may_be_glued = word[0] != '"' and self._splitters
-            pieces = self._splitters[0].split(word) if may_be_glued else [word]
-            bare = (piece for piece in pieces if piece[:1] not in '"')
-            words.update(piece for piece in bare if piece.upper() not in self._keyword_ids)
-        return {word for word in words if word.strip() or word not in self._keyword_ids}
+        """Return the words of one example that are no keywords.
+
+        A keyword may be written in any case. But beside the keyword `S`, the word `s` is a node.
+        """
+        quoted, bare = set[str](), set[str]()
+        for word in set(self._words_of(text)):
+            if word[0] == '"':
+                quoted.add(unquoted(word))
+            elif self._splitters and not word.isalnum():
+                bare.update(filter(None, self._splitters[0].split(word)))
+            else:
+                bare.add(word)
+        exact = {word.upper() for word in bare & self._exact_keywords}
+        others = bare - self._exact_keywords
+        labels = {w for w in others if w.upper() in exact or w.upper() not in self._keyword_ids}
+        labels |= {word for word in quoted if word.strip() or word not in self._keyword_ids}
+        return {spelling(label) or label for label in labels}
 
     def _known(self, word: str, joined: dict[str, Tokens]) -> Tokens | None:
+        """What is spelled exactly so comes first, and then a keyword in another case."""
         text = unquoted(word)
-        if text.upper() in self._keyword_ids and (text is word or text not in self._label_ids):
+        is_quoted = word.startswith('"')
+        if text in self._exact_keywords and not (is_quoted and text in self._label_ids):
             return (self.keyword(text),)
-        return (self._label_ids[text],) if text in self._label_ids else joined.get(text)
+        token = self._label_id(text)
+        if token is None:
+            token = self._keyword_ids.get(text.upper())
+        return joined.get(text) if token is None else (token,)
 
     def _read(self, word: str, joined: dict[str, Tokens]) -> Sequence[int]:
         if found := self._known(word, joined):

@@ -157,7 +157,7 @@ def test_with_no_edge_list_the_world_grades_and_no_query_is_in_two_splits():
         (['format.prompt="{edges} | {start} {goal}"'], "where the edge list ends"),
         (['format.prompt="{edges} S {start}"'], "each of {start}, {goal}, {edges} once"),
         (['format.edge="{source} {source}"'], "each of {source}, {target} once"),
-        (['format.end=""'], "where an answer ends"),
+        (['format.end=""', "task=reachability"], "where an answer ends"),
         (['format.end=";"', 'format.between_steps=";"'], "where an answer ends"),
         (['format.between_edges="s"'], "differ only in case"),
         (['format.step="{target} {source}"'], "before"),
