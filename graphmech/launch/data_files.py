@@ -36,7 +36,7 @@ def with_data_files(config: Config) -> Config:
     if settings.format.lists_edges:
         config = as_the_answers_show(config, next(iter(paths.values())))
         settings = validate(config)
-    if isinstance(settings.graph, GraphFile):
+    if isinstance(settings.graph, GraphFile | NamedNodes):
         return config
     may_sample = settings.origin.kind != "imported" and "train_file" not in paths
     if not settings.format.lists_edges:

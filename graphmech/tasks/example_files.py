@@ -21,6 +21,7 @@ from graphmech.tasks.example import Example, Marks, Query
 from graphmech.tasks.parsing import Given, without_end
 from graphmech.tasks.scratchpad import Scratchpad
 from graphmech.tasks.task import Task
+from graphmech.tasks.vocab import Tokens
 
 MAX_PROMPTS, MAX_EXAMPLES = 200_000, 1_000_000
 MAX_BYTES = 300 * 2**20
@@ -90,10 +91,18 @@ def _located(path: Path, place: str) -> Iterator[None]:
         raise GraphmechError(f"{path.name}, {place}: no valid JSON ({error}); mend it") from None
 
 
+def _without_last_separator(task: Task, answer: Tokens) -> Tokens:
+    """A script that writes a separator after each step leaves one at the end, as in `4,7,2,`."""
+    separator = task.layout.write(task.layout.between_steps, ())
+    while separator and answer[-len(separator) :] == separator:
+        answer = answer[: -len(separator)]
+    return answer
+
+
 def _example(task: Task, given: Given, rng: random.Random) -> Example:
     """An answer that is given has its end and its scratchpad, whether or not the file writes those."""
     edges, query, answer = given.parts(task)
-    whole = answer and without_end(task, answer) + task.layout.end
+    whole = answer and _without_last_separator(task, without_end(task, answer)) + task.layout.end
     example = task.example(Graph(tuple(edges), task.graphs.directed), query, whole)
     return task.with_scratchpad(example, rng) if isinstance(task, Scratchpad) else example
 

@@ -101,6 +101,12 @@ def test_keywords_in_lower_case_are_still_keywords(tmp_path):
     assert paths(setup) == [list(map(str, one["path"])) for one in chains()]
 
 
+def test_a_separator_after_the_last_step_makes_no_answer_wrong(tmp_path):
+    line = "{0},{1}|{1},{2}/{0},{2}={0},{1},{2},"
+    file = written(tmp_path, (line.format(*one["path"]) for one in chains()))
+    assert faults(setup_on(file, "format=path_star")) == [0, 0, 0]
+
+
 def test_a_path_counts_before_a_sentence():
     setup = setup_on(FILES / "sentence_answers.json")
     records = json.loads((FILES / "sentence_answers.json").read_text("utf-8"))
