@@ -87,8 +87,8 @@ class Given(NamedTuple):
         missing = [json.dumps(key) for key in needed if key not in record]
         if missing:
             raise GraphmechError(
-                f"this JSON example lacks {' and '.join(missing)}, and has {', '.join(record)}; give "
-                'it a "prompt", or else "edges", "start", "goal" and perhaps "path"'
+                'a JSON example needs a "prompt", or else "edges", "start", "goal" and perhaps "path"; '
+                f"this one lacks {', '.join(missing)}, and has {', '.join(record)}"
             )
         edges = as_edges(record["edges"]) if task.format.lists_edges else []
         return cls(edges=edges, ends=[as_label(record[key]) for key in ends])
