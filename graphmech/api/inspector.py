@@ -3,14 +3,32 @@
 import logging
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property, partial
-from itertools import chain
-from typing import overload
+from itertools import chain, compress
+from typing import cast, overload
+
+import numpy
 
 from graphmech.api.answer import Answer, graded, likeliest
 from graphmech.api.errors import Errors, pooled_errors
 from graphmech.api.explanation import Explanation, Mechanism
-from graphmech.api.interventions import Ablation, At, Intervene, Patch, ablate, answers_under, patch
-from graphmech.api.pairs import PromptPair, prompt_pairs
+from graphmech.api.interventions import (
+    Ablation,
+    At,
+    Intervene,
+    Names,
+    Patch,
+    ablate,
+    answers_under,
+    patch,
+)
+from graphmech.api.loops import looped
+from graphmech.api.pairs import (
+    PromptPair,
+    TextPair,
+    own_pairs,
+    prompt_pairs,
+    that_change_the_prediction,
+)
 from graphmech.api.program import Program
 from graphmech.api.trace import Trace
 from graphmech.config.settings import MAX_CASES, OwnNeurons
@@ -29,11 +47,17 @@ from graphmech.tasks.parsing import parse_prompt
 from graphmech.tasks.source import MAX_DRAWN
 from graphmech.tracing import Logit, attribute, check_length, prune
 from graphmech.tracing.interventions import Feature
+from graphmech.training.trained_on import Mask
 
 logger = logging.getLogger(__name__)
 _TRIES = 20
 """Prompts for each pair that is asked for."""
 Prompts = str | Iterable[str]
+
+
+def _count_aloud(count: int, what: str, why: str) -> None:
+    if count:
+        logger.warning("%s that are not measured, since %s: %s", what, why, count)
 
 
 class Inspector(Reasoner):
@@ -59,13 +83,24 @@ class Inspector(Reasoner):
         return [self.task.vocab.decode(one.prompt) for one in examples]
 
     @overload
-    def answer(self, prompt: str, replace: Replacements = None) -> Answer: ...  # type: ignore[overload-overlap]
+    def answer(
+        self, prompt: str, replace: Replacements = None, loops: int | None = None
+    ) -> Answer: ...  # type: ignore[overload-overlap]
     @overload
-    def answer(self, prompt: Iterable[str], replace: Replacements = None) -> list[Answer]: ...
-    def answer(self, prompt: Prompts, replace: Replacements = None) -> Answer | list[Answer]:
+    def answer(
+        self, prompt: Iterable[str], replace: Replacements = None, loops: int | None = None
+    ) -> list[Answer]: ...
+    def answer(
+        self, prompt: Prompts, replace: Replacements = None, loops: int | None = None
+    ) -> Answer | list[Answer]:
         """For one prompt, or for each of many. The activations in `replace` are replaced at every step."""
-        answers = [graded(self.task, one) for one in self._complete(self._parsed(prompt), replace)]
+        completed = self._with_loops(loops)._complete(self._parsed(prompt), replace)
+        answers = [graded(self.task, one) for one in completed]
         return answers[0] if isinstance(prompt, str) else answers
+
+    def _with_loops(self, loops: int | None) -> "Inspector":
+        """The same weights, run for so many loops. None keeps the model as it is."""
+        return self if loops is None else Inspector(*looped(self.setup, self.model, loops))
 
     def _parsed(self, prompts: Prompts) -> list[Example]:
         self._check_weights()
@@ -171,11 +206,34 @@ class Inspector(Reasoner):
     def _subject(self, split: Split, prompts: Prompts | None, count: int | None = None) -> Subject:
         if count is not None and not (type(count) is int and 1 <= count <= MAX_CASES):
             raise GraphmechError(f"{count} cases cannot be measured; use 1 to {MAX_CASES:,}")
-        given = [] if prompts is None else self._parsed(prompts)
-        if prompts is not None and not any(map(self.task.has_answer, given)):
-            raise GraphmechError("prompts= holds no prompt that has a right answer; give some")
+        given = [] if prompts is None else self._measurable(prompts)
         count = count or self.settings.analysis.examples
         return Subject(self.setup, self.model, self.transcoder, split, count, given=given)
+
+    def _measurable(self, prompts: Prompts) -> list[Example]:
+        """The user's prompts, each with a right answer in place of any that was typed.
+
+        Every method that measures given prompts takes them from here. It leaves out, and counts
+        aloud, those that have no right answer and those that the model was trained on.
+        """
+        given = self._parsed(prompts)
+        answerable = list(filter(self.task.has_answer, given))
+        if not answerable:
+            raise GraphmechError("prompts= holds no prompt that has a right answer; give some")
+        untrained = list(compress(answerable, ~self._was_trained_on(answerable)))
+        if not untrained:
+            raise GraphmechError(
+                "the model was trained on the graph of every prompt in prompts=, so none can be "
+                "measured; give others, or ask for its answers with run.answer(prompts)"
+            )
+        _count_aloud(len(given) - len(answerable), "Prompts", "they have no right answer")
+        _count_aloud(len(answerable) - len(untrained), "Prompts", "the model was trained on them")
+        rng = self.setup.source.rng("given")
+        return [self.task.solved(example, rng) for example in untrained]
+
+    def _was_trained_on(self, examples: Sequence[Example]) -> Mask:
+        """With no folder to look in, this holds for every graph that training could have drawn."""
+        return numpy.array([self.setup.source.may_be_trained_on(one.graph) for one in examples])
 
     def mechanism(
         self,
@@ -226,21 +284,44 @@ class Inspector(Reasoner):
             logger.warning("Only %s of %s such pairs were found", len(found), count)
         return found
 
-    def patch(self, pairs: Sequence[PromptPair], name: str, at: At = None) -> Patch:
-        """The effect of taking one activation, at some roles or positions, from each pair's second prompt."""
+    def patch(self, pairs: Iterable[PromptPair | TextPair], name: Names, at: At = None) -> Patch:
+        """The effect of taking activations, at some roles or positions, from each pair's second prompt.
+
+        `pairs` come from `run.pairs`, or are your own: two prompts of equal length each.
+        The activations of a list are patched together.
+        """
         self._check_weights()
-        return patch(self, pairs, name, at)
+        return patch(self, self._patchable(pairs), name, at)
+
+    def _patchable(self, pairs: Iterable[PromptPair | TextPair]) -> list[PromptPair]:
+        """Of a user's own pairs, those that were not trained on and that change the prediction."""
+        given = list(pairs) if isinstance(pairs, Iterable) else []
+        if given and all(isinstance(pair, PromptPair) for pair in given):
+            return cast(list[PromptPair], given)
+        own = own_pairs(self.task, given)
+        trained_first = self._was_trained_on([pair.first.example for pair in own])
+        trained_second = self._was_trained_on([pair.second.example for pair in own])
+        untrained = list(compress(own, ~(trained_first | trained_second)))
+        if not untrained:
+            raise GraphmechError(
+                "the model was trained on a graph of every pair, so none can be measured; give "
+                "others, or look at one pair with run.explain(prompt, against)"
+            )
+        changing = that_change_the_prediction(self, untrained)
+        _count_aloud(len(own) - len(untrained), "Pairs", "the model was trained on them")
+        _count_aloud(len(untrained) - len(changing), "Pairs", "the model says the same after both")
+        return changing
 
     def ablate(
         self,
-        name: str,
+        name: Names,
         at: At = None,
         how: str = "mean",
         prompts: Prompts | None = None,
         count: int = 200,
         split: Split = "test",
     ) -> Ablation:
-        """The accuracy with and without one activation, which is set to its "mean" or to "zero"."""
+        """The accuracy with and without some activations, each set to its "mean" or to "zero"."""
         self._check_weights()
         return ablate(self, self._subject(split, prompts, count).examples, name, at, how)
 
@@ -253,30 +334,35 @@ class Inspector(Reasoner):
         return pooled_errors(self, found.code, self._subject(split, prompts, count).examples)
 
     @overload
-    def activations(self, prompt: str, replace: Replacements = None) -> Activations: ...  # type: ignore[overload-overlap]
+    def activations(
+        self, prompt: str, replace: Replacements = None, loops: int | None = None
+    ) -> Activations: ...  # type: ignore[overload-overlap]
     @overload
     def activations(
-        self, prompt: Iterable[str], replace: Replacements = None
+        self, prompt: Iterable[str], replace: Replacements = None, loops: int | None = None
     ) -> list[Activations]: ...
     def activations(
-        self, prompt: Prompts, replace: Replacements = None
+        self, prompt: Prompts, replace: Replacements = None, loops: int | None = None
     ) -> Activations | list[Activations]:
         """Every activation by name, from a pass in which those in `replace` are replaced."""
-        found = Activations.of_each(self.model, self._traceable(prompt), replace)
+        found = Activations.of_each(self._with_loops(loops).model, self._traceable(prompt), replace)
         return found[0] if isinstance(prompt, str) else found
 
     @overload
-    def predict(self, prompt: str, replace: Replacements = None) -> dict[str, float]: ...  # type: ignore[overload-overlap]
+    def predict(
+        self, prompt: str, replace: Replacements = None, loops: int | None = None
+    ) -> dict[str, float]: ...  # type: ignore[overload-overlap]
     @overload
     def predict(
-        self, prompt: Iterable[str], replace: Replacements = None
+        self, prompt: Iterable[str], replace: Replacements = None, loops: int | None = None
     ) -> list[dict[str, float]]: ...
     def predict(
-        self, prompt: Prompts, replace: Replacements = None
+        self, prompt: Prompts, replace: Replacements = None, loops: int | None = None
     ) -> dict[str, float] | list[dict[str, float]]:
         """The likeliest next tokens of that same pass."""
         prompts = self._traceable(prompt)
-        logits = next_logits(self.model, prompts, replacing(self.model, prompts, replace))
+        model = self._with_loops(loops).model
+        logits = next_logits(model, prompts, replacing(model, prompts, replace))
         found = [likeliest(self.task, one) for one in logits]
         return found[0] if isinstance(prompt, str) else found
 

@@ -1,4 +1,4 @@
-"""Patching and ablating one activation over many prompts, each beside its strongest simple rival."""
+"""Patching and ablating activations over many prompts, each beside its strongest simple rival."""
 
 import random
 from collections.abc import Callable, Iterable, Sequence
@@ -14,13 +14,16 @@ from torch import Tensor
 from graphmech.api.pairs import PromptPair
 from graphmech.errors import GraphmechError
 from graphmech.measurements.significance import interval
-from graphmech.models import Intervention, Reasoner
+from graphmech.models import GPT, Intervention, Reasoner
+from graphmech.models.intervention import Point
 from graphmech.patching.ablation import RoleMeans
 from graphmech.patching.activations import Intervene, Name, next_logits
 from graphmech.tasks import Example, Task
 
 At = str | int | Iterable[str | int] | None
 """A role, a position, or several of either. None is everywhere."""
+Names = str | Iterable[str]
+"""One activation, or several that are changed together."""
 Where = Callable[[Example], list[int]]
 
 
@@ -78,24 +81,51 @@ def _marked(where: Where, examples: Sequence[Example]) -> Bool[Tensor, "batch po
     return marked
 
 
-def _rivals(reasoner: Reasoner, name: Name, where: Where) -> list[tuple[str, Name, Where]]:
-    """The layer's other heads in the same places or, without those, as many other places."""
-    heads = range(reasoner.model.settings.heads)
-    others = [name._replace(head=head) for head in heads if name.head not in (None, head)]
+def _named(model: GPT, given: Names) -> list[Name]:
+    texts = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    if not texts:
+        raise GraphmechError("the list of activations is empty; name one, such as 'residual.1'")
+    return list(dict.fromkeys(Name.of(model, text) for text in texts))
+
+
+def _in_words(names: Sequence[Name]) -> str:
+    return " and ".join(map(str, names))
+
+
+def _of_all_heads(names: Sequence[Name]) -> list[Name]:
+    """Each activation once, however many of its heads are named."""
+    return list(dict.fromkeys(name._replace(head=None) for name in names))
+
+
+def _rivals(model: GPT, names: list[Name], where: Where) -> list[tuple[str, list[Name], Where]]:
+    """As many other heads of those layers in the same places or, without those, as many other places."""
+    heads = model.settings.heads
+    other_heads = []
+    for shift in range(1, heads):
+        shifted = [
+            name._replace(head=(name.head + shift) % heads)
+            for name in names
+            if name.head is not None
+        ]
+        if len(shifted) == len(names) and set(shifted).isdisjoint(names):
+            other_heads.append(shifted)
+    if other_heads:
+        return [(f"{_in_words(rival)} in the same places", rival, where) for rival in other_heads]
 
     def elsewhere(example: Example) -> list[int]:
         taken = where(example)
         free = sorted(set(range(len(example.tokens))) - set(taken))
         return random.Random(str(example.prompt)).sample(free, min(len(free), len(taken)))
 
-    same_places = [(f"{other} in the same places", other, where) for other in others]
-    return same_places or [(f"{name} in as many other places", name, elsewhere)]
+    return [(f"{_in_words(names)} in as many other places", names, elsewhere)]
 
 
 @dataclass(frozen=True, repr=False)
 class Patch(Estimate):
     """An effect of 0 changes nothing, and 1 gives the second prompt's margin between the two predictions."""
 
+    pairs: Sequence[PromptPair] = ()
+    """Those that were patched, in the order of the effects."""
     _rivals: Callable[[], Iterable[Estimate]] = field(default=tuple)
 
     @cached_property
@@ -107,19 +137,23 @@ class Patch(Estimate):
         return f"{super().__repr__()}\nControl, {self.control!r}"
 
 
-def patch(reasoner: Reasoner, pairs: Sequence[PromptPair], text: str, at: At) -> Patch:
+def patch(reasoner: Reasoner, pairs: Sequence[PromptPair], named: Names, at: At) -> Patch:
     """`patch(run, pairs, "head_out.2.1", "target")` takes that head's output at every edge's target."""
-    if not isinstance(pairs, Sequence) or {*map(type, pairs)} != {PromptPair}:
-        raise GraphmechError("patching takes a list of pairs; make one with run.pairs(200)")
-    model, name = reasoner.model, Name.of(reasoner.model, text)
+    model = reasoner.model
+    names = _named(model, named)
     firsts = [pair.first.example for pair in pairs]
     seconds = [pair.second.example.tokens for pair in pairs]
     where, prompts = _where(reasoner.task, at, firsts), [first.tokens for first in firsts]
-    taken: dict[int, Tensor] = {}  # by each batch's first row
+    taken: dict[tuple[Point, int, int], Tensor] = {}  # by point, layer and each batch's first row
+
+    def keep(rows: list[int]) -> list[Intervention]:
+        return [
+            name.watched(partial(taken.__setitem__, (name.point, name.layer, rows[0])))
+            for name in _of_all_heads(names)
+        ]
+
     ours = next_logits(model, prompts)
-    theirs = next_logits(
-        model, seconds, lambda rows: [name.watched(partial(taken.__setitem__, rows[0]))]
-    )
+    theirs = next_logits(model, seconds, keep)
     tokens = torch.stack([ours.argmax(1), theirs.argmax(1)], 1)
     if (tokens[:, 0] == tokens[:, 1]).any():
         raise GraphmechError("this model does not follow all these pairs; use its own run.pairs")
@@ -127,18 +161,23 @@ def patch(reasoner: Reasoner, pairs: Sequence[PromptPair], text: str, at: At) ->
     def margin(logits: Tensor) -> Tensor:
         return logits.gather(1, tokens).diff()[:, 0]
 
-    def effects(name: Name, where: Where) -> Tensor:
+    def effects(names: list[Name], where: Where) -> Tensor:
         def intervene(rows: list[int]) -> list[Intervention]:
-            return [name.changed(model, _marked(where, [firsts[n] for n in rows]), taken[rows[0]])]
+            marked = _marked(where, [firsts[row] for row in rows])
+            return [
+                name.changed(model, marked, taken[name.point, name.layer, rows[0]])
+                for name in names
+            ]
 
         patched = next_logits(model, prompts, intervene)
         return (margin(patched) - margin(ours)) / (margin(theirs) - margin(ours))
 
     def rivals() -> Iterable[Estimate]:
-        return (Estimate(text, effects(a, b)) for text, a, b in _rivals(reasoner, name, where))
+        for label, others, places in _rivals(model, names, where):
+            yield Estimate(label, effects(others, places))
 
-    label = f"Patching {name} at {'every position' if at is None else at}"
-    return Patch(label, effects(name, where), rivals)
+    label = f"Patching {_in_words(names)} at {'every position' if at is None else at}"
+    return Patch(label, effects(names, where), pairs, rivals)
 
 
 class Ablation(NamedTuple):
@@ -152,33 +191,40 @@ class Ablation(NamedTuple):
         return f"{self.intact!r}\n{self.ablated!r}\nControl, {self.control!r}"
 
 
-def ablate(reasoner: Reasoner, examples: list[Example], text: str, at: At, how: str) -> Ablation:
+def ablate(reasoner: Reasoner, examples: list[Example], named: Names, at: At, how: str) -> Ablation:
     """A mean is taken over the tokens of one role, since prompts differ in length."""
-    model, task, name = reasoner.model, reasoner.task, Name.of(reasoner.model, text)
-    if how not in ("mean", "zero") or (how == "mean" and name.point == "pattern"):
-        raise GraphmechError(
-            f"{name} cannot be ablated with how={how!r}; use 'zero', or 'mean' for all but patterns"
-        )
+    model, task = reasoner.model, reasoner.task
+    names = _named(model, named)
+    for name in names:
+        if how not in ("mean", "zero") or (how == "mean" and name.point == "pattern"):
+            raise GraphmechError(
+                f"{name} cannot be ablated with how={how!r}; use 'zero', or 'mean' for all but patterns"
+            )
     where = _where(task, at, examples)
     unanswered = [replace(example, answer=()) for example in examples]
-    means = RoleMeans(reasoner, examples, [name]) if how == "mean" else None
+    means = RoleMeans(reasoner, examples, _of_all_heads(names)) if how == "mean" else None
+    zero = torch.zeros(1, 1, device=model.device)
 
-    def accuracy(label: str, name: Name, where: Where) -> Estimate:
+    def accuracy(label: str, names: list[Name], where: Where) -> Estimate:
         def intervene(begun: Sequence[Example], rows: list[int]) -> list[Intervention]:
             batch = [begun[row] for row in rows]
-            source = means.at(name, batch) if means else torch.zeros(1, 1, device=model.device)
-            return [name.changed(model, _marked(where, batch), source)]
+            marked = _marked(where, batch)
+            return [
+                name.changed(model, marked, means.at(name, batch) if means else zero)
+                for name in names
+            ]
 
         answered = answers_under(
             reasoner, unanswered, examples, lambda begun: partial(intervene, begun)
         )
         return _accuracy(label, task, answered)
 
-    rivals = _rivals(reasoner, name, where)
-    controls = [accuracy(f"without {label}", other, places) for label, other, places in rivals]
+    rivals = _rivals(model, names, where)
+    controls = [accuracy(f"without {label}", others, places) for label, others, places in rivals]
+    label = f"Without {_in_words(names)} at {'every position' if at is None else at}"
     return Ablation(
         _accuracy("Accuracy", task, reasoner.with_answers(examples)),
-        accuracy(f"Without {name} at {'every position' if at is None else at}", name, where),
+        accuracy(label, names, where),
         min(controls, key=lambda one: one.mean),
     )
 

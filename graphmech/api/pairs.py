@@ -1,22 +1,31 @@
-"""Minimal pairs for a researcher's own interventions."""
+"""Pairs of prompts for a researcher's interventions: minimal pairs, and the researcher's own."""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 
 from graphmech.errors import GraphmechError
 from graphmech.models import Reasoner
 from graphmech.patching import pairs
+from graphmech.patching.activations import next_logits
 from graphmech.tasks import Example, Task
+from graphmech.tasks.parsing import parse_prompt
+from graphmech.tracing import check_length
 
 EDITS = ("source", "target", "query")
 _CHECKED_AT_ONCE = 64
+_TAKES_PAIRS = (
+    "patching takes a list of pairs; make one with run.pairs(200), or give your own as "
+    "[(prompt, against), ...]"
+)
+TextPair = Sequence[str]
+"""A user's own pair: a prompt, and the prompt from which activations are taken."""
 
 
 @dataclass(frozen=True)
 class PromptPair(pairs.Steps):
-    """Two prompts that differ in one token, after which the model rightly says different things."""
+    """Two prompts of equal length. Those of `run.pairs` differ in one token, and the model follows them."""
 
     prompt: str
     against: str
@@ -66,3 +75,45 @@ def prompt_pairs(
     if not found:
         raise GraphmechError("the model follows no such pair; change edit, edges_left or prompts")
     return found[:count]
+
+
+def own_pairs(task: Task, given: Sequence[object]) -> list[PromptPair]:
+    """Read a user's pairs, such as `[("4 5 | 4 2 S 4 E 5", "4 5 | 4 2 S 4 E 2")]`."""
+    if not given:
+        raise GraphmechError(_TAKES_PAIRS)
+    read = []
+    for place, pair in enumerate(given):
+        if isinstance(pair, PromptPair):
+            pair = (pair.prompt, pair.against)
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise GraphmechError(_TAKES_PAIRS)
+        try:
+            read.append(_own_pair(task, *pair))
+        except GraphmechError as error:
+            raise GraphmechError(f"the pair at index {place}: {error}") from None
+    return read
+
+
+def _own_pair(task: Task, prompt: str, against: str) -> PromptPair:
+    first = parse_prompt(task, prompt)
+    second = parse_prompt(task, against)
+    check_length(first.tokens)
+    if len(first.tokens) != len(second.tokens):
+        raise GraphmechError(
+            f"its prompts have {len(first.tokens)} and {len(second.tokens)} tokens; patching needs "
+            "equal lengths, so change tokens without adding any"
+        )
+    return PromptPair(pairs.step_of(task, first), pairs.step_of(task, second), prompt, against)
+
+
+def that_change_the_prediction(reasoner: Reasoner, given: list[PromptPair]) -> list[PromptPair]:
+    """The pairs after whose two prompts the model says different tokens. Others have no effect to carry."""
+    after_first = next_logits(reasoner.model, [pair.first.example.tokens for pair in given])
+    after_second = next_logits(reasoner.model, [pair.second.example.tokens for pair in given])
+    differs = after_first.argmax(1) != after_second.argmax(1)
+    if not differs.any():
+        raise GraphmechError(
+            "the model says the same token after both prompts of every pair, so a patch has no "
+            "difference to carry; end each prompt just before the token that should change"
+        )
+    return list(compress(given, differs.tolist()))

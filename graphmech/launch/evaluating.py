@@ -20,6 +20,7 @@ from graphmech.launch.data_files import with_data_files
 from graphmech.launch.overrides import key_of, refuse
 from graphmech.store import RunFolder, read_json, write_json
 from graphmech.store.reuse import given_prompts, snapshot_file, trained_run, whole_config
+from graphmech.tasks.setup import was_looped
 
 if TYPE_CHECKING:
     import pandas
@@ -124,7 +125,7 @@ def _shifted(
     parent = trained_run(run) if step is None else RunFolder.open(run)
     if step is not None:
         snapshot_file(parent, step)
-    is_looped = validate(parent.config()).model.loops > 1
+    is_looped = was_looped(parent.settings(), parent.trainings())
     fixed = [one for one in overrides if not (is_looped and key_of(one) == "model.loops")]
     refuse(fixed, _FIXED_BY_TRAINING, "cannot change a model that is already trained")
     if prompts is not None:

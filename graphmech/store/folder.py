@@ -13,15 +13,16 @@ import yaml
 from filelock import FileLock, Timeout
 
 from graphmech.config.section import Section
-from graphmech.config.settings import Config, Stage, validate
+from graphmech.config.settings import Config, Settings, Stage, validate
 from graphmech.config.targets import distrust
 from graphmech.errors import GraphmechError
 from graphmech.graphs.world import World
 from graphmech.store.files import read_json, reading, write_atomically, write_json
 from graphmech.store.formats import stamped, unstamped
 from graphmech.store.history import History
+from graphmech.tasks.example import NO_MARKS, Marks
 from graphmech.tasks.example_files import ExampleFile
-from graphmech.tasks.setup import Setup, data_files
+from graphmech.tasks.setup import Setup, data_files, describes_training
 
 
 class Status(Section):
@@ -45,6 +46,12 @@ def as_path(given: str | os.PathLike[str]) -> Path:
     return Path(given).expanduser()
 
 
+def _digest(path: Path) -> str | None:
+    with suppress(OSError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.report_file = path, path / "report.html"
@@ -57,6 +64,8 @@ class RunFolder:
         """The batches at which a curriculum by mastery grew."""
         self.initial_weights = self.weights("initial")
         """Those of `init_from`."""
+        self.parent_copy = path / "parent"
+        """The `defining_files` of the run that the model came from, and its own `parent_copy`."""
 
     @classmethod
     def open(cls, path: str | Path) -> "RunFolder":
@@ -85,9 +94,7 @@ class RunFolder:
 
     def weights_digest(self) -> str | None:
         """Equal for runs that hold the same model. None until the backbone is trained."""
-        with suppress(OSError), self.weights("backbone").open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-        return None
+        return _digest(self.weights("backbone"))
 
     def checkpoint(self, stage: str) -> Path:
         """An unfinished stage's whole training state."""
@@ -160,32 +167,90 @@ class RunFolder:
         with reading(self.path / "config.yaml") as path:
             return unstamped(yaml.safe_load(path.read_text("utf-8")), self.path)
 
+    def settings(self) -> Settings:
+        config = self.config()
+        try:
+            return validate(config)
+        except GraphmechError as error:
+            raise GraphmechError(f"{self.path / 'config.yaml'}: {error}") from None
+
+    def format_version(self) -> int:
+        with reading(self.path / "config.yaml") as path:
+            return yaml.safe_load(path.read_text("utf-8"))["format_version"]
+
+    def defining_files(self) -> list[Path]:
+        """The files from which the run's examples, and so its training batches, can be made again."""
+        files = [self.path / "config.yaml", self.world_file, self.vocab_file]
+        if self.curriculum_file.exists():
+            files.append(self.curriculum_file)
+        return files + sorted(self.path.glob("data/*.safetensors"))
+
+    def lineage(self) -> list["RunFolder"]:
+        """This run, the run that its model came from, and so on, as far back as they can be found."""
+        runs = [self]
+        while parent := runs[-1]._parent():
+            if any(parent.path.samefile(run.path) for run in runs):
+                break  # a run has been moved to where its parent was
+            runs.append(parent)
+        return runs
+
+    def _parent(self) -> "RunFolder | None":
+        """The copy of the parent or else, as before format 5, the parent where it was."""
+        if self.parent_copy.exists():
+            return RunFolder(self.parent_copy)
+        settings = self.settings()
+        if settings.origin.run is None:
+            return None
+        parent = RunFolder(Path(settings.origin.run))
+        step = settings.evaluates.step if settings.evaluates else None
+        theirs = parent.weights("backbone") if step is None else parent.snapshot(step)
+        ours = self.initial_weights if settings.origin.trains else self.weights("backbone")
+        digest = _digest(theirs)
+        if digest is None or digest != _digest(ours):
+            return None  # it is gone, or another run has taken its place
+        try:
+            parent.settings()
+        except GraphmechError:
+            return None  # damage over there must not keep this run from opening
+        return parent
+
+    def trainings(self) -> tuple[Settings | None, ...]:
+        """The settings of every run that trained this model, latest first. None is one that is lost."""
+        lineage = [run.settings() for run in self.lineage()]
+        trainings = tuple(filter(describes_training, lineage))
+        is_whole = lineage[-1].origin.run is None
+        return trainings if is_whole else (*trainings, None)
+
     def write_setup(self, setup: Setup) -> None:
         """The world goes last: a folder that has it needs nothing from outside."""
         task = setup.task
         write_json(self.vocab_file, task.vocab.ids)
         for key, file in setup.files.items():
             write_atomically(self._data_file(key), safetensors.numpy.save(vars(file)))
-        if len(setup.seen):
+        if setup.settings.origin.kind != "trained":
             write_atomically(self._data_file("seen"), safetensors.numpy.save({"marks": setup.seen}))
         write_json(self.world_file, task.world.to_json() if task.has_world else None, indent=None)
 
     def setup(self) -> Setup:
-        config = self.config()
-        try:
-            settings = validate(config)
-        except GraphmechError as error:
-            raise GraphmechError(f"{self.path / 'config.yaml'}: {error}") from None
+        settings = self.settings()
         setup = Setup.of(settings, self.world(), self.kept_examples(data_files(settings)))
         if read_json(self.vocab_file) != setup.task.vocab.ids:
             raise GraphmechError(
                 f"{self.vocab_file} does not match the run's task and world; "
                 "restore the files, and the task's code, as they were for the run"
             )
+        if settings.origin.kind == "trained":
+            return setup
+        trainings = self.trainings()
+        earlier = trainings[1:] if describes_training(settings) else trainings
+        return replace(setup, seen=self._seen(), earlier_trainings=earlier)
+
+    def _seen(self) -> Marks:
+        """What the model was trained on before this run. Before format 5 an empty list had no file."""
         with reading(self._data_file("seen")) as path:
-            if path.exists():
-                return replace(setup, seen=safetensors.numpy.load_file(path)["marks"])
-        return setup
+            if not path.exists() and self.format_version() < 5:
+                return NO_MARKS
+            return safetensors.numpy.load_file(path)["marks"]
 
     def _data_file(self, key: str) -> Path:
         return self.path / "data" / f"{key}.safetensors"

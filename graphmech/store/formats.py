@@ -2,7 +2,8 @@
 
 Format 2 adds config keys and files to format 1, and lets a run lack what its chosen measurements did
 not make. Format 3 adds the program and the model's origin, and format 4 what the model was trained on
-before. Each addition has a default, or follows from the other keys.
+before. Format 5 adds `parent/`, the settings and data of the run that the model came from. Each addition
+has a default, or follows from the other keys.
 """
 
 import json
@@ -16,7 +17,7 @@ from typing import Any
 from graphmech.config.settings import Config
 from graphmech.errors import GraphmechError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _PACKAGES = ("graphmech", "torch", "lightning", "hydra-core", "networkx", "numpy", "wandb")
 
 

@@ -49,7 +49,7 @@ def parent_of(settings: Settings) -> RunFolder | None:
 
 
 def parents_world(settings: Settings) -> World | None:
-    """Unless the settings ask for another graph."""
+    """The parent run's world, or None if this run asks for another graph."""
     parent = parent_of(settings)
     if parent is None or validate(parent.config()).graph != settings.graph:
         return None
@@ -92,6 +92,7 @@ def copy_from_parent(settings: Settings, folder: RunFolder) -> None:
     """All that the new run needs, so that it then stands alone."""
     if (parent := parent_of(settings)) is None:
         return
+    _copy_lineage(parent, folder)
     if settings.origin.kind == "continued":
         _copy(parent.weights("backbone"), folder.initial_weights)
         return
@@ -114,6 +115,15 @@ def copy_from_parent(settings: Settings, folder: RunFolder) -> None:
             if step is None or logged_at <= step:
                 history.add(stage, logged_at, figures)
     history.write()
+
+
+def _copy_lineage(parent: RunFolder, folder: RunFolder) -> None:
+    """Keep what tells the model's training examples from others, for when the earlier runs move."""
+    copy = folder
+    for run in parent.lineage():
+        copy = RunFolder(copy.parent_copy)
+        for file in run.defining_files():
+            _copy(file, copy.path / file.relative_to(run.path))
 
 
 def stored_program(folder: RunFolder) -> Record | None:

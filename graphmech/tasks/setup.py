@@ -1,6 +1,6 @@
 """A job's settings with the task and the examples that they describe. It needs no torch."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -36,6 +36,16 @@ def data_files(settings: Settings) -> dict[str, Path]:
     return {key: Path(path).expanduser() for key, path in paths.items() if path}
 
 
+def describes_training(settings: Settings) -> bool:
+    """Whether the run trains its model or, for an import, says how the model was trained."""
+    return settings.origin.trains or settings.origin.kind == "imported"
+
+
+def was_looped(settings: Settings, trainings: Iterable[Settings | None]) -> bool:
+    """Whether the model shares layers between loops, even if this run gives it only one loop."""
+    return any(run.model.loops > 1 for run in (settings, *trainings) if run)
+
+
 @dataclass(frozen=True)
 class Setup:
     settings: Settings
@@ -43,6 +53,18 @@ class Setup:
     files: Mapping[str, ExampleFile] = field(default_factory=dict)
     seen: Marks = field(default_factory=NO_MARKS.copy)
     """What the model was trained on before this run, and so is never measured on."""
+    earlier_trainings: tuple[Settings | None, ...] = ()
+    """The settings of each run that trained the model before this one. None is one that is lost."""
+
+    @property
+    def trainings(self) -> tuple[Settings | None, ...]:
+        """The settings of every run that trained the model, with the latest first.
+
+        Ask these what the model was trained on, since an evaluation's settings say only what it tests.
+        """
+        if describes_training(self.settings):
+            return (self.settings, *self.earlier_trainings)
+        return self.earlier_trainings
 
     @classmethod
     def of(

@@ -51,7 +51,7 @@ def test_the_folder_holds_what_is_promised(smoke_run):
         >= smoke_run.metrics["accuracy/shortest"]
     )
     config = yaml.safe_load((smoke_run.path / "config.yaml").read_text())
-    assert (config["format_version"], config["versions"]["torch"]) == (4, torch.__version__)
+    assert (config["format_version"], config["versions"]["torch"]) == (5, torch.__version__)
     assert sorted(file.name for file in (smoke_run.path / "checkpoints").iterdir()) == [
         "backbone.safetensors",
         "transcoder.safetensors",
@@ -142,7 +142,7 @@ def test_a_damaged_file_is_named(moved, name, damage):
 
 def test_a_newer_format_is_refused(moved):
     config = moved / "config.yaml"
-    config.write_text(config.read_text().replace("format_version: 4", "format_version: 99"))
+    config.write_text(config.read_text().replace("format_version: 5", "format_version: 99"))
     with pytest.raises(GraphmechError, match="upgrade graphmech"):
         graphmech.load_run(moved)
 

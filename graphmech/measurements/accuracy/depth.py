@@ -2,51 +2,88 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from copy import copy
 
 from graphmech.config.graph import Search
 from graphmech.graphs.sources import FreshGraphs, FreshSampler
 from graphmech.measurements import Findings, Scalars, Subject, Table, mean_of
 from graphmech.measurements.accuracy import look_ahead
 from graphmech.measurements.blocks import Panel, Picture, Series
-from graphmech.tasks import Example
+from graphmech.models.loops import top_tokens_by_loops
+from graphmech.tasks import Example, Setup
 
 _FURTHER, _ENOUGH = 4, 0.95
+_GRAPHS_FOR_LOOPS = 40
 
 
 def tables(subject: Subject) -> dict[str, Table]:
     kind, setup, task = subject.settings.graph, subject.setup, subject.task
     if not (isinstance(kind, Search) and subject.walks_edges) or subject.given or setup.files:
         return {}
-    size, rng = subject.settings.data.max_nodes, setup.source.rng("depth")
-    longest = min(kind.look_ahead + _FURTHER, (size - 1) // 2)
-    deeper = FreshGraphs(kind.model_copy(update={"look_ahead": longest}))
-    sampler, by_depth = FreshSampler(deeper, subject.settings.data), defaultdict(list)
-    for _ in range(longest * subject.count // 2):  # most graphs belong to the training split
-        graph, queries = task.draw(sampler, rng, size, "test")
-        if queries and not setup.source.may_be_trained_on(graph):
-            example = task.solved(task.example(graph, rng.choice(queries)), rng)
-            by_depth[task.difficulty(example)].append(example)
-
-    def on(examples: list[Example], loops: int) -> Subject:
-        model = copy(subject.model)
-        model.settings = model.settings.model_copy(update={"loops": loops})
-        return Subject(setup, model, None, "test", len(examples), given=examples)
-
-    own, found = subject.model.settings.loops, dict[str, Table](depth=[], loops=[])
-    for depth, examples in sorted(by_depth.items()):
-        judged = on(examples, own)
+    trained = _trained_look_aheads(setup)
+    furthest_trained = max(filter(None, trained), default=0)
+    longest = max(kind.look_ahead, (furthest_trained or kind.look_ahead) + _FURTHER)
+    loop_counts = _loop_counts(subject)
+    found = dict[str, Table](depth=[], loops=[])
+    for depth, examples in sorted(_by_look_ahead(subject, kind, longest).items()):
+        judged = Subject(setup, subject.model, None, "test", len(examples), given=examples)
+        is_trained = depth <= furthest_trained
+        is_known = is_trained or None not in trained
         row: Scalars = {
             "look_ahead": depth,
-            "trained": int(depth <= kind.look_ahead),
+            "trained": int(is_trained) if is_known else None,
             "graphs": len(examples),
+            "chance": look_ahead.of_subject(judged).get(f"look_ahead/{depth}/chance"),
+            "accuracy": mean_of(map(task.is_right, judged.answered)),
         }
-        row["chance"] = look_ahead.of_subject(judged).get(f"look_ahead/{depth}/chance")
-        found["depth"].append(row | {"accuracy": mean_of(map(task.is_right, judged.answered))})
-        for loops in range(2, 2 * own + 1, 2) if own > 1 else ():
-            first = look_ahead.of_subject(on(examples[:40], loops)).get(f"look_ahead/{depth}")
-            found["loops"].append({"look_ahead": depth, "loops": loops, "first_step": first})
+        found["depth"].append(row)
+        if loop_counts:
+            found["loops"] += _first_steps_by_loops(judged, depth, loop_counts)
     return found
+
+
+def _trained_look_aheads(setup: Setup) -> list[int | None]:
+    """The longest of each training. It is None for one on other graphs, or one that is lost."""
+    longest: list[int | None] = []
+    for training in setup.trainings:
+        if training and isinstance(training.graph, Search) and not training.data.train_file:
+            longest.append(training.graph.look_ahead)
+        else:
+            longest.append(None)
+    return longest
+
+
+def _loop_counts(subject: Subject) -> range:
+    """The even ones up to twice those of training, or up to this run's if that has more."""
+    own = subject.model.settings.loops
+    trained = max((run.model.loops for run in subject.setup.trainings if run), default=own)
+    return range(2, max(2 * trained, own) + 1, 2) if trained > 1 else range(0)
+
+
+def _by_look_ahead(subject: Subject, kind: Search, longest: int) -> dict[int, list[Example]]:
+    """Fresh examples of each look-ahead up to `longest`, or up to the longest that fits a prompt."""
+    task, source, data = subject.task, subject.setup.source, subject.settings.data
+    longest = min(longest, (data.max_nodes - 1) // 2)
+    deeper = FreshGraphs(kind.model_copy(update={"look_ahead": longest}))
+    sampler = FreshSampler(deeper, data)
+    rng = source.rng("depth")
+    by_depth = defaultdict(list)
+    for _ in range(longest * subject.count // 2):  # most graphs belong to the training split
+        graph, queries = task.draw(sampler, rng, data.max_nodes, "test")
+        if queries and not source.may_be_trained_on(graph):
+            example = task.solved(task.example(graph, rng.choice(queries)), rng)
+            by_depth[task.difficulty(example)].append(example)
+    return by_depth
+
+
+def _first_steps_by_loops(judged: Subject, depth: int, loop_counts: range) -> Table:
+    """The share of right first steps at each count of loops, on examples of one look-ahead."""
+    examples = judged.examples[:_GRAPHS_FOR_LOOPS]
+    choices = [choice for example in examples for choice in judged.task.choices(example)]
+    rows: Table = []
+    for loops, said in top_tokens_by_loops(judged.model, examples, loop_counts).items():
+        share = look_ahead.look_ahead(choices, said).get(f"look_ahead/{depth}")
+        rows.append({"look_ahead": depth, "loops": loops, "first_step": share})
+    return rows
 
 
 def pictures(found: Findings) -> Iterator[Picture | str]:
