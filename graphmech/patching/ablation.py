@@ -9,10 +9,10 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from graphmech.models import Hooks, Reasoner, length_batches, pad
+from graphmech.models import GPT, Hooks, Reasoner, Stream, length_batches, pad
 from graphmech.patching.activations import Name, next_logits
 from graphmech.tasks import Example
 
@@ -59,6 +59,12 @@ class Ablations(NamedTuple):
     steps: int
 
 
+def _chance_of_right(model: GPT, hidden: Stream, right: Bool[Tensor, "batch pos vocab"]) -> float:
+    """The probability of a right token, summed over the positions that have one."""
+    asked = right.any(2)
+    return float(model.unembed(hidden[asked]).softmax(-1)[right[asked]].sum())
+
+
 @torch.no_grad()
 def mean_ablations(reasoner: Reasoner, references: Sequence[Example]) -> Ablations | None:
     """None if no step of the reference answers rests on evidence."""
@@ -76,12 +82,16 @@ def mean_ablations(reasoner: Reasoner, references: Sequence[Example]) -> Ablatio
             by_step = zip(task.evidence(example), task.right_tokens(example), strict=True)
             for position, (evidence, options) in enumerate(by_step, len(example.prompt) - 1):
                 right[row, position, list(options)] = evidence is not None
-        asked = right.any(2)
-        steps += int(asked.sum())
-        trials = ([unit.changed(model, tokens >= 0, means.at(unit, batch))] for unit in units)
-        for trial, changes in enumerate([[], *trials]):
-            hidden = model.hidden(tokens, hooks=Hooks(interventions=changes))
-            totals[trial] += float(model.unembed(hidden[asked]).softmax(-1)[right[asked]].sum())
+        steps += int(right.any(2).sum())
+        intact = Hooks(keep=["residual"])
+        totals[0] += _chance_of_right(model, model.hidden(tokens, hooks=intact), right)
+        positions = torch.arange(tokens.shape[1], device=model.device)[None]
+        for trial, unit in enumerate(units, start=1):
+            ablated = Hooks(interventions=[unit.changed(model, tokens >= 0, means.at(unit, batch))])
+            # The layers below the unit are unchanged, so the pass starts at its own.
+            stream = intact.seen["residual"][unit.layer]
+            hidden = model.hidden_from(unit.layer, stream, positions, ablated)
+            totals[trial] += _chance_of_right(model, hidden, right)
     if not steps:
         return None
     losses = (totals[0] - totals[1:]).view(model.settings.depth, -1) / steps

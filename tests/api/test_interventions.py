@@ -3,6 +3,7 @@
 import copy
 import sys
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -42,22 +43,49 @@ def test_pairs_edit_what_was_asked_for(learned_run, pairs):
 
 
 @pytest.mark.parametrize(
-    "name", ["head_out.2.1", "pattern.4", "residual.3", "key.3.1", "mlp_out.2"]
+    "name",
+    [
+        *("head_out.2.1", "pattern.4", "residual.3", "key.3.1", "mlp_out.2"),
+        ["head_out.2.0", "head_out.2.1", "mlp_out.1", "value.3.0"],
+    ],
+    ids=str,
 )
 def test_a_batched_patch_equals_one_pair_at_a_time(learned_run, pairs, name):
     run, expected = learned_run, []
+    names = [name] if isinstance(name, str) else name
     for one in pairs[:4]:
         ours, theirs = run.activations([one.prompt, one.against])
         at = [role in ("target", "answer") for role in run.roles(one.prompt)]
-        mixed = torch.where(torch.tensor(at)[:, None], theirs[name], ours[name])
+        mixed = {n: partial(torch.where, torch.tensor(at)[:, None], theirs[n]) for n in names}
         a, b = (int(seen["logits"][-1].argmax()) for seen in (ours, theirs))
-        patched = run.activations(one.prompt, {name: mixed})
+        patched = run.activations(one.prompt, mixed)
         first, second, got = (
             seen["logits"][-1, a] - seen["logits"][-1, b] for seen in (ours, theirs, patched)
         )
         expected.append(float((first - got) / (first - second)))
     found = run.patch(pairs[:4], name, at=["target", "answer"])
     assert found.effects.tolist() == pytest.approx(expected, abs=1e-3)
+
+
+def test_own_pairs_are_patched_as_found_ones_are(learned_run, pairs):
+    texts = [(one.prompt, one.against) for one in pairs[:6]]
+    unchanging = (texts[0][0], texts[0][0])
+    own = learned_run.patch([unchanging, *texts], "head_out.2.1", at="target")
+    found = learned_run.patch(pairs[:6], "head_out.2.1", at="target")
+    assert [(one.prompt, one.against) for one in own.pairs] == texts
+    assert own.effects.tolist() == pytest.approx(found.effects.tolist(), abs=1e-4)
+
+
+def test_a_list_of_heads_acts_as_their_whole_layer_does(learned_run, pairs):
+    both = ["head_out.2.0", "head_out.2.1"]
+    listed, whole = (learned_run.patch(pairs, names, "target") for names in (both, "head_out.2"))
+    assert listed.effects.tolist() == whole.effects.tolist()
+    assert listed.control.mean == whole.control.mean
+    listed, whole = (learned_run.ablate(names, count=30) for names in (both, "head_out.2"))
+    assert listed.ablated.effects.tolist() == whole.ablated.effects.tolist()
+    assert listed.ablated.mean < listed.intact.mean
+    control = learned_run.patch(pairs, ["head_out.2.1", "head_out.3.0"], "target").control
+    assert control.label == "head_out.2.0 and head_out.3.1 in the same places"
 
 
 def test_the_planted_merge_head_carries_source_edits_alone():
@@ -135,6 +163,11 @@ def test_errors_are_laid_at_the_line_whose_head_was_broken():
         (lambda run: run.pairs(10**7), "cannot be measured"),
         (lambda run: run.pairs(5, edit="edge"), "no edit 'edge'"),
         (lambda run: run.patch(PROMPTS, "head_out.2.1"), "list of pairs"),
+        (lambda run: run.patch([], "head_out.2.1"), "list of pairs"),
+        (lambda run: run.patch([PROMPTS], "head_out.2.1"), "index 0: .* equal lengths"),
+        (lambda run: run.patch([(PROMPTS[0], 7)], "head_out.2.1"), "index 0: a prompt is text"),
+        (lambda run: run.patch([[PROMPTS[0]] * 2], "head_out.2.1"), "the same token after both"),
+        (lambda run: run.ablate([]), "list of activations is empty"),
         (lambda run: run.ablate("head_out.2.2"), "no activation"),
         (lambda run: run.ablate("head_out.2.1", at="targets"), "no role .* target"),
         (lambda run: run.ablate("pattern.2"), "use 'zero'"),
