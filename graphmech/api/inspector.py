@@ -83,9 +83,9 @@ class Inspector(Reasoner):
         return [self.task.vocab.decode(one.prompt) for one in examples]
 
     @overload
-    def answer(
+    def answer(  # type: ignore[overload-overlap]
         self, prompt: str, replace: Replacements = None, loops: int | None = None
-    ) -> Answer: ...  # type: ignore[overload-overlap]
+    ) -> Answer: ...
     @overload
     def answer(
         self, prompt: Iterable[str], replace: Replacements = None, loops: int | None = None
@@ -334,9 +334,9 @@ class Inspector(Reasoner):
         return pooled_errors(self, found.code, self._subject(split, prompts, count).examples)
 
     @overload
-    def activations(
+    def activations(  # type: ignore[overload-overlap]
         self, prompt: str, replace: Replacements = None, loops: int | None = None
-    ) -> Activations: ...  # type: ignore[overload-overlap]
+    ) -> Activations: ...
     @overload
     def activations(
         self, prompt: Iterable[str], replace: Replacements = None, loops: int | None = None
@@ -349,9 +349,9 @@ class Inspector(Reasoner):
         return found[0] if isinstance(prompt, str) else found
 
     @overload
-    def predict(
+    def predict(  # type: ignore[overload-overlap]
         self, prompt: str, replace: Replacements = None, loops: int | None = None
-    ) -> dict[str, float]: ...  # type: ignore[overload-overlap]
+    ) -> dict[str, float]: ...
     @overload
     def predict(
         self, prompt: Iterable[str], replace: Replacements = None, loops: int | None = None
