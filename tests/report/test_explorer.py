@@ -9,6 +9,7 @@ import torch
 import graphmech
 from graphmech.explorer.circuit_scene import circuit_scene
 from graphmech.tracing.pruning import graph_scores
+from tests.report.layout import font_size, is_in_view, scrolls_sideways, set_in_a_wide_typeface
 from tests.support import BACKBONE_ONLY, QUICK, slow_after
 
 PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
@@ -23,13 +24,8 @@ def step(learned_run):
 @pytest.fixture
 def first_example(page, demo_folder):
     page.goto((demo_folder / "traces" / "1" / "trace.html").as_uri())
+    set_in_a_wide_typeface(page)
     return page
-
-
-def is_in_view(page, selector):
-    box, size = page.locator(selector).first.bounding_box(), page.viewport_size
-    across = box["x"] >= 0 and box["x"] + box["width"] <= size["width"]
-    return across and box["y"] >= 0 and box["y"] + box["height"] <= size["height"]
 
 
 def test_the_causal_circuit(page, step):
@@ -132,7 +128,7 @@ def test_the_card_is_in_view_and_the_page_fits(first_example, width, height):
         page.click(f"[data-view={view}]")
         page.locator(item).first.click(force=True)
         assert is_in_view(page, "#card") and is_in_view(page, "#card h3")
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert not scrolls_sideways(page)
         page.keyboard.press("Escape")
 
 
@@ -189,7 +185,9 @@ def test_everything_is_within_a_few_keys(first_example):
 def test_a_click_beside_a_small_node_finds_it(first_example):
     page = first_example
     page.click("[data-view=trace]")
-    box = page.locator(".node.embedding").nth(20).bounding_box()
+    node = page.locator(".node.embedding").nth(20)
+    node.evaluate("node => node.scrollIntoView({ block: 'center' })")
+    box = node.bounding_box()
     page.mouse.click(box["x"] + box["width"] / 2, box["y"] - 10)
     assert page.locator(".node.selected").count() == 1
 
@@ -277,11 +275,12 @@ def test_a_report_opens_with_the_task_and_reads_on_a_phone(page, demo_folder, le
     assert learned_run.answer(prompt).text == answer
     assert page.locator(".verdict .brief").all_inner_texts() == ["Yes.", "", "", "", "No."]
     page.click("nav a[href='#accuracy']")
-    assert page.locator("#accuracy-metrics td.text").first.bounding_box()["width"] > 200
+    sentence = page.locator("#accuracy-metrics td.text").first
+    assert sentence.bounding_box()["width"] > 13.5 * font_size(sentence)  # several words a line
     page.click("#examples summary")
     page.locator("#examples a").last.click()
     page.go_back()
-    assert 0 <= page.locator("#example-5").bounding_box()["y"] < 700
+    assert is_in_view(page, "#example-5")
 
 
 def test_a_query_of_one_token_lights_with_no_edge(page, tmp_path):
@@ -330,7 +329,7 @@ def test_a_card_leaves_the_graph_free_and_keeps_its_place(first_example):
     page = first_example
     page.set_viewport_size({"width": 1280, "height": 720})
     page.click("[data-view=trace]")
-    assert page.locator("#trace .token text").first.bounding_box()["width"] >= 11
+    assert font_size(page.locator("#trace .token text").first) >= 11
     page.fill("#threshold", page.get_attribute("#threshold", "min"))
     assert page.locator("#trace :is(.feature, .error):not(.hidden)").count() > 0
     page.locator(".node.logit").first.click()

@@ -7,6 +7,7 @@ import pytest
 
 import graphmech
 from graphmech import GraphmechError
+from tests.report.layout import is_in_view, scrolls_sideways, set_in_a_wide_typeface
 from tests.support import BACKBONE_ONLY, ROOT, command_here, mostly_slow
 
 TINY = (*BACKBONE_ONLY, "train.steps=3", "callbacks=none", "analysis.pictures=true")
@@ -15,12 +16,13 @@ TINY = (*BACKBONE_ONLY, "train.steps=3", "callbacks=none", "analysis.pictures=tr
 def opened(page, folder):
     """The page's text, once every section is open and has been seen to fit a phone and a laptop."""
     page.goto((folder / "report.html").as_uri())
+    set_in_a_wide_typeface(page)
     for link in page.locator(".verdict a, nav a").all():
         link.click()
         assert page.locator(f"details[open]{link.get_attribute('href')}").count() == 1
     for width in (390, 1280):
         page.set_viewport_size({"width": width, "height": 720})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        assert not scrolls_sideways(page)
     assert page.locator(".wide").evaluate_all(
         "all => all.every(one => one.scrollWidth <= one.clientWidth)"
     )
@@ -33,14 +35,21 @@ def opened(page, folder):
 
 def test_a_run_opens_on_its_verdicts_and_program(page, demo_folder):
     page.goto((demo_folder / "report.html").as_uri())
-    assert page.evaluate("document.documentElement.scrollHeight") < 2200
-    assert page.locator(".opening li").count() == 5
+    set_in_a_wide_typeface(page)
+    assert is_in_view(page, "#task h2") and is_in_view(page, ".opening .program li")
+    assert page.locator(".opening li:visible").count() == page.locator(".opening li").count()
+    # The verdicts follow the program at once, and all the evidence waits below them, folded away.
+    assert page.locator(".opening + .verdict").count() == 1
+    assert page.locator(".verdict:visible").count() == 5
+    assert page.locator("details ~ .verdict").count() == 0
+    assert page.locator(":is(details[open], table, figure):visible").count() == 0
     text = opened(page, demo_folder)
     assert text.count("would be right") >= 6 and "Where it fails, by kind" in text
     picture = page.locator("#training img")
-    before = picture.bounding_box()["width"]
+    full_width = picture.evaluate("image => image.naturalWidth")
+    assert picture.bounding_box()["width"] < full_width
     picture.click()
-    assert picture.bounding_box()["width"] == picture.evaluate("one => one.naturalWidth") > before
+    assert picture.bounding_box()["width"] == full_width
 
 
 @pytest.mark.slow
