@@ -3,10 +3,12 @@
 import math
 from bisect import bisect_left
 from collections.abc import Sequence
+from statistics import fmean, harmonic_mean
 from typing import Any, NamedTuple
 
 import pandas
-from scipy.stats import nct
+from scipy.stats import f as fisher
+from scipy.stats import ncf
 from scipy.stats import t as student
 
 from graphmech.measurements.blocks import Bounds
@@ -52,14 +54,59 @@ def interval(values: Any, bounds: Bounds = UNBOUNDED) -> tuple[float, float]:
     return Uncertain.of(pandas.Series(values, dtype=float).dropna()).interval(bounds)
 
 
-def seeds_to_decide(effect: float, spread: float, level: float = LEVEL) -> int:
-    """The fewest seeds whose interval leaves out 0 four times in five, if that effect is the true one.
+class FTest(NamedTuple):
+    """An analysis of variance, which asks once whether any of several settings differ in their mean.
 
-    `MOST_SEEDS` stands for that many or more.
+    It is built from the difference between each two settings, so a failed job costs only its own
+    pairs. Where all settings share all seeds, it is exactly the repeated-measures analysis of
+    variance. For two settings, it is the t-test that `Uncertain.interval` stands for.
+    """
+
+    differences: Sequence[Uncertain]
+    """Each rests on two seeds or more."""
+    free_differences: int
+    """How many of them settle the rest: 4 of the 10 among five settings."""
+
+    @property
+    def effect(self) -> float:
+        """This is the root mean square of the differences."""
+        return math.sqrt(fmean(difference.mean**2 for difference in self.differences))
+
+    @property
+    def error(self) -> float:
+        """This is what `effect` would be from the seeds' noise alone."""
+        return math.sqrt(fmean(difference.error**2 for difference in self.differences))
+
+    @property
+    def seeds(self) -> float:
+        """Pairs with few seeds count for more here, since most of the noise is theirs."""
+        return 1 + harmonic_mean([difference.seeds - 1 for difference in self.differences])
+
+    @property
+    def p_value(self) -> float:
+        """It is NaN where the seeds agree exactly, since that says nothing of their noise."""
+        if not self.error > _NO_SPREAD:
+            return math.nan
+        noise_freedom = self.free_differences * (self.seeds - 1)
+        statistic = (self.effect / self.error) ** 2
+        return float(fisher.sf(statistic, self.free_differences, noise_freedom))
+
+    def seeds_to_decide(self, level: float) -> int:
+        spread = self.error * math.sqrt(self.seeds)
+        return seeds_to_decide(self.effect, spread, level, self.free_differences)
+
+
+def seeds_to_decide(
+    effect: float, spread: float, level: float = LEVEL, free_differences: int = 1
+) -> int:
+    """The fewest seeds with which an `FTest` finds the effect four times in five, if it is the true one.
+
+    `spread` is the standard deviation of one seed's difference. `MOST_SEEDS` stands for that many or more.
     """
 
     def is_enough(seeds: int) -> bool:
-        shift = abs(effect) / spread * math.sqrt(seeds)
-        return not nct.sf(student.ppf(1 - level / 2, seeds - 1), seeds - 1, shift) < POWER
+        freedoms = free_differences, free_differences * (seeds - 1)
+        noncentrality = free_differences * seeds * (effect / spread) ** 2
+        return not ncf.sf(fisher.isf(level, *freedoms), *freedoms, noncentrality) < POWER
 
     return 2 + bisect_left(range(2, MOST_SEEDS), True, key=is_enough)

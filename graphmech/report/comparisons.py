@@ -1,75 +1,128 @@
 """What a swept key changed, and how sure that is. Seeds are the only source of that certainty."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
+import networkx
+import numpy
 import pandas
 
 from graphmech.measurements import significance
 from graphmech.measurements.findings import Metric, counted, number
-from graphmech.measurements.significance import Uncertain
+from graphmech.measurements.significance import FTest, Uncertain
 from graphmech.store.comparing import SEED_KEYS
 
 
-class Change(NamedTuple):
-    """Between the two values of a key whose means differ most."""
+class Gap(NamedTuple):
+    """How a metric differs between two values of a key."""
 
-    key: str
     values: tuple[str, str]
     means: tuple[float, float]
     difference: Uncertain
     is_paired: bool
-    among: int
+    control: str
+    """What the metric's control does meanwhile, as the end of a sentence."""
+
+
+class Change(NamedTuple):
+    """What one key does to a metric. It is tested once, over all of its values."""
+
+    key: str
+    gaps: Sequence[Gap]
+    """Those that rest on several seeds, unless none does."""
+    value_count: int
+    """How many values the key has, with those that are in no gap."""
     span: float
     """The largest change that is possible."""
-    control: str = ""
-    """What the metric's control does meanwhile, as the end of a sentence."""
     family: int = 1
-    """How many changes its page looks at."""
+    """How many changes its page tests."""
 
     @property
     def seeds(self) -> int:
-        return self.difference.seeds
+        return min(gap.difference.seeds for gap in self.gaps)
 
-    def _level(self, family: int) -> float:
-        """Lowered for the choice among pairs of values, by Bonferroni's rule."""
-        return significance.LEVEL / (family * math.comb(self.among, 2))
+    @property
+    def widest(self) -> Gap:
+        return max(self.gaps, key=lambda gap: abs(gap.difference.mean))
 
-    def interval(self, family: int = 1) -> tuple[float, float]:
-        return self.difference.interval((-self.span, self.span), self._level(family))
+    @property
+    def level(self) -> float:
+        """By Bonferroni's rule, the page's tests share one 5% chance of a false alarm."""
+        return significance.LEVEL / self.family
+
+    @property
+    def _compared_values(self) -> networkx.Graph:
+        return networkx.Graph([gap.values for gap in self.gaps])
+
+    @property
+    def test(self) -> FTest:
+        compared = self._compared_values
+        free_differences = len(compared) - networkx.number_connected_components(compared)
+        return FTest([gap.difference for gap in self.gaps], free_differences)
 
     @property
     def is_shown(self) -> bool:
-        low, high = self.interval(self.family)
-        return low > 0 or high < 0
+        return self.seeds > 1 and self.test.p_value < self.level
 
     def __str__(self) -> str:
-        (before, after), (low, high) = self.means, self.interval(self.family)
-        which = f", the widest gap among its {self.among} values" if self.among > 2 else ""
-        moved = (
-            f"From {self.key}={self.values[0]} to {self.values[1]}{which}, it goes from "
-            f"{number(before)} to {number(after)}{self.control}."
+        return " ".join([*self._what_moved(), *self._how_sure()])
+
+    def _what_moved(self) -> Iterator[str]:
+        gap, compared_count = self.widest, len(self._compared_values)
+        which = ""
+        if compared_count < self.value_count:
+            which = (
+                f", the widest gap among the {compared_count} of its {self.value_count} values "
+                "that have enough jobs to compare"
+            )
+        elif compared_count > 2:
+            which = f", the widest gap among its {compared_count} values"
+        yield (
+            f"From {self.key}={gap.values[0]} to {gap.values[1]}{which}, it goes from "
+            f"{number(gap.means[0])} to {number(gap.means[1])}{gap.control}."
         )
-        if not self.is_paired:
-            moved += " The two have no seed in common, so they are compared unpaired."
+        if not all(gap.is_paired for gap in self.gaps):
+            yield "Values with no seed in common are compared unpaired."
+
+    def _how_sure(self) -> Iterator[str]:
         if self.seeds < 2:
-            return f"{moved} That rests on a single seed."
-        if math.isnan(low):
-            return f"{moved} The {self.seeds} seeds agree exactly, so their noise is unknown."
-        widened = f", widened for the {self.family} changes on this page," * (self.family > 1)
-        said = (
-            f"{moved} {self.key} {'matters' if self.is_shown else 'is not shown to matter'}: over "
-            f"{self.seeds} seeds, the 95% interval of the change{widened} is {low:+.3f} to {high:+.3f}."
+            yield "That rests on a single seed."
+            return
+        most_seeds = max(gap.difference.seeds for gap in self.gaps)
+        seeds = str(self.seeds) if self.seeds == most_seeds else f"{self.seeds} to {most_seeds}"
+        if math.isnan(self.test.p_value):
+            yield f"The {seeds} seeds agree exactly, so their noise is unknown."
+            return
+        verdict = "matters" if self.is_shown else "is not shown to matter"
+        evidence = self._interval() if len(self.gaps) == 1 else self._p_value()
+        yield f"{self.key} {verdict}: over {seeds} seeds, {evidence}."
+        if self.is_shown and len(self.gaps) > 1:
+            yield "That test does not say which of the values differ."
+        if not self.is_shown and self.test.effect:
+            needed = self.test.seeds_to_decide(self.level)
+            if needed < significance.MOST_SEEDS:
+                yield f"If an effect of this size is real, {counted(needed, 'seed')} would decide."
+
+    def _interval(self) -> str:
+        low, high = self.widest.difference.interval((-self.span, self.span), self.level)
+        widened = f", widened for the {self.family} tests on this page," if self.family > 1 else ""
+        return f"the 95% interval of the change{widened} is {low:+.3f} to {high:+.3f}"
+
+    def _p_value(self) -> str:
+        p_value = self.test.p_value
+        found = "p < 0.000001" if p_value < 1e-6 else f"p = {_two_digits(p_value)}"
+        tests = f"each of the {self.family} tests on this page" if self.family > 1 else "it"
+        return (
+            f"one F-test of the {len(self._compared_values)} values gives {found}, where {tests} "
+            f"needs p < {_two_digits(self.level)}"
         )
-        if self.is_shown or not self.difference.mean:
-            return said
-        effect, spread = self.difference.mean, self.difference.error * math.sqrt(self.seeds)
-        needed = significance.seeds_to_decide(effect, spread, self._level(self.family))
-        if needed < significance.MOST_SEEDS:
-            said += f" If it is real, {counted(needed, 'seed')} would decide."
-        return said
+
+
+def _two_digits(probability: float) -> str:
+    """Writes 0.0000712 as 0.000071."""
+    return numpy.format_float_positional(probability, 2, fractional=False, trim="-")
 
 
 class Comparison(NamedTuple):
@@ -122,32 +175,51 @@ class Comparison(NamedTuple):
 
     def change_by(self, key: str) -> Change | None:
         """Between jobs that differ in `key` alone. None if no two such have the metric."""
-        others = [one for one in self.keys if one != key]
-        seeds = [one for one in others if one in SEED_KEYS]
-        jobs, name = self.jobs.dropna(subset=self.metric.name).assign(_all=0), self.metric.name
-        settings = ["_all", *(one for one in others if one not in seeds)]
+        jobs = self.jobs.dropna(subset=self.metric.name).assign(_all=0)
+        by_value = dict(list(jobs.groupby(key, sort=False)))
+        pairs = (self._gap(key, by_value, values) for values in combinations(by_value, 2))
+        gaps = [gap for gap in pairs if gap is not None]
+        if not gaps:
+            return None
+        testable = [gap for gap in gaps if gap.difference.seeds > 1]
         low, high = self.metric.bounds or significance.UNBOUNDED
-        found, by_value = [], dict(list(jobs.groupby(key, sort=False)))
-        for values in combinations(by_value, 2):
-            sides = [by_value[one] for one in values]
-            is_paired = all(map(len, _in_common(sides, settings + seeds)))
-            sides = _in_common(sides, settings + seeds * is_paired)
-            if not all(map(len, sides)):
-                continue
-            before, after = (side.groupby(["_all", *seeds])[name].mean() for side in sides)
-            if is_paired:
-                difference = Uncertain.of(after - before, seeds)
-            else:
-                difference = Uncertain.of(after, seeds).less(Uncertain.of(before, seeds))
-            means = before.mean(), after.mean()
-            change = Change(key, values, means, difference, is_paired, len(by_value), high - low)
-            if self.control:
-                rival = " to ".join(number(float(side[self.control[1]].mean())) for side in sides)
-                change = change._replace(control=f", while {self.control[0]} goes from {rival}")
-            found.append(change)
-        return max(found, key=lambda one: abs(one.difference.mean), default=None)
+        return Change(key, testable or gaps, len(by_value), high - low)
+
+    def _gap(
+        self, key: str, by_value: Mapping[str, pandas.DataFrame], values: tuple[str, str]
+    ) -> Gap | None:
+        """Compares two values, or gives None if they never meet under the same other settings."""
+        others = [other for other in self.keys if other != key]
+        seeds = [other for other in others if other in SEED_KEYS]
+        settings = ["_all", *(other for other in others if other not in seeds)]
+        unmatched = [by_value[value] for value in values]
+        sides = _in_common(unmatched, settings + seeds)
+        is_paired = not sides[0].empty
+        if not is_paired:
+            sides = _in_common(unmatched, settings)
+        if sides[0].empty:
+            return None
+        before, after = (side.groupby(["_all", *seeds])[self.metric.name].mean() for side in sides)
+        if is_paired:
+            difference = Uncertain.of(after - before, seeds)
+        else:
+            difference = Uncertain.of(after, seeds).less(Uncertain.of(before, seeds))
+        control = ""
+        if self.control:
+            label, name = self.control
+            rival = " to ".join(number(float(side[name].mean())) for side in sides)
+            control = f", while {label} goes from {rival}"
+        return Gap(values, (before.mean(), after.mean()), difference, is_paired, control)
 
 
 def _in_common(sides: Sequence[pandas.DataFrame], keys: Sequence[str]) -> list[pandas.DataFrame]:
     """The rows of each side for which the other has one with the same values of those keys."""
     return [one.merge(other[keys].drop_duplicates()) for one, other in (sides, sides[::-1])]
+
+
+def changes_on_a_page(comparisons: Sequence[Comparison]) -> list[list[Change]]:
+    """Gives each comparison's changes, with their tests corrected for all the others on the page."""
+    by_comparison = [comparison.changes() for comparison in comparisons]
+    tested = sum(change.seeds > 1 for changes in by_comparison for change in changes)
+    family = max(1, tested)
+    return [[change._replace(family=family) for change in changes] for changes in by_comparison]

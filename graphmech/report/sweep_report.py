@@ -12,7 +12,7 @@ from graphmech.measurements import Metric, counted
 from graphmech.measurements.blocks import Abreast, Block, Grid, Heading, Link
 from graphmech.measurements.findings import HOW
 from graphmech.measurements.stored import StoredFindings
-from graphmech.report.comparisons import Comparison
+from graphmech.report.comparisons import Comparison, changes_on_a_page
 from graphmech.report.pages import Drawing, Section, write_page
 from graphmech.report.run_report import listings_of
 from graphmech.report.sweep_pictures import by_key, pooled_curves, short_labels
@@ -152,11 +152,11 @@ class _Sweep:
             for metric in self._defined(name)
             if metric.compared
         ]
-        changes, compared = [comparison.changes() for _, comparison in comparisons], Compared(list)
-        family = sum(change.seeds > 1 for some in changes for change in some)
-        for (name, comparison), some in zip(comparisons, changes, strict=True):
-            said = (str(change._replace(family=max(1, family))) for change in some)
-            compared[name].append((comparison, " ".join([comparison.summary(), *said])))
+        compared = Compared(list)
+        page = changes_on_a_page([comparison for _, comparison in comparisons])
+        for (name, comparison), changes in zip(comparisons, page, strict=True):
+            sentences = [comparison.summary(), *map(str, changes)]
+            compared[name].append((comparison, " ".join(sentences)))
         return compared
 
     def sections(self) -> Iterator[Section]:
