@@ -1,6 +1,11 @@
 """A pretend GPU. Its tensors are computed on the CPU, but may not meet the CPU's own."""
 
+from contextlib import contextmanager
+from unittest.mock import patch
+
 import torch
+from lightning.fabric.utilities import apply_func
+from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
@@ -25,6 +30,11 @@ def _tensors(values):
 
 class SecondDevice(TorchFunctionMode):
     """Applies CUDA's rules: only a scalar, or an index, may come from the CPU."""
+
+    def __init__(self):
+        super().__init__()
+        self.copies = []
+        """For each tensor that `to` brought over from the CPU, whether the host waited for it."""
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = getattr(function, "__name__", ""), kwargs or {}
@@ -53,6 +63,8 @@ class SecondDevice(TorchFunctionMode):
             raise RuntimeError(f"{name} got tensors from two devices")
         result = function(*args, **kwargs)
         target = devices[0] == AWAY if devices else away
+        if name == "to" and target and not _is_away(args[0]):
+            self.copies.append("non-blocking" if kwargs.get("non_blocking") else "blocking")
 
         def placed(one):
             if not isinstance(one, Tensor) or name == "copy_" or _is_away(one) == target:
@@ -65,3 +77,14 @@ class SecondDevice(TorchFunctionMode):
             return one
 
         return tree_map(placed, result) if _tensors(result) else result
+
+
+@contextmanager
+def lightning_on_second_device():
+    """Every Trainer in the block takes the pretend GPU for its device, and moves things as to a real one."""
+    with (
+        patch.object(SingleDeviceStrategy, "root_device", AWAY),
+        patch.object(apply_func, "_BLOCKING_DEVICE_TYPES", ()),
+        SecondDevice() as device,
+    ):
+        yield device

@@ -1,7 +1,11 @@
 """What a GPU would catch, caught without one."""
 
+from typing import ClassVar
+
 import pytest
 import torch
+from lightning import Callback
+from lightning.pytorch.utilities import move_data_to_device
 
 import graphmech
 from graphmech import GraphmechError, Kind, cli
@@ -11,8 +15,8 @@ from graphmech.models.transcoder import Neurons
 from graphmech.training.datamodule import GraphDataModule
 from graphmech.training.optimizer import MuonAdamW
 from graphmech.training.transcoders import empty_buffer, fill
-from tests.second_device import AWAY, SecondDevice
-from tests.support import batch_loss, random_transcoder, setup_of
+from tests.second_device import AWAY, SecondDevice, lightning_on_second_device
+from tests.support import QUICK, batch_loss, random_transcoder, setup_of, slow_after
 
 PROMPT = "1 5 | 4 5 | 5 7 | 4 2 S 4 E 7 PATH 4"
 
@@ -68,12 +72,72 @@ def test_traces_and_explanations_keep_to_the_models_device(run, tmp_path):
 
 def test_training_keeps_to_the_models_device(run):
     model, data = run.model.requires_grad_(), GraphDataModule(run.setup)
-    batch = data.batches.backbone_batch(0, 0, 1.0).to(AWAY)
+    batch = move_data_to_device(data.batches.backbone_batch(0, 0, 1.0), AWAY)
     batch_loss(model, batch).backward()
     before = model.embed.weight.detach().clone()
     MuonAdamW(model, run.settings.train.optimizer).step()
     assert not torch.equal(before, model.embed.weight)
     assert fill(empty_buffer(model, 64), model, data.activation_batches(1)).device == AWAY
+
+
+def test_lightning_copies_a_batch_without_blocking():
+    batch = GraphDataModule(setup_of()).batches.backbone_batch(0, 0, 1.0)._replace(loops=3)
+    with lightning_on_second_device() as device:
+        moved = move_data_to_device(batch, AWAY)
+        assert all(tensor.device == AWAY for tensor in moved[:-1]) and moved.loops == 3
+    assert device.copies == ["non-blocking"] * len(batch[:-1])
+
+
+class StopsOnce(Callback):
+    """Notes where each step's loss lies, and interrupts each stage once, after its first checkpoint."""
+
+    steps: ClassVar[list] = []
+
+    def on_train_batch_end(self, trainer, module, outputs, *args):
+        step = (module.stage, trainer.global_step, outputs["loss"].device)
+        is_new = step not in self.steps
+        self.steps.append(step)
+        if is_new and trainer.global_step == 3:
+            raise GraphmechError("stopped by the test")
+
+
+TINY_JOB = (
+    *QUICK,
+    "callbacks=none",
+    *(
+        f"+callbacks.{stage}.stop._target_={__name__}.StopsOnce"
+        for stage in ("backbone", "transcoder")
+    ),
+    *(
+        "train.steps=4",
+        "train.checkpoint_every=2",
+        "transcoder.steps=4",
+        "transcoder.checkpoint_every=2",
+    ),
+    *("transcoder.buffer_tokens=256", "analysis.examples=4", "analysis.control_steps=2"),
+    *("analysis.traces=1", "analysis.exact_traces=1", "analysis.only=[accuracy,fidelity,merging]"),
+)
+MORE_KEYS = [
+    (),
+    ("trainer=mixed", "transcoder=cross_layer", "transcoder.dead_after=1"),
+    ("model.loops=3", "train.hints=true", "train.future_tokens=1", "model.stream_norm=true"),
+]
+
+
+@pytest.mark.parametrize("keys", slow_after(1, MORE_KEYS))
+def test_a_job_trains_stops_and_resumes_through_lightning_on_the_device(keys, tmp_path):
+    StopsOnce.steps.clear()
+    with lightning_on_second_device():
+        with pytest.raises(GraphmechError, match="stopped by the test"):
+            graphmech.run_job(*TINY_JOB, *keys, f"out={tmp_path}")
+        with pytest.raises(GraphmechError, match="stopped by the test"):
+            graphmech.resume(tmp_path)
+        graphmech.resume(tmp_path)
+    assert StopsOnce.steps == [
+        (stage, step, AWAY) for stage in ("backbone", "transcoder") for step in (1, 2, 3, 3, 4)
+    ]
+    run = graphmech.load_run(tmp_path)
+    assert run.status["state"] == "done" and run.metrics["transcoder/fvu"] > 0
 
 
 def test_a_run_opens_on_the_cpu_unless_a_gpu_is_asked_for(learned_run, monkeypatch, tmp_path):

@@ -14,6 +14,7 @@ from graphmech.measurements.blocks import Block, Listing, Picture
 from graphmech.measurements.findings import Findings, Metric, Verdict
 from graphmech.measurements.subject import Need, Subject
 from graphmech.measurements.tally import Scalars, Table, defined
+from graphmech.models.precision import full_float32
 from graphmech.tasks import Setup
 from graphmech.tracing.frozen import MAX_TRACE_TOKENS
 
@@ -77,7 +78,7 @@ class Measurement(ABC):
         nulls: Scalars = dict.fromkeys([*self.figures, *(metric.name for metric in self.metrics)])
         if reason := next(filter(None, map(subject.lacks, self.needs)), None):
             return Result(nulls, reason=reason)
-        with torch.no_grad(), torch.autocast(subject.model.device.type, enabled=False):
+        with torch.no_grad(), full_float32():
             found = self.measure(subject)
         try:
             result = found if isinstance(found, Result) else Result(dict(found))

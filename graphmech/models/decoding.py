@@ -8,6 +8,7 @@ from torch import Tensor
 
 from graphmech.console import if_slow
 from graphmech.models.gpt import GPT, Heads
+from graphmech.models.precision import full_float32
 from graphmech.models.transcoder import Replacement, Transcoder
 from graphmech.tasks import Tokens
 
@@ -33,6 +34,7 @@ def length_batches(rows: Sequence[Tokens], budget: int = _TOKENS_PER_BATCH) -> I
 
 
 @torch.no_grad()
+@full_float32()
 def hidden_states(
     model: GPT, rows: Sequence[Tokens], counts: Sequence[int]
 ) -> list[Float[Tensor, "count d_model"]]:
@@ -59,6 +61,7 @@ class _Cache(Replacement):
 
 
 @torch.no_grad()
+@full_float32()
 def greedy_decode(
     model: GPT,
     prompts: Sequence[Tokens],

@@ -67,6 +67,9 @@ class Hooks:
             self.seen[point].append(value)
         return value
 
+    def run_block(self, layer: int, block: "Block", stream: Stream, rotations: Rotations) -> Stream:
+        return block(layer, stream, rotations, self)
+
     def normalize(self, norm: Norm, stream: Stream) -> Stream:
         return norm(stream)
 
@@ -237,7 +240,7 @@ class GPT(nn.Module):
         """The rest of the pass, given the stream after `depth` layers."""
         rotations, last = self.rotations(positions), hooks.depth or self.settings.depth
         for layer in range(depth, last):
-            stream = self.block(layer)(layer, stream, rotations, hooks)
+            stream = hooks.run_block(layer, self.block(layer), stream, rotations)
         return hooks.normalize(self.ln_final, hooks.visit("residual", last, stream))
 
     def hidden(

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from graphmech.models.decoding import greedy_decode, hidden_states
 from graphmech.models.gpt import GPT
+from graphmech.models.precision import full_float32
 from graphmech.models.transcoder import Transcoder
 from graphmech.tasks import Example, Task, Tokens
 
@@ -45,12 +46,17 @@ class Reasoner:
         return hidden_states(self.model, [example.tokens[:-1] for example in examples], counts)
 
     @torch.no_grad()
+    @full_float32()
     def likelihoods(self, examples: Sequence[Example]) -> Iterator[Float[Tensor, " step"]]:
         """The probability of each token of each example's answer."""
+        by_example = []
         for example, states in zip(examples, self.answer_states(examples), strict=True):
-            yield self.model.unembed(states).softmax(-1)[range(len(states)), example.answer].cpu()
+            probabilities = self.model.unembed(states).softmax(-1)
+            by_example.append(probabilities[range(len(states)), example.answer].cpu())
+        return iter(by_example)
 
     @torch.no_grad()
+    @full_float32()
     def top_tokens(self, prompts: Sequence[Tokens]) -> dict[Tokens, int]:
         """The likeliest next token of each prompt."""
         distinct = list(dict.fromkeys(prompts))

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from graphmech.errors import GraphmechError
 from graphmech.models.gpt import rotate
+from graphmech.models.precision import full_float32
 from graphmech.tracing.attribution import Attribution
 from graphmech.tracing.graph import Kind
 
@@ -37,6 +38,7 @@ class AttentionTerms:
     query_parts: Float[Tensor, "node_and_bias d_head"]
     key_parts: Float[Tensor, "node_and_bias d_head"]
 
+    @full_float32()
     def matrix(self) -> Float[Tensor, "query_node key_node"]:
         """Every term. They sum to `score`."""
         return self.query_parts @ self.key_parts.T
@@ -51,6 +53,7 @@ class AttentionTerms:
         keys = (key_norms * query_norms.max() >= floor) & (key_norms > 0)
         return self._best(count, queries.nonzero()[:, 0], keys.nonzero()[:, 0])
 
+    @full_float32()
     def _best(self, count: int, queries: Int[Tensor, " q"], keys: Int[Tensor, " k"]) -> list[Term]:
         terms = (self.query_parts[queries] @ self.key_parts[keys].T).flatten()
         bias = len(self.query_parts) - 1
@@ -89,6 +92,7 @@ class AttentionExplainer:
         )
 
     @torch.no_grad()
+    @full_float32()
     def _split_vector(
         self, layer: int, head: int, position: int, is_query: bool
     ) -> Float[Tensor, "node_and_bias d_head"]:
@@ -118,6 +122,7 @@ class HeadSplit:
 
 
 @torch.no_grad()
+@full_float32()
 def head_splits(attribution: Attribution, source: int, targets: list[int]) -> list[HeadSplit]:
     """The edges from one source to several targets: the source is carried up once for all."""
     frozen, nodes = attribution.frozen, attribution.graph.nodes

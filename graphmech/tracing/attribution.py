@@ -16,6 +16,7 @@ from torch import Tensor
 
 from graphmech.errors import GraphmechError
 from graphmech.models import GPT, Stream, Transcoder
+from graphmech.models.precision import full_float32
 from graphmech.models.transcoder import Features
 from graphmech.tracing.frozen import Directions, FrozenModel
 from graphmech.tracing.graph import AttributionGraph, Inputs, Kind, Nodes
@@ -80,7 +81,7 @@ def attribute(
     Below 1, `expand` finds inputs only for the features that hold that share of their layer's
     influence on some logit. `by_head` keeps what `site_influence` needs.
     """
-    with torch.no_grad(), torch.autocast(model.device.type, enabled=False):
+    with torch.no_grad(), full_float32():
         frozen = FrozenModel(model, tokens)
         logits = logits or _likeliest(frozen)
         activations = transcoder.encode(frozen.mlp_inputs)

@@ -19,6 +19,7 @@ from graphmech.models.gpt import (
     causal_pattern,
 )
 from graphmech.models.norm import Norm
+from graphmech.models.precision import full_float32
 
 MAX_TRACE_TOKENS = 1024
 Directions = Float[Tensor, "n d_model"]
@@ -37,6 +38,7 @@ class FrozenModel:
     """With the MLP outputs given too, everything that is left is linear."""
 
     @torch.no_grad()
+    @full_float32()
     def __init__(self, model: GPT, tokens: Sequence[int]) -> None:
         check_length(tokens)
         self.model = model = model.unrolled()  # so that each layer has norms of its own

@@ -9,6 +9,8 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from graphmech.models.precision import full_float32
+
 
 class Kind(IntEnum):
     EMBEDDING = 0
@@ -67,6 +69,7 @@ class Inputs:
         magnitudes = self.weights.abs()
         return magnitudes.div_(magnitudes.sum(0).clamp(min=1e-10))
 
+    @full_float32()
     def spread(self, totals: Float[Tensor, "node k"]) -> None:
         """Hand each target's total down to its sources, in place."""
         totals[: len(self.weights)].addmm_(self.shares, totals[self.targets])
@@ -124,6 +127,7 @@ class AttributionGraph:
         """On the logits, weighted by their probabilities."""
         return self.influence_on(self.logit_weights[:, None])[:, 0]
 
+    @full_float32()
     def site_influence(self, logit: int) -> Float[Tensor, "layer unit pos"]:
         """The influence on one logit of each head, and then of the MLP, at each position.
 
@@ -143,6 +147,7 @@ class AttributionGraph:
         mlps = torch.zeros(heads.shape[:2]).index_put_(cells, flow[in_mlp], accumulate=True)
         return torch.cat([heads, mlps[..., None]], 2).mT
 
+    @full_float32()
     def token_sources(self) -> Float[Tensor, "node pos"]:
         """Each node's embedding attribution by position, along all paths, scaled to sum to 1."""
         embeddings = self.nodes.where(Kind.EMBEDDING)

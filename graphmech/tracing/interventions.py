@@ -16,6 +16,7 @@ from torch import Tensor
 from graphmech.errors import GraphmechError
 from graphmech.models import Transcoder
 from graphmech.models.gpt import MLP, Heads, Hooks, Stream
+from graphmech.models.precision import full_float32
 from graphmech.tracing.frozen import FrozenModel
 from graphmech.tracing.graph import AttributionGraph, Kind
 
@@ -83,6 +84,7 @@ class _Editor(Hooks):
 
 
 @torch.no_grad()
+@full_float32()
 def intervene(
     frozen: FrozenModel, transcoder: Transcoder, trials: Trials, freeze_attention: bool
 ) -> Float[Tensor, "trial vocab"]:
@@ -113,6 +115,7 @@ def feature_at(graph: AttributionGraph, node: int, is_neuron: bool = False) -> F
     return Feature(found.layer, found.position, found.feature, is_neuron)
 
 
+@full_float32()
 def predicted_effects(
     graph: AttributionGraph, slopes: Float[Tensor, " node"], logit: int, features: Int[Tensor, " n"]
 ) -> Float[Tensor, " n"]:

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from graphmech.errors import GraphmechError
+from graphmech.models.precision import full_float32
 from graphmech.tracing.graph import AttributionGraph, Kind
 
 
@@ -98,6 +99,7 @@ def graph_scores(graph: AttributionGraph, kept: Bool[Tensor, " node"] | None = N
     return scores_of_each(graph, (everything if kept is None else kept)[:, None])[0]
 
 
+@full_float32()
 def scores_of_each(graph: AttributionGraph, kept: Bool[Tensor, "node choice"]) -> list[Scores]:
     nodes = graph.nodes
     is_error = nodes.of_kind(Kind.ERROR)[:, None] | (nodes.of_kind(Kind.FEATURE)[:, None] & ~kept)

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from graphmech.console import if_slow
 from graphmech.models import Transcoder
+from graphmech.models.precision import full_float32
 from graphmech.models.transcoder import Features
 from graphmech.tracing.frozen import Directions, FrozenAttention, FrozenModel, Replay
 from graphmech.tracing.graph import Kind, Nodes
@@ -80,6 +81,7 @@ class _Layer:
 
 class Sources:
     @torch.no_grad()
+    @full_float32()
     def __init__(self, frozen: FrozenModel, transcoder: Transcoder, activations: Features) -> None:
         """Whatever `activations` leave unexplained becomes the error nodes."""
         self.frozen, self.transcoder = frozen, transcoder
@@ -124,6 +126,7 @@ class Sources:
 
     @cached_property
     @torch.no_grad()
+    @full_float32()
     def biases(self) -> Replay:
         """The frozen model with every node removed: all that is left is its bias terms."""
         frozen = self.frozen
@@ -155,6 +158,7 @@ class Sources:
         return moved
 
     @torch.no_grad()
+    @full_float32()
     def read(
         self,
         directions: Directions,

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from graphmech.config.settings import TrainSettings
 from graphmech.models import GPT
+from graphmech.training.compiled import compile_block
 from graphmech.training.losses import NextTokenLoss
 from graphmech.training.optimizer import MuonAdamW, stepwise, trapezoid
 from graphmech.training.packing import Batch
@@ -25,12 +26,12 @@ class BackboneModule(StageModule):
         self.later_heads = nn.ModuleList(deepcopy(model.unembed) for _ in range(loss.future_tokens))
         """They are in the checkpoint, and not among the weights that the run keeps."""
         self.register_buffer("tokens_seen", torch.zeros((), dtype=torch.long))
-        self._loss = torch.compile(loss.of, dynamic=True) if settings.compile else loss.of
+        self._compiled = compile_block() if settings.compile else None
 
     def training_step(self, batch: Batch) -> Tensor:
         # Over all ranks, since DDP hands rank 0's buffers to the others, and saves only those.
         self.tokens_seen += self.trainer.strategy.reduce(batch.is_real.sum(), reduce_op="sum")
-        loss = self._loss(self.model, batch, self.later_heads)
+        loss = self.loss.of(self.model, batch, self.later_heads, self._compiled)
         self.log_step(loss=loss, tokens=self.tokens_seen)
         return loss
 

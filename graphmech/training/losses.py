@@ -11,6 +11,7 @@ from graphmech.config.settings import TrainSettings
 from graphmech.models import GPT
 from graphmech.models.transcoder import Features, Streams, Transcoder
 from graphmech.tasks import Example, Task
+from graphmech.training.compiled import CompiledBlock
 from graphmech.training.packing import Batch, Row, Targets, pack_row
 from graphmech.training.unpadded import scored_pass
 
@@ -55,9 +56,15 @@ class NextTokenLoss(NamedTuple):
                 hint = tuple(token + (self.future_tokens + away + 1) * size for token in nodes)
                 yield [hint if away < edges else () for edges in left]
 
-    def of(self, model: GPT, batch: Batch, later_heads: Iterable[nn.Module] = ()) -> Scalar:
+    def of(
+        self,
+        model: GPT,
+        batch: Batch,
+        later_heads: Iterable[nn.Module] = (),
+        compiled: CompiledBlock | None = None,
+    ) -> Scalar:
         """Only places that have a target are unembedded."""
-        tokens, positions, hooks, scored = scored_pass(model, batch)
+        tokens, positions, hooks, scored = scored_pass(model, batch, compiled)
         shared = model.settings.layers - 1
         hooks.depth = batch.loops and 1 + shared * batch.loops
         hooks.seen = {"residual": []} if self.hints else {}

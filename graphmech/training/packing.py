@@ -28,6 +28,8 @@ Targets = Sequence[Tokens]
 
 
 class Batch(NamedTuple):
+    """Lightning moves each tensor without blocking, but only while this class has no method `to`."""
+
     tokens: Int[Tensor, "row pos"]
     positions: Int[Tensor, "row pos"]
     """0 at an example's first token and on padding."""
@@ -53,9 +55,6 @@ class Batch(NamedTuple):
         scored = self.scored // width * tokens.shape[1] + self.scored % width
         padded = self._replace(tokens=tokens, positions=positions, ends=ends)
         return padded._replace(scored=scored, is_real=is_real)
-
-    def to(self, device: torch.device) -> "Batch":
-        return Batch._make([*(tensor.to(device) for tensor in self[:-1]), self.loops])
 
     def mask(self) -> Bool[Tensor, "row 1 pos key"]:
         places = torch.arange(self.tokens.shape[1], device=self.tokens.device)

@@ -7,11 +7,13 @@ from typing import Any
 
 import torch
 from jaxtyping import Float
+from lightning.pytorch.utilities import move_data_to_device
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from graphmech.config.settings import TranscoderSettings
 from graphmech.models import GPT, Hooks
+from graphmech.models.precision import full_float32
 from graphmech.models.transcoder import MLP_POINTS, Transcoder, mlp_activations
 from graphmech.training.datamodule import Draw, GraphDataModule
 from graphmech.training.losses import Losses, paper_losses, revival_loss, scaled_losses
@@ -33,9 +35,9 @@ def fill(buffer: Activations, model: GPT, batches: Iterable[Batch]) -> Activatio
     """Leaves out padding and position 0."""
     filled, size = 0, buffer.shape[2]
     for batch in batches:
-        on_device = batch.to(model.device)
+        on_device = move_data_to_device(batch, model.device)
         hooks = Hooks(on_device.mask(), keep=MLP_POINTS)
-        with torch.autocast(model.device.type, enabled=False):
+        with full_float32():
             model.hidden(on_device.tokens, on_device.positions, hooks)
         sides = mlp_activations(hooks, on_device.positions > 0)
         for side, found in zip(buffer, sides, strict=True):

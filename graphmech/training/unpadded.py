@@ -11,6 +11,7 @@ from torch import Tensor
 
 from graphmech.models.gpt import GPT, MLP, Block, Heads, Hooks, Stream
 from graphmech.models.norm import Norm
+from graphmech.training.compiled import CompiledBlock, CompiledBlocks
 from graphmech.training.packing import Batch
 
 _TOKENS_ROUNDED_TO, _WIDTH_ROUNDED_TO = 32, 8
@@ -81,12 +82,16 @@ class _Unpadded(Hooks):
         return _Rearranged.apply(rows, self.in_list, self.in_grid).view(self.shape)
 
 
-def scored_pass(model: GPT, batch: Batch) -> tuple[Tensor, Tensor, Hooks, Tensor]:
+def scored_pass(
+    model: GPT, batch: Batch, compiled: CompiledBlock | None = None
+) -> tuple[Tensor, Tensor, Hooks, Tensor]:
     """The tokens, positions and hooks of a pass, and the places in its flattened stream that have a target.
 
     On a CPU a few fillers follow those.
     """
-    if not batch.tokens.is_cpu or torch.compiler.is_compiling():
+    if compiled is not None:
+        return batch.tokens, batch.positions, CompiledBlocks(batch.mask(), compiled), batch.scored
+    if not batch.tokens.is_cpu:
         return batch.tokens, batch.positions, Hooks(batch.mask()), batch.scored
     dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else model.embed.weight.dtype
     hooks = _Unpadded(batch, model.settings.heads, dtype)

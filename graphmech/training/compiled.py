@@ -1,0 +1,40 @@
+"""`train.compile`: one block is compiled, and serves every layer and every count of loops.
+
+A graph of the whole pass would hold its depth. A looped model's depth changes from batch to batch,
+so torch would compile anew for each, and give up after eight.
+"""
+
+from collections.abc import Callable
+
+import torch
+from jaxtyping import Bool
+from torch import Tensor
+
+from graphmech.models.gpt import Block, Hooks, Rotations, Stream
+
+Mask = Bool[Tensor, "batch 1 pos key"]
+CompiledBlock = Callable[[Block, bool, Stream, Rotations, Mask | None], Stream]
+
+
+def _plain_block(
+    block: Block, is_first: bool, stream: Stream, rotations: Rotations, mask: Mask | None
+) -> Stream:
+    # With plain hooks, all that a block needs of its depth is whether it is the first.
+    return block(0 if is_first else 1, stream, rotations, Hooks(mask))
+
+
+def compile_block() -> CompiledBlock:
+    """Each job gets its own, so that a sweep's jobs do not share torch's limit on compilations."""
+    return torch.compile(_plain_block, dynamic=True, isolate_recompiles=True)
+
+
+class CompiledBlocks(Hooks):
+    """Runs each block compiled. Of its activations, only the residual stream can be kept."""
+
+    def __init__(self, mask: Mask, compiled: CompiledBlock) -> None:
+        super().__init__(mask)
+        self.compiled = compiled
+
+    def run_block(self, layer: int, block: Block, stream: Stream, rotations: Rotations) -> Stream:
+        stream = self.visit("residual", layer, stream)
+        return self.compiled(block, layer == 0, stream, rotations, self.mask)
