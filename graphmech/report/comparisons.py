@@ -71,6 +71,7 @@ class Change(NamedTuple):
 
     def _what_moved(self) -> Iterator[str]:
         gap, compared_count = self.widest, len(self._compared_values)
+        before, after = _written_alike(gap.means)
         which = ""
         if compared_count < self.value_count:
             which = (
@@ -81,7 +82,7 @@ class Change(NamedTuple):
             which = f", the widest gap among its {compared_count} values"
         yield (
             f"From {self.key}={gap.values[0]} to {gap.values[1]}{which}, it goes from "
-            f"{number(gap.means[0])} to {number(gap.means[1])}{gap.control}."
+            f"{before} to {after}{gap.control}."
         )
         if not all(gap.is_paired for gap in self.gaps):
             yield "Values with no seed in common are compared unpaired."
@@ -118,6 +119,12 @@ class Change(NamedTuple):
             f"one F-test of the {len(self._compared_values)} values gives {found}, where {tests} "
             f"needs p < {_two_digits(self.level)}"
         )
+
+
+def _written_alike(ends: tuple[float, float]) -> list[str]:
+    """Writes both with as many decimals, as in 1.0 and 5.7."""
+    places = 1 if max(ends) >= 2 else 3
+    return [number(float(end), places) for end in ends]
 
 
 def _two_digits(probability: float) -> str:
@@ -170,8 +177,7 @@ class Comparison(NamedTuple):
 
     def _range(self, name: str) -> str:
         ends = self.jobs[name].min(), self.jobs[name].max()
-        places = 1 if max(ends) >= 2 else 3
-        return " to ".join(dict.fromkeys(number(float(one), places) for one in ends))
+        return " to ".join(dict.fromkeys(_written_alike(ends)))
 
     def change_by(self, key: str) -> Change | None:
         """Between jobs that differ in `key` alone. None if no two such have the metric."""

@@ -219,6 +219,7 @@ def test_what_is_said_of_agreement_of_strangers_and_of_the_control():
     ]
     assert "agree exactly" in str(change(alike)) and not change(alike).is_shown
     assert "while a blind solver goes from 0.600 to 0.260" in str(change(alike))
+    assert "from 1.0 to 5.5" in str(change(as_jobs([[1, 1], [3, 8]])))
     assert "no seed in common" in str(unpaired(np.random.default_rng(0)))
 
 
