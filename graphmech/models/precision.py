@@ -6,7 +6,10 @@ from typing import Any
 
 import torch
 
-_PRODUCTS: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)
+_PRODUCTS: tuple[Any, ...] = (
+    torch.backends.cuda.matmul,
+    torch.backends.mkldnn.matmul,  # type: ignore[attr-defined]
+)
 """These hold the precision of matrix products on a GPU and on a CPU."""
 
 

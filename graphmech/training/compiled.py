@@ -25,7 +25,7 @@ def _plain_block(
 
 def compile_block() -> CompiledBlock:
     """Each job gets its own, so that a sweep's jobs do not share torch's limit on compilations."""
-    return torch.compile(_plain_block, dynamic=True, isolate_recompiles=True)
+    return torch.compile(_plain_block, dynamic=True, isolate_recompiles=True)  # type: ignore[call-overload]
 
 
 class CompiledBlocks(Hooks):
