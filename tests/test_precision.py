@@ -13,6 +13,7 @@ from graphmech.models.precision import full_float32
 from tests.support import ROOT
 
 PROMPT = "1 5 | 4 5 | 5 7 | 4 2 S 4 E 7 PATH 4"
+AGAINST = PROMPT.replace("5 7", "2 7")
 PRODUCTS = ("mm", "bmm", "addmm", "addmm_", "baddbmm", "baddbmm_", "addbmm", "addbmm_", "mv")
 GPU, CPU = torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
 
@@ -64,7 +65,22 @@ def measuring(run):
     Fidelity().take(Subject(run.setup, run.model, run.transcoder, "test", 2))
 
 
-@pytest.mark.parametrize("instrument", [answering, tracing, measuring])
+def patching(run):
+    why = run.explain(PROMPT, AGAINST)
+    circuit = why.circuit()
+    circuit.features(next(site for site in circuit.sites if site.head is None))
+    run.patch(run.pairs(2), "residual.1")
+    run.ablate("mlp_out.1", count=2)
+    run.predict(PROMPT)
+    run.activations(PROMPT)["pattern.1.0"]
+    return why.effects, why.curves
+
+
+def exploring(run):
+    return graphmech.explore(run.trace(PROMPT, max_features=200, against=AGAINST)).html
+
+
+@pytest.mark.parametrize("instrument", [answering, tracing, measuring, patching, exploring])
 def test_no_product_of_an_instrument_is_rounded(instrument, learned_run):
     torch.set_float32_matmul_precision("high")
     with torch.autocast("cpu", torch.bfloat16), RoundedProducts() as rounded:

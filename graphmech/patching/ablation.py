@@ -13,6 +13,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from graphmech.models import GPT, Hooks, Reasoner, Stream, length_batches, pad
+from graphmech.models.precision import full_float32
 from graphmech.patching.activations import Name, next_logits
 from graphmech.tasks import Example
 
@@ -66,6 +67,7 @@ def _chance_of_right(model: GPT, hidden: Stream, right: Bool[Tensor, "batch pos 
 
 
 @torch.no_grad()
+@full_float32()
 def mean_ablations(reasoner: Reasoner, references: Sequence[Example]) -> Ablations | None:
     """None if no step of the reference answers rests on evidence."""
     model, task, units = reasoner.model, reasoner.task, []

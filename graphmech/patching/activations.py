@@ -12,6 +12,7 @@ from graphmech.console import if_slow
 from graphmech.errors import GraphmechError, suggestion
 from graphmech.models import GPT, Hooks, length_batches, pad
 from graphmech.models.intervention import Intervention, Point
+from graphmech.models.precision import full_float32
 from graphmech.tasks import Tokens
 
 Replacement = Tensor | float | Callable[[Tensor], Tensor]
@@ -84,6 +85,7 @@ class Name(NamedTuple):
 
 
 @torch.no_grad()
+@full_float32()
 def next_logits(
     model: GPT, prompts: Sequence[Tokens], intervene: Intervene = lambda rows: ()
 ) -> Float[Tensor, "prompt vocab"]:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from graphmech.errors import GraphmechError
 from graphmech.models import Transcoder
+from graphmech.models.precision import full_float32
 from graphmech.patching.links import Link, links_among
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import Gradients, Site, SiteScores, kept_alone, removed, top_sets
@@ -63,6 +64,7 @@ class Circuit:
         return links_among(self._gradients.contrast, self.sites)
 
     @torch.no_grad()
+    @full_float32()
     def features(self, site: Site) -> FeatureSplit:
         if site.head is not None:
             raise GraphmechError(f"{site} is a head, and only an MLP has features; pick one")

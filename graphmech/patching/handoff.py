@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from graphmech.console import if_slow
+from graphmech.models.precision import full_float32
 from graphmech.patching.pairs import Pair
 from graphmech.patching.passes import Contrast, Rerun, rows_per_rerun
 from graphmech.tasks import Task
@@ -25,6 +26,7 @@ def handoff_map(contrast: Contrast) -> Float[Tensor, "depth pos"]:
 
 
 @torch.no_grad()
+@full_float32()
 def patch_groups(contrast: Contrast, groups: Groups) -> Effects:
     """The effect of patching each group of positions at each depth."""
     model, first, second = contrast.model, contrast.first, contrast.second

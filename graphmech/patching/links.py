@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from graphmech.console import if_slow
 from graphmech.models import Heads, Stream
 from graphmech.models.intervention import Point
+from graphmech.models.precision import full_float32
 from graphmech.patching.passes import Contrast, Rerun
 from graphmech.patching.sites import Gradients, Site
 
@@ -38,6 +39,7 @@ class Link(NamedTuple):
     effect: float
 
 
+@full_float32()
 def links_among(contrast: Contrast, sites: Sequence[Site]) -> list[Link]:
     """The strongest first."""
     gradients = Gradients.of(contrast, keep_graph=True)
@@ -123,6 +125,7 @@ class _Reroute(Rerun):
         self.change[0, 0] = change
 
     @torch.no_grad()
+    @full_float32()
     def effect(self) -> float:
         joining = [self.stream[:0]] * self.layer + [self.stream]
         return float(self.contrast.effect(self.logits(joining)))

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from graphmech.models import GPT, Heads, Hooks, Stream, pad
 from graphmech.models.intervention import Point
+from graphmech.models.precision import full_float32
 from graphmech.tasks import Tokens
 
 _TOKENS_PER_RERUN = 2048
@@ -38,6 +39,7 @@ class Pass:
 
 
 @torch.no_grad()
+@full_float32()
 def record(model: GPT, prompts: Sequence[Tokens]) -> list[Pass]:
     """For prompts of one length."""
     hooks = Hooks(keep=("residual", "key", "value", "mixed", "mlp_in", "mlp_out"))
@@ -125,6 +127,7 @@ class Contrast:
 
     @cached_property
     @torch.no_grad()
+    @full_float32()
     def changes(self) -> Float[Tensor, "layer unit pos d_model"]:
         """What each head, and then the MLP, adds to the stream on the first prompt less on the second."""
         first, second = self.first, self.second

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from graphmech.console import if_slow
 from graphmech.models.intervention import Intervention, Point
+from graphmech.models.precision import full_float32
 from graphmech.patching.passes import Contrast, Pass, Rerun, rows_per_rerun
 
 POINTS = 8
@@ -48,6 +49,7 @@ class Gradients:
     at_output: Float[Tensor, "point 1 d_model"]
 
     @classmethod
+    @full_float32()
     def of(cls, contrast: Contrast, keep_graph: bool = False) -> "Gradients":
         first = contrast.first.residuals[0, contrast.start :]
         second = contrast.second.residuals[0, contrast.start :]
@@ -114,6 +116,7 @@ def _that_matter(contrast: Contrast, sets: SiteSets) -> SiteSets:
 
 
 @torch.no_grad()
+@full_float32()
 def removed(contrast: Contrast, sets: SiteSets) -> Float[Tensor, " row"]:
     """The effect of giving each row's sites their values on the second prompt."""
     first, sets = contrast.first, _that_matter(contrast, sets)
@@ -134,6 +137,7 @@ def removed(contrast: Contrast, sets: SiteSets) -> Float[Tensor, " row"]:
 
 
 @torch.no_grad()
+@full_float32()
 def kept_alone(contrast: Contrast, sets: SiteSets) -> Float[Tensor, " row"]:
     """1 less the effect of giving all the other sites their values on the second prompt.
 
