@@ -10,8 +10,8 @@ from graphmech.explorer.page import explore as explore
 from graphmech.explorer.trace_files import write_circuit as write_circuit
 from graphmech.explorer.trace_files import write_trace as write_trace
 from graphmech.graphs.graph import Graph as Graph
+from graphmech.graphs.own_kinds import GraphKind as GraphKind
 from graphmech.graphs.reading.files import read_graph as read_graph
-from graphmech.graphs.sources import GraphKind as GraphKind
 from graphmech.launch.commands import compare as compare
 from graphmech.launch.commands import load_demo as load_demo
 from graphmech.launch.commands import resume as resume

@@ -1,6 +1,6 @@
 """Where examples' graphs come from: a generated world, a file, or a fresh graph each time."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
@@ -106,16 +106,25 @@ class Search(_Source):
 
 
 class OwnKind(_Source):
-    """A user's `GraphKind`. The keys that no built-in kind has are its arguments."""
+    """A user's `GraphKind`, whose class is named by `_target_`."""
 
     open_ended = True
     kind: str = "own"
     nodes: Annotated[int, Field(ge=3, le=MAX_WORLD_NODES)]
+    class_keys: tuple[str, ...] | None = None
+    """The keys that are the class's arguments. A job fills this in, and an older run has None."""
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        keys = self.model_extra or {}
+        if self.class_keys is not None:
+            return {key: value for key, value in keys.items() if key in self.class_keys}
+        shared = {"_target_", *GraphFile.model_fields, *FreshRandom.model_fields}
+        return {key: value for key, value in keys.items() if key not in shared}
 
     @property
     def target(self) -> dict[str, Any]:
-        shared = {*GraphFile.model_fields, *FreshRandom.model_fields}
-        return {key: value for key, value in (self.model_extra or {}).items() if key not in shared}
+        return {"_target_": (self.model_extra or {})["_target_"]} | self.arguments
 
 
 class NamedNodes(_Source):
@@ -134,6 +143,12 @@ def _kind(section: Any) -> Any:
 
 GeneratedWorld = RandomWorld | ScaleFreeWorld | SmallWorld | BlockWorld | FixedShapeWorld
 Fresh = FreshRandom | FreshTree | PathStar | Search | OwnKind | NamedNodes
+BUILT_IN_KEYS = {
+    key
+    for kind in (*get_args(GeneratedWorld), *get_args(Fresh), GraphFile)
+    if kind is not OwnKind
+    for key in kind.model_fields
+}
 GraphSettings = Annotated[
     Annotated[RandomWorld, Tag("random")]
     | Annotated[ScaleFreeWorld, Tag("scale_free")]

@@ -73,10 +73,15 @@ class ModelSettings(Section):
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        if self.d_model % (2 * self.heads):
+        if self.positions == "rope" and self.d_model % (2 * self.heads):
+            raise ValueError(
+                f"model.d_model={self.d_model} does not split into model.heads={self.heads} heads "
+                f"of even width, which rotary positions need; use a multiple of {2 * self.heads}"
+            )
+        if self.d_model % self.heads:
             raise ValueError(
                 f"model.d_model={self.d_model} does not split into model.heads={self.heads} "
-                f"heads of even width; use a multiple of {2 * self.heads}"
+                f"heads; use a multiple of {self.heads}"
             )
         if self.loops > 1 and self.layers == 1:
             raise ValueError("model.loops repeats all layers but the first; set model.layers=2")
@@ -233,6 +238,8 @@ class Settings(Section):
     origin: Origin
     asked: dict[str, tuple[str, ...]] | None = None
     """Each override that was typed, and the keys that it sets."""
+    must_act: tuple[str, ...] = ()
+    """The typed keys for which a job is refused if they would have no effect."""
     objective: str = "accuracy/task"
     threads: Count | None
     graph: GraphSettings

@@ -3,7 +3,9 @@
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +15,8 @@ from graphmech.errors import GraphmechError, first_line, suggestion
 T = TypeVar("T")
 _DISTRUSTED: set[Path] = set()
 _OWNS_THE_PROCESS = False
+_USERS_MODULES: set[str] = set()
+"""The modules outside the package whose classes a config has named."""
 
 
 def check_arguments(target: Callable[..., Any], arguments: Mapping[str, Any], key: str) -> None:
@@ -21,6 +25,30 @@ def check_arguments(target: Callable[..., Any], arguments: Mapping[str, Any], ke
         for name in sorted(arguments.keys() - parameters.keys()):
             fix = suggestion(name, parameters) or f"{target.__name__} has no such argument"
             raise GraphmechError(f"unknown config key {key}.{name}; {fix}")
+
+
+def takes_argument(key: str, path: str, name: str) -> bool:
+    """Whether the class at `path` has a parameter of that name."""
+    target = _import(key, path)
+    return isinstance(target, type) and name in inspect.signature(target).parameters
+
+
+@contextmanager
+def users_errors() -> Iterator[None]:
+    """Turns an exception from a user's class into one line that says where it was raised."""
+    try:
+        yield
+    except GraphmechError:
+        raise
+    except Exception as error:
+        for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+            if frame.f_globals.get("__name__") in _USERS_MODULES:
+                raised = traceback.format_exception_only(error)[0].splitlines()[0]
+                raise GraphmechError(
+                    f"{frame.f_code.co_qualname} raised {raised}; "
+                    f"see line {line} of {frame.f_code.co_filename}"
+                ) from error
+        raise
 
 
 def build(key: str, node: Mapping[str, Any], base: type[T] | Any, *args: Any, **defaults: Any) -> T:
@@ -34,6 +62,9 @@ def build(key: str, node: Mapping[str, Any], base: type[T] | Any, *args: Any, **
     if not (isinstance(target, type) and issubclass(target, base)):
         raise GraphmechError(f"{key}._target_={path} is no subclass of {base.__name__}; name one")
     check_arguments(target, arguments, key)
+    for ancestor in target.__mro__:
+        if issubclass(ancestor, base) and not ancestor.__module__.startswith("graphmech."):
+            _USERS_MODULES.add(ancestor.__module__)
     accepted = inspect.signature(target).parameters
     arguments = {name: value for name, value in defaults.items() if name in accepted} | arguments
     try:
@@ -90,10 +121,16 @@ def _import(key: str, path: str) -> Any:
     try:
         _refuse_distrusted(key, module)
         return getattr(importlib.import_module(module), name)
+    except GraphmechError:
+        raise
     except (ImportError, AttributeError, ValueError) as error:
         raise GraphmechError(
             f"cannot import {key}._target_={path} ({first_line(error)}); run from the folder that "
             "holds its file, or put that folder on PYTHONPATH (code inside a run folder is never run)"
         ) from None
+    except Exception as error:  # the file is there, and its own code fails
+        raise GraphmechError(
+            f"importing {module} raised {type(error).__name__}: {first_line(error)}; correct that file"
+        ) from error
     finally:
         sys.path = whole

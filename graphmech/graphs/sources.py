@@ -1,30 +1,20 @@
 """Where examples' graphs come from: one world that all share, or a fresh graph for each."""
 
 import random
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, combinations, permutations
+from itertools import combinations, permutations
 
 from graphmech.config import graph as kinds
 from graphmech.config.settings import DataSettings
-from graphmech.config.targets import build
-from graphmech.errors import GraphmechError
 from graphmech.graphs.generators import edge_count, generate_world
 from graphmech.graphs.graph import Edge, Graph
+from graphmech.graphs.own_kinds import GraphKind, build_kind, draw_checked, edges_as_set_by
 from graphmech.graphs.reading.files import read_world
 from graphmech.graphs.search import search_graph
 from graphmech.graphs.subgraphs import SubgraphSampler, listed
 from graphmech.graphs.world import World
-
-
-class GraphKind(ABC):
-    """A user's own kind of fresh graph. docs/graphs.md has an example."""
-
-    @abstractmethod
-    def draw(self, nodes: Sequence[int], rng: random.Random) -> Graph:
-        """One graph on some or all of `nodes`, which are labels in a random order."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +31,10 @@ class FreshGraphs:
     def directed(self) -> bool:
         return self.settings.directed is not False
 
+    @property
+    def is_own_kind(self) -> bool:
+        return isinstance(self.settings, kinds.OwnKind)
+
     @cached_property
     def labels(self) -> tuple[str, ...]:
         if isinstance(self.settings, kinds.NamedNodes):
@@ -50,7 +44,7 @@ class FreshGraphs:
     @cached_property
     def own_kind(self) -> GraphKind:
         assert isinstance(self.settings, kinds.OwnKind)
-        return build("graph", self.settings.target, GraphKind)
+        return build_kind(self.settings)
 
 
 @dataclass(frozen=True)
@@ -76,18 +70,9 @@ class FreshSampler:
                 drawn = search_graph(graphs.settings, nodes, rng, self.training)
                 edges, asked = list(drawn.edges), drawn.asked
             case kinds.OwnKind():
-                drawn = _checked(graphs.own_kind, nodes, rng)
-                edges, asked = list(drawn.edges), drawn.asked
+                drawn = draw_checked(graphs.own_kind, nodes, rng)
+                edges, asked = edges_as_set_by(graphs.settings, drawn), drawn.asked
         return listed(rng, Graph(tuple(edges), graphs.directed, asked), nodes, self.settings)
-
-
-def _checked(kind: GraphKind, nodes: Sequence[int], rng: random.Random) -> Graph:
-    graph, name = kind.draw(nodes, rng), f"{type(kind).__name__}.draw"
-    if not (isinstance(graph, Graph) and {*chain(*graph.edges, *graph.asked)} <= {*nodes}):
-        raise GraphmechError(f"{name} must return a graphmech.Graph on the nodes that it is given")
-    if len({*graph.edges}) < len(graph.edges) or any(u == v for u, v in graph.edges):
-        raise GraphmechError(f"{name} gave an edge twice, or one from a node to itself; drop it")
-    return graph
 
 
 def _binary_tree(nodes: Sequence[int], rng: random.Random) -> list[Edge]:

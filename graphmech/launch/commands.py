@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import graphmech
+from graphmech.config.targets import users_errors
 from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import Split
 from graphmech.launch import job
@@ -36,6 +37,7 @@ def run_job(*overrides: str, config_dir: str | Path | None = None) -> "graphmech
     return graphmech.load_run(path)
 
 
+@users_errors()
 def sample(
     *overrides: str, n: int = 200, split: Split = "test", config_dir: str | Path | None = None
 ) -> Sample:

@@ -30,9 +30,12 @@ from graphmech.config.settings import Config, flattened
 from graphmech.errors import GraphmechError, first_line, suggestion
 from graphmech.graphs.reading.text import read_text
 from graphmech.launch.overrides import key_of, with_path_as_typed
+from graphmech.launch.settling import has_own_kind, with_curriculum_settled, with_own_kind_settled
 from graphmech.store import write_atomically
 
-_DATA_KEY = re.compile(r"(data|graph|task)\b")
+_MAY_BE_IDLE = re.compile(
+    r"(data|graph|task|format|model|train|transcoder|analysis|callbacks|recipe)\b"
+)
 
 
 def conf_dir() -> Path:
@@ -149,28 +152,64 @@ def resolve(composed: DictConfig) -> Config:
     job = {str(key): value for key, value in config.items()}
     # Inside a job, Hydra has taken its own node out of the config.
     launch = composed.hydra if "hydra" in composed else HydraConfig.get()
-    if job.get("from_run") is None and job.get("init_from") is None:
-        about_data = (one for one in launch.overrides.task if _DATA_KEY.match(key_of(one)))
-        return job | {"asked": {override: [key_of(override)] for override in about_data}}
-    return job | {"asked": _keys_set_by_overrides(launch)}
+    return with_overrides_recorded(job, _keys_set_by_overrides(job, launch))
 
 
-def _keys_set_by_overrides(launch: Any) -> dict[str, list[str]]:
-    """A choice such as `recipe=authors` is composed onto an empty config, which leaves just its keys."""
+def with_overrides_recorded(job: Config, asked: dict[str, list[str]]) -> Config:
+    """Adds each override with the keys that it sets, and settles what follows from them."""
+    must_act = [key_of(override) for override in asked if _MAY_BE_IDLE.match(override.lstrip("+"))]
+    job = job | {"asked": asked, "must_act": must_act}
+    if _inherits(job):
+        return job  # `inherit` settles it, once the parent's keys are known
+    if "origin" in job:  # an evaluation starts from its run's config
+        return with_own_kind_settled(job)
+    return with_own_kind_settled(with_curriculum_settled(job), _keys_of_own_config(job))
+
+
+def _inherits(job: Config) -> bool:
+    return job.get("from_run") is not None or job.get("init_from") is not None
+
+
+def _keys_of_own_config(job: Config) -> set[str]:
+    """Where no override names a user's kind of graph, the user's own primary config does.
+
+    That file's keys are then those which differ from the shipped defaults.
+    """
+    is_named_by_override = any("graph._target_" in keys for keys in job["asked"].values())
+    if is_named_by_override or not has_own_kind(job):
+        return set()
+    defaults = _shipped_defaults()
+    return {
+        f"{group}.{name}"
+        for group in ("graph", "data")
+        for name, value in job[group].items()
+        if name not in defaults[group] or value != defaults[group][name]
+    }
+
+
+def _keys_set_by_overrides(job: Config, launch: Any) -> dict[str, list[str]]:
+    """A choice such as `recipe=authors` is composed onto an empty config, which leaves just its keys.
+
+    That is slow, so a choice stands for itself unless the job needs to know its keys.
+    """
     runtime = launch.runtime
     groups = [group for group in runtime.choices if not group.startswith("hydra/")]
     groups.sort(key=("experiment", "recipe").__contains__)  # they may choose within the others
     defaults = ["_self_", *({one: None} for one in groups)]
     ConfigStore.instance().store("empty", {"defaults": defaults})
     first, *others = (one.path for one in runtime.config_sources if one.schema == "file")
+    needs_every_key = _inherits(job) or has_own_kind(job)
     keys = {}
     for override in launch.overrides.task:
-        if (key := key_of(override)) not in groups:
+        key = key_of(override)
+        if key in groups and (needs_every_key or key == "recipe"):
+            if not override.startswith("~"):
+                config_dir = next(iter(others), None)
+                alone = Request([override.lstrip("+")], False, config_dir, first, "empty")
+                node: Any = OmegaConf.to_container(alone.composed)
+                keys[override] = [one for one in flattened(node) if not one.startswith("hydra.")]
+        elif _inherits(job) or _MAY_BE_IDLE.match(key):
             keys[override] = [key]
-        elif not override.startswith("~"):
-            alone = Request([override.lstrip("+")], False, next(iter(others), None), first, "empty")
-            node: Any = OmegaConf.to_container(alone.composed)
-            keys[override] = [one for one in flattened(node) if not one.startswith("hydra.")]
     return keys
 
 
@@ -213,4 +252,8 @@ def _unknown_key(key: str) -> str:
 
 def shipped_measurements() -> Config:
     """As `conf/config.yaml` names them."""
-    return dict(safe_load((conf_dir() / "config.yaml").read_text("utf-8"))["measurements"])
+    return dict(_shipped_defaults()["measurements"])
+
+
+def _shipped_defaults() -> Config:
+    return dict(safe_load((conf_dir() / "config.yaml").read_text("utf-8")))

@@ -9,7 +9,7 @@ from graphmech.config.settings import Config, flattened
 from graphmech.errors import GraphmechError
 from graphmech.launch.composing import Request, compose
 from graphmech.launch.overrides import key_of
-from graphmech.launch.planning import grid_of
+from graphmech.launch.planning import excuse_keys_that_act_elsewhere, grid_of
 from graphmech.store import PlannedJob, SweepFolder
 
 
@@ -30,6 +30,7 @@ def extend(sweep: SweepFolder, overrides: Sequence[str], config_dir: str | Path 
             if frozenset(new.choices.items()) not in known:
                 known.add(frozenset(new.choices.items()))
                 jobs.append(_moved(job, new._replace(name=next(names)), config_dir))
+    excuse_keys_that_act_elsewhere(jobs)
     sweep.write_plan(jobs, sweep.at_once())
 
 

@@ -6,12 +6,14 @@ from typing import Any
 
 from graphmech.config.settings import Config, validate
 from graphmech.errors import GraphmechError
+from graphmech.launch.overrides import key_of
+from graphmech.launch.settling import with_curriculum_settled, with_own_kind_settled
 from graphmech.store.reuse import trained_run, whole_config
 
 logger = logging.getLogger(__name__)
 
 MADE_THE_MODEL = ("task", "graph", "format", "data", "model", "train")
-_NAME_A_KIND = ("task._target_", "graph.kind")
+_NAME_A_KIND = ("task._target_", "graph.kind", "graph._target_")
 
 
 def inherit(config: Config) -> Config:
@@ -42,9 +44,14 @@ def inherit(config: Config) -> Config:
         if _group(key) in taken and _group(key) not in fixed:
             # Another kind of task or graph has other keys, so its whole group is new.
             _copy(_group(key) if key in _NAME_A_KIND else key, config, taken)
+    typed = {key_of(override) for override in asked}
+    if "graph" in typed and "graph.nodes" not in typed and "nodes" in stored["graph"]:
+        # A kind of graph brings a size that suits it, but the model knows only its own labels.
+        taken["graph"]["nodes"] = stored["graph"]["nodes"]
     path = str(parent.path.resolve())
     origin = validate(stored).origin.handed_on(path, trains)
-    return config | taken | {way: path, "origin": origin.model_dump()}
+    config = config | taken | {way: path, "origin": origin.model_dump(), "asked": asked}
+    return with_own_kind_settled(with_curriculum_settled(config)) if trains else config
 
 
 def _group(key: str) -> str:

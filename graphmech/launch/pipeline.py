@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from lightning import Trainer
 from lightning.pytorch.loggers.logger import DummyLogger
 
 from graphmech.config.settings import Stage, TranscoderSettings
+from graphmech.errors import GraphmechError
 from graphmech.launch.analysis import Analysis
 from graphmech.launch.children import other_ranks
 from graphmech.measurements import Subject
@@ -29,6 +31,20 @@ from graphmech.training.mastery import Mastery
 from graphmech.training.transcoders import TranscoderModule
 
 logger = logging.getLogger(__name__)
+
+
+def _refuse_if_cut_short(stage: Stage, trainer: Trainer) -> None:
+    """Lightning takes a StopIteration from anywhere in its loop for the end of the data, and returns.
+
+    Only a callback that asks for it, as EarlyStopping does, may end a stage that has begun.
+    """
+    steps_done = trainer.global_step
+    was_stopped_on_purpose = trainer.should_stop and steps_done > 0
+    if steps_done < trainer.max_steps and not was_stopped_on_purpose:
+        raise GraphmechError(
+            f"training the {stage} ended after {steps_done:,} of {trainer.max_steps:,} steps; look in "
+            "your own callbacks and measurements for what ends it, such as a StopIteration"
+        )
 
 
 class Pipeline:
@@ -127,6 +143,7 @@ class Pipeline:
         steps = module.settings.steps
         trainer = trainers.new_trainer(settings, stage, steps, callbacks, loggers, rank, **changes)
         trainer.fit(module, self.data, ckpt_path=checkpoint if done else None)
+        _refuse_if_cut_short(stage, trainer)
         if log:
             log.history.write()
             trained = module.transcoder() or module.model

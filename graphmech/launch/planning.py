@@ -8,8 +8,10 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf, open_dict
 
+from graphmech.config.settings import Config, validate
 from graphmech.errors import GraphmechError
 from graphmech.launch.composing import Request, one_line_errors, resolve
+from graphmech.launch.switches import why_switched_off
 from graphmech.store import PlannedJob, RunFolder, SweepFolder, write_atomically
 from graphmech.tasks.pools import FILE_KEYS
 
@@ -47,6 +49,29 @@ def planned_job(
     return PlannedJob(name, overrides, job)
 
 
+def excuse_keys_that_act_elsewhere(jobs: list[PlannedJob]) -> None:
+    """A key need not act in every job of a sweep, if it acts in one.
+
+    So `-m model.mlp_ratio=0,4 transcoder.steps=500` also runs the job that has no transcoders.
+    """
+    switched_off = [_switched_off_keys(job.config) for job in jobs]
+    acting: set[str] = set()
+    for job, keys in zip(jobs, switched_off, strict=True):
+        acting |= set(job.config.get("must_act", ())) - keys
+    for job, keys in zip(jobs, switched_off, strict=True):
+        excused = keys & acting
+        if excused:
+            job.config["must_act"] = [key for key in job.config["must_act"] if key not in excused]
+
+
+def _switched_off_keys(config: Config) -> set[str]:
+    try:
+        settings = validate(config)
+    except GraphmechError:  # that job fails when its turn comes, and the others go on
+        return set(config.get("must_act", ()))
+    return {key for key in settings.must_act if why_switched_off(settings, key)}
+
+
 def grid_of(request: Request) -> list[list[str]]:
     """Each job's overrides. One on the command line replaces the config's own for that key."""
     hydra = request.composed.hydra
@@ -81,6 +106,7 @@ def plan_sweep(request: Request) -> SweepFolder:
                     "give out one value, and leave hydra.sweep.subdir as it is"
                 )
             jobs.append(planned_job(sweep, name, overrides, composed, at_once))
+    excuse_keys_that_act_elsewhere(jobs)
     with RunFolder(sweep.path).locked():
         RunFolder(sweep.path).refuse_if_used()
         sweep.write_plan(jobs, at_once)

@@ -3,13 +3,20 @@
 A stored run is not held to these, so that it opens wherever it is.
 """
 
-from graphmech.config.graph import GraphFile, NamedNodes, Search
-from graphmech.config.settings import MAX_CASES, Settings, WandbLogging
+import logging
+import random
+
+from graphmech.config.graph import FixedShapeWorld, GraphFile, NamedNodes, OwnKind, Search
+from graphmech.config.settings import MAX_CASES, Settings, WandbLogging, flattened
 from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import SPLITS, Split
 from graphmech.launch.overrides import key_of
+from graphmech.launch.switches import why_switched_off
 from graphmech.tasks import Setup
+from graphmech.tasks.attributed import AttributedPathTask
 from graphmech.tasks.path import PathTask
+
+logger = logging.getLogger(__name__)
 
 _MAX_TAG_LENGTH = 64
 
@@ -43,7 +50,7 @@ def refuse_misfits(setup: Setup) -> None:
         "train.hints need task=path with no scratchpad; drop one of them": (
             train.hints and not is_plain
         ),
-        "train.curriculum.mastery grows sampled graphs, and these examples are fixed; drop it": (
+        "train.curriculum.mastery grows sampled graphs, and these examples are fixed; set it to null": (
             mastery and "train" in setup.source.pools
         ),
         "data.workers would sample ahead of train.curriculum.mastery; set data.workers=0": (
@@ -55,6 +62,11 @@ def refuse_misfits(setup: Setup) -> None:
     if isinstance(graph, Search):
         if not (isinstance(task.plain, PathTask) and task.graphs.directed):
             raise GraphmechError("graph=search asks for directed paths; use task=path")
+        if settings.data.edge_drop:
+            raise GraphmechError(
+                f"data.edge_drop={settings.data.edge_drop} would cut the arms of graph=search; "
+                "set it to 0"
+            )
         if (needed := 1 + 2 * graph.look_ahead) > min(settings.data.max_nodes, graph.nodes):
             raise GraphmechError(
                 f"graph.look_ahead={graph.look_ahead} needs {needed} nodes for two arms; "
@@ -70,17 +82,38 @@ _SHAPE_SAMPLES = ("data.max_nodes", "data.edge_drop", "data.fanout", "task.empty
 _ONLY_IN_TRAINING = ("data.truncate", "data.workers", "task.densest_of")
 _CHOOSE_QUERIES = ("task.hops", "task.ends", "task.test_hops", "task.test_ends")
 _EXAMPLES_CHECKED = 1000
+_GRAPHS_CHECKED = 50
 
 
 def refuse_idle_overrides(setup: Setup) -> None:
     """Such as `data.edge_drop=0.5` where files bring their own edges."""
-    for override in setup.settings.asked or ():
-        if not override.endswith("=null") and (why := _why_idle(setup, key_of(override))):
+    for override, keys in (setup.settings.asked or {}).items():
+        key = key_of(override)
+        if key not in setup.settings.must_act or override.endswith("=null"):
+            continue
+        why = (
+            _why_recipe_is_idle(setup, override, keys) if key == "recipe" else _why_idle(setup, key)
+        )
+        if why:
             raise GraphmechError(f"{override} would have no effect, since {why}")
+
+
+def _why_recipe_is_idle(setup: Setup, override: str, keys: tuple[str, ...]) -> str | None:
+    """A recipe is refused if none of its keys acts. If only some do, the job names the others."""
+    values = flattened(setup.settings.model_dump())
+    given = [key for key in keys if values.get(key) is not None]
+    reasons = {key: why for key in given if (why := _why_idle(setup, key))}
+    if reasons and len(reasons) == len(given):
+        return reasons[given[0]]
+    if reasons:
+        logger.warning("These keys of %s have no effect here: %s", override, ", ".join(reasons))
+    return None
 
 
 def _why_idle(setup: Setup, key: str) -> str | None:
     settings, (group, _, name) = setup.settings, key.partition(".")
+    if why := why_switched_off(settings, key):
+        return why
     trains = not (settings.evaluates or settings.origin.kind == "imported")
     used = SPLITS if trains else SPLITS[1:]
     sampled = [split for split in used if split not in setup.source.pools]
@@ -95,8 +128,13 @@ def _why_idle(setup: Setup, key: str) -> str | None:
         return _of_the_graph(setup, name, None if sampled else supply)
     if key in _CHOOSE_QUERIES:
         return _of_the_queries(setup, name, used)
-    if key.endswith("id_curriculum.until") and settings.train.curriculum.mastery:
-        return "train.curriculum.mastery decides when labels grow; drop one of them"
+    if group == "train" and settings.origin.trains:
+        return _of_the_curricula(setup, name, supply)
+    if key == "task.letters" and setup.task.has_world and setup.task.world.attributes:
+        return "the graph file gives each node its attribute; drop it"
+    measures_memory = key.startswith("callbacks.backbone.memorization.")
+    if measures_memory and not setup.task.has_world:
+        return "there is no world to memorize; drop it"
     if key == "data.fanout" and not setup.task.has_world:
         return "only a world's subgraphs grow in rings; drop it"
     if key in (*_SHAPE_SAMPLES, "task.densest_of") and not sampled:
@@ -115,12 +153,46 @@ def _of_the_graph(setup: Setup, name: str, unsampled: str | None) -> str | None:
             f"the data files bring their own graphs, on the {len(graph.labels):,} nodes that they name; "
             "drop it or, to train on samples beside a test file, give graph.nodes enough for its nodes"
         )
-    if name and name not in type(graph).model_fields:
+    if isinstance(graph, OwnKind):
+        if name in ("kind", "class_keys"):
+            return "graph._target_ names a kind of your own; drop it"
+    elif name and name not in type(graph).model_fields:
         kind = "a graph file" if isinstance(graph, GraphFile) else f"graph={graph.kind}"
         return f"{kind} has no such setting; drop it"
+    if name == "seed" and not setup.task.has_world:
+        return "it seeds a world, and fresh graphs have none; set seed"
+    is_grid = isinstance(graph, FixedShapeWorld) and graph.kind == "grid"
+    if name == "seed" and is_grid and graph.directed is False:
+        return "nothing in an undirected grid is random; drop it"
+    task_class = type(setup.task.plain)
+    is_built_in = task_class.__module__.startswith("graphmech.")
+    if (
+        name == "attribute"
+        and isinstance(graph, GraphFile)
+        and is_built_in
+        and task_class is not AttributedPathTask
+    ):
+        return "this task uses no attributes; drop it, or set task=attributed"
     if unsampled and not setup.task.has_world and name not in ("directed", "nodes"):
         return f"it shapes sampled graphs, and {unsampled}; drop it"
     return None
+
+
+def _of_the_curricula(setup: Setup, name: str, supply: str) -> str | None:
+    is_curriculum = name.partition(".")[0] in ("curriculum", "id_curriculum")
+    if is_curriculum and "train" in setup.source.pools:
+        return f"a curriculum shapes sampled graphs, and {supply}; drop it"
+    by_mastery = setup.settings.train.curriculum.mastery
+    if name == "id_curriculum.start_ids" and by_mastery and setup.task.has_world:
+        return "train.curriculum.mastery keeps a world's labels; drop it"
+    return None
+
+
+def _graphs_name_their_pairs(setup: Setup) -> bool:
+    """Whether each sampled graph comes with the pairs to ask about, so that the task chooses none."""
+    rng = random.Random("pairs")
+    size = setup.settings.data.max_nodes
+    return all(setup.source.sampler.sample(rng, size).asked for _ in range(_GRAPHS_CHECKED))
 
 
 def _of_the_queries(setup: Setup, name: str, used: tuple[Split, ...]) -> str | None:
@@ -129,6 +201,11 @@ def _of_the_queries(setup: Setup, name: str, used: tuple[Split, ...]) -> str | N
     splits = SPLITS[1:] if name.startswith("test_") else SPLITS[:1] if overruled else SPLITS
     if not set(splits) & set(used):
         return f"task.test_{name} chooses the queries that are measured; set that"
+    samples_some = any(split in used and split not in setup.source.pools for split in splits)
+    if samples_some and _graphs_name_their_pairs(setup):
+        if isinstance(setup.settings.graph, Search):
+            return "graph=search chooses the start and the goal; drop it, and set graph.look_ahead"
+        return "your kind of graph names the pairs that are asked; drop it, or leave `asked` empty"
     for split in (split for split in splits if split in used and split in setup.source.pools):
         for example in setup.source.examples(split, _EXAMPLES_CHECKED):
             if example.query not in setup.task.queries(example.graph, split):

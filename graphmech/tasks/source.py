@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from graphmech.config.settings import MAX_PROMPT_TOKENS, DataSettings
+from graphmech.config.targets import users_errors
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
-from graphmech.graphs.sources import Sampler, sampler_of
+from graphmech.graphs.sources import FreshGraphs, Sampler, sampler_of
 from graphmech.graphs.subgraphs import SPLITS, Split, fingerprint, split_of
 from graphmech.tasks.example import NO_MARKS, Example, Marks, Query
 from graphmech.tasks.pools import Pool
@@ -82,8 +83,19 @@ class ExampleSource:
     def _asked(
         self, graph: Graph, made_for: Sequence[Query] | None, split: Split
     ) -> Sequence[Query]:
-        return self.task.queries(graph, split) if made_for is None else made_for
+        if made_for is None:
+            return self.task.queries(graph, split)
+        if graph.asked and self._has_own_kind:
+            # A user's kind does not know the task, and may ask for a path where there is none.
+            examples = (self.task.example(graph, query) for query in made_for)
+            return [example.query for example in examples if self.task.has_answer(example)]
+        return made_for
 
+    @property
+    def _has_own_kind(self) -> bool:
+        return isinstance(self.task.graphs, FreshGraphs) and self.task.graphs.is_own_kind
+
+    @users_errors()
     def examples(self, split: Split, count: int, stream: str = "examples") -> list[Example]:
         """One query on each of `count` subgraphs, or all of a pool that has fewer.
 
@@ -105,6 +117,7 @@ class ExampleSource:
             self.task.layout.check_fits(examples[-1].tokens[:-1])
         return examples[:count]
 
+    @users_errors()
     def check(self) -> None:
         """Refuse a setting that cannot fill three disjoint splits."""
         size, layout = self.settings.max_nodes, self.task.layout
@@ -150,4 +163,9 @@ class ExampleSource:
             )
 
     def _no_queries(self, split: Split) -> GraphmechError:
+        if self._has_own_kind:
+            return GraphmechError(
+                f"your kind of graph gave no {split} graph with a query that has an answer; check "
+                "its edges and its asked pairs against the task and its keys"
+            )
         return GraphmechError(f"found no {split} subgraph with a query; {self.task.no_query_hint}")

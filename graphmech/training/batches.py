@@ -144,8 +144,12 @@ class BatchMaker:
     def _relabel(
         self, graph: Graph, queries: Sequence[Query], pool: int, rng: random.Random
     ) -> tuple[Graph, Sequence[Query]]:
+        # A user's kind of graph may ask about a node that has no edge.
+        asked_about = (node for query in queries for node in query.nodes)
+        nodes = list(dict.fromkeys([*graph.nodes, *asked_about]))
+        labels = range(max(pool, len(nodes)))  # a graph grows past its level if it must
         for _ in range(100):
-            new_id = dict(zip(graph.nodes, rng.sample(range(pool), len(graph.nodes)), strict=True))
+            new_id = dict(zip(nodes, rng.sample(labels, len(nodes)), strict=True))
             relabelled = graph.relabelled(new_id)
             if self.source.may_sample(relabelled, "train"):  # new labels may make it a test graph
                 return relabelled, [query.relabelled(new_id) for query in queries]

@@ -5,7 +5,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, Sampler
 
 from graphmech.config.settings import TranscoderSettings
+from graphmech.config.targets import users_errors
+from graphmech.errors import GraphmechError
 from graphmech.tasks import Setup
 from graphmech.training.batches import BatchMaker
 from graphmech.training.packing import Batch
@@ -42,6 +44,11 @@ class GraphDataModule(LightningDataModule):
     def activation_batches(self, queries: int, *stream: object) -> Iterator[Batch]:
         for index in count():
             yield self.batches.plain_batch("train", (*stream, index), _PLAIN_ROWS, queries)
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if isinstance(batch, GraphmechError):
+            raise batch
+        return batch
 
     def val_dataloader(self) -> DataLoader:
         queries = self.job.settings.train.queries
@@ -90,12 +97,17 @@ class _Remaining(Sampler[int]):
         return self.total
 
 
-class _Batches(Dataset[Batch]):
+class _Batches(Dataset[Batch | GraphmechError]):
     def __init__(self, batches: BatchMaker, rank: int, total: int, on_gpu: bool) -> None:
         self.batches, self.rank, self.total, self.on_gpu = batches, rank, total, on_gpu
 
-    def __getitem__(self, index: int) -> Batch:
-        batch = self.batches.backbone_batch(index, self.rank, index / self.total)
+    def __getitem__(self, index: int) -> Batch | GraphmechError:
+        """An error is returned, since torch would bury a raised one in its worker's traceback."""
+        try:
+            with users_errors():
+                batch = self.batches.backbone_batch(index, self.rank, index / self.total)
+        except GraphmechError as error:
+            return error
         return batch.in_few_shapes() if self.on_gpu else batch
 
 

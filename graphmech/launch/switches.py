@@ -1,0 +1,90 @@
+"""Keys that another key switches off, as `train.optimizer.kind=adamw` does `train.optimizer.muon_lr`.
+
+These rules need only the settings, so a sweep can apply them before any job starts.
+"""
+
+from graphmech.config.settings import OwnNeurons, Settings
+from graphmech.launch.composing import shipped_measurements
+
+
+def why_switched_off(settings: Settings, key: str) -> str | None:
+    """Returns the cause and the fix if nothing would read the key, and otherwise None."""
+    group, _, name = key.partition(".")
+    if group == "model" and settings.origin.kind == "trained":
+        return _of_the_model(settings, name)
+    if group == "train" and settings.origin.trains:
+        return _of_training(settings, name)
+    if group == "transcoder":
+        return _of_the_transcoders(settings, name)
+    if group == "callbacks":
+        return _of_a_callback(settings, name)
+    if key in ("format.edge", "format.between_edges") and not settings.format.lists_edges:
+        return "no edges are listed; drop it"
+    if key == "analysis.refit" and not settings.evaluates:
+        return "only `graphmech evaluate` starts with a stored program; drop it"
+    return None
+
+
+def _of_the_model(settings: Settings, name: str) -> str | None:
+    model = settings.model
+    if name == "rope_base" and model.positions != "rope":
+        return "the positions are not rotary; drop it, or set model.positions=rope"
+    if name in ("activation", "gated") and not model.d_mlp:
+        return "the model has no MLPs; drop it, or raise model.mlp_ratio"
+    if name == "stream_norm" and model.layers == 1:
+        return "it acts between layers, and the model has one; drop it, or raise model.layers"
+    return None
+
+
+def _of_training(settings: Settings, name: str) -> str | None:
+    train = settings.train
+    curriculum = train.curriculum
+    if name in ("optimizer.muon_lr", "optimizer.momentum") and train.optimizer.kind != "muon":
+        return "only Muon uses it; set train.optimizer.lr or train.optimizer.betas"
+    if name in ("curriculum.start_nodes", "curriculum.mastery") and not curriculum.until:
+        return "train.curriculum.until=0 switches the curriculum off; drop it, or raise that"
+    starts_at_full_size = curriculum.start_nodes >= settings.data.max_nodes
+    grows_nothing = starts_at_full_size and not curriculum.mastery
+    if name == "curriculum.until" and curriculum.until and grows_nothing:
+        return "the graphs start at full size; drop it, or lower train.curriculum.start_nodes"
+    if name == "id_curriculum.until" and curriculum.mastery:
+        return "train.curriculum.mastery decides when labels grow; drop one of them"
+    if name == "id_curriculum.start_ids" and not (train.id_curriculum.until or curriculum.mastery):
+        return "nodes keep their labels; drop it, or raise train.id_curriculum.until"
+    return None
+
+
+def _of_the_transcoders(settings: Settings, name: str) -> str | None:
+    transcoder = settings.transcoder
+    if not settings.model.d_mlp:
+        return "the model has no MLPs, and so no transcoders; drop it"
+    if name in ("", "kind"):
+        return None
+    if isinstance(transcoder, OwnNeurons):
+        return "transcoder=neurons trains no transcoder; drop it"
+    if name == "k" and transcoder.activation != "topk":
+        return "only top-k transcoders use it; drop it, or set transcoder=topk"
+    if name == "l1_ramp_share" and not transcoder.l1:
+        return "there is no L1 penalty; drop it, or raise transcoder.l1"
+    return None
+
+
+def _of_a_callback(settings: Settings, name: str) -> str | None:
+    """`name` is what follows `callbacks.`, such as `backbone.accuracy.times`."""
+    stage, _, within_stage = name.partition(".")
+    if stage == "backbone" and not settings.origin.trains:
+        return "this job does not train its model; drop it"
+    has_transcoders = settings.model.d_mlp and not isinstance(settings.transcoder, OwnNeurons)
+    if stage == "transcoder" and not has_transcoders:
+        return "this job trains no transcoder; drop it"
+    callbacks = settings.callbacks.get("backbone" if stage == "backbone" else "transcoder", {})
+    callback = callbacks.get(within_stage.partition(".")[0]) or {}
+    if callback.get("_target_") != "graphmech.training.callbacks.MeasureCallback":
+        return None
+    chosen = settings.chosen_measurements.keys()
+    measurement = callback.get("measurement")
+    if measurement is None and chosen <= shipped_measurements().keys():
+        return "the job takes no measurement of your own; drop it, or add one"
+    if measurement is not None and measurement not in chosen:
+        return f"the job does not measure {measurement}; drop it, or add that to analysis.only"
+    return None
