@@ -58,7 +58,7 @@ train:
   future_tokens: 0      # also predict so many later tokens, by heads that are then dropped
   curriculum:
     start_nodes: 5
-    until: 0.7          # share of the steps over which subgraphs grow; 0 is no curriculum
+    until: 0.7          # share of the steps over which subgraphs grow; 0 is no curriculum, by mastery or otherwise
     mastery: null       # grow sooner, whenever the accuracy reaches this
   id_curriculum:
     until: 0.0          # share of the steps with relabelled nodes; it changes what is memorized

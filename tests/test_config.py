@@ -6,6 +6,7 @@ from graphmech import GraphmechError, cli
 from graphmech.config.settings import CsvLogging, validate
 from graphmech.launch.composing import compose, conf_dir
 from graphmech.launch.pipeline import Pipeline
+from graphmech.models.gpt import Hooks, new_gpt
 from graphmech.store.folder import RunFolder
 from graphmech.store.weights import load_backbone, load_transcoder, untrained_backbone
 from graphmech.tasks.setup import Setup
@@ -14,7 +15,7 @@ from graphmech.training.trainer import Rank, compute_settings
 from tests.support import setup_of
 
 CHOICES = sorted(f"{file.parent.name}={file.stem}" for file in conf_dir().glob("*/*.yaml"))
-TINY = "analysis.only=[fidelity] model.d_model=24 model.layers=1 train.rows=2 transcoder.buffer_tokens=512"
+TINY = "analysis.only=[fidelity] model.d_model=24 model.layers=1 train.rows=2"
 
 
 def marked(choice):
@@ -24,7 +25,10 @@ def marked(choice):
 @pytest.mark.parametrize("choice", list(map(marked, CHOICES)))
 def test_every_config_trains_a_step_of_each_stage(choice, tmp_path):
     is_looped = choice.endswith(("looped", "hinted", "=trees", "=trees_program"))
-    setup = setup_of(choice, *TINY.split(), *["model.layers=2"] * is_looped)
+    overrides = [choice, *TINY.split(), *["model.layers=2"] * is_looped]
+    if compose([choice])["transcoder"]["kind"] != "neurons":
+        overrides.append("transcoder.buffer_tokens=512")
+    setup = setup_of(*overrides)
     assert Pipeline(RunFolder(tmp_path), setup).processes == (2 if choice == "trainer=ddp" else 1)
     one_step = {"fast_dev_run": True, "devices": 1, "accumulate_grad_batches": 1}
     quiet = {
@@ -67,6 +71,7 @@ def test_any_trainer_argument_may_be_set():
         ("graph.density=1.5", "graph.density=1.5 is not allowed"),
         ("model.layers=many", "model.layers=many is not allowed"),
         ("model.d_model=90", "multiple of 4"),
+        ("model.d_model=91 model.positions=learned", "multiple of 2"),
         ("model.d_model=96,192", "add -m"),
         ("model.d_model=", "model.d_model"),
         ("seed=[1", "cannot read"),
@@ -112,6 +117,23 @@ def test_bad_input_gets_one_line_and_leaves_nothing(overrides, words, tmp_path):
         graphmech.run_job(*overrides.split(), f"out={tmp_path / 'run'}")
     assert "\n" not in str(caught.value)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("positions", ["learned", "none"])
+def test_a_head_of_odd_width_attends_as_torchs_own_does(positions):
+    settings = setup_of("model.d_model=6", f"model.positions={positions}").settings.model
+    model, tokens = new_gpt(settings, 12, 0), torch.tensor([[0, 5, 7, 3]])
+    hooks = Hooks(keep=["residual", "middle"])
+    model(tokens, hooks=hooks)
+    block, stream = model.block(0), hooks.seen["residual"][0]
+    theirs = torch.nn.MultiheadAttention(6, 2, batch_first=True)
+    projections = (block.query, block.key, block.value)
+    theirs.in_proj_weight.data = torch.cat([one.weight for one in projections])
+    theirs.in_proj_bias.data = torch.cat([one.bias for one in projections])
+    theirs.out_proj.load_state_dict(block.out.state_dict())
+    normed, is_later = block.ln1(stream), torch.ones(4, 4).triu(1).bool()
+    attended, _ = theirs(normed, normed, normed, attn_mask=is_later)
+    torch.testing.assert_close(hooks.seen["middle"][0], stream + attended)
 
 
 def test_flags_that_exclude_each_other_are_named():

@@ -69,7 +69,8 @@ def test_a_real_network_with_neurons_in_mixed_precision(tmp_path):
         "train.steps=10",
         "trainer=mixed",
     )
-    graphmech.run_job(*QUICK, *overrides, f"out={tmp_path / 'run'}")
+    quick = [word for word in QUICK if not word.startswith("transcoder.")]
+    graphmech.run_job(*quick, *overrides, f"out={tmp_path / 'run'}")
     file.unlink()
     run = graphmech.load_run(tmp_path / "run")
     assert run.metrics["transcoder/fvu"] < 1e-8

@@ -43,7 +43,7 @@ for words in (sys.argv[2:], ["trace", sys.argv[1], "4 5 | 4 2 | 5 7 S 4 E 7 PATH
 def test_a_sweep_and_a_trace_need_no_posix_call_and_no_wide_console(learned_run, tmp_path):
     job = (
         "-m",
-        *BACKBONE_ONLY,
+        *(word for word in BACKBONE_ONLY if not word.startswith("transcoder.")),
         "train.steps=5",
         "analysis.only=[merging]",
         "transcoder=neurons",

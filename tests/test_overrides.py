@@ -7,6 +7,7 @@ is covered at once, or fails here until `OTHER_VALUES` gives it a second value.
 
 import json
 import logging
+from contextlib import suppress
 from copy import deepcopy
 from fnmatch import fnmatch
 from functools import cache, cached_property
@@ -24,6 +25,7 @@ from graphmech.launch import job
 from graphmech.launch.commands import DEMOS
 from graphmech.launch.composing import Request, compose, conf_dir, with_overrides_recorded
 from graphmech.launch.data_files import with_data_files
+from graphmech.launch.evaluating import _shifted
 from graphmech.launch.inheriting import inherit
 from graphmech.launch.planning import plan_sweep
 from graphmech.store import RunFolder
@@ -110,7 +112,7 @@ OTHER_VALUES = {
     "model.norm_eps": [0.1],
     "train.queries": [1],
     "train.curriculum.until": [0.0, 0.5],
-    "train.curriculum.mastery": [0.001, None],
+    "train.curriculum.mastery": [0.8, None],
     "train.id_curriculum.start_ids": [14],
     "train.optimizer.kind": ["adamw", "muon"],
     "train.optimizer.betas": [[0.5, 0.6]],
@@ -140,12 +142,12 @@ OTHER_VALUES = {
 
 TINY = (
     "model.d_model=8 model.layers=2 train.steps=3 train.rows=1 train.optimizer.warmup_steps=1 "
-    "transcoder.steps=4 transcoder.features=16 transcoder.batch_tokens=2 transcoder.buffer_tokens=6 "
+    "transcoder.steps=4 transcoder.features=32 transcoder.batch_tokens=64 transcoder.buffer_tokens=128 "
     "transcoder.warmup_steps=1 logger=csv callbacks=none trainer.enable_progress_bar=false"
 )
 OWN_KIND = "graph.nodes=20 +graph._target_=tests.test_own_graphs."
 SOURCES = {file.stem: f"graph={file.stem}" for file in sorted(conf_dir().glob("graph/*.yaml"))} | {
-    "edge list": "graph.file={files}/edges.txt",
+    "edge list": "graph.file={files}/edges.txt graph.comments=true",
     "graphml": "graph.file={files}/world.graphml",
     "own kind": f"{OWN_KIND}Dense graph.density=0.3",
     "own kind with pairs": f"{OWN_KIND}Line",
@@ -170,6 +172,7 @@ SWITCHES = {
 }
 """Settings that switch other keys on or off."""
 SETTINGS = SOURCES | SWITCHES
+QUICK_SOURCES = ("random", "fresh", "search", "edge list", "own kind with pairs", "training file")
 
 OF_EXAMPLES = ("seed", "graph.*", "data.*", "task.*", "format.*", "train.*curriculum.*")
 OF_WEIGHTS = ("model.*", "train.*", "transcoder.*", "trainer.precision")
@@ -205,7 +208,8 @@ def files(tmp_path_factory):
     for name, seed in (("edges.txt", 0), ("other.txt", 1)):
         edges = nx.gnm_random_graph(14, 60, seed, directed=True).edges
         lines = [f"{u} {v} {(u + v) % 14}\n" for u, v in edges]
-        (folder / name).write_text("".join(["# a comment\n", *lines]))
+        lines.insert(30, "#3 5 8\n")  # a comment, or an edge from the node #3
+        (folder / name).write_text("".join(lines))
     world = nx.gnm_random_graph(14, 60, 0, directed=True)
     for node, attributes in world.nodes.items():
         attributes.update(label=f"n{node}", name=f"m{13 - node}")
@@ -311,7 +315,7 @@ def silent_keys(verdict, setting, patterns, but=()):
     return [key for key in keys if verdict(setting, key) == "silent"]
 
 
-@pytest.mark.parametrize("setting", mostly_slow(SETTINGS, *SOURCES, "mastery"))
+@pytest.mark.parametrize("setting", mostly_slow(SETTINGS, *QUICK_SOURCES))
 def test_each_key_of_the_data_changes_the_examples_or_is_refused(setting, verdict):
     assert silent_keys(verdict, setting, OF_EXAMPLES) == []
 
@@ -338,6 +342,29 @@ def test_no_key_passes_by_being_refused_everywhere(verdict):
     assert never_act == ["graph.delimiter"]
 
 
+def as_typed(key, value):
+    return f"{key}={yaml.safe_dump([value], default_flow_style=True).strip()[1:-1]}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("demo", DEMOS)
+def test_each_key_of_an_evaluation_changes_its_examples_or_is_refused(demo, files):
+    def examples(*overrides):
+        config = _shifted(DEMOS[demo], overrides, None, None, ["accuracy"], None)
+        setup = job.checked_setup(with_data_files(config))
+        return [setup.task.vocab.decode(one.tokens) for one in setup.source.examples("test", 30)]
+
+    stored, before = graphmech.load_demo(demo).config, examples()
+    values, silent, acting = flattened(stored), [], []
+    for key in keys_of(stored):
+        if matches(key, [*OF_EXAMPLES, *OF_WEIGHTS]) and not key.startswith("trainer."):
+            override = as_typed(key, other_value(key, values[key])).replace("{files}", str(files))
+            with suppress(GraphmechError):
+                (silent if examples(override) == before else acting).append(key)
+    assert silent == (["model.loops"] if demo == "looped" else [])  # which changes the model
+    assert "data.edge_order" in acting
+
+
 READ_BY = {
     "analysis.examples": "accuracy",
     "analysis.only": "accuracy",
@@ -360,7 +387,7 @@ READ_BY = {
 }
 """The measurement that a whole job takes to show a key's effect, where the key does not name one."""
 JUDGED_ELSEWHERE = ("trainer.devices", "analysis.program_lines")
-"""tests/test_both_cores.py trains on two devices."""
+"""tests/test_stops.py trains on two devices."""
 BRIEF = (
     "train.steps=4 train.optimizer.lr=1e-5 train.optimizer.muon_lr=1e-5 transcoder.steps=4 "
     "transcoder.features=16 transcoder.batch_tokens=64 transcoder.buffer_tokens=256 logger=csv "
@@ -370,6 +397,7 @@ BRIEF = (
 )
 
 
+@cache
 def keys_of_whole_jobs():
     others = [*OF_EXAMPLES, *OF_WEIGHTS, *JUDGED_ELSEWHERE]
     return [key for key in keys_of(compose([])) if not matches(key, others)]
@@ -385,10 +413,11 @@ def measurement_that_reads(key):
 
 
 def test_every_other_key_has_a_second_value_and_a_measurement_to_show_it():
-    defaults = flattened(compose([]))
+    config = compose([])
+    defaults = flattened(config)
     for key in keys_of_whole_jobs():
         assert other_value(key, defaults[key]) != defaults[key]
-        assert measurement_that_reads(key) in compose([])["measurements"]
+        assert measurement_that_reads(key) in config["measurements"]
 
 
 def test_each_key_that_is_excused_exists():
@@ -431,9 +460,8 @@ def test_each_other_key_changes_the_figures_or_is_refused(source, tmp_path):
         shared = ["analysis.pictures=true"] if key == "trace.draw_cutoff" else []
         config, before = results(measurement, *shared)
         value = other_value(key, flattened(config)[key])
-        typed = yaml.safe_dump([value], default_flow_style=True).strip()[1:-1]
         try:
-            if results(measurement, *shared, f"{key}={typed}")[1] == before:
+            if results(measurement, *shared, as_typed(key, value))[1] == before:
                 silent.append(key)
         except GraphmechError:
             refused.append(key)
@@ -465,7 +493,7 @@ def test_a_recipe_that_acts_in_part_names_its_other_keys(caplog, monkeypatch):
     monkeypatch.setattr(logging.getLogger("graphmech"), "propagate", True)
     assert setup_of("graph=search", "recipe=tested_reversed").task.writes_backward
     assert set(caplog.messages) == {
-        "These keys of recipe=tested_reversed have no effect here: task.ends"
+        "These keys of recipe=tested_reversed have no effect here: task.hops, task.ends"
     }
 
 

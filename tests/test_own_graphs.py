@@ -80,9 +80,9 @@ def cycles(monkeypatch):
 
 
 def test_every_edge_is_kept_and_a_pair_with_no_path_is_not_asked(cycles):
-    drawn = graphmech.sample("graph=cycles", n=30, config_dir=EXAMPLES)
-    for example in drawn.examples:
-        graph, path = nx.DiGraph(example["edges"]), example["answer"].split()[:-1]
+    setup = setup_of("graph=cycles", config_dir=EXAMPLES)
+    for example in setup.source.examples("test", 30):
+        graph, path = to_networkx(example.graph), setup.task.read_nodes(example.answer[:-1])
         assert len(graph.edges) == 10 and len(path) == 6 and nx.is_path(graph, path)
 
 
@@ -190,6 +190,7 @@ def test_the_looped_demo_trains_on_with_a_users_kind(cycles, tmp_path):
     assert run.status["state"] == "done" and edge_counts(run.setup) == {28}
 
 
+@pytest.mark.slow
 def test_a_continued_run_hands_a_new_key_to_its_parents_kind(tmp_path):
     words = (named(Dense), "model.d_model=8", "train.steps=1", "logger=csv", "callbacks=none")
     parent = graphmech.run_job(*words, *MEASURE, f"out={tmp_path}")

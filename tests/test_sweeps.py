@@ -155,8 +155,9 @@ def test_the_interval_is_students():
 
 def test_a_sweeps_job_draws_its_pictures_on_demand(tmp_path, unrendered):
     only = "analysis.only=[accuracy,examples]"
+    quick = [word for word in QUICK if not word.startswith("transcoder.")]
     command_here(
-        "-m", *QUICK, only, "analysis.pictures=null", "transcoder=neurons", f"out={tmp_path}"
+        "-m", *quick, only, "analysis.pictures=null", "transcoder=neurons", f"out={tmp_path}"
     )
     job = tmp_path / "0"
     assert not list(job.rglob("*.png")) and (job / "traces" / "1" / "trace.html").exists()

@@ -5,10 +5,21 @@ A stored run is not held to these, so that it opens wherever it is.
 
 import logging
 import random
+from pathlib import Path
 
-from graphmech.config.graph import FixedShapeWorld, GraphFile, NamedNodes, OwnKind, Search
+from graphmech.config.graph import (
+    FileFormat,
+    FixedShapeWorld,
+    GraphFile,
+    NamedNodes,
+    OwnKind,
+    Search,
+)
 from graphmech.config.settings import MAX_CASES, Settings, WandbLogging, flattened
 from graphmech.errors import GraphmechError
+from graphmech.graphs.reading.contents import UserFile
+from graphmech.graphs.reading.formats import FORMATS, read_contents
+from graphmech.graphs.reading.text import read_bytes
 from graphmech.graphs.subgraphs import SPLITS, Split
 from graphmech.launch.overrides import key_of
 from graphmech.launch.switches import why_switched_off
@@ -83,6 +94,14 @@ _ONLY_IN_TRAINING = ("data.truncate", "data.workers", "task.densest_of")
 _CHOOSE_QUERIES = ("task.hops", "task.ends", "task.test_hops", "task.test_ends")
 _EXAMPLES_CHECKED = 1000
 _GRAPHS_CHECKED = 50
+_TABLES: tuple[FileFormat, ...] = ("edge_list", "adjlist", "sif", "matrix", "edge_index")
+_FORMATS_THAT_TAKE: dict[str, tuple[FileFormat, ...]] = {
+    "columns": ("edge_list",),
+    "header": ("edge_list", "adjlist", "sif"),
+    "delimiter": _TABLES,
+    "comments": _TABLES,
+    "skip_lines": _TABLES,
+}
 
 
 def refuse_idle_overrides(setup: Setup) -> None:
@@ -164,17 +183,23 @@ def _of_the_graph(setup: Setup, name: str, unsampled: str | None) -> str | None:
     is_grid = isinstance(graph, FixedShapeWorld) and graph.kind == "grid"
     if name == "seed" and is_grid and graph.directed is False:
         return "nothing in an undirected grid is random; drop it"
-    task_class = type(setup.task.plain)
-    is_built_in = task_class.__module__.startswith("graphmech.")
-    if (
-        name == "attribute"
-        and isinstance(graph, GraphFile)
-        and is_built_in
-        and task_class is not AttributedPathTask
-    ):
-        return "this task uses no attributes; drop it, or set task=attributed"
+    if isinstance(graph, GraphFile):
+        return _of_the_graph_file(setup, graph, name)
     if unsampled and not setup.task.has_world and name not in ("directed", "nodes"):
         return f"it shapes sampled graphs, and {unsampled}; drop it"
+    return None
+
+
+def _of_the_graph_file(setup: Setup, graph: GraphFile, name: str) -> str | None:
+    task_class = type(setup.task.plain)
+    is_built_in = task_class.__module__.startswith("graphmech.")
+    if name == "attribute" and is_built_in and task_class is not AttributedPathTask:
+        return "this task uses no attributes; drop it, or set task=attributed"
+    path = Path(graph.file).expanduser()
+    if name in _FORMATS_THAT_TAKE and path.exists():  # a parent run's file may have gone
+        format_name, _ = read_contents(UserFile(path.name, read_bytes(path), graph))
+        if all(FORMATS[taker].name != format_name for taker in _FORMATS_THAT_TAKE[name]):
+            return f"{path.name} is read as {format_name}, which has no such setting; drop it"
     return None
 
 

@@ -93,7 +93,8 @@ def test_the_bundle_holds_the_same_model(model):
 
 def test_a_job_with_no_mlps_gives_nulls_and_the_reason(tmp_path):
     overrides = ("model.mlp_ratio=0", "model.positions=learned", "model.tied=true", "model.heads=1")
-    run = graphmech.run_job(*QUICK, *overrides, f"out={tmp_path / 'run'}")
+    quick = [word for word in QUICK if not word.startswith("transcoder.")]
+    run = graphmech.run_job(*quick, *overrides, f"out={tmp_path / 'run'}")
     losses = run.history.query("metric == 'val/loss'")["value"].tolist()
     assert losses[-1] < losses[0] and run.model.embed.weight is run.model.unembed.weight
     assert run.metrics["merging/se"] is None and run.metrics["mechanism/pairs"] > 0
