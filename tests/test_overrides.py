@@ -27,8 +27,9 @@ from graphmech.launch.composing import Request, compose, conf_dir, with_override
 from graphmech.launch.data_files import with_data_files
 from graphmech.launch.evaluating import _shifted
 from graphmech.launch.inheriting import inherit
+from graphmech.launch.pipeline import Pipeline
 from graphmech.launch.planning import plan_sweep
-from graphmech.store import RunFolder
+from graphmech.store import RunFolder, write_atomically
 from graphmech.training.batches import BatchMaker
 from graphmech.training.loggers import JobLog
 from graphmech.training.trainer import Rank, compute_settings
@@ -56,6 +57,7 @@ CHANGE_NO_RESULT_HERE = {
     ("own kind with pairs", "train.soft_targets"): ONE_RIGHT_PATH,
     ("own kind with pairs", "train.queries"): ONE_QUERY,
     ("own kind with pairs", "transcoder.queries"): ONE_QUERY,
+    ("attributed*", "train.curriculum.until"): "0 asks for no curriculum, and the task has none.",
     ("substructure", "train.queries"): ONE_QUERY,
     ("substructure", "transcoder.queries"): ONE_QUERY,
     ("substructure", "task.shapes.[CQD]"): "It defines a pattern that task.patterns may choose.",
@@ -140,10 +142,14 @@ OTHER_VALUES = {
 }
 """The first that differs from a key's value is tried. Other numbers and switches need no entry."""
 
+SHOWN_WITH = {"transcoder.dead_after": ("transcoder.batch_tokens", 2)}
+"""In so brief a training, a feature is only ever silent for a step if the batch is tiny."""
+
 TINY = (
     "model.d_model=8 model.layers=2 train.steps=3 train.rows=1 train.optimizer.warmup_steps=1 "
-    "transcoder.steps=4 transcoder.features=32 transcoder.batch_tokens=64 transcoder.buffer_tokens=128 "
-    "transcoder.warmup_steps=1 logger=csv callbacks=none trainer.enable_progress_bar=false"
+    "transcoder.steps=4 transcoder.features=32 transcoder.batch_tokens=128 transcoder.buffer_tokens=384 "
+    "transcoder.warmup_steps=1 logger=csv callbacks=none trainer.enable_progress_bar=false "
+    "trainer.limit_val_batches=0"
 )
 OWN_KIND = "graph.nodes=20 +graph._target_=tests.test_own_graphs."
 SOURCES = {file.stem: f"graph={file.stem}" for file in sorted(conf_dir().glob("graph/*.yaml"))} | {
@@ -257,7 +263,8 @@ class Trial:
 
     @cached_property
     def _pipeline(self):
-        return job.prepare(RunFolder(Path(mkdtemp(dir=self.folder))), self.config)[1]
+        folder = RunFolder(Path(mkdtemp(dir=self.folder)))
+        return Pipeline(folder, self.setup, resumed=True)  # which skips the slow checks of size
 
     def _weights(self, stage):
         pipeline = self._pipeline
@@ -270,9 +277,8 @@ class Trial:
         weights = self._weights("backbone")
         return weights, self._pipeline.folder.snapshot_steps()
 
-    @cached_property
-    def transcoders(self):
-        assert self.backbone
+    def transcoders_of(self, weights):
+        write_atomically(self._pipeline.folder.weights("backbone"), weights)
         settings = self.setup.settings
         if settings.transcoder.kind == "neurons" or not settings.model.d_mlp:
             return None
@@ -296,20 +302,29 @@ def verdict(files, tmp_path_factory):
         if isinstance(value, str):
             value = value.replace("{files}", str(files))
         try:
+            if key in SHOWN_WITH:
+                before = before.with_key(*SHOWN_WITH[key])
             after = before.with_key(key, value)
         except GraphmechError:
             return "refused"
-        stage = "transcoders" if key.startswith("transcoder.") else "backbone"
-        if after.examples != before.examples or getattr(after, stage) != getattr(before, stage):
-            return "acts"
-        return "silent"
+        if key.startswith("transcoder."):
+            acts = transcoders(after, setting) != transcoders(before, setting)
+        else:
+            changes_examples = matches(key, OF_EXAMPLES) and after.examples != before.examples
+            acts = changes_examples or after.backbone != before.backbone
+        return "acts" if acts else "silent"
+
+    @cache
+    def transcoders(trial, setting):
+        return trial.transcoders_of(unchanged(setting).backbone[0])
 
     judge.keys_under = lambda setting: keys_of(unchanged(setting).config)
+    judge.unchanged = unchanged
     return judge
 
 
 def silent_keys(verdict, setting, patterns, but=()):
-    excused = [pattern for name, pattern in CHANGE_NO_RESULT_HERE if name == setting]
+    excused = [pattern for name, pattern in CHANGE_NO_RESULT_HERE if fnmatch(setting, name)]
     keys = [key for key in verdict.keys_under(setting) if matches(key, patterns)]
     keys = [key for key in keys if not matches(key, [*excused, *but, "graph.class_keys"])]
     return [key for key in keys if verdict(setting, key) == "silent"]
@@ -323,6 +338,15 @@ def test_each_key_of_the_data_changes_the_examples_or_is_refused(setting, verdic
 @pytest.mark.parametrize("setting", mostly_slow(SETTINGS, "random"))
 def test_each_key_of_training_changes_the_weights_or_is_refused(setting, verdict):
     assert silent_keys(verdict, setting, OF_WEIGHTS, but=OF_EXAMPLES) == []
+
+
+def test_a_key_that_is_set_to_its_own_value_is_seen_to_change_nothing(verdict):
+    """If two trainings of one config differed, every key would pass."""
+    before = verdict.unchanged("random")
+    again = before.with_key("seed", 0)
+    weights, _ = before.backbone
+    assert again.examples == before.examples and again.backbone == before.backbone
+    assert again.transcoders_of(weights) == before.transcoders_of(weights)
 
 
 @pytest.mark.slow

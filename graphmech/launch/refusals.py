@@ -158,11 +158,21 @@ def _why_idle(setup: Setup, key: str) -> str | None:
         return "only a world's subgraphs grow in rings; drop it"
     if key in (*_SHAPE_SAMPLES, "task.densest_of") and not sampled:
         return f"it shapes sampled graphs, and {supply}; drop it"
+    if key == "data.fanout" and _samples_the_whole_world(setup):
+        return "each subgraph has all the world's nodes; drop it, or lower data.max_nodes"
+    if key == "transcoder.queries" and "train" in setup.source.pools:
+        return f"it counts the queries on a sampled graph, and {supply}; drop it"
     if key in ("data.edge_order", "data.file_order") and not settings.format.lists_edges:
         return "no edges are listed; drop it"
     if key == "data.file_order" and not setup.files:
         return "there is no data file; set data.edge_order"
     return None
+
+
+def _samples_the_whole_world(setup: Setup) -> bool:
+    settings = setup.settings
+    has_curriculum = settings.origin.trains and settings.train.curriculum.until > 0
+    return settings.data.max_nodes >= setup.task.graphs.size and not has_curriculum
 
 
 def _of_the_graph(setup: Setup, name: str, unsampled: str | None) -> str | None:
@@ -207,8 +217,11 @@ def _of_the_curricula(setup: Setup, name: str, supply: str) -> str | None:
     is_curriculum = name.partition(".")[0] in ("curriculum", "id_curriculum")
     if is_curriculum and "train" in setup.source.pools:
         return f"a curriculum shapes sampled graphs, and {supply}; drop it"
-    by_mastery = setup.settings.train.curriculum.mastery
-    if name == "id_curriculum.start_ids" and by_mastery and setup.task.has_world:
+    curriculum = setup.settings.train.curriculum
+    starts_at_full_size = curriculum.start_nodes >= setup.settings.data.max_nodes
+    if name == "curriculum.mastery" and starts_at_full_size and setup.task.has_world:
+        return "the graphs start at full size; drop it, or lower train.curriculum.start_nodes"
+    if name == "id_curriculum.start_ids" and curriculum.mastery and setup.task.has_world:
         return "train.curriculum.mastery keeps a world's labels; drop it"
     return None
 

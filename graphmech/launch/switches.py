@@ -43,6 +43,8 @@ def _of_training(settings: Settings, name: str) -> str | None:
         return "only Muon uses it; set train.optimizer.lr or train.optimizer.betas"
     if name in ("curriculum.start_nodes", "curriculum.mastery") and not curriculum.until:
         return "train.curriculum.until=0 switches the curriculum off; drop it, or raise that"
+    if name == "curriculum.start_nodes" and curriculum.start_nodes > settings.data.max_nodes:
+        return "graphs have at most data.max_nodes nodes; lower it"
     starts_at_full_size = curriculum.start_nodes >= settings.data.max_nodes
     grows_nothing = starts_at_full_size and not curriculum.mastery
     if name == "curriculum.until" and curriculum.until and grows_nothing:
