@@ -84,9 +84,8 @@ def refuse_misfits(setup: Setup) -> None:
                 "raise graph.nodes and data.max_nodes, or lower it"
             )
     if task.scratchpad_end:
-        setup.source.examples(
-            "val", _EXAMPLES_CHECKED
-        )  # which refuses any that outgrow the context
+        # Drawing them refuses any that outgrow the context.
+        setup.source.examples("val", _EXAMPLES_CHECKED)
 
 
 _SHAPE_SAMPLES = ("data.max_nodes", "data.edge_drop", "data.fanout", "task.empty_share")
@@ -110,9 +109,10 @@ def refuse_idle_overrides(setup: Setup) -> None:
         key = key_of(override)
         if key not in setup.settings.must_act or override.endswith("=null"):
             continue
-        why = (
-            _why_recipe_is_idle(setup, override, keys) if key == "recipe" else _why_idle(setup, key)
-        )
+        if key == "recipe":
+            why = _why_recipe_is_idle(setup, override, keys)
+        else:
+            why = _why_idle(setup, key)
         if why:
             raise GraphmechError(f"{override} would have no effect, since {why}")
 
