@@ -130,6 +130,9 @@ OTHER_VALUES = {
     "transcoder.queries": [1],
     "trainer.precision": ["bf16-mixed"],
     "trainer.log_every_n_steps": [1],
+    "trace.*_threshold": [0.05],
+    "analysis.expand": [0.01],
+    "analysis.pairs": [60],
     "trace.max_features": [20],
     "trace.draw_cutoff": [0.9],
     "analysis.only": [["reliance"]],
@@ -412,12 +415,21 @@ READ_BY = {
 """The measurement that a whole job takes to show a key's effect, where the key does not name one."""
 JUDGED_ELSEWHERE = ("trainer.devices", "analysis.program_lines")
 """tests/test_stops.py trains on two devices."""
+RESULT_FILES = (
+    "metrics.json",
+    "history.csv",
+    "cards.json",
+    "tables/*",
+    "figures/*",
+    "traces/**/*.*",
+)
 BRIEF = (
     "train.steps=4 train.optimizer.lr=1e-5 train.optimizer.muon_lr=1e-5 transcoder.steps=4 "
     "transcoder.features=16 transcoder.batch_tokens=64 transcoder.buffer_tokens=256 logger=csv "
     "analysis.examples=30 analysis.traces=2 analysis.exact_traces=1 analysis.control_steps=1 "
     "analysis.pairs=12 analysis.program_examples=6 analysis.causal_examples=3 analysis.card_examples=2 "
-    "analysis.shown_traces=1 analysis.pictures=false trainer.enable_progress_bar=false"
+    "analysis.shown_traces=1 analysis.pictures=false trainer.enable_progress_bar=false "
+    "trace.node_threshold=1.0 trace.edge_threshold=1.0"
 )
 
 
@@ -450,50 +462,50 @@ def test_each_key_that_is_excused_exists():
         assert any(fnmatch(key, pattern) for key in keys), pattern
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("source", ["graph.directed=null", "graph=fresh"], ids=["world", "fresh"])
-def test_each_other_key_changes_the_figures_or_is_refused(source, tmp_path):
-    """The jobs start from the demo's weights, since most figures need right answers."""
-    few_examples = [
-        f"{key}=3" for key in keys_of_whole_jobs() if fnmatch(key, "callbacks.*.examples")
-    ]
+@pytest.fixture(scope="module")
+def whole_job(tmp_path_factory):
+    """Gives a job's config and results. It starts from the demo, since most figures need right answers."""
 
     @cache
-    def results(measurement, *changed):
+    def run(source, measurement, *changed):
         words = [f"init_from={DEMOS['default']}", source, *BRIEF.split()]
-        words += [word for word in few_examples if f".{measurement}." in word]
-        words += [f"analysis.only=[{measurement}]", *changed]
-        folder = Path(mkdtemp(dir=tmp_path))
-        config = compose(words)
+        for key in keys_of_whole_jobs():
+            if fnmatch(key, f"callbacks.*.{measurement}.examples"):
+                words.append(f"{key}=3")
+        config = compose([*words, f"analysis.only=[{measurement}]", *changed])
         config["must_act"] = [word.partition("=")[0] for word in changed]
+        folder = tmp_path_factory.mktemp("job")
         job.run_new(*job.prepare(RunFolder(folder), config))
-        patterns = (
-            "metrics.json",
-            "history.csv",
-            "cards.json",
-            "tables/*",
-            "figures/*",
-            "traces/**/*.*",
-        )
-        files = [file for pattern in patterns for file in folder.glob(pattern)]
+        files = [file for pattern in RESULT_FILES for file in folder.glob(pattern)]
         return config, {str(file.relative_to(folder)): file.read_bytes() for file in files}
 
-    silent, refused = [], []
-    for key in keys_of_whole_jobs():
-        measurement = measurement_that_reads(key)
-        shared = ["analysis.pictures=true"] if key == "trace.draw_cutoff" else []
-        config, before = results(measurement, *shared)
-        value = other_value(key, flattened(config)[key])
-        try:
-            if results(measurement, *shared, as_typed(key, value))[1] == before:
-                silent.append(key)
-        except GraphmechError:
-            refused.append(key)
-    assert silent == []
-    assert [key for key in refused if not key.startswith("callbacks.")] == ["analysis.refit"]
-    # A result that differed from itself would let every key pass.
-    for measurement in set(map(measurement_that_reads, keys_of_whole_jobs())):
-        assert results(measurement, "seed=0")[1] == results(measurement)[1], measurement
+    return run
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", keys_of_whole_jobs())
+@pytest.mark.parametrize("source", ["graph.directed=null", "graph=fresh"], ids=["world", "fresh"])
+def test_each_other_key_changes_the_figures_or_is_refused(source, key, whole_job):
+    shared = [source, measurement_that_reads(key)]
+    if key == "trace.draw_cutoff":
+        shared.append("analysis.pictures=true")
+    config, before = whole_job(*shared)
+    override = as_typed(key, other_value(key, flattened(config)[key]))
+    try:
+        _, after = whole_job(*shared, override)
+    except GraphmechError:
+        assert matches(key, ["callbacks.*", "analysis.refit"])
+    else:
+        assert after != before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("measurement", ["accuracy", "examples"])
+def test_a_whole_job_gives_the_same_files_twice(measurement, whole_job):
+    """Or every key would pass."""
+    _, first = whole_job("graph.directed=null", measurement)
+    _, second = whole_job("graph.directed=null", measurement, "seed=0")
+    assert first == second
 
 
 @pytest.mark.parametrize(

@@ -109,10 +109,8 @@ def refuse_idle_overrides(setup: Setup) -> None:
         key = key_of(override)
         if key not in setup.settings.must_act or override.endswith("=null"):
             continue
-        if key == "recipe":
-            why = _why_recipe_is_idle(setup, override, keys)
-        else:
-            why = _why_idle(setup, key)
+        is_recipe = key == "recipe"
+        why = _why_recipe_is_idle(setup, override, keys) if is_recipe else _why_idle(setup, key)
         if why:
             raise GraphmechError(f"{override} would have no effect, since {why}")
 
