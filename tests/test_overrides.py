@@ -413,6 +413,10 @@ READ_BY = {
     "callbacks.*.own.*": "accuracy",
 }
 """The measurement that a whole job takes to show a key's effect, where the key does not name one."""
+SHOWN_IN_A_JOB_WITH = {
+    "trace.draw_cutoff": ["analysis.pictures=true"],
+    "analysis.expand": ["transcoder.kind=neurons"],  # barely trained features merge no edge
+}
 JUDGED_ELSEWHERE = ("trainer.devices", "analysis.program_lines")
 """tests/test_stops.py trains on two devices."""
 RESULT_FILES = (
@@ -486,9 +490,7 @@ def whole_job(tmp_path_factory):
 @pytest.mark.parametrize("key", keys_of_whole_jobs())
 @pytest.mark.parametrize("source", ["graph.directed=null", "graph=fresh"], ids=["world", "fresh"])
 def test_each_other_key_changes_the_figures_or_is_refused(source, key, whole_job):
-    shared = [source, measurement_that_reads(key)]
-    if key == "trace.draw_cutoff":
-        shared.append("analysis.pictures=true")
+    shared = [source, measurement_that_reads(key), *SHOWN_IN_A_JOB_WITH.get(key, ())]
     config, before = whole_job(*shared)
     override = as_typed(key, other_value(key, flattened(config)[key]))
     try:
