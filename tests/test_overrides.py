@@ -413,8 +413,11 @@ READ_BY = {
     "callbacks.*.own.*": "accuracy",
 }
 """The measurement that a whole job takes to show a key's effect, where the key does not name one."""
+UNPRUNED = ["trace.node_threshold=1.0", "trace.edge_threshold=1.0"]
 SHOWN_IN_A_JOB_WITH = {
     "trace.draw_cutoff": ["analysis.pictures=true"],
+    "trace.node_threshold": UNPRUNED,
+    "trace.edge_threshold": UNPRUNED,
     "analysis.expand": ["transcoder.kind=neurons"],  # barely trained features merge no edge
 }
 JUDGED_ELSEWHERE = ("trainer.devices", "analysis.program_lines")
@@ -432,8 +435,7 @@ BRIEF = (
     "transcoder.features=16 transcoder.batch_tokens=64 transcoder.buffer_tokens=256 logger=csv "
     "analysis.examples=30 analysis.traces=2 analysis.exact_traces=1 analysis.control_steps=1 "
     "analysis.pairs=12 analysis.program_examples=6 analysis.causal_examples=3 analysis.card_examples=2 "
-    "analysis.shown_traces=1 analysis.pictures=false trainer.enable_progress_bar=false "
-    "trace.node_threshold=1.0 trace.edge_threshold=1.0"
+    "analysis.shown_traces=1 analysis.pictures=false trainer.enable_progress_bar=false"
 )
 
 
