@@ -480,7 +480,7 @@ def whole_job(tmp_path_factory):
                 words.append(f"{key}=3")
         config = compose([*words, f"analysis.only=[{measurement}]", *changed])
         config["must_act"] = [word.partition("=")[0] for word in changed]
-        folder = tmp_path_factory.mktemp("job")
+        folder = tmp_path_factory.mktemp("job") / "run"  # pages show the folder's name
         job.run_new(*job.prepare(RunFolder(folder), config))
         files = [file for pattern in RESULT_FILES for file in folder.glob(pattern)]
         return config, {str(file.relative_to(folder)): file.read_bytes() for file in files}

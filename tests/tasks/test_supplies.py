@@ -57,7 +57,10 @@ def test_nothing_that_is_measured_is_trained_on(kind, keys, tmp_path):
         "path": (SMALL, ()),
         "attributed": (("data.max_nodes=4",), ("task=attributed", f"graph.file={world}")),
         "no_edges": ((), ("format=no_edges", f"graph.file={world}")),
-        "relabelled": (SMALL, ("train.id_curriculum.until=1", "train.id_curriculum.start_ids=4")),
+        "relabelled": (
+            (*SMALL, "train.id_curriculum.until=1", "train.id_curriculum.start_ids=4"),
+            (),
+        ),
     }[kind]
     origin = setup_with(*always, *sampled)
     files = [f"data.{key}={write(tmp_path / key, origin, 300, key)}" for key in keys]
