@@ -11,5 +11,5 @@ tied: false         # whether the unembedding shares the embedding's weights
 context: 2048       # the most tokens that it reads
 activation: gelu    # or gelu_tanh, relu or silu
 gated: false        # whether the MLP multiplies that by a second input, as Llama's does
-norm: layer         # or rms
+norm: layer         # or rms, or none
 norm_eps: 1.0e-5

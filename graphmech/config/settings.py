@@ -53,7 +53,7 @@ class ModelSettings(Section):
     context: Annotated[int, Field(ge=2, le=MAX_PROMPT_TOKENS)] = MAX_PROMPT_TOKENS
     activation: Literal["gelu", "gelu_tanh", "relu", "silu"] = "gelu"
     gated: bool = False
-    norm: Literal["layer", "rms"] = "layer"
+    norm: Literal["layer", "rms", "none"] = "layer"
     norm_eps: Positive = 1e-5
     loops: Count = 1
     stream_norm: bool = False

@@ -121,11 +121,11 @@ def _checked(format: Print) -> Print:
     return format
 
 
-def load_demo(name: str = "default") -> "graphmech.Run":
+def load_demo(name: str = "default", loops: int | None = None) -> "graphmech.Run":
     """A trained run that ships in the package: the default job's, or "looped"."""
     if name not in DEMOS:
         raise GraphmechError(f"there is no demo {name!r}; use {' or '.join(DEMOS)}")
-    return graphmech.load_run(DEMOS[name])
+    return graphmech.load_run(DEMOS[name], loops=loops)
 
 
 def write_demo(out: str | Path, name: str = "default") -> "graphmech.Run":

@@ -115,6 +115,8 @@ def rotate(
     vectors: Float[Tensor, "... d_head"], rotations: Complex[Tensor, "... pair"]
 ) -> Float[Tensor, "... d_head"]:
     """RoPE on adjacent pairs of dimensions, as one complex product."""
+    if vectors.shape[-1] % 2:  # only a model with no rotary positions has heads of odd width
+        return vectors
     pairs = torch.view_as_complex(vectors.to(rotations.real.dtype).unflatten(-1, (-1, 2)))
     return torch.view_as_real(pairs * rotations).flatten(-2).to(vectors.dtype)
 

@@ -6,8 +6,13 @@ import pytest
 import torch
 import transformers
 
+from graphmech import Kind
+from graphmech.models.bundle import lens_config, to_bundle
+from graphmech.models.transcoder import neurons_of
 from graphmech.store.checkpoints import read_model
-from tests.test_import import WORDS, assert_same_logits, theirs
+from graphmech.tracing.attribution import attribute
+from tests.support import from_bundle
+from tests.test_import import TOKENS, WORDS, assert_same_logits, theirs
 
 LENS_SHAPE = {"n_layers": 2, "d_model": 16, "d_head": 8, "n_ctx": 128}
 
@@ -45,6 +50,33 @@ def save_as_lens(gpt2, folder, **config):
 def test_transformer_lens_takes_relu_unless_its_config_names_another(activation, config, tmp_path):
     expected = theirs(tmp_path, "gpt2", activation_function=activation)
     assert_same_logits(read_model(*save_as_lens(expected, tmp_path, **config)), expected)
+
+
+def assert_trace_sums_to_its_logit(model, expected):
+    logits = expected(TOKENS[:1, :6]).logits[0, -1]
+    traced = attribute(model, neurons_of(model), TOKENS[0, :6].tolist())
+    logit = int(traced.graph.nodes.where(Kind.LOGIT)[0])
+    total = float(traced.graph.incoming(logit).sum()) + traced.bias(logit)
+    assert total == pytest.approx(float(logits.max() - logits.mean()), abs=1e-3)
+
+
+def test_a_null_normalization_type_means_no_norm(tmp_path):
+    expected = theirs(tmp_path, "gpt2", activation_function="relu")
+    expected.transformer.ln_f = torch.nn.Identity()
+    for block in expected.transformer.h:
+        block.ln_1 = block.ln_2 = torch.nn.Identity()
+    model = read_model(*save_as_lens(expected, tmp_path, normalization_type=None))
+    assert_same_logits(model, expected)
+    assert_trace_sums_to_its_logit(model, expected)
+    assert_same_logits(from_bundle(to_bundle(model, None), lens_config(model))[0], expected)
+
+
+def test_a_head_may_have_an_odd_width_where_nothing_rotates_it(tmp_path):
+    expected = theirs(tmp_path, "gpt2", n_embd=15, n_head=3, activation_function="relu")
+    assert_same_logits(read_model(tmp_path), expected)
+    model = read_model(*save_as_lens(expected, tmp_path, d_model=15, d_head=5))
+    assert_same_logits(model, expected)
+    assert_trace_sums_to_its_logit(model, expected)
 
 
 def rewrite_config(folder, keep, **changes):
