@@ -90,10 +90,9 @@ analysis:
   expand: 0.99          # share of each layer's influence whose inputs S_E follows; 1 is exact
   exact_traces: 20      # whole graphs, for graph scores, ablations and controls
   control_steps: 250    # of transcoder training for the untrained model; 0 skips that control
-  pairs: 232            # minimal pairs to patch, for the mechanism and for the program
+  pairs: 232            # minimal pairs to patch
   edges_left: null      # the steps whose read layers are compared; null is the commonest above one
-  program_examples: 500 # validation prompts that the program is fitted on
-  program_lines: null   # the most formulas; null is 10 to 20, as the rules need
+  program_examples: 300 # validation prompts that the program is fitted on
   refit: false          # true makes `evaluate` fit a new program, and not test the stored one
   causal_examples: 200
   card_examples: 400
@@ -133,6 +132,8 @@ hydra:
       graphmech demo [looped] --out DIR      write a trained run and its report, with no training
       graphmech sample [OVERRIDES] [n=200]   print examples and the setting's audit
       graphmech trace RUN PROMPT --out DIR   answer a prompt, and trace and patch its next token
+      graphmech check RUN THEORY.py [OVERRIDES] --out DIR
+                                             test a theory of the model, such as an edited program.py
       graphmech evaluate RUN [OVERRIDES] out=DIR
                                              measure a trained run on other data
       graphmech timeline RUN [OVERRIDES] out=DIR

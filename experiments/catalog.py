@@ -8,8 +8,9 @@ import pandas
 
 from graphmech import timeline, write_report
 from graphmech.measurements.stored import StoredFindings
-from graphmech.programs.record import PROGRAM_FILE, Record
-from graphmech.programs.rules.wording import Wording
+from graphmech.rules.printing import Printer, comment
+from graphmech.rules.record import PROGRAM_FILE, Record
+from graphmech.rules.script import standing_of
 from graphmech.store import RunFolder
 from graphmech.store.files import write_atomically
 from graphmech.store.sweep import PlannedJob, SweepFolder
@@ -38,6 +39,7 @@ class Sweep:
     picture: str | None = None
     """The name under which the first job's first trace is kept."""
     seeds: int = 3
+    first_seed: int = 0
 
     @property
     def folder(self) -> SweepFolder:
@@ -74,10 +76,10 @@ class Sweep:
     def keep_programs(self, runs: dict[str, RunFolder]) -> None:
         """One file for each job, with the rules that were found, confirmed or not."""
         for name, run in runs.items():
-            if rules := StoredFindings(run).record(PROGRAM_FILE, Record).rules:
-                write_atomically(
-                    RESULTS / self.name / f"{name}.txt", Wording(rules).function() + "\n"
-                )
+            record = StoredFindings(run).record(PROGRAM_FILE, Record.read)
+            if record.rules:
+                text = f"{comment(standing_of(record), 0)}\n{Printer(record.rules).function()}\n"
+                write_atomically(RESULTS / self.name / f"{name}.txt", text)
 
     def _labelled(self, job: PlannedJob, table: str) -> pandas.DataFrame:
         run, labels = self.folder.folder_of(job), job.choices
@@ -116,6 +118,10 @@ def _timeline(run: Path) -> pandas.DataFrame:
     return pandas.read_csv(out / "timeline.csv")
 
 
+def _of_programs(name: str, minutes: int, seeds: int = 1) -> Sweep:
+    return Sweep(name, minutes, ("programs", "shapes"), seeds=seeds, first_seed=301)
+
+
 SWEEPS = {
     sweep.name: sweep
     for sweep in (
@@ -132,17 +138,17 @@ SWEEPS = {
         Sweep("density_patched", 53, ("merging_layers",), seeds=10),
         Sweep("density_matched_patched", 25, ("merging_layers",), seeds=10),
         Sweep("algorithms", 80, seeds=12),
-        Sweep("default_programs", 60, ("programs",), seeds=12),
-        Sweep("edge_steps_program", 6, ("programs",), seeds=1),
-        Sweep("ways_to_search", 185, ("depth", "programs")),
-        Sweep("chain_program", 2, ("programs",), seeds=1),
+        Sweep("ways_to_search", 185, ("depth",)),
         Sweep("formation", 110, ("timeline",), seeds=12),
-        Sweep("path_star_program", 30, ("programs",), seeds=5),
-        Sweep("trees_program", 20, ("programs",)),
-        Sweep("trees_plain_program", 40, ("programs",), seeds=1),
-        Sweep("attributed_dropped_program", 7, ("programs",), seeds=1),
-        Sweep("reachability_program", 30, ("programs",), seeds=1),
-        Sweep("substructure_dropped_program", 5, ("programs",), seeds=1),
+        _of_programs("default_programs", 35, seeds=12),
+        _of_programs("search_programs", 15),
+        _of_programs("edge_steps_program", 4),
+        _of_programs("chain_program", 2),
+        _of_programs("path_star_program", 12, seeds=2),
+        _of_programs("trees_program", 7),
+        _of_programs("attributed_dropped_program", 6),
+        _of_programs("reachability_program", 5),
+        _of_programs("substructure_dropped_program", 5),
         Sweep("attributed_dropped_seeds", 14, _MERGING + _PATCHING),
         Sweep("substructure_dropped_seeds", 12, (*_MERGING, "mechanism_layers")),
         Sweep("trees_explained", 41, ("mechanism_layers",), seeds=1),

@@ -3,36 +3,27 @@
 import pandas
 
 from experiments.catalog import RESULTS
+from experiments.presenting import program_direction
 from graphmech.measurements.findings import number
-
-
-def kind_of_search(run: pandas.Series) -> str:
-    if not run["program/confirmed"]:
-        return "Not confirmed"
-    ways = [way for way in ("forward", "backward") if run[f"program/{way}_steps"]]
-    ways += ["joins"] * bool(run["program/joins"])
-    return ", ".join(ways).capitalize() or "Neither"
+from graphmech.theories.results import CONTROLS
 
 
 def tests_of(sweep: str, run: pandas.Series) -> dict[str, str]:
-    """Each figure with its control, and a link to the rules."""
-
-    def beside(name: str, control: str, count: str) -> str:
-        if pandas.isna(value := run.get(f"program/{name}")):
-            return ""
-        rival = number(run[f"program/{name}/{control}"], 2)
-        return f"{number(value, 2)} ({rival}), {run[f'program/{count}']:,.0f}"
-
-    rules, unknown = run["program/rules"], run["program/not_understood"]
-    return {
+    """Returns a job's verdict with a link to its program, and each test's figure with its control."""
+    verdict = "Partly" if run["program/partly_confirmed"] else "None"
+    if run["program/confirmed"]:
+        verdict = "Confirmed"
+    name = "_".join(filter(None, [run.get("way"), f"{run['seed']:.0f}"]))
+    row = {
         "Accuracy": f"{run['accuracy/task']:.3f}",
-        "Search": kind_of_search(run),
-        "Rules understood": f"[{rules - unknown:.0f} of {rules:.0f}]"
-        f"(../experiments/results/{sweep}/{run['seed']:.0f}.txt)",
-        "Transplant": beside("transplant", "blind", "transplant_steps"),
-        "Foreseen": beside("foreseen", "opposite", "changes"),
-        "Said": beside("said", "solver", "said_steps"),
+        "Program": f"[{verdict}](../experiments/results/{sweep}/{name}.txt)",
+        "Search": (program_direction(run.dropna()) or "").capitalize(),
     }
+    for test, control in CONTROLS.items():
+        value, beside = (run.get(f"program/{figure}") for figure in (test, f"{test}/{control}"))
+        cell = f"{number(value, 2)} ({number(beside, 2)}), {run[f'program/{test}_steps']:,.0f}"
+        row[test.capitalize()] = "" if pandas.isna(value) else cell
+    return row
 
 
 def listing(sweep: str, seed: int) -> str:

@@ -20,7 +20,7 @@ from graphmech.graphs.generators import generate_world
 from graphmech.graphs.world import World
 from graphmech.models.gpt import GPT
 from graphmech.patching.pairs import Pair
-from graphmech.programs.rules.language import Rules
+from graphmech.rules.language import Rules
 from graphmech.tasks.example import Evidence, Example
 from graphmech.tasks.path import PathTask
 from graphmech.tasks.source import ExampleSource
@@ -89,12 +89,11 @@ class Plan:
             "backward": {((early, MAIN),): {ends}, last: {leaves, ("target", "before_goal")}},
             "together": {((early, MAIN),): {leaves}, ((early, SECOND),): {ends}},
         }
-        planted = by_search[self.search] | {"merge": {(self.merge, MAIN)}}
+        planted = by_search[self.search]
         found: dict[Any, set] = {
             rule.heads: {(m.end, "not " * m.negated + m.nodes) for m in rule.matches}
             for rule in program.rules
         }
-        found["merge"] = {head for c in program.moving if c.role.is_listed for head in c.heads}
         return [
             f"{heads}: planted {planted.get(heads)}, found {found.get(heads)}"
             for heads in planted | found

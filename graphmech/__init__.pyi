@@ -1,3 +1,4 @@
+from graphmech.api.check import Check as Check
 from graphmech.api.explanation import Explanation as Explanation
 from graphmech.api.explanation import Mechanism as Mechanism
 from graphmech.api.export import export_run as export_run
@@ -12,6 +13,7 @@ from graphmech.explorer.trace_files import write_trace as write_trace
 from graphmech.graphs.graph import Graph as Graph
 from graphmech.graphs.own_kinds import GraphKind as GraphKind
 from graphmech.graphs.reading.files import read_graph as read_graph
+from graphmech.launch.checking import check as check
 from graphmech.launch.commands import compare as compare
 from graphmech.launch.commands import load_demo as load_demo
 from graphmech.launch.commands import resume as resume
@@ -35,5 +37,6 @@ from graphmech.tasks.example import Example as Example
 from graphmech.tasks.example import Query as Query
 from graphmech.tasks.task import Task as Task
 from graphmech.tasks.vocab import END as END
+from graphmech.theories.standalone import most_votes as most_votes
 from graphmech.tracing.graph import Kind as Kind
 from graphmech.tracing.interventions import Feature as Feature

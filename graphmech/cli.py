@@ -86,6 +86,15 @@ def _evaluate(parser: _Parser, arguments: Sequence[str]) -> None:
     print(f"Answers: {graphmech.evaluate(*words, **own).folder.table('answers').resolve()}")
 
 
+def _check(parser: _Parser, arguments: Sequence[str]) -> None:
+    """Test theories of a trained run. Each is a Python file that defines `what_next`."""
+    parser.epilog = "The theories' files follow the run, before or after any overrides."
+    words, own = _measuring_words(parser, arguments, prompts=None)
+    for result in graphmech.check(*words, **own):
+        print(f"{result}\n")
+    print(f"Report: {Path(own['out'], 'report.html').expanduser().resolve()}")
+
+
 def _timeline(parser: _Parser, arguments: Sequence[str]) -> None:
     """Measure each snapshot of a run, and plot the figures by training step."""
     words, own = _measuring_words(parser, arguments, prompts=None)
@@ -188,7 +197,7 @@ _TORCH_ENVIRONMENT = {
 }
 """Read when torch is imported."""
 
-_EACH = _demo, _sample, _trace, _evaluate, _timeline, _resume, _report, _import, _export
+_EACH = _demo, _sample, _trace, _check, _evaluate, _timeline, _resume, _report, _import, _export
 _COMMANDS = {command.__name__.lstrip("_"): command for command in _EACH}
 
 

@@ -179,11 +179,9 @@ def test_a_target_must_be_a_task(moved, target):
 @pytest.mark.parametrize(
     ("name", "old", "new", "words"),
     [
-        ("program.json", '"role": "answer"', '"role": "anwser"', "anwser|is used before"),
-        ("program.json", '["goal", "token"]', '["gaol", "token"]', "no role gaol"),
-        ("program.json", '"saturated": false, ', "", r"it lacks .*\.saturated"),
+        ("program.json", '"role": "answer"', '"role": "anwser"', "edited after it was tested"),
+        ("program.json", '"negated": false', '"negatd": false', r"negat"),
         ("program.json", '"confirmed": true, ', "", "confirmed: Field required"),
-        ("program.json", '"heads": [[2, ', '"heads": [[20, ', "no head 21"),
         ("metrics.json", '"accuracy/examples"', '"accuracy/exmples"', "lacks accuracy/examples"),
         ("metrics.json", '"program/confirmed": 1', '"program/confirmed": "1"', "no number for"),
     ],

@@ -53,7 +53,7 @@ def test_every_measurement_keeps_to_the_models_device(run):
     subject = Subject(setup, run.model, run.transcoder, "test", 60)
     found = {name: one.take(subject) for name, one in chosen_measurements(setup.settings).items()}
     assert found["mechanism"].figures["mechanism/kept_alone"] > 0.5
-    assert found["program"].figures["program/lines"] > 0
+    assert found["program"].figures["program/steered_steps"] > 0
     assert found["merging"].figures["merging/traces"] == 2
 
 

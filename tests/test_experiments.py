@@ -34,8 +34,8 @@ def plan_of(monkeypatch, tmp_path):
 @pytest.mark.slow
 def test_a_named_sweep_trains_and_keeps_every_seed_of_each_setting(plan_of, name):
     seeds = sorted(job.config["seed"] for job in plan_of(name))
-    count = SWEEPS[name].seeds
-    assert seeds and seeds == sorted([*range(count)] * (len(seeds) // count))
+    first, count = SWEEPS[name].first_seed, SWEEPS[name].seeds
+    assert seeds and seeds == sorted([*range(first, first + count)] * (len(seeds) // count))
     assert sorted(load(name)["seed"]) == seeds
 
 

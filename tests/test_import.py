@@ -241,10 +241,10 @@ def test_the_documented_model_is_trained_elsewhere_and_gets_its_program(steps, e
     if steps == 5:  # too few to learn from, but enough for the page's commands to run
         assert found["accuracy/examples"] == 20 and found["accuracy/task"] < 0.5
         return
-    assert found["accuracy/task"] > 0.9 and found["program/overlap"] > 0.85
-    assert found["program/swap_correlation"] > found["program/swap_correlation/shuffled"]
-    if edges == 6:  # the quick model's swaps lie too near the threshold to count on
-        assert next(iter(run.program().predict("0>3;0>4;4>5;3>1;1>2;3>6?0:5="))) == "0"
+    assert found["accuracy/task"] > 0.9 and found["program/said"] > 0.9
+    assert found["program/alone"] > found["program/alone/even"]
+    if edges == 6:  # the quick model has too few steps with a choice to count on
+        assert run.program().say("0>3;0>4;4>5;3>1;1>2;3>6?0:5=") == {"0"}
 
 
 @pytest.mark.parametrize("shard", ["1GB", "8KB"])

@@ -9,8 +9,7 @@ import torch
 import graphmech
 from graphmech import GraphmechError
 from graphmech.models import Reasoner
-from graphmech.programs.record import Record
-from tests.programs.by_hand import assert_program_py_computes_the_same
+from tests.rules.by_hand import assert_every_way_says_the_same
 from tests.support import ROOT, to_networkx
 
 
@@ -38,9 +37,9 @@ def test_its_rules_hold_one_loop_and_say_what_networkx_does(run):
         assert said == {task.node_text(path[1]) for path in paths}
 
 
-def test_a_distance_takes_the_loops_that_the_sentence_says(run):
-    task, sentence = run.task, run.program().rules[0].sentence
-    late = int(sentence.partition("takes n + ")[2].split()[0])
+def test_a_distance_takes_the_loops_that_the_rules_say(run):
+    task, walk = run.task, run.program().rules[0]
+    late = walk.heads[0].layer - 1  # the loops before the walk's first
     examples = [e for e in run.setup.source.examples("test", 400) if task.difficulty(e) == 6]
     prompts = [one.prompt + one.answer[:1] for one in examples]
 
@@ -56,11 +55,21 @@ def test_a_distance_takes_the_loops_that_the_sentence_says(run):
 
 
 def test_program_py_walks_as_the_program_does(run, tmp_path):
-    program = run.program()
-    assert any(line.walks_from for line in program.lines)
-    record = Record(confirmed=True, code=program.code, rules=program.ruled, rival=None)
     examples = run.setup.source.examples("test", 2)
-    assert_program_py_computes_the_same(record, run.task, examples, tmp_path)
+    assert_every_way_says_the_same(run.program().language, run.task, examples, tmp_path)
+
+
+def test_it_stops_at_a_goal_that_lies_on_a_cycle_as_the_model_does(run):
+    prompt = "1 2 | 2 3 | 3 4 | 4 2 | 1 5 | 5 6 S 1 E 3 PATH 1 2 3"
+    assert run.program().say(prompt) == {"<END>"} == {next(iter(run.predict(prompt)))}
+
+
+def test_it_is_confirmed_only_for_a_thin_frontier(run):
+    program = run.program()
+    assert program.confirmed and "the frontier has at most one node" in program.scope
+    # The model leaves a full search here, by an edge that is not there.
+    prompt = "25 5 | 12 5 | 15 16 | 16 25 | 21 15 S 21 E 5 PATH 21"
+    assert program.say(prompt) == {"15"} and next(iter(run.predict(prompt))) == "5"
 
 
 def test_a_trace_sums_to_its_logit(run, prompt):

@@ -420,7 +420,7 @@ SHOWN_IN_A_JOB_WITH = {
     "trace.edge_threshold": UNPRUNED,
     "analysis.expand": ["transcoder.kind=neurons"],  # barely trained features merge no edge
 }
-JUDGED_ELSEWHERE = ("trainer.devices", "analysis.program_lines")
+JUDGED_ELSEWHERE = ("trainer.devices",)
 """tests/test_stops.py trains on two devices."""
 RESULT_FILES = (
     "metrics.json",

@@ -4,4 +4,4 @@ defaults: [_program, _self_]
 hydra:
   sweeper:
     params:
-      seed: range(12)
+      seed: range(301,313)

@@ -1,7 +1,7 @@
 # @package _global_
-# The programs of five models of the path_star preset.
+# The programs of two models of the path_star preset.
 defaults: [path_star, _program, _self_]
 hydra:
   sweeper:
     params:
-      seed: range(5)
+      seed: 301,302

@@ -1,5 +1,3 @@
 # @package _global_
-# The program of a model of the reachability task.
-defaults:
-  - _program
-  - override /task: reachability
+# The program of a model of the reachability_looped preset.
+defaults: [reachability_looped, _program]

@@ -1,5 +1,5 @@
 # @package _global_
-# From the root to a leaf of a 16-node tree, as in Brinkmann et al. 2024, but with a looped model.
+# From the root to a leaf of a 16-node tree, as in Brinkmann et al. 2024, but with shorter paths and a looped model.
 # Trained between any two nodes, it seldom meets a distant choice, and may stall at three edges.
 defaults:
   - _deep

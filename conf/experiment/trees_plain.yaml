@@ -1,5 +1,6 @@
 # @package _global_
-# Trees with six plain layers, as Brinkmann et al. 2024 have. It takes six times as long as the trees preset.
+# Trees with six plain layers, as Brinkmann et al. 2024 have, but with shorter paths.
+# It takes six times as long as the trees preset.
 defaults:
   - override /graph: fresh_tree
 task: {test_ends: root_to_leaf}

@@ -1,7 +1,3 @@
 # @package _global_
-# The programs of three models of the trees preset.
-defaults: [trees, _program, _self_]
-hydra:
-  sweeper:
-    params:
-      seed: 0,1,2
+# The program of a model of the trees preset.
+defaults: [trees, _program]

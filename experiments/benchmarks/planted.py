@@ -23,7 +23,7 @@ from graphmech.models.transcoder import Neurons
 from graphmech.patching.pairs import minimal_pairs
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import Gradients
-from graphmech.programs.record import PROGRAM_FILE, Record
+from graphmech.rules.record import PROGRAM_FILE, Record
 from graphmech.tasks.setup import Setup
 
 PAIRS, TRACES, MAX_FEATURES = 200, 100, 4000
@@ -65,7 +65,7 @@ def measure(name: str, plan: Plan) -> dict[str, Any]:
     figures = patched.figures()
     setup = Setup(validate(compose([])).model_copy(update={"data": source.settings}), task)
     program = Program().take(Subject(setup, model, None, "test", 500))
-    rules = Record(**program.files[PROGRAM_FILE]).rules
+    rules = Record.read(**program.files[PROGRAM_FILE]).rules
     assert rules is not None
     unambiguous = (one for one in references if len(task.right_tokens(one)[1]) == 1)
     traced = trace_merging(Reasoner(model, task), neurons, unambiguous, TRACES).compute()

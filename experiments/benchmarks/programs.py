@@ -1,24 +1,29 @@
-"""The time and memory that fitting and judging a program take, each in a process of its own.
+"""The time and memory of `graphmech check` on each demo's own program, as a whole command.
 
-python -m experiments.benchmarks.programs RUN [RUN ...]
+python -m experiments.benchmarks.programs
 """
 
-import sys
+import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import graphmech
-from experiments.benchmarks.measuring import in_fresh_process, peak_mb, save, seconds
-from graphmech.measurements.program import Program
+from experiments.benchmarks.measuring import save, time_command
+from graphmech.launch.commands import DEMOS
 
 
-def measure(path: str) -> dict[str, Any]:
-    """From the loaded model on, so sampling the examples counts too."""
-    run, found = graphmech.load_run(path, "cpu"), []
-    subject = graphmech.Subject(run.setup, run.model, None, "test", run.settings.analysis.examples)
-    taken = seconds(lambda: found.append(Program().take(subject)))
-    figures = {name: found[0].figures[f"program/{name}"] for name in ("confirmed", "rules")}
-    return {"seed": run.settings.seed, "seconds": taken, "peak_mb": peak_mb()} | figures
+def measure(demo: str) -> dict[str, Any]:
+    run = graphmech.load_demo(demo)
+    with TemporaryDirectory() as folder:
+        theory, out = Path(folder, "theory.py"), Path(folder, "checked")
+        theory.write_text(str(run.program()), "utf-8")
+        timed = time_command("check", run.path, theory, "--out", out)
+        [figures] = json.loads((out / "figures.json").read_text("utf-8")).values()
+    return {"demo": demo, "seconds": timed.seconds, "peak_mb": timed.peak_mb} | {
+        "confirmed": figures["confirmed"]
+    }
 
 
 if __name__ == "__main__":
-    save("programs", [in_fresh_process(measure, path) for path in sys.argv[1:]])
+    save("programs", list(map(measure, DEMOS)))

@@ -5,13 +5,13 @@ from experiments.listings import tests_of
 from experiments.presenting import markdown
 
 MODELS = {
+    "search_programs": "Search",
     "path_star_program": "Path-star",
     "trees_program": "Trees, looped",
-    "trees_plain_program": "Trees, six layers",
     "attributed_dropped_program": "Attributed paths",
     "edge_steps_program": "Edge steps",
     "chain_program": "One chain",
-    "reachability_program": "Reachability",
+    "reachability_program": "Reachability, looped",
     "substructure_dropped_program": "Triangles",
 }
 SWEEPS = tuple(MODELS)
@@ -19,7 +19,8 @@ SWEEPS = tuple(MODELS)
 
 def draw() -> str:
     rows = [
-        {"Model": f"{name}, seed {run['seed']}"} | tests_of(sweep, run)
+        {"Model": ", ".join(filter(None, [name, run.get("way"), f"seed {run['seed']}"]))}
+        | tests_of(sweep, run)
         for sweep, name in MODELS.items()
         for _, run in load(sweep).astype(object).iterrows()
     ]

@@ -1,9 +1,9 @@
-"""How far each way to search looks ahead, and whether its programs are confirmed."""
+"""How far each way to search looks ahead."""
 
 import seaborn
 
 from experiments.catalog import FIGURES, load
-from experiments.presenting import control, each, markdown, mean
+from experiments.presenting import control, each, markdown
 from graphmech.report.style import GREY, UNIT_RANGE, figure
 
 SWEEPS = ("ways_to_search",)
@@ -25,7 +25,5 @@ def draw() -> str:
         own = depths[depths.way == way].groupby("look_ahead").accuracy
         row = {"Way": way, "Minutes": f"{runs['seconds/backbone'].median() / 60:.0f}"}
         row |= {str(depth): each(own.get_group(depth), 2) for depth in DEPTHS}
-        row["Confirmed"] = f"{runs['program/confirmed'].sum():.0f}"
-        blind = mean(runs["program/transplant/blind"])
-        rows.append(row | {"Transplant": f"{mean(runs['program/transplant'])} ({blind})"})
+        rows.append(row)
     return markdown(rows)

@@ -9,7 +9,7 @@ from typing import cast, overload
 import numpy
 
 from graphmech.api.answer import Answer, graded, likeliest
-from graphmech.api.errors import Errors, pooled_errors
+from graphmech.api.check import Check
 from graphmech.api.explanation import Explanation, Mechanism
 from graphmech.api.interventions import (
     Ablation,
@@ -41,10 +41,12 @@ from graphmech.measurements.mechanism.section import patching_verdict
 from graphmech.models import GPT, Reasoner, Transcoder, neurons_of
 from graphmech.patching.activations import Activations, Replacements, next_logits, replacing
 from graphmech.patching.choosing import contrasting
-from graphmech.programs.record import PROGRAM_FILE, Record
+from graphmech.rules.record import PROGRAM_FILE, Record
 from graphmech.tasks import Example, Setup, Tokens
 from graphmech.tasks.parsing import parse_prompt
 from graphmech.tasks.source import MAX_DRAWN
+from graphmech.theories.checking import EXAMPLES
+from graphmech.theories.theory import GivenTheory, Theory, function_of
 from graphmech.tracing import Logit, attribute, check_length, prune
 from graphmech.tracing.interventions import Feature
 from graphmech.training.trained_on import Mask
@@ -180,15 +182,33 @@ class Inspector(Reasoner):
         return Explanation(self.task, *prompts, self.transcoder, lambda: self.cards, ranker, caveat)
 
     def program(self) -> Program | None:
-        """The one that the job stored, or else a new fit. None if no program is confirmed."""
+        """The one that the job stored, or else a new fit. None unless it is at least partly confirmed."""
         record = self._program
         return (
-            Program(self.task, record.code, record.rules) if record and record.confirmed else None
+            Program(self, record, self.setup.source) if record and record.partly_confirmed else None
         )
 
     def known_program(self) -> Program | None:
-        is_known = "_program" in vars(self) or self.metrics.get("program/confirmed")
+        """The same, but None where that would take a new fit."""
+        is_known = "_program" in vars(self) or self.metrics.get("program/rules")
         return self.program() if is_known else None
+
+    def check(
+        self, theory: GivenTheory, prompts: Prompts | None = None, count: int | None = None
+    ) -> Check:
+        """Tests a theory: a function, or the path of a file that defines `what_next`.
+
+        It is tested on so many test examples and tried on graphs of other shapes, or on your prompts alone.
+        """
+        self._check_weights()
+        runnable = Theory(function_of(theory), self.task, self.model.settings)
+        if prompts is not None:
+            return Check.of(self, runnable, self._measurable(prompts), None)
+        if count is None:
+            count = min(EXAMPLES, self.settings.analysis.examples)
+        return Check.of(
+            self, runnable, self._subject("test", None, count).examples, self.setup.source
+        )
 
     @cached_property
     def _program(self) -> Record | None:
@@ -201,7 +221,7 @@ class Inspector(Reasoner):
         if found.reason:
             logger.warning("No program was fitted, since %s", found.reason)
             return None
-        return Record(**found.files[PROGRAM_FILE])
+        return Record.read(**found.files[PROGRAM_FILE])
 
     def _subject(self, split: Split, prompts: Prompts | None, count: int | None = None) -> Subject:
         if count is not None and not (type(count) is int and 1 <= count <= MAX_CASES):
@@ -324,14 +344,6 @@ class Inspector(Reasoner):
         """The accuracy with and without some activations, each set to its "mean" or to "zero"."""
         self._check_weights()
         return ablate(self, self._subject(split, prompts, count).examples, name, at, how)
-
-    def errors(
-        self, count: int | None = None, prompts: Prompts | None = None, split: Split = "test"
-    ) -> Errors:
-        """For each wrong step on so many prompts, which line of the model's program went astray."""
-        if (found := self.program()) is None:
-            raise GraphmechError("no program is confirmed, so none can be blamed; use run.explain")
-        return pooled_errors(self, found.code, self._subject(split, prompts, count).examples)
 
     @overload
     def activations(  # type: ignore[overload-overlap]

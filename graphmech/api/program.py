@@ -1,21 +1,66 @@
-"""A confirmed program, ready to read and to run."""
+"""A model's program, ready to read and to run."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from graphmech.api.answer import likeliest
-from graphmech.errors import GraphmechError
-from graphmech.programs.batch import Batch
-from graphmech.programs.interpreter import Machine
-from graphmech.programs.language import TOKEN, Code, Head, Line, Output
-from graphmech.programs.listing import listing
-from graphmech.programs.rules import language
-from graphmech.programs.rules.running import looks_of, said_after
-from graphmech.programs.rules.wording import Wording
-from graphmech.tasks import Example, Role, Task
+from graphmech.models import Reasoner
+from graphmech.rules import language
+from graphmech.rules.judging import calls_of, theory_of
+from graphmech.rules.printing import Printer, comment
+from graphmech.rules.record import Record
+from graphmech.rules.script import standing_of
+from graphmech.rules.wording import Wording
+from graphmech.tasks import Role
 from graphmech.tasks.parsing import parse_prompt
+from graphmech.tasks.source import ExampleSource
+from graphmech.theories.edge_tokens import EXAMPLES_EDITED, Merging
+from graphmech.theories.heads import Head
+from graphmech.theories.steps import Step, last_step
+from graphmech.theories.theory import Theory
 from graphmech.tracing import check_length
 
-_LEAST_SHOWN = 0.005
+
+class Program:
+    """The model's algorithm as a few rules. Layers and heads count from 0, but from 1 in what is printed."""
+
+    def __init__(self, reasoner: Reasoner, record: Record, source: ExampleSource) -> None:
+        assert record.rules is not None
+        self._reasoner, self._source = reasoner, source
+        self.task, self.record, self.language = reasoner.task, record, record.rules
+        self.confirmed = record.confirmed
+        """False for a program that is only partly confirmed."""
+        self.by_earlier_tests = record.by_earlier_tests
+        self.scope = record.scope
+
+    def __repr__(self) -> str:
+        return f"{comment(standing_of(self.record), 0)}\n{Printer(self.language).text()}"
+
+    @property
+    def rules(self) -> list["Rule"]:
+        sentence = Wording(self.language).sentence
+        return [
+            Rule(rule.role, rule.heads, sentence(rule), rule.confirmed, rule.repeats, self, rule)
+            for rule in self.language.rules
+        ]
+
+    def say(self, prompt: str) -> set[str]:
+        """Returns the tokens that the rules allow next."""
+        return self.theory.names.words_of(self.theory.run(self.step_after(prompt)).said)
+
+    def step_after(self, prompt: str) -> Step:
+        example = parse_prompt(self.task, prompt)
+        check_length(example.tokens)
+        return last_step(self.task, example, self.theory.recalls)
+
+    @cached_property
+    def theory(self) -> Theory:
+        """The printed text, ready to run."""
+        return theory_of(self.language, self.task, self._reasoner.model.settings)
+
+    @cached_property
+    def merging(self) -> Merging:
+        """Which of the model's tokens hold which edges."""
+        return Merging(self._reasoner, self._source.examples("test", EXAMPLES_EDITED))
 
 
 @dataclass(frozen=True)
@@ -27,95 +72,14 @@ class Rule:
     sentence: str
     confirmed: bool
     repeats: int
-    _of: tuple[Task, language.Rules, language.Rule] = field(repr=False)
+    _program: Program = field(repr=False, compare=False)
+    _rule: language.Rule = field(repr=False)
 
     def edges(self, prompt: str) -> list[int] | None:
-        """The places in the list of the edges that it keeps at the last token, in any of its repeats.
+        """Returns the places in the list of the edges that it keeps after a prompt, in any of its loops.
 
-        None if it does not run at that token.
+        That is None if the program does not need the rule there.
         """
-        example = _parsed(self._of[0], prompt)
-        looks = [
-            at for at in looks_of(*self._of, example) if at.position == len(example.tokens) - 1
-        ]
-        return sorted({edge for look in looks for edge in look.edges}) if looks else None
-
-
-@dataclass(frozen=True, repr=False)
-class Program:
-    """The model's algorithm, as rules and as weighted formulas.
-
-    Layers and heads count from 0, but from 1 in what is printed.
-    """
-
-    task: Task
-    code: Code
-    ruled: language.Rules | None
-    """None for a program that was stored before there were rules."""
-
-    def __repr__(self) -> str:
-        return Wording(self.ruled).text() if self.ruled else self.formulas
-
-    @property
-    def rules(self) -> list[Rule]:
-        program = self.ruled or language.Rules()
-        said = Wording(program).sentence
-        return [
-            Rule(r.role, r.heads, said(r), r.confirmed, r.repeats, (self.task, program, r))
-            for r in program.rules
-        ]
-
-    def say(self, prompt: str) -> set[str]:
-        """The tokens that the rules allow next."""
-        if self.ruled is None:
-            raise GraphmechError(
-                "this program was stored without rules; `graphmech evaluate RUN analysis.refit=true "
-                "out=DIR` fits them"
-            )
-        said = said_after(self.task, self.ruled, _parsed(self.task, prompt))
-        return {self.task.vocab.words[token] for token in said}
-
-    @property
-    def formulas(self) -> str:
-        return listing(self.code)
-
-    @property
-    def lines(self) -> tuple[Line, ...]:
-        return self.code.lines
-
-    @property
-    def outputs(self) -> tuple[Output, ...]:
-        """The last formulas, which say the next token."""
-        return self.code.outputs
-
-    def predict(self, prompt: str) -> dict[str, float]:
-        """The likeliest next tokens, by the formulas."""
-        return likeliest(self.task, self._machine(prompt).run(self.code)[0, 0])
-
-    def variables(self, prompt: str) -> dict[str, list[dict[str, float]]]:
-        """For each variable and each token, the nodes that it holds there, with their weights.
-
-        `variables(prompt)["successors"][-1]` might be `{"5": 0.49, "2": 0.49}`.
-        """
-        machine = self._machine(prompt)
-        machine.run(self.code)
-        batch, vocab = machine.batch, self.task.vocab
-        slots = batch.slots[0].tolist()
-        found: dict[str, list[dict[str, float]]] = {}
-        for (role, name), value in machine.values.items():
-            by_token = found.setdefault(name, [{} for _ in batch.tokens[0, 0]])
-            positions = batch.positions[role][0].tolist()
-            for position, weights in zip(positions, value[0, 0].tolist(), strict=True):
-                held = sorted(zip(weights, slots, strict=True), reverse=True)
-                nodes = (pair for pair in held if name != TOKEN or not vocab.is_keyword(pair[1]))
-                by_token[position] = {vocab.words[n]: w for w, n in nodes if w >= _LEAST_SHOWN}
-        return found
-
-    def _machine(self, prompt: str) -> Machine:
-        return Machine(Batch.of(self.task, [_parsed(self.task, prompt)], last_only=True))
-
-
-def _parsed(task: Task, prompt: str) -> Example:
-    example = parse_prompt(task, prompt)
-    check_length(example.tokens)
-    return example
+        step = self._program.step_after(prompt)
+        calls = calls_of(self._rule, step, self._program.theory.run(step))
+        return sorted(set().union(*(call.kept for call in calls))) if calls else None

@@ -14,7 +14,7 @@ from graphmech.errors import GraphmechError
 from graphmech.measurements import Scalars
 from graphmech.measurements.cards import CARDS_FILE, Card
 from graphmech.models.devices import Device, checked_device
-from graphmech.programs.record import PROGRAM_FILE, Record
+from graphmech.rules.record import PROGRAM_FILE, Record
 from graphmech.store import RunFolder, read_json, reading
 from graphmech.store.reuse import stored_program
 from graphmech.store.weights import load_backbone, load_snapshot, load_transcoder
@@ -96,12 +96,11 @@ class Run(Inspector):
 
     @cached_property
     def _program(self) -> Record | None:
-        if self.metrics.get("program/confirmed") is None:
+        if self.metrics.get("program/rules") is None:  # format 3 has a program, but no rules
             return self._tested(None if self._has_other_loops else stored_program(self.folder))
-        model = self.settings.model
         with reading(self.path / PROGRAM_FILE) as path:
-            record = Record(**read_json(path))
-            return record.checked(self.task.layout.all_roles, model.depth, model.heads)
+            record = Record.read(**read_json(path))
+            return record.checked(self.task, self.settings.model).beside(self.metrics)
 
 
 def load_run(

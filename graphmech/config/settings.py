@@ -193,8 +193,7 @@ class AnalysisSettings(Section):
     shown_traces: Count
     pairs: Count = 232
     edges_left: Annotated[int, Field(ge=2)] | None = None
-    program_examples: Annotated[int, Field(ge=2, le=20_000)] = 500
-    program_lines: Annotated[int, Field(ge=3, le=60)] | None = None
+    program_examples: Annotated[int, Field(ge=2, le=20_000)] = 300
     refit: bool = False
     only: tuple[str, ...] | None = None
     pictures: bool | None = None

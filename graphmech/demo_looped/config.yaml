@@ -1,4 +1,4 @@
-format_version: 4
+format_version: 5
 versions:
   graphmech: 0.2.0
   torch: 2.13.0+cpu
@@ -89,7 +89,6 @@ analysis:
   pairs: 120
   edges_left: null
   program_examples: 300
-  program_lines: null
   refit: false
   causal_examples: 200
   card_examples: 400

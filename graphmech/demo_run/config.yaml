@@ -74,8 +74,7 @@ analysis:
   card_examples: 400
   shown_traces: 5
   edges_left: null
-  program_examples: 500
-  program_lines: null
+  program_examples: 300
 measurements:
   accuracy:
     _target_: graphmech.measurements.accuracy.Accuracy

@@ -15,10 +15,10 @@ from graphmech.measurements.blocks import Block, Drawn, Heading, Link
 from graphmech.measurements.examples import PROMPTS_FILE
 from graphmech.measurements.stored import StoredFindings
 from graphmech.models import Reasoner
-from graphmech.programs.record import SCRIPT_FILE
-from graphmech.programs.script import script
 from graphmech.report.pages import Drawing
 from graphmech.report.run_report import Sample, write_run_report
+from graphmech.rules.record import SCRIPT_FILE
+from graphmech.rules.script import script
 from graphmech.store import read_json, write_atomically
 from graphmech.tasks import Setup
 from graphmech.tasks.mistakes import explain_slip
@@ -36,8 +36,9 @@ def report_with_examples(run: Run, how: Drawing) -> dict[str, Path]:
     if not run.folder.metrics_file.exists():
         raise GraphmechError(f"{run.path} has no results yet; run `graphmech resume {run.path}`")
     found = StoredFindings(run.folder, run.task)
-    if program := run.known_program():  # a run may ship without its script, or have lost it
-        write_atomically(run.path / SCRIPT_FILE, script(program.code, program.ruled, run.task))
+    # A run may ship without its script, or have lost it. One that is there may have been edited.
+    if (program := run.known_program()) and not (run.path / SCRIPT_FILE).exists():
+        write_atomically(run.path / SCRIPT_FILE, script(program.record, run.task))
     has_examples = "examples" in found.notes and found.has_results("examples")
     examples = list(_examples(run, how)) if has_examples else []
     return write_run_report(found, run.setup, sample_of(run, run.setup), examples, how)

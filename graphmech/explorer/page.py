@@ -49,8 +49,7 @@ def explore(trace: Trace, back: str | None = None) -> Explorer:
     program, words = trace.known_program(), trace.task.vocab.words
     layout, written = trace.task.layout, trace.completed.answer
     drawn = {*graph.nodes, *trace.example.query.nodes, *layout.written_nodes(written)}
-    rules = program.ruled if program else None
-    lines = program_view(trace, rules) if rules else []
+    lines = program_view(trace, program) if program else []
     data = {
         "tokens": list(map(shorten, trace.tokens)),
         "edges": sorted(edges, key=itemgetter("without")),
@@ -58,11 +57,10 @@ def explore(trace: Trace, back: str | None = None) -> Explorer:
         "circuit": why and circuit_view(trace, why),
         "trace": view,
         "program": lines or None,
-        "fault": rules and fault_in(trace, rules, lines),
+        "fault": program and fault_in(trace, program, lines),
         "edgeAt": [token.edge for token in trace.layout],
         "nodeWords": {node: [words[token] for token in layout.names[node]] for node in drawn},
     }
     said = {"step": step_in_words(trace), "grade": answer_in_words(trace), "back": back}
     shown = {"trace": trace, "why": why, "answer": answer_tokens(trace), "scenes": scenes}
-    said["formulas"] = program.formulas if program else None
     return Explorer(render("explorer.html", data=data, **said, **shown))

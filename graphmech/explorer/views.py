@@ -7,67 +7,97 @@ from jaxtyping import Float
 from torch import Tensor
 
 from graphmech.api.explanation import Explanation
+from graphmech.api.program import Program
 from graphmech.api.trace import Trace
 from graphmech.explorer.circuit_scene import is_strong
 from graphmech.explorer.trace_view import card_view
 from graphmech.patching.circuit import Circuit
 from graphmech.patching.sites import Site
-from graphmech.programs.rules.evidence import LEAST_SHARE
-from graphmech.programs.rules.language import Rules
-from graphmech.programs.rules.running import looks_of, said_after
-from graphmech.programs.rules.states import edge_table, reads_scratchpad
-from graphmech.programs.rules.wording import Wording
+from graphmech.rules.judging import calls_of
+from graphmech.rules.language import EITHER, FRONTIER, SOURCE, TARGET, Rule
+from graphmech.rules.printing import Printer
+from graphmech.theories.look_tests import attention_of, tokens_read_by
+from graphmech.theories.results import LEAST_ATTENTION
+from graphmech.theories.steps import Passage, last_step
+from graphmech.theories.theory import Call
 
 _LEAST_SHOWN = 0.02
 
 
-def program_view(trace: Trace, rules: Rules) -> list[dict[str, Any]]:
-    """One for each entry of the listing. A rule has a view for each token and loop at which it runs."""
-    task, entries = trace.task, iter(Wording(rules).entries())
-    numbers = {name: node for node, name in enumerate(task.layout.names)}
-    found = []
-    for rule in rules.rules:
-        views = []
-        for position, repeat, edges, holds in looks_of(task, rules, rule, trace.example):
-            heads = rule.heads[repeat : repeat + 1] if rule.walks_from else rule.heads
-            looks = torch.stack([trace.attribution.frozen.patterns[head] for head in heads]).mean(0)
-            view = {"position": position, "loop": rule.walks_from and repeat + 1, "edges": edges}
-            held = {name: sorted(numbers[node] for node in nodes) for name, nodes in holds.items()}
-            views.append(view | {"heads": _strong(looks[position]), "holds": held})
-        found.append(next(entries)._asdict() | {"views": views})
-    said = sorted(task.vocab.words[token] for token in said_after(task, rules, trace.example))
-    for answer, entry in zip(rules.answers, entries, strict=True):
+def program_view(trace: Trace, program: Program) -> list[dict[str, Any]]:
+    """One for each entry of the listing. A rule has a view for each token and loop at which it looks."""
+    steps = Passage(trace.task, trace.example, program.theory.recalls).steps
+    outcomes = {step: program.theory.try_run(step) for step in steps}
+    entries, lines = iter(Printer(program.language).entries()), []
+    for rule in program.language.rules:
+        calls = {
+            (call.position, call.heads): call
+            for step, outcome in outcomes.items()
+            for call in calls_of(rule, step, outcome)
+        }
+        views = [_call_view(trace, rule, call) for _, call in sorted(calls.items())]
+        # A walk that has run out of edges has nothing more to show.
+        views = [view for view in views if view["edges"] or view["loop"] <= 1]
+        lines.append(next(entries)._asdict() | {"views": views})
+    said = sorted(program.theory.names.words_of(outcomes[steps[-1]].said))
+    for answer, entry in zip(program.language.answers, entries, strict=True):
         says = {"rules": said, "model": trace.prediction}
-        found.append(
-            entry._asdict() | {"says": says if answer.role == trace.layout[-1].role else None}
-        )
-    return found
+        lines.append(entry._asdict() | {"says": says if answer.role == steps[-1].role else None})
+    return lines
 
 
-def fault_in(trace: Trace, rules: Rules, lines: list[dict[str, Any]]) -> tuple[int, str] | None:
+def _call_view(trace: Trace, rule: Rule, call: Call) -> dict[str, Any]:
+    kept = [trace.example.graph.edges[place] for place in sorted(call.kept)]
+    sources, targets = {u for u, _ in kept}, {v for _, v in kept}
+    ends = {SOURCE: sources, TARGET: targets, EITHER: sources | targets}
+    holds = {
+        FRONTIER if rule.walks_from else keep.name: sorted(ends[keep.end])
+        for keep in rule.keeps
+        if keep.end in ends
+    }
+    patterns = [trace.attribution.frozen.patterns[head][call.position] for head in call.heads]
+    return {
+        "position": call.position,
+        "loop": rule.heads.index(call.heads[0]) + 1 if rule.walks_from else 0,
+        "edges": sorted(call.kept),
+        "heads": _strong(torch.stack(patterns).mean(0)),
+        "holds": holds,
+    }
+
+
+def fault_in(trace: Trace, program: Program, lines: list[dict[str, Any]]) -> tuple[int, str] | None:
     """At the first wrong step: the entry of the listing to open, and what went wrong there."""
-    said, last = next(iter(trace.prediction)), len(trace.tokens) - 1
+    said = next(iter(trace.prediction))
     answers = [number for number, line in enumerate(lines) if line.get("says")]
     if trace.slip != len(trace.example.answer) or not answers:
         return None
     if said in (allowed := lines[answers[0]]["says"]["rules"]):
         return answers[0], f"The rules allow {said} too, so they cannot see this mistake either."
-    shares, shape = dict[int, float](), (last + 1, len(trace.example.graph.edges))
-    for number, (rule, line) in enumerate(zip(rules.rules, lines, strict=False)):
-        through = reads_scratchpad(rules, rule.unit)
-        [held] = edge_table(trace.task, [trace.example], rules.copies, through, shape)
-        for view in (one for one in line["views"] if one["position"] == last and one["edges"]):
-            is_kept = held[:, view["edges"]].any(1)
-            kept = sum(weight for at, weight in view["heads"].items() if is_kept[at])
-            shares[number] = min(kept, shares.get(number, 1))
+    shares = _attention_by_rule(trace, program)
     rules_say = f"The rules say {' or '.join(allowed) or 'nothing'}."
-    if not shares or shares[number := min(shares, key=shares.__getitem__)] >= LEAST_SHARE:
+    number = min(shares, key=shares.__getitem__, default=None)
+    if number is None or shares[number] >= LEAST_ATTENTION:
         elsewhere = "No rule's heads are seen to stray, so the fault lies elsewhere."
         return answers[0], f"{rules_say} {elsewhere}"
     return number, (
         f"{rules_say} The model strays most from rule {number + 1} ({lines[number]['heads']}), with only "
         f"{shares[number]:.2f} of that attention on the edges that the rule keeps."
     )
+
+
+def _attention_by_rule(trace: Trace, program: Program) -> dict[int, float]:
+    """Returns, for each rule that looks at the traced step, the least attention on its kept edges."""
+    step = last_step(trace.task, trace.example, program.theory.recalls)
+    outcome, listing = program.theory.try_run(step), program.merging.in_passage(step.passage)
+    shares: dict[int, float] = {}
+    for number, rule in enumerate(program.language.rules):
+        for call in (call for call in calls_of(rule, step, outcome) if call.kept):
+            tokens = tokens_read_by(call, outcome.calls, step, listing)
+            patterns = trace.attribution.frozen.patterns[:, :, call.position].cpu()
+            attention = attention_of(call.heads, patterns, tokens, program.theory.model)
+            share = attention @ tokens.holding(call.kept).float() / attention.sum().clamp(min=1e-9)
+            shares[number] = min(float(share), shares.get(number, 1))
+    return shares
 
 
 def _strong(weights: Float[Tensor, " key"]) -> dict[int, float]:

@@ -113,6 +113,8 @@ class Request:
                         "so Hydra would ignore it; rename it"
                     )
             folders[1] = _in_utf_8(folders[1])
+        if self.config_path:
+            folders[0] = _in_utf_8(folders[0])
         primary = Path(self.config_name).with_suffix(".yaml")
         return sorted(folders, key=lambda folder: not (folder / primary).exists())
 

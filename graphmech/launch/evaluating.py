@@ -47,8 +47,8 @@ def evaluate(
     """
     folder = RunFolder(Path(out).expanduser())
     folder.refuse_if_used()
-    with _as_file(prompts) as file:
-        config = _shifted(run, overrides, file, step, ["accuracy"], config_dir)
+    with as_file(prompts) as file:
+        config = shifted(run, overrides, file, step, ["accuracy"], config_dir)
         config["measurements"]["answers"] = {"_target_": "graphmech.measurements.answers.Answers"}
         if isinstance(only := config["analysis"]["only"], list):
             config["analysis"]["only"] = [*only, "answers"]
@@ -70,9 +70,9 @@ def timeline(
     folder.refuse_if_used("timeline")
     refuse(overrides, ("logger", "trainer"), "has no effect on a timeline")
     steps = parent.snapshot_steps()
-    with _as_file(prompts) as file:
+    with as_file(prompts) as file:
         usual = ["accuracy", "reliance", "mechanism"]
-        config = _shifted(run, overrides, file, max(steps, default=0), usual, config_dir)
+        config = shifted(run, overrides, file, max(steps, default=0), usual, config_dir)
         setup = job.checked_setup(with_data_files(config))
         given = given_prompts(setup, folder)
     asked = {"run": config["evaluates"]["run"], "overrides": list(overrides), "steps": steps}
@@ -104,7 +104,7 @@ def timeline(
 
 
 @contextmanager
-def _as_file(prompts: Prompts) -> Iterator[str | Path | None]:
+def as_file(prompts: Prompts) -> Iterator[str | Path | None]:
     if prompts is None or isinstance(prompts, str | os.PathLike):
         yield prompts
         return
@@ -113,7 +113,7 @@ def _as_file(prompts: Prompts) -> Iterator[str | Path | None]:
         yield file
 
 
-def _shifted(
+def shifted(
     run: str | Path,
     overrides: Sequence[str],
     prompts: str | Path | None,

@@ -26,6 +26,7 @@ from graphmech.launch.switches import why_switched_off
 from graphmech.tasks import Setup
 from graphmech.tasks.attributed import AttributedPathTask
 from graphmech.tasks.path import PathTask
+from graphmech.tasks.reachability import ReachabilityTask
 
 logger = logging.getLogger(__name__)
 
@@ -58,8 +59,8 @@ def refuse_misfits(setup: Setup) -> None:
         "train.hints are given after each loop; set model.loops=8, or drop them": (
             train.hints and settings.model.loops == 1
         ),
-        "train.hints need task=path with no scratchpad; drop one of them": (
-            train.hints and not is_plain
+        "train.hints need task=path with no scratchpad, or task=reachability; drop one of them": (
+            train.hints and not (is_plain or isinstance(task.plain, ReachabilityTask))
         ),
         "train.curriculum.mastery grows sampled graphs, and these examples are fixed; set it to null": (
             mastery and "train" in setup.source.pools

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import pandas
 
-from graphmech.programs.rules.wording import Entry
+from graphmech.rules.printing import Entry
 
 Bounds = tuple[float, float]
 Mark = Literal["line", "points", "bars", "area", "cells", "control", "faint", "dots", "spans"]

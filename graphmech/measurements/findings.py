@@ -10,6 +10,7 @@ import pandas
 from graphmech.measurements.blocks import Bounds
 from graphmech.measurements.tally import Scalars, Table, under
 from graphmech.tasks import Task
+from graphmech.words import counted as counted
 
 SHARE: Bounds = (0, 1)
 SIGNED_SHARE: Bounds = (-1, 1)
@@ -18,7 +19,6 @@ MIN_CASES = 20
 """No verdict is drawn from fewer."""
 FAILS, HOW, TRUST = "Where does it fail?", "How does it do it?", "Can the traces be trusted?"
 """Questions that several measurements answer."""
-_NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 
 T = TypeVar("T")
 Tone = Literal["good", "mixed", "bad", "plain"]
@@ -96,9 +96,3 @@ def number(value: Any, places: int | None = None) -> str:
     if places is None:
         places = 0 if isinstance(value, int) else 3 if abs(value) < 2 else 1
     return f"{value:z,.{places}f}"
-
-
-def counted(count: float, thing: str, in_words: bool = False) -> str:
-    """Such as "1 pair", "2,000 pairs" or "two pairs"."""
-    said = _NUMBERS[int(count)] if in_words and count < len(_NUMBERS) else f"{count:,.0f}"
-    return f"{said} {thing}{'' if count == 1 else 's'}"

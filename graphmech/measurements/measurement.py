@@ -43,8 +43,6 @@ class Measurement(ABC):
     """Further names that, like those of `metrics`, are null where a need is not met."""
     comes_first = False
     """Whether it is taken and printed before the transcoders are trained."""
-    holds_if = ""
-    """A metric. Where that is 0, a sweep's report leaves the others out."""
 
     @property
     def question(self) -> str:
@@ -68,6 +66,10 @@ class Measurement(ABC):
     def listing(self, found: Findings) -> Listing | None:
         """A program, to be shown wherever the verdicts are."""
         return None
+
+    def holds(self, found: Findings) -> bool:
+        """Whether its figures describe the model. Where they do not, a sweep's report leaves them out."""
+        return True
 
     def pooled_curve(self, found: Findings) -> Picture | None:
         """One line with its control, which a sweep draws for every job and averages over seeds."""

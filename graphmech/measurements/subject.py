@@ -12,7 +12,7 @@ from torch import Tensor
 from graphmech.graphs.subgraphs import Split
 from graphmech.measurements.findings import counted
 from graphmech.models import GPT, Reasoner, Transcoder
-from graphmech.programs.record import Record
+from graphmech.rules.record import Record
 from graphmech.tasks import Choice, Example, Setup
 
 Need = Literal["world", "transcoders", "right answers"]

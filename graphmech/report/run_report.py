@@ -14,9 +14,9 @@ from graphmech.measurements.blocks import Block, Grid, Link, Listing, Panel, Pic
 from graphmech.measurements.catalog import BUILT_IN, OF_A_JOB
 from graphmech.measurements.findings import HOW, POSITIVE, TRUST, Findings, Metric, counted, number
 from graphmech.measurements.stored import StoredFindings
-from graphmech.programs.record import SCRIPT_FILE
 from graphmech.report.pages import Drawing, Section, write_page
 from graphmech.report.verdicts import Question, judge, questions, warnings_in
+from graphmech.rules.record import SCRIPT_FILE
 from graphmech.store import RunFolder
 from graphmech.store.history import LOSSES
 from graphmech.tasks import Setup
@@ -153,7 +153,7 @@ def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[B
     said.append(f"Seed {settings.seed if origin.checkpoint else seeds}.")
     if model.loops > 1:
         said.append(f"The layers after the first run {model.loops} times.")
-    if settings.train.id_curriculum.until:
+    if any(run.train.id_curriculum.until for run in setup.trainings if run):
         said.append("Trained with the id curriculum, which changes what is memorized.")
     yield " ".join(said)
     step = "" if origin.step is None else f" at step {origin.step:,}"
@@ -208,12 +208,10 @@ def _filled(text: str, indent: str = "  ") -> str:
 
 
 def _program_as_text(listing: Listing) -> str:
-    """A sentence for each rule, since its code says the same. Formulas have only their code."""
-    if not all(entry.sentence for entry in listing.entries):
-        return f"The model's program\n{listing.text}"
+    """A sentence for each rule, since its code says the same."""
     rows = [
         f"{number}. {sentence}{f' ({heads})' * bool(heads)}"
         for number, (sentence, _, heads) in enumerate(listing.entries, start=1)
     ]
-    rows = [_filled(row, " " * 3) for row in (*listing.before, *rows)]
+    rows = [_filled(row, " " * 3) for row in (*listing.before, *rows, *listing.after)]
     return "\n".join([f"The model's program, which {SCRIPT_FILE} holds as Python", *rows])

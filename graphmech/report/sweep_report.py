@@ -186,7 +186,7 @@ class _Sweep:
 
 def _voided(found: StoredFindings) -> list[str]:
     """Takes out the figures of what failed its tests, such as an unconfirmed program, and names them."""
-    failed = (one for one in found.measurements.values() if found.get(one.holds_if) == 0)
+    failed = (one for one in found.measurements.values() if not one.holds(found))
     metrics = [metric for one in failed for metric in one.metrics]
     names = [str(name) for one in metrics for name in (one.name, *one.controls.values())]
     for name in names:

@@ -2,8 +2,9 @@
 
 Format 2 adds config keys and files to format 1, and lets a run lack what its chosen measurements did
 not make. Format 3 adds the program and the model's origin, and format 4 what the model was trained on
-before. Format 5 adds `parent/`, the settings and data of the run that the model came from. Each addition
-has a default, or follows from the other keys.
+before. Format 5 adds `parent/`, the settings and data of the run that the model came from, and stores a
+program without formulas, as `rules/record.py` says. Each addition has a default, or follows from the
+other keys.
 """
 
 import json
@@ -33,19 +34,25 @@ def unstamped(stored: Config, folder: Path) -> Config:
             f"reads up to version {FORMAT_VERSION}; upgrade graphmech"
         )
     stamp = ("format_version", "versions", "git_commit")
-    return {key: _with_one_callback(value) for key, value in stored.items() if key not in stamp}
+    return {key: _migrated(value) for key, value in stored.items() if key not in stamp}
 
 
-def _with_one_callback(node: Any) -> Any:
-    """Up to format 3, each measurement had a callback class of its own, such as `AccuracyCallback`."""
+def _migrated(node: Any) -> Any:
+    """Returns a part of a stored config without what has gone since.
+
+    Up to format 3, each measurement had a callback class of its own, such as `AccuracyCallback`.
+    Up to format 4, `analysis.program_lines` limited a program's weighted formulas.
+    """
     if isinstance(node, list):
-        return list(map(_with_one_callback, node))
+        return list(map(_migrated, node))
     if not isinstance(node, dict):
         return node
+    if "program_examples" in node:
+        return {key: value for key, value in node.items() if key != "program_lines"}
     named = str(node.get("_target_"))
     if old := re.fullmatch(r"(graphmech.training.callbacks.)(?!Measure)(\w+)Callback", named):
         return {"measurement": old[2].lower()} | node | {"_target_": f"{old[1]}MeasureCallback"}
-    return {key: _with_one_callback(value) for key, value in node.items()}
+    return {key: _migrated(value) for key, value in node.items()}
 
 
 def with_asked_keys(config: Config, overrides: list[str]) -> Config:

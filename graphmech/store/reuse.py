@@ -11,7 +11,7 @@ import numpy
 from graphmech.config.settings import Config, OwnNeurons, Settings, validate
 from graphmech.errors import GraphmechError
 from graphmech.graphs.world import World
-from graphmech.programs.record import PROGRAM_FILE, Record
+from graphmech.rules.record import PROGRAM_FILE, Record
 from graphmech.store.files import read_json, reading, write_atomically
 from graphmech.store.folder import RunFolder
 from graphmech.store.history import History
@@ -131,7 +131,8 @@ def stored_program(folder: RunFolder) -> Record | None:
     if not (folder.path / _STORED_PROGRAM).exists():
         return None
     with reading(folder.path / _STORED_PROGRAM) as path:
-        return Record(**read_json(path))
+        record = Record.read(**read_json(path))
+    return record if record.rules else None  # format 3 stored formulas alone
 
 
 def _copy(source: Path, target: Path) -> None:

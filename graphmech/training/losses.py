@@ -49,6 +49,8 @@ class NextTokenLoss(NamedTuple):
         if self.hints:
             left = [choice.edges_left for choice in task.choices(example)]
             distances = example.graph.distances_to(example.query.nodes[1])
+            if not task.answers_are_paths:  # a yes or a no may need the whole search
+                left[0] = 1 + max(distances.values())
             # The first loop fetches the goal, which no first layer can find by its role. The last is
             # left for the answer, and so are those after the walk has met it.
             for away in range(min(loops - 1, max(left))):

@@ -1,8 +1,6 @@
 """Interventions over many prompts, against one prompt at a time and against a planted model."""
 
-import copy
 import sys
-from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -11,11 +9,9 @@ import torch
 import graphmech
 from experiments.planted import PLANS, planted_model, planted_source
 from graphmech import GraphmechError
-from graphmech.api.errors import PROGRAM_ERRS, pooled_errors
 from graphmech.api.interventions import Estimate, ablate, patch
 from graphmech.api.pairs import prompt_pairs
 from graphmech.models.reasoner import Reasoner
-from graphmech.programs.fitting import fit_program
 
 PROMPTS = ["4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4", "4 5 | 5 7 S 4 E 7"]
 
@@ -136,20 +132,6 @@ def test_a_replacement_that_lacks_the_head_axis_is_refused(learned_run):
         learned_run.predict(PROMPTS[0], {"head_out.2": one}) for one in (0, torch.zeros(96))
     )
     assert by_number == by_vector != learned_run.predict(PROMPTS[0], {"head_out.2.1": 0})
-
-
-def test_errors_are_laid_at_the_line_whose_head_was_broken():
-    source, plan = planted_source(), PLANS["forward, early"]
-    planted = Reasoner(planted_model(source.task, plan), source.task)
-    asked = [replace(one, answer=()) for one in source.examples("val", 250)]
-    code = fit_program(planted, planted.with_answers(asked), 10).code
-    broken = copy.deepcopy(planted)
-    layer = plan.reads[1]
-    broken.model.block(layer).query.weight.data[: broken.model.d_head] *= -1
-    [line] = [n + 1 for n, one in enumerate(code.lines) if (layer, 0) in one.heads]
-    causes = pooled_errors(broken, code, source.examples("test", 80)).causes.set_index("cause")
-    assert causes.share.idxmax() == f"line {line}" and causes.share.max() > 0.5
-    assert causes.control[f"line {line}"] < 0.2 and causes.share[PROGRAM_ERRS] < 0.2
 
 
 @pytest.mark.parametrize(

@@ -121,5 +121,5 @@ def test_a_sweep_gives_no_figures_of_a_program_that_was_not_found(
     graphmech.compare(learned_run, smoke_run, out=tmp_path)
     opened(page, tmp_path)
     _, found, not_found = page.locator("#program-metrics tr").all_inner_texts()
-    assert f"{learned_run.metrics['program/overlap']:.3f}" in found
-    assert smoke_run.metrics["program/overlap"] and not "".join(not_found.split("\t")[1:]).strip()
+    assert f"{learned_run.metrics['program/said']:.3f}" in found
+    assert smoke_run.metrics["program/said"] and not "".join(not_found.split("\t")[1:]).strip()

@@ -40,7 +40,7 @@ def test_every_figure_is_a_vector_of_a_papers_width_with_its_numbers(printed, le
 
 def test_every_table_and_the_program_are_latex(printed):
     names = re.findall(r'<table id="([^"]+)"', (printed / "report.html").read_text("utf-8"))
-    assert {*names, "program", "program_2"} == {file.stem for file in printed.glob("tables/*.tex")}
+    assert {*names, "program"} == {file.stem for file in printed.glob("tables/*.tex")}
     assert (
         r"else \textless{}END\textgreater{} if" in (printed / "tables" / "program.tex").read_text()
     )

@@ -19,7 +19,7 @@ from graphmech.tasks.parsing import parse_prompt
 from tests.support import setup_of
 
 PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
-UNCONFIRMED = {"program/confirmed": 0, "program/transplant": 0.5}
+UNCONFIRMED = {"program/confirmed": 0, "program/partly_confirmed": 0}
 AT_CHANCE = {"accuracy/task": 0.18, "accuracy/exist": 0.3}
 
 
@@ -73,18 +73,9 @@ def judged(run, changes):
         ({"accuracy/task": 0.18}, "bad plain plain plain bad", "recalls the world"),
         ({"look_ahead/reach": 0}, "good good plain plain bad", "even next to the goal"),
         ({"look_ahead/beyond/steps": 0}, "good good plain plain bad", "the most that was tested"),
-        (
-            {"program/confirmed": 0, "program/transplant": 0.5},
-            "good good plain plain bad",
-            "would need a transplant of 0.9",
-        ),
-        ({"program/error_auroc": 0.7}, "good good plain plain bad", "not shown to foresee which"),
-        ({"program/overlap/without_recall": 0.5}, "good good plain plain bad", "lean on recalling"),
-        (
-            {"program/forward_steps": 0},
-            "good good plain plain bad",
-            "not shown to build on a search",
-        ),
+        (UNCONFIRMED, "good good plain plain bad", "No program was found"),
+        ({"program/confirmed": 0}, "good good plain plain bad", "only partly confirmed"),
+        ({"program/forward_steps": 0}, "good good plain plain bad", "no look is shown to build"),
     ],
 )
 def test_the_verdicts_follow_the_numbers(learned_run, changes, tones, said):

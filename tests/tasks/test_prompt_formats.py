@@ -13,12 +13,11 @@ from graphmech.measurements.accuracy import Accuracy
 from graphmech.measurements.findings import Findings
 from graphmech.models.reasoner import Reasoner
 from graphmech.patching.pairs import minimal_pairs
-from graphmech.programs.fitting import fit_program
 from graphmech.tasks.example import Query
 from graphmech.tasks.mistakes import explain_slip
 from graphmech.tasks.parsing import parse_prompt
 from graphmech.training.batches import BatchMaker
-from tests.programs.by_hand import assert_program_py_computes_the_same
+from tests.rules.by_hand import assert_every_way_says_the_same, random_rules
 from tests.support import batch_loss, setup_of, tiny_model, to_networkx
 
 TEXTS = {
@@ -111,13 +110,9 @@ def test_a_packed_batch_has_the_loss_of_its_examples_alone(setup):
 
 
 def test_program_py_reads_the_format(setup, tmp_path):
-    task, model = setup.task, tiny_model(setup.task).requires_grad_(False)
-    for weights in model.parameters():
-        weights *= 3  # so that its heads matter, and it gets lines
-    examples = setup.source.examples("val", 10)
-    record = fit_program(Reasoner(model, task), examples, 8)
-    assert record.code.lines
-    assert_program_py_computes_the_same(record, task, examples[:1], tmp_path)
+    examples = setup.source.examples("val", 2)
+    found = random_rules(setup.task, examples, random.Random(0))
+    assert_every_way_says_the_same(found, setup.task, examples, tmp_path)
 
 
 def test_with_no_edge_list_a_model_is_judged_against_a_random_walker():

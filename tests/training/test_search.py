@@ -16,15 +16,16 @@ from graphmech import GraphmechError, Subject
 from graphmech.config.settings import ModelSettings
 from graphmech.explorer.views import fault_in
 from graphmech.measurements.accuracy import scratchpad
-from graphmech.models import Hooks, Intervention
+from graphmech.models import Hooks, Intervention, Reasoner
 from graphmech.models.gpt import new_gpt
-from graphmech.programs.language import Head
-from graphmech.programs.rules.language import Filter, Match, Rule, Rules
+from graphmech.rules.language import Answer, Rules
 from graphmech.tasks.audit import cue_accuracies
 from graphmech.tasks.parsing import parse_prompt
 from graphmech.tasks.roles import SCRATCHPAD
+from graphmech.theories.edge_tokens import Merging
 from graphmech.training.losses import NextTokenLoss
 from graphmech.training.mastery import Mastery
+from tests.rules.by_hand import program_of, rule
 from tests.support import ROOT, assert_same_results, command_here, setup_of, tiny_model, to_networkx
 
 SETUP = setup_of("experiment=search")
@@ -117,19 +118,36 @@ def test_a_scratchpad_holds_the_goals_ancestors_and_only_the_path_is_graded():
         assert not task.is_right(replace(example, answer=example.answer[: -len(path.answer)]))
 
 
+def test_hints_for_a_yes_or_a_no_name_the_nodes_at_each_distance_from_the_goal():
+    setup = setup_of("experiment=reachability_looped")
+    task, size = setup.task, len(setup.task.vocab)
+    for example in setup.source.examples("test", 10):
+        _, *hints = NextTokenLoss(0, True, 0, True)._targets(task, example, 20)
+        layers = nx.bfs_layers(to_networkx(example.graph).reverse(), example.query.nodes[1])
+        named = [{token % size for token in at_the_answer} for at_the_answer, _ in hints]
+        assert named == [set(task.write_nodes(nodes)) for nodes in layers]
+
+
 @pytest.mark.parametrize("noted", ["3", "4"])
 def test_a_wrong_step_is_not_blamed_on_a_head_that_reads_its_edge_in_the_scratchpad(noted):
     task = setup_of("experiment=search_scratchpad").task
     example = parse_prompt(task, "1 2 | 2 3 | 3 4 | 1 5 S 1 E 4 PATH 4 3")
-    fills = Rule((Head(1, 0),), SCRATCHPAD, (Filter((Match("target", "noted"),)),))
-    reads = Rule((Head(2, 0),), SCRATCHPAD)
-    last = len(example.tokens) - 1
-    view = {"position": last, "edges": [1], "heads": {last - (noted == "4"): 0.9}}
-    lines = [{"views": []}, {"views": [view], "heads": "head 3.1"}, {"says": {"rules": ["2"]}}]
-    trace = SimpleNamespace(
-        task=task, example=example, tokens=example.tokens, prediction={"5": 1.0}, slip=2
+    fills = rule(1, "target noted", role=SCRATCHPAD)
+    reads = replace(
+        rule(2, "source !scratchpad", role=SCRATCHPAD, opened="source"), reads_notes=True
     )
-    entry, sentence = fault_in(trace, Rules((fills, reads)), lines)
+    program = program_of(task, Rules((fills, reads), (Answer(SCRATCHPAD, votes=("opened",)),)))
+    program.merging = Merging(Reasoner(tiny_model(task), task), [])
+    last = len(example.tokens) - 1
+    patterns = torch.zeros(12, 2, last + 1, last + 1)
+    patterns[1, 0, last - 1, 8] = patterns[1, 0, last, 5] = 1  # each note fetches its own edge
+    patterns[2, 0, last, last - (noted == "4")] = 0.9
+    lines = [{"heads": "head 2.1"}, {"heads": "head 3.1"}, {"says": {"rules": ["2"]}}]
+    attribution = SimpleNamespace(frozen=SimpleNamespace(patterns=patterns))
+    trace = SimpleNamespace(
+        task=task, example=example, attribution=attribution, prediction={"5": 1.0}, slip=2
+    )
+    entry, sentence = fault_in(trace, program, lines)
     # The edge 2→3 is held by the noted 3, and not by the noted 4.
     assert (entry, "only 0.00" in sentence) == ((2, False) if noted == "3" else (1, True))
 

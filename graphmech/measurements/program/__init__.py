@@ -1,50 +1,31 @@
+"""Fits a program to the model on validation prompts, and tests its printed text on test prompts."""
+
 import math
-from bisect import bisect
 from collections.abc import Iterator
-from itertools import accumulate
 
-import torch
+from graphmech.measurements import Measurement, Result, Scalars, Subject, under
+from graphmech.measurements.blocks import Block, Grid, Link, Listing
+from graphmech.measurements.findings import Findings, Metric, Verdict
+from graphmech.measurements.program.tables import evidence, tables_of
+from graphmech.measurements.program.verdict import by_earlier_tests, program_verdict, stands
+from graphmech.rules.fitting import beyond_limits, fit_rules
+from graphmech.rules.judging import steps_of_search, theory_of, with_verdicts
+from graphmech.rules.language import Rules
+from graphmech.rules.printing import Printer
+from graphmech.rules.record import PROGRAM_FILE, SCRIPT_FILE, Record
+from graphmech.rules.script import script, standing_of
+from graphmech.theories.checking import EXAMPLES, check_theory
+from graphmech.theories.results import CONTROLS
+from graphmech.theories.sentences import CONTROL_LABELS
 
-from graphmech.measurements import Measurement, Result, Scalars, Subject
-from graphmech.measurements.accuracy import look_ahead
-from graphmech.measurements.blocks import Block, Grid, Link, Listing, Panel, Picture, Series
-from graphmech.measurements.findings import SIGNED_SHARE, Findings, Metric, Verdict
-from graphmech.measurements.program.overlap import agreement, has_choice
-from graphmech.measurements.program.rule_tests import Steps, tested_rules
-from graphmech.measurements.program.swaps import pairs_to_swap, swap_tests
-from graphmech.measurements.program.verdict import (
-    DIRECTION,
-    errors_verdict,
-    failed_tests,
-    program_verdict,
-)
-from graphmech.measurements.tally import Table
-from graphmech.patching.pairs import followed
-from graphmech.programs.fitting import beyond_limits, fit_program
-from graphmech.programs.listing import formulas, listing
-from graphmech.programs.record import PROGRAM_FILE, SCRIPT_FILE, Record
-from graphmech.programs.rules.wording import Entry, Wording
-from graphmech.programs.script import script
-
-_MOST_PROBABILITIES = 15_000_000
-"""Over all the steps judged. Only a vocabulary of thousands comes near it."""
-_RULE_COLUMNS = {
-    "rule": "Rule",
-    "heads": "Heads",
-    "attention": "Attention",
-    "even": "If even",
-    "tokens": "Tokens",
-    "changes": "Changes",
-    "foreseen": "Foreseen",
-    "opposite": "By the opposite direction",
-}
+_COUNTS = ("confirmed", "partly_confirmed", "rules", "forward_steps", "backward_steps")
 
 
-def _overlap(name: str, label: str, steps: str, cases: str, unit: str = "step") -> Metric:
-    name, meaning = f"program/{name}", f"the probability that formulas and model share, on {steps}"
-    solvers = {"a perfect solver": f"{name}/solver", "a short solver": f"{name}/short_solver"}
+def _test(name: str, meaning: str, most: float = 1, compared: bool = False) -> Metric:
+    control = {CONTROL_LABELS[name]: f"program/{name}/{CONTROLS[name]}"}
+    cases = f"program/{name}_steps", "step"
     return Metric(
-        name, label, meaning, (f"program/{cases}", unit), solvers, compared=cases == "steps"
+        f"program/{name}", name.capitalize(), meaning, cases, control, (0, most), compared
     )
 
 
@@ -53,163 +34,132 @@ class Program(Measurement):
 
     title = "Tests of the program"
     comes_first = True
-    holds_if = "program/confirmed"
-    figures = tuple(
-        f"program/{name}"
-        for name in ("confirmed", "rules", "lines", "weights", "forward_steps", "backward_steps")
-    )
+    figures = tuple(f"program/{name}" for name in _COUNTS)
     metrics = (
-        Metric(
-            "program/transplant",
-            "Transplant",
-            "the model's accuracy on steps with a choice when the rules set its attention, as a "
-            "share of its own",
-            ("program/transplant_steps", "step"),
-            {"even attention": "program/transplant/blind"},
-            (0, math.inf),
-        ),
-        Metric(
-            "program/foreseen",
-            "Changes foreseen",
-            "the share of the answers that a swap of one rule's heads changes, for which the rules, "
-            "swapped alike, give the new one",
-            ("program/changes", "change"),
-            {"the opposite direction": "program/foreseen/opposite"},
-        ),
-        Metric(
-            "program/said",
-            "Said by the rules",
-            "how often the model's token is among those that the rules say, within its reach",
-            ("program/said_steps", "step"),
-            {"a perfect solver": "program/said/solver"},
-            compared=False,
+        _test(
+            "said", "how often the model's token is among the program's, where there is a choice"
         ),
         Metric(
             "program/said_size",
             "Tokens said",
-            "how many tokens the rules say there, for each right one",
+            "how many tokens the program says there, for each right one",
             ("program/said_steps", "step"),
             {"any listed edge": "program/said_size/offered"},
             None,
             compared=False,
         ),
-        _overlap("overlap", "Formulas' overlap", "steps that can go wrong", "steps"),
-        _overlap("hard_overlap", "Overlap, hard steps", "those beyond its reach", "hard_steps"),
-        _overlap("token_overlap", "Overlap, all tokens", "every token", "tokens", "token"),
-        Metric(
-            "program/error_auroc",
-            "Error AUROC",
-            "the chance that the formulas doubt a hard step that the model gets wrong more than "
-            "one that it gets right",
-            ("program/errors", "error"),
-            {"a short solver": "program/error_auroc/short_solver"},
-            compared=False,
+        _test(
+            "alone",
+            "the share of its accuracy that the model keeps when all heads but the program's attend evenly",
+            math.inf,
+            compared=True,
+        ),
+        _test(
+            "attention",
+            "the share of a look's attention on edges that falls on those it keeps, for the weakest look",
+        ),
+        _test(
+            "steered",
+            "how often the model gives the program's new answer when a look's heads are pointed at "
+            "another edge, for the weakest look",
+            compared=True,
+        ),
+        _test(
+            "unmoved",
+            "how often the model keeps its answer where the program says that the other edge changes "
+            "nothing, for the weakest look",
         ),
         Metric(
-            "program/swap_correlation",
-            "Swap correlation",
-            "how alike the effects are of taking a line's output from a second prompt, in the "
-            "formulas and in the model",
-            ("program/pairs", "pair"),
-            {"the wrong heads": "program/swap_correlation/shuffled"},
-            SIGNED_SHARE,
+            "program/transplant",
+            "Transplant",
+            "the share of its accuracy that the model keeps when the rules set its attention, which "
+            "can also repair a model and so decides nothing",
+            ("program/transplant_steps", "step"),
+            {"even attention": "program/transplant/blind"},
+            (0, math.inf),
+            compared=False,
         ),
     )
 
     def measure(self, subject: Subject) -> Result:
-        task, settings, record = subject.task, subject.settings.analysis, subject.stored_program
-        prompts = subject.setup.source.examples("val", settings.program_examples, "program")
-        misfit = _misfit(record, subject) if record else None
-        if reason := beyond_limits(task, [*prompts, *subject.examples]) or misfit:
+        task, stored = subject.task, subject.stored_program
+        count = subject.settings.analysis.program_examples
+        prompts = subject.setup.source.examples("val", count, "program")
+        reason = beyond_limits(task, [*prompts, *subject.examples])
+        if stored and not reason:
+            reason = _misfit(stored, subject)
+        if reason:
             return Result({}, reason=reason)
-        record = record or fit_program(
-            subject, subject.with_answers(prompts), settings.program_lines
-        )
-        record, figures, tables = _tested(record, subject)
-        figures["program/stored"] = int(subject.stored_program is not None)
-        files = {PROGRAM_FILE: record.model_dump(mode="json")}
-        written = {SCRIPT_FILE: script(record.code, record.rules, task)} if record.confirmed else {}
-        return Result(figures, tables, files=files | written)
+        program = stored.rules if stored and stored.rules else fit_rules(subject, prompts)
+        return _tested(program, subject)
+
+    def holds(self, found: Findings) -> bool:
+        return stands(found)
 
     def verdicts(self, found: Findings) -> Iterator[Verdict]:
         if "program/confirmed" in found:
-            yield from filter(None, [program_verdict(found), errors_verdict(found)])
+            yield program_verdict(found)
 
     def listing(self, found: Findings) -> Listing | None:
-        return _listings(found)[0] if found.get("program/confirmed") else None
+        return _listing(found) if stands(found) else None
 
     def describe(self, found: Findings) -> Iterator[Block]:
-        yield "The short solver is perfect but for hard steps, where it takes any listed edge."
-        first, *below = _listings(found)
-        if found["program/confirmed"]:
-            yield Link(SCRIPT_FILE, "The same program as Python, which runs with numpy alone")
-        else:
+        if stands(found) and (found.get("program/rules") or not by_earlier_tests(found)):
+            yield Link(SCRIPT_FILE, "The same program as a Python file, to run, edit and check")
+        elif listing := _listing(found):
             yield "This is the best that was found. It is no account of the model."
-            yield first
-        if len(rules := found.table("rules")):
-            yield (
-                "Attention is the share of a rule's heads' attention on edges that falls on those it "
-                "keeps. Changes are the answers that a swap of those heads changes."
-            )
-            yield Grid(
-                "rules", list(_RULE_COLUMNS.values()), rules[[*_RULE_COLUMNS]].to_numpy().tolist()
-            )
-        for one in below:
-            yield "These weighted formulas also describe the model's guesses beyond its reach."
-            yield one
-        if len(swaps := found.table("program_swaps")):
-            lines = swaps.groupby("line")
-            series = [Series(f"Line {n}", rows.program, rows.model, "points") for n, rows in lines]
-            axes = "Effect in the formulas", "Effect in the model"
-            title = f"Swapping one line ({swaps.pair.nunique()} pairs)"
-            panel = Panel(title, series, *axes, None, True)
-            yield Picture("program", "The effects of swaps in the formulas and the model.", [panel])
+            yield listing
+        yield from _earlier_figures(found) if by_earlier_tests(found) else evidence(found)
 
 
 def _misfit(record: Record, subject: Subject) -> str | None:
-    """Why a stored program cannot run on this data, if it cannot."""
-    task, model = subject.task, subject.model.settings
+    """Returns why a stored program cannot run on this data, if it cannot."""
     try:
-        record.checked(task.layout.all_roles, model.depth, model.heads)
-        if any(record.code.recalls) and not task.has_world:
-            raise ValueError("it recalls a world, and there is none")
+        record.checked(subject.task, subject.model.settings)
     except ValueError as error:
         return f"the stored program does not suit this data ({error}); set analysis.refit=true"
     return None
 
 
-def _tested(record: Record, subject: Subject) -> tuple[Record, Scalars, dict[str, Table]]:
-    task, code, rules = subject.task, record.code, record.rules
-    ends = list(accumulate(len(example.answer) for example in subject.examples))
-    count = max(1, bisect(ends, _MOST_PROBABILITIES // len(task.vocab)))
-    references, choices = subject.examples[:count], subject.choices[: ends[count - 1]]
-    says = subject.model.unembed(subject.step_states[: len(choices)]).softmax(-1).float().cpu()
-    reach = look_ahead.of_subject(subject).get("look_ahead/reach")
-    chosen, edges_left = has_choice(task, references, choices), [one.edges_left for one in choices]
-    hard = chosen & (torch.tensor(edges_left) > (math.inf if reach is None else reach))
-    figures: Scalars = {"program/lines": len(code.lines), "program/weights": len(code.weights)}
-    figures |= agreement(code, task, references, choices, says, chosen, hard)
-    pairs = followed(
-        subject, pairs_to_swap(task, subject.examples, subject.settings.analysis.pairs)
-    )
-    swapped, swaps = swap_tests(code, subject, pairs)
-    figures, tables = figures | swapped, {"program_swaps": swaps}
-    if rules and record.rival:
-        steps = Steps(references, choices, says.argmax(1).tolist(), chosen.numpy(), hard.numpy())
-        both = [(pair.first.example, pair.second.example) for pair in pairs]
-        rules, ruled, tables["rules"] = tested_rules(rules, record.rival, subject, steps, both)
-        figures |= ruled
-    confirmed = not failed_tests(figures)
-    figures["program/confirmed"] = int(confirmed)
-    figures |= {} if confirmed and rules else dict.fromkeys(DIRECTION)
-    return record.model_copy(update={"confirmed": confirmed, "rules": rules}), figures, tables
+def _tested(program: Rules, subject: Subject) -> Result:
+    task = subject.task
+    theory = theory_of(program, task, subject.model.settings)
+    result = check_theory(subject, theory, subject.examples[:EXAMPLES], subject.setup.source)
+    record = with_verdicts(program, result)
+    assert record.rules is not None
+    figures: Scalars = result.figures | {
+        "confirmed": int(record.confirmed),
+        "partly_confirmed": int(record.partly_confirmed),
+        "rules": len(program.rules),
+        "not_understood": sum(not rule.confirmed for rule in record.rules.rules),
+        "stored": int(subject.stored_program is not None),
+    }
+    files: dict[str, object] = {PROGRAM_FILE: record.stored()}
+    if record.partly_confirmed:
+        figures["forward_steps"], figures["backward_steps"] = steps_of_search(program, task, result)
+        files[SCRIPT_FILE] = script(record, task)
+    named = {f"program/{name}": value for name, value in figures.items()}
+    return Result(named, tables_of(result), files=files)
 
 
-def _listings(found: Findings) -> list[Listing]:
-    """The rules, unless the run is from before them, and the formulas."""
-    record = found.record(PROGRAM_FILE, Record)
-    weighted = Listing([Entry("", one, "") for one in formulas(record.code)], listing(record.code))
+def _listing(found: Findings) -> Listing | None:
+    def read(**stored: object) -> Record:
+        return Record.read(**stored).beside(found)
+
+    record = found.record(PROGRAM_FILE, read)
     if record.rules is None:
-        return [weighted]
-    words = Wording(record.rules)
-    return [Listing(words.entries(), words.text(), *words.notes()), weighted]
+        return None
+    printer = Printer(record.rules)
+    return Listing(printer.entries(), printer.text(), printer.words.notes(), [standing_of(record)])
+
+
+def _earlier_figures(found: Findings) -> Iterator[Block]:
+    """An older run keeps every figure and table of the tests that it was given."""
+    yield "These figures are from the earlier tests, some of them of weighted formulas."
+    yield Grid("earlier-figures", ["Figure", "Value"], list(under("program/", found).items()))
+    if len(rules := found.table("rules")):
+        yield Grid("rules", list(rules.columns), rules.to_numpy().tolist())
+    if len(found.table("program_swaps")):
+        yield Link(
+            "tables/program_swaps.csv", "The effects of swaps in the formulas and in the model"
+        )

@@ -1,117 +1,72 @@
 """The `program/*` metrics as sentences. They say no more than the metrics show."""
 
-import math
-from collections.abc import Mapping
-
 from graphmech.measurements import under
-from graphmech.measurements.findings import FAILS, HOW, MIN_CASES, Verdict, counted
-from graphmech.programs.names import listed
+from graphmech.measurements.findings import HOW, Findings, Verdict
+from graphmech.words import counted, listed
 
-LEAST = {
-    "transplant": ("a transplant", 0.9),
-    "said": ("a share of tokens said", 0.85),
-    "overlap": ("an overlap", 0.85),
-    "swap_correlation": ("a swap correlation", 0.7),
-}
-"""What a program needs to be confirmed. The first two are the rules', and the others the formulas'."""
-DIRECTION = ("program/forward_steps", "program/backward_steps", "program/joins")
-LEANS_ON_RECALL = 0.1
-"""The overlap that formulas must lose without their recall terms."""
+Figures = dict[str, float]
+_REFIT = "`graphmech evaluate` with `analysis.refit=true` fits and tests its rules anew."
 
 
-def failed_tests(metrics: Mapping[str, float | None]) -> list[str]:
-    found = under("program/", metrics)
-    tests = list(LEAST.items())[0 if "rules" in found else 2 :]
-    return [f"{what} of {least}" for name, (what, least) in tests if found.get(name, 0) < least]
+def by_earlier_tests(found: Findings) -> bool:
+    """Tells whether a run is from before a program's heads were steered."""
+    return "program/partly_confirmed" not in found
 
 
-def program_verdict(metrics: Mapping[str, float | None]) -> Verdict:
-    found = under("program/", metrics)
-    stored = "The program was fitted before, on other data." if found.get("stored") else None
-    if not found["confirmed"]:
+def stands(found: Findings) -> bool:
+    """Tells whether the program is at least partly confirmed."""
+    return bool(found.get("program/partly_confirmed", found.get("program/confirmed")))
+
+
+def program_verdict(found: Findings) -> Verdict:
+    figures = under("program/", found)
+    if by_earlier_tests(found):
+        return _earlier_verdict(figures)
+    faults = list(found.table("theory_faults").get("sentence", ()))
+    stored = ["The program was fitted before, on other data."] if figures["stored"] else []
+    if not stands(found):
         answer = "The stored program does not hold here." if stored else "No program was found."
-        lacks = f"To be confirmed, the best one would need {listed(failed_tests(metrics))}."
-        why = " ".join(filter(None, [_transplant(found), _fit(found)]))
-        return Verdict("plain", answer, lacks, details=why, question=HOW)
-    of_formulas = [_fit(found), _recall(found)]
-    if "rules" in found:
-        answer, evidence = _search(found), _transplant(found)
-        if unknown := found["not_understood"]:
-            evidence = f"{evidence} Not understood: {counted(unknown, 'rule', in_words=True)}."
-        details = [stored, _swaps(found), *of_formulas]
+        why = faults[0].replace("The theory", "The best one", 1) if faults else ""
+        return Verdict("plain", answer, why, question=HOW)
+    answer, evidence = _search(figures), [_alone(figures)]
+    if figures["confirmed"]:
+        evidence.append(_steered(figures))
     else:
-        answer = "Its weighted formulas are confirmed, and it has no rules yet."
-        evidence = _fit(found)
-        details = [*of_formulas[1:], "`graphmech evaluate` with `analysis.refit=true` fits them."]
-    return Verdict("plain", answer, evidence or "", None, " ".join(filter(None, details)), HOW)
+        answer = f"{answer} That is only partly confirmed."
+        evidence += faults
+    return Verdict("plain", answer, " ".join(evidence), None, " ".join(stored), HOW)
 
 
-def _transplant(found: dict[str, float]) -> str | None:
-    if "transplant" not in found:
-        return None
-    return (
-        f"With {counted(found['rules'], 'rule', in_words=True)} in place of its attention, the model "
-        f"keeps {found['transplant']:.2f} of its accuracy on "
-        f"{counted(found['transplant_steps'], 'step')} ({found['transplant/blind']:.2f} with even attention)."
-    )
-
-
-def _swaps(found: dict[str, float]) -> str | None:
-    if "foreseen" not in found:
-        return None
-    return (
-        f"The rules foresee {found['foreseen']:.2f} of {counted(found['changes'], 'answer')} that "
-        f"swaps change ({found['foreseen/opposite']:.2f} for the opposite direction)."
-    )
-
-
-def _search(found: dict[str, float]) -> str:
+def _search(figures: Figures) -> str:
     ways = {"forward": "forward from the current node", "backward": "backward from the goal"}
-    parts = [f"searches {words}" for way, words in ways.items() if found[f"{way}_steps"]]
-    parts = parts or ["is not shown to build on a search from either end of a path"]
-    parts += ["joins neighbouring edges within the list"] * bool(found["joins"])
-    return f"It runs a short program that {' and '.join(parts)}."
+    searches = [words for way, words in ways.items() if figures.get(f"{way}_steps")]
+    if searches:
+        return f"It runs a short program that searches {listed(searches)}."
+    return "It runs a short program in which no look is shown to build on another."
 
 
-def _fit(found: dict[str, float]) -> str:
-    overlap, pairs = "No step has a choice", counted(found["pairs"], "pair")
-    if "overlap" in found:
-        overlap = (
-            f"The formulas overlap the model by {found['overlap']:.2f} on {counted(found['steps'], 'step')} "
-            f"(a perfect solver by {found['overlap/solver']:.2f})"
-        )
-    if "swap_correlation" not in found:
-        why = "swaps change nothing in them"
-        if found["pairs"] < MIN_CASES:
-            why = f"the model follows {pairs}, and {MIN_CASES} are needed"
-        return f"{overlap}. Their lines could not be tested, since {why}."
-    shuffled = found.get("swap_correlation/shuffled")
-    control = "" if shuffled is None else f" ({shuffled:z.2f} with the wrong heads)"
+def _alone(figures: Figures) -> str:
     return (
-        f"{overlap}, and swaps of their lines and the model's heads correlate at "
-        f"{found['swap_correlation']:z.2f} over {pairs}{control}."
+        f"With only the heads of its {counted(figures['rules'], 'rule', in_words=True)} free, the model "
+        f"keeps {figures['alone']:.2f} of its accuracy on {counted(figures['alone_steps'], 'step')} "
+        f"({figures['alone/even']:.2f} with all heads even)."
     )
 
 
-def errors_verdict(metrics: Mapping[str, float | None]) -> Verdict | None:
-    found = under("program/", metrics)
-    if not found["confirmed"] or (auroc := found.get("error_auroc")) is None:
-        return None
-    rival = found["error_auroc/short_solver"]
-    facts = (
-        f"The AUROC of its formulas is {auroc:.2f} over {counted(found['errors'], 'error')}, "
-        f"against {rival:.2f} for a solver with the model's reach."
+def _steered(figures: Figures) -> str:
+    return (
+        "Where a rule's heads are pointed at another edge, the model gives the program's new answer "
+        f"at least {figures['steered']:.2f} of the time ({figures['steered/blinded']:.2f} with those "
+        f"heads spread over all edges, on {counted(figures['steered_steps'], 'step')})."
     )
-    # Two standard errors, as if only the errors were sampled.
-    is_shown = auroc - rival > 2 * math.sqrt(max(auroc * (1 - auroc), 0.01) / found["errors"])
-    answer = (
-        f"The program {'foresees' if is_shown else 'is not shown to foresee'} which steps go wrong."
-    )
-    return Verdict("plain", answer, facts, question=FAILS)
 
 
-def _recall(found: dict[str, float]) -> str | None:
-    without = found["overlap/without_recall"]
-    if found["overlap"] - without < LEANS_ON_RECALL:
-        return None
-    return f"The formulas lean on recalling the world: without that, the overlap is {without:.2f}."
+def _earlier_verdict(figures: Figures) -> Verdict:
+    if not figures["confirmed"]:
+        evidence = f"The best one failed the earlier tests. {_REFIT}"
+        return Verdict("plain", "No program was found.", evidence, question=HOW)
+    if "rules" not in figures:
+        answer = "Its weighted formulas passed the earlier tests, and it has no rules."
+        return Verdict("plain", answer, _REFIT, question=HOW)
+    answer = f"{_search(figures)} That is by the earlier tests, which did not steer its heads."
+    return Verdict("plain", answer, _REFIT, question=HOW)

@@ -1,1 +1,0 @@
-"""Rules: the program that a person reads. It has no weights, and works on sets of nodes."""

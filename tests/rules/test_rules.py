@@ -1,0 +1,159 @@
+"""Rules: what is printed runs, and their words follow them."""
+
+import random
+from dataclasses import replace
+
+import networkx as nx
+import pytest
+
+from graphmech.rules.language import Answer, Filter, Match, Rules
+from graphmech.rules.naming import named, search_steps
+from graphmech.rules.printing import Printer
+from tests.rules.by_hand import (
+    ANSWER,
+    BACKWARD,
+    FORWARD,
+    ROLE,
+    SUCCESSORS,
+    TOGETHER,
+    WALKING,
+    assert_every_way_says_the_same,
+    program_of,
+    random_rules,
+    rule,
+    rules,
+)
+from tests.support import setup_of, to_networkx
+
+SETUP = setup_of("task.test_hops=[2,2]")
+TASK = SETUP.task
+BOTH = (Match("source", "current"), Match("target", "goal"))
+ADDING = replace(rule(1, s="source", t="target"), filters=(Filter(BOTH), Filter(BOTH, True, True)))
+
+
+@pytest.mark.parametrize("program", [FORWARD, BACKWARD, TOGETHER])
+def test_the_printed_text_alone_finds_what_networkx_does(program):
+    printed, served = {}, program_of(TASK, program)
+    exec(Printer(program).text(), printed)
+    for example in SETUP.source.examples("test", 20):
+        start, goal = example.query.nodes
+        paths = nx.all_shortest_paths(to_networkx(example.graph), start, goal)
+        said = printed["what_next"](
+            example.graph.edges, current=start, goal=goal, at="answer", look=lambda _, kept: kept
+        )
+        prompt = f"{TASK.vocab.decode(example.prompt)} {start}"
+        assert said == {path[1] for path in paths} == set(map(int, served.say(prompt)))
+
+
+def test_a_loop_walks_back_one_edge_at_a_time():
+    program = program_of(TASK, WALKING)
+    prompt = "0 1 | 1 2 | 2 3 | 3 4 | 4 5 | 5 6 | 1 9 S {0} E 6 PATH {0}"
+    assert program.rules[0].repeats == 4 and "for layer in range(2, 6):" in str(program)
+    assert program.say(prompt.format(1)) == {"2"} and program.say(prompt.format(5)) == {"6"}
+    assert program.rules[0].edges(prompt.format(3)) == [2, 3, 4, 5]
+    assert program.say(prompt.format(0)) == set()  # node 1 is five edges away, one too many
+
+
+def test_a_rule_after_a_guard_makes_no_claim_where_the_guard_answers():
+    [successors, _] = program_of(TASK, FORWARD).rules
+    assert successors.edges("1 2 | 2 1 S 1 E 2 PATH 1") == [0]
+    assert successors.edges("1 2 | 2 1 S 1 E 2 PATH 1 2") is None
+
+
+def test_a_rule_that_adds_two_conditions_takes_both_or_else_either():
+    [adding] = program_of(TASK, rules(ADDING, votes="st")).rules
+    assert adding.edges("1 2 | 1 4 | 3 4 | 5 6 S 1 E 4 PATH 1") == [1]
+    assert adding.edges("1 2 | 2 4 | 3 4 | 5 6 S 1 E 4 PATH 1") == [0, 1, 2]
+    assert "either leave the current node or end at the goal, narrowed to those that both" in (
+        adding.sentence
+    )
+
+
+def test_a_reader_chooses_among_the_edges_that_a_scratchpad_has_fetched(tmp_path):
+    setup, notes = (
+        setup_of("experiment=search_scratchpad", "graph.look_ahead=3"),
+        ROLE("scratchpad"),
+    )
+    fetch = rule(1, "target noted", role=notes)
+    reader = replace(rule(2, role=notes, opened="source"), reads_notes=True)
+    answer = Answer(notes, votes=("opened",), but=("scratchpad",), otherwise=("'THEN'",))
+    found = Rules((fetch, reader), (answer,))
+    program = program_of(setup.task, found)
+    prompt = "1 2 | 3 2 | 2 4 | 1 5 S 1 E 4 PATH 4 2"
+    assert program.say(prompt) == {"1", "3"} and program.say(f"{prompt} 3 1") == {"THEN"}
+    assert program.rules[0].edges(prompt) == program.rules[1].edges(prompt) == [0, 1, 2]
+    assert_every_way_says_the_same(found, setup.task, setup.source.examples("test", 3), tmp_path)
+
+
+def test_a_stored_join_still_runs():
+    join = rule(0, "target source", role=ROLE("target"), upstream="source")
+    two_steps = rule(1, "upstream current", far="target")
+    program = program_of(TASK, Rules((join, two_steps), (Answer(ANSWER, votes=("far",)),)))
+    assert program.say("1 2 | 2 3 | 3 4 S 1 E 4 PATH 1") == {"3"}
+
+
+def test_a_rule_that_no_answer_uses_is_still_printed():
+    program = program_of(TASK, rules(SUCCESSORS, rule(2, "target goal", b="source"), votes="f"))
+    assert program.rules[1].edges("1 2 | 2 3 S 1 E 3 PATH 1") == [1]
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ("task=path",),
+        ("task=reversed_path", "graph.directed=false"),
+        ("task=attributed",),
+        ("task=substructure",),
+        ("task=reachability",),
+        ("task=next_step",),
+        ("format=edge_steps",),
+        ("experiment=search_scratchpad", "graph.look_ahead=3"),
+    ],
+    ids=" ".join,
+)
+def test_what_is_printed_says_what_the_arrays_say_for_every_task(overrides, tmp_path):
+    setup, rng = setup_of(*overrides), random.Random(0)
+    for example in setup.source.examples("test", 3):
+        found = random_rules(setup.task, [example], rng)
+        assert_every_way_says_the_same(found, setup.task, [example], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("filters", "end", "clause"),
+    [
+        (["source current"], "source", "leave the current node"),
+        (["target current"], "target", "end at the current node"),
+        (["source !goal"], "target", "do not leave the goal"),
+        (["source goal", "target start"], "target", "leave the goal and end at the start"),
+        (
+            ["source goal", "?target start"],
+            "target",
+            "leave the goal, narrowed to those that end at the start if any do",
+        ),
+    ],
+)
+def test_a_changed_rule_gets_a_changed_sentence(filters, end, clause):
+    before, after = FORWARD, FORWARD.with_rule(0, rule(1, *filters, f=end))
+    old, new = (program_of(TASK, one).rules[0].sentence for one in (before, after))
+    assert old != new == f"`f` holds the {end}s of the edges that {clause}."
+
+
+def test_a_rule_that_failed_a_test_is_marked():
+    program = program_of(TASK, FORWARD.with_rule(0, replace(SUCCESSORS, confirmed=False)))
+    failed, passed = program.rules
+    assert failed.sentence.startswith("Not confirmed:") and "Not" not in passed.sentence
+    assert "# 1. Head 2.1: Not confirmed:" in str(program)
+
+
+@pytest.mark.parametrize(
+    ("program", "steps", "names"),
+    [
+        (FORWARD, [(True, 1, 0, 1)], "successors via"),
+        (BACKWARD, [(False, 1, 0, 1)], "before_goal via"),
+        (TOGETHER, [], "successors before_goal"),
+        (WALKING, [(False, 3, 0, 0)], "reached successors"),
+    ],
+)
+def test_names_and_possible_steps_of_a_search(program, steps, names):
+    assert list(search_steps(TASK, program)) == steps
+    assert [one.keeps[0].name for one in named(program, TASK).rules] == names.split()
