@@ -67,17 +67,20 @@ def _verdict(result: CheckResult, anchor: str) -> Question:
 def _side_by_side(results: Sequence[CheckResult]) -> Iterator[Block]:
     rows = []
     for result in results:
-        tests = [*result.tests.values(), *map(result.weakest, _OF_A_LOOK)]
-        rows.append([result.name, sentences.verdict_of(result), *map(_cell, tests)])
+        cells = [_cell(test, [test]) for test in result.tests.values()]
+        for name in _OF_A_LOOK:
+            cells.append(_cell(result.weakest(name), [look.tests[name] for look in result.looks]))
+        rows.append([result.name, sentences.verdict_of(result), *cells])
     yield Grid(
         "theories", ["Theory", "Verdict", "Said", "Alone", *map(str.capitalize, _OF_A_LOOK)], rows
     )
     yield (
         "Brackets give a 95% interval, and ✗ marks a test that is not passed. The last three columns show "
-        "each theory's weakest look. Its own section has every look, with controls and numbers of steps."
+        "each theory's weakest look, and are marked if any look does not pass. Its own section has every "
+        "look, with controls and numbers of steps."
     )
 
 
-def _cell(test: Test | None) -> str:
-    figure = sentences.with_interval(test)
-    return figure if test and test.status == "passed" else f"{figure} ✗".strip()
+def _cell(shown: Test | None, tests: Sequence[Test]) -> str:
+    figure = sentences.with_interval(shown)
+    return figure if all(test.status == "passed" for test in tests) else f"{figure} ✗".strip()

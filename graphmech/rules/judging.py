@@ -41,7 +41,7 @@ def with_verdicts(program: Rules, result: CheckResult) -> Record:
         rules.append(replace(rule, confirmed=bool(verdicts) and all(verdicts)))
     return Record(
         rules=replace(program, rules=tuple(rules)),
-        confirmed=result.confirmed and all(rule.confirmed for rule in rules),
+        confirmed=result.confirmed,
         partly_confirmed=result.partly_confirmed,
         scope=scope_of(result.shapes),
         by_earlier_tests=False,

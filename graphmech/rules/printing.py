@@ -92,16 +92,19 @@ class Printer:
         yield self._last_return(answer)
 
     def _unused_rules(self, answer: Answer) -> list[Rule]:
-        """Returns the rules that no answer uses, though the model needs their heads, if they stand here."""
-        used = {rule.unit for rule in self.program.without_unused().rules}
+        """Returns the rules of this branch that no answer uses, though the model needs their heads.
+
+        Such a rule stands in the branch of its role or, if that is a token of the query, in the last.
+        """
         branches = [other.role for other in self.program.answers]
-        unused = [rule for rule in self.program.rules if rule.unit not in used]
-        here = [
-            r for r in unused if answer.role == (r.role if r.role in branches else branches[-1])
-        ]
-        names = [keep.name for rule in here for keep in rule.keeps]
-        shown = {part.unit for part in self.program.in_order(answer) if isinstance(part, Rule)}
-        return [rule for rule in needed(self.program.rules, names) if rule.unit not in shown]
+        used_by_an_answer = {rule.unit for rule in self.program.without_unused().rules}
+        names = []
+        for rule in self.program.rules:
+            branch = rule.role if rule.role in branches else branches[-1]
+            if branch == answer.role and rule.unit not in used_by_an_answer:
+                names += [keep.name for keep in rule.keeps]
+        printed = {rule.unit for rule in needed(self.program.rules, answer.used)}
+        return [rule for rule in needed(self.program.rules, names) if rule.unit not in printed]
 
     def _rule(self, rule: Rule, within: Answer | None) -> str:
         if rule.is_join:

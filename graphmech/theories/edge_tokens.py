@@ -96,7 +96,8 @@ def _carried(reasoner: Reasoner, example: Example) -> Float[Tensor, "2 end layer
     reasoner.model.hidden(pad(rows, reasoner.model.device), hooks=hooks)
     # No head reads what the last layer writes into the list.
     streams = torch.stack(hooks.seen["residual"][:-1], 1).float().cpu()
-    changes = (streams[1:] - streams[0]).norm(dim=-1)
+    changes: Float[Tensor, "edit layer pos"] = (streams[1:] - streams[0]).norm(dim=-1)
+    # The embeddings differ at the edited token alone, which tells where that stands.
     at_the_edit = changes.take_along_dim(changes[:, :1].argmax(2, keepdim=True), 2)
     return (changes[..., positions] / at_the_edit.clamp(min=1e-9)).unflatten(0, (2, 2))
 

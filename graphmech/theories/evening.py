@@ -5,12 +5,13 @@ it can still copy the goal, which has a role to itself, but it cannot choose amo
 keeps its attention on the few tokens just before its own, which is how an edge's ends are merged.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 from torch import Tensor
 
 from graphmech.models import GPT, Heads, Hooks, pad
@@ -32,11 +33,16 @@ class Variant(NamedTuple):
 class _Evening(Hooks):
     def __init__(self, model: GPT, passage: Passage, variants: Sequence[Variant]) -> None:
         super().__init__()
-        self.variants, settings = variants, model.settings
+        settings = model.settings
+        self.steers_in = defaultdict[int, list[tuple[int, int, Steer]]](list)
+        """For each layer, the variant and the head of each steer."""
         is_free = torch.zeros(settings.depth, len(variants), settings.heads, 1, 1).bool()
         for row, variant in enumerate(variants):
             for layer, head in variant.free:
                 is_free[layer, row, head] = True
+            for steer in variant.steers:
+                for layer, head in steer.heads:
+                    self.steers_in[layer].append((row, head, steer))
         self.is_free = is_free.to(model.device)
         numbers: dict[str, int] = {}
         roles = [numbers.setdefault(token.role, len(numbers)) for token in passage.tokens]
@@ -51,17 +57,11 @@ class _Evening(Hooks):
         for_each_token = ((real * self.is_spread) @ self.roles) / self.spread_over
         even = torch.where(self.is_near, real, (for_each_token @ self.roles.T) * self.is_spread)
         pattern = torch.where(self.is_free[layer], real, even)
-        for row, variant in enumerate(self.variants):
-            for steer in variant.steers:
-                _point(pattern[row], layer, steer)
+        for row, head, steer in self.steers_in[layer]:
+            kinds, targets = steer.edge_tokens.kinds.to(pattern), steer.targets.to(pattern.device)
+            looking = row, head, steer.position
+            pattern[looking] = pointed(pattern[looking], kinds, targets)
         return pattern @ value
-
-
-def _point(pattern: Float[Tensor, "head pos key"], layer: int, steer: Steer) -> None:
-    heads = [head.head for head in steer.heads if head.layer == layer]
-    if heads:
-        kinds, targets = steer.edge_tokens.kinds.to(pattern), steer.targets.to(pattern.device)
-        pattern[heads, steer.position] = pointed(pattern[heads, steer.position], kinds, targets)
 
 
 def _near_tokens(passage: Passage) -> Bool[Tensor, "pos key"]:

@@ -21,7 +21,7 @@ from graphmech.config.settings import ModelSettings
 from graphmech.tasks import Role
 from graphmech.theories import results
 from graphmech.theories.edge_tokens import EdgeTokens, is_note
-from graphmech.theories.heads import Head
+from graphmech.theories.heads import Head, heads_of
 from graphmech.theories.results import MIN_CASES, Link, LookResult, Share, Test, Witness, judged
 from graphmech.theories.steering import Recording, Steer, Steered
 from graphmech.theories.steps import Step
@@ -198,14 +198,21 @@ class _AtStep:
                 )
 
     def _test_order(self) -> None:
-        """What a call keeps must stay as it is when the calls that run too late return nothing."""
-        calls = self.outcome.calls
+        """What a call keeps must stay as it is when the calls that run too late return none or all edges."""
+        calls, every_edge = self.outcome.calls, range(len(self.step.passage.edges))
         for number, call in enumerate(calls):
             too_late = [one for one in calls[:number] if one.kept and not can_feed(one, call)]
             if not too_late:
                 continue
-            without = self.theory.try_run(self.step, {late.id: () for late in too_late})
-            depends = any(again.id == call.id and again != call for again in without.calls)
+            again = [
+                other
+                for edges in ((), every_edge)
+                for other in self.theory.try_run(
+                    self.step, {one.id: edges for one in too_late}
+                ).calls
+                if other.id == call.id
+            ]
+            depends = not again or any(other != call for other in again)
             tally = self.tallies[call.id.look]
             tally.shares["order"].add(not depends)
             if depends:
@@ -235,24 +242,23 @@ class _AtStep:
             shares["blinded"].add(blinded.top in trial.outcome.said)
 
     def _trials(self, tally: _Tally, calls: list[Call]) -> dict[str, _Trial]:
-        """Draws at random one way to steer the look for each test that still needs cases."""
+        """Draws at random one way to steer the look for each test that still needs cases.
+
+        Where unmoved finds no other edge, an "own edge" is drawn in case it must stand in.
+        """
         wanted = tally.open - {"attention"}
         trials: dict[str, _Trial] = {}
-        for call, edges in self._ways_to_steer(calls) if wanted else ():
-            outcome = self.theory.try_run(self.step, {call.id: sorted(edges)})
-            trial = _Trial(call, edges, outcome)
-            if outcome.said and self.top not in outcome.said:
-                trials.setdefault("steered", trial)
-            elif outcome.said == self.outcome.said:
-                trials.setdefault("own edge" if edges & call.kept else "unmoved", trial)
+        for call, edges in self._ways_to_steer(calls):
             if wanted <= trials.keys():
                 break
-        lacks_cases = tally.shares["unmoved"].cases < MIN_CASES
-        if (
-            lacks_cases
-            and "unmoved" not in trials
-            and tally.shares["own edge"].cases < _ENOUGH_CASES
-        ):
+            outcome = self.theory.try_run(self.step, {call.id: sorted(edges)})
+            if outcome.said and self.top not in outcome.said:
+                trials.setdefault("steered", _Trial(call, edges, outcome))
+            elif outcome.said == self.outcome.said:
+                test = "own edge" if edges & call.kept else "unmoved"
+                trials.setdefault(test, _Trial(call, edges, outcome))
+        may_stand_in = "unmoved" not in trials and tally.shares["unmoved"].cases < MIN_CASES
+        if may_stand_in and tally.shares["own edge"].cases < _ENOUGH_CASES:
             wanted.add("own edge")
         return {test: trial for test, trial in trials.items() if test in wanted}
 
@@ -286,7 +292,7 @@ class _AtStep:
             [model_says] = names.words_of([steered.top])
             tally.witnesses["steered" if test == "steered" else "unmoved"].offer(
                 self.step,
-                f"With {listed(map(str, trial.call.heads))} pointed at {self._edges(trial.edges)}, "
+                f"With {heads_of(trial.call.heads)} pointed at {self._edges(trial.edges)}, "
                 f"the theory says `{theory_says}` and the model `{model_says}`.",
             )
 
@@ -324,10 +330,7 @@ def _result(look: Look, tally: _Tally, looks: list[Look]) -> LookResult:
 
     even = shares["even"].value
     least_attention = max(results.LEAST_ATTENTION, results.LEAST_LIFT * (even or 0))
-    unmoved, own_edge = shares["unmoved"], shares["own edge"]
-    if unmoved.cases < MIN_CASES:
-        # In a tree, say, every other edge changes the answer. The look's own edges then stand in.
-        unmoved.add(own_edge.part, own_edge.whole, own_edge.cases)
+    unmoved = _unmoved(shares["unmoved"], shares["own edge"])
     tests = {
         "attention": test("attention", shares["attention"], even, least_attention),
         "steered": test(
@@ -342,6 +345,15 @@ def _result(look: Look, tally: _Tally, looks: list[Look]) -> LookResult:
     return LookResult(
         tuple(sorted(tally.heads)), frozenset(tally.roles), look.lines[0], tests, links
     )
+
+
+def _unmoved(by_other_edges: Share, by_own_edges: Share) -> Share:
+    """In a tree, say, nearly every other edge changes the answer. The look's own edges then stand in.
+
+    They never make up for other edges that do move the model.
+    """
+    is_moved = by_other_edges.cases and (by_other_edges.value or 0) < results.LEAST_UNMOVED
+    return by_other_edges if by_other_edges.cases >= MIN_CASES or is_moved else by_own_edges
 
 
 def _link(earlier: int, moves: list[tuple[float, float]]) -> Link:

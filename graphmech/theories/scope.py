@@ -49,7 +49,7 @@ def _length(example: Example) -> int:
 
 
 def _compare(reasoner: Reasoner, theory: Theory, references: Sequence[Example]) -> _Comparison:
-    """Follows each right answer, and counts it only if all the steps that the theory is asked at do."""
+    """Follows each right answer, token by token. The theory is judged where it is asked."""
     model_right, theory_right, agree, let_in = Share(), Share(), Share(), Share()
     partings = []
     passages = passages_of(reasoner.task, references, theory.recalls)
@@ -59,7 +59,7 @@ def _compare(reasoner: Reasoner, theory: Theory, references: Sequence[Example]) 
         )
         said = {step: theory.try_run(step).said for step in passage.steps if theory.is_asked(step)}
         parted = [step for step in said if tops[step] not in said[step]]
-        model_right.add(all(tops[step] in step.right for step in said))
+        model_right.add(all(tops[step] in step.right for step in passage.steps))
         theory_right.add(all(tokens and tokens <= step.right for step, tokens in said.items()))
         agree.add(not parted)
         partings += [step.example for step in parted[:1]]

@@ -64,7 +64,8 @@ def summary_of(found: CheckResult) -> str:
 
 
 def _not_passed(subject: str, failed: list[str], not_tested: list[str]) -> list[str]:
-    parts = [f"{subject} is refuted by {listed(failed)}"] if failed else []
+    verb = "fails" if subject == "it" else "is refuted by"
+    parts = [f"{subject} {verb} {listed(failed)}"] if failed else []
     if not_tested:
         parts.append(f"{subject} has too few cases for {listed(not_tested)}")
     return parts
@@ -123,7 +124,7 @@ def links_of(found: CheckResult) -> Iterator[str]:
             yield (
                 f"Look {number} builds on {earlier}. When that is steered, it gives {link.moved:.2f} of "
                 f"its attention to the edges that it should newly keep, against {link.unsteered:.2f} "
-                f"before ({counted(link.cases, 'step')})."
+                f"before ({counted(link.cases, 'case')})."
             )
 
 

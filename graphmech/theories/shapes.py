@@ -91,7 +91,9 @@ def other_shapes(source: ExampleSource, own: Sequence[Example]) -> Iterator[Shap
     if task.node_names == ("start", "goal"):
         distances = [distance for distance in map(task.difficulty, own) if distance]
         for name, size, plan in _plans(task.graphs.size, distances or [2]):
-            yield _drawn(name, size, wanted, source, partial(_planned, task, plan))
+            # Without directions, an edge back is a second route or the same edge again.
+            if task.graphs.directed or name != "cycles":
+                yield _drawn(name, size, wanted, source, partial(_planned, task, plan))
     for percent in _MORE_EDGES:
         yield _drawn("edges", percent, wanted, source, partial(_denser, task, own, percent))
 
@@ -146,7 +148,9 @@ def _drawn(name: str, size: int, wanted: int, source: ExampleSource, draw: Draw)
 def _planned(task: Task, plan: _Plan, rng: random.Random) -> tuple[Graph, Query] | None:
     edges, goal = plan.edges, plan.goal
     if not task.answers_are_paths and rng.random() < 0.5:
-        edges = edges[1:]  # half of the questions whether a path exists must get a no
+        # Half of the questions whether a path exists must get a no.
+        on_the_way = Graph(tuple(edge for edge in edges if 0 not in edge)).distances_to(goal)
+        edges = [(u, v) for u, v in edges if not (u == 0 and v in on_the_way)]
     labels = _labels_for(task, edges, plan.size, rng)
     if labels is None:
         return None

@@ -27,18 +27,23 @@ def arguments_at_each_token(
     written: list[str] = []
     edges = None
     for position, role in enumerate(roles):
-        name, part = task["given"].get(role, (None, -1))
-        node_words = tuple(words[position - part : position + 1])
-        if len(node_words) == width:
-            node = labels.get(node_words, " ".join(node_words))
-            named.setdefault(name, []).append(node)
-            if role.startswith("answer"):
-                written.append(node)
+        part_written, node_words = 0, tuple[str, ...]()
+        if role in task["given"]:
+            name, part = task["given"][role]
+            node_words = tuple(words[position - part : position + 1])
+            part_written = len(node_words) % width
+            if not part_written:
+                node = labels.get(node_words, " ".join(node_words))
+                named.setdefault(name, []).append(node)
+                if role.startswith("answer"):
+                    written.append(node)
         if position < first:
             continue
         if edges is None:
             edges = list(zip(named["source"], named["target"], strict=True))
-        latest = {name: nodes[-1] for name, nodes in list(named.items())[2:]}
+        latest = {
+            name: nodes[-1] for name, nodes in named.items() if name not in ("source", "target")
+        }
         arguments: dict[str, Any] = dict(latest)
         for side, neighbours in task["world"].items():
             for name, node in latest.items():
@@ -48,7 +53,6 @@ def arguments_at_each_token(
             arguments["previous"] = named["current"][-2]
         if "noted" in named:
             arguments["scratchpad"] = frozenset(named["noted"])
-        part_written = len(node_words) % width
         if part_written:
             in_prompt = {node for nodes in named.values() for node in nodes}
             alike = (labels[known] for known in labels if known[:part_written] == node_words)
@@ -68,10 +72,16 @@ def said_by(theory: Callable[..., set], text: str, task: dict[str, Any]) -> set[
     words, roles = _read(text, task)
     [(known, part)] = arguments_at_each_token(words, roles, task, len(words) - 1)
     known["look"] = lambda heads, kept, at=None, node=None: list(kept)
-    asked = inspect.signature(theory).parameters
-    arguments = {
-        name: known.get(name, frozenset() if names_a_set(name) else None) for name in asked
-    }
+    arguments: dict[str, Any] = {}
+    for name, parameter in inspect.signature(theory).parameters.items():
+        if parameter.kind is parameter.VAR_KEYWORD:
+            arguments |= known
+        elif name in known:
+            arguments[name] = known[name]
+        elif (
+            parameter.default is parameter.empty and parameter.kind is not parameter.VAR_POSITIONAL
+        ):
+            arguments[name] = frozenset() if names_a_set(name) else None
     next_word = {label: node_words[part] for node_words, label in task["labels"].items()}
     return {next_word.get(said, said) for said in theory(**arguments) if said is not None}
 
@@ -115,45 +125,75 @@ def _words_of(text: str, task: dict[str, Any]) -> list[str]:
     return words
 
 
+Slots = list[tuple[str | None, str]]
+"""A part of a prompt's format. Each token has its keyword, or None for a node, and its role."""
+
+
 def _read(text: str, task: dict[str, Any]) -> tuple[list[str], list[str]]:
-    """The prompt's words as the model sees them, and the role of each."""
-    words = _words_of(text, task)
-
-    def take(slots: list[tuple[str | None, str]], rest: list[str]) -> list[tuple[str, str]]:
-        """Moves the words that fill the slots out of `rest`, if they do. A slot of None is a node's."""
-        written = [word if word in task["keywords"] else None for word in rest[: len(slots)]]
-        fits = written == [word for word, _ in slots]
-        return [(rest.pop(0), role) for _, role in slots] if fits else []
-
+    """Returns the prompt's words as the model sees them, and the role of each."""
+    typed = _words_of(text, task)
     for before, after in task["prompts"]:
-        # A prompt's first and last keyword may be left out.
-        opening = [word for word, _ in before[:1] if word and words[:1] != [word]]
-        rest = opening + words
-        seen = take(before, rest)
-        if len(seen) < len(before):
-            continue
-        edge: list[tuple[str, str]] = []
-        while take(task["between"], rest) or (edge := take(task["edge"], rest)):
-            seen += task["between"] * bool(edge and len(seen) > len(before)) + edge
-            edge = []
-        may_lack_it = after[-1][0] and len(before + after) > 2
-        if may_lack_it and rest[len(after) - 1 :][:1] != [after[-1][0]]:
-            rest.insert(len(after) - 1, after[-1][0])
-        if closing := take(after, rest):
+        if read := _read_as(typed, before, after, task):
+            words, roles, answer = read
+            return words + answer, roles + _roles_in_answer(answer, task)
+    raise ValueError("this is not an edge list with a query")
+
+
+def _read_as(
+    typed: list[str], before: Slots, after: Slots, task: dict[str, Any]
+) -> tuple[list[str], list[str], list[str]] | None:
+    """Reads one form of prompt, and returns its words, their roles, and the answer so far."""
+    words, roles, rest = list[str](), list[str](), list(typed)
+
+    def comes_next(slots: Slots) -> bool:
+        keywords = [word if word in task["keywords"] else None for word in rest[: len(slots)]]
+        return keywords == [keyword for keyword, _ in slots]
+
+    def take(slots: Slots) -> None:
+        words.extend(rest[: len(slots)])
+        roles.extend(role for _, role in slots)
+        del rest[: len(slots)]
+
+    # A prompt's first and last keyword may be left out.
+    if before and before[0][0] and not comes_next(before[:1]):
+        rest.insert(0, before[0][0])
+    if not comes_next(before):
+        return None
+    take(before)
+    between, edge = task["between"], task["edge"]
+    while True:
+        while between and comes_next(between):  # any number of separators counts as one
+            del rest[: len(between)]
+        if not (edge and comes_next(edge)):
             break
-    else:
-        raise ValueError("this is not an edge list with a query")
-    roles, count = [role for _, role in seen + closing], 0
+        if len(words) > len(before):
+            rest[:0] = [keyword for keyword, _ in between]
+            take(between)
+        take(edge)
+    last_keyword = after[-1][0]
+    if last_keyword and len(before + after) > 2 and not comes_next(after):
+        rest.insert(len(after) - 1, last_keyword)
+    if not comes_next(after):
+        return None
+    take(after)
+    return words, roles, rest
+
+
+def _roles_in_answer(answer: list[str], task: dict[str, Any]) -> list[str]:
+    """The last few of a node's roles come round again. Unless that is all, a keyword starts them anew."""
+    roles, node_roles, place = [], task["answer"], 0
     in_scratchpad = task["scratchpad_end"] is not None
-    for word in rest:
-        in_scratchpad &= word != task["scratchpad_end"]
-        roles.append(
-            task["keywords"].get(word, "scratchpad" if in_scratchpad else task["answer"][count])
-        )
-        if in_scratchpad:
-            continue
-        if word not in task["keywords"]:
-            count += 1 - task["repeats"] * (count + 1 == len(task["answer"]))
-        elif task["repeats"] < len(task["answer"]):
-            count = 0
-    return [word for word, _ in seen + closing] + rest, roles
+    for word in answer:
+        if word in task["keywords"]:
+            roles.append(task["keywords"][word])
+            in_scratchpad = in_scratchpad and word != task["scratchpad_end"]
+            if task["repeats"] < len(node_roles):
+                place = 0
+        elif in_scratchpad:
+            roles.append("scratchpad")
+        else:
+            roles.append(node_roles[place])
+            place += 1
+            if place == len(node_roles):
+                place -= task["repeats"]
+    return roles

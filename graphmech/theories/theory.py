@@ -11,8 +11,10 @@ import sys
 import traceback
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Set
+from functools import lru_cache
+from itertools import islice
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
 from graphmech.config.settings import ModelSettings
@@ -24,6 +26,7 @@ from graphmech.theories.steps import Edge, Step, names_of
 
 FUNCTION = "what_next"
 GivenTheory = Callable[..., Any] | str | Path
+_MODULE = "graphmech_theory"
 _MOST_CALLS = 10_000
 """A theory that looks more often at one step is taken to loop for ever."""
 
@@ -37,7 +40,7 @@ class Look(NamedTuple):
 
     lines: tuple[int, ...]
     """The line in the theory's own function, and then those in any helpers that it calls."""
-    instructions: tuple[int, ...]
+    columns: tuple[int, ...]
     """These tell two calls on one line apart."""
     blocks: tuple[Head, ...]
     """Its heads, with the block that holds their weights in place of the layer."""
@@ -90,6 +93,8 @@ class Theory:
         self._heads: dict[str, tuple[tuple[Head, ...], tuple[Head, ...]]] = {}
         self.arguments = self._checked_arguments()
         self.recalls = any(name.startswith("recalled_") for name in self.arguments)
+        self.turns_edges = False
+        """Whether it has been seen to keep an undirected edge the other way round than it is listed."""
         self._answers_hold_nodes = task.answers_are_paths or not task.symbols
 
     @property
@@ -106,7 +111,10 @@ class Theory:
                 taken.append(name)
             elif parameter.kind is parameter.VAR_KEYWORD:
                 return known
-            elif parameter.default is parameter.empty:
+            elif (
+                parameter.default is parameter.empty
+                and parameter.kind is not parameter.VAR_POSITIONAL
+            ):
                 raise self._error(
                     self.code.co_firstlineno,
                     f"a theory of this task is given no argument `{name}`; "
@@ -236,18 +244,20 @@ class _Looking:
         self._repeats[place] = repeat + 1
         call_id = CallId(*place, repeat)
         self.calls.append(Call(call_id, self._places(edges)))
-        if call_id in self.replaced:
-            return [self.step.passage.edges[place] for place in self.replaced[call_id]]
-        return edges
+        if call_id not in self.replaced:
+            return edges
+        others = [self.step.passage.edges[place] for place in self.replaced[call_id]]
+        # Which way round such a theory would have turned the other edges cannot be known.
+        return others + [(v, u) for u, v in others] if self.theory.turns_edges else others
 
     def _caller(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        lines, instructions = list[int](), list[int]()
+        places: list[tuple[int, int]] = []
         frame: FrameType | None = sys._getframe(2)
         while frame is not None:
-            lines.insert(0, frame.f_lineno)
-            instructions.insert(0, frame.f_lasti)
+            places.insert(0, _place_of(frame.f_code, frame.f_lasti))
             frame = None if frame.f_code is self.theory.code else frame.f_back
-        return tuple(lines), tuple(instructions)
+        lines, columns = zip(*places, strict=True)
+        return lines, columns
 
     def _as_edges(self, kept: Any) -> list[Edge]:
         if isinstance(kept, str) or not isinstance(kept, Iterable):
@@ -262,6 +272,7 @@ class _Looking:
                 raise _Mistake(
                     f"look is given {edge!r:.40}, which is no listed edge; keep pairs from `edges`"
                 )
+            self.theory.turns_edges |= self.step.passage.edges[listed[edge]] != edge
         return frozenset(listed[edge] for edge in edges if edge in listed)
 
     def _position(self, at: str | None, node: str | None) -> int:
@@ -279,9 +290,18 @@ class _Looking:
         return positions[read_so_far - 1]
 
 
+@lru_cache(maxsize=1024)
+def _place_of(code: CodeType, instruction: int) -> tuple[int, int]:
+    """Returns the line and the column of a call. The instruction itself may shift as Python warms up."""
+    line, _, column, _ = next(islice(code.co_positions(), instruction // 2, None))
+    return line or 0, column or 0
+
+
 def function_in(source: str | bytes, file: str) -> Callable[..., Any]:
     """Runs a file's text, and returns the `what_next` that it defines."""
-    defined: dict[str, Any] = {"__name__": "theory", "__file__": file}
+    module = sys.modules[_MODULE] = ModuleType(_MODULE)  # a dataclass looks its module up there
+    module.__file__ = file
+    defined = vars(module)
     try:
         code = compile(source, file, "exec", dont_inherit=True)
     except (SyntaxError, ValueError) as error:

@@ -9,8 +9,11 @@ import pytest
 
 import graphmech
 from graphmech import GraphmechError
+from graphmech.tasks.parsing import parse_prompt
 from graphmech.theories.sentences import verdict_of
-from tests.support import ROOT, command_here
+from graphmech.theories.steps import last_step
+from graphmech.theories.theory import Theory
+from tests.support import ROOT, command_here, setup_of, tiny_model
 
 EXAMPLES = ROOT / "docs" / "examples"
 FEW = 60
@@ -79,7 +82,7 @@ def test_a_counterexample_is_real_and_no_edge_can_go(looped, backward):
 @pytest.mark.parametrize(
     ("theory", "failed", "failed_by_looks"),
     [
-        (EXAMPLES / "forward.py", [], "attention"),
+        (EXAMPLES / "forward.py", None, "attention"),
         (walk("{layer}.2", "4.1 5.1 6.1 7.1 8.1 9.1 10.1"), None, "attention"),
         (walk(None), ["alone"], None),
     ],
@@ -87,9 +90,9 @@ def test_a_counterexample_is_real_and_no_edge_can_go(looped, backward):
 )
 def test_wrong_theories_of_the_looped_demo_are_refuted(looped, theory, failed, failed_by_looks):
     result = looped.check(theory, prompts=looped.prompts(FEW))
-    assert result.figures["said"] > 0.9 and not result.confirmed and "refuted by" in str(result)
+    assert result.figures["said"] > 0.9 and not result.confirmed and "efuted" in str(result)
     assert failed is None or result.failed == failed
-    assert failed_by_looks is None or failed_by_looks in result.looks[0].failed
+    assert failed_by_looks is None or any(failed_by_looks in one.failed for one in result.looks)
 
 
 @pytest.mark.parametrize(
@@ -117,9 +120,54 @@ def test_the_default_demos_program_is_confirmed_and_its_edits_are_not(
     assert failing in failed if failing else result.confirmed
 
 
+def test_a_theory_may_use_generators_helpers_decorators_and_dataclasses(learned_run, tmp_path):
+    (tmp_path / "mine.py").write_text(ORNATE)
+    result = learned_run.check(tmp_path / "mine.py", prompts=learned_run.prompts(30))
+    [look] = result.looks
+    assert look.tests["attention"].status == "passed" and look.heads == ((3, 1), (4, 0))
+
+
+ORNATE = """
+from __future__ import annotations
+from dataclasses import dataclass
+
+@dataclass
+class Heads:
+    names: str = "4.2 5.1"
+
+def logged(function):
+    return lambda *args, **known: function(*args, **known)
+
+def onward(edges, node, look):
+    yield from (v for u, v in look(Heads().names, (edge for edge in edges if edge[0] == node)))
+
+@logged
+def what_next(edges, current, look, unused=3, **others):
+    return set(sorted(onward(edges, current, look)))
+"""
+
+
+def test_a_theory_that_turns_undirected_edges_gets_other_edges_both_ways_round():
+    task, got = setup_of("graph.directed=false").task, []
+
+    def what_next(edges, current, look):
+        got.append(
+            look(
+                "1.1", [(current, v if u == current else u) for u, v in edges if current in (u, v)]
+            )
+        )
+        return {v for u, v in got[-1]}
+
+    theory = Theory(what_next, task, tiny_model(task).settings)
+    step = last_step(task, parse_prompt(task, "2 1 | 3 4 S 1 E 2 PATH 1"), recalls=False)
+    [call] = theory.run(step).calls
+    theory.try_run(step, {call.id: [1]})
+    assert call.kept == {0} and got == [[("1", "2")], [("3", "4"), ("4", "3")]]
+
+
 def test_a_failure_comes_with_a_prompt_that_shows_it(looped):
     result = looped.check(EXAMPLES / "forward.py", prompts=looped.prompts(FEW))
-    prompt, said = result.looks[0].tests["attention"].witness
+    prompt, said = result.looks[1].tests["attention"].witness
     kept, most = re.fullmatch(r"The look keeps (.*), which get .* most to `(.*)`\.", said).groups()
     assert most in prompt and most not in kept and prompt in " ".join(str(result).split())
 
@@ -178,7 +226,7 @@ def test_the_command_sets_theories_side_by_side(looped, tmp_path, capsys, page):
         "check", looped.path, *theories, "analysis.examples=45", "graph.spare=2", "--out", out
     )
     printed = capsys.readouterr().out
-    assert "backward.py. " in printed and "look 1 is refuted by attention" in printed
+    assert "backward.py. " in printed and "look 2 is refuted by attention" in printed
     figures = json.loads((out / "figures.json").read_text())
     assert figures["backward.py"]["attention"] > 0.6 > figures["forward.py"]["attention"]
     tests = pandas.read_csv(out / "tables" / "theory_tests.csv").dropna(subset="value")

@@ -8,6 +8,8 @@ import torch
 from experiments.planted import PLANS, planted_model, planted_source
 from graphmech.models import Reasoner
 from graphmech.theories.checking import run_tests
+from graphmech.theories.look_tests import _unmoved
+from graphmech.theories.results import Share
 from graphmech.theories.sentences import faults_of, summary_of, verdict_of
 from graphmech.theories.theory import Theory
 from tests.support import mostly_slow
@@ -166,6 +168,14 @@ def test_a_look_may_not_depend_on_one_that_runs_later():
     result = checked("forward, early", backward("3.1", "2.1"))
     assert "order" in result.looks[1].failed and "order" not in result.looks[0].tests
     assert "does not run before" in result.looks[1].tests["order"].witness.what_happened
+
+
+def test_own_edges_never_make_up_for_other_edges_that_move_the_model():
+    own = Share(250, 250, 250)
+    assert _unmoved(Share(), own) == _unmoved(Share(5, 5, 5), own) == own
+    assert (
+        _unmoved(Share(0, 19, 19), own).value == 0 and _unmoved(Share(20, 20, 20), own).cases == 20
+    )
 
 
 def test_a_test_with_too_few_cases_is_no_pass():

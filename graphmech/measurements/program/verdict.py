@@ -42,7 +42,7 @@ def _search(figures: Figures) -> str:
     searches = [words for way, words in ways.items() if figures.get(f"{way}_steps")]
     if searches:
         return f"It runs a short program that searches {listed(searches)}."
-    return "It runs a short program in which no look is shown to build on another."
+    return "It runs a short program in which no look is shown to build on a search from either end."
 
 
 def _alone(figures: Figures) -> str:
