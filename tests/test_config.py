@@ -69,7 +69,7 @@ def test_any_trainer_argument_may_be_set():
         ("+model.depth=3", "unknown config key model.depth"),
         ("+task.hop=3", "did you mean hops"),
         ("task=substructure task.hops=3", "does not apply to the chosen task"),
-        ("task=paths", "choose one of: attributed, path, reachability"),
+        ("task=paths", "choose one of: attributed, next_step, path"),
         ("graph.density=1.5", "graph.density=1.5 is not allowed"),
         ("model.layers=many", "model.layers=many is not allowed"),
         ("model.d_model=90", "multiple of 4"),

@@ -25,7 +25,7 @@ from graphmech.launch import job
 from graphmech.launch.commands import DEMOS
 from graphmech.launch.composing import Request, compose, conf_dir, with_overrides_recorded
 from graphmech.launch.data_files import with_data_files
-from graphmech.launch.evaluating import _shifted
+from graphmech.launch.evaluating import shifted
 from graphmech.launch.inheriting import inherit
 from graphmech.launch.pipeline import Pipeline
 from graphmech.launch.planning import plan_sweep
@@ -377,7 +377,7 @@ def as_typed(key, value):
 @pytest.mark.parametrize("demo", DEMOS)
 def test_each_key_of_an_evaluation_changes_its_examples_or_is_refused(demo, files):
     def examples(*overrides):
-        config = _shifted(DEMOS[demo], overrides, None, None, ["accuracy"], None)
+        config = shifted(DEMOS[demo], overrides, None, None, ["accuracy"], None)
         setup = job.checked_setup(with_data_files(config))
         return [setup.task.vocab.decode(one.tokens) for one in setup.source.examples("test", 30)]
 

@@ -63,7 +63,8 @@ def test_what_a_releases_docs_showed_is_there_or_has_an_upgrade_step(release, le
     gone = []
     for name, arguments in release["names"].items():
         owner, _, attribute = name.rpartition(".")
-        owner = getattr(graphmech, owner) if owner else graphmech
+        with_instance_attributes = {"": graphmech, "Task": learned_run.task, "Run": learned_run}
+        owner = with_instance_attributes.get(owner) or getattr(graphmech, owner)
         if not hasattr(owner, attribute):
             gone.append(name)
         elif arguments is not None:
@@ -229,7 +230,7 @@ def test_the_rules_of_format_4_are_a_theory_that_todays_tests_can_judge(
     run = graphmech.evaluate(confirmed_in_format_4, *few, out=tmp_path / "again")
     tests = pandas.read_csv(run.folder.table("theory_tests"))
     assert run.metrics["program/stored"] == 1 and run.metrics["program/said"] > 0.9
-    assert list(tests.heads.dropna().unique()) == ["head 4.2", "head 5.1", "head 5.2"]
+    assert sorted(tests.heads.dropna().unique()) == ["head 4.2", "head 5.1", "head 5.2"]
 
 
 def _set(*path, to):

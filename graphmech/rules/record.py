@@ -111,6 +111,8 @@ def _faults_of_form(program: Rules) -> Iterator[str]:
     for name in made:
         if made.count(name) > 1 or name in (*RESERVED, *ENDS):
             yield f"the name {name} is taken"
+    if len({rule.unit for rule in program.rules}) < len(program.rules):
+        yield "two rules stand for the same heads"
     ends = set(ENDS)
     for number, rule in enumerate(program.rules):
         yield from (f"rule {number + 1} {fault}" for fault in _faults_of_rule(rule, ends))

@@ -73,6 +73,11 @@ class States:
     def _bits(self, passage: Passage) -> dict[str, int]:
         labels = passage.names.labels
         nodes = dict.fromkeys(labels[t.node] for t in passage.tokens if t.node is not None)
+        for step in passage.steps:  # what is recalled from the world need not be in the prompt
+            recalled = (
+                held for name, held in step.arguments.items() if name.startswith("recalled_")
+            )
+            nodes |= dict.fromkeys(sorted(set().union(*recalled)))
         return {node: 1 << place for place, node in enumerate(nodes, len(self.keywords))}
 
     def __len__(self) -> int:

@@ -198,21 +198,16 @@ class _AtStep:
                 )
 
     def _test_order(self) -> None:
-        """What a call keeps must stay as it is when the calls that run too late return none or all edges."""
-        calls, every_edge = self.outcome.calls, range(len(self.step.passage.edges))
+        """What a call keeps must stay as it is when the calls that run too late return nothing."""
+        calls = self.outcome.calls
         for number, call in enumerate(calls):
             too_late = [one for one in calls[:number] if one.kept and not can_feed(one, call)]
             if not too_late:
                 continue
-            again = [
-                other
-                for edges in ((), every_edge)
-                for other in self.theory.try_run(
-                    self.step, {one.id: edges for one in too_late}
-                ).calls
-                if other.id == call.id
-            ]
-            depends = not again or any(other != call for other in again)
+            # A theory may give up on an empty result before it gets there. It then gets every edge.
+            every_edge = range(len(self.step.passage.edges))
+            again = self._again(call, too_late, ()) or self._again(call, too_late, every_edge)
+            depends = again != call
             tally = self.tallies[call.id.look]
             tally.shares["order"].add(not depends)
             if depends:
@@ -222,6 +217,11 @@ class _AtStep:
                     f"What the look keeps depends on a look by {late_heads}, which does not run "
                     "before any of its own heads.",
                 )
+
+    def _again(self, call: Call, others: list[Call], edges: Sequence[int]) -> Call | None:
+        """Returns a call as it is made when some others return these edges, if it is made at all."""
+        outcome = self.theory.try_run(self.step, {other.id: edges for other in others})
+        return next((again for again in outcome.calls if again.id == call.id), None)
 
     def _test_by_steering(self) -> None:
         planned = [

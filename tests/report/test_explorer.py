@@ -237,7 +237,7 @@ def test_labels_stay_text(page, tmp_path):
 
 def test_it_opens_on_the_rules_beside_the_real_heads(page, step, learned_run):
     page.set_content(step[1])
-    assert page.locator("#lines li").count() == 5
+    assert page.locator("#lines li").count() == 4
     assert sorted(page.locator("#graph .vertex.held").all_text_contents()) == ["2", "5"]
     assert "successors holds 2, 5" in page.inner_text("#holds")
     read = page.locator("#graph .edge.read").evaluate_all("all => all.map(one => one.dataset.edge)")
@@ -245,14 +245,13 @@ def test_it_opens_on_the_rules_beside_the_real_heads(page, step, learned_run):
     heights = page.locator("#strip b").evaluate_all(
         "all => all.map(one => parseFloat(one.style.height))"
     )
-    [head] = learned_run.program().rules[0].heads
-    real = learned_run.activations(PROMPT)[f"pattern.{head.layer}.{head.head}"][-1]
+    heads, seen = learned_run.program().rules[0].heads, learned_run.activations(PROMPT)
+    real = sum(seen[f"pattern.{layer}.{head}"][-1] for layer, head in heads) / len(heads)
     assert heights == pytest.approx((100 * real).tolist(), abs=2.1)
     assert (
         page.locator("#strip > span", has_text=re.compile("^S$")).get_attribute("data-edge") is None
     )
-    for _ in range(2):  # with nothing in focus at first
-        page.keyboard.press("ArrowDown")
+    page.keyboard.press("ArrowDown")  # with nothing in focus at first
     assert "via holds 5" in page.inner_text("#holds")
 
 

@@ -37,7 +37,7 @@ def rules(*some, votes):
 SUCCESSORS, INTO_GOAL = rule(1, "source current", f="target"), rule(1, "target goal", b="source")
 FORWARD = rules(SUCCESSORS, rule(2, "target goal", "?source f", m="source"), votes="m")
 BACKWARD = rules(INTO_GOAL, rule(2, "source current", "?target b", m="target"), votes="m")
-TOGETHER = rules(SUCCESSORS, INTO_GOAL, votes="fb")
+TOGETHER = rules(SUCCESSORS, rule(2, "target goal", b="source"), votes="fb")
 WALK = replace(
     rule(1, "target frontier", b="source"),
     heads=tuple(Head(layer, 0) for layer in range(1, 5)),

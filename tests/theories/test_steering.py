@@ -73,12 +73,14 @@ def test_an_edge_is_read_at_the_token_into_which_it_is_merged():
     into_next_source.look_back(0, 1, 3, slice(TOKEN.stop + 10, TOKEN.stop + 20))
     passage = Passage(task, parse_prompt(task, "1 2 | 3 4 | 5 6 S 1 E 4 PATH"), recalls=False)
 
-    def edges_at_the_sources(model):
+    def edges_at(positions, model):
         holds = Merging(Reasoner(model, task), examples).in_passage(passage).holds
-        return [holds[position].nonzero().flatten().tolist() for position in (1, 4, 7)]
+        return [holds[position].nonzero().flatten().tolist() for position in positions]
 
-    assert edges_at_the_sources(planted_model(task, PLANS["forward, early"])) == [[0], [1], [2]]
-    assert edges_at_the_sources(into_next_source.model) == [[], [0], [1]]
+    sources, targets = (1, 4, 7), (2, 5, 8)
+    assert edges_at(targets, planted_model(task, PLANS["forward, early"])) == [[0], [1], [2]]
+    assert edges_at(sources, _Builder(task).model) == [[0], [1], [2]]
+    assert edges_at(sources, into_next_source.model) == [[], [0], [1]]
 
 
 def test_a_scratchpads_node_holds_the_edges_that_were_fetched_into_it():
