@@ -55,6 +55,7 @@ CHANGE_NO_RESULT_HERE = {
         (name, "train.soft_targets"): ONE_RIGHT_PATH for name in ("tree", "fresh_tree", "path_star")
     },
     ("own kind with pairs", "train.soft_targets"): ONE_RIGHT_PATH,
+    ("reachability", "train.soft_targets"): "Only one of yes and no is right.",
     ("own kind with pairs", "train.queries"): ONE_QUERY,
     ("own kind with pairs", "transcoder.queries"): ONE_QUERY,
     ("attributed*", "train.curriculum.until"): "0 asks for no curriculum, and the task has none.",
@@ -145,8 +146,12 @@ OTHER_VALUES = {
 }
 """The first that differs from a key's value is tried. Other numbers and switches need no entry."""
 
-SHOWN_WITH = {"transcoder.dead_after": ("transcoder.batch_tokens", 2)}
-"""In so brief a training, a feature is only ever silent for a step if the batch is tiny."""
+SHOWN_WITH = {
+    "transcoder.dead_after": ("transcoder.batch_tokens", 2),
+    "train.queries": ("train.rows", 16),
+    "train.soft_targets": ("train.rows", 16),
+}
+"""In so brief a training, only a tiny batch leaves a feature silent, and only a large one holds a tie."""
 
 TINY = (
     "model.d_model=8 model.layers=2 train.steps=3 train.rows=1 train.optimizer.warmup_steps=1 "
@@ -498,7 +503,7 @@ def test_each_other_key_changes_the_figures_or_is_refused(source, key, whole_job
     try:
         _, after = whole_job(*shared, override)
     except GraphmechError:
-        assert matches(key, ["callbacks.*", "analysis.refit"])
+        assert matches(key, ["callbacks.*", "measurements.*", "analysis.refit"])
     else:
         assert after != before
 
@@ -521,6 +526,10 @@ def test_a_whole_job_gives_the_same_files_twice(measurement, whole_job):
         ("experiment=search train.curriculum.until=0 train.curriculum.mastery=0.5", "switches the"),
         ("data.train_file={files}/examples.jsonl train.curriculum.until=0", "hold their own"),
         ("transcoder.k=4", "set transcoder=topk"),
+        (
+            "measurements.accuracy._target_=graphmech.measurements.answers.Answers",
+            "give Answers a name of its own",
+        ),
     ],
 )
 def test_a_typed_key_that_cannot_act_is_refused_before_training(overrides, words, files, tmp_path):

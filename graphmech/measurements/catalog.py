@@ -32,6 +32,12 @@ def chosen_measurements(settings: Settings) -> dict[str, Measurement]:
     measurements: dict[str, Measurement] = {}
     for name, node in settings.chosen_measurements.items():
         measurements[name] = build(f"measurements.{name}", node, Measurement)
+        # A stored result is read back by its name, so the name must keep its meaning.
+        if name in BUILT_IN and not isinstance(measurements[name], type(BUILT_IN[name])):
+            raise GraphmechError(
+                f"measurements.{name} is the name of one of graphmech's own measurements; "
+                f"give {type(measurements[name]).__name__} a name of its own"
+            )
         if not {*(needs := measurements[name].needs)} <= {*get_args(Need)}:
             raise GraphmechError(
                 f"{type(measurements[name]).__name__}.needs is {needs!r}; use a tuple of "
