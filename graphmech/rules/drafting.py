@@ -38,9 +38,16 @@ class Style(NamedTuple):
     merges_freely: bool
     """Whether heads join an earlier rule that describes them well enough, or only one that does so best."""
     most_matches: int
+    walks_stop: bool = False
+    """Whether a walk ends at the current node and itself gives the way on, with no second head."""
 
 
-STYLES = (Style(True, _MOST_MATCHES), Style(False, _MOST_MATCHES), Style(False, 1))
+STYLES = (
+    Style(True, _MOST_MATCHES),
+    Style(False, _MOST_MATCHES),
+    Style(False, 1),
+    Style(True, _MOST_MATCHES, walks_stop=True),
+)
 
 
 class Offer:
@@ -178,6 +185,8 @@ class Drafter:
         """
         walks = {unit: self._walk(unit, number) for number, unit in enumerate(units)}
         rules = tuple(walk for walk in walks.values() if walk)
+        if style.walks_stop:
+            rules = tuple(replace(walk, stops=self._may_stop(walk)) for walk in rules)
         for unit in (unit for unit in units if not walks[unit]):
             rule = self._best(
                 rules, self._blank(rules, self.watched.at_edges(unit)), style.most_matches
@@ -225,6 +234,9 @@ class Drafter:
             self.watched.likeness((), walk) > self.watched.likeness((), still) + _MATCH_PRICE
         )
         return walk if fits_better else None
+
+    def _may_stop(self, walk: Rule) -> bool:
+        return walk.walks_from != CURRENT and CURRENT in self.offer.given(walk.role)
 
     def _in_working_loops(self, rules: tuple[Rule, ...], rule: Rule) -> Rule:
         """A looped head may follow a rule in some loops, and do another job in the rest."""

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 from graphmech.tasks import Role
 from graphmech.theories.heads import Head
-from graphmech.theories.steps import NOTED
+from graphmech.theories.steps import CURRENT, NOTED
 
 SOURCE, TARGET, EITHER = "source", "target", "either"
 ENDS = (SOURCE, TARGET, EITHER)
@@ -66,6 +66,8 @@ class Rule:
     keeps: tuple[Keep, ...] = ()
     walks_from: str | None = None
     """Where `frontier` starts. Each head in turn then moves it to the one end that the rule keeps."""
+    stops: bool = False
+    """Whether a walk ends at the current node. It then holds the far ends of the edges that led there."""
     reads_notes: bool = False
     """Whether it chooses among the edges that a lower rule has fetched into a scratchpad's nodes."""
     confirmed: bool = True
@@ -77,7 +79,7 @@ class Rule:
     @cached_property
     def _hash(self) -> int:
         """A fit looks the same rule up many thousand times."""
-        return hash((self.heads, self.role, self.filters, self.keeps, self.walks_from))
+        return hash((self.heads, self.role, self.filters, self.keeps, self.walks_from, self.stops))
 
     @property
     def unit(self) -> Unit:
@@ -103,6 +105,8 @@ class Rule:
         names |= {keep.end for keep in self.keeps}
         if self.walks_from:
             names.add(self.walks_from)
+        if self.stops:
+            names.add(CURRENT)
         return names
 
     @property

@@ -64,7 +64,7 @@ def _moves_on(task: Task, matched_end: str, kept_end: str, is_forward: bool) -> 
 def _name(rule: Rule, keep: Keep, names: dict[str, str]) -> str:
     """`names` holds the new names of the earlier rules' sets."""
     if rule.walks_from:
-        return "reached"
+        return "via" if rule.stops else "reached"
     plain = {SOURCE: "sources", TARGET: "targets"}.get(keep.end, "ends")
     if rule.reads_notes:
         return f"fetched_{plain}"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from graphmech.rules.language import (
     EITHER,
     FRONTIER,
+    OPPOSITE,
     SOURCE,
     TARGET,
     Answer,
@@ -23,6 +24,7 @@ from graphmech.rules.language import (
 from graphmech.rules.wording import Wording
 from graphmech.theories.heads import heads_of
 from graphmech.theories.standalone import most_votes
+from graphmech.theories.steps import CURRENT
 from graphmech.theories.theory import FUNCTION
 
 _WIDTH, _INDENT = 100, " " * 4
@@ -133,11 +135,20 @@ class Printer:
         strides = {later - earlier for earlier, later in pairwise(layers)}
         loops = f"range({layers[0]}, {layers[-1] + 1})" if strides == {1} else str(layers)
         look = f'look(f"{{layer}}.{rule.heads[0].head + 1}", kept{at})'
-        yield f"{keep.name} = {FRONTIER} = {self._set(rule.walks_from)}"
+        so_far = "walked" if rule.stops else keep.name
+        yield f"{so_far} = {FRONTIER} = {self._set(rule.walks_from)}"
         yield f"for layer in {loops}:"
         yield from map(_indented, keeping)
-        yield _indented(f"{FRONTIER} = {self._gathered(keep.end, look)} - {keep.name}")
-        yield _indented(f"{keep.name} = {keep.name} | {FRONTIER}")
+        if rule.stops:
+            arrives = _meet(_end(keep.end), self._operand(CURRENT), negated=False)
+            far_ends = self._gathered(OPPOSITE[keep.end], "kept", test=arrives)
+            yield _indented(f"kept = {look}")
+            yield _indented(f"{keep.name} = {far_ends}")
+            yield _indented(f"if {keep.name}:")
+            yield _indented(_indented("break"))
+            look = "kept"
+        yield _indented(f"{FRONTIER} = {self._gathered(keep.end, look)} - {so_far}")
+        yield _indented(f"{so_far} = {so_far} | {FRONTIER}")
 
     def _fetch(self, rule: Rule) -> Iterator[str]:
         look = f'look({_heads(rule)}, kept, at="scratchpad", node=note)'

@@ -85,7 +85,7 @@ def _without_formulas(stored: dict[str, Any]) -> dict[str, Any]:
     rules: Any = stored.get("rules")
     if rules is not None:
         rules = {key: part for key, part in rules.items() if key not in ("copies", "needs_mlps")}
-        rules["rules"] = [rule | {"reads_notes": False} for rule in rules["rules"]]
+        rules["rules"] = [rule | {"reads_notes": False, "stops": False} for rule in rules["rules"]]
     verdict = dict.fromkeys(("confirmed", "partly_confirmed"), stored["confirmed"])
     return verdict | {"rules": rules, "scope": "", "by_earlier_tests": True}
 
@@ -145,6 +145,8 @@ def _faults_of_rule(rule: Rule, ends: set[str]) -> Iterator[str]:
     keeps_one_end = len(rule.keeps) == 1 and rule.keeps[0].end in OPPOSITE
     if rule.walks_from and not (rule.filters and has_one_head and keeps_one_end):
         yield "walks, and so needs a condition, one looped head and one end to keep"
+    if rule.stops and not rule.walks_from:
+        yield "stops, but is no walk"
 
 
 def _faults_of_answer(answer: Answer, ends: set[str]) -> Iterator[str]:

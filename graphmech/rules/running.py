@@ -7,8 +7,9 @@ from operator import and_, or_
 import numpy
 from jaxtyping import Bool
 
-from graphmech.rules.language import FRONTIER, TARGET, Answer, Filter, Guard, Rule, needed
+from graphmech.rules.language import FRONTIER, OPPOSITE, TARGET, Answer, Filter, Guard, Rule, needed
 from graphmech.rules.states import Ends, Kept, Sets, States
+from graphmech.theories.steps import CURRENT
 
 
 def _gathered(ends: Ends, kept: Kept) -> Sets:
@@ -56,6 +57,7 @@ class Runner:
         if rule.walks_from:
             reached = values[FRONTIER] = values[rule.walks_from]
         rounds: list[Kept] = []
+        has_stopped = numpy.zeros(len(listed), bool)
         for loop in range(rule.repeats):
             kept = listed.copy()
             for part in rule.filters:
@@ -63,11 +65,19 @@ class Runner:
             if steering:
                 in_this_loop = steering.loops == loop
                 kept[steering.rows[in_this_loop]] = steering.edges[in_this_loop]
+            if rule.stops:
+                kept[has_stopped] = False
+                has_stopped |= self._arriving(rule, kept).any(1)
             if rule.walks_from:
                 values[FRONTIER] = _gathered(values[rule.keeps[0].end], kept) & ~reached
                 reached = reached | values[FRONTIER]
             rounds.append(kept)
         return rounds
+
+    def _arriving(self, walk: Rule, kept: Kept) -> Kept:
+        """Returns those of the kept edges by which a walk comes to the current node."""
+        values = self.states.values
+        return kept & (values[walk.keeps[0].end] & values[CURRENT][:, None] != 0)
 
     def _fetched(self, fetch: Rule) -> Kept:
         """Returns the edges that all the nodes of the scratchpad hold together."""
@@ -80,6 +90,9 @@ class Runner:
         """Returns the one set that the last of these rules keeps."""
         earlier, rule = behind[:-1], behind[-1]
         in_any_loop = reduce(or_, self.kept(earlier, rule))
+        if rule.stops:
+            far_ends = self.states.values[OPPOSITE[rule.keeps[0].end]]
+            return _gathered(far_ends, self._arriving(rule, in_any_loop))
         made = _gathered(self.states.values[rule.keeps[0].end], in_any_loop)
         return made | self.value(earlier, rule.walks_from) if rule.walks_from else made
 

@@ -76,10 +76,16 @@ class Wording:
         ends = listed(_PLURALS.get(keep.end, f"the `{keep.end}`") for keep in rule.keeps)
         holds = f"{names} {'holds' if len(rule.keeps) == 1 else 'hold'} {ends}"
         if rule.walks_from:
+            result = f"{names} holds all that it has held."
+            if rule.stops:
+                result = (
+                    f"It stops at the current node, and {names} holds the other ends of the edges "
+                    "that led there."
+                )
             return (
                 f"`{FRONTIER}` starts as {self._named(rule.walks_from)}, and each of these heads in "
                 f"turn moves it to {ends} of {edges}, less the nodes that it has held before. "
-                f"{names} holds all that it has held."
+                f"{result}"
             )
         where = "For each edge, " if rule.is_join else ""
         if rule.role.segment == "query":

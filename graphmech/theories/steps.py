@@ -22,7 +22,7 @@ Edge = tuple[str, str]
 CURRENT, NOTED, BEGUN = "current", "noted", "begun"
 RESERVED = (
     *("edges", "at", "look", "kept", "u", "v", "x", "y", "n", "node", "note", "layer", "fetched"),
-    *("set", "range", "enumerate", "sorted", "most_votes", "frontier", "either"),
+    *("set", "range", "enumerate", "sorted", "most_votes", "frontier", "walked", "either"),
     *(CURRENT, NOTED, BEGUN, "previous", "written"),
 )
 """The names that printed programs use for themselves."""

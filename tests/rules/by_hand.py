@@ -44,6 +44,7 @@ WALK = replace(
     walks_from="goal",
 )
 WALKING = Rules((WALK, SUCCESSORS), (Answer(ANSWER, (AT_THE_GOAL,), among=("b", "f")),))
+STOPPING = rules(replace(WALK, stops=True), votes="b")
 
 
 def program_of(task, found):

@@ -14,6 +14,7 @@ from tests.rules.by_hand import (
     BACKWARD,
     FORWARD,
     ROLE,
+    STOPPING,
     SUCCESSORS,
     TOGETHER,
     WALKING,
@@ -52,6 +53,18 @@ def test_a_loop_walks_back_one_edge_at_a_time():
     assert program.say(prompt.format(1)) == {"2"} and program.say(prompt.format(5)) == {"6"}
     assert program.rules[0].edges(prompt.format(3)) == [2, 3, 4, 5]
     assert program.say(prompt.format(0)) == set()  # node 1 is five edges away, one too many
+
+
+def test_a_walk_that_stops_at_the_current_node_gives_every_shortest_way_on(tmp_path):
+    program = program_of(TASK, STOPPING)
+    examples = setup_of("task.test_hops=[2,4]").source.examples("test", 30)
+    for example in examples:
+        start, goal = example.query.nodes
+        paths = nx.all_shortest_paths(to_networkx(example.graph), start, goal)
+        said = program.say(f"{TASK.vocab.decode(example.prompt)} {start}")
+        assert set(map(int, said)) == {path[1] for path in paths}
+    assert program.rules[0].edges("0 1 | 1 2 | 2 3 | 3 4 S 2 E 4 PATH 2") == [2, 3]
+    assert_every_way_says_the_same(STOPPING, TASK, examples, tmp_path)
 
 
 def test_a_rule_after_a_guard_makes_no_claim_where_the_guard_answers():
