@@ -65,7 +65,9 @@ class Sweep:
             )
         for table in (*self.tables, "metrics"):  # last, since it marks the sweep as collected
             if table == "programs":
-                self.keep_programs({_name(job): self.folder.folder_of(job) for job in jobs})
+                self.keep_programs(
+                    {str(job.config["seed"]): self.folder.folder_of(job) for job in jobs}
+                )
                 continue
             rows = pandas.concat(self._labelled(job, table) for job in jobs)
             if rows.empty:  # no model had anything to patch
@@ -104,11 +106,6 @@ class Sweep:
         return pandas.concat([pandas.DataFrame(labels, index=rows.index), rows], axis=1)
 
 
-def _name(job: PlannedJob) -> str:
-    """Such as `0`, or `looped_0`."""
-    return "_".join(filter(None, [job.choices.get("way"), str(job.config["seed"])]))
-
-
 def _timeline(run: Path) -> pandas.DataFrame:
     out = run.parent / "timelines" / run.name
     if not (out / "report.html").exists():
@@ -141,7 +138,8 @@ SWEEPS = {
         Sweep("ways_to_search", 185, ("depth",)),
         Sweep("formation", 110, ("timeline",), seeds=12),
         _of_programs("default_programs", 35, seeds=12),
-        _of_programs("search_programs", 15),
+        _of_programs("looped_program", 40, seeds=3),
+        _of_programs("scratchpad_program", 6),
         _of_programs("edge_steps_program", 4),
         _of_programs("chain_program", 2),
         _of_programs("path_star_program", 12, seeds=2),

@@ -13,10 +13,9 @@ def tests_of(sweep: str, run: pandas.Series) -> dict[str, str]:
     verdict = "Partly" if run["program/partly_confirmed"] else "None"
     if run["program/confirmed"]:
         verdict = "Confirmed"
-    name = "_".join(filter(None, [run.get("way"), f"{run['seed']:.0f}"]))
     row = {
         "Accuracy": f"{run['accuracy/task']:.3f}",
-        "Program": f"[{verdict}](../experiments/results/{sweep}/{name}.txt)",
+        "Program": f"[{verdict}](../experiments/results/{sweep}/{run['seed']:.0f}.txt)",
         "Search": (program_direction(run.dropna()) or "").capitalize(),
     }
     for test, control in CONTROLS.items():

@@ -5,7 +5,8 @@ from experiments.listings import tests_of
 from experiments.presenting import markdown
 
 MODELS = {
-    "search_programs": "Search",
+    "looped_program": "Search, looped",
+    "scratchpad_program": "Search, scratchpad",
     "path_star_program": "Path-star",
     "trees_program": "Trees, looped",
     "attributed_dropped_program": "Attributed paths",
@@ -19,8 +20,7 @@ SWEEPS = tuple(MODELS)
 
 def draw() -> str:
     rows = [
-        {"Model": ", ".join(filter(None, [name, run.get("way"), f"seed {run['seed']}"]))}
-        | tests_of(sweep, run)
+        {"Model": f"{name}, seed {run['seed']}"} | tests_of(sweep, run)
         for sweep, name in MODELS.items()
         for _, run in load(sweep).astype(object).iterrows()
     ]

@@ -28,8 +28,6 @@ from graphmech.theories.steps import CURRENT, argument_name
 _MATCH_PRICE = 0.015
 """In likeness."""
 _MOST_MATCHES = 4
-_LATEST_FIRST_LOOP = 2
-"""So many loops may go on merging edges and fetching a node before a walk starts."""
 
 
 class Style(NamedTuple):
@@ -198,7 +196,7 @@ class Drafter:
                     keeps = (Keep(f"{end}_{len(rules)}", end) for end in self._telling_ends(rule))
                     rule = replace(rule, keeps=tuple(keeps))
                 rules = self._added(rules, rule, style.merges_freely)
-        return tuple(_cut_to_feed(rule, rules) for rule in rules)
+        return tuple(cut_to_feed(rule, rules) for rule in rules)
 
     def _blank(self, rules: tuple[Rule, ...], unit: Unit) -> Rule:
         """Returns a rule that keeps all edges, or all fetched ones if that is where its heads look."""
@@ -221,7 +219,8 @@ class Drafter:
     def _walk(self, unit: Unit, number: int) -> Rule | None:
         """Returns a walk for a looped head, if one fits it better than any rule that stands still."""
         given = [name for name in self.offer.given(unit.role) if name in self.offer.states.singles]
-        first_loops = range(min(_LATEST_FIRST_LOOP + 1, len(unit.heads) - 1))
+        # The first loops may go on merging edges and fetching a node before a walk starts.
+        first_loops = range(min(len(unit.heads) // 2 + 1, len(unit.heads) - 1))
         walks = []
         for first, origin, end in product(first_loops, given, OPPOSITE):
             step, keep = Filter((Match(OPPOSITE[end], FRONTIER),)), Keep(f"walk_{number}", end)
@@ -267,7 +266,7 @@ class Drafter:
         return watched.likeness(rules, as_other) > watched.likeness(rules, rule) - _MATCH_PRICE
 
 
-def _cut_to_feed(rule: Rule, rules: Sequence[Rule]) -> Rule:
+def cut_to_feed(rule: Rule, rules: Sequence[Rule]) -> Rule:
     """Ends a walk with the last loop whose result a later rule's heads can still read."""
     if not rule.walks_from:
         return rule

@@ -21,7 +21,7 @@ from graphmech.graphs.graph import Graph
 from graphmech.models import Reasoner
 from graphmech.models.precision import full_float32
 from graphmech.rules.choosing import Chooser
-from graphmech.rules.drafting import STYLES, Drafter
+from graphmech.rules.drafting import STYLES, Drafter, cut_to_feed
 from graphmech.rules.language import Rule, Rules, Unit, needed
 from graphmech.rules.naming import named
 from graphmech.rules.scoring import Alone, RoleEvidence
@@ -80,7 +80,10 @@ def fit_rules(reasoner: Reasoner, references: Sequence[Example]) -> Rules:
         if not candidates[-1].penalty:
             break
     best = max(candidates, key=lambda candidate: candidate.score)
-    return named(_with_needed_heads(best.program, alone), task)
+    program = _with_needed_heads(best.program, alone)
+    # Steering may have shown that a rule reads a walk, which its draft did not know.
+    in_order = tuple(cut_to_feed(rule, program.rules) for rule in program.rules)
+    return named(replace(program, rules=in_order), task)
 
 
 def _with_needed_heads(drafted: Rules, alone: Alone) -> Rules:

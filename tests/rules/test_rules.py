@@ -6,6 +6,7 @@ from dataclasses import replace
 import networkx as nx
 import pytest
 
+from graphmech.rules.drafting import cut_to_feed
 from graphmech.rules.language import Answer, Filter, Match, Rules
 from graphmech.rules.naming import named, search_steps
 from graphmech.rules.printing import Printer
@@ -17,6 +18,7 @@ from tests.rules.by_hand import (
     STOPPING,
     SUCCESSORS,
     TOGETHER,
+    WALK,
     WALKING,
     assert_every_way_says_the_same,
     program_of,
@@ -65,6 +67,12 @@ def test_a_walk_that_stops_at_the_current_node_gives_every_shortest_way_on(tmp_p
         assert set(map(int, said)) == {path[1] for path in paths}
     assert program.rules[0].edges("0 1 | 1 2 | 2 3 | 3 4 S 2 E 4 PATH 2") == [2, 3]
     assert_every_way_says_the_same(STOPPING, TASK, examples, tmp_path)
+
+
+def test_a_walk_ends_before_the_layer_of_the_rule_that_reads_it():
+    reader = rule(3, "source current", "?target b", m="target")
+    assert [head.layer for head in cut_to_feed(WALK, [WALK, reader]).heads] == [1, 2]
+    assert cut_to_feed(WALK, [WALK, SUCCESSORS]) == WALK
 
 
 def test_a_rule_after_a_guard_makes_no_claim_where_the_guard_answers():

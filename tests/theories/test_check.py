@@ -103,7 +103,7 @@ def test_wrong_theories_of_the_looped_demo_are_refuted(looped, theory, failed, f
         ('look("4.2 5.1", kept)', "kept", "alone"),
         ('look("5.2", kept)', "kept", "alone"),
         ("if u == current]", "if v == goal]", "attention"),
-        ("return most_votes(successors, via)", "return {v for u, v in edges}", "said"),
+        ("return most_votes(via, among=successors)", "return {v for u, v in edges}", "said"),
     ],
     ids=["as it is", "wrong heads", "a hidden search", "a missing rule", "backward", "everything"],
 )
