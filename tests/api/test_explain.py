@@ -118,7 +118,7 @@ def test_a_job_tells_the_algorithm_of_a_model_that_reads(learned_run, tmp_path, 
     for part in paragraph.split(". "):
         assert part in printed and part.replace("'", "&#39;") in page
     assert str(run.program()) in caplog.text and (run.path / "program.py").exists()
-    assert "notes its edge&#39;s source" in page
+    assert "the edges that leave the current node" in page
     heads = pandas.read_csv(run.path / "tables" / "heads.csv").set_index(["layer", "head"])
     merging_head = heads.loc[metrics["mechanism/merge_layer"], metrics["mechanism/merge_head"]]
     assert merging_head["patch_effect"] > 0.2
