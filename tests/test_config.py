@@ -25,7 +25,7 @@ def marked(choice):
 @pytest.mark.parametrize("choice", list(map(marked, CHOICES)))
 def test_every_config_trains_a_step_of_each_stage(choice, tmp_path):
     is_looped = choice.endswith(
-        ("looped", "hinted", "=trees", "=trees_program", "=reachability_program")
+        ("looped", "hinted", "=trees", "=trees_program", "=reachability_program", "=looped_program")
     )
     overrides = [choice, *TINY.split(), *["model.layers=2"] * is_looped]
     if compose([choice])["transcoder"]["kind"] != "neurons":

@@ -149,9 +149,13 @@ OTHER_VALUES = {
 SHOWN_WITH = {
     "transcoder.dead_after": ("transcoder.batch_tokens", 2),
     "train.queries": ("train.rows", 16),
-    "train.soft_targets": ("train.rows", 16),
+    "train.soft_targets": ("train.rows", 64),
+    "model.rope_base": ("model.d_model", 16),
 }
-"""In so brief a training, only a tiny batch leaves a feature silent, and only a large one holds a tie."""
+"""In so brief a training, only a tiny batch leaves a feature silent, and only a large one holds a tie.
+
+A head of width 2 turns at the same speed under every base.
+"""
 
 TINY = (
     "model.d_model=8 model.layers=2 train.steps=3 train.rows=1 train.optimizer.warmup_steps=1 "
