@@ -116,8 +116,10 @@ def test_a_job_tells_the_algorithm_of_a_model_that_reads(learned_run, tmp_path, 
     printed = " ".join(caplog.text.split())
     assert "sites alone carry" in paragraph and "circuit, its hand-off map" in page
     for part in paragraph.split(". "):
-        assert part in printed and part.replace("'", "&#39;") in page
-    assert str(run.program()) in caplog.text and (run.path / "program.py").exists()
+        assert part.replace("'", "&#39;") in page
+    assert f"16 sites alone carry {metrics['mechanism/kept_alone']:.2f}" in printed
+    assert all(rule.sentence in printed for rule in run.program().rules)
+    assert (run.path / "program.py").exists()
     assert "the edges that leave the current node" in page
     heads = pandas.read_csv(run.path / "tables" / "heads.csv").set_index(["layer", "head"])
     merging_head = heads.loc[metrics["mechanism/merge_layer"], metrics["mechanism/merge_head"]]

@@ -245,7 +245,7 @@ def test_a_start_that_the_prompt_cannot_imply_is_refused(prompt, words):
         parse_prompt(task, prompt)
 
 
-@pytest.mark.parametrize(("directed", "repeats_start"), product([True, False], repeat=2))
+@pytest.mark.parametrize(("directed", "repeats_start"), list(product([True, False], repeat=2)))
 def test_a_next_step_is_graded_as_networkx_would(directed, repeats_start):
     keys = (f"graph.directed={directed}", f"task.repeats_start={repeats_start}")
     setup = setup_of("task=next_step", "data.max_nodes=7", *keys)
