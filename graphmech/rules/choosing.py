@@ -142,30 +142,44 @@ class Chooser:
 
     def _pairs(self, program: Rules) -> Iterator[Rules]:
         """Yields the usual answers that rest on one set or two. They keep the program's way to stop."""
-        blank, made = self._way_to_stop(program), self.offer.made(program.rules, self.role)
-        passed = [name for name in self.given if name not in self.singles and name != BEGUN]
+        blank = self._way_to_stop(program)
+        made = self.offer.made(program.rules, self.role)
+        given_sets = [name for name in self.given if name not in self.singles and name != BEGUN]
+        plain = list(self._plain_answers(blank, made, given_sets))
+        answers = list(plain)
+        for answer, name in product(plain, given_sets):
+            answers.append(replace(answer, but=(name,)))
+        if "goal" in self.given:
+            answers += _with_a_goal_that_is_next(plain, made)
+        if CURRENT in self.given and "start" in self.given:
+            answers += self._with_a_first_step_of_its_own(blank, plain, made)
+        return map(program.with_answer, answers)
+
+    def _plain_answers(
+        self, blank: Answer, made: list[str], given_sets: list[str]
+    ) -> Iterator[Answer]:
+        """Yields each set that a rule has made, and then each way to combine two sets."""
         begun = (BEGUN,) if BEGUN in self.given else ()
-        answers = [replace(blank, votes=(name,), among=begun) for name in made]
-        for first, second in permutations([*made, *passed], 2):
-            answers.append(replace(blank, votes=(first,), among=(*begun, second)))
-            if first < second:
-                answers.append(replace(blank, votes=(first, second), among=begun))
-                answers.append(replace(blank, among=(*begun, first, second)))
-        others = [replace(answer, but=(name,)) for answer in answers for name in passed]
-        if "goal" in self.given:  # a goal that is next needs no search
-            for answer in answers:
-                for name in (name for name in made if name in answer.used):
-                    others.append(_guarded(answer, Guard(("goal", name), False, "goal")))
-        if {CURRENT, "start"} <= {
-            *self.given
-        }:  # the first step may need one, and the later ones none
-            if "goal" in self.given:
-                then_the_goal = Guard((CURRENT, "start"), True, "goal")
-                others += [_guarded(answer, then_the_goal) for answer in answers]
-            for first, later in permutations(made, 2):
-                guarded = _guarded(blank, Guard((CURRENT, "start"), True, later))
-                others += [replace(guarded, votes=(first,)), replace(guarded, among=(first, later))]
-        return map(program.with_answer, [*answers, *others])
+        for name in made:
+            yield replace(blank, votes=(name,), among=begun)
+        for first, second in permutations([*made, *given_sets], 2):
+            yield replace(blank, votes=(first,), among=(*begun, second))
+            if first < second:  # the order makes no difference to these two
+                yield replace(blank, votes=(first, second), among=begun)
+                yield replace(blank, among=(*begun, first, second))
+
+    def _with_a_first_step_of_its_own(
+        self, blank: Answer, plain: list[Answer], made: list[str]
+    ) -> Iterator[Answer]:
+        """Yields answers in which the first step needs a search, and the later ones none."""
+        if "goal" in self.given:
+            then_the_goal = Guard((CURRENT, "start"), True, "goal")
+            for answer in plain:
+                yield _guarded(answer, then_the_goal)
+        for first, later in permutations(made, 2):
+            guarded = _guarded(blank, Guard((CURRENT, "start"), True, later))
+            yield replace(guarded, votes=(first,))
+            yield replace(guarded, among=(first, later))
 
     def _way_to_stop(self, program: Rules) -> Answer:
         """Returns an answer with only those of the program's guards that need no rule.
@@ -267,6 +281,13 @@ def _gist(program: Rules) -> tuple[frozenset[str], bool]:
     """Two answers with the same gist are too alike for both to be worth a fresh start."""
     [answer] = program.answers
     return frozenset(answer.used), answer.is_vote and bool(answer.votes)
+
+
+def _with_a_goal_that_is_next(plain: list[Answer], made: list[str]) -> Iterator[Answer]:
+    """Yields each answer with a guard that says the goal, since a goal that is next needs no search."""
+    for answer, name in product(plain, made):
+        if name in answer.used:
+            yield _guarded(answer, Guard(("goal", name), False, "goal"))
 
 
 def _guarded(answer: Answer, guard: Guard) -> Answer:

@@ -51,28 +51,42 @@ class Runner:
 
     def _keep(self, rules: tuple[Rule, ...], rule: Rule) -> list[Kept]:
         values = {name: self.value(rules, name) for name in rule.used}
-        listed, steering = self.states.listed, self.states.steered.get(rule.unit)
+        offered = self.states.listed
         if rule.reads_notes:
-            listed = self._fetched(next(filter(rule.reads_from, rules)))
+            fetch = next(filter(rule.reads_from, rules))
+            offered = self._fetched(fetch)
         if rule.walks_from:
-            reached = values[FRONTIER] = values[rule.walks_from]
-        rounds: list[Kept] = []
-        has_stopped = numpy.zeros(len(listed), bool)
-        for loop in range(rule.repeats):
-            kept = listed.copy()
-            for part in rule.filters:
-                kept = _filtered(kept, part, values)
-            if steering:
-                in_this_loop = steering.loops == loop
-                kept[steering.rows[in_this_loop]] = steering.edges[in_this_loop]
-            if rule.stops:
+            return self._walk(rule, offered, values, values[rule.walks_from])
+        return [self._kept_in_loop(rule, offered, values, loop=0)]
+
+    def _walk(
+        self, walk: Rule, offered: Kept, values: dict[str, Sets | Ends], origin: Sets
+    ) -> list[Kept]:
+        """Returns the edges that a walk keeps in each loop."""
+        reached = frontier = origin
+        has_stopped = numpy.zeros(len(offered), bool)
+        by_loop = []
+        for loop in range(walk.repeats):
+            kept = self._kept_in_loop(walk, offered, values | {FRONTIER: frontier}, loop)
+            if walk.stops:
                 kept[has_stopped] = False
-                has_stopped |= self._arriving(rule, kept).any(1)
-            if rule.walks_from:
-                values[FRONTIER] = _gathered(values[rule.keeps[0].end], kept) & ~reached
-                reached = reached | values[FRONTIER]
-            rounds.append(kept)
-        return rounds
+                has_stopped |= self._arriving(walk, kept).any(1)
+            frontier = _gathered(values[walk.keeps[0].end], kept) & ~reached
+            reached = reached | frontier
+            by_loop.append(kept)
+        return by_loop
+
+    def _kept_in_loop(
+        self, rule: Rule, offered: Kept, values: dict[str, Sets | Ends], loop: int
+    ) -> Kept:
+        """Returns the edges that pass a rule's filters or, in a steered row, those that it is given."""
+        kept = offered.copy()
+        for part in rule.filters:
+            kept = _filtered(kept, part, values)
+        if steering := self.states.steered.get(rule.unit):
+            in_this_loop = steering.loops == loop
+            kept[steering.rows[in_this_loop]] = steering.edges[in_this_loop]
+        return kept
 
     def _arriving(self, walk: Rule, kept: Kept) -> Kept:
         """Returns those of the kept edges by which a walk comes to the current node."""

@@ -54,17 +54,18 @@ def _compare(reasoner: Reasoner, theory: Theory, references: Sequence[Example]) 
     partings = []
     passages = passages_of(reasoner.task, references, theory.recalls)
     for passage, states in zip(passages, reasoner.answer_states(references), strict=True):
-        tops = dict(
-            zip(passage.steps, reasoner.model.unembed(states).argmax(1).tolist(), strict=True)
-        )
+        top_tokens = reasoner.model.unembed(states).argmax(1).tolist()
+        tops = dict(zip(passage.steps, top_tokens, strict=True))
         said = {step: theory.try_run(step).said for step in passage.steps if theory.is_asked(step)}
         parted = [step for step in said if tops[step] not in said[step]]
         model_right.add(all(tops[step] in step.right for step in passage.steps))
         theory_right.add(all(tokens and tokens <= step.right for step, tokens in said.items()))
         agree.add(not parted)
-        partings += [step.example for step in parted[:1]]
-        for step in (step for step in said if step.has_choice):
-            let_in.add(len(said[step] - step.right), len(step.wrong_on_offer))
+        if parted:
+            partings.append(parted[0].example)
+        for step, tokens in said.items():
+            if step.has_choice:
+                let_in.add(len(tokens - step.right), len(step.wrong_on_offer))
     return _Comparison(
         model_right.value or 0, theory_right.value or 0, agree.value or 0, let_in.value, partings
     )
