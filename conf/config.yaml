@@ -54,12 +54,13 @@ train:
   queries: 16           # most queries packed into a row
   prompt_weight: 0.1    # of a prompt token in the loss; an answer token has 1
   soft_targets: true    # spread the target over all right next tokens
-  hints: false          # each loop also learns to name the nodes one edge further before the goal
+  hints: false          # each loop or thought also learns to name the nodes one edge further before the goal
   future_tokens: 0      # also predict so many later tokens, by heads that are then dropped
   curriculum:
     start_nodes: 5
     until: 0.7          # share of the steps over which subgraphs grow; 0 is no curriculum, by mastery or otherwise
     mastery: null       # grow sooner, whenever the accuracy reaches this
+    patience: null      # stop training if the smallest graphs are not mastered after so many steps
   id_curriculum:
     until: 0.0          # share of the steps with relabelled nodes; it changes what is memorized
     start_ids: 10
@@ -101,6 +102,7 @@ analysis:
 
 measurements:           # add your own with +measurements.NAME._target_=module.Class
   accuracy: {_target_: graphmech.measurements.accuracy.Accuracy}
+  frontier: {_target_: graphmech.measurements.frontier.Frontier}
   program: {_target_: graphmech.measurements.program.Program}
   mechanism: {_target_: graphmech.measurements.mechanism.Mechanism}
   reliance: {_target_: graphmech.measurements.reliance.Reliance}

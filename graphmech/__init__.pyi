@@ -2,6 +2,7 @@ from graphmech.api.check import Check as Check
 from graphmech.api.explanation import Explanation as Explanation
 from graphmech.api.explanation import Mechanism as Mechanism
 from graphmech.api.export import export_run as export_run
+from graphmech.api.prediction import Prediction as Prediction
 from graphmech.api.program import Program as Program
 from graphmech.api.run import Run as Run
 from graphmech.api.run import load_run as load_run

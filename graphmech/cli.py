@@ -138,7 +138,14 @@ def _trace(parser: _Parser, arguments: Sequence[str]) -> None:
 
     out = Path(options.pop("out")).expanduser()
     refuse_others_files(out, TRACE_FILES)
-    trace = graphmech.load_run(options.pop("run"), options.pop("device")).trace(**options)
+    run = graphmech.load_run(options.pop("run"), options.pop("device"))
+    prompt, against = options.pop("prompt"), options.pop("against")
+    shapes_the_graph = any(value is not None and value is not False for value in options.values())
+    # A model with latent thoughts has no attribution graph, but all the explorer's other views.
+    if run.model.settings.feeds_back and not shapes_the_graph:
+        trace = run.step(prompt, against)
+    else:
+        trace = run.trace(prompt, against=against, **options)
     print(trace_as_text(trace), flush=True)
     print(f"Trace: {write_trace(trace, out) / 'trace.html'}")
 

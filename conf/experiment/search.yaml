@@ -4,4 +4,4 @@ defaults:
   - _deep
   - override /graph: search
   - override /way: plain
-analysis: {only: [accuracy, program, mechanism, examples], pairs: 120, program_examples: 300}
+analysis: {only: [accuracy, frontier, program, mechanism, examples], pairs: 120, program_examples: 300}

@@ -44,7 +44,8 @@ class Explanation:
     transcoder: Transcoder
     cards: Callable[[], Sequence[Sequence[Card | None]]]
     """Of that transcoder's features."""
-    rank_by_trace: TraceRanker
+    rank_by_trace: TraceRanker | None
+    """None for a model that cannot be traced."""
     caveat: str = ""
     """How the second prompt was chosen, if it was not given."""
     _circuits: dict[int, Circuit] = field(default_factory=dict)
@@ -125,7 +126,9 @@ class Explanation:
     def curves(self) -> Table:
         """Kept alone and removed by circuit size: for sites by score, and by each rival ranking."""
         prompt = self.first.example.tokens
-        traced = self.rank_by_trace([(prompt, self.contrast.predicted[0])])[prompt]
+        traced = None
+        if self.rank_by_trace:
+            traced = self.rank_by_trace([(prompt, self.contrast.predicted[0])])[prompt]
         ranked = rankings(self.contrast, self._gradients.scores, traced, random.Random(0))
         return [
             {"ranking": name, "sites": size, "kept_alone": kept, "removed": lost}
@@ -137,7 +140,9 @@ class Explanation:
         """A site in words, with layers and heads counted from 1 as in the figures."""
         layer = site.layer + 1
         unit = f"MLP {layer}" if site.head is None else f"head {layer}.{site.head + 1}"
-        return f"{unit} at position {site.position} ({self.tokens[site.position]})"
+        role = self.task.layout.roles(self.first.example)[site.position]
+        token = f"thought {role.place}" if role.kind == "thought" else self.tokens[site.position]
+        return f"{unit} at position {site.position} ({token})"
 
     @cached_property
     def _gradients(self) -> Gradients:

@@ -29,6 +29,7 @@ from graphmech.api.pairs import (
     prompt_pairs,
     that_change_the_prediction,
 )
+from graphmech.api.prediction import Prediction
 from graphmech.api.program import Program
 from graphmech.api.trace import Trace
 from graphmech.config.settings import MAX_CASES, OwnNeurons
@@ -36,6 +37,8 @@ from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import Split
 from graphmech.measurements import Scalars, Subject, mechanism, program, under
 from graphmech.measurements.cards import Card, feature_cards
+from graphmech.measurements.frontier.reading import Probe, why_unreadable
+from graphmech.measurements.frontier.rounds import Rounds
 from graphmech.measurements.mechanism.circuit_tests import trace_ranker
 from graphmech.measurements.mechanism.section import patching_verdict
 from graphmech.models import GPT, Reasoner, Transcoder, neurons_of
@@ -48,6 +51,7 @@ from graphmech.tasks.source import MAX_DRAWN
 from graphmech.theories.checking import EXAMPLES
 from graphmech.theories.theory import GivenTheory, Theory, function_of
 from graphmech.tracing import Logit, attribute, check_length, prune
+from graphmech.tracing.frozen import NOT_THROUGH_THOUGHTS
 from graphmech.tracing.interventions import Feature
 from graphmech.training.trained_on import Mask
 
@@ -140,10 +144,12 @@ class Inspector(Reasoner):
 
         The explorer sets it beside `explain(prompt, against)`.
         """
-        example = self._one(prompt)
-        explain = cache(partial(self.explain, prompt, against))
-        if against is not None:
-            explain()  # so that a bad one is refused at once
+        if self.model.settings.feeds_back:
+            raise GraphmechError(
+                f"{NOT_THROUGH_THOUGHTS}; use run.explain(prompt) or run.step(prompt)"
+            )
+        step = self.step(prompt, against)
+        example = step.example
         transcoder = self._neurons if neurons else self.transcoder
         expects_neurons = neurons or isinstance(self.settings.transcoder, OwnNeurons)
         if transcoder is self._neurons and self.settings.model.d_mlp and not expects_neurons:
@@ -162,9 +168,28 @@ class Inspector(Reasoner):
             logits = [Logit(len(example.tokens) - 1, tokens[0])]
         attribution = attribute(self.model, transcoder, example.tokens, logits, max_features)
         pruned = prune(attribution.graph, settings.node_threshold, settings.edge_threshold)
-        [completed], cards = self._complete([example]), self._cards_of(transcoder)
-        traced = example, completed, attribution, pruned, settings
-        return Trace(self.task, *traced, cards, explain, self.known_program, self.name)
+        cards = self._cards_of(transcoder)
+        return Trace(
+            **vars(step), attribution=attribution, pruned=pruned, settings=settings, cards=cards
+        )
+
+    def step(self, prompt: str, against: str | None = None) -> Prediction:
+        """The next token, for the explorer. It has all that a trace has, but for the attribution graph."""
+        example = self._one(prompt)
+        check_length(example.tokens)
+        explain = cache(partial(self.explain, prompt, against))
+        if against is not None:
+            explain()  # so that a bad one is refused at once
+        [completed] = self._complete([example])
+        return Prediction(
+            self, example, completed, explain, self.known_program, lambda: self._probe, self.name
+        )
+
+    @cached_property
+    def _probe(self) -> Probe | None:
+        if not self.model.settings.has_rounds or why_unreadable(self.task):
+            return None
+        return Probe.fitted(Rounds(self), self.setup)
 
     def explain(self, prompt: str, against: str | None = None) -> Explanation:
         """Patch the prompt with a second one: `against`, or else a minimal pair that is found."""
@@ -178,7 +203,9 @@ class Inspector(Reasoner):
             caveat += f" Of pairs that were not picked so, the model follows {followed}."
         caveat = "" if against else caveat
         cap = self.transcoder.feature_cap(self.settings.trace.max_features)
-        ranker = trace_ranker(self.model, self.transcoder, cap, self.settings.analysis.expand)
+        ranker = None
+        if not self.model.settings.feeds_back:
+            ranker = trace_ranker(self.model, self.transcoder, cap, self.settings.analysis.expand)
         return Explanation(self.task, *prompts, self.transcoder, lambda: self.cards, ranker, caveat)
 
     def program(self) -> Program | None:

@@ -1,21 +1,15 @@
-"""One traced prediction, with everything that can be asked about it."""
+"""A prediction with its attribution graph."""
 
-import random
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
-from graphmech.api.answer import Answer, graded, likeliest
-from graphmech.api.explanation import Explanation
-from graphmech.api.program import Program
+from graphmech.api.answer import likeliest
+from graphmech.api.prediction import Prediction
 from graphmech.api.summary import Summary, summarize
 from graphmech.config.settings import TraceSettings
-from graphmech.errors import GraphmechError
 from graphmech.measurements.cards import Card
-from graphmech.measurements.reliance import context_reliance, without_each_edge
-from graphmech.models import Neurons, Reasoner
-from graphmech.tasks import Evidence, Example, Task
-from graphmech.tasks.roles import Token
+from graphmech.models import Neurons
 from graphmech.tracing import Attribution, AttributionGraph, Kind
 from graphmech.tracing.attention import AttentionExplainer, AttentionTerms, HeadSplit, head_splits
 from graphmech.tracing.interventions import Edit, Feature, feature_at, intervene
@@ -23,23 +17,13 @@ from graphmech.tracing.pruning import PrunedGraph, Scores, graph_scores
 
 
 @dataclass(frozen=True, repr=False)
-class Trace:
+class Trace(Prediction):
     """Nodes are rows of `graph.nodes`. Layers, heads and positions count from 0."""
 
-    task: Task
-    example: Example
-    """The traced text: the prompt and any typed start of the answer."""
-    completed: Example
-    """The same, with the model's whole answer."""
     attribution: Attribution
     pruned: PrunedGraph
     settings: TraceSettings
     cards: Sequence[Sequence[Card | None]]
-    explain: Callable[[], Explanation]
-    """Patches the same step."""
-    known_program: Callable[[], Program | None]
-    """One that needs no new fit."""
-    run_name: str
 
     def __repr__(self) -> str:
         token, probability = next(iter(self.prediction.items()))
@@ -53,51 +37,9 @@ class Trace:
         return self.attribution.graph
 
     @property
-    def tokens(self) -> list[str]:
-        return [self.task.vocab.words[token] for token in self.example.tokens]
-
-    @property
-    def answer(self) -> Answer:
-        return graded(self.task, self.completed)
-
-    @property
-    def prediction(self) -> dict[str, float]:
-        """The likeliest next tokens."""
-        return likeliest(self.task, self.attribution.frozen.logits[-1])
-
-    @property
-    def traced(self) -> tuple[str, float]:
-        """The token that the graph explains, and its probability. Of several, the likeliest."""
-        node = self.graph.nodes[self._logit]
-        return self.task.vocab.words[node.feature], node.activation
-
-    @property
-    def traces_the_prediction(self) -> bool:
-        return self.traced[0] == next(iter(self.prediction))
-
-    @cached_property
-    def slip(self) -> int | None:
-        """The place in a wrong answer of its first wrong token."""
-        return self.task.first_slip(self.completed)
-
-    @cached_property
-    def explanation(self) -> Explanation | str:
-        """By patching or, where there can be none, the reason."""
-        try:
-            return self.explain()
-        except GraphmechError as error:
-            return str(error)
-
-    @cached_property
-    def edge_deletions(self) -> list[float]:
-        """The traced token's probability with each listed edge deleted in turn."""
-        answer = (*self.example.answer, self.graph.nodes[self._logit].feature)
-        with_token = replace(self.example, answer=answer)
-        return without_each_edge(self._reasoner, with_token)
-
-    @property
-    def _reasoner(self) -> Reasoner:
-        return Reasoner(self.attribution.frozen.model, self.task)
+    def token(self) -> int:
+        """The token that the graph explains. Of several, it is the likeliest."""
+        return self.graph.nodes[self._logit].feature
 
     @property
     def _logit(self) -> int:
@@ -110,32 +52,6 @@ class Trace:
     @cached_property
     def pruned_scores(self) -> Scores:
         return graph_scores(self.graph, self.pruned.node_mask)
-
-    @cached_property
-    def layout(self) -> list[Token]:
-        return self.task.layout.tokens(self.completed)[: len(self.example.tokens)]
-
-    @cached_property
-    def evidence(self) -> Evidence | None:
-        """Behind the next token that has any: in the model's answer if right, else in a right one."""
-        task, typed = self.task, self.example.answer
-        right = self.completed
-        if not self.answer.correct:
-            rng = random.Random(0)
-            tries = [task.solve(right.graph, right.query, rng) for _ in range(16)]
-            right = replace(right, answer=max(tries, key=lambda t: t[: len(typed)] == typed))
-            if not task.is_right(right):
-                return None
-        start = len(typed) if right.answer[: len(typed)] == typed else 0
-        return next(filter(None, task.evidence(right)[start:]), None)
-
-    @cached_property
-    def context_reliance(self) -> float | None:
-        """Of the traced token. None unless it is in a right answer and rests on an edge."""
-        if not (self.answer.correct and self.traces_the_prediction):
-            return None
-        steps = context_reliance(self._reasoner, [self.completed])
-        return next((step.value for step in steps if step.place == len(self.example.answer)), None)
 
     def card(self, node: int) -> Card | None:
         found = self.graph.nodes[node]

@@ -103,6 +103,8 @@ class Search(_Source):
     nodes: Annotated[int, Field(ge=3, le=MAX_WORLD_NODES)]
     look_ahead: Count
     spare: CountOrZero
+    chains: CountOrZero = 0
+    parents: Count = 1
 
 
 class OwnKind(_Source):

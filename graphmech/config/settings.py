@@ -16,6 +16,7 @@ from graphmech.errors import GraphmechError, suggestion
 
 MAX_PROMPT_TOKENS = 2048
 MAX_PARAMETERS, MAX_DEPTH = 1_000_000_000, 64
+MAX_THOUGHTS = 64
 MAX_CASES = 500_000
 """Of examples, pairs or traces in one measurement."""
 
@@ -46,10 +47,11 @@ class ModelSettings(Section):
     layers: Annotated[int, Field(ge=1, le=MAX_DEPTH)]
     heads: Count
     rope_base: Annotated[int | float, Field(ge=2)] = 10_000
-    init: Literal["torch", "gpt2"] = "torch"
+    init: Literal["torch", "gpt2", "nearby"] = "torch"
     mlp_ratio: NonNegative = 4
     positions: Literal["rope", "learned", "none"] = "rope"
     tied: bool = False
+    fixed_embeddings: bool = False
     context: Annotated[int, Field(ge=2, le=MAX_PROMPT_TOKENS)] = MAX_PROMPT_TOKENS
     activation: Literal["gelu", "gelu_tanh", "relu", "silu"] = "gelu"
     gated: bool = False
@@ -57,6 +59,19 @@ class ModelSettings(Section):
     norm_eps: Positive = 1e-5
     loops: Count = 1
     stream_norm: bool = False
+    thoughts: Annotated[int, Field(ge=0, le=MAX_THOUGHTS)] | None = None
+    """None is a model that has no token for a thought. With 0 it has one, and is given none."""
+    pause: bool = False
+
+    @property
+    def feeds_back(self) -> bool:
+        """Whether each thought's input is the model's own last state, and not a learned pause token."""
+        return self.thoughts is not None and not self.pause
+
+    @property
+    def has_rounds(self) -> bool:
+        """Whether it can search in rounds, by loops or by latent thoughts."""
+        return self.loops > 1 or (self.feeds_back and self.thoughts != 0)
 
     @property
     def depth(self) -> int:
@@ -83,6 +98,10 @@ class ModelSettings(Section):
                 f"model.d_model={self.d_model} does not split into model.heads={self.heads} "
                 f"heads; use a multiple of {self.heads}"
             )
+        if self.pause and self.thoughts is None:
+            raise ValueError(
+                "model.pause puts pause tokens in place of thoughts; set model.thoughts"
+            )
         if self.loops > 1 and self.layers == 1:
             raise ValueError("model.loops repeats all layers but the first; set model.layers=2")
         if self.depth > MAX_DEPTH:
@@ -102,6 +121,7 @@ class CurriculumSettings(Section):
     start_nodes: Annotated[int, Field(ge=2)]
     until: Share
     mastery: Annotated[float, Field(gt=0, lt=1)] | None = None
+    patience: Count | None = None
 
 
 class IdCurriculumSettings(Section):

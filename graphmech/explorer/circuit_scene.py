@@ -20,6 +20,7 @@ _COLUMN, _LAYER, _CELL = 38, 64, 24
 _MLP_RISE = 0.42
 """An MLP is drawn this far above its layer's heads."""
 _LINK_COLOURS = {"query": PURPLE, "key": GREEN, "value": BLUE}
+_FED_BACK = "#c9a227"
 
 
 def wrong_edge(why: Explanation) -> Edge | None:
@@ -84,7 +85,10 @@ def circuit_scene(why: Explanation, circuit: Circuit, with_weak_links: bool = Fa
         if with_weak_links or is_strong(why, rank, link):
             start = places[link.source] if link.source else (columns.x(link.position), y(0))
             kind = "by-key" if link.enters == "key" else link.enters
-            scene.add(f"wire {kind}", *_wire(link, why.gap, start, places[link.target]), link=rank)
+            end = places[link.target]
+            if link.enters == "thought":
+                end = columns.x(link.position + 1), y(0)
+            scene.add(f"wire {kind}", *_wire(link, why.gap, start, end), link=rank)
     scene.add("edited", *(Shape(box((columns.x(at), y(0)), 10, 10, 5), INK) for at in why.edited))
     said = "{}, not {}".format(*map(shorten, why.predictions))
     scene.add("output", Label((columns.right, 12), said, 13, bold=True, anchor="end"))
@@ -96,7 +100,10 @@ def circuit_scene(why: Explanation, circuit: Circuit, with_weak_links: bool = Fa
         fill = shade(strength if site.score > 0 else -strength)
         scene.add("site", Shape(outline, fill, GREY), label, site=number)
     keys = [(kind.capitalize(), colour, False) for kind, colour in _LINK_COLOURS.items()]
-    scene.add_key((4, 12), [*keys, ("MLP or output", GREY, False)])
+    keys.append(("MLP or output", GREY, False))
+    if why.contrast.model.settings.feeds_back:
+        keys.append(("Next thought", _FED_BACK, False))
+    scene.add_key((4, 12), keys)
     return scene
 
 
@@ -105,7 +112,8 @@ def _wire(link: Link, gap: float, start: Point, end: Point) -> list[Shape]:
     bend = {"query": 0.3, "key": -0.07, "value": 0.07}.get(link.enters, 0.0)
     if link.enters != "query" and abs(start[0] - end[0]) < 1.5 * _COLUMN:
         bend -= 0.25 * (start[1] - end[1] > 0.8 * _LAYER)
-    share, colour = min(1.0, abs(link.score / gap)), _LINK_COLOURS.get(link.enters, GREY)
+    share = min(1.0, abs(link.score / gap))
+    colour = _FED_BACK if link.enters == "thought" else _LINK_COLOURS.get(link.enters, GREY)
     look = Shape([], "none", colour, 1 + 4 * share, 0.8, link.score < 0)
     return arrow(start, end, bend, (0, 16 if link.target else 2), 7 + 7 * share, look)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphmech.api.explanation import Explanation
+from graphmech.api.prediction import Prediction
 from graphmech.api.run import Run
 from graphmech.api.trace import Trace
 from graphmech.errors import GraphmechError
@@ -78,7 +79,7 @@ def _example(run: Run, place: int, prompt: str, how: Drawing) -> Iterator[Block]
     if place == 1 and isinstance(trace.explanation, Explanation):
         about = f"{_CIRCUIT} {trace.explanation.caveat}"
         yield Drawn(f"circuit_{place}", about, out / "circuit.png")
-    if place == 1 or not trace.answer.correct:
+    if isinstance(trace, Trace) and (place == 1 or not trace.answer.correct):
         caption = (
             "The step's trace. A dot stands for the features that are kept at one layer and "
             "position, and bolder means more influence. They have a replacement score of "
@@ -88,10 +89,12 @@ def _example(run: Run, place: int, prompt: str, how: Drawing) -> Iterator[Block]
         yield Drawn(f"trace_{place}", caption, out / "trace.png")
 
 
-def _at_first_slip(run: Run, prompt: str) -> Trace:
+def _at_first_slip(run: Run, prompt: str) -> Prediction:
     """For a wrong answer, format 1 stored the step at which it left the shortest ones."""
     answered = parse_prompt(run.task, prompt)
     answered = replace(answered, answer=run.task.vocab.encode(run.answer(prompt).text))
     if (slip := run.task.first_slip(answered)) is not None:
         prompt = run.task.vocab.decode(answered.prompt + answered.answer[:slip])
+    if run.model.settings.feeds_back:
+        return run.step(prompt)
     return run.trace(prompt, neurons=bool(run.status["skipped"]))

@@ -22,6 +22,15 @@ def shorten(label: str) -> str:
     return label if len(label) <= _MAX_LABEL else label[: _MAX_LABEL - 1] + "…"
 
 
+def token_labels(task: Task, example: Example) -> list[str]:
+    """Returns a short text for each token. Thoughts all have one token, and so are numbered: T1, T2."""
+    roles = task.layout.roles(example)
+    return [
+        f"T{role.place}" if role.kind == "thought" else shorten(task.vocab.words[token])
+        for token, role in zip(example.tokens, roles, strict=True)
+    ]
+
+
 def edge_name(task: Task, graph: Graph, edge: Edge) -> str:
     return graph.arrow.join(shorten(task.node_text(node)) for node in edge)
 
@@ -38,7 +47,7 @@ class Columns:
         self.positions, self.widths = [at for at, _ in widths], [width for _, width in widths]
         self.edges = [token.edge for token in task.layout.tokens(example)]
         self.marked = marked
-        words = [shorten(task.vocab.words[token]) for token in example.tokens]
+        words = token_labels(task, example)
         self.texts = ["…" if at is None else words[at] for at in self.positions]
         *lefts, self.right = accumulate(self.widths, initial=float(LEFT))
         self.centres = [left + width / 2 for left, width in zip(lefts, self.widths, strict=True)]

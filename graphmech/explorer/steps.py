@@ -1,12 +1,12 @@
 """A traced step in words: which token it is, and how it stands in the model's answer."""
 
-from graphmech.api.trace import Trace
+from graphmech.api.prediction import Prediction
 from graphmech.explorer.prompt_scene import graph_scene
 from graphmech.explorer.scene import Scene
 from graphmech.tasks.mistakes import explain_slip
 
 
-def answer_in_words(trace: Trace) -> str:
+def answer_in_words(trace: Prediction) -> str:
     """What follows the model's answer in a sentence."""
     if trace.answer.correct is None:
         return f"but {trace.task.no_answer} for this query, so the answer is not graded."
@@ -15,13 +15,13 @@ def answer_in_words(trace: Trace) -> str:
     return "which is correct."
 
 
-def answer_graph(trace: Trace) -> Scene:
+def answer_graph(trace: Prediction) -> Scene:
     task, slip = trace.task, explain_slip(trace.task, trace.completed)
     walked, wrong = task.walked(trace.completed), slip.edge if slip else None
     return graph_scene(task, trace.example, trace.evidence, walked, "The model's answer", wrong)
 
 
-def step_in_words(trace: Trace) -> str:
+def step_in_words(trace: Prediction) -> str:
     token, probability = trace.traced
     traced = f"The token {token} (p={probability:.3f})"
     if not trace.traces_the_prediction:
@@ -39,7 +39,7 @@ def step_in_words(trace: Trace) -> str:
     return f"{traced}, {'before' if place < trace.slip else 'after'} the first wrong step of the answer."
 
 
-def answer_tokens(trace: Trace) -> list[tuple[str, str]]:
+def answer_tokens(trace: Prediction) -> list[tuple[str, str]]:
     """Each token of the model's answer, with the classes that mark it on a page."""
     words = trace.task.vocab.words
     traced = len(trace.example.answer) if trace.traces_the_prediction else None

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphmech.api.explanation import Explanation
+from graphmech.api.prediction import Prediction
 from graphmech.api.trace import Trace
 from graphmech.explorer.circuit_scene import circuit_scene, map_scene, wrong_edge
 from graphmech.explorer.graph_json import graph_json
@@ -17,12 +18,13 @@ from graphmech.explorer.views import circuit_json
 from graphmech.measurements import Table
 from graphmech.patching.circuit import HEADLINE_SIZE, Circuit
 from graphmech.store.files import replacing, write_atomically, write_json, write_table
+from graphmech.tracing.frozen import NOT_THROUGH_THOUGHTS
 
 _CIRCUIT_FILES = ("circuit.json", "circuit.png")
 TRACE_FILES = ("graph.json", "graph-metadata.json", "trace.png", "trace.html", *_CIRCUIT_FILES)
 
 
-def write_trace(trace: Trace, out: str | Path) -> Path:
+def write_trace(trace: Prediction, out: str | Path) -> Path:
     """Write the trace's files into `out`, with the circuit's if the step has one."""
     with replacing(out := Path(out).expanduser(), TRACE_FILES):
         write_trace_files(trace, out)
@@ -37,14 +39,15 @@ def write_circuit(why: Explanation, out: str | Path, size: int = HEADLINE_SIZE) 
 
 
 def write_trace_files(
-    trace: Trace, out: Path, back: str | None = None, with_pictures: bool = True
+    trace: Prediction, out: Path, back: str | None = None, with_pictures: bool = True
 ) -> None:
     """`back` is a link from the explorer to the page that leads there."""
-    graph = graph_json(trace)
-    write_json(out / "graph.json", graph, indent=None)
-    write_json(out / "graph-metadata.json", {"graphs": [graph["metadata"]]})
-    if with_pictures:
-        save(_trace_scenes(trace), textwrap.wrap(step_in_words(trace), 80), out / "trace.png")
+    if isinstance(trace, Trace):
+        graph = graph_json(trace)
+        write_json(out / "graph.json", graph, indent=None)
+        write_json(out / "graph-metadata.json", {"graphs": [graph["metadata"]]})
+        if with_pictures:
+            save(_trace_scenes(trace), textwrap.wrap(step_in_words(trace), 80), out / "trace.png")
     if isinstance(trace.explanation, Explanation):
         _write_circuit_files(trace.explanation, out, HEADLINE_SIZE, with_pictures)
     write_atomically(out / "trace.html", explore(trace, back).html)
@@ -75,17 +78,19 @@ def _circuit_scenes(why: Explanation, circuit: Circuit) -> list[tuple[str, Scene
     ]
 
 
-def write_for_print(trace: Trace, out: Path, ending: str) -> None:
+def write_for_print(trace: Prediction, out: Path, ending: str) -> None:
     """Each scene as a file of its own, such as `trace_1.pdf`, with its numbers beside it."""
-    pruned, graph, text = trace.pruned, trace.example.graph, trace.task.node_text
-    at, name = trace.graph.nodes.position.tolist(), trace.describe
-    edges = [{"source": text(u), "target": text(v)} for u, v in graph.edges]
-    scenes, tables = _trace_scenes(trace), dict[str, Table]()
-    tables["trace"] = [
-        {"source": name(a), "from": at[a], "target": name(b), "to": at[b], "influence": score}
-        for a, b, _, score in pruned.wires
-    ]
-    tables["graph"] = edges
+    text = trace.task.node_text
+    edges = [{"source": text(u), "target": text(v)} for u, v in trace.example.graph.edges]
+    scenes, tables = list[tuple[str, Scene]](), dict[str, Table]()
+    if isinstance(trace, Trace):
+        at, name = trace.graph.nodes.position.tolist(), trace.describe
+        scenes += _trace_scenes(trace)
+        tables["trace"] = [
+            {"source": name(a), "from": at[a], "target": name(b), "to": at[b], "influence": score}
+            for a, b, _, score in trace.pruned.wires
+        ]
+        tables["graph"] = edges
     if isinstance(why := trace.explanation, Explanation):
         scenes += _circuit_scenes(why, why.circuit())
         sites = why.circuit().sites
@@ -101,7 +106,7 @@ def write_for_print(trace: Trace, out: Path, ending: str) -> None:
         write_table(path.with_suffix(".csv"), rows)
 
 
-def trace_as_text(trace: Trace) -> str:
+def trace_as_text(trace: Prediction) -> str:
     likeliest = ", ".join(f"{token} (p={p:.3f})" for token, p in list(trace.prediction.items())[:3])
     lines = [f"Answer: {trace.answer}", f"Next token: {likeliest}"]
     lines.append(f"Traced: {step_in_words(trace)}")
@@ -110,7 +115,9 @@ def trace_as_text(trace: Trace) -> str:
         start = trace.task.layout.question_text(replace(trace.example, answer=answer[: trace.slip]))
         wrong = decode([answer[trace.slip]])
         lines.append(f"The first wrong step is {wrong}; to trace it, end the prompt with {start!r}")
-    if capped := trace.attribution.capped:
+    if not isinstance(trace, Trace):
+        lines.append(f"No attribution graph: {NOT_THROUGH_THOUGHTS}")
+    elif capped := trace.attribution.capped:
         lines.append(f"The {capped:,} weakest features count as errors; see --max-features")
     if isinstance(why := trace.explanation, str):
         return "\n".join([*lines, f"No circuit: {why}"])

@@ -7,8 +7,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from graphmech.api.explanation import Explanation
+from graphmech.api.prediction import Prediction
 from graphmech.api.program import Program
-from graphmech.api.trace import Trace
 from graphmech.explorer.circuit_scene import is_strong
 from graphmech.explorer.trace_view import card_view
 from graphmech.patching.circuit import Circuit
@@ -24,7 +24,7 @@ from graphmech.theories.theory import Call
 _LEAST_SHOWN = 0.02
 
 
-def program_view(trace: Trace, program: Program) -> list[dict[str, Any]]:
+def program_view(trace: Prediction, program: Program) -> list[dict[str, Any]]:
     """One for each entry of the listing. A rule has a view for each token and loop at which it looks."""
     steps = Passage(trace.task, trace.example, program.theory.recalls).steps
     outcomes = {step: program.theory.try_run(step) for step in steps}
@@ -46,7 +46,7 @@ def program_view(trace: Trace, program: Program) -> list[dict[str, Any]]:
     return lines
 
 
-def _call_view(trace: Trace, rule: Rule, call: Call) -> dict[str, Any]:
+def _call_view(trace: Prediction, rule: Rule, call: Call) -> dict[str, Any]:
     kept = [trace.example.graph.edges[place] for place in sorted(call.kept)]
     sources, targets = {u for u, _ in kept}, {v for _, v in kept}
     ends = {SOURCE: sources, TARGET: targets, EITHER: sources | targets}
@@ -55,7 +55,7 @@ def _call_view(trace: Trace, rule: Rule, call: Call) -> dict[str, Any]:
         for keep in rule.keeps
         if keep.end in ends
     }
-    patterns = [trace.attribution.frozen.patterns[head][call.position] for head in call.heads]
+    patterns = [trace.patterns[head][call.position] for head in call.heads]
     return {
         "position": call.position,
         "loop": rule.heads.index(call.heads[0]) + 1 if rule.walks_from else 0,
@@ -65,7 +65,9 @@ def _call_view(trace: Trace, rule: Rule, call: Call) -> dict[str, Any]:
     }
 
 
-def fault_in(trace: Trace, program: Program, lines: list[dict[str, Any]]) -> tuple[int, str] | None:
+def fault_in(
+    trace: Prediction, program: Program, lines: list[dict[str, Any]]
+) -> tuple[int, str] | None:
     """At the first wrong step: the entry of the listing to open, and what went wrong there."""
     said = next(iter(trace.prediction))
     answers = [number for number, line in enumerate(lines) if line.get("says")]
@@ -85,15 +87,15 @@ def fault_in(trace: Trace, program: Program, lines: list[dict[str, Any]]) -> tup
     )
 
 
-def _attention_by_rule(trace: Trace, program: Program) -> dict[int, float]:
+def _attention_by_rule(trace: Prediction, program: Program) -> dict[int, float]:
     """Returns, for each rule that looks at the traced step, the least attention on its kept edges."""
     step = last_step(trace.task, trace.example, program.theory.recalls)
     outcome, listing = program.theory.try_run(step), program.merging.in_passage(step.passage)
     shares: dict[int, float] = {}
     for number, rule in enumerate(program.language.rules):
         for call in (call for call in calls_of(rule, step, outcome) if call.kept):
-            tokens = tokens_read_by(call, outcome.calls, step, listing)
-            patterns = trace.attribution.frozen.patterns[:, :, call.position].cpu()
+            tokens = tokens_read_by(call, outcome.calls, step, listing, program.theory.model)
+            patterns = trace.patterns[:, :, call.position].cpu()
             attention = attention_of(call.heads, patterns, tokens, program.theory.model)
             share = attention @ tokens.holding(call.kept).float() / attention.sum().clamp(min=1e-9)
             shares[number] = min(float(share), shares.get(number, 1))
@@ -108,20 +110,21 @@ _FEATURES_PER_SITE = 4
 _LEAST_LOOK = 0.05
 
 
-def circuit_view(trace: Trace, why: Explanation) -> dict[str, Any]:
+def circuit_view(trace: Prediction, why: Explanation) -> dict[str, Any]:
     """Scores are shares of the gap. A link names its ends by their place in `sites`."""
     circuit = why.circuit()
     links = [
         link | {"strong": is_strong(why, rank, circuit.links[rank])}
         for rank, link in enumerate(_links(circuit, None, None))
     ]
-    return {"sites": [_site(trace, why, circuit, site) for site in circuit.sites], "links": links}
+    sites = [_site(trace, why, circuit, site) for site in circuit.sites]
+    return {"sites": sites, "links": links, "edited": why.edited}
 
 
-def _site(trace: Trace, why: Explanation, circuit: Circuit, site: Site) -> dict[str, Any]:
+def _site(trace: Prediction, why: Explanation, circuit: Circuit, site: Site) -> dict[str, Any]:
     record = site._asdict() | {"name": why.describe(site), "score": round(site.score / why.gap, 3)}
     if site.head is not None:
-        weights = trace.attribution.frozen.patterns[site.layer][site.head, site.position]
+        weights = trace.patterns[site.layer][site.head, site.position]
         looks = [(at, round(w, 2)) for at, w in enumerate(weights.tolist()) if w >= _LEAST_LOOK]
         looks.sort(key=lambda look: -look[1])
         return record | {"looks": looks}

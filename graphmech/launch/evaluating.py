@@ -125,8 +125,11 @@ def shifted(
     parent = trained_run(run) if step is None else RunFolder.open(run)
     if step is not None:
         snapshot_file(parent, step)
-    is_looped = was_looped(parent.settings(), parent.trainings())
-    fixed = [one for one in overrides if not (is_looped and key_of(one) == "model.loops")]
+    may_change = {
+        "model.loops": was_looped(parent.settings(), parent.trainings()),
+        "model.thoughts": parent.settings().model.thoughts is not None,
+    }
+    fixed = [override for override in overrides if not may_change.get(key_of(override))]
     refuse(fixed, _FIXED_BY_TRAINING, "cannot change a model that is already trained")
     if prompts is not None:
         refuse(overrides, ["analysis.examples"], "chooses examples, but prompts= gives them")
@@ -148,6 +151,8 @@ def shifted(
     base["format"] = stored["format"] | {"vocabulary": None}
     ConfigStore.instance().store("evaluation", base)
     config = resolve(Request(overrides, config_dir=config_dir, config_name="evaluation").composed)
+    if may_change["model.thoughts"] and config["model"]["thoughts"] is None:
+        raise GraphmechError("model.thoughts=null would take a token from the model; use 0")
     config["format"]["vocabulary"] = stored["format"]["vocabulary"]
     if "graph" in keys and "nodes" in stored["graph"]:
         # A kind of graph brings a size that suits it, but the model knows only its own labels.

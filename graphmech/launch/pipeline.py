@@ -61,8 +61,8 @@ class Pipeline:
         }
         if every := self.settings.train.keep_every:
             self.callbacks.setdefault("backbone", []).append(Snapshots(folder, every))
-        if mastery := self.settings.train.curriculum.mastery:
-            growing = Mastery(self.data.batches, mastery, folder.curriculum_file)
+        if self.settings.train.curriculum.mastery:
+            growing = Mastery(self.data.batches, folder.curriculum_file)
             self.callbacks.setdefault("backbone", []).append(growing)
         self.asked_device = device
         self.placement = trainers.placement(self.settings, device, resumed)
@@ -75,7 +75,8 @@ class Pipeline:
         self.precision = trainer.precision
         self.threads = self.settings.threads or trainers.default_threads(self.processes)
         needs = {need for measurement in self.measurements.values() for need in measurement.needs}
-        self.trains_transcoders = bool("transcoders" in needs and self.settings.model.d_mlp)
+        can_be_traced = self.settings.model.d_mlp > 0 and not self.settings.model.feeds_back
+        self.trains_transcoders = "transcoders" in needs and can_be_traced
         if not resumed:
             check_memory(setup, self.device, self.trains_transcoders)
             for measurement in () if self.prompts else self.measurements.values():

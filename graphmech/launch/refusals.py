@@ -56,8 +56,8 @@ def refuse_misfits(setup: Setup) -> None:
     asks_paths = isinstance(task.plain, PathTask) and not task.writes_backward
     is_plain = asks_paths and len(task.layout.parts) == 1 and not task.scratchpad_end
     misfits = {
-        "train.hints are given after each loop; set model.loops=8, or drop them": (
-            train.hints and settings.model.loops == 1
+        "train.hints need loops or thoughts; set model.loops=8 or model.thoughts=8, or drop them": (
+            train.hints and settings.model.loops == 1 and not settings.model.thoughts
         ),
         "train.hints need task=path with no scratchpad, or task=reachability; drop one of them": (
             train.hints and not (is_plain or isinstance(task.plain, ReachabilityTask))

@@ -31,6 +31,10 @@ def _of_the_model(settings: Settings, name: str) -> str | None:
         return "the positions are not rotary; drop it, or set model.positions=rope"
     if name in ("activation", "gated") and not model.d_mlp:
         return "the model has no MLPs; drop it, or raise model.mlp_ratio"
+    if name == "init" and model.init == "nearby" and model.positions != "rope":
+        return "it works through rotary positions; drop it, or set model.positions=rope"
+    if name == "pause" and not model.thoughts:
+        return "the model is given no thoughts; drop it, or raise model.thoughts"
     if name == "stream_norm" and model.layers == 1:
         return "it acts between layers, and the model has one; drop it, or raise model.layers"
     return None
@@ -49,6 +53,10 @@ def _of_training(settings: Settings, name: str) -> str | None:
     grows_nothing = starts_at_full_size and not curriculum.mastery
     if name == "curriculum.until" and curriculum.until and grows_nothing:
         return "the graphs start at full size; drop it, or lower train.curriculum.start_nodes"
+    if name == "curriculum.patience" and not curriculum.mastery:
+        return "it waits for train.curriculum.mastery; drop it, or set that"
+    if name == "compile" and train.compile and settings.model.feeds_back:
+        return "a model with latent thoughts trains in stages, which are not compiled; drop it"
     if name == "id_curriculum.until" and curriculum.mastery:
         return "train.curriculum.mastery decides when labels grow; drop one of them"
     if name == "id_curriculum.start_ids" and not (train.id_curriculum.until or curriculum.mastery):
@@ -60,6 +68,8 @@ def _of_the_transcoders(settings: Settings, name: str) -> str | None:
     transcoder = settings.transcoder
     if not settings.model.d_mlp:
         return "the model has no MLPs, and so no transcoders; drop it"
+    if settings.model.feeds_back:
+        return "a model with latent thoughts is not traced, and so has no transcoders; drop it"
     if name in ("", "kind"):
         return None
     if isinstance(transcoder, OwnNeurons):
@@ -76,7 +86,8 @@ def _of_a_callback(settings: Settings, name: str) -> str | None:
     stage, _, within_stage = name.partition(".")
     if stage == "backbone" and not settings.origin.trains:
         return "this job does not train its model; drop it"
-    has_transcoders = settings.model.d_mlp and not isinstance(settings.transcoder, OwnNeurons)
+    can_be_traced = settings.model.d_mlp and not settings.model.feeds_back
+    has_transcoders = can_be_traced and not isinstance(settings.transcoder, OwnNeurons)
     if stage == "transcoder" and not has_transcoders:
         return "this job trains no transcoder; drop it"
     callbacks = settings.callbacks.get("backbone" if stage == "backbone" else "transcoder", {})

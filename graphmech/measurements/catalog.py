@@ -12,6 +12,7 @@ from graphmech.measurements.cards import Cards
 from graphmech.measurements.circuits import Circuits
 from graphmech.measurements.examples import Examples
 from graphmech.measurements.fidelity import Fidelity
+from graphmech.measurements.frontier import Frontier
 from graphmech.measurements.mechanism import Mechanism
 from graphmech.measurements.memorization import Memorization
 from graphmech.measurements.merging import Merging
@@ -19,7 +20,7 @@ from graphmech.measurements.program import Program
 from graphmech.measurements.reliance import Reliance
 from graphmech.measurements.subject import Need
 
-_OF_THE_MODEL = Accuracy(), Program(), Mechanism(), Reliance(), Memorization()
+_OF_THE_MODEL = Accuracy(), Frontier(), Program(), Mechanism(), Reliance(), Memorization()
 _OF_TRANSCODERS = Fidelity(), Circuits(), Merging(), Cards(), Examples()
 OF_A_JOB = {type(taken).__name__.lower(): taken for taken in (*_OF_THE_MODEL, *_OF_TRANSCODERS)}
 BUILT_IN = OF_A_JOB | {"answers": Answers()}
@@ -41,6 +42,6 @@ def chosen_measurements(settings: Settings) -> dict[str, Measurement]:
         if not {*(needs := measurements[name].needs)} <= {*get_args(Need)}:
             raise GraphmechError(
                 f"{type(measurements[name]).__name__}.needs is {needs!r}; use a tuple of "
-                "'world', 'transcoders' and 'right answers'"
+                "'world', 'transcoders', 'right answers' and 'rounds'"
             )
     return measurements

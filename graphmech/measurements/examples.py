@@ -22,7 +22,7 @@ class Examples(TracedMeasurement):
         slips = ((example, task.first_slip(example)) for example in islice(mistakes, count))
         wrong = [replace(example, answer=example.answer[:slip]) for example, slip in slips]
         tried = subject.right[: _STEPS_TRIED + count]
-        if subject.model.settings.loops > 1:  # a near goal would leave most loops idle
+        if subject.model.settings.has_rounds:  # a near goal would leave most loops or thoughts idle
             tried.sort(key=task.difficulty, reverse=True)
         right = [
             replace(one, answer=one.answer[:place])

@@ -1,4 +1,4 @@
-"""How sure a mean over seeds is."""
+"""How sure a mean over seeds is, or a gap between two shares."""
 
 import math
 from bisect import bisect_left
@@ -110,3 +110,9 @@ def seeds_to_decide(
         return not ncf.sf(fisher.isf(level, *freedoms), *freedoms, noncentrality) < POWER
 
     return 2 + bisect_left(range(2, MOST_SEEDS), True, key=is_enough)
+
+
+def is_higher(share: float, other: float, cases: float, least_gap: float) -> bool:
+    """Tells whether one share of so many cases beats another by `least_gap`, and by three standard errors."""
+    variance = (share * (1 - share) + other * (1 - other)) / cases
+    return share - other >= max(least_gap, 3 * math.sqrt(variance))

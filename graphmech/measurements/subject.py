@@ -14,8 +14,9 @@ from graphmech.measurements.findings import counted
 from graphmech.models import GPT, Reasoner, Transcoder
 from graphmech.rules.record import Record
 from graphmech.tasks import Choice, Example, Setup
+from graphmech.tracing.frozen import NOT_THROUGH_THOUGHTS
 
-Need = Literal["world", "transcoders", "right answers"]
+Need = Literal["world", "transcoders", "right answers", "rounds"]
 T = TypeVar("T")
 
 
@@ -103,6 +104,10 @@ class Subject(Reasoner):
             return "each example has a fresh graph, so there is no world"
         if need == "transcoders" and not self.model.settings.d_mlp:
             return "the model has no MLPs, and so no transcoders"
+        if need == "transcoders" and self.model.settings.feeds_back:
+            return NOT_THROUGH_THOUGHTS
+        if need == "rounds" and not self.model.settings.has_rounds:
+            return "the model has neither loops nor latent thoughts"
         if need == "transcoders" and self.transcoder is None:
             return "the run has no transcoders"
         if need == "right answers" and not self.right:

@@ -16,6 +16,11 @@ _LENS_NORMS = {"layer": "LN", "rms": "RMS", "none": None}
 def lens_config(model: GPT) -> dict[str, Any]:
     """Arguments of `HookedTransformerConfig`."""
     settings = model.settings
+    if settings.feeds_back:
+        raise GraphmechError(
+            "TransformerLens cannot feed a state back as a latent thought (model.thoughts), as this "
+            "model does; study it with run.activations and run.patch"
+        )
     if settings.stream_norm:
         raise GraphmechError(
             "TransformerLens cannot scale the stream between layers, as this model does; "

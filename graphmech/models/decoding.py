@@ -53,6 +53,8 @@ class _Cache(Replacement):
         self.past: dict[int, tuple[Heads, Heads]] = {}
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
+        if self.is_thinking:
+            return super().attend(layer, query, key, value)
         if layer in self.past:
             old_key, old_value = self.past[layer]
             key, value = torch.cat([old_key, key], 2), torch.cat([old_value, value], 2)
@@ -91,6 +93,8 @@ def greedy_decode(
                 cache.past = {n: (k[going], v[going]) for n, (k, v) in cache.past.items()}
             visible = torch.cat([visible, visible.new_ones(len(batch), 1)], 1)
             cache.mask, cache.from_position_0 = visible[:, None, None], False
-            hidden = model.hidden(chosen[:, None], lengths[:, None], cache)[:, 0]
+            # A thought's token that the model writes itself is read as any other token is.
+            embedded = model.embeddings(chosen[:, None], lengths[:, None])
+            hidden = model.hidden_from(0, embedded, lengths[:, None], cache)[:, 0]
             lengths = lengths + 1
     return [answers[prompt] for prompt in prompts]

@@ -1,9 +1,13 @@
 """GPT-2 blocks, with rotary positions by default. Settings turn them into Llama's.
 
 This is the only forward pass. Training, decoding, tracing and patching differ in their `Hooks`.
+
+A model with latent thoughts takes its own last state as the input of each thought. `GPT.think` works
+those inputs out one after another, and the pass then runs over them as over any embeddings.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
 
@@ -22,6 +26,9 @@ Rotations = Complex[Tensor, "batch pos head pair"]
 Positions = Int[Tensor, "batch pos"]
 Gain = Float[Tensor, "... 1"]
 
+_FIXED_LENGTH = float(__import__("os").environ.get("NORM", 1.5))
+_FAST_PAIRS, _NEARBY_SCORE = 3, 4.0
+"""Under `model.init=nearby`, each of so many rotary pairs adds up to so much to an attention score."""
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
@@ -47,6 +54,8 @@ class Hooks:
     """Where the pass ends, for a looped model that runs fewer loops than its settings say."""
     last_only_layer: int | None = None
     """In this layer, all positions but the last only supply keys and values."""
+    is_thinking = False
+    """Whether the pass only works out the next thought. Nothing is kept of such a pass."""
 
     def __init__(
         self,
@@ -59,13 +68,42 @@ class Hooks:
         self.seen: dict[Point, list[Tensor]] = {point: [] for point in keep}
         for change in interventions:
             self.interventions.setdefault((change.point, change.layer), []).append(change)
+        self._while_thinking: dict[int, tuple[Heads, Heads]] = {}
+
+    @property
+    def needs_every_position(self) -> bool:
+        """Whether each pass must hold the whole prompt, as it must for a function that changes it."""
+        changes = (change for at_point in self.interventions.values() for change in at_point)
+        return any(callable(change.source) and not change.only_reads for change in changes)
+
+    @contextmanager
+    def thinking(self) -> Iterator[None]:
+        self.is_thinking = True
+        try:
+            yield
+        finally:
+            self.is_thinking = False
+            self._while_thinking = {}
 
     def visit(self, point: Point, layer: int, value: Tensor) -> Tensor:
         for change in self.interventions.get((point, layer), ()):
-            value = change.applied(value)
-        if point in self.seen:
+            if not (self.is_thinking and change.only_reads):
+                value = change.applied(value)
+        if point in self.seen and not self.is_thinking:
             self.seen[point].append(value)
         return value
+
+    def with_earlier_positions(self, layer: int, key: Heads, value: Heads) -> tuple[Heads, Heads]:
+        """A pass that thinks runs only the last positions, and takes the others' keys from the one before."""
+        if not self.is_thinking:
+            return key, value
+        if layer in self._while_thinking:
+            earlier = slice(-key.shape[2])
+            old_key, old_value = self._while_thinking[layer]
+            key = torch.cat([old_key[:, :, earlier], key], 2)
+            value = torch.cat([old_value[:, :, earlier], value], 2)
+        self._while_thinking[layer] = key, value
+        return key, value
 
     def run_block(self, layer: int, block: "Block", stream: Stream, rotations: Rotations) -> Stream:
         return block(layer, stream, rotations, self)
@@ -81,8 +119,12 @@ class Hooks:
         if ("pattern", layer) in self.interventions:
             pattern = causal_pattern(attention_scores(query, key))
             return self.visit("pattern", layer, pattern) @ value
-        is_causal = self.mask is None
-        return F.scaled_dot_product_attention(query, key, value, self.mask, is_causal=is_causal)
+        queries, keys = query.shape[2], key.shape[2]
+        if self.mask is not None:
+            return F.scaled_dot_product_attention(query, key, value, self.mask[..., -queries:, :])
+        if queries == keys:
+            return F.scaled_dot_product_attention(query, key, value, is_causal=True)
+        return F.scaled_dot_product_attention(query, key, value, _causal_mask(query, queries, keys))
 
     def combine(self, layer: int, block: "Block", mixed: Heads) -> Stream:
         """What a layer's heads together add to the stream."""
@@ -146,13 +188,14 @@ class Block(nn.Module):
         """`layer` is the depth at which it runs, which a block does not know by itself."""
         stream = hooks.visit("residual", layer, stream)
         normed = hooks.normalize(self.ln1, stream)
-        if layer == hooks.last_only_layer:
+        if layer == hooks.last_only_layer and not hooks.is_thinking:
             stream, query = stream[:, -1:], self.queries(normed[:, -1:], rotations[:, -1:])
         else:
             query = self.queries(normed, rotations)
         query = hooks.visit("query", layer, query)
         key = hooks.visit("key", layer, self.keys(normed, rotations))
         value = hooks.visit("value", layer, self.values(normed))
+        key, value = hooks.with_earlier_positions(layer, key, value)
         mixed = hooks.visit("mixed", layer, hooks.attend(layer, query, key, value))
         gain = hooks.gain(layer, stream) if self.has_gain else None
 
@@ -168,8 +211,20 @@ def attention_scores(query: Heads, key: Heads) -> Float[Tensor, "batch head quer
     return query @ key.mT / query.shape[-1] ** 0.5
 
 
-def causal_pattern(scores: Float[Tensor, "*heads pos pos"]) -> Float[Tensor, "*heads pos pos"]:
-    return (scores + scores.new_full(scores.shape[-2:], -torch.inf).triu(1)).softmax(-1)
+def _causal_mask(like: Tensor, queries: int, keys: int) -> Float[Tensor, "query key"]:
+    """Returns what is added to the scores of the last few positions, to hide the keys after each."""
+    return like.new_full((queries, keys), -torch.inf).triu(1 + keys - queries)
+
+
+def causal_pattern(scores: Float[Tensor, "*heads query key"]) -> Float[Tensor, "*heads query key"]:
+    return (scores + _causal_mask(scores, *scores.shape[-2:])).softmax(-1)
+
+
+def thought_numbers(is_thought: Bool[Tensor, "batch pos"]) -> Int[Tensor, "batch pos"]:
+    """Counts along each run of thoughts: `[0, 1, 1, 0, 1]` gives `[0, 1, 2, 0, 1]`."""
+    so_far = is_thought.cumsum(1)
+    before_this_run = (so_far * ~is_thought).cummax(1).values
+    return so_far - before_this_run
 
 
 class GPT(nn.Module):
@@ -190,6 +245,34 @@ class GPT(nn.Module):
                 self.position_embed.weight.data.normal_().mul_(self.embed.weight.data.std())
         if settings.init == "gpt2":
             self._init_like_gpt2()
+        if settings.init == "nearby" and settings.positions == "rope":
+            self._start_on_nearby_tokens()
+        if settings.fixed_embeddings:
+            self._fix_embeddings()
+
+    @torch.no_grad()
+    def _fix_embeddings(self) -> None:
+        """Makes the embeddings orthogonal, as far as the width allows, and keeps them so.
+
+        Trained embeddings crowd into a few directions. That is enough to tell one node from another,
+        but a sum of several nodes can then no longer be taken apart, so a frontier cannot be held.
+        """
+        directions = nn.init.orthogonal_(torch.empty_like(self.embed.weight))
+        self.embed.weight.copy_(_FIXED_LENGTH * F.normalize(directions, dim=1))
+        self.embed.weight.requires_grad_(False)
+
+    @torch.no_grad()
+    def _start_on_nearby_tokens(self) -> None:
+        """Makes head 1.1 start with most of its attention on its own token and the few before it.
+
+        To read an edge, one head must join its two ends and another must match one of them. From an
+        even start neither gets a gradient until the other works, and training sits on a plateau.
+        Equal biases for queries and keys score highest where rotary positions have turned them least.
+        """
+        fast_pairs = slice(0, min(2 * _FAST_PAIRS, self.d_head), 2)
+        size = (_NEARBY_SCORE * self.d_head**0.5) ** 0.5
+        self.block(0).query.bias[fast_pairs] = size
+        self.block(0).key.bias[fast_pairs] = size
 
     def _init_like_gpt2(self) -> None:
         for module in self.modules():
@@ -245,13 +328,54 @@ class GPT(nn.Module):
             stream = hooks.run_block(layer, self.block(layer), stream, rotations)
         return hooks.normalize(self.ln_final, hooks.visit("residual", last, stream))
 
+    def takes_a_thought(self, tokens: Int[Tensor, "*batch pos"]) -> Bool[Tensor, "*batch pos"]:
+        """Marks the tokens whose input is the state before them. Theirs is the vocabulary's last id."""
+        return (tokens == self.embed.num_embeddings - 1) & self.settings.feeds_back
+
+    def thought_input(self, state: Stream, positions: Positions) -> Stream:
+        """Returns a state after the final norm as an input, scaled to the size of the embeddings."""
+        scaled = state * self.embed.weight.std()
+        if self.settings.positions != "learned":
+            return scaled
+        return scaled + self.position_embed(positions.clamp(max=self.settings.context - 1))
+
+    def think(
+        self,
+        stream: Stream,
+        is_thought: Bool[Tensor, "#batch pos"],
+        positions: Positions,
+        hooks: Hooks,
+    ) -> Stream:
+        """Returns the embeddings with each thought's input in its place.
+
+        Each thought takes one pass, under the hooks. So a change at one thought reaches the next.
+        """
+        if not self.settings.feeds_back:
+            return stream
+        numbers = thought_numbers(is_thought)
+        numbers[:, 0] = 0  # a rerun may begin at a thought, whose input it then has already
+        first = 0
+        with hooks.thinking():
+            for number in numbers[numbers > 0].unique().tolist():
+                is_next = numbers == number
+                hidden = self.hidden_from(0, stream[:, first:], positions[:, first:], hooks)
+                state_before = F.pad(hidden[:, :-1], (0, 0, first + 1, 0))
+                fed = self.thought_input(state_before, positions)
+                stream = torch.where(is_next[..., None], fed, stream)
+                if not hooks.needs_every_position:
+                    first = int(is_next.any(0).int().argmax())
+        return stream
+
     def hidden(
         self, tokens: Tensor, positions: Positions | None = None, hooks: Hooks | None = None
     ) -> Stream:
         """The stream after the final norm, so that callers unembed only where they need to."""
         if positions is None:
             positions = torch.arange(tokens.shape[1], device=tokens.device)[None]
-        return self.hidden_from(0, self.embeddings(tokens, positions), positions, hooks or Hooks())
+        hooks = hooks or Hooks()
+        stream = self.embeddings(tokens, positions)
+        stream = self.think(stream, self.takes_a_thought(tokens), positions, hooks)
+        return self.hidden_from(0, stream, positions, hooks)
 
     def forward(
         self, tokens: Tensor, positions: Positions | None = None, hooks: Hooks | None = None

@@ -32,6 +32,8 @@ class Intervention(NamedTuple):
     """None is everywhere."""
     source: Activation | Callable[[Activation], Activation]
     """The new values, or a function from the old ones."""
+    only_reads: bool = False
+    """Whether that function leaves the values as they are. It is then called once, on the last pass."""
 
     def applied(self, value: Activation) -> Activation:
         """A pass that saves work may hold only the first rows, and only the last positions."""

@@ -25,7 +25,10 @@ def top_tokens_by_loops(
     """For each count of loops, the likeliest token at every step of every example's answer.
 
     A pass with fewer loops is the start of a pass with more, so one pass serves all the counts.
+    Latent thoughts depend on every loop, so with those each count takes a pass of its own.
     """
+    if model.settings.feeds_back and len(loop_counts) > 1:
+        return {n: top_tokens_by_loops(model, examples, [n])[n] for n in loop_counts}
     depths = {loops: with_loops(model, loops).settings.depth for loops in loop_counts}
     deepest = with_loops(model, max(loop_counts))
     inputs = [example.tokens[:-1] for example in examples]

@@ -90,9 +90,11 @@ def mean_ablations(reasoner: Reasoner, references: Sequence[Example]) -> Ablatio
         positions = torch.arange(tokens.shape[1], device=model.device)[None]
         for trial, unit in enumerate(units, start=1):
             ablated = Hooks(interventions=[unit.changed(model, tokens >= 0, means.at(unit, batch))])
-            # The layers below the unit are unchanged, so the pass starts at its own.
-            stream = intact.seen["residual"][unit.layer]
-            hidden = model.hidden_from(unit.layer, stream, positions, ablated)
+            if model.settings.feeds_back:
+                hidden = model.hidden(tokens, hooks=ablated)
+            else:  # the layers below the unit are unchanged, so the pass starts at its own
+                stream = intact.seen["residual"][unit.layer]
+                hidden = model.hidden_from(unit.layer, stream, positions, ablated)
             totals[trial] += _chance_of_right(model, hidden, right)
     if not steps:
         return None

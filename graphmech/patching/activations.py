@@ -76,7 +76,12 @@ class Name(NamedTuple):
 
     def watched(self, see: Callable[[Tensor], object]) -> Intervention:
         """It changes nothing, and hands over the activation of all heads."""
-        return Intervention(self.point, self.layer, None, lambda value: (see(value), value)[1])
+
+        def seen(value: Tensor) -> Tensor:
+            see(value)
+            return value
+
+        return Intervention(self.point, self.layer, None, seen, only_reads=True)
 
     def of_prompt(self, row: Tensor, length: int) -> Tensor:
         """A view of one row of a batch, without its padding."""

@@ -134,6 +134,7 @@ def can_carry(contrast: Contrast) -> Bool[Tensor, "layer unit pos"]:
     """The sites that may differ between the prompts, and that the logits can see."""
     settings = contrast.model.settings
     every = torch.zeros(settings.depth, settings.heads + 1, contrast.length, dtype=torch.bool)
-    every[:-1, :, contrast.start :] = every[-1, :, -1] = True
+    every[:, :, contrast.start :] = True
+    every[-1] &= contrast.is_read_at_the_top
     every[:, -1] &= bool(settings.d_mlp)
     return every

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from graphmech.console import if_slow
+from graphmech.models import Intervention
 from graphmech.models.precision import full_float32
 from graphmech.patching.pairs import Pair
 from graphmech.patching.passes import Contrast, Rerun, rows_per_rerun
@@ -33,13 +34,14 @@ def patch_groups(contrast: Contrast, groups: Groups) -> Effects:
     layers = model.settings.depth
     groups = groups & (torch.arange(contrast.length) >= contrast.start)
     effects = torch.zeros(layers + 1, len(groups), dtype=first.logits.dtype)
-    # The two ends need no pass: all the differing embeddings make the second prompt, and after
-    # the last layer only the last position counts.
+    # The two ends seldom need a pass: all the differing embeddings make the second prompt, and so
+    # does the last position after the last layer.
     covered = (groups & contrast.differs).sum(1)
     effects[0] = covered == contrast.differs.sum()
     effects[layers] = groups[:, -1]
-    wanted = groups.any(1).repeat(layers, 1)
-    wanted[0] = (covered > 0) & (effects[0] == 0)
+    wanted = groups.any(1).repeat(layers + 1, 1)
+    wanted[0] = (groups & contrast.inputs_differ).any(1) & (effects[0] == 0)
+    wanted[layers] = (groups & contrast.is_read_at_the_top).any(1) & (effects[layers] == 0)
 
     starts = groups.int().argmax(1)
     waiting = [group for group in starts.argsort(stable=True).tolist() if wanted[:, group].any()]
@@ -51,14 +53,18 @@ def patch_groups(contrast: Contrast, groups: Groups) -> Effects:
         del waiting[:count]
     for start, chosen in if_slow(chunks, "patching the stream"):
         live = contrast.live_from(start)
-        taken = groups[chosen, start:, None].to(model.device)
-        ours, theirs = first.residuals[:, start:], second.residuals[:, start:]
-        joining = [
-            torch.where(taken[rows], theirs[depth], ours[depth])
-            for depth, rows in enumerate(wanted[:, chosen])
-        ]
         depths, columns = wanted[:, chosen].nonzero().unbind(1)
-        logits = Rerun(model, first, live).logits(joining)
+        taken = groups[chosen[columns], start:]
+        patches = [
+            Intervention("residual", depth, taken & (depths == depth)[:, None], theirs)
+            for depth, theirs in enumerate(second.residuals[:, start:])
+            if depth in depths
+        ]
+        joining = [
+            first.residuals[depth, start:].expand(count, -1, -1)
+            for depth, count in enumerate(depths.bincount().tolist())
+        ]
+        logits = Rerun(model, first, live, interventions=patches).logits(joining)
         effects[depths, chosen[columns]] = contrast.effect(logits)
     return effects
 

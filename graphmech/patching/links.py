@@ -23,15 +23,15 @@ MIN_SHARE = 0.01
 """A link is listed if its score is at least this share of the gap."""
 MAX_LINKS = 200
 
-Entry = Literal["query", "key", "value", "mlp", "output"]
+Entry = Literal["query", "key", "value", "mlp", "output", "thought"]
 _HEAD_ENTRIES: tuple[Literal["query", "key", "value"], ...] = ("query", "key", "value")
 
 
 class Link(NamedTuple):
     source: Site | None
-    """None for the embedding of an edited token."""
+    """None for the embedding of an edited token, or for a thought's input."""
     target: Site | None
-    """None for the output."""
+    """None for the output, or for the thought that follows the source's position."""
     enters: Entry
     position: int
     """Where the target reads it, which is the source's position."""
@@ -44,7 +44,7 @@ def links_among(contrast: Contrast, sites: Sequence[Site]) -> list[Link]:
     """The strongest first."""
     gradients = Gradients.of(contrast, keep_graph=True)
     sources: list[tuple[Site | None, int]] = [(site, site.position) for site in sites]
-    sources += [(None, position) for position in contrast.differs.nonzero()[:, 0].tolist()]
+    sources += [(None, position) for position in contrast.inputs_differ.nonzero()[:, 0].tolist()]
     changes = torch.stack([output_change(contrast, *source) for source in sources])
     positions = [position for _, position in sources]
     stages = torch.tensor([-1 if site is None else _stage(site) for site, _ in sources])
@@ -91,7 +91,10 @@ def _read_directions(
         return nn.functional.pad(gradient.mean(0), (0, 0, length - gradient.shape[1], 0))
 
     if target is None:
-        yield "output", over_prompt(gradients.at_output)
+        at_the_top = over_prompt(gradients.at_output)
+        is_last = torch.arange(length, device=at_the_top.device)[:, None] == length - 1
+        yield "output", at_the_top * is_last
+        yield "thought", at_the_top * ~is_last
         return
     layer, from_end = target.layer, target.position - length
     if -from_end > gradients.at_mlps[layer].shape[1]:
@@ -112,11 +115,13 @@ def _read_directions(
 class _Reroute(Rerun):
     """The first prompt, with `change` added at one position for one input of one target."""
 
+    needs_every_position = True
+
     def __init__(
         self, contrast: Contrast, target: Site | None, enters: Entry, position: int, change: Tensor
     ) -> None:
         live = contrast.live_from(position)
-        super().__init__(contrast.model, contrast.first, live, keep=["middle"])
+        super().__init__(contrast.model, contrast.first, live)
         self.contrast, self.target, self.enters = contrast, target, enters
         self.layer = contrast.model.settings.depth - 1 if target is None else target.layer
         self.block = contrast.model.block(self.layer)
@@ -131,10 +136,12 @@ class _Reroute(Rerun):
         return float(self.contrast.effect(self.logits(joining)))
 
     def visit(self, point: Point, layer: int, value: Tensor) -> Tensor:
+        if point == "middle":
+            self._middle = value
         if (point, layer, self.enters) == ("mlp_in", self.layer, "mlp"):
-            return self.block.ln2(self.seen["middle"][-1] + self.change[:, -value.shape[1] :])
-        if (point, layer, self.enters) == ("residual", self.layer + 1, "output"):
-            return value + self.change[:, -1:]
+            return self.block.ln2(self._middle + self.change[:, -value.shape[1] :])
+        if (point, layer, self.target) == ("residual", self.layer + 1, None):
+            return value + self.change[:, -value.shape[1] :]
         return super().visit(point, layer, value)
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
@@ -150,5 +157,6 @@ class _Reroute(Rerun):
         else:
             value = block.values(normed)
         site = (0, self.target.head, self.target.position - self.contrast.length)
-        mixed[site] = super().attend(layer, query, key, value)[site]
+        if -site[2] <= mixed.shape[2]:  # the last pass leaves out a site that only feeds a thought
+            mixed[site] = super().attend(layer, query, key, value)[site]
         return mixed

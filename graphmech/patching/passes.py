@@ -3,6 +3,9 @@
 A patch changes nothing before its position or below its layer, and only the last position's logits
 are wanted. So a rerun computes just the *live* positions, over the recorded keys and values of the
 others. Each row joins at the depth of its patch, and the last layer has a single query.
+
+In a model with latent thoughts, the top of one position feeds the bottom of the next. Every row then
+starts at the embeddings, and the thoughts among the live positions are worked out again.
 """
 
 from collections.abc import Sequence
@@ -36,6 +39,8 @@ class Pass:
     mlp_inputs: Float[Tensor, "layer pos d_model"]
     mlp_outputs: Float[Tensor, "layer pos d_model"]
     logits: Float[Tensor, " vocab"]
+    is_thought: Bool[Tensor, " pos"]
+    """Where the input is the state of the position before."""
 
 
 @torch.no_grad()
@@ -43,9 +48,10 @@ class Pass:
 def record(model: GPT, prompts: Sequence[Tokens]) -> list[Pass]:
     """For prompts of one length."""
     hooks = Hooks(keep=("residual", "key", "value", "mixed", "mlp_in", "mlp_out"))
-    logits = model.unembed(model.hidden(pad(prompts, model.device), hooks=hooks)[:, -1])
+    tokens = pad(prompts, model.device)
+    logits = model.unembed(model.hidden(tokens, hooks=hooks)[:, -1])
     columns = [torch.stack(by_layer, 1) for by_layer in hooks.seen.values()]
-    return [Pass(*row) for row in zip(*columns, logits, strict=True)]
+    return [Pass(*row) for row in zip(*columns, logits, model.takes_a_thought(tokens), strict=True)]
 
 
 class Rerun(Hooks):
@@ -57,6 +63,7 @@ class Rerun(Hooks):
         super().__init__(torch.where(visible, 0.0, -torch.inf).to(base.keys.dtype), **hooked)
         self.model, self.base, self.live = model, base, live
         self.last_only_layer = model.settings.depth - 1
+        self._waiting: dict[int, Stream] = {}
 
     def visit(self, point: Point, layer: int, value: Tensor) -> Tensor:
         if point == "residual" and layer in self._waiting:
@@ -72,11 +79,22 @@ class Rerun(Hooks):
         return F.scaled_dot_product_attention(query, key, value, self.mask[-query.shape[2] :])
 
     def logits(self, joining: Sequence[Stream]) -> Float[Tensor, "row vocab"]:
-        """`joining[depth]` holds the streams of the rows that start there. Rows keep that order."""
+        """`joining[depth]` holds the streams of the rows that start there. Rows keep that order.
+
+        Above the embeddings those must be the recorded streams, which only interventions change.
+        """
+        if self.model.settings.feeds_back:
+            recorded = self.base.residuals[0, self.live].expand(sum(map(len, joining[1:])), -1, -1)
+            joining = [self.with_thoughts(torch.cat([joining[0], recorded]))]
         self._waiting = {depth: rows for depth, rows in enumerate(joining) if len(rows)}
         first = min(self._waiting)
         hidden = self.model.hidden_from(first, self._waiting.pop(first), self.live[None], self)
         return self.model.unembed(hidden[:, -1])
+
+    def with_thoughts(self, embeddings: Stream) -> Stream:
+        """Returns the live positions' inputs, with the thoughts among them worked out again."""
+        is_thought = self.base.is_thought[None, self.live]
+        return self.model.think(embeddings, is_thought, self.live[None], self)
 
 
 def rows_per_rerun(live: int) -> int:
@@ -112,6 +130,22 @@ class Contrast:
     def start(self) -> int:
         """The first position that differs."""
         return int(self.differs.nonzero()[0])
+
+    @cached_property
+    def is_thought(self) -> Bool[Tensor, " pos"]:
+        return self.first.is_thought.cpu()
+
+    @cached_property
+    def inputs_differ(self) -> Bool[Tensor, " pos"]:
+        """Where the tokens differ, and at each thought after those."""
+        return self.differs | (self.is_thought & (torch.arange(self.length) > self.start))
+
+    @cached_property
+    def is_read_at_the_top(self) -> Bool[Tensor, " pos"]:
+        """Where the last layer's result matters: at the last position, and before each thought."""
+        is_read = self.is_thought.roll(-1)
+        is_read[-1] = True
+        return is_read
 
     @cached_property
     def predicted(self) -> tuple[int, int]:

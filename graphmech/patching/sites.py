@@ -14,6 +14,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from graphmech.console import if_slow
+from graphmech.models import Stream
 from graphmech.models.intervention import Intervention, Point
 from graphmech.models.precision import full_float32
 from graphmech.patching.passes import Contrast, Pass, Rerun, rows_per_rerun
@@ -46,7 +47,7 @@ class Gradients:
     """The activations at which they were taken, by layer."""
     at_heads: Sequence[Float[Tensor, "point head live d_head"]]
     at_mlps: Sequence[Float[Tensor, "point live d_model"]]
-    at_output: Float[Tensor, "point 1 d_model"]
+    at_output: Float[Tensor, "point live d_model"]
 
     @classmethod
     @full_float32()
@@ -56,11 +57,18 @@ class Gradients:
         shares = (torch.arange(POINTS).to(first)[:, None, None] + 0.5) / POINTS
         live = contrast.live_from(contrast.start)
         rerun = Rerun(contrast.model, contrast.first, live, keep=_KEPT)
+        model = contrast.model
+        if model.settings.feeds_back:
+            rerun.last_only_layer = None
+        with torch.no_grad():
+            inputs = rerun.with_thoughts(torch.lerp(second, first, shares))
         with torch.enable_grad():
-            logits = rerun.logits([torch.lerp(second, first, shares).requires_grad_()])
+            hidden = model.hidden_from(0, inputs.requires_grad_(), live[None], rerun)
+            margin = contrast.margin(model.unembed(hidden[:, -1])).sum()
+            if model.settings.feeds_back:
+                margin = _with_gradients_through_thoughts(contrast, margin, inputs, hidden, live)
             seen, layers = rerun.seen, len(rerun.seen["mixed"])
             outputs = [*seen["mixed"], *seen["mlp_out"], seen["residual"][-1]]
-            margin = contrast.margin(logits).sum()
             *found, at_output = torch.autograd.grad(margin, outputs, retain_graph=keep_graph)
         return cls(contrast, seen, found[:layers], found[layers:], at_output)
 
@@ -76,6 +84,23 @@ class Gradients:
             moved = first.mlp_outputs[layer, live] - second.mlp_outputs[layer, live]
             scores[layer, heads, live] = (moved * at_mlp.mean(0)).sum(-1)
         return scores.cpu()
+
+
+def _with_gradients_through_thoughts(
+    contrast: Contrast, margin: Tensor, inputs: Stream, hidden: Stream, live: Int[Tensor, " live"]
+) -> Tensor:
+    """Returns a sum whose gradients are the margin's, also by way of later thoughts.
+
+    The pass was given its thoughts ready-made, so autograd does not know that a state becomes the next
+    input. Each round hands the gradient at a thought's input on to the state before it.
+    """
+    is_thought = contrast.first.is_thought[live[1:], None]
+    next_inputs = contrast.model.thought_input(hidden[:, :-1], live[None, 1:]) * is_thought
+    total = margin
+    for _ in range(int(is_thought.sum())):
+        [at_inputs] = torch.autograd.grad(total, inputs, retain_graph=True)
+        total = margin + (at_inputs[:, 1:] * next_inputs).sum()
+    return total
 
 
 def ranks_of(scores: SiteScores) -> Int[Tensor, "layer unit pos"]:
@@ -111,7 +136,7 @@ def _swapping(
 def _that_matter(contrast: Contrast, sets: SiteSets) -> SiteSets:
     """Without the sites that are equal on both prompts, or that the logits cannot see."""
     sets = sets & (torch.arange(contrast.length) >= contrast.start)
-    sets[:, -1, :, :-1] = False
+    sets[:, -1] &= contrast.is_read_at_the_top
     return sets
 
 
@@ -143,8 +168,8 @@ def kept_alone(contrast: Contrast, sets: SiteSets) -> Float[Tensor, " row"]:
 
     A position with no kept site then holds the second prompt's stream, so it need not be computed.
     """
-    needed = _that_matter(contrast, sets).flatten(0, 2).any(0) | contrast.differs
-    needed[-1] = True
+    needed = _that_matter(contrast, sets).flatten(0, 2).any(0)
+    needed |= contrast.differs | contrast.is_thought | contrast.is_read_at_the_top
     live = needed.nonzero()[:, 0].to(contrast.model.device)
     embeddings = contrast.first.residuals[0, live]
     logits = []

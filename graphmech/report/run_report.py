@@ -10,6 +10,7 @@ import yaml
 from markupsafe import Markup
 
 from graphmech.config.graph import NamedNodes
+from graphmech.measurements import Measurement
 from graphmech.measurements.blocks import Block, Grid, Link, Listing, Panel, Picture, Series
 from graphmech.measurements.catalog import BUILT_IN, OF_A_JOB
 from graphmech.measurements.findings import HOW, POSITIVE, TRUST, Findings, Metric, counted, number
@@ -38,6 +39,8 @@ def write_run_report(
     """`example` and the traced `steps` had to be made from the model. Returns the pictures."""
     folder, judged, sections = found.folder, judge(found), []
     for name, measurement in found.measurements.items():
+        if not _applies(measurement, setup):
+            continue
         blocks: list[Block] = [
             f"{one.answer} {one.evidence} {one.details}" for of, one in judged if of == name
         ]
@@ -74,6 +77,11 @@ def write_run_report(
         listings=listings_of(found)[:1],
         config=yaml.safe_dump(folder.config(), sort_keys=False, allow_unicode=True),
     )
+
+
+def _applies(measurement: Measurement, setup: Setup) -> bool:
+    """A report on a model with no loops or thoughts does not speak of them."""
+    return "rounds" not in measurement.needs or setup.settings.model.has_rounds
 
 
 _WIDTH = 110
@@ -153,6 +161,9 @@ def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[B
     said.append(f"Seed {settings.seed if origin.checkpoint else seeds}.")
     if model.loops > 1:
         said.append(f"The layers after the first run {model.loops} times.")
+    if model.thoughts:
+        kind = "pause token" if model.pause else "latent thought"
+        said.append(f"It has {counted(model.thoughts, kind)} between the prompt and the answer.")
     if any(run.train.id_curriculum.until for run in setup.trainings if run):
         said.append("Trained with the id curriculum, which changes what is memorized.")
     yield " ".join(said)
@@ -168,16 +179,19 @@ def _about(folder: RunFolder, setup: Setup, found: StoredFindings) -> Iterator[B
         yield f"This reuses {source}, whose training curves are the original run's."
     if origin.checkpoint:
         yield f"The model was imported from `{origin.checkpoint}`."
+    possible = [name for name, measurement in OF_A_JOB.items() if _applies(measurement, setup)]
     if coming := _still_to_come(found, setup):
         yield coming
-    elif absent := [f"`{name}`" for name in OF_A_JOB if name not in found.measurements]:
+    elif absent := [f"`{name}`" for name in possible if name not in found.measurements]:
         yield f"Not measured here: {', '.join(absent)}. `from_run=` measures the same model anew."
     if folder.sweep_path:
         yield Link("../report.html", "The report of this job's sweep")
 
 
 def _still_to_come(found: StoredFindings, setup: Setup) -> str:
-    left = [f"`{name}`" for name in setup.settings.chosen_measurements if name not in found.notes]
+    chosen = setup.settings.chosen_measurements
+    expected = [name for name in chosen if name not in BUILT_IN or _applies(BUILT_IN[name], setup)]
+    left = [f"`{name}`" for name in expected if name not in found.notes]
     if not left or found.folder.status().state == "done":
         return ""
     return (

@@ -74,6 +74,7 @@ def _facts(task: Task, recalls: bool) -> dict[str, Any]:
         "edge": paired(layout.edge if layout.lists_edges else []),
         "between": paired(layout.between_edges),
         "answer": list(map(str, layout.answer_roles)),
+        "thoughts": layout.thoughts,
         "repeats": layout.repeating_roles,
         "scratchpad_end": None if layout.scratchpad_end is None else words[layout.scratchpad_end],
         "joined": {name: [words[token] for token in tokens] for name, tokens in joined.items()},

@@ -14,7 +14,7 @@ from jaxtyping import Bool, Int, Shaped
 from graphmech.rules.language import EITHER, SOURCE, TARGET, Unit
 from graphmech.tasks import Role, Task
 from graphmech.theories.standalone import names_a_set
-from graphmech.theories.steps import Passage, Step, names_of
+from graphmech.theories.steps import THOUGHTS, Passage, Step, names_of
 
 Sets = Shaped[numpy.ndarray, " row"]
 Ends = Shaped[numpy.ndarray, "row edge"]
@@ -51,7 +51,7 @@ class States:
             if edges:
                 ends[row, : len(edges)] = [(bits[u], bits[v]) for u, v in edges]
             for name, held in step.arguments.items():
-                if name not in ("edges", "at"):
+                if name not in ("edges", "at", THOUGHTS):
                     nodes = held if names_a_set(name) else [held]
                     if name not in given:
                         given[name] = numpy.zeros(len(steps), self.dtype)

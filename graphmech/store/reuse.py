@@ -17,7 +17,9 @@ from graphmech.store.folder import RunFolder
 from graphmech.store.history import History
 from graphmech.tasks import Example, Setup, Task
 from graphmech.tasks.example_files import ExampleFile, read_prompts
+from graphmech.tasks.scratchpad import MARK
 from graphmech.tasks.setup import data_files
+from graphmech.tasks.vocab import THOUGHT_WORD
 
 logger = logging.getLogger(__name__)
 _STORED_PROGRAM = "stored_program.json"
@@ -70,7 +72,13 @@ def parents_examples(settings: Settings) -> dict[str, ExampleFile]:
 
 def check_tokens(setup: Setup) -> None:
     parent = parent_of(setup.settings)
-    if parent is not None and (known := read_json(parent.vocab_file)) != setup.task.vocab.ids:
+    if parent is None:
+        return
+    known, needed = read_json(parent.vocab_file), setup.task.vocab.ids
+    # Further training may give a model the tokens of a scratchpad or of thoughts, or take them away.
+    may_differ = {MARK, THOUGHT_WORD} if setup.settings.origin.trains else set()
+    differing = known.keys() ^ needed.keys()
+    if known != needed and not (differing and differing <= may_differ):
         raise GraphmechError(
             f"this task and graph have other tokens ({len(setup.task.vocab):,}) than the model of "
             f"{parent.path} knows ({len(known):,}); keep its task and graph.nodes, and set a "

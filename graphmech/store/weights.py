@@ -11,10 +11,12 @@ from graphmech.config.settings import OwnNeurons
 from graphmech.errors import GraphmechError
 from graphmech.models import Transcoder
 from graphmech.models.gpt import GPT, new_gpt
-from graphmech.store.files import reading, write_atomically
+from graphmech.store.files import read_json, reading, write_atomically
 from graphmech.store.folder import RunFolder
 from graphmech.store.reuse import snapshot_file
 from graphmech.tasks import Setup
+
+_ONE_ROW_FOR_EACH_TOKEN = ("embed.weight", "unembed.weight", "unembed.bias")
 
 
 def save_tensors(
@@ -34,12 +36,16 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         ) from None
 
 
+def _read_tensors(path: Path) -> dict[str, torch.Tensor]:
+    tensors = safetensors.torch.load(path.read_bytes())
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise ValueError("it holds values that are not finite")
+    return tensors
+
+
 def _load_into(module: nn.Module, path: Path) -> None:
     with reading(path):
-        tensors = safetensors.torch.load(path.read_bytes())
-        if not all(tensor.isfinite().all() for tensor in tensors.values()):
-            raise ValueError("it holds values that are not finite")
-        module.load_state_dict(tensors)
+        module.load_state_dict(_read_tensors(path))
 
 
 def untrained_backbone(setup: Setup) -> GPT:
@@ -47,9 +53,22 @@ def untrained_backbone(setup: Setup) -> GPT:
 
 
 def starting_backbone(folder: RunFolder, setup: Setup) -> GPT:
+    """Returns the model as training begins. Under `init_from`, only a new token's weights are untrained."""
     model = untrained_backbone(setup)
-    if setup.settings.origin.kind == "continued":
-        _load_into(model, folder.initial_weights)
+    if setup.settings.origin.kind != "continued":
+        return model
+    with reading(folder.initial_weights) as path:
+        tensors = _read_tensors(path)
+        ids = setup.task.vocab.ids
+        parents_vocabulary = RunFolder(folder.parent_copy).vocab_file
+        old_ids = read_json(parents_vocabulary) if parents_vocabulary.exists() else ids
+        if old_ids != ids:
+            shared = [word for word in ids if word in old_ids]
+            for name in _ONE_ROW_FOR_EACH_TOKEN:
+                rows = model.state_dict()[name].clone()
+                rows[[ids[word] for word in shared]] = tensors[name][[old_ids[w] for w in shared]]
+                tensors[name] = rows
+        model.load_state_dict(tensors)
     return model
 
 

@@ -3,6 +3,7 @@
 import random
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from graphmech.config.settings import MAX_PROMPT_TOKENS
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Edge, Graph
 from graphmech.tasks.example import Example, Query
-from graphmech.tasks.roles import LISTED, SCRATCHPAD, EdgeSpan, Role, Segment, Token
+from graphmech.tasks.roles import LISTED, SCRATCHPAD, EdgeSpan, Role, Segment, Token, thought_role
 from graphmech.tasks.templates import Terms, Words, names_in_query, read_templates
 from graphmech.tasks.vocab import SPECIALS, Tokens, Vocab
 
@@ -89,6 +90,24 @@ class Layout:
         self.shares_listing = is_fixed and all(other == self._opening for other in others)
         """Whether all prompts about one graph start alike, up to the end of its edge list."""
         self._written_edges: dict[Edge, Tokens] = {}
+        self.thoughts = 0
+        """How many thoughts end each prompt."""
+
+    def add_thoughts(self, count: int) -> None:
+        """Gives the vocabulary a token for a thought, and ends each prompt with so many of them."""
+        self.vocab.add_thought()
+        self.thoughts = count
+
+    def thoughts_in(self, example: Example) -> int:
+        return example.question.count(self.vocab.thought)
+
+    def with_thoughts(self, example: Example, count: int) -> Example:
+        """Returns the example with so many thoughts, in place of those that it has."""
+        thought = self.vocab.thought
+        if thought is None:
+            return example
+        query = example.question[: len(example.question) - self.thoughts_in(example)]
+        return replace(example, question=query + (thought,) * count)
 
     def _slots(
         self, words: Words, segment: Segment, names: Sequence[str], where: str = ""
@@ -128,7 +147,8 @@ class Layout:
         templates = (self.edge, self.between_edges, *self.before.values(), *self.after.values())
         in_prompts = {slot.role for slots in templates for slot in slots}
         written = [SCRATCHPAD] * (self.scratchpad_end is not None)
-        return in_prompts.union(self.keyword_roles.values(), self.answer_roles, written)
+        thoughts = map(thought_role, range(1, self.thoughts + 1))
+        return in_prompts.union(thoughts, self.keyword_roles.values(), self.answer_roles, written)
 
     def write_nodes(self, nodes: Iterable[int]) -> Tokens:
         return tuple([token for node in nodes for token in self.names[node]])
@@ -169,8 +189,11 @@ class Layout:
         if not self.shares_listing:
             opening = self.write(self.before[query.form], query.nodes)
             question = opening + self._write_edges(graph.edges) + question
-        self.check_fits(listing + question)
-        return Example(graph, query, listing, question, answer)
+        example = self.with_thoughts(
+            Example(graph, query, listing, question, answer), self.thoughts
+        )
+        self.check_fits(example.prompt)
+        return example
 
     def truncated(self, listing: Tokens, rng: random.Random) -> Tokens:
         """The edge list without a random number of its first tokens."""
@@ -217,7 +240,8 @@ class Layout:
         listed = [token for n, edge in edges for token in filled(slots, edge, n)]
         del listed[len(listed) - len(self.between_edges) :]
         prompt = [*filled(self.before[form], asked), *listed, *filled(self.after[form], asked)]
-        return prompt + self.answer_tokens(example.answer)
+        thoughts = [Token(thought_role(n + 1)) for n in range(self.thoughts_in(example))]
+        return prompt + thoughts + self.answer_tokens(example.answer)
 
     def answer_tokens(self, answer: Tokens) -> list[Token]:
         found, count, roles = [], 0, self.answer_roles

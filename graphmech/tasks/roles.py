@@ -5,9 +5,10 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic_core import core_schema
 
-Segment = Literal["list", "query", "scratchpad", "answer"]
-Kind = Literal["opening", "keyword", "separator", "source", "target", "node"]
+Segment = Literal["list", "query", "thoughts", "scratchpad", "answer"]
+Kind = Literal["opening", "keyword", "separator", "source", "target", "node", "thought"]
 LISTED: tuple[Kind, ...] = ("source", "target", "separator")
+THOUGHT = "thought"
 
 
 class Role(str):
@@ -16,7 +17,7 @@ class Role(str):
     `<START> 1 2 | 2 4 S 1 E 4 PATH 1` has `'<START>'`, `source`, `target`, `separator`, `source`,
     `target`, `'S'`, `start`, `'E'`, `goal`, `'PATH'` and `answer`. Where a node takes several
     tokens, each `part` has a role, such as `source#id`. Where the `place` of a node in the answer
-    matters, each has one too, such as `answer@2`.
+    matters, each has one too, such as `answer@2`. So has each thought, such as `thought@2`.
     """
 
     segment: Segment
@@ -61,6 +62,8 @@ class Role(str):
         if text.startswith("'"):
             return cls("query", "keyword", text[1:-1])
         name, place, part = re.findall(r"([^@#]*)@?(\d*)#?(.*)", text)[0]
+        if name == THOUGHT and place:
+            return thought_role(int(place))
         if name in LISTED:
             return cls("list", name, name, part)
         segment: Segment = name if name in ("scratchpad", "answer") else "query"
@@ -72,6 +75,11 @@ class Role(str):
 
 
 SCRATCHPAD = Role("scratchpad", "node", "scratchpad")
+
+
+def thought_role(number: int) -> Role:
+    """Returns the role of the token whose input is that thought. Thoughts count from 1."""
+    return Role("thoughts", "thought", THOUGHT, place=number)
 
 
 class Token(NamedTuple):

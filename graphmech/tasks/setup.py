@@ -28,6 +28,8 @@ def make_task(settings: Settings, graphs: GraphSource) -> Task:
     elif settings.format != FormatSettings():
         task = Formatted(task, settings.format)
     task.layout.most_tokens = settings.model.context
+    if settings.model.thoughts is not None:
+        task.layout.add_thoughts(settings.model.thoughts)
     return task
 
 

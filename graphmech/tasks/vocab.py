@@ -13,6 +13,7 @@ Tokens = tuple[int, ...]
 START, END, BAR = 0, 1, 2
 SPECIALS = ("<START>", "<END>", "|")
 """A task writes its answers in a vocabulary that opens with these, whatever the model's is."""
+THOUGHT_WORD = "<THOUGHT>"
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _COORDINATES = r" *[\w.+-]+(?: *, *[\w.+-]+)+ *"
 _CELL = re.compile(rf"\({_COORDINATES}\)|\[{_COORDINATES}\]")
@@ -91,6 +92,14 @@ class Vocab:
             "|".join([*cells, *map(re.escape, words)]) for words in (symbols, glued) if words
         )
         self._splitters = [re.compile(f"({choice})", re.I) for choice in choices]
+        self.thought: int | None = None
+        """The token that stands at each thought. A model that thinks has it as its last."""
+
+    def add_thought(self) -> None:
+        self.thought = len(self.words)
+        self.words += (THOUGHT_WORD,)
+        self._keyword_ids[THOUGHT_WORD] = self.thought
+        self._exact_keywords.add(THOUGHT_WORD)
 
     def __len__(self) -> int:
         return len(self.words)
@@ -128,12 +137,14 @@ class Vocab:
         return self._label_id(text) is not None
 
     def decode(self, tokens: Iterable[int]) -> str:
-        return " ".join(self.words[token] for token in tokens)
+        """Thoughts are left out, so that one prompt serves models with any number of them."""
+        return " ".join(self.words[token] for token in tokens if token != self.thought)
 
     def encode(self, text: str, joined: dict[str, Tokens] | None = None) -> Tokens:
         """`joined` holds words that stand for several tokens, such as `1B`."""
         words = self._words_of(text)
-        return tuple([token for word in words for token in self._read(word, joined or {})])
+        tokens = (token for word in words for token in self._read(word, joined or {}))
+        return tuple([token for token in tokens if token != self.thought])
 
     def _words_of(self, text: str) -> list[str]:
         """A comma that is no token only parts words, as a space does."""

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import torch
 
+from graphmech.config.settings import ModelSettings
 from graphmech.console import if_slow
 from graphmech.models import GPT, Reasoner
 from graphmech.models.precision import full_float32
@@ -115,7 +116,9 @@ class _AnswerTests:
         variants = {
             "alone": Variant(free=self.named_heads),
             "even": Variant(),
-            "transplant": Variant(steers=_pointed_at_kept_edges(outcomes, listing)),
+            "transplant": Variant(
+                steers=_pointed_at_kept_edges(outcomes, listing, self.model.settings)
+            ),
         }
         by_variant = tops_when_even(self.model, passage, list(variants.values()))
         for step, *tops in zip(passage.steps, *by_variant, strict=True):
@@ -178,13 +181,15 @@ class _AnswerTests:
         return listed(words or ["nothing"], "or")
 
 
-def _pointed_at_kept_edges(outcomes: Outcomes, listing: EdgeTokens) -> list[Steer]:
+def _pointed_at_kept_edges(
+    outcomes: Outcomes, listing: EdgeTokens, model: ModelSettings
+) -> list[Steer]:
     """Returns the steers that put a theory in place of the model's attention."""
     steers = {}
     for step, outcome in outcomes.items():
         for call in outcome.calls:
             if call.kept and (call.heads, call.position) not in steers:
-                tokens = tokens_read_by(call, outcome.calls, step, listing)
+                tokens = tokens_read_by(call, outcome.calls, step, listing, model)
                 steer = Steer(call.heads, call.position, tokens, tokens.holding(call.kept))
                 steers[call.heads, call.position] = steer
     return list(steers.values())

@@ -45,7 +45,9 @@ class _Evening(Hooks):
                     self.steers_in[layer].append((row, head, steer))
         self.is_free = is_free.to(model.device)
         numbers: dict[str, int] = {}
-        roles = [numbers.setdefault(token.role, len(numbers)) for token in passage.tokens]
+        # All thoughts count as one role here, or a head could still choose among them.
+        names = [role.name if role.kind == "thought" else role for role, _, _ in passage.tokens]
+        roles = [numbers.setdefault(name, len(numbers)) for name in names]
         self.roles = F.one_hot(torch.tensor(roles)).float().to(model.device)
         self.is_near = _near_tokens(passage).to(model.device)
         self.is_spread = (torch.ones_like(self.is_near).tril() & ~self.is_near).float()
@@ -53,14 +55,21 @@ class _Evening(Hooks):
         """For each token and role, over how many tokens the attention is spread."""
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
+        # A pass that works out a thought holds only the last positions.
+        first = key.shape[2] - query.shape[2]
+        is_spread, is_near = self.is_spread[first:], self.is_near[first:]
         real = causal_pattern(attention_scores(query, key))
-        for_each_token = ((real * self.is_spread) @ self.roles) / self.spread_over
-        even = torch.where(self.is_near, real, (for_each_token @ self.roles.T) * self.is_spread)
+        for_each_token = ((real * is_spread) @ self.roles) / self.spread_over[first:]
+        even = torch.where(is_near, real, (for_each_token @ self.roles.T) * is_spread)
         pattern = torch.where(self.is_free[layer], real, even)
         for row, head, steer in self.steers_in[layer]:
-            kinds, targets = steer.edge_tokens.kinds.to(pattern), steer.targets.to(pattern.device)
-            looking = row, head, steer.position
-            pattern[looking] = pointed(pattern[looking], kinds, targets)
+            if steer.position >= first:
+                kinds, targets = (
+                    steer.edge_tokens.kinds.to(pattern),
+                    steer.targets.to(pattern.device),
+                )
+                looking = row, head, steer.position - first
+                pattern[looking] = pointed(pattern[looking], kinds, targets)
         return pattern @ value
 
 

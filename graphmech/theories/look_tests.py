@@ -35,7 +35,7 @@ _STANDARD_ERRORS, _LEAST_MOVED = 3, 0.1
 
 
 def tokens_read_by(
-    call: Call, calls: Sequence[Call], step: Step, listing: EdgeTokens
+    call: Call, calls: Sequence[Call], step: Step, listing: EdgeTokens, model: ModelSettings
 ) -> EdgeTokens:
     """Returns the tokens at which a call's heads can find edges.
 
@@ -43,13 +43,17 @@ def tokens_read_by(
     """
     fetched = defaultdict[int, set[int]](set)
     for other in calls:
-        if is_note(step.passage, other.position) and can_feed(other, call):
+        if is_note(step.passage, other.position) and can_feed(other, call, step, model):
             fetched[other.position] |= other.kept
     return listing.with_notes(fetched)
 
 
-def can_feed(earlier: Call, later: Call) -> bool:
+def can_feed(earlier: Call, later: Call, step: Step, model: ModelSettings) -> bool:
     """Tells whether any head of one call runs in time for some head of another to read its result."""
+    # A latent thought carries what any layer has found to the bottom of the next position.
+    is_fed_back = model.feeds_back and earlier.position in step.passage.forming
+    if is_fed_back and earlier.position < later.position:
+        return True
     is_lower = earlier.heads[0].layer < later.heads[-1].layer
     return is_lower and earlier.position <= later.position
 
@@ -167,7 +171,9 @@ class _AtStep:
         claims = (call for call in outcome.calls if call.kept and self.tallies[call.id.look].open)
         for call in sorted(claims):
             self.by_look[call.id.look].append(call)
-            self.tokens[call] = tokens_read_by(call, outcome.calls, step, listing)
+            self.tokens[call] = tokens_read_by(
+                call, outcome.calls, step, listing, self.theory.model
+            )
             patterns = recording.attention(call.position)
             model = self.theory.model
             self.attention[call] = attention_of(call.heads, patterns, self.tokens[call], model)
@@ -201,7 +207,11 @@ class _AtStep:
         """What a call keeps must stay as it is when the calls that run too late return nothing."""
         calls = self.outcome.calls
         for number, call in enumerate(calls):
-            too_late = [one for one in calls[:number] if one.kept and not can_feed(one, call)]
+            too_late = [
+                one
+                for one in calls[:number]
+                if one.kept and not can_feed(one, call, self.step, self.theory.model)
+            ]
             if not too_late:
                 continue
             # A theory may give up on an empty result before it gets there. It then gets every edge.
@@ -305,7 +315,9 @@ class _AtStep:
             if not newly_kept or call.id.look in noted:
                 continue
             noted.add(call.id.look)
-            tokens = tokens_read_by(call, self.outcome.calls, self.step, self.listing)
+            tokens = tokens_read_by(
+                call, self.outcome.calls, self.step, self.listing, self.theory.model
+            )
             shares = []
             for passed in (steered, self.recording):
                 patterns = passed.attention(call.position)

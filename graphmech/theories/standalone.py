@@ -26,6 +26,7 @@ def arguments_at_each_token(
     named: dict[str, list[str]] = {"source": [], "target": []}
     written: list[str] = []
     edges = None
+    thoughts = sum(role.startswith("thought@") for role in roles)
     for position, role in enumerate(roles):
         part_written, node_words = 0, tuple[str, ...]()
         if role in task["given"]:
@@ -58,8 +59,16 @@ def arguments_at_each_token(
             alike = (labels[known] for known in labels if known[:part_written] == node_words)
             arguments["begun"] = frozenset(in_prompt.intersection(alike))
         arguments["edges"] = edges
-        arguments["at"] = role[1:-1] if role.startswith("'") else role
+        arguments["thoughts"] = thoughts
+        arguments["at"] = name_of_role(role)
         yield arguments, part_written
+
+
+def name_of_role(role: str) -> str:
+    """Returns what `at` is after a token of this role. All thoughts have one name."""
+    if role.startswith("thought@"):
+        return "thought"
+    return role[1:-1] if role.startswith("'") else role
 
 
 def names_a_set(name: str) -> bool:
@@ -71,7 +80,7 @@ def said_by(theory: Callable[..., set], text: str, task: dict[str, Any]) -> set[
     """Returns the tokens that a theory allows after a prompt."""
     words, roles = _read(text, task)
     [(known, part)] = arguments_at_each_token(words, roles, task, len(words) - 1)
-    known["look"] = lambda heads, kept, at=None, node=None: list(kept)
+    known["look"] = lambda heads, kept, at=None, node=None, thought=None: list(kept)
     arguments: dict[str, Any] = {}
     for name, parameter in inspect.signature(theory).parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
@@ -131,10 +140,13 @@ Slots = list[tuple[str | None, str]]
 
 def _read(text: str, task: dict[str, Any]) -> tuple[list[str], list[str]]:
     """Returns the prompt's words as the model sees them, and the role of each."""
-    typed = _words_of(text, task)
+    typed = [word for word in _words_of(text, task) if word != "<THOUGHT>"]
     for before, after in task["prompts"]:
         if read := _read_as(typed, before, after, task):
             words, roles, answer = read
+            for number in range(1, task["thoughts"] + 1):
+                words.append("<THOUGHT>")
+                roles.append(f"thought@{number}")
             return words + answer, roles + _roles_in_answer(answer, task)
     raise ValueError("this is not an edge list with a query")
 

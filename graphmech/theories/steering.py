@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from graphmech.models import GPT, Heads, Hooks, pad
-from graphmech.models.gpt import attention_scores
+from graphmech.models.gpt import attention_scores, causal_pattern
 from graphmech.theories.edge_tokens import EdgeTokens
 from graphmech.theories.heads import Head
 from graphmech.theories.steps import Passage
@@ -55,8 +55,13 @@ class Recording:
     def __init__(self, model: GPT, passage: Passage) -> None:
         self.model, self.passage = model, passage
         hooks = Hooks(keep=("residual", "query", "key", "value"))
-        hidden = model.hidden(pad([passage.example.tokens], model.device), hooks=hooks)
+        tokens = pad([passage.example.tokens], model.device)
+        hidden = model.hidden(tokens, hooks=hooks)
         self.first_step = passage.steps[0].position
+        self.is_thought: Bool[Tensor, "1 pos"] = model.takes_a_thought(tokens)
+        thoughts = self.is_thought[0].nonzero()[:, 0].tolist()
+        self.first_feeding = thoughts[0] - 1 if thoughts else self.first_step
+        """The position whose state becomes the first thought, if there is any."""
         self.logits: Float[Tensor, "step vocab"] = model.unembed(hidden[0, self.first_step :])
         self._tops: list[int] = self.logits.argmax(1).tolist()
         self.residuals = hooks.seen["residual"]
@@ -81,7 +86,9 @@ class Recording:
         """Runs the step after `position` once for each steer. The rest of the model runs free."""
         by_start = defaultdict[int, list[int]](list)
         for number, steer in enumerate(steers):
-            by_start[steer.position].append(number)
+            # Each later thought takes a pass, so all the steers before the answer share theirs.
+            is_shared = self.first_feeding <= steer.position < self.first_step
+            by_start[self.first_feeding if is_shared else steer.position].append(number)
         results: dict[int, Steered] = {}
         for start, numbers in by_start.items():
             at_once = max(1, _MOST_TOKENS // (position + 1 - start))
@@ -114,46 +121,55 @@ class Steered(NamedTuple):
 
 
 class _Rerun(Hooks):
-    """Runs the tokens from `start` to `last` again, once for each steer, which all look from `start`.
+    """Runs the tokens from `start` to `last` again, once for each steer.
 
     The earlier tokens cannot change, so all rows share their recorded keys and values.
     """
 
+    needs_every_position = True
+
     def __init__(self, recording: Recording, start: int, last: int, steers: list[Steer]) -> None:
         super().__init__()
         self.recording, self.start, self.last = recording, start, last
-        model = recording.model
+        model, device = recording.model, recording.model.device
         is_steered = torch.zeros(model.settings.depth, len(steers), model.settings.heads).bool()
         marked = [(layer, row, head) for row, one in enumerate(steers) for layer, head in one.heads]
         is_steered[tuple(zip(*marked, strict=True))] = True
         self.steered_layers = {layer for layer, _, _ in marked}
-        self.is_steered = is_steered.to(model.device)
-        seen = slice(start + 1)
-        self.kinds = torch.stack([steer.edge_tokens.kinds for steer in steers])[:, None, seen]
-        self.targets = torch.stack([steer.targets for steer in steers])[:, None, seen]
-        self.kinds, self.targets = self.kinds.to(model.device), self.targets.to(model.device)
+        self.is_steered = is_steered.to(device)
+        self.rows = torch.arange(len(steers), device=device)
+        looks_from = torch.tensor([steer.position for steer in steers])
+        self.looks_from = (looks_from - start).to(device)
+        """For each row, the place among the live tokens from which its heads look."""
+        is_seen = torch.arange(last + 1) <= looks_from[:, None]
+        kinds = torch.stack([steer.edge_tokens.kinds[: last + 1] for steer in steers])
+        targets = torch.stack([steer.targets[: last + 1] for steer in steers])
+        self.kinds = (kinds * is_seen[..., None])[:, None].to(device)
+        self.targets = targets[:, None].to(device)
         self.patterns: dict[int, Float[Tensor, "row head live key"]] = {}
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
         past_keys = self.recording.keys[layer, :, : self.start]
         past_values = self.recording.values[layer, :, : self.start]
         on_past = torch.einsum("rhld,hkd->rhlk", query, past_keys) / query.shape[-1] ** 0.5
-        on_live = attention_scores(query, key)
-        on_live = on_live + on_live.new_full(on_live.shape[-2:], -torch.inf).triu(1)
-        pattern = torch.cat([on_past, on_live], -1).softmax(-1)
+        pattern = causal_pattern(torch.cat([on_past, attention_scores(query, key)], -1))
         if layer in self.steered_layers:
-            free = pattern[:, :, 0, : self.start + 1]
+            free = pattern[self.rows, :, self.looks_from]
             moved = pointed(free, self.kinds, self.targets)
-            free.copy_(torch.where(self.is_steered[layer, ..., None], moved, free))
+            is_steered = self.is_steered[layer, ..., None]
+            pattern[self.rows, :, self.looks_from] = torch.where(is_steered, moved, free)
         self.patterns[layer] = pattern
         from_past = torch.einsum("rhlk,hkd->rhld", pattern[..., : self.start], past_values)
         return from_past + pattern[..., self.start :] @ value
 
     def results(self) -> list[Steered]:
-        model, lowest = self.recording.model, min(self.steered_layers)
-        stream = self.recording.residuals[lowest][:, self.start : self.last + 1]
-        rows = stream.expand(len(self.targets), -1, -1)
+        model, live = self.recording.model, slice(self.start, self.last + 1)
+        is_thought = self.recording.is_thought[:, live]
+        # A later thought starts from the bottom, however high the steered heads are.
+        lowest = 0 if is_thought[0, 1:].any() else min(self.steered_layers)
+        rows = self.recording.residuals[lowest][:, live].expand(len(self.rows), -1, -1)
         positions = torch.arange(self.start, self.last + 1, device=model.device)[None]
+        rows = model.think(rows, is_thought, positions, self)
         hidden = model.hidden_from(lowest, rows, positions, self)
         self.logits: Float[Tensor, "row vocab"] = model.unembed(hidden[:, -1])
         tops = self.logits.argmax(1).tolist()

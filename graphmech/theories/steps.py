@@ -19,11 +19,11 @@ from graphmech.theories.standalone import arguments_at_each_token
 
 Edge = tuple[str, str]
 """The labels of a source and a target."""
-CURRENT, NOTED, BEGUN = "current", "noted", "begun"
+CURRENT, NOTED, BEGUN, THOUGHTS = "current", "noted", "begun", "thoughts"
 RESERVED = (
     *("edges", "at", "look", "kept", "u", "v", "x", "y", "n", "node", "note", "layer", "fetched"),
     *("set", "range", "enumerate", "sorted", "most_votes", "frontier", "walked", "either"),
-    *(CURRENT, NOTED, BEGUN, "previous", "written"),
+    *(CURRENT, NOTED, BEGUN, "previous", "written", THOUGHTS, "thought"),
 )
 """The names that printed programs use for themselves."""
 
@@ -88,6 +88,8 @@ class Names:
             names.append("scratchpad")
         if len(self.task.layout.parts) > 1:
             names.append(BEGUN)
+        if self.task.vocab.thought is not None:
+            names.append(THOUGHTS)
         if self.task.has_world:
             names += [f"recalled_{side}_{name}" for name in nodes for side in ("after", "before")]
         return [*names, "at", "look"]
@@ -146,6 +148,11 @@ class Passage:
         if self.example.graph.directed:
             return places
         return {(v, u): place for (u, v), place in places.items()} | places
+
+    @cached_property
+    def forming(self) -> list[int]:
+        """For each thought, the position at which it is formed: that of the token before its own."""
+        return [at - 1 for at, token in enumerate(self.tokens) if token.role.kind == "thought"]
 
     @cached_property
     def positions(self) -> dict[tuple[str, str | None], list[int]]:

@@ -22,7 +22,7 @@ from graphmech.errors import GraphmechError, first_line, suggestion
 from graphmech.tasks import Task
 from graphmech.theories.heads import Head
 from graphmech.theories.standalone import names_a_set
-from graphmech.theories.steps import Edge, Step, names_of
+from graphmech.theories.steps import THOUGHTS, Edge, Step, names_of
 
 FUNCTION = "what_next"
 GivenTheory = Callable[..., Any] | str | Path
@@ -228,18 +228,24 @@ class _Looking:
         self._repeats: dict[tuple[Look, tuple[Head, ...], int], int] = {}
 
     def look(
-        self, heads: str, kept: Iterable[Edge], at: str | None = None, node: str | None = None
+        self,
+        heads: str,
+        kept: Iterable[Edge],
+        at: str | None = None,
+        node: str | None = None,
+        thought: int | None = None,
     ) -> list[Edge]:
         """Claims that the heads attend to the kept edges, and returns those.
 
         They look from the last token, unless `at` names the role of an earlier one. `node` chooses
-        among the tokens of that role.
+        among the tokens of that role. With `thought=3`, they look as the model forms its third thought.
         """
         if len(self.calls) >= _MOST_CALLS:
             raise _Mistake(f"it looks {_MOST_CALLS:,} times at one step; make its loop end")
         named, blocks = self.theory.heads_in(heads)
         edges = self._as_edges(kept)
-        place = (Look(*self._caller(), blocks), named, self._position(at, node))
+        position = self._position(at, node) if thought is None else self._forming(thought, at, node)
+        place = (Look(*self._caller(), blocks), named, position)
         repeat = self._repeats.get(place, 0)
         self._repeats[place] = repeat + 1
         call_id = CallId(*place, repeat)
@@ -274,6 +280,16 @@ class _Looking:
                 )
             self.theory.turns_edges |= self.step.passage.edges[listed[edge]] != edge
         return frozenset(listed[edge] for edge in edges if edge in listed)
+
+    def _forming(self, thought: Any, at: str | None, node: str | None) -> int:
+        """Returns the position whose last state is that thought, which is the one before its token."""
+        count = self.step.arguments.get(THOUGHTS, 0)
+        if at is not None or node is not None:
+            raise _Mistake("look is given thought= beside at= or node=; give one of them")
+        if type(thought) is not int or not 1 <= thought <= count:
+            has = f"its thoughts go from 1 to {count}" if count else "it is given no thoughts"
+            raise _Mistake(f"the model has no thought {thought!r:.40}; {has}")
+        return self.step.passage.forming[thought - 1]
 
     def _position(self, at: str | None, node: str | None) -> int:
         if at is None and node is None:

@@ -22,6 +22,7 @@ from graphmech.models.norm import Norm
 from graphmech.models.precision import full_float32
 
 MAX_TRACE_TOKENS = 1024
+NOT_THROUGH_THOUGHTS = "attribution graphs do not pass through latent thoughts (model.thoughts)"
 Directions = Float[Tensor, "n d_model"]
 StandIn = Callable[[int, Stream], Stream]
 
@@ -41,6 +42,8 @@ class FrozenModel:
     @full_float32()
     def __init__(self, model: GPT, tokens: Sequence[int]) -> None:
         check_length(tokens)
+        if model.settings.feeds_back:
+            raise GraphmechError(f"{NOT_THROUGH_THOUGHTS}; patch the step with run.explain(prompt)")
         self.model = model = model.unrolled()  # so that each layer has norms of its own
         self.layers, self.length = model.settings.depth, len(tokens)
         self.tokens = torch.tensor(tokens, device=model.device)

@@ -25,6 +25,7 @@ class BackboneModule(StageModule):
         self.model, self.settings, self.loss = model, settings, loss
         self.later_heads = nn.ModuleList(deepcopy(model.unembed) for _ in range(loss.future_tokens))
         """They are in the checkpoint, and not among the weights that the run keeps."""
+        self.later_heads.requires_grad_()  # even if they are copies of fixed embeddings
         self.register_buffer("tokens_seen", torch.zeros((), dtype=torch.long))
         self._compiled = compile_block() if settings.compile else None
 

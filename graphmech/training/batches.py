@@ -21,9 +21,14 @@ _WIDEN_SHARE = 0.75
 """The part of the id curriculum over which its pool grows to every id."""
 
 
+_TOKENS_FOR_A_NODE = 4
 _NODE_GROWTH, _LABEL_GROWTH = 1.17, 1.3
-_FEWEST_LOOPS = 0.8
-"""A batch runs from this share of its loops up, so that a model learns to keep an answer once it has it."""
+_FEWEST_ROUNDS = 0.8
+"""A batch has from this share of its loops or thoughts up, so that a model relies on no one number."""
+
+
+def _nearly(most: int, rng: random.Random) -> int:
+    return rng.randint(math.ceil(_FEWEST_ROUNDS * most), most)
 
 
 class Level(NamedTuple):
@@ -86,8 +91,18 @@ class BatchMaker:
 
     def loops_at(self, level: Level) -> int:
         """Fewer for smaller graphs, which need fewer."""
+        return self._fewer_at(level, self.loops)
+
+    def thoughts_at(self, level: Level) -> int:
+        return self._fewer_at(level, self.source.task.layout.thoughts)
+
+    def _fewer_at(self, level: Level, at_full_size: int) -> int:
         share = (level.nodes + 3) / (self.source.settings.max_nodes + 3)
-        return min(self.loops, math.ceil(1.5 * share * self.loops))
+        return min(at_full_size, math.ceil(1.5 * share * at_full_size))
+
+    def _size(self, level: Level) -> int:
+        """Returns roughly how many tokens a row has. A batch of smaller graphs gets more rows."""
+        return _TOKENS_FOR_A_NODE * level.nodes + self.train.queries * self.thoughts_at(level)
 
     def draw(self, rng: random.Random, level: Level) -> tuple[Graph, Sequence[Query]]:
         graph, queries = self.source.draw(rng, "train", level.nodes)
@@ -101,14 +116,18 @@ class BatchMaker:
         rng, level = self.source.rng("backbone", index, rank), self.level(index, progress)
         if rows := self._pooled("train", rng, self.train.rows * self.train.queries):
             return rows
-        for _ in range(round(self.train.rows * self.source.settings.max_nodes / level.nodes)):
+        full_size = Level(self.source.settings.max_nodes)
+        for _ in range(round(self.train.rows * self._size(full_size) / self._size(level))):
             rows += self._rows(*self.draw(rng, level), rng, self.source.settings.truncate)
         return rows
 
     def backbone_batch(self, index: int, rank: int, progress: float) -> Batch:
-        most = self.loops_at(self.level(index, progress))
-        loops = self.source.rng("loops", index).randint(math.ceil(_FEWEST_LOOPS * most), most)
-        return self._packed(self.backbone_examples(index, rank, progress), loops)
+        level, layout = self.level(index, progress), self.source.task.layout
+        loops = _nearly(self.loops_at(level), self.source.rng("loops", index))
+        thoughts = _nearly(self.thoughts_at(level), self.source.rng("thoughts", index))
+        rows = self.backbone_examples(index, rank, progress)
+        rows = [[layout.with_thoughts(example, thoughts) for example in row] for row in rows]
+        return self._packed(rows, loops)
 
     def plain_batch(self, split: Split, stream: Sequence[object], rows: int, queries: int) -> Batch:
         """Full-size subgraphs with true labels, for validation and for the transcoders to read."""

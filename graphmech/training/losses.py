@@ -1,18 +1,20 @@
 """What each stage minimises. Each loss is a mean over tokens, so batch size does not scale it."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from graphmech.config.settings import TrainSettings
+from graphmech.graphs.search import frontiers
 from graphmech.models import GPT
 from graphmech.models.transcoder import Features, Streams, Transcoder
 from graphmech.tasks import Example, Task
 from graphmech.training.compiled import CompiledBlock
-from graphmech.training.packing import Batch, Row, Targets, pack_row
+from graphmech.training.packing import Batch, Row, Supervised, Targets, pack_row
+from graphmech.training.staged import hidden_in_stages
 from graphmech.training.unpadded import scored_pass
 
 Scalar = Float[Tensor, ""]
@@ -36,8 +38,25 @@ class NextTokenLoss(NamedTuple):
         return cls._make(getattr(settings, key) for key in cls._fields)
 
     def packed(self, task: Task, examples: Sequence[Example], loops: int = 1) -> Row:
-        rows: list[Any] = [(one, *self._targets(task, one, loops)) for one in examples]
-        return pack_row(rows, self.prompt_weight)
+        supervised = [
+            Supervised(
+                example, [*self._targets(task, example, loops)], self._thoughts(task, example)
+            )
+            for example in examples
+        ]
+        return pack_row(supervised, self.prompt_weight)
+
+    def _thoughts(self, task: Task, example: Example) -> Targets:
+        """With hints, thought k names the nodes that lie k edges before the goal.
+
+        Once there are none, it names the thought's own token, which is no node.
+        """
+        count, no_node = task.layout.thoughts_in(example), task.vocab.thought
+        if no_node is None or not self.hints:
+            return [()] * count
+        before_the_goal = frontiers(example.graph, example.query.nodes[1])[1 : count + 1]
+        hints = [task.write_nodes(nodes) for nodes in before_the_goal]
+        return hints + [(no_node,)] * (count - len(hints))
 
     def _targets(self, task: Task, example: Example, loops: int) -> Iterator[Targets]:
         """Where a path may go on by 2 or by 5, soft targets are both."""
@@ -46,7 +65,7 @@ class NextTokenLoss(NamedTuple):
         for later in range(1, self.future_tokens + 1):
             shifted = tuple(token + later * size for token in answer)
             yield [shifted[place + later :][:1] for place in range(len(answer))]
-        if self.hints:
+        if self.hints and task.vocab.thought is None:
             left = [choice.edges_left for choice in task.choices(example)]
             distances = example.graph.distances_to(example.query.nodes[1])
             if not task.answers_are_paths:  # a yes or a no may need the whole search
@@ -66,24 +85,38 @@ class NextTokenLoss(NamedTuple):
         compiled: CompiledBlock | None = None,
     ) -> Scalar:
         """Only places that have a target are unembedded."""
+        depth = None if batch.loops is None else 1 + (model.settings.layers - 1) * batch.loops
+        if model.takes_a_thought(batch.tokens).any():
+            hidden, after_loops = hidden_in_stages(model, batch, depth), list[Tensor]()
+        else:
+            hidden, after_loops = self._in_one_pass(model, batch, depth, compiled)
+        logits = [head(hidden) for head in (model.unembed, *later_heads)]
+        logits += [model.unembed(state) for state in after_loops]
+        logs = torch.stack(logits, 1).float().log_softmax(-1)
+        if hints := len(logits) - 1 - self.future_tokens:  # together they count as one output
+            logs = torch.cat([logs[:, :-hints], logs[:, -hints:] / hints], 1)
+        cells = batch.target_rows * logs[0].numel() + batch.target_tokens
+        return -(logs.flatten().index_select(0, cells) * batch.target_weights).sum()
+
+    def _in_one_pass(
+        self, model: GPT, batch: Batch, depth: int | None, compiled: CompiledBlock | None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Returns the last state at each target and, for the loops' hints, that after each earlier loop."""
         tokens, positions, hooks, scored = scored_pass(model, batch, compiled)
-        shared = model.settings.layers - 1
-        hooks.depth = batch.loops and 1 + shared * batch.loops
-        hooks.seen = {"residual": []} if self.hints else {}
+        hooks.depth = depth
+        hints_loops = self.hints and model.settings.thoughts is None
+        hooks.seen = {"residual": []} if hints_loops else {}
 
         def at_targets(stream: Tensor) -> Tensor:
             # index_select, because the gradient of plain indexing sums in an order that threads decide.
             return stream.flatten(0, 1).index_select(0, scored)
 
         hidden = at_targets(model.hidden(tokens, positions, hooks))
-        logits = [head(hidden) for head in (model.unembed, *later_heads)]
-        for stream in hooks.seen["residual"][1 + shared : -1 : shared] if self.hints else ():
-            logits.append(model.unembed(model.ln_final(at_targets(stream))))
-        logs = torch.stack(logits, 1).float().log_softmax(-1)
-        if hints := len(logits) - 1 - self.future_tokens:  # together they count as one output
-            logs = torch.cat([logs[:, :-hints], logs[:, -hints:] / hints], 1)
-        cells = batch.target_rows * logs[0].numel() + batch.target_tokens
-        return -(logs.flatten().index_select(0, cells) * batch.target_weights).sum()
+        if not hints_loops:
+            return hidden, []
+        shared = model.settings.layers - 1
+        after_loops = hooks.seen["residual"][1 + shared : -1 : shared]
+        return hidden, [model.ln_final(at_targets(stream)) for stream in after_loops]
 
 
 class Losses(NamedTuple):

@@ -1,27 +1,35 @@
 """A curriculum that waits for the model: the examples grow once it gets the present ones right."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 import torch
 from lightning import Callback, Trainer
 
+from graphmech.measurements.accuracy import STALLED
 from graphmech.models import GPT, Hooks, length_batches, pad
 from graphmech.store import write_json
 from graphmech.training.batches import BatchMaker, Level
 from graphmech.training.stage import is_logged
 
+logger = logging.getLogger(__name__)
+
 _EVERY, _GRAPHS = 25, 96
 """Steps between tests, and the graphs that are drawn for one."""
-_PATIENCE = 3
+_DEADLINE_POWER = 3
 """The higher, the longer the small sizes may take."""
 
 
 class Mastery(Callback):
-    """Its state is in the checkpoint. At the end it is written to `record`."""
+    """Moves training to the next level, or stops it if it stalls on the first.
 
-    def __init__(self, batches: BatchMaker, accuracy: float, record: Path) -> None:
-        self.batches, self.accuracy, self.record = batches, accuracy, record
+    Its state is in the checkpoint. At the end it is written to `record`.
+    """
+
+    def __init__(self, batches: BatchMaker, record: Path) -> None:
+        self.batches, self.record = batches, record
+        self.curriculum = batches.train.curriculum
 
     def state_dict(self) -> dict[str, Any]:
         return {"mastered": list(self.batches.mastered)}
@@ -32,23 +40,42 @@ class Mastery(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        mastered, levels, done = self.batches.mastered, self.batches.levels, batch_idx + 1
-        while (
-            done % (_EVERY * trainer.accumulate_grad_batches) == 0 and levels[len(mastered) + 1 :]
-        ):
+        mastered, levels = self.batches.mastered, self.batches.levels
+        batches_done = batch_idx + 1
+        is_due = batches_done % (_EVERY * trainer.accumulate_grad_batches) == 0
+        while is_due and len(mastered) + 1 < len(levels):
             if len(mastered) >= self._least_level(trainer.global_step):
-                share = self._share_right(module.model, levels[len(mastered)], done)
-                if trainer.strategy.broadcast(share) < self.accuracy:
+                share = self._share_right(module.model, levels[len(mastered)], batches_done)
+                share = trainer.strategy.broadcast(share)
+                if share < self.curriculum.mastery:
+                    self._stop_if_stalled(trainer, module, share)
                     break
-            mastered.append(done)
+            mastered.append(batches_done)
         if is_logged(trainer, trainer.global_step):
             module.log("train/nodes", float(levels[len(mastered)].nodes))
+
+    def _stop_if_stalled(self, trainer: Trainer, module: Any, share: float) -> None:
+        """A model that cannot read the smallest graphs learns nothing from larger ones."""
+        patience = self.curriculum.patience
+        if self.batches.mastered or patience is None or trainer.global_step < patience:
+            return
+        trainer.should_stop = True
+        module.log(STALLED, 1.0)
+        if trainer.is_global_zero:
+            logger.warning(
+                "Training stops, since it has stalled: after %s steps the model gets %.2f of the harder "
+                "answers on its smallest graphs right, and needs %s. Try another seed or a wider "
+                "model, or set train.curriculum.patience=null to train on.",
+                trainer.global_step,
+                share,
+                self.curriculum.mastery,
+            )
 
     def _least_level(self, step: int) -> int:
         """A model that is stuck still meets every size and label by `train.curriculum.until`."""
         train = self.batches.train
         passed = step / max(1, train.curriculum.until * train.steps)
-        return int((len(self.batches.levels) - 1) * passed**_PATIENCE)
+        return int((len(self.batches.levels) - 1) * passed**_DEADLINE_POWER)
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:
         if trainer.is_global_zero:
@@ -60,7 +87,8 @@ class Mastery(Callback):
         task, rng, drawn = self.batches.source.task, self.batches.source.rng("mastery", done), []
         for graph, queries in (self.batches.draw(rng, level) for _ in range(_GRAPHS)):
             asked = (task.solved(task.example(graph, query), rng) for query in queries)
-            drawn.append(max(asked, key=task.difficulty))
+            hardest = max(asked, key=task.difficulty)
+            drawn.append(task.layout.with_thoughts(hardest, self.batches.thoughts_at(level)))
         examples, right = sorted(drawn, key=task.difficulty)[_GRAPHS // 2 :], 0
         hooks = Hooks()
         hooks.depth = 1 + (model.settings.layers - 1) * self.batches.loops_at(level)

@@ -54,7 +54,7 @@ class MuonAdamW(torch.optim.Optimizer):
     ) -> None:
         self.muon_dtype = muon_dtype
         use_muon = settings.kind == "muon"
-        flat = {name: p for name, p in model.named_parameters() if p.ndim == 2}
+        flat = {name: p for name, p in model.named_parameters() if p.ndim == 2 and p.requires_grad}
         matrices = [p for name, p in flat.items() if "blocks" in name.split(".")]
         tables = [p for name, p in flat.items() if "blocks" not in name.split(".")]
         vectors = [p for p in model.parameters() if p.ndim < 2]
@@ -97,6 +97,8 @@ class MuonAdamW(torch.optim.Optimizer):
 
     def _adamw(self, group: dict[str, Any]) -> None:
         params = group["params"]
+        if not params:  # fixed embeddings that are tied leave no table to train
+            return
         steps = self._states(params, "step")
         if steps[0].device != params[0].device:  # a loaded checkpoint leaves counts on the CPU
             for param, step in zip(params, steps, strict=True):

@@ -78,6 +78,11 @@ class Row:
             self.target_tokens += tokens
             self.target_weights += [weight] * len(tokens)
 
+    def predict_any(self, places: Iterable[int], targets: Targets) -> None:
+        """Gives each place a weight of 1, which its right tokens share."""
+        for place, options in zip(places, targets, strict=True):
+            self.predict([place] * len(options), options, 1 / max(1, len(options)))
+
     def append(self, other: "Row") -> None:
         offset = len(self.tokens)
         self.tokens += other.tokens
@@ -88,14 +93,24 @@ class Row:
         self.target_weights += other.target_weights
 
 
-def pack_row(examples: Sequence[tuple[Example, *tuple[Targets, ...]]], prompt_weight: float) -> Row:
-    """Each example comes with its targets, once for each output that is trained."""
-    listing = examples[0][0].listing
+class Supervised(NamedTuple):
+    """An example with what the model is trained to say in it."""
+
+    example: Example
+    outputs: Sequence[Targets]
+    """The targets of its answer, once for each output that is trained."""
+    thoughts: Targets = ()
+    """For each thought that ends its prompt, the tokens that it is trained to name. There may be none."""
+
+
+def pack_row(examples: Sequence[Supervised], prompt_weight: float) -> Row:
+    listing = examples[0].example.listing
     shared = len(listing)
     row = Row(list(listing), list(range(shared)), [0] * shared)
     row.predict(range(shared - 1), listing[1:], prompt_weight)
     branch: list[int] = []  # the places of the previous example's tokens after the listing
-    for example, *outputs in sorted(examples, key=lambda item: item[0].question + item[0].answer):
+    in_order = sorted(examples, key=lambda item: item.example.question + item.example.answer)
+    for example, outputs, thoughts in in_order:
         text = example.question + example.answer[:-1]  # nothing is predicted from the last token
         common = 0
         for place, token in zip(branch, text, strict=False):
@@ -112,10 +127,11 @@ def pack_row(examples: Sequence[tuple[Example, *tuple[Targets, ...]]], prompt_we
         readers = [shared - 1, *branch]
         asked = len(example.question)
         unread = 0 if shared else 1  # nothing stands before a prompt's very first token
-        row.predict(readers[unread:asked], example.question[unread:], prompt_weight)
+        written = asked - len(thoughts)
+        row.predict(readers[unread:written], example.question[unread:written], prompt_weight)
+        row.predict_any(readers[written:asked], thoughts)
         for targets in outputs:
-            for place, options in zip(readers[asked:], targets, strict=True):
-                row.predict([place] * len(options), options, 1 / max(1, len(options)))
+            row.predict_any(readers[asked:], targets)
     row.ends[:shared] = [len(row.tokens)] * shared
     return row
 

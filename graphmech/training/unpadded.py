@@ -32,11 +32,38 @@ class _Rearranged(torch.autograd.Function):
         return gradient.contiguous().index_select(0, ctx.back), None, None
 
 
-class _Unpadded(Hooks):
+class CastOnce(Hooks):
+    """Under mixed precision, converts each activation once, and not for each product that reads it."""
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype = dtype
+
+    def normalize(self, norm: Norm, stream: Stream) -> Stream:
+        return norm(stream).to(self.dtype)
+
+    # torch adds tensors of two types slowly, so these two return the stream's.
+    def combine(self, layer: int, block: Block, mixed: Heads) -> Stream:
+        return super().combine(layer, block, mixed).to(block.out.weight.dtype)
+
+    def mlp(self, layer: int, mlp: MLP, normed: Stream) -> Stream:
+        return mlp(normed).to(torch.promote_types(self.dtype, torch.float32))
+
+
+def attend_with_penalty(query: Heads, key: Heads, value: Heads, penalty: Tensor) -> Heads:
+    """Attends with `penalty` added to the scores, by the kernel that is faster here."""
+    # In bfloat16 on a CPU, torch's fused kernel is five times slower than these two products.
+    if query.is_cpu and query.dtype == torch.bfloat16 and key.shape[2] <= _MAX_EXPLICIT_WIDTH:
+        scores = (query * query.shape[-1] ** -0.5) @ key.mT
+        return scores.add_(penalty).softmax(-1) @ value
+    return F.scaled_dot_product_attention(query, key, value, penalty)
+
+
+class _Unpadded(CastOnce):
     """Knows where each head of each token lies, in the flat list of tokens and in the padded grid."""
 
     def __init__(self, batch: Batch, heads: int, dtype: torch.dtype) -> None:
-        super().__init__()
+        super().__init__(dtype)
         rows, given = batch.tokens.shape
         width = given + 1 + -(given + 1) % _WIDTH_ROUNDED_TO  # the last column is always padding
         is_real = F.pad(batch.is_real, (0, width - given))
@@ -56,26 +83,11 @@ class _Unpadded(Hooks):
         mask = batch._replace(tokens=is_real, ends=ends).mask()
         self.penalty = torch.where(mask, 0.0, -torch.inf).to(dtype)
 
-    def normalize(self, norm: Norm, stream: Stream) -> Stream:
-        return norm(stream).to(self.penalty.dtype)  # once, and not for each product that reads it
-
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
         query, key, value = map(self._as_grid, (query, key, value))
-        # In bfloat16, torch's fused kernel is five times slower than these two products.
-        if query.dtype == torch.bfloat16 and query.shape[2] <= _MAX_EXPLICIT_WIDTH:
-            scores = (query * query.shape[-1] ** -0.5) @ key.mT
-            mixed = scores.add_(self.penalty).softmax(-1) @ value
-        else:
-            mixed = F.scaled_dot_product_attention(query, key, value, self.penalty)
+        mixed = attend_with_penalty(query, key, value, self.penalty)
         flat = _Rearranged.apply(mixed.flatten(0, 2), self.in_grid, self.in_list)
         return flat.view(1, len(self.places), self.shape[1], -1).transpose(1, 2)
-
-    # torch adds tensors of two types slowly, so these two return the stream's.
-    def combine(self, layer: int, block: Block, mixed: Heads) -> Stream:
-        return super().combine(layer, block, mixed).to(block.out.weight.dtype)
-
-    def mlp(self, layer: int, mlp: MLP, normed: Stream) -> Stream:
-        return mlp(normed).float()
 
     def _as_grid(self, flat: Heads) -> Heads:
         rows = flat.transpose(1, 2).flatten(0, 2)

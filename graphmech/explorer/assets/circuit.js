@@ -37,6 +37,11 @@ function showSite(site) {
   add(card, "p", { class: "quiet" }, `Other features give ${signed(site.others)}, and what no feature explains ${signed(site.error)}.`);
 }
 
+function endInWords(link, end) {
+  if (end === "target") return link.enters === "thought" ? `the next thought, ${where(link.position + 1)}` : "the output";
+  return `${circuit.edited.includes(link.position) ? "the edited token" : "the thought"} ${where(link.position)}`;
+}
+
 function showWires(title, links, end) {
   if (!links.length) return;
   add(card, "h4", {}, `${title}, with the exact effect of patching each`);
@@ -44,8 +49,8 @@ function showWires(title, links, end) {
   for (const link of links) {
     const other = circuit.sites[link[end]], row = add(table, "tr");
     if (other) addButton(add(row, "td"), other.name, () => openCard(other, showSite));
-    else add(row, "td", {}, end === "source" ? `the edited token ${where(link.position)}` : "the output");
-    add(row, "td", { class: "quiet" }, ["mlp", "output"].includes(link.enters) ? "" : `by ${link.enters}`);
+    else add(row, "td", {}, endInWords(link, end));
+    add(row, "td", { class: "quiet" }, ["mlp", "output", "thought"].includes(link.enters) ? "" : `by ${link.enters}`);
     addWeight(row, link.effect);
   }
 }

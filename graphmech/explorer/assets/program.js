@@ -12,8 +12,8 @@ function showLine(number, place = data.program[number].views?.findLastIndex((vie
   [...byId("lines").children].forEach((item, at) => item.firstElementChild.setAttribute("aria-pressed", at === number));
   byId("code").textContent = line.code;
   byId("loops").replaceChildren();
-  views.forEach(({ loop, position }, at) => loop && position === view.position
-    && addButton(byId("loops"), `Repeat ${loop}`, () => showLine(number, at), { "aria-pressed": at === place }));
+  views.forEach(({ loop, label, position }, at) => loop && (line.spansThoughts || position === view.position)
+    && addButton(byId("loops"), label, () => showLine(number, at), { "aria-pressed": at === place }));
   byId("strip").replaceChildren();
   data.tokens.forEach((text, position) => {
     const own = views.findIndex((other) => other.position === position), edge = data.edgeAt[position];
@@ -33,8 +33,11 @@ function showLine(number, place = data.program[number].views?.findLastIndex((vie
   markGraph(view?.edges, (node) => named.includes(Number(node)) || data.nodeWords[node].some((word) => line.says?.rules.includes(word)));
 }
 
-function markGraph(kept = [], isHeld = () => false) {
-  for (const vertex of document.querySelectorAll("#graph .vertex")) vertex.classList.toggle("held", isHeld(vertex.dataset.vertex));
+function markGraph(kept = [], isHeld = () => false, isTrue = () => false) {
+  for (const vertex of document.querySelectorAll("#graph .vertex")) {
+    vertex.classList.toggle("held", isHeld(vertex.dataset.vertex));
+    vertex.classList.toggle("true", isTrue(vertex.dataset.vertex));
+  }
   for (const edge of data.edges) edge.element.classList.toggle("read", kept.includes(edge.place));
 }
 
@@ -42,8 +45,8 @@ function startProgram() {
   const buttons = [...byId("lines").querySelectorAll("button")];
   buttons.forEach((button, number) => button.addEventListener("click", () => showLine(number)));
   addEventListener("keydown", (event) => {
-    if (byId("program-view").hidden || !(event.key in ARROWS) || event.target.closest("svg")) return;
-    const [across, down] = ARROWS[event.key];
+    if (byId("program-view").hidden || !arrowOf(event) || event.target.closest("svg")) return;
+    const [across, down] = arrowOf(event);
     if (down && buttons[shownLine + down]) {
       buttons[shownLine + down].focus();
       showLine(shownLine + down);

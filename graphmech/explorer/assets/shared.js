@@ -32,6 +32,8 @@ function attach(items, picture, key) {
 // A picture is one stop of the Tab key. Arrow keys move within it, and Enter or Space selects.
 
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+// With Alt, Control or Command, an arrow key belongs to the browser.
+const arrowOf = (event) => (event.altKey || event.ctrlKey || event.metaKey ? undefined : ARROWS[event.key]);
 const REACH = 24; // pixels from which a click finds the nearest item, however small
 
 function selectable(svg, items, select, pick = null) {
@@ -58,7 +60,7 @@ function selectable(svg, items, select, pick = null) {
     add(item.element, "title", {}, item.name);
     item.element.addEventListener("focus", () => makeStop(item));
     item.element.addEventListener("keydown", (event) => {
-      if (event.key in ARROWS) move(item, ARROWS[event.key]).element.focus();
+      if (arrowOf(event)) move(item, arrowOf(event)).element.focus();
       else if (event.key === "Enter" || event.key === " ") openCard(item, select, true);
       else return;
       event.preventDefault();

@@ -14,13 +14,15 @@ function showView(name) {
   });
   closeCard();
   if (name === "program" && data.program) showLine(shownLine);
+  else if (name === "rounds") showRound(shownRound);
   else markGraph();
 }
 
 startGraph();
 if (data.program) startProgram();
 if (circuit) startCircuit();
-startTrace();
+if (rounds) startRounds();
+if (data.trace) startTrace();
 for (const { dataset } of views) {
   document.querySelector(`[data-view=${dataset.view}]`).addEventListener("click", () => {
     if (location.protocol !== "about:") history.replaceState(null, "", `#${dataset.view}`);

@@ -5,7 +5,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from graphmech.measurements import Findings, Measurement, Metric, Result, Subject, Verdict, counted
-from graphmech.measurements.accuracy import depth, look_ahead, mistakes, scratchpad, shortcuts
+from graphmech.measurements.accuracy import (
+    depth,
+    look_ahead,
+    mistakes,
+    scratchpad,
+    shortcuts,
+    thoughts,
+)
 from graphmech.measurements.accuracy.grades import accuracies, from_memory
 from graphmech.measurements.blocks import Block, Grid, Heading, Panel, Picture, Series
 from graphmech.measurements.findings import SHARE
@@ -14,6 +21,8 @@ from graphmech.tasks.audit import solver_accuracy
 
 LEARNED = 0.9
 """The accuracy from which a model counts as having learned its task."""
+STALLED = "train/stalled"
+"""Training logs this when it stops on the first level of its curriculum."""
 _CURVE = "Validation accuracy"
 _BLIND, _WALKER = "accuracy/world_solver", "accuracy/random_walker"
 
@@ -63,6 +72,7 @@ class Accuracy(Measurement):
         ),
         *shortcuts.METRICS,
         *look_ahead.METRICS,
+        *thoughts.METRICS,
     )
 
     def measure(self, subject: Subject) -> Result:
@@ -72,7 +82,7 @@ class Accuracy(Measurement):
         metrics = {f"accuracy/{name}": value for name, value in found.items()}
         if subject.final:
             metrics |= _blind_rivals(subject, metrics) | shortcuts.measure(subject)
-            metrics |= scratchpad.measure(subject)
+            metrics |= scratchpad.measure(subject) | thoughts.measure(subject)
             metrics["world/nodes"] = task.world.size if task.has_world else None
             metrics["world/edges"] = len(task.world.graph.edges) if task.has_world else None
             if not shortcuts.collapsed(metrics):  # or its right choices show no looking ahead
@@ -92,7 +102,9 @@ class Accuracy(Measurement):
     def verdicts(self, found: Findings) -> Iterator[Verdict]:
         yield (learned := _has_it_learned(found))
         if not learned.is_final:
-            yield from (*look_ahead.verdicts(found), *scratchpad.verdicts(found))
+            yield from look_ahead.verdicts(found)
+            yield from scratchpad.verdicts(found)
+            yield from thoughts.verdicts(found)
 
     def describe(self, found: Findings) -> Iterator[Block]:
         yield from depth.pictures(found)
@@ -129,6 +141,15 @@ def _has_it_learned(found: Findings) -> Verdict:
         f"It gets {accuracy:.3f} of {counted(cases, 'test example')} right, against "
         f"{blind:.3f} for {rival}."
     )
+    if (shortest := found.get("accuracy/shortest", accuracy)) < accuracy:
+        evidence += (
+            f" Routes differ in length, and {shortest:.3f} of its answers are a shortest one."
+        )
+    if len(stalled := found.curve(STALLED)):
+        evidence += (
+            f" Training was stopped at step {stalled.step.max():,}, since it had stalled on the "
+            "smallest graphs."
+        )
     if shortcuts.collapsed(found):
         answer, fall = shortcuts.in_words(found)
         warning = f"{answer} So its accuracy does not show that it has learned the task."

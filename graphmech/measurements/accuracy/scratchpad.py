@@ -4,30 +4,30 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from graphmech.measurements import Findings, Scalars, Subject, Verdict, counted, mean_of
+from graphmech.measurements.accuracy.other_goals import other_goals
+from graphmech.tasks import Tokens
 
 _EXAMPLES, _DEPENDS_FROM = 300, 0.5
 
 
 def measure(subject: Subject) -> Scalars:
     """At the path's first choice, for two goals that need different ones."""
-    task, rng, cases = subject.task, subject.setup.source.rng("scratchpad"), []
-    if (mark := task.layout.scratchpad_end) is None:
+    if subject.task.layout.scratchpad_end is None:
         return {}
-    for example in subject.examples[:_EXAMPLES]:
-        start, place = example.query.nodes[0], example.answer.index(mark) + 2
-        own = {*task.right_tokens(example)[place]}
-        for query in (one for one in task.queries(example.graph, "test") if one.nodes[0] == start):
-            other = task.solved(task.example(example.graph, query), rng)
-            its_place = other.answer.index(mark) + 2
-            if own.isdisjoint(theirs := task.right_tokens(other)[its_place]):
-                pads = other.answer[:its_place], example.answer[:place]
-                cases.append((*(replace(example, answer=pad).tokens for pad in pads), theirs))
-                break
-    top = subject.top_tokens([prompt for case in cases for prompt in case[:2]])
+    rng = subject.setup.source.rng("scratchpad")
+    pairs = list(other_goals(subject.task, subject.examples[:_EXAMPLES], rng))
+    own = [pair.own.tokens for pair in pairs]
+    edited = [replace(pair.own, answer=pair.other.answer).tokens for pair in pairs]
+    top = subject.top_tokens(own + edited)
+
+    def share_turned(prompts: list[Tokens]) -> float | None:
+        both = zip(prompts, pairs, strict=True)
+        return mean_of(top[prompt] in pair.towards_other for prompt, pair in both)
+
     return {
-        "scratchpad/followed": mean_of(top[edited] in theirs for edited, _, theirs in cases),
-        "scratchpad/followed/unedited": mean_of(top[own] in theirs for _, own, theirs in cases),
-        "scratchpad/examples": len(cases),
+        "scratchpad/followed": share_turned(edited),
+        "scratchpad/followed/unedited": share_turned(own),
+        "scratchpad/examples": len(pairs),
     }
 
 

@@ -1,10 +1,10 @@
 """Does the accuracy survive a change that leaves the question as it is? If not, it rests on a shortcut."""
 
-import math
 from collections.abc import Mapping
 
 from graphmech.measurements import Metric, Scalars, Subject, counted, under
 from graphmech.measurements.accuracy.grades import share_right
+from graphmech.measurements.significance import is_higher
 from graphmech.tasks import Example
 from graphmech.tasks.altered import relabelled, reordered
 from graphmech.tasks.audit import ALTERATIONS, AUDITED, CONTROL, FITTED, cue_accuracies
@@ -72,12 +72,12 @@ def measure(subject: Subject) -> Scalars:
 def collapsed(figures: Mapping[str, float | None]) -> list[str]:
     """Those of "shuffled" and "relabelled" that take the accuracy away."""
     found = under("accuracy/", figures)
-
-    def falls(before: float, after: float) -> bool:
-        variance = (before * (1 - before) + after * (1 - after)) / found["altered_examples"]
-        return before - after >= max(COLLAPSE, 3 * math.sqrt(variance))
-
-    return [name for name in _CUES if name in found and falls(found["unaltered"], found[name])]
+    return [
+        name
+        for name in _CUES
+        if name in found
+        and is_higher(found["unaltered"], found[name], found["altered_examples"], COLLAPSE)
+    ]
 
 
 def in_words(found: Mapping[str, float]) -> tuple[str, str]:

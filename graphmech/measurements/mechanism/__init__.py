@@ -65,7 +65,7 @@ class Mechanism(TracedMeasurement):
     def measure(self, subject: Subject) -> Result:
         model, task, settings = subject.model, subject.task, subject.settings.analysis
         count, ranker = subject.if_final(self.pairs or settings.pairs), None
-        if subject.final and subject.transcoder is not None:
+        if subject.final and not subject.lacks("transcoders"):
             ranker = trace_ranker(model, subject.features, subject.max_features, settings.expand)
         tried = minimal_pairs(task, subject.examples, count)
         patched = patch_pairs(subject, tried, ranker, in_detail=subject.final)
