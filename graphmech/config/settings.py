@@ -82,6 +82,10 @@ class ModelSettings(Section):
         """With 3 layers and 2 loops, the pass runs the blocks 0, 1, 2, 1, 2."""
         return depth and 1 + (depth - 1) % (self.layers - 1)
 
+    def loop_at(self, depth: int) -> int:
+        """With 3 layers, the depths 1 and 2 are loop 1, and 3 and 4 are loop 2."""
+        return depth and 1 + (depth - 1) // (self.layers - 1)
+
     @property
     def d_mlp(self) -> int:
         return math.ceil(round(self.mlp_ratio * self.d_model, 6))
@@ -148,6 +152,7 @@ class TrainSettings(Section):
     prompt_weight: NonNegative
     soft_targets: bool
     hints: bool = False
+    short_batches: ShareBelowOne = 0.0
     future_tokens: Annotated[int, Field(ge=0, le=16)] = 0
     curriculum: CurriculumSettings
     id_curriculum: IdCurriculumSettings

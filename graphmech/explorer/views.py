@@ -38,7 +38,7 @@ def program_view(trace: Prediction, program: Program) -> list[dict[str, Any]]:
         views = [_call_view(trace, rule, call) for _, call in sorted(calls.items())]
         # A walk that has run out of edges has nothing more to show.
         views = [view for view in views if view["edges"] or view["loop"] <= 1]
-        lines.append(next(entries)._asdict() | {"views": views})
+        lines.append(next(entries)._asdict() | {"views": views, "spansThoughts": rule.thinks})
     said = sorted(program.theory.names.words_of(outcomes[steps[-1]].said))
     for answer, entry in zip(program.language.answers, entries, strict=True):
         says = {"rules": said, "model": trace.prediction}
@@ -56,13 +56,26 @@ def _call_view(trace: Prediction, rule: Rule, call: Call) -> dict[str, Any]:
         if keep.end in ends
     }
     patterns = [trace.patterns[head][call.position] for head in call.heads]
+    loop, label = _round_of(trace, rule, call)
     return {
         "position": call.position,
-        "loop": rule.heads.index(call.heads[0]) + 1 if rule.walks_from else 0,
+        "loop": loop,
+        "label": label,
         "edges": sorted(call.kept),
         "heads": _strong(torch.stack(patterns).mean(0)),
         "holds": holds,
     }
+
+
+def _round_of(trace: Prediction, rule: Rule, call: Call) -> tuple[int, str]:
+    """Returns which of a walk's looks a call is, from 1, and the model's thought or loop in which it runs."""
+    if rule.thinks:
+        thought = call.position + 2 - len(trace.example.prompt) + rule.repeats
+        return thought, f"Thought {thought}"
+    if not rule.walks_from:
+        return 0, ""
+    head = call.heads[0]
+    return rule.heads.index(head) + 1, f"Loop {trace.reasoner.model.settings.loop_at(head.layer)}"
 
 
 def fault_in(

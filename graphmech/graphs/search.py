@@ -28,6 +28,9 @@ _AT_THE_LONGEST = 0.6
 """The share of training graphs that take the largest look-ahead that fits. The rest draw one evenly."""
 _WITH_A_STEM = 0.7
 """In training, so many also ask from a node before the start, or only first steps would learn to search."""
+_LAST_GOALS = 2
+"""A frontier is wide only late in a graph. So a chained graph trains on so many last nodes of each arm,
+and a tangled one on the later half of its nodes."""
 _MOST_TANGLED_ARMS = 4
 _DEAD, _FROM_ANY_ARM = 0.2, 0.2
 """The shares of a tangled graph's spare nodes that have no parent, and whose parents lie in any arm."""
@@ -63,11 +66,9 @@ class _Arms:
         self.edges: list[Edge] = [edge for arm in self.arms for edge in pairwise(arm)]
         self.edges += [(node, self.start) for node in self.stem]
 
-    def graph(self, more_training_goals: Sequence[int] = ()) -> Graph:
-        if self.training:
-            goals = [goal for arm in self.arms for goal in arm[1:]] + list(more_training_goals)
-        else:
-            goals = [arm[-1] for arm in self.arms]
+    def graph(self, training_goals: Sequence[int]) -> Graph:
+        """Returns it with its questions. A test asks from the start to the end of an arm."""
+        goals = training_goals if self.training else [arm[-1] for arm in self.arms]
         return Graph(tuple(self.edges), True, tuple(product([self.start, *self.stem], goals)))
 
 
@@ -100,7 +101,7 @@ def _thin(settings: Search, nodes: Sequence[int], rng: random.Random, training: 
         else:
             arm, place = rng.choice(drawn.arms), rng.randrange(length - 1)
             drawn.edges += [(arm[place], spare), (spare, arm[place + 2])]
-    return drawn.graph()
+    return drawn.graph([goal for arm in drawn.arms for goal in arm[1:]])
 
 
 def _chained(settings: Search, nodes: Sequence[int], rng: random.Random, training: bool) -> Graph:
@@ -123,7 +124,7 @@ def _chained(settings: Search, nodes: Sequence[int], rng: random.Random, trainin
                 drawn.edges.append((node, leads_into))
                 by_distance.setdefault(away, []).append(node)
                 leads_into = node
-    return drawn.graph()
+    return drawn.graph([goal for arm in drawn.arms for goal in arm[1:][-_LAST_GOALS:]])
 
 
 def _tangled(settings: Search, nodes: Sequence[int], rng: random.Random, training: bool) -> Graph:
@@ -170,7 +171,8 @@ def _tangled(settings: Search, nodes: Sequence[int], rng: random.Random, trainin
             reached_by[node] = set().union(*(reached_by[other] for other in parents))
         drawn.edges += [(parent, node) for parent in parents]
         earlier[number].append(node)
-    return drawn.graph([spare for spare in spares if from_start[spare] <= longest])
+    in_reach = [node for node in from_start if from_start[node] <= longest]
+    return drawn.graph(in_reach[len(in_reach) // 2 :])
 
 
 def frontiers(graph: Graph, goal: int) -> list[list[int]]:

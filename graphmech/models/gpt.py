@@ -26,7 +26,7 @@ Rotations = Complex[Tensor, "batch pos head pair"]
 Positions = Int[Tensor, "batch pos"]
 Gain = Float[Tensor, "... 1"]
 
-_FIXED_LENGTH = float(__import__("os").environ.get("NORM", 1.5))
+_FIXED_LENGTH = 3.0
 _FAST_PAIRS, _NEARBY_SCORE = 3, 4.0
 """Under `model.init=nearby`, each of so many rotary pairs adds up to so much to an attention score."""
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {

@@ -22,6 +22,7 @@ from graphmech.rules.language import (
 )
 from graphmech.rules.watching import Watched
 from graphmech.tasks import Role
+from graphmech.tasks.roles import thought_role
 from graphmech.theories.results import LEAST_LIFT
 from graphmech.theories.steps import CURRENT, argument_name
 
@@ -62,6 +63,8 @@ class Offer:
 
     def given(self, role: Role, always: bool = True) -> list[str]:
         """`always` leaves out a node that is at times unknown, which can be matched but not said."""
+        if role.kind == "thinking":
+            role = thought_role(1)
         states, rows = self.states, self._rows[role]
         if not len(rows):  # a token within the prompt knows only the nodes before it
             shown = self.roles[: self.roles.index(role) + 1]
@@ -79,13 +82,17 @@ class Offer:
         return [
             keep.name
             for rule in rules
-            if rule.heads[0].layer < layer and self._is_seen_from(role, rule.role)
+            if self._is_made_in_time(rule, role, layer)
             for keep in rule.keeps
         ]
 
-    def _is_seen_from(self, role: Role, other: Role) -> bool:
-        is_earlier = self.roles.index(other) < self.roles.index(role)
-        return other == role or (other.segment == "query" and is_earlier)
+    def _is_made_in_time(self, rule: Rule, role: Role, layer: float) -> bool:
+        if rule.thinks:  # thoughts are inputs, so every layer of the answer can read them
+            return role.segment in ("scratchpad", "answer")
+        is_earlier = self.roles.index(rule.role) < self.roles.index(role)
+        is_in_the_prompt = rule.role.segment in ("query", "thoughts")
+        is_seen = rule.role == role or (is_in_the_prompt and is_earlier)
+        return is_seen and rule.heads[0].layer < layer
 
     def matches(self, rules: Sequence[Rule], rule: Rule) -> list[Match]:
         nodes = self.given(rule.role, always=False) + self.made(
@@ -181,8 +188,10 @@ class Drafter:
 
         Walks come first, since a head that runs in the same loops can use what they have reached.
         """
+        in_thoughts = self._walk_in_thoughts([unit for unit in units if unit.thinks], len(units))
+        units = [unit for unit in units if not unit.thinks]
         walks = {unit: self._walk(unit, number) for number, unit in enumerate(units)}
-        rules = tuple(walk for walk in walks.values() if walk)
+        rules = tuple(walk for walk in (in_thoughts, *walks.values()) if walk)
         if style.walks_stop:
             rules = tuple(replace(walk, stops=self._may_stop(walk)) for walk in rules)
         for unit in (unit for unit in units if not walks[unit]):
@@ -218,15 +227,12 @@ class Drafter:
 
     def _walk(self, unit: Unit, number: int) -> Rule | None:
         """Returns a walk for a looped head, if one fits it better than any rule that stands still."""
-        given = [name for name in self.offer.given(unit.role) if name in self.offer.states.singles]
         # The first loops may go on merging edges and fetching a node before a walk starts.
         first_loops = range(min(len(unit.heads) // 2 + 1, len(unit.heads) - 1))
-        walks = []
-        for first, origin, end in product(first_loops, given, OPPOSITE):
-            step, keep = Filter((Match(OPPOSITE[end], FRONTIER),)), Keep(f"walk_{number}", end)
-            walks.append(Rule(unit.heads[first:], unit.role, (step,), (keep,), origin))
-        walk = max(walks, key=partial(self.watched.likeness, ()), default=None)
-        if walk is None or not self.watched.attends_as_it_says((), walk):
+        walk = self._best_walk(
+            [Unit(unit.heads[first:], unit.role) for first in first_loops], number
+        )
+        if walk is None:
             return None
         still = self._best((), Rule(*self.watched.at_edges(unit)))
         fits_better = (
@@ -234,7 +240,30 @@ class Drafter:
         )
         return walk if fits_better else None
 
+    def _walk_in_thoughts(self, units: Sequence[Unit], number: int) -> Rule | None:
+        """Returns one walk for all the heads that move a frontier as the model forms its thoughts."""
+        walking = [unit for unit in units if self._best_walk([unit], number)]
+        if not walking:
+            return None
+        heads = tuple(sorted(head for unit in walking for head in unit.heads))
+        return self._best_walk([Unit(heads, walking[0].role)], number)
+
+    def _best_walk(self, units: Sequence[Unit], number: int) -> Rule | None:
+        """Returns the walk, by any one unit and from any given node, that fits its heads' attention best."""
+        walks = []
+        for unit in units:
+            given = [
+                name for name in self.offer.given(unit.role) if name in self.offer.states.singles
+            ]
+            for origin, end in product(given, OPPOSITE):
+                step, keep = Filter((Match(OPPOSITE[end], FRONTIER),)), Keep(f"walk_{number}", end)
+                walks.append(Rule(*unit, (step,), (keep,), origin))
+        walk = max(walks, key=partial(self.watched.likeness, ()), default=None)
+        return walk if walk and self.watched.attends_as_it_says((), walk) else None
+
     def _may_stop(self, walk: Rule) -> bool:
+        if walk.thinks:
+            return CURRENT in self.offer.states.given
         return walk.walks_from != CURRENT and CURRENT in self.offer.given(walk.role)
 
     def _in_working_loops(self, rules: tuple[Rule, ...], rule: Rule) -> Rule:
@@ -268,7 +297,7 @@ class Drafter:
 
 def cut_to_feed(rule: Rule, rules: Sequence[Rule]) -> Rule:
     """Ends a walk with the last loop whose result a later rule's heads can still read."""
-    if not rule.walks_from:
+    if not rule.walks_from or rule.thinks:
         return rule
     readers = [other for other in rules if rule.keeps[0].name in other.used]
     last_reading = max((other.heads[-1].layer for other in readers), default=inf)

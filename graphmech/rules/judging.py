@@ -21,16 +21,21 @@ def theory_of(program: Rules, task: Task, model: ModelSettings) -> Theory:
 
 def calls_of(rule: Rule, step: Step, outcome: Outcome) -> list[Call]:
     """Returns the calls of `look` that a rule made at one step."""
-    tokens = step.passage.tokens
+    passage = step.passage
+
+    def is_at_its_tokens(call: Call) -> bool:
+        if rule.thinks:
+            return call.position in passage.forming
+        return passage.tokens[call.position].role == rule.role
+
     return [
-        call
-        for call in outcome.calls
-        if tokens[call.position].role == rule.role and {*call.heads} <= {*rule.heads}
+        call for call in outcome.calls if is_at_its_tokens(call) and {*call.heads} <= {*rule.heads}
     ]
 
 
 def is_look_of(rule: Rule, look: LookResult) -> bool:
-    return rule.role in look.roles and {*look.heads} <= {*rule.heads}
+    is_at_its_tokens = look.forms_thoughts if rule.thinks else rule.role in look.roles
+    return is_at_its_tokens and {*look.heads} <= {*rule.heads}
 
 
 def with_verdicts(program: Rules, result: CheckResult) -> Record:

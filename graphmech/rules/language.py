@@ -29,6 +29,11 @@ class Unit(NamedTuple):
     heads: tuple[Head, ...]
     role: Role
 
+    @property
+    def thinks(self) -> bool:
+        """Whether the heads look once for each latent thought, as the model forms it."""
+        return self.role.kind == "thinking"
+
 
 @dataclass(frozen=True)
 class Match:
@@ -65,7 +70,7 @@ class Rule:
     filters: tuple[Filter, ...] = ()
     keeps: tuple[Keep, ...] = ()
     walks_from: str | None = None
-    """Where `frontier` starts. Each head in turn then moves it to the one end that the rule keeps."""
+    """Where `frontier` starts. Each loop or thought then moves it to the one end that the rule keeps."""
     stops: bool = False
     """Whether a walk ends at the current node. It then holds the far ends of the edges that led there."""
     reads_notes: bool = False
@@ -91,7 +96,14 @@ class Rule:
         return self.role.is_listed
 
     @property
+    def thinks(self) -> bool:
+        return self.unit.thinks
+
+    @property
     def repeats(self) -> int:
+        """How often it looks: a walk does so in each thought or, in a looped model, with each head."""
+        if self.thinks:
+            return self.role.place
         return len(self.heads) if self.walks_from else 1
 
     @property

@@ -23,8 +23,8 @@ from graphmech.rules.language import (
 )
 from graphmech.rules.wording import Wording
 from graphmech.theories.heads import heads_of
-from graphmech.theories.standalone import most_votes
-from graphmech.theories.steps import CURRENT
+from graphmech.theories.standalone import most_votes, name_of_role
+from graphmech.theories.steps import CURRENT, THOUGHTS
 from graphmech.theories.theory import FUNCTION
 
 _WIDTH, _INDENT = 100, " " * 4
@@ -59,7 +59,9 @@ class Printer:
         paragraphs = ["\n".join(comment(note, 1) for note in self.words.notes())]
         for answer in self.program.answers:
             branch = "\n\n".join(self._branch(answer))
-            paragraphs.append(f"if at == {_quoted(answer.role.typed)}:\n{_indented(branch)}")
+            paragraphs.append(
+                f"if at == {_quoted(name_of_role(answer.role))}:\n{_indented(branch)}"
+            )
         body = "\n\n".join(filter(None, [*paragraphs, "return set()"]))
         return f"def {FUNCTION}({', '.join(self.arguments)}):\n{_indented(body)}"
 
@@ -68,6 +70,8 @@ class Printer:
         given = set(self.program.given)
         if any(rule.fetches for rule in self.program.rules):
             given.add("scratchpad")
+        if any(rule.thinks for rule in self.program.rules):
+            given.add(THOUGHTS)
         return ["edges", *sorted(given), "at", "look"]
 
     def entries(self) -> list[Entry]:
@@ -113,7 +117,9 @@ class Printer:
             return "\n".join(self._join(rule))
         if rule.fetches:
             return "\n".join(self._fetch(rule))
-        is_elsewhere = rule.role != within.role if within else rule.role.segment == "query"
+        is_elsewhere = (
+            rule.role != within.role if within else rule.role.segment in ("query", "thoughts")
+        )
         at = f", at={_quoted(rule.role.typed)}" if is_elsewhere else ""
         edges = "fetched" if rule.reads_notes else "edges"
         conditions = self._test([part for part in rule.filters if not part.is_preference])
@@ -131,13 +137,11 @@ class Printer:
 
     def _walk(self, rule: Rule, keeping: list[str], at: str) -> Iterator[str]:
         assert rule.walks_from
-        [keep], layers = rule.keeps, [head.layer + 1 for head in rule.heads]
-        strides = {later - earlier for earlier, later in pairwise(layers)}
-        loops = f"range({layers[0]}, {layers[-1] + 1})" if strides == {1} else str(layers)
-        look = f'look(f"{{layer}}.{rule.heads[0].head + 1}", kept{at})'
+        [keep] = rule.keeps
+        loop, look = _loop_and_look(rule, at)
         so_far = "walked" if rule.stops else keep.name
         yield f"{so_far} = {FRONTIER} = {self._set(rule.walks_from)}"
-        yield f"for layer in {loops}:"
+        yield loop
         yield from map(_indented, keeping)
         if rule.stops:
             arrives = _meet(_end(keep.end), self._operand(CURRENT), negated=False)
@@ -205,6 +209,19 @@ class Printer:
     def _set(self, name: str) -> str:
         text, is_set = self._operand(name)
         return text if is_set else f"{{{text}}}"
+
+
+def _loop_and_look(walk: Rule, at: str) -> tuple[str, str]:
+    """Returns the line that opens a walk's loop, and the call of `look` within it."""
+    if walk.thinks:
+        return (
+            f"for thought in range(1, {THOUGHTS} + 1):",
+            f"look({_heads(walk)}, kept, thought=thought)",
+        )
+    layers = [head.layer + 1 for head in walk.heads]
+    strides = {later - earlier for earlier, later in pairwise(layers)}
+    loops = f"range({layers[0]}, {layers[-1] + 1})" if strides == {1} else str(layers)
+    return f"for layer in {loops}:", f'look(f"{{layer}}.{walk.heads[0].head + 1}", kept{at})'
 
 
 def _end(end: str, edge: str = "u, v") -> _Operand:

@@ -16,7 +16,8 @@ from graphmech.config.section import Section
 from graphmech.config.settings import ModelSettings
 from graphmech.rules.language import ENDS, FRONTIER, OPPOSITE, Answer, Rule, Rules, is_keyword
 from graphmech.tasks import Task
-from graphmech.theories.steps import RESERVED, names_of
+from graphmech.tasks.roles import thinking_role
+from graphmech.theories.steps import RESERVED, THOUGHTS, names_of
 
 PROGRAM_FILE, SCRIPT_FILE = "program.json", "program.py"
 
@@ -141,10 +142,12 @@ def _faults_of_rule(rule: Rule, ends: set[str]) -> Iterator[str]:
         is_misplaced = (nodes in ends) != rule.is_join
         if is_keyword(nodes) or is_misplaced or (nodes == FRONTIER and not rule.walks_from):
             yield f"cannot match {nodes!r}"
-    has_one_head = len({head.head for head in rule.heads}) == 1
+    has_one_head = rule.thinks or len({head.head for head in rule.heads}) == 1
     keeps_one_end = len(rule.keeps) == 1 and rule.keeps[0].end in OPPOSITE
     if rule.walks_from and not (rule.filters and has_one_head and keeps_one_end):
         yield "walks, and so needs a condition, one looped head and one end to keep"
+    if rule.thinks and not rule.walks_from:
+        yield "runs in thoughts, but is no walk"
     if rule.stops and not rule.walks_from:
         yield "stops, but is no walk"
 
@@ -159,13 +162,14 @@ def _faults_of_answer(answer: Answer, ends: set[str]) -> Iterator[str]:
 def _misfits(program: Rules, task: Task, model: ModelSettings) -> Iterator[str]:
     names = names_of(task)
     roles = {rule.role for rule in program.rules} | {answer.role for answer in program.answers}
-    for role in sorted(roles - task.layout.all_roles):
+    thinking = {thinking_role(task.layout.thoughts)} if model.feeds_back else set()
+    for role in sorted(roles - task.layout.all_roles - thinking):
         yield f"the task has no role {role}"
     for head in (head for rule in program.rules for head in rule.heads):
         if not (0 <= head.layer < model.depth and 0 <= head.head < model.heads):
             yield f"the model has no head {head}"
     for name in program.given:
-        if name not in names.arguments or name in ("edges", "at", "look"):
+        if name not in names.arguments or name in ("edges", "at", "look", THOUGHTS):
             yield f"neither the task nor any rule gives {name}"
     for name in sorted(filter(is_keyword, program.used)):
         if not name.endswith("'") or name[1:-1] not in names.keywords:

@@ -102,10 +102,12 @@ def _ways(
     rng.shuffle(possible)
     ways = []
     for loop, edges in islice(cycle(possible), _WAYS):
-        steered_heads = rule.heads[loop : loop + 1] if rule.walks_from else rule.heads
-        ways.append(
-            _Way(loop, edges, Steer(steered_heads, position, tokens, tokens.holding(edges)))
-        )
+        steer = Steer(rule.heads, position, tokens, tokens.holding(edges))
+        if rule.thinks:
+            steer = steer._replace(position=step.passage.forming[loop])
+        elif rule.walks_from:
+            steer = steer._replace(heads=rule.heads[loop : loop + 1])
+        ways.append(_Way(loop, edges, steer))
     return ways
 
 

@@ -10,12 +10,13 @@ import numpy
 import torch
 from jaxtyping import Bool, Float
 
+from graphmech.config.settings import ModelSettings
 from graphmech.models import Reasoner
 from graphmech.rules.language import Rule, Unit
 from graphmech.rules.running import Runner
 from graphmech.rules.states import Rows, States
 from graphmech.tasks import Role
-from graphmech.tasks.roles import SCRATCHPAD
+from graphmech.tasks.roles import SCRATCHPAD, thinking_role
 from graphmech.theories.edge_tokens import EdgeTokens, Merging
 from graphmech.theories.heads import Head
 from graphmech.theories.results import LEAST_ATTENTION, LEAST_LIFT
@@ -45,10 +46,14 @@ class Looks(NamedTuple):
     in_list: Float[numpy.ndarray, "layer head step edge"]
     in_notes: Float[numpy.ndarray, "layer head step edge"]
     """The attention on a scratchpad's nodes, shared among the edges that end at each."""
+    by_thought: Float[numpy.ndarray, "thought layer head step edge"] | None = None
+    """For the role of thinking, the attention as each thought is formed. `in_list` is then its mean."""
 
 
 def position_of(step: Step, role: Role) -> int | None:
     """Returns where the latest token of a role stands, if the model has read one by this step."""
+    if role.kind == "thinking":
+        return step.passage.forming[0]
     positions = step.passage.positions.get((role.typed, None), ())
     return max((position for position in positions if position <= step.position), default=None)
 
@@ -81,7 +86,7 @@ class Watched:
         for passage in passages:
             recording, listing = Recording(self.model, passage), self.merging.in_passage(passage)
             for step in passage.steps:
-                for role in _roles_that_serve(step) if step.has_choice else ():
+                for role in _roles_that_serve(step, self.model.settings) if step.has_choice else ():
                     if len(seen[role]) < _MOST_WATCHED:
                         attention = self._on_edges(recording, listing, step, role)
                         seen[role].append((len(self.tops), *attention))
@@ -91,8 +96,13 @@ class Watched:
             rows, in_list, in_notes = zip(*by_step, strict=True)
             runner = Runner(self.states.take(numpy.array(rows)))
             takes_search = _take_search([self.steps[row] for row in rows])
-            stacked = numpy.stack(in_list, 2), numpy.stack(in_notes, 2)
-            self.looks[role] = Looks(numpy.array(rows), takes_search, runner, *stacked)
+            on_list, on_notes = numpy.stack(in_list, -2), numpy.stack(in_notes, -2)
+            by_thought = None
+            if role.kind == "thinking":
+                by_thought, on_list, on_notes = on_list, on_list.mean(0), on_notes.mean(0)
+            self.looks[role] = Looks(
+                numpy.array(rows), takes_search, runner, on_list, on_notes, by_thought
+            )
         self._attention = cache(self._by_head)
 
     def _on_edges(
@@ -101,6 +111,8 @@ class Watched:
         position = position_of(step, role)
         assert position is not None
         patterns = recording.attention(position)
+        if role.kind == "thinking":
+            patterns = torch.stack([recording.attention(at) for at in step.passage.forming])
         in_notes = with_fetched_edges(step.passage, listing, position).holds & ~listing.holds
         padding = 0, self.states.listed.shape[1] - listing.holds.shape[1]
         on_list = patterns @ listing.holds.float()
@@ -110,6 +122,9 @@ class Watched:
     def _by_head(self, unit: Unit, walks: bool, reads_notes: bool) -> list[Attention]:
         """A looped head that does not walk is idle in most loops, so each step takes its sharpest."""
         looks, runs = self.looks[unit.role], defaultdict[Head, list[Attention]](list)
+        if looks.by_thought is not None:
+            layers, heads = zip(*unit.heads, strict=True)
+            return list(looks.by_thought[:, layers, heads].sum(1))
         for head in unit.heads:
             block = Head(self.model.settings.block_at(head.layer), head.head)
             attention = (
@@ -236,7 +251,7 @@ def _at_random(unit: Unit, step: Step, listing: EdgeTokens, rng: random.Random) 
     return Steer(unit.heads, position, tokens, tokens.holding(edges))
 
 
-def _roles_that_serve(step: Step) -> list[Role]:
+def _roles_that_serve(step: Step, model: ModelSettings) -> list[Role]:
     """Returns the roles whose tokens may do the work of a step: its own, and the query's after the list."""
     passage = step.passage
     query: list[Role] = []
@@ -244,4 +259,7 @@ def _roles_that_serve(step: Step) -> list[Role]:
         if token.edge is not None:
             break
         query.insert(0, token.role)
+    if model.feeds_back and (thoughts := len(passage.forming)):
+        # One role stands for the thoughts, and for the prompt's last token, which forms the first.
+        query[-thoughts - 1 :] = [thinking_role(thoughts)]
     return list(dict.fromkeys([*query, step.role])) if passage.edges else []

@@ -38,6 +38,8 @@ def tokens_of(role: Role) -> str:
     """Returns a phrase such as `each node of the answer`, or `the id of the goal`."""
     if role.is_keyword:
         return _shown(role.name)
+    if role.kind == "thought":
+        return f"thought {role.place}"
     whole = f"each edge's {role.name}" if role.is_listed else f"the {role.name}"
     if role.name in ("answer", "scratchpad"):
         whole = f"node {role.place} of a step" if role.place else f"each node of {whole}"
@@ -82,13 +84,14 @@ class Wording:
                     f"It stops at the current node, and {names} holds the other ends of the edges "
                     "that led there."
                 )
+            mover = "each thought" if rule.thinks else "each of these heads"
             return (
-                f"`{FRONTIER}` starts as {self._named(rule.walks_from)}, and each of these heads in "
+                f"`{FRONTIER}` starts as {self._named(rule.walks_from)}, and {mover} in "
                 f"turn moves it to {ends} of {edges}, less the nodes that it has held before. "
                 f"{result}"
             )
         where = "For each edge, " if rule.is_join else ""
-        if rule.role.segment == "query":
+        if rule.role.segment in ("query", "thoughts"):
             where = f"At {tokens_of(rule.role)}, "
         return f"{where}{holds} of {edges}."
 

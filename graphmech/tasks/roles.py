@@ -6,9 +6,9 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic_core import core_schema
 
 Segment = Literal["list", "query", "thoughts", "scratchpad", "answer"]
-Kind = Literal["opening", "keyword", "separator", "source", "target", "node", "thought"]
+Kind = Literal["opening", "keyword", "separator", "source", "target", "node", "thought", "thinking"]
 LISTED: tuple[Kind, ...] = ("source", "target", "separator")
-THOUGHT = "thought"
+THOUGHT, THINKING = "thought", "thinking"
 
 
 class Role(str):
@@ -64,6 +64,8 @@ class Role(str):
         name, place, part = re.findall(r"([^@#]*)@?(\d*)#?(.*)", text)[0]
         if name == THOUGHT and place:
             return thought_role(int(place))
+        if name == THINKING and place:
+            return thinking_role(int(place))
         if name in LISTED:
             return cls("list", name, name, part)
         segment: Segment = name if name in ("scratchpad", "answer") else "query"
@@ -80,6 +82,11 @@ SCRATCHPAD = Role("scratchpad", "node", "scratchpad")
 def thought_role(number: int) -> Role:
     """Returns the role of the token whose input is that thought. Thoughts count from 1."""
     return Role("thoughts", "thought", THOUGHT, place=number)
+
+
+def thinking_role(count: int) -> Role:
+    """Returns what stands, in a rule, for all the tokens at which so many latent thoughts are formed."""
+    return Role("thoughts", "thinking", THINKING, place=count)
 
 
 class Token(NamedTuple):

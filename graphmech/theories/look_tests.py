@@ -113,6 +113,7 @@ class _Tally:
 
     heads: set[Head] = field(default_factory=set)
     roles: set[Role] = field(default_factory=set)
+    forms_thoughts: bool = False
     open: set[str] = field(default_factory=lambda: {"attention", "steered", "unmoved"})
     """The tests that still take cases."""
     shares: dict[str, Share] = field(default_factory=lambda: defaultdict(Share))
@@ -135,6 +136,7 @@ class LookTests:
             tally = self.tallies[call.id.look]
             tally.heads.update(call.heads)
             tally.roles.add(step.passage.tokens[call.position].role)
+            tally.forms_thoughts |= call.position in step.passage.forming
 
     def test(self, step: Step, outcome: Outcome, recording: Recording, listing: EdgeTokens) -> None:
         _AtStep(self, step, outcome, recording, listing).test()
@@ -355,7 +357,12 @@ def _result(look: Look, tally: _Tally, looks: list[Look]) -> LookResult:
         tests["order"] = Test(order.value, None, order.cases, order.interval, "failed", witness)
     links = [_link(looks.index(earlier), moves) for earlier, moves in sorted(tally.moves.items())]
     return LookResult(
-        tuple(sorted(tally.heads)), frozenset(tally.roles), look.lines[0], tests, links
+        tuple(sorted(tally.heads)),
+        frozenset(tally.roles),
+        look.lines[0],
+        tests,
+        links,
+        tally.forms_thoughts,
     )
 
 

@@ -112,6 +112,8 @@ class LookResult(_HasTests):
     tests: dict[str, Test]
     """`attention`, `steered` and `unmoved`. `order` is there only if it failed."""
     links: list[Link] = field(default_factory=list)
+    forms_thoughts: bool = False
+    """Whether it looks as the model forms a thought."""
 
     @property
     def confirmed(self) -> bool:

@@ -25,6 +25,7 @@ _TOKENS_FOR_A_NODE = 4
 _NODE_GROWTH, _LABEL_GROWTH = 1.17, 1.3
 _FEWEST_ROUNDS = 0.8
 """A batch has from this share of its loops or thoughts up, so that a model relies on no one number."""
+_FEWEST_WHEN_SHORT, _TRIES_FOR_EASY_QUERIES = 3, 20
 
 
 def _nearly(most: int, rng: random.Random) -> int:
@@ -37,6 +38,15 @@ class Level(NamedTuple):
     nodes: int
     labels: int | None = None
     """How many they are relabelled from; None once true labels are used."""
+
+
+class Rounds(NamedTuple):
+    """How long the model may search in one batch."""
+
+    loops: int
+    thoughts: int
+    hardest: int | None = None
+    """In a short batch, the most edges from a start to its goal."""
 
 
 @dataclass(frozen=True)
@@ -104,30 +114,59 @@ class BatchMaker:
         """Returns roughly how many tokens a row has. A batch of smaller graphs gets more rows."""
         return _TOKENS_FOR_A_NODE * level.nodes + self.train.queries * self.thoughts_at(level)
 
-    def draw(self, rng: random.Random, level: Level) -> tuple[Graph, Sequence[Query]]:
+    def rounds(self, index: int, level: Level) -> Rounds:
+        """Draws one batch's loops and thoughts. All ranks draw the same."""
+        most_loops, most_thoughts = self.loops_at(level), self.thoughts_at(level)
+        loops = _nearly(most_loops, self.source.rng("loops", index))
+        thoughts = _nearly(most_thoughts, self.source.rng("thoughts", index))
+        rng = self.source.rng("short", index)
+        most = most_thoughts or most_loops
+        if rng.random() >= self.train.short_batches or most <= _FEWEST_WHEN_SHORT:
+            return Rounds(loops, thoughts)
+        fewer = rng.randrange(_FEWEST_WHEN_SHORT, most)
+        if most_thoughts:
+            return Rounds(loops, fewer, hardest=fewer)
+        return Rounds(fewer, 0, hardest=fewer - 1)  # a loop goes on fetching the goal
+
+    def draw(
+        self, rng: random.Random, level: Level, hardest: int | None = None
+    ) -> tuple[Graph, Sequence[Query]]:
+        """Draws a graph with its queries. With `hardest`, it tries for queries of at most that difficulty."""
         graph, queries = self.source.draw(rng, "train", level.nodes)
+        if hardest is not None:
+            graph, queries = self._easy_enough(graph, queries, hardest, rng, level)
         queries = rng.sample(queries, min(len(queries), self.train.queries))
         return (
             self._relabel(graph, queries, level.labels, rng) if level.labels else (graph, queries)
         )
 
+    def _easy_enough(
+        self, graph: Graph, queries: Sequence[Query], hardest: int, rng: random.Random, level: Level
+    ) -> tuple[Graph, Sequence[Query]]:
+        task = self.source.task
+        for _ in range(_TRIES_FOR_EASY_QUERIES):
+            # A path's difficulty follows from its graph and query, so no tokens are written for it.
+            easy = [q for q in queries if task.difficulty(Example(graph, q, (), (), ())) <= hardest]
+            if easy:
+                return graph, easy
+            graph, queries = self.source.draw(rng, "train", level.nodes)
+        return graph, queries
+
     def backbone_examples(self, index: int, rank: int, progress: float) -> list[list[Example]]:
-        """Those of one batch, row by row."""
+        """Returns those of one batch, row by row."""
         rng, level = self.source.rng("backbone", index, rank), self.level(index, progress)
         if rows := self._pooled("train", rng, self.train.rows * self.train.queries):
             return rows
-        full_size = Level(self.source.settings.max_nodes)
+        hardest, full_size = self.rounds(index, level).hardest, Level(self.source.settings.max_nodes)
         for _ in range(round(self.train.rows * self._size(full_size) / self._size(level))):
-            rows += self._rows(*self.draw(rng, level), rng, self.source.settings.truncate)
+            rows += self._rows(*self.draw(rng, level, hardest), rng, self.source.settings.truncate)
         return rows
 
     def backbone_batch(self, index: int, rank: int, progress: float) -> Batch:
-        level, layout = self.level(index, progress), self.source.task.layout
-        loops = _nearly(self.loops_at(level), self.source.rng("loops", index))
-        thoughts = _nearly(self.thoughts_at(level), self.source.rng("thoughts", index))
+        rounds, layout = self.rounds(index, self.level(index, progress)), self.source.task.layout
         rows = self.backbone_examples(index, rank, progress)
-        rows = [[layout.with_thoughts(example, thoughts) for example in row] for row in rows]
-        return self._packed(rows, loops)
+        rows = [[layout.with_thoughts(example, rounds.thoughts) for example in row] for row in rows]
+        return self._packed(rows, rounds.loops)
 
     def plain_batch(self, split: Split, stream: Sequence[object], rows: int, queries: int) -> Batch:
         """Full-size subgraphs with true labels, for validation and for the transcoders to read."""
