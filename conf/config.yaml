@@ -75,6 +75,12 @@ train:
     warmup_steps: 30
     decay_share: 0.3
     clip: 1.0
+  reward:               # reinforcement learning, after the steps above
+    steps: 0
+    group: 8            # answers that are sampled for each prompt
+    prompts: 12         # in a step
+    lr_share: 0.15      # of the rates above
+    difficulty: null    # [least,most] of the prompts, which for a path is its edges; null is any
   compile: false        # torch.compile
   checkpoint_every: 100
   keep_every: null      # steps between snapshots of the backbone
@@ -103,6 +109,7 @@ analysis:
 
 measurements:           # add your own with +measurements.NAME._target_=module.Class
   accuracy: {_target_: graphmech.measurements.accuracy.Accuracy}
+  reward: {_target_: graphmech.measurements.reward.Reward}
   frontier: {_target_: graphmech.measurements.frontier.Frontier}
   program: {_target_: graphmech.measurements.program.Program}
   mechanism: {_target_: graphmech.measurements.mechanism.Mechanism}

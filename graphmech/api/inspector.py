@@ -1,9 +1,12 @@
 """A model with its task, asked in text. It needs no folder."""
 
 import logging
+import math
+import random
 from collections.abc import Iterable, Sequence
 from functools import cache, cached_property, partial
 from itertools import chain, compress
+from numbers import Integral, Real
 from typing import cast, overload
 
 import numpy
@@ -42,6 +45,7 @@ from graphmech.measurements.frontier.rounds import Rounds
 from graphmech.measurements.mechanism.circuit_tests import trace_ranker
 from graphmech.measurements.mechanism.section import patching_verdict
 from graphmech.models import GPT, Reasoner, Transcoder, neurons_of
+from graphmech.models.decoding import Sampling
 from graphmech.patching.activations import Activations, Replacements, next_logits, replacing
 from graphmech.patching.choosing import contrasting
 from graphmech.rules.record import PROGRAM_FILE, Record
@@ -64,6 +68,25 @@ Prompts = str | Iterable[str]
 def _count_aloud(count: int, what: str, why: str) -> None:
     if count:
         logger.warning("%s that are not measured, since %s: %s", what, why, count)
+
+
+def _sampling(temperature: float | None, seed: int | None) -> Sampling | None:
+    """Returns None for greedy answers. Without a seed, each call draws other answers."""
+    if temperature is None and seed is not None:
+        raise GraphmechError(
+            "seed= has no effect on greedy answers; drop it, or give temperature=1"
+        )
+    if temperature is None:
+        return None
+    if not isinstance(temperature, Real) or not 0 <= temperature < math.inf:
+        raise GraphmechError(f"temperature={temperature!r} is not allowed; use a number from 0 up")
+    if seed is not None and not (isinstance(seed, Integral) and 0 <= seed < 2**63):
+        raise GraphmechError(f"seed={seed!r} is not allowed; use a whole number from 0 up")
+    if temperature == 0:
+        return None
+    return Sampling.seeded(
+        float(temperature), random.getrandbits(62) if seed is None else int(seed)
+    )
 
 
 class Inspector(Reasoner):
@@ -90,17 +113,36 @@ class Inspector(Reasoner):
 
     @overload
     def answer(  # type: ignore[overload-overlap]
-        self, prompt: str, replace: Replacements = None, loops: int | None = None
+        self,
+        prompt: str,
+        replace: Replacements = None,
+        loops: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
     ) -> Answer: ...
     @overload
     def answer(
-        self, prompt: Iterable[str], replace: Replacements = None, loops: int | None = None
+        self,
+        prompt: Iterable[str],
+        replace: Replacements = None,
+        loops: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
     ) -> list[Answer]: ...
     def answer(
-        self, prompt: Prompts, replace: Replacements = None, loops: int | None = None
+        self,
+        prompt: Prompts,
+        replace: Replacements = None,
+        loops: int | None = None,
+        temperature: float | None = None,
+        seed: int | None = None,
     ) -> Answer | list[Answer]:
-        """For one prompt, or for each of many. The activations in `replace` are replaced at every step."""
-        completed = self._with_loops(loops)._complete(self._parsed(prompt), replace)
+        """Answers one prompt, or each of many. The activations in `replace` are replaced at every step.
+
+        With a `temperature` above 0 the answers are sampled, and equal prompts are drawn apart.
+        """
+        sampling = _sampling(temperature, seed)
+        completed = self._with_loops(loops)._complete(self._parsed(prompt), replace, sampling)
         answers = [graded(self.task, one) for one in completed]
         return answers[0] if isinstance(prompt, str) else answers
 
@@ -439,12 +481,17 @@ class Inspector(Reasoner):
         examples = self.setup.source.examples("val", self.settings.analysis.card_examples)
         return feature_cards(self, transcoder, examples)
 
-    def _complete(self, examples: Sequence[Example], replace: Replacements = None) -> list[Example]:
+    def _complete(
+        self,
+        examples: Sequence[Example],
+        replace: Replacements = None,
+        sampling: Sampling | None = None,
+    ) -> list[Example]:
         def intervening(begun: Sequence[Example]) -> Intervene:
             return replacing(self.model, [example.tokens for example in begun], replace)
 
         rng = self.setup.source.rng("best")
         best = [self.task.solved(example, rng) for example in examples]
         if replace:
-            return answers_under(self, examples, best, intervening)
-        return self.continued(examples, best)
+            return answers_under(self, examples, best, intervening, sampling)
+        return self.continued(examples, best, sampling=sampling)

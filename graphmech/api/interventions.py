@@ -15,6 +15,7 @@ from graphmech.api.pairs import PromptPair
 from graphmech.errors import GraphmechError
 from graphmech.measurements.significance import interval
 from graphmech.models import GPT, Intervention, Reasoner
+from graphmech.models.decoding import Sampling, next_tokens
 from graphmech.models.intervention import Point
 from graphmech.patching.ablation import RoleMeans
 from graphmech.patching.activations import Intervene, Name, next_logits
@@ -238,6 +239,7 @@ def answers_under(
     begun: Sequence[Example],
     references: Sequence[Example],
     intervening: Callable[[Sequence[Example]], Intervene],
+    sampling: Sampling | None = None,
 ) -> list[Example]:
     """Each token comes from a whole new pass, so that a change sees all the positions so far."""
     task, answered, going = reasoner.task, list(begun), list(range(len(begun)))
@@ -245,7 +247,9 @@ def answers_under(
     while going:
         current = [answered[row] for row in going]
         logits = next_logits(reasoner.model, [one.tokens for one in current], intervening(current))
-        for row, one, token in zip(going, current, logits.argmax(1).tolist(), strict=True):
+        for row, one, token in zip(
+            going, current, next_tokens(logits, sampling).tolist(), strict=True
+        ):
             answered[row] = replace(one, answer=(*one.answer, token))
         unended = (row for row in going if answered[row].answer[-len(end) :] != end)
         going = [row for row in unended if len(answered[row].answer) < limits[row]]

@@ -11,7 +11,7 @@ import pandas
 from graphmech.api.inspector import Inspector
 from graphmech.api.loops import looped
 from graphmech.errors import GraphmechError
-from graphmech.measurements import Scalars
+from graphmech.measurements import Scalars, under
 from graphmech.measurements.cards import CARDS_FILE, Card
 from graphmech.models.devices import Device, checked_device
 from graphmech.rules.record import PROGRAM_FILE, Record
@@ -96,11 +96,19 @@ class Run(Inspector):
 
     @cached_property
     def _program(self) -> Record | None:
+        return self.stored_record() or self._tested(
+            None if self._has_other_loops else stored_program(self.folder)
+        )
+
+    def stored_record(self) -> Record | None:
+        """Returns the program that the job found, confirmed or not."""
         if self.metrics.get("program/rules") is None:  # format 3 has a program, but no rules
-            return self._tested(None if self._has_other_loops else stored_program(self.folder))
+            return None
         with reading(self.path / PROGRAM_FILE) as path:
             record = Record.read(**read_json(path))
-            return record.checked(self.task, self.settings.model).beside(self.metrics)
+            return record.checked(self.task, self.settings.model).beside(
+                under("program/", self.metrics)
+            )
 
 
 def load_run(

@@ -145,8 +145,27 @@ class OptimizerSettings(Section):
     clip: Positive | None
 
 
+class RewardSettings(Section):
+    steps: CountOrZero = 0
+    group: Annotated[int, Field(le=1024)] = 8
+    prompts: Annotated[int, Field(ge=1, le=4096)] = 12
+    lr_share: Positive = 0.15
+    difficulty: tuple[CountOrZero, CountOrZero] | None = None
+
+    @model_validator(mode="after")
+    def _can_learn(self) -> Self:
+        if self.group < 2:
+            raise ValueError(
+                f"train.reward.group={self.group} leaves an answer with none to be compared with, so "
+                "there is no gradient; use 2 or more"
+            )
+        if self.difficulty and self.difficulty[0] > self.difficulty[1]:
+            raise ValueError("train.reward.difficulty holds nothing; write [least,most]")
+        return self
+
+
 class TrainSettings(Section):
-    steps: Count
+    steps: CountOrZero
     rows: Count
     queries: Count
     prompt_weight: NonNegative
@@ -160,6 +179,20 @@ class TrainSettings(Section):
     compile: bool
     keep_every: Count | None = None
     checkpoint_every: Count
+    reward: RewardSettings = RewardSettings()
+
+    @property
+    def all_steps(self) -> int:
+        """The steps of reward come after the others, and are counted on from them."""
+        return self.steps + self.reward.steps
+
+    @model_validator(mode="after")
+    def _has_a_step(self) -> Self:
+        if not self.all_steps:
+            raise ValueError(
+                "train.steps=0 leaves nothing to train; raise it, or set train.reward.steps"
+            )
+        return self
 
 
 class OwnNeurons(Choice):
@@ -190,6 +223,10 @@ class TranscoderSettings(Choice):
     buffer_reuse: Count
     queries: Count
     checkpoint_every: Count
+
+    @property
+    def all_steps(self) -> int:
+        return self.steps
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

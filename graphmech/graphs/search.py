@@ -18,7 +18,7 @@ The graph is whole before its goal is drawn, so nothing in it can tell the right
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise, product
 
 from graphmech.config.graph import Search
@@ -28,9 +28,9 @@ _AT_THE_LONGEST = 0.6
 """The share of training graphs that take the largest look-ahead that fits. The rest draw one evenly."""
 _WITH_A_STEM = 0.7
 """In training, so many also ask from a node before the start, or only first steps would learn to search."""
-_LAST_GOALS = 2
+_LAST_GOALS = 3
 """A frontier is wide only late in a graph. So a chained graph trains on so many last nodes of each arm,
-and a tangled one on the later half of its nodes."""
+and a tangled one on all but its first quarter."""
 _MOST_TANGLED_ARMS = 4
 _DEAD, _FROM_ANY_ARM = 0.2, 0.2
 """The shares of a tangled graph's spare nodes that have no parent, and whose parents lie in any arm."""
@@ -66,10 +66,14 @@ class _Arms:
         self.edges: list[Edge] = [edge for arm in self.arms for edge in pairwise(arm)]
         self.edges += [(node, self.start) for node in self.stem]
 
-    def graph(self, training_goals: Sequence[int]) -> Graph:
-        """Returns it with its questions. A test asks from the start to the end of an arm."""
-        goals = training_goals if self.training else [arm[-1] for arm in self.arms]
-        return Graph(tuple(self.edges), True, tuple(product([self.start, *self.stem], goals)))
+    def graph(self, training_pairs: Iterable[Edge]) -> Graph:
+        """Returns it with its pairs of a start and a goal. A test asks for the ends of the arms."""
+        to_the_ends = [(self.start, arm[-1]) for arm in self.arms]
+        return Graph(tuple(self.edges), True, tuple(training_pairs if self.training else to_the_ends))
+
+    def once_each(self, goals: Sequence[int], rng: random.Random) -> list[Edge]:
+        """Pairs each goal with one start, since the search from a goal is the same for both."""
+        return [(rng.choice([self.start, *self.stem]), goal) for goal in goals]
 
 
 def _longest(settings: Search, nodes: Sequence[int]) -> int:
@@ -101,7 +105,8 @@ def _thin(settings: Search, nodes: Sequence[int], rng: random.Random, training: 
         else:
             arm, place = rng.choice(drawn.arms), rng.randrange(length - 1)
             drawn.edges += [(arm[place], spare), (spare, arm[place + 2])]
-    return drawn.graph([goal for arm in drawn.arms for goal in arm[1:]])
+    goals = [goal for arm in drawn.arms for goal in arm[1:]]
+    return drawn.graph(product([drawn.start, *drawn.stem], goals))
 
 
 def _chained(settings: Search, nodes: Sequence[int], rng: random.Random, training: bool) -> Graph:
@@ -124,7 +129,8 @@ def _chained(settings: Search, nodes: Sequence[int], rng: random.Random, trainin
                 drawn.edges.append((node, leads_into))
                 by_distance.setdefault(away, []).append(node)
                 leads_into = node
-    return drawn.graph([goal for arm in drawn.arms for goal in arm[1:][-_LAST_GOALS:]])
+    goals = [goal for arm in drawn.arms for goal in arm[1:][-_LAST_GOALS:]]
+    return drawn.graph(drawn.once_each(goals, rng))
 
 
 def _tangled(settings: Search, nodes: Sequence[int], rng: random.Random, training: bool) -> Graph:
@@ -172,7 +178,7 @@ def _tangled(settings: Search, nodes: Sequence[int], rng: random.Random, trainin
         drawn.edges += [(parent, node) for parent in parents]
         earlier[number].append(node)
     in_reach = [node for node in from_start if from_start[node] <= longest]
-    return drawn.graph(in_reach[len(in_reach) // 2 :])
+    return drawn.graph(drawn.once_each(in_reach[len(in_reach) // 4 :], rng))
 
 
 def frontiers(graph: Graph, goal: int) -> list[list[int]]:

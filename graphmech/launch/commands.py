@@ -85,10 +85,14 @@ def compare(
         raise GraphmechError("there is nothing to compare; give the folders of runs or sweeps")
     folder, jobs = RunFolder(Path(out).expanduser()), jobs_of(listed)
     folder.refuse_if_used("report")
+    from graphmech.api.crossing import crossings
     from graphmech.report.sweep_report import write_sweep_report
 
+    format, crossed = _checked(format), []
+    if [row["state"] for row in jobs.results()] == ["done", "done"]:
+        crossed = list(crossings({job.name: job.folder.path for job in jobs.jobs}))
     with folder.claimed("report"):
-        return write_sweep_report(jobs, folder.path, _checked(format))
+        return write_sweep_report(jobs, folder.path, format, crossed)
 
 
 def write_report(path: str | Path, device: str | None = None, format: Print = None) -> Path:

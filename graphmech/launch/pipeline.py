@@ -18,7 +18,13 @@ from graphmech.measurements.catalog import chosen_measurements
 from graphmech.report.run_report import as_text
 from graphmech.store import RunFolder
 from graphmech.store.reuse import given_prompts, stored_program
-from graphmech.store.weights import load_backbone, read_checkpoint, save_tensors, starting_backbone
+from graphmech.store.weights import (
+    load_backbone,
+    load_snapshot,
+    read_checkpoint,
+    save_tensors,
+    starting_backbone,
+)
 from graphmech.tasks import Setup
 from graphmech.training import trainer as trainers
 from graphmech.training.backbone import BackboneModule
@@ -59,8 +65,8 @@ class Pipeline:
             stage: trainers.configured_callbacks(self.settings, folder, stage, self.measurements)
             for stage in self.settings.callbacks
         }
-        if every := self.settings.train.keep_every:
-            self.callbacks.setdefault("backbone", []).append(Snapshots(folder, every))
+        if self.settings.train.keep_every or self.settings.train.reward.steps:
+            self.callbacks.setdefault("backbone", []).append(Snapshots(folder, self.settings.train))
         if self.settings.train.curriculum.mastery:
             growing = Mastery(self.data.batches, folder.curriculum_file)
             self.callbacks.setdefault("backbone", []).append(growing)
@@ -79,6 +85,8 @@ class Pipeline:
         self.trains_transcoders = "transcoders" in needs and can_be_traced
         if not resumed:
             check_memory(setup, self.device, self.trains_transcoders)
+            if self.settings.train.reward.steps and self.settings.origin.trains:
+                self.data.batches.reward_prompts(0, 0)  # refuses a difficulty that no prompt has
             for measurement in () if self.prompts else self.measurements.values():
                 measurement.check(setup)
 
@@ -105,6 +113,9 @@ class Pipeline:
         control = partial(untrained_control, setup, self.device)
         subject = Subject(setup, model, None, "test", count, True, control, self.prompts)
         subject.stored_program = stored_program(self.folder)
+        before_reward = self.settings.train.steps
+        if self.settings.train.reward.steps and self.folder.snapshot(before_reward).exists():
+            subject.before_reward = load_snapshot(self.folder, setup, before_reward).to(self.device)
         return subject
 
     def _train(self, stage: Stage, log: JobLog) -> None:
@@ -141,7 +152,7 @@ class Pipeline:
         callbacks = [*self.callbacks.get(stage, []), ResumePoint(checkpoint, every, max_time)]
         loggers = log.loggers(stage, done) if log else [DummyLogger()]
         changes = self.placement | {"default_root_dir": self.folder.path, "max_time": None}
-        steps = module.settings.steps
+        steps = module.settings.all_steps
         trainer = trainers.new_trainer(settings, stage, steps, callbacks, loggers, rank, **changes)
         trainer.fit(module, self.data, ckpt_path=checkpoint if done else None)
         _refuse_if_cut_short(stage, trainer)

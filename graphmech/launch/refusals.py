@@ -63,7 +63,11 @@ def refuse_misfits(setup: Setup) -> None:
             train.hints and not (is_plain or isinstance(task.plain, ReachabilityTask))
         ),
         "train.short_batches draws paths to near goals; use task=path with sampled graphs, or set it to 0": (
-            train.short_batches and (not isinstance(task.plain, PathTask) or "train" in setup.source.pools)
+            train.short_batches
+            and (not isinstance(task.plain, PathTask) or "train" in setup.source.pools)
+        ),
+        "train.curriculum.mastery waits for right answers, which a wanderer is not taught; set it to null": (
+            mastery and task.notes_are_free and train.steps
         ),
         "train.curriculum.mastery grows sampled graphs, and these examples are fixed; set it to null": (
             mastery and "train" in setup.source.pools

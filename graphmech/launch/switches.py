@@ -6,6 +6,11 @@ These rules need only the settings, so a sweep can apply them before any job sta
 from graphmech.config.settings import OwnNeurons, Settings
 from graphmech.launch.composing import shipped_measurements
 
+_OF_DEMONSTRATIONS = (
+    *("rows", "prompt_weight", "soft_targets", "hints", "short_batches", "future_tokens"),
+    *("curriculum", "id_curriculum", "compile"),
+)
+
 
 def why_switched_off(settings: Settings, key: str) -> str | None:
     """Returns the cause and the fix if nothing would read the key, and otherwise None."""
@@ -43,6 +48,10 @@ def _of_the_model(settings: Settings, name: str) -> str | None:
 def _of_training(settings: Settings, name: str) -> str | None:
     train = settings.train
     curriculum = train.curriculum
+    if name.startswith("reward.") and name != "reward.steps" and not train.reward.steps:
+        return "there are no steps of reward; drop it, or set train.reward.steps"
+    if name.partition(".")[0] in _OF_DEMONSTRATIONS and not train.steps:
+        return "it shapes the steps before the reward, and train.steps is 0; drop it"
     if name in ("optimizer.muon_lr", "optimizer.momentum") and train.optimizer.kind != "muon":
         return "only Muon uses it; set train.optimizer.lr or train.optimizer.betas"
     if name in ("curriculum.start_nodes", "curriculum.mastery") and not curriculum.until:

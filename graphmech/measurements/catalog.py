@@ -18,9 +18,10 @@ from graphmech.measurements.memorization import Memorization
 from graphmech.measurements.merging import Merging
 from graphmech.measurements.program import Program
 from graphmech.measurements.reliance import Reliance
+from graphmech.measurements.reward import Reward
 from graphmech.measurements.subject import Need
 
-_OF_THE_MODEL = Accuracy(), Frontier(), Program(), Mechanism(), Reliance(), Memorization()
+_OF_THE_MODEL = Accuracy(), Reward(), Frontier(), Program(), Mechanism(), Reliance(), Memorization()
 _OF_TRANSCODERS = Fidelity(), Circuits(), Merging(), Cards(), Examples()
 OF_A_JOB = {type(taken).__name__.lower(): taken for taken in (*_OF_THE_MODEL, *_OF_TRANSCODERS)}
 BUILT_IN = OF_A_JOB | {"answers": Answers()}
@@ -42,6 +43,6 @@ def chosen_measurements(settings: Settings) -> dict[str, Measurement]:
         if not {*(needs := measurements[name].needs)} <= {*get_args(Need)}:
             raise GraphmechError(
                 f"{type(measurements[name]).__name__}.needs is {needs!r}; use a tuple of "
-                "'world', 'transcoders', 'right answers' and 'rounds'"
+                "'world', 'transcoders', 'right answers', 'rounds' and 'reward'"
             )
     return measurements

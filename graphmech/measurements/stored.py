@@ -95,7 +95,11 @@ class StoredFindings(Findings):
         if world := self.folder.world():
             probes = sum(map(bool, world.graph.successors.values()))
             self["memorization/nodes"] = min(memorization.PROBES, probes)
-        return {name: {} for name in OF_A_JOB if name not in ("frontier", "program", "mechanism")}
+        return {
+            name: {}
+            for name in OF_A_JOB
+            if name not in ("reward", "frontier", "program", "mechanism")
+        }
 
     def table(self, name: str) -> pandas.DataFrame:
         with reading(self.folder.table(name)) as path:

@@ -16,7 +16,7 @@ from graphmech.rules.record import Record
 from graphmech.tasks import Choice, Example, Setup
 from graphmech.tracing.frozen import NOT_THROUGH_THOUGHTS
 
-Need = Literal["world", "transcoders", "right answers", "rounds"]
+Need = Literal["world", "transcoders", "right answers", "rounds", "reward"]
 T = TypeVar("T")
 
 
@@ -44,6 +44,8 @@ class Subject(Reasoner):
         self.final, self.untrained_control = final, untrained_control
         self.stored_program: Record | None = None
         """One that was fitted to this model before, and is to be tested in place of a new fit."""
+        self.before_reward: GPT | None = None
+        """The same model before its steps of reward, if this run took any."""
 
     @cached_property
     def examples(self) -> list[Example]:
@@ -106,6 +108,8 @@ class Subject(Reasoner):
             return "the model has no MLPs, and so no transcoders"
         if need == "transcoders" and self.model.settings.feeds_back:
             return NOT_THROUGH_THOUGHTS
+        if need == "reward" and self.before_reward is None:
+            return "only the run that rewards a model keeps it as it was before"
         if need == "rounds" and not self.model.settings.has_rounds:
             return "the model has neither loops nor latent thoughts"
         if need == "transcoders" and self.transcoder is None:

@@ -1,6 +1,7 @@
-"""Running many prompts at once, and greedy decoding with cached keys and values."""
+"""Running many prompts at once, and decoding with cached keys and values."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float, Int
@@ -12,7 +13,7 @@ from graphmech.models.precision import full_float32
 from graphmech.models.transcoder import Replacement, Transcoder
 from graphmech.tasks import Tokens
 
-_TOKENS_PER_BATCH = 4096
+_TOKENS_PER_BATCH, _TOKENS_PER_SAMPLED_BATCH = 4096, 16384
 
 
 def pad(rows: Sequence[Tokens], device: torch.device) -> Int[Tensor, "batch pos"]:
@@ -52,6 +53,9 @@ class _Cache(Replacement):
         super().__init__(stand_in)
         self.past: dict[int, tuple[Heads, Heads]] = {}
 
+    def keep_rows(self, rows: list[int]) -> None:
+        self.past = {layer: (key[rows], value[rows]) for layer, (key, value) in self.past.items()}
+
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
         if self.is_thinking:
             return super().attend(layer, query, key, value)
@@ -62,39 +66,91 @@ class _Cache(Replacement):
         return super().attend(layer, query, key, value)
 
 
+class Sampling(NamedTuple):
+    """Draws each token from the model's probabilities, which a temperature below 1 sharpens."""
+
+    temperature: float
+    generator: torch.Generator
+
+    @classmethod
+    def seeded(cls, temperature: float, seed: int) -> "Sampling":
+        return cls(temperature, torch.Generator().manual_seed(seed))
+
+    def draw(self, logits: Float[Tensor, "row vocab"]) -> Int[Tensor, " row"]:
+        """It draws on the CPU, so that one seed gives the same numbers on every device."""
+        below_the_top = (logits - logits.amax(-1, keepdim=True)).double().cpu()
+        probabilities = (below_the_top / self.temperature).softmax(-1)
+        return torch.multinomial(probabilities, 1, generator=self.generator)[:, 0].to(logits.device)
+
+
+def next_tokens(
+    logits: Float[Tensor, "row vocab"], sampling: Sampling | None
+) -> Int[Tensor, " row"]:
+    return logits.argmax(-1) if sampling is None else sampling.draw(logits)
+
+
 @torch.no_grad()
 @full_float32()
-def greedy_decode(
+def decode(
     model: GPT,
     prompts: Sequence[Tokens],
     most: int,
     end: Tokens,
     stand_in: Transcoder | None = None,
+    sampling: Sampling | None = None,
 ) -> list[Tokens]:
-    """Each prompt's continuation, up to and with `end`, or cut off after `most` tokens."""
-    answers: dict[Tokens, Tokens] = dict.fromkeys(prompts, ())  # queries with no edge list repeat
-    distinct = list(answers)
-    for rows in if_slow(list(length_batches([one + (0,) * most for one in distinct])), "answering"):
-        batch, cache = [distinct[row] for row in rows], _Cache(stand_in)
-        tokens = pad(batch, model.device)
-        lengths = tokens.new_tensor(list(map(len, batch)))
-        visible = torch.arange(tokens.shape[1], device=model.device) < lengths[:, None]
-        hidden = model.hidden(tokens, hooks=cache)[range(len(batch)), lengths - 1]
-        for written in range(1, most + 1):
-            chosen = model.unembed(hidden).argmax(-1)
-            for prompt, token in zip(batch, chosen.tolist(), strict=True):
-                answers[prompt] += (token,)
-            going = [row for row, one in enumerate(batch) if answers[one][-len(end) :] != end]
-            if not going or written == most:
-                break
-            if len(going) < len(batch):
-                batch = [batch[row] for row in going]
-                chosen, lengths, visible = chosen[going], lengths[going], visible[going]
-                cache.past = {n: (k[going], v[going]) for n, (k, v) in cache.past.items()}
-            visible = torch.cat([visible, visible.new_ones(len(batch), 1)], 1)
-            cache.mask, cache.from_position_0 = visible[:, None, None], False
-            # A thought's token that the model writes itself is read as any other token is.
-            embedded = model.embeddings(chosen[:, None], lengths[:, None])
-            hidden = model.hidden_from(0, embedded, lengths[:, None], cache)[:, 0]
-            lengths = lengths + 1
-    return [answers[prompt] for prompt in prompts]
+    """Returns each prompt's continuation, up to and with `end`, or cut off after `most` tokens.
+
+    Without `sampling` it is greedy, and so equal prompts are answered once.
+    """
+    asked = list(prompts if sampling else dict.fromkeys(prompts))
+    budget = _TOKENS_PER_SAMPLED_BATCH if sampling else _TOKENS_PER_BATCH
+    batches = list(length_batches([prompt + (0,) * most for prompt in asked], budget))
+    answers: list[Tokens] = [()] * len(asked)
+    for rows in if_slow(batches, "answering"):
+        written = _decode_batch(model, [asked[row] for row in rows], most, end, stand_in, sampling)
+        for row, answer in zip(rows, written, strict=True):
+            answers[row] = answer
+    if sampling:
+        return answers
+    answer_to = dict(zip(asked, answers, strict=True))
+    return [answer_to[prompt] for prompt in prompts]
+
+
+def _decode_batch(
+    model: GPT,
+    prompts: Sequence[Tokens],
+    most: int,
+    end: Tokens,
+    stand_in: Transcoder | None,
+    sampling: Sampling | None,
+) -> list[Tokens]:
+    cache = _Cache(stand_in)
+    row_of = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
+    tokens = pad(list(row_of), model.device)
+    lengths = tokens.new_tensor(list(map(len, row_of)))
+    visible = torch.arange(tokens.shape[1], device=model.device) < lengths[:, None]
+    hidden = model.hidden(tokens, hooks=cache)[range(len(row_of)), lengths - 1]
+    if len(row_of) < len(prompts):  # equal prompts share their pass, and part from here on
+        rows = [row_of[prompt] for prompt in prompts]
+        hidden, lengths, visible = hidden[rows], lengths[rows], visible[rows]
+        cache.keep_rows(rows)
+
+    answers: list[Tokens] = [()] * len(prompts)
+    unfinished = list(range(len(prompts)))
+    for written in range(1, most + 1):
+        chosen = next_tokens(model.unembed(hidden), sampling)
+        for number, token in zip(unfinished, chosen.tolist(), strict=True):
+            answers[number] += (token,)
+        rows = [row for row, number in enumerate(unfinished) if answers[number][-len(end) :] != end]
+        if not rows or written == most:
+            break
+        if len(rows) < len(unfinished):
+            unfinished = [unfinished[row] for row in rows]
+            chosen, lengths, visible = chosen[rows], lengths[rows], visible[rows]
+            cache.keep_rows(rows)
+        visible = torch.cat([visible, visible.new_ones(len(unfinished), 1)], 1)
+        cache.mask, cache.from_position_0 = visible[:, None, None], False
+        hidden = model.hidden(chosen[:, None], lengths[:, None], cache)[:, 0]
+        lengths = lengths + 1
+    return answers

@@ -1,7 +1,9 @@
 """The report of `graphmech check`: several theories side by side, and then each with its evidence."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from graphmech.measurements.blocks import Block, Grid, Listing
 from graphmech.measurements.findings import Findings, Tone
@@ -15,6 +17,11 @@ from graphmech.theories.results import CheckResult, Test
 
 _TONES: dict[str, Tone] = {"confirmed": "good", "partly confirmed": "mixed", "refuted": "bad"}
 _OF_A_LOOK = ("attention", "steered", "unmoved")
+_MARKS = (
+    "Brackets give a 95% interval, and ✗ marks a test that is not passed. The last three columns show "
+    "each theory's weakest look, and are marked if any look does not pass."
+)
+_MORE_BELOW = "Its own section has every look, with controls and numbers of steps."
 _TERMS = (
     "A `look` claims that some attention heads look at some of the listed edges, and head 3.2 is the "
     "second head of layer 3. Said is how often the theory allows the model's token. Alone is the share of "
@@ -23,6 +30,29 @@ _TERMS = (
     "gives the theory's new answer when a look's heads are pointed at another edge, and unmoved how often "
     "it stays where the theory does."
 )
+
+
+class Crossing(NamedTuple):
+    """One run's program, tested on another run's model."""
+
+    owner: str
+    host: str
+    result: CheckResult | str
+    """Or why it could not be tested."""
+
+
+def crossing_blocks(crossings: Sequence[Crossing]) -> Iterator[Block]:
+    results = []
+    for owner, host, result in crossings:
+        name = f"The program of {owner} on the model of {host}"
+        if isinstance(result, str):
+            yield f"{name} was not tested, since {result}."
+        else:
+            yield f"{name}. {sentences.summary_of(result)}"
+            results.append(replace(result, name=name))
+    if results:
+        yield _table_of_tests(results)
+        yield _MARKS
 
 
 def write_check_report(
@@ -35,7 +65,14 @@ def write_check_report(
         if rows := [{"name": result.name} | row for result, own in both for row in own[name]]:
             write_table(out / "tables" / f"{name}.csv", rows)
     write_json(out / "figures.json", {result.name: _figures(result) for result in results})
-    sections = [Section("side-by-side", "Side by side", list(_side_by_side(results)), True)]
+    sections = [
+        Section(
+            "side-by-side",
+            "Side by side",
+            [_table_of_tests(results), f"{_MARKS} {_MORE_BELOW}"],
+            True,
+        )
+    ]
     verdicts = []
     for number, (result, source) in enumerate(zip(results, sources, strict=True), start=1):
         anchor = f"theory-{number}"
@@ -64,20 +101,15 @@ def _verdict(result: CheckResult, anchor: str) -> Question:
     return Question(result.name, _TONES.get(sentences.verdict_of(result), "plain"), answers)
 
 
-def _side_by_side(results: Sequence[CheckResult]) -> Iterator[Block]:
+def _table_of_tests(results: Sequence[CheckResult]) -> Grid:
     rows = []
     for result in results:
         cells = [_cell(test, [test]) for test in result.tests.values()]
         for name in _OF_A_LOOK:
             cells.append(_cell(result.weakest(name), [look.tests[name] for look in result.looks]))
         rows.append([result.name, sentences.verdict_of(result), *cells])
-    yield Grid(
+    return Grid(
         "theories", ["Theory", "Verdict", "Said", "Alone", *map(str.capitalize, _OF_A_LOOK)], rows
-    )
-    yield (
-        "Brackets give a 95% interval, and ✗ marks a test that is not passed. The last three columns show "
-        "each theory's weakest look, and are marked if any look does not pass. Its own section has every "
-        "look, with controls and numbers of steps."
     )
 
 

@@ -80,10 +80,14 @@ def write_run_report(
 
 
 def _applies(measurement: Measurement, setup: Setup) -> bool:
-    """A report on a model with no loops or thoughts does not speak of them."""
-    return "rounds" not in measurement.needs or setup.settings.model.has_rounds
+    """A report does not speak of loops, thoughts or a reward where the run has none."""
+    settings = setup.settings
+    if "reward" in measurement.needs:
+        return settings.train.reward.steps > 0 and settings.origin.trains
+    return "rounds" not in measurement.needs or settings.model.has_rounds
 
 
+_REWARDS = {"train/reward": "Right samples", "train/mixed_groups": "Groups with a gradient"}
 _WIDTH = 110
 _COLUMNS = ("On test data", "Result", "Cases", "Beside it", "What it is")
 
@@ -113,7 +117,8 @@ def _unanswered(found: StoredFindings, asked: Collection[str]) -> Iterator[Quest
 def _training(found: StoredFindings) -> Iterator[Block]:
     curves = defaultdict[tuple[str, str], list[tuple[Metric, list[Series]]]](list)
     losses = [Metric(name, label, bounds=POSITIVE, curve="Loss") for name, label in LOSSES.items()]
-    for metric in (*losses, *found.declared):
+    rewards = [Metric(name, label, curve="Reward") for name, label in _REWARDS.items()]
+    for metric in (*losses, *rewards, *found.declared):
         for stage, points in found.curve(metric.name).groupby("stage") if metric.curve else ():
             series = [Series(metric.label, points.step, points.value)]
             for label, control in metric.controls.items():

@@ -11,7 +11,9 @@ import pandas
 from graphmech.measurements import Metric, counted
 from graphmech.measurements.blocks import Abreast, Block, Grid, Heading, Link
 from graphmech.measurements.findings import HOW
+from graphmech.measurements.program import stored_listing
 from graphmech.measurements.stored import StoredFindings
+from graphmech.report.check_report import Crossing, crossing_blocks
 from graphmech.report.comparisons import Comparison, changes_on_a_page
 from graphmech.report.pages import Drawing, Section, write_page
 from graphmech.report.run_report import listings_of
@@ -30,12 +32,19 @@ _HOW_TO_READ = (
 )
 
 
-def write_sweep_report(table: JobTable, out: Path, printed: str | None = None) -> Path:
+def write_sweep_report(
+    table: JobTable, out: Path, printed: str | None = None, crossings: Sequence[Crossing] = ()
+) -> Path:
     """For `-m seed=0,1 model.heads=2,4`, a row for each of the four jobs, and each metric by heads."""
     sweep = _Sweep(table)
     write_table(out / "results.csv", sweep.rows)
     heading = f"Sweep over {', '.join(sweep.keys) or 'one setting'}"
     sections = [Section("abreast", "Side by side", list(sweep.abreast()), True)]
+    sections.append(
+        Section(
+            "crossed", "Each program on the other model", list(crossing_blocks(crossings)), True
+        )
+    )
     sections += [Section("jobs", "Jobs", list(sweep.states(out)), True), *sweep.sections()]
     write_page(
         out,
@@ -114,6 +123,9 @@ class _Sweep:
     def abreast(self) -> Iterator[Block]:
         """The accuracy of every setting, and for each kind of program the first seed that has it."""
         yield from self._curves("accuracy")
+        if len(self.found) == 2:
+            yield from self._both_programs()
+            return
         kinds = {
             job: verdict.answer
             for job in self.programs
@@ -127,6 +139,15 @@ class _Sweep:
             jobs = jobs.drop_duplicates(["kind", *(k for k in self.keys if k not in SEED_KEYS)])
         if shown := list(jobs.job[:_PROGRAMS_SHOWN]):
             yield Abreast({f"The program of {self.named[j]}": self.programs[j] for j in shown})
+
+    def _both_programs(self) -> Iterator[Block]:
+        """Two runs show their programs whether or not those are confirmed. Each says which it is."""
+        listings = {}
+        for job, found in self.found.items():
+            if "program/rules" in found and (listing := stored_listing(found)):
+                listings[f"The program of {self.named[job]}"] = listing
+        if listings:
+            yield Abreast(listings)
 
     def states(self, out: Path) -> Iterator[Block]:
         cells = []

@@ -62,6 +62,8 @@ class _Candidate(NamedTuple):
 @full_float32()
 def fit_rules(reasoner: Reasoner, references: Sequence[Example]) -> Rules:
     """Fits rules to what the model says at each step of the right answers in `references`."""
+    if reasoner.task.notes_are_free:
+        references = reasoner.with_own_notes(references) or references
     task, recalls = reasoner.task, _recalls(reasoner, references)
     passages = passages_of(task, references, recalls) + _stops(task, references, recalls)
     watched = Watched(reasoner, passages)

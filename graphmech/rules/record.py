@@ -60,10 +60,10 @@ class Record(Section):
         return record
 
     def beside(self, metrics: Mapping[str, float | None]) -> Self:
-        """Raises a `ValueError` unless it is the program that a run's figures are of."""
-        if self.confirmed != bool(metrics.get("program/confirmed")):
+        """Raises a `ValueError` unless it is the program that these figures, such as `confirmed`, are of."""
+        if self.confirmed != bool(metrics.get("confirmed")):
             raise ValueError("its verdict is not the one in metrics.json")
-        if len(self.rules.rules if self.rules else ()) != (metrics.get("program/rules") or 0):
+        if len(self.rules.rules if self.rules else ()) != (metrics.get("rules") or 0):
             raise ValueError("it does not have the number of rules that was tested")
         if self.confirmed and self.rules and not self.rules.answers:
             raise ValueError("it has no answers")

@@ -14,7 +14,7 @@ from graphmech.tasks.example import NO_MARKS, Marks
 from graphmech.tasks.example_files import ExampleFile
 from graphmech.tasks.formatted import Formatted
 from graphmech.tasks.pools import FILE_KEYS, file_pools, kept_apart, world_pools
-from graphmech.tasks.scratchpad import Scratchpad
+from graphmech.tasks.scratchpad import with_a_scratchpad
 from graphmech.tasks.source import ExampleSource
 from graphmech.tasks.task import Task
 
@@ -24,7 +24,7 @@ def make_task(settings: Settings, graphs: GraphSource) -> Task:
     scratchpad = arguments.pop("scratchpad", None)
     task: Task = build("task", arguments, Task, graphs)
     if scratchpad:
-        task = Scratchpad(task, settings.format, "backward" if scratchpad is True else scratchpad)
+        task = with_a_scratchpad(task, settings.format, scratchpad)
     elif settings.format != FormatSettings():
         task = Formatted(task, settings.format)
     task.layout.most_tokens = settings.model.context

@@ -43,6 +43,8 @@ class Task(ABC):
     answers_are_paths = False
     scratchpad_end = ""
     """The symbol before which an answer is a scratchpad, if it has one."""
+    notes_are_free = False
+    """Whether no scratchpad is better than another, so that a model is studied on its own."""
     writes_backward = False
     """Whether a path is written against its edges."""
     no_answer = "no right answer exists"
@@ -96,6 +98,18 @@ class Task(ABC):
     def right_tokens(self, example: Example) -> list[Tokens]:
         """For each token of `solve`'s answer, all that would be right in its place."""
         return [(token,) for token in example.answer]
+
+    def demonstration(self, graph: Graph, query: Query, rng: random.Random) -> Tokens:
+        """Returns the answer that training shows. That is a right one, unless a subclass says otherwise."""
+        return self.solve(graph, query, rng)
+
+    def soft_targets(self, example: Example) -> list[Tokens]:
+        """For each token of a demonstration, all that training would show as well in its place."""
+        return self.right_tokens(example)
+
+    def with_notes_of(self, answered: Example, reference: Example) -> Example | None:
+        """Returns a right answer that opens with another answer's scratchpad, if the task has one."""
+        return reference
 
     def choices(self, example: Example) -> list[Choice]:
         """For each token of a right answer. A task that walks edges also says what those offer."""

@@ -42,6 +42,8 @@ def check_theory(
 
     With a `source`, it is also tried on graphs of other shapes.
     """
+    if reasoner.task.notes_are_free:
+        references = reasoner.with_own_notes(references) or references
     result = run_tests(reasoner, theory, references)
     result.shapes, result.counterexamples = find_scope(reasoner, theory, references, source)
     return result

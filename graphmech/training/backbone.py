@@ -1,4 +1,4 @@
-"""Training the GPT."""
+"""Training the GPT: first on demonstrations, and then, if that is asked for, from a reward."""
 
 from copy import deepcopy
 
@@ -12,6 +12,7 @@ from graphmech.training.compiled import compile_block
 from graphmech.training.losses import NextTokenLoss
 from graphmech.training.optimizer import MuonAdamW, stepwise, trapezoid
 from graphmech.training.packing import Batch
+from graphmech.training.reward import RewardPrompts, roll_out
 from graphmech.training.stage import StageModule
 
 
@@ -29,11 +30,21 @@ class BackboneModule(StageModule):
         self.register_buffer("tokens_seen", torch.zeros((), dtype=torch.long))
         self._compiled = compile_block() if settings.compile else None
 
-    def training_step(self, batch: Batch) -> Tensor:
+    def training_step(self, batch: Batch | RewardPrompts) -> Tensor:
+        if isinstance(batch, RewardPrompts):
+            return self._reward_step(batch)
         # Over all ranks, since DDP hands rank 0's buffers to the others, and saves only those.
         self.tokens_seen += self.trainer.strategy.reduce(batch.is_real.sum(), reduce_op="sum")
         loss = self.loss.of(self.model, batch, self.later_heads, self._compiled)
         self.log_step(loss=loss, tokens=self.tokens_seen)
+        return loss
+
+    def _reward_step(self, prompts: RewardPrompts) -> Tensor:
+        task = self.trainer.datamodule.job.task  # type: ignore[attr-defined]
+        batch, reward, mixed = roll_out(self.model, task, prompts, self.settings.reward.group)
+        batch = self.transfer_batch_to_device(batch, self.device, 0)
+        loss = self.loss._replace(hints=False).of(self.model, batch, self.later_heads)
+        self.log_step(reward=loss.new_tensor(reward), mixed_groups=loss.new_tensor(mixed))
         return loss
 
     def validation_step(self, batch: Batch) -> None:
@@ -47,5 +58,12 @@ class BackboneModule(StageModule):
         settings = self.settings.optimizer
         in_bfloat16 = self.trainer.precision == "bf16-mixed"
         optimizer = MuonAdamW(self, settings, torch.bfloat16 if in_bfloat16 else None)
-        shape = self.settings.steps, settings.warmup_steps, settings.decay_share
-        return stepwise(trapezoid(optimizer, *shape))
+        return stepwise(optimizer, self._share_of_the_rates)
+
+    def _share_of_the_rates(self, step: int) -> float:
+        """The reward has a schedule of its own, of the same shape but lower."""
+        train, optimizer = self.settings, self.settings.optimizer
+        shape = optimizer.warmup_steps, optimizer.decay_share
+        if step < train.steps:
+            return trapezoid(step, train.steps, *shape)
+        return train.reward.lr_share * trapezoid(step - train.steps, train.reward.steps, *shape)

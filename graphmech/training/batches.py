@@ -9,12 +9,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 from graphmech.config.settings import TrainSettings
+from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
 from graphmech.graphs.subgraphs import Split
 from graphmech.tasks import Example, Query, Setup
 from graphmech.tasks.source import ExampleSource
 from graphmech.training.losses import NextTokenLoss
 from graphmech.training.packing import Batch, collate
+from graphmech.training.reward import RewardPrompts
 
 _POOLED_PER_PLAIN_ROW = 2
 _WIDEN_SHARE = 0.75
@@ -25,6 +27,7 @@ _TOKENS_FOR_A_NODE = 4
 _NODE_GROWTH, _LABEL_GROWTH = 1.17, 1.3
 _FEWEST_ROUNDS = 0.8
 """A batch has from this share of its loops or thoughts up, so that a model relies on no one number."""
+_TRIES_FOR_A_DIFFICULTY = 5000
 _FEWEST_WHEN_SHORT, _TRIES_FOR_EASY_QUERIES = 3, 20
 
 
@@ -157,7 +160,10 @@ class BatchMaker:
         rng, level = self.source.rng("backbone", index, rank), self.level(index, progress)
         if rows := self._pooled("train", rng, self.train.rows * self.train.queries):
             return rows
-        hardest, full_size = self.rounds(index, level).hardest, Level(self.source.settings.max_nodes)
+        hardest, full_size = (
+            self.rounds(index, level).hardest,
+            Level(self.source.settings.max_nodes),
+        )
         for _ in range(round(self.train.rows * self._size(full_size) / self._size(level))):
             rows += self._rows(*self.draw(rng, level, hardest), rng, self.source.settings.truncate)
         return rows
@@ -167,6 +173,32 @@ class BatchMaker:
         rows = self.backbone_examples(index, rank, progress)
         rows = [[layout.with_thoughts(example, rounds.thoughts) for example in row] for row in rows]
         return self._packed(rows, rounds.loops)
+
+    def reward_prompts(self, index: int, rank: int) -> RewardPrompts:
+        """Draws the prompts of one step of reward, at full size and from the training split."""
+        rng, task = self.source.rng("reward", index, rank), self.source.task
+        references = [self._reward_prompt(rng) for _ in range(self.train.reward.prompts)]
+        return RewardPrompts(
+            [task.solved(example, rng) for example in references], rng.getrandbits(62)
+        )
+
+    def _reward_prompt(self, rng: random.Random) -> Example:
+        task, wanted = self.source.task, self.train.reward.difficulty
+        for _ in range(_TRIES_FOR_A_DIFFICULTY):
+            if pooled := self._pooled("train", rng, 1):
+                [[example]] = pooled
+            else:
+                graph, queries = self.source.draw(rng, "train", self.source.settings.max_nodes)
+                example = task.example(graph, rng.choice(queries))
+            if (
+                wanted is None
+                or wanted[0] <= task.difficulty(task.solved(example, rng)) <= wanted[1]
+            ):
+                return example
+        raise GraphmechError(
+            f"none of {_TRIES_FOR_A_DIFFICULTY:,} training prompts has the {task.difficulty_name} of "
+            "train.reward.difficulty; widen it"
+        )
 
     def plain_batch(self, split: Split, stream: Sequence[object], rows: int, queries: int) -> Batch:
         """Full-size subgraphs with true labels, for validation and for the transcoders to read."""
@@ -191,7 +223,8 @@ class BatchMaker:
         if truncate and rng.random() < truncate:
             listing = task.layout.truncated(listing, rng)
         examples = [
-            task.example(graph, query, task.solve(graph, query, rng), listing) for query in queries
+            task.example(graph, query, task.demonstration(graph, query, rng), listing)
+            for query in queries
         ]
         return [examples] if task.layout.shares_listing else [[example] for example in examples]
 

@@ -10,6 +10,7 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint, Timer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from graphmech.config.settings import TrainSettings
 from graphmech.errors import GraphmechError, OutOfTime
 from graphmech.store import RunFolder, write_atomically
 from graphmech.store.weights import read_checkpoint, save_tensors
@@ -99,13 +100,14 @@ class DivergenceGuard(Callback):
 
 
 class Snapshots(Callback):
-    """Keeps the backbone's weights at the start, every so many steps, and at the end."""
+    """Keeps the backbone's weights every `train.keep_every` steps, before a reward, and at the end."""
 
-    def __init__(self, folder: RunFolder, every: int) -> None:
-        self.folder, self.every = folder, every
+    def __init__(self, folder: RunFolder, train: TrainSettings) -> None:
+        self.folder, self.train = folder, train
 
     def on_train_batch_end(self, trainer: Trainer, module: Any, *args: Any) -> None:
-        if trainer.global_step % self.every == 0:
+        step, every = trainer.global_step, self.train.keep_every
+        if step == self.train.steps or (every and step % every == 0):
             self.on_train_end(trainer, module)
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:

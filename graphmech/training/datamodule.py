@@ -20,6 +20,7 @@ from graphmech.errors import GraphmechError
 from graphmech.tasks import Setup
 from graphmech.training.batches import BatchMaker
 from graphmech.training.packing import Batch
+from graphmech.training.reward import RewardPrompts
 
 _PLAIN_ROWS = 16
 _GPU_WORKERS = 4
@@ -67,7 +68,7 @@ class GraphDataModule(LightningDataModule):
         if workers is None:
             can_work_ahead = on_gpu and not settings.train.curriculum.mastery
             workers = min(_GPU_WORKERS, torch.get_num_threads()) if can_work_ahead else 0
-        dataset = _Batches(self.batches, rank, indices.total, on_gpu)
+        dataset = _Batches(self.batches, rank, settings.train.steps * per_step, on_gpu)
         return DataLoader(
             dataset,
             None,
@@ -97,14 +98,17 @@ class _Remaining(Sampler[int]):
         return self.total
 
 
-class _Batches(Dataset[Batch | GraphmechError]):
+class _Batches(Dataset[Batch | RewardPrompts | GraphmechError]):
     def __init__(self, batches: BatchMaker, rank: int, total: int, on_gpu: bool) -> None:
+        """The first `total` batches are demonstrations, and any after those are prompts for a reward."""
         self.batches, self.rank, self.total, self.on_gpu = batches, rank, total, on_gpu
 
-    def __getitem__(self, index: int) -> Batch | GraphmechError:
+    def __getitem__(self, index: int) -> Batch | RewardPrompts | GraphmechError:
         """An error is returned, since torch would bury a raised one in its worker's traceback."""
         try:
             with users_errors():
+                if index >= self.total:
+                    return self.batches.reward_prompts(index, self.rank)
                 batch = self.batches.backbone_batch(index, self.rank, index / self.total)
         except GraphmechError as error:
             return error

@@ -61,7 +61,7 @@ class NextTokenLoss(NamedTuple):
     def _targets(self, task: Task, example: Example, loops: int) -> Iterator[Targets]:
         """Where a path may go on by 2 or by 5, soft targets are both."""
         answer, size = example.answer, len(task.vocab)
-        yield task.right_tokens(example) if self.soft_targets else list(zip(answer))
+        yield task.soft_targets(example) if self.soft_targets else list(zip(answer))
         for later in range(1, self.future_tokens + 1):
             shifted = tuple(token + later * size for token in answer)
             yield [shifted[place + later :][:1] for place in range(len(answer))]

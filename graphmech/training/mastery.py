@@ -43,6 +43,7 @@ class Mastery(Callback):
         mastered, levels = self.batches.mastered, self.batches.levels
         batches_done = batch_idx + 1
         is_due = batches_done % (_EVERY * trainer.accumulate_grad_batches) == 0
+        is_due &= trainer.global_step <= self.batches.train.steps
         while is_due and len(mastered) + 1 < len(levels):
             if len(mastered) >= self._least_level(trainer.global_step):
                 share = self._share_right(module.model, levels[len(mastered)], batches_done)
@@ -51,7 +52,10 @@ class Mastery(Callback):
                     self._stop_if_stalled(trainer, module, share)
                     break
             mastered.append(batches_done)
-        if is_logged(trainer, trainer.global_step):
+        if (
+            is_logged(trainer, trainer.global_step)
+            and trainer.global_step <= self.batches.train.steps
+        ):
             module.log("train/nodes", float(levels[len(mastered)].nodes))
 
     def _stop_if_stalled(self, trainer: Trainer, module: Any, share: float) -> None:

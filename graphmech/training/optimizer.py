@@ -111,19 +111,14 @@ class MuonAdamW(torch.optim.Optimizer):
         adamw(*tensors, fused=True, amsgrad=False, maximize=False, **rates)
 
 
-def trapezoid(
-    optimizer: torch.optim.Optimizer, steps: int, warmup_steps: int, decay_share: float
-) -> LambdaLR:
-    """Rise linearly, hold, then fall linearly to zero over the last `decay_share` of the steps."""
-
-    def factor(step: int) -> float:
-        rising = (step + 1) / max(1, warmup_steps)
-        falling = (steps - step) / max(1.0, decay_share * steps)
-        return min(1.0, rising, falling)
-
-    return LambdaLR(optimizer, factor)
+def trapezoid(step: int, steps: int, warmup_steps: int, decay_share: float) -> float:
+    """Rises linearly to 1, holds, and then falls linearly to 0 over the last `decay_share` of the steps."""
+    rising = (step + 1) / max(1, warmup_steps)
+    falling = (steps - step) / max(1.0, decay_share * steps)
+    return min(1.0, rising, falling)
 
 
-def stepwise(schedule: LambdaLR) -> Any:
-    """A schedule and its optimizer, as `configure_optimizers` returns them."""
-    return [schedule.optimizer], [{"scheduler": schedule, "interval": "step"}]
+def stepwise(optimizer: torch.optim.Optimizer, share_at: Callable[[int], float]) -> Any:
+    """Returns an optimizer whose rates follow a schedule, in the form that `configure_optimizers` needs."""
+    schedule = LambdaLR(optimizer, lambda step: share_at(step))  # a lambda stays out of checkpoints
+    return [optimizer], [{"scheduler": schedule, "interval": "step"}]

@@ -41,7 +41,7 @@ class Batch(NamedTuple):
     """Each target's entry in `scored`."""
     target_tokens: Int[Tensor, " target"]
     target_weights: Float[Tensor, " target"]
-    """They sum to 1."""
+    """Their sizes sum to 1."""
     is_real: Bool[Tensor, "row pos"]
     loops: int | None = None
     """How many a looped model runs on it. None is as its settings say."""
@@ -73,15 +73,14 @@ class Row:
     target_weights: list[float] = field(default_factory=list)
 
     def predict(self, places: Iterable[int], tokens: Tokens, weight: float) -> None:
-        if weight:
-            self.target_places += places
-            self.target_tokens += tokens
-            self.target_weights += [weight] * len(tokens)
+        self.target_places += places
+        self.target_tokens += tokens
+        self.target_weights += [weight] * len(tokens)
 
-    def predict_any(self, places: Iterable[int], targets: Targets) -> None:
-        """Gives each place a weight of 1, which its right tokens share."""
+    def predict_any(self, places: Iterable[int], targets: Targets, weight: float = 1) -> None:
+        """Gives each place that weight, which its right tokens share."""
         for place, options in zip(places, targets, strict=True):
-            self.predict([place] * len(options), options, 1 / max(1, len(options)))
+            self.predict([place] * len(options), options, weight / max(1, len(options)))
 
     def append(self, other: "Row") -> None:
         offset = len(self.tokens)
@@ -101,16 +100,19 @@ class Supervised(NamedTuple):
     """The targets of its answer, once for each output that is trained."""
     thoughts: Targets = ()
     """For each thought that ends its prompt, the tokens that it is trained to name. There may be none."""
+    weight: float = 1.0
+    """Of each token of its answer. A policy gradient gives worse answers a negative one."""
 
 
 def pack_row(examples: Sequence[Supervised], prompt_weight: float) -> Row:
     listing = examples[0].example.listing
     shared = len(listing)
     row = Row(list(listing), list(range(shared)), [0] * shared)
-    row.predict(range(shared - 1), listing[1:], prompt_weight)
+    if prompt_weight:
+        row.predict(range(shared - 1), listing[1:], prompt_weight)
     branch: list[int] = []  # the places of the previous example's tokens after the listing
     in_order = sorted(examples, key=lambda item: item.example.question + item.example.answer)
-    for example, outputs, thoughts in in_order:
+    for example, outputs, thoughts, weight in in_order:
         text = example.question + example.answer[:-1]  # nothing is predicted from the last token
         common = 0
         for place, token in zip(branch, text, strict=False):
@@ -128,10 +130,11 @@ def pack_row(examples: Sequence[Supervised], prompt_weight: float) -> Row:
         asked = len(example.question)
         unread = 0 if shared else 1  # nothing stands before a prompt's very first token
         written = asked - len(thoughts)
-        row.predict(readers[unread:written], example.question[unread:written], prompt_weight)
+        if prompt_weight:
+            row.predict(readers[unread:written], example.question[unread:written], prompt_weight)
         row.predict_any(readers[written:asked], thoughts)
         for targets in outputs:
-            row.predict_any(readers[asked:], targets)
+            row.predict_any(readers[asked:], targets, weight)
     row.ends[:shared] = [len(row.tokens)] * shared
     return row
 
@@ -159,5 +162,7 @@ def collate(rows: Sequence[Row], loops: int | None = None) -> Batch:
     tokens = np.concatenate([row.target_tokens for row in rows])
     weights = np.concatenate([row.target_weights for row in rows], dtype=np.float32)
     is_real = np.arange(width) < np.array([[len(row.tokens)] for row in rows])
-    arrays = (*grid, scored, target_rows, tokens, weights / weights.sum(), is_real)
+    # Advantages sum to 0, so it is the weights' sizes that are scaled to a sum of 1.
+    weights /= np.abs(weights).sum() or 1
+    arrays = (*grid, scored, target_rows, tokens, weights, is_real)
     return Batch._make([*map(torch.from_numpy, arrays), loops])

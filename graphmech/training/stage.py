@@ -10,6 +10,8 @@ from graphmech.config.settings import Stage
 from graphmech.console import progress_bar
 from graphmech.models import GPT, Transcoder
 
+_ON_THE_BAR = ("loss", "reward")
+
 
 def is_logged(trainer: Trainer, step: int) -> bool:
     every = trainer.log_every_n_steps  # type: ignore[attr-defined]
@@ -30,7 +32,7 @@ class StageModule(LightningModule):
         """Only where the loggers will write: `self.log` is slow, and would stall a GPU at each step."""
         if is_logged(self.trainer, self.global_step + 1):
             for name, value in values.items():
-                self.log(f"train/{name}", value.float(), name == "loss", sync_dist=True)
+                self.log(f"train/{name}", value.float(), name in _ON_THE_BAR, sync_dist=True)
 
     def on_train_batch_end(self, *args: Any) -> None:
         if self.global_step == self.trainer.max_steps:
@@ -57,7 +59,9 @@ class StepBar(ProgressBar):
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any) -> None:
         logged = trainer.progress_bar_metrics if is_logged(trainer, trainer.global_step) else {}
-        if loss := logged.get("train/loss"):
+        if "train/reward" in logged:
+            self._bar.set_postfix(reward=f"{logged['train/reward']:.3f}", refresh=False)
+        elif loss := logged.get("train/loss"):
             self._bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
         self._bar.update(trainer.global_step - self._bar.n)
 

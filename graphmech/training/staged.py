@@ -33,6 +33,7 @@ class _Stage(CastOnce):
         self.past: dict[int, tuple[Heads, Heads]] = {}
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
+        key, value = key.contiguous(), value.contiguous()  # or joining them is several times slower
         if layer in self.past:
             old_key, old_value = self.past[layer]
             key, value = torch.cat([old_key, key], 2), torch.cat([old_value, value], 2)

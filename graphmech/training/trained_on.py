@@ -120,7 +120,8 @@ def _drawn_again(setup: Setup, folder: RunFolder) -> Marks:
     devices = settings.trainer.get("devices", 1)
     ranks = len(devices) if isinstance(devices, list) else devices
     ranks = ranks if isinstance(ranks, int) and ranks > 0 else _MOST_RANKS
-    total = settings.train.steps * settings.trainer.get("accumulate_grad_batches", 1)
+    batches_in_a_step = settings.trainer.get("accumulate_grad_batches", 1)
+    total = settings.train.steps * batches_in_a_step
     mastered = read_json(folder.curriculum_file) if settings.train.curriculum.mastery else ()
     batches = BatchMaker.of(setup, mastered)
     marks = {
@@ -128,5 +129,11 @@ def _drawn_again(setup: Setup, folder: RunFolder) -> Marks:
         for index in if_slow(range(total), "finding what the model was trained on")
         for rank in range(ranks)
         for row in batches.backbone_examples(index, rank, index / total)
+    }
+    marks |= {
+        example.mark
+        for index in range(total, settings.train.all_steps * batches_in_a_step)
+        for rank in range(ranks)
+        for example in batches.reward_prompts(index, rank).references
     }
     return numpy.fromiter(marks, numpy.uint64)

@@ -173,5 +173,5 @@ class TranscoderModule(StageModule):
         # In mixed precision, Lightning refuses to clip for a fused optimizer.
         fused = not self.trainer.gradient_clip_val or self.trainer.precision == "32-true"
         optimizer = torch.optim.Adam(self.parameters(), settings.lr, (0.9, 0.99), fused=fused)
-        schedule = trapezoid(optimizer, settings.steps, settings.warmup_steps, settings.decay_share)
-        return stepwise(schedule)
+        shape = settings.steps, settings.warmup_steps, settings.decay_share
+        return stepwise(optimizer, lambda step: trapezoid(step, *shape))

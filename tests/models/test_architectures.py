@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 import graphmech
 from graphmech.config.settings import ModelSettings
 from graphmech.models.bundle import lens_config, to_bundle
-from graphmech.models.decoding import greedy_decode
+from graphmech.models.decoding import decode
 from graphmech.models.gpt import new_gpt
 from graphmech.models.transcoder import Neurons
 from graphmech.patching.circuit import Circuit
@@ -53,7 +53,7 @@ def test_each_key_does_what_it_says(model):
 
 
 def test_cached_decoding_is_plain_decoding(model):
-    [written] = greedy_decode(model, [TOKENS], 4, (1,))
+    [written] = decode(model, [TOKENS], 4, (1,))
     logits = model(torch.tensor([TOKENS + written]))[0, len(TOKENS) - 1 : -1]
     assert tuple(logits.argmax(-1).tolist()) == written
 

@@ -3,7 +3,7 @@ import torch
 
 from graphmech.config.settings import ModelSettings
 from graphmech.models.bundle import lens_config, to_bundle
-from graphmech.models.decoding import greedy_decode
+from graphmech.models.decoding import decode
 from graphmech.models.gpt import MLP, Hooks
 from graphmech.models.transcoder import MLP_POINTS, Neurons, Replacement
 from graphmech.tasks.vocab import END
@@ -37,7 +37,7 @@ def test_batched_decoding_equals_one_token_at_a_time(reference):
             tokens.append(int(model(torch.tensor([tokens]))[0, -1].argmax()))
         expected.append(tuple(tokens[len(prompt) :]))
     assert len(set(map(len, expected))) > 1
-    assert greedy_decode(model, PROMPTS, 8, (END,)) == expected
+    assert decode(model, PROMPTS, 8, (END,)) == expected
 
 
 def test_neurons_reproduce_the_mlps(reference):
@@ -46,9 +46,7 @@ def test_neurons_reproduce_the_mlps(reference):
     neurons = Neurons(model)
     inputs, outputs = map(torch.cat, recorder.seen.values())
     torch.testing.assert_close(neurons.decode(neurons.encode(inputs)), outputs)
-    assert greedy_decode(model, PROMPTS, 6, (END,), neurons) == greedy_decode(
-        model, PROMPTS, 6, (END,)
-    )
+    assert decode(model, PROMPTS, 6, (END,), neurons) == decode(model, PROMPTS, 6, (END,))
 
 
 def test_decoding_and_norms_equal_sums_over_the_bundles_decoder(reference):

@@ -87,7 +87,9 @@ def from_the_second(contrast, layer, unit, position):
     if unit == HEADS:
         return ("mlp_out", layer, position), lambda old: second.mlp_outputs[layer, position]
     is_the_head = torch.arange(HEADS)[:, None] == unit
-    return ("mixed", layer, position), lambda old: second.mixed[layer, :, position].where(is_the_head, old)
+    return ("mixed", layer, position), lambda old: second.mixed[layer, :, position].where(
+        is_the_head, old
+    )
 
 
 @pytest.mark.parametrize("loops", [1, 2])
@@ -124,7 +126,9 @@ def test_training_in_stages_gives_the_states_and_gradients_of_the_plain_pass(ove
     setup = setup_of(*SMALL, "train.rows=2", *overrides)
     model = new_gpt(setup.settings.model, len(setup.task.vocab), 0).double()
     batch = BatchMaker.of(setup).backbone_batch(0, 0, 1.0)
-    plain = model.hidden(batch.tokens, batch.positions, Hooks(batch.mask())).flatten(0, 1)[batch.scored]
+    plain = model.hidden(batch.tokens, batch.positions, Hooks(batch.mask())).flatten(0, 1)[
+        batch.scored
+    ]
     staged = hidden_in_stages(model, batch, None)
     assert torch.allclose(staged, plain)
     weights = [weight for weight in model.blocks.parameters() if weight.requires_grad]
@@ -164,7 +168,9 @@ def test_sites_that_are_removed_or_kept_alone_have_the_effect_of_a_whole_pass(co
             where, change = from_the_second(contrast, *other)
             earlier = others.get(where, lambda old: old)
             others[where] = lambda old, a=earlier, b=change: b(a(old))
-        assert kept_alone(contrast, chosen)[0] == pytest.approx(1 - effect_of(contrast, others), abs=1e-8)
+        assert kept_alone(contrast, chosen)[0] == pytest.approx(
+            1 - effect_of(contrast, others), abs=1e-8
+        )
 
 
 def test_a_sites_score_has_the_gradient_that_passes_through_later_thoughts(contrast):

@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -67,8 +68,7 @@ def test_the_optimizer_steps_like_torchs_own_two():
 
 
 def test_the_schedule_rises_holds_and_falls():
-    optimizer = torch.optim.SGD([torch.zeros(1)], 1.0)
-    factor = trapezoid(optimizer, 10, 2, 0.4).lr_lambdas[0]
+    factor = partial(trapezoid, steps=10, warmup_steps=2, decay_share=0.4)
     assert list(map(factor, range(10))) == [0.5, 1, 1, 1, 1, 1, 1, 0.75, 0.5, 0.25]
 
 

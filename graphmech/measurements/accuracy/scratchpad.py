@@ -7,7 +7,7 @@ from graphmech.measurements import Findings, Scalars, Subject, Verdict, counted,
 from graphmech.measurements.accuracy.other_goals import other_goals
 from graphmech.tasks import Tokens
 
-_EXAMPLES, _DEPENDS_FROM = 300, 0.5
+_EXAMPLES, FOLLOWS_FROM = 300, 0.5
 
 
 def measure(subject: Subject) -> Scalars:
@@ -40,6 +40,6 @@ def verdicts(found: Findings) -> Iterator[Verdict]:
         f"{counted(cases, 'example')}, against {control:.2f} with its own."
     )
     answer = (
-        "It follows it." if followed - control >= _DEPENDS_FROM else "It is not shown to follow it."
+        "It follows it." if followed - control >= FOLLOWS_FROM else "It is not shown to follow it."
     )
     yield Verdict("plain", answer, evidence, cases, question="Does it follow its scratchpad?")

@@ -101,12 +101,12 @@ class Program(Measurement):
             yield program_verdict(found)
 
     def listing(self, found: Findings) -> Listing | None:
-        return _listing(found) if stands(found) else None
+        return stored_listing(found) if stands(found) else None
 
     def describe(self, found: Findings) -> Iterator[Block]:
         if stands(found) and (found.get("program/rules") or not by_earlier_tests(found)):
             yield Link(SCRIPT_FILE, "The same program as a Python file, to run, edit and check")
-        elif listing := _listing(found):
+        elif listing := stored_listing(found):
             yield "This is the best that was found. It is no account of the model."
             yield listing
         yield from _earlier_figures(found) if by_earlier_tests(found) else evidence(found)
@@ -142,11 +142,15 @@ def _tested(program: Rules, subject: Subject) -> Result:
     return Result(named, tables_of(result), files=files)
 
 
-def _listing(found: Findings) -> Listing | None:
-    def read(**stored: object) -> Record:
-        return Record.read(**stored).beside(found)
+def stored_listing(
+    found: Findings, file: str = PROGRAM_FILE, prefix: str = "program/"
+) -> Listing | None:
+    """Returns a stored program, confirmed or not. Its figures are those whose names have the prefix."""
 
-    record = found.record(PROGRAM_FILE, read)
+    def read(**stored: object) -> Record:
+        return Record.read(**stored).beside(under(prefix, found))
+
+    record = found.record(file, read)
     if record.rules is None:
         return None
     printer = Printer(record.rules)
