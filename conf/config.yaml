@@ -55,6 +55,7 @@ train:
   prompt_weight: 0.1    # of a prompt token in the loss; an answer token has 1
   soft_targets: true    # spread the target over all right next tokens
   hints: false          # each loop or thought also learns to name the nodes one edge further before the goal
+  thought_gradient: 1.0 # share of its gradient that a latent thought hands back to the one before it
   short_batches: 0.0    # share of batches with fewer loops or thoughts, which ask only for goals that near
   future_tokens: 0      # also predict so many later tokens, by heads that are then dropped
   curriculum:

@@ -143,7 +143,7 @@ def _trace(parser: _Parser, arguments: Sequence[str]) -> None:
     shapes_the_graph = any(value is not None and value is not False for value in options.values())
     # A model with latent thoughts has no attribution graph, but all the explorer's other views.
     if run.model.settings.feeds_back and not shapes_the_graph:
-        trace = run.step(prompt, against)
+        trace = run.next_token(prompt, against)
     else:
         trace = run.trace(prompt, against=against, **options)
     print(trace_as_text(trace), flush=True)

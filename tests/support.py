@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import itertools
 import json
 import signal
 import subprocess
@@ -11,9 +12,11 @@ from pathlib import Path
 import networkx as nx
 import pytest
 import torch
+from lightning.pytorch.callbacks import Timer
 from safetensors import safe_open
 
-from graphmech import cli
+import graphmech
+from graphmech import GraphmechError, cli
 from graphmech.config.settings import ModelSettings
 from graphmech.graphs.graph import Graph
 from graphmech.graphs.world import World
@@ -45,6 +48,17 @@ QUICK = (
 )
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="it sends POSIX signals")
 BACKBONE_ONLY = (*QUICK, "analysis.only=[accuracy]")
+TINY_SEARCH = (
+    "graph.look_ahead=3",
+    "data.max_nodes=10",
+    "model.d_model=16",
+    "logger=csv",
+    "callbacks=none",
+    "analysis.examples=20",
+    "analysis.only=[accuracy]",
+    "analysis.pictures=false",
+)
+"""These make any preset that searches deep a job of seconds."""
 
 
 def from_bundle(tensors, config):
@@ -182,6 +196,20 @@ def assert_same_results(folder, expected):
     ]
     for name in ("metrics.json", "history.csv", *weights):
         assert (Path(folder) / name).read_bytes() == (expected.path / name).read_bytes(), name
+
+
+def assert_resumes_exactly(job, cut_at, folder, monkeypatch):
+    """Runs a job whole, and again with a stop after about `cut_at` steps. Returns the whole run."""
+    whole = graphmech.run_job(*job, f"out={folder / 'whole'}")
+    looks_at_the_clock = itertools.count()
+    with monkeypatch.context() as timed, pytest.raises(GraphmechError, match="max_time"):
+        timed.setattr(Timer, "time_elapsed", lambda *_: next(looks_at_the_clock))
+        graphmech.run_job(*job, f"trainer.max_time=00:00:00:{cut_at:02}", f"out={folder / 'cut'}")
+    assert abs(saved_step(folder / "cut", "backbone") - cut_at) <= 1
+    monkeypatch.setattr(Timer, "time_elapsed", lambda *_: 0)
+    graphmech.resume(folder / "cut")
+    assert_same_results(folder / "cut", whole)
+    return whole
 
 
 def saved_step(folder, stage):

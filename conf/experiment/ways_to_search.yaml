@@ -1,8 +1,8 @@
 # @package _global_
-# Which way looks furthest for its time? The five of conf/way, on three seeds.
+# Which way looks furthest for its time? All those of conf/way, on three seeds.
 defaults: [search, _program, _self_]
 hydra:
   sweeper:
     params:
-      way: plain,future,looped,hinted,scratchpad
-      seed: 0,1,2
+      way: plain,future,looped,hinted,scratchpad,latent,pause
+      seed: 301,302,303

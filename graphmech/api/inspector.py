@@ -188,9 +188,9 @@ class Inspector(Reasoner):
         """
         if self.model.settings.feeds_back:
             raise GraphmechError(
-                f"{NOT_THROUGH_THOUGHTS}; use run.explain(prompt) or run.step(prompt)"
+                f"{NOT_THROUGH_THOUGHTS}; use run.explain(prompt) or run.next_token(prompt)"
             )
-        step = self.step(prompt, against)
+        step = self.next_token(prompt, against)
         example = step.example
         transcoder = self._neurons if neurons else self.transcoder
         expects_neurons = neurons or isinstance(self.settings.transcoder, OwnNeurons)
@@ -215,7 +215,7 @@ class Inspector(Reasoner):
             **vars(step), attribution=attribution, pruned=pruned, settings=settings, cards=cards
         )
 
-    def step(self, prompt: str, against: str | None = None) -> Prediction:
+    def next_token(self, prompt: str, against: str | None = None) -> Prediction:
         """The next token, for the explorer. It has all that a trace has, but for the attribution graph."""
         example = self._one(prompt)
         check_length(example.tokens)

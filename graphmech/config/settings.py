@@ -171,6 +171,7 @@ class TrainSettings(Section):
     prompt_weight: NonNegative
     soft_targets: bool
     hints: bool = False
+    thought_gradient: Share = 1.0
     short_batches: ShareBelowOne = 0.0
     future_tokens: Annotated[int, Field(ge=0, le=16)] = 0
     curriculum: CurriculumSettings

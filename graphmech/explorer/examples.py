@@ -96,5 +96,5 @@ def _at_first_slip(run: Run, prompt: str) -> Prediction:
     if (slip := run.task.first_slip(answered)) is not None:
         prompt = run.task.vocab.decode(answered.prompt + answered.answer[:slip])
     if run.model.settings.feeds_back:
-        return run.step(prompt)
+        return run.next_token(prompt)
     return run.trace(prompt, neurons=bool(run.status["skipped"]))

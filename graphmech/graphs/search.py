@@ -31,6 +31,8 @@ _WITH_A_STEM = 0.7
 _LAST_GOALS = 3
 """A frontier is wide only late in a graph. So a chained graph trains on so many last nodes of each arm,
 and a tangled one on all but its first quarter."""
+_CHAINED_IN_TRAINING, _TANGLED_IN_TRAINING = 3, 2
+"""Training draws so many of these for each thin graph, since a wide frontier takes longest to learn."""
 _MOST_TANGLED_ARMS = 4
 _DEAD, _FROM_ANY_ARM = 0.2, 0.2
 """The shares of a tangled graph's spare nodes that have no parent, and whose parents lie in any arm."""
@@ -42,9 +44,9 @@ def search_graph(
     """Draws a graph on some of `nodes`. Training also asks for the nodes on the way, which are nearer."""
     shapes = [_thin]
     if settings.chains:
-        shapes.append(_chained)
+        shapes += [_chained] * (_CHAINED_IN_TRAINING if training else 1)
     if settings.parents > 1:
-        shapes.append(_tangled)
+        shapes += [_tangled] * (_TANGLED_IN_TRAINING if training else 1)
     # A single shape takes no random number, so that a stored run draws the graphs that it always drew.
     shape = rng.choice(shapes) if len(shapes) > 1 else _thin
     return shape(settings, nodes, rng, training)
@@ -69,7 +71,9 @@ class _Arms:
     def graph(self, training_pairs: Iterable[Edge]) -> Graph:
         """Returns it with its pairs of a start and a goal. A test asks for the ends of the arms."""
         to_the_ends = [(self.start, arm[-1]) for arm in self.arms]
-        return Graph(tuple(self.edges), True, tuple(training_pairs if self.training else to_the_ends))
+        return Graph(
+            tuple(self.edges), True, tuple(training_pairs if self.training else to_the_ends)
+        )
 
     def once_each(self, goals: Sequence[int], rng: random.Random) -> list[Edge]:
         """Pairs each goal with one start, since the search from a goal is the same for both."""

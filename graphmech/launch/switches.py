@@ -66,6 +66,8 @@ def _of_training(settings: Settings, name: str) -> str | None:
         return "it waits for train.curriculum.mastery; drop it, or set that"
     if name == "short_batches" and settings.model.loops == 1 and not settings.model.thoughts:
         return "the model has no loops or thoughts to shorten; drop it"
+    if name == "thought_gradient" and not settings.model.feeds_back:
+        return "the model has no latent thoughts; drop it, or set model.thoughts"
     if name == "compile" and train.compile and settings.model.feeds_back:
         return "a model with latent thoughts trains in stages, which are not compiled; drop it"
     if name == "id_curriculum.until" and curriculum.mastery:

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from graphmech.console import if_slow
-from graphmech.models.gpt import GPT, Heads
+from graphmech.models.gpt import GPT, KeyValueCache
 from graphmech.models.precision import full_float32
 from graphmech.models.transcoder import Replacement, Transcoder
 from graphmech.tasks import Tokens
@@ -48,22 +48,13 @@ def hidden_states(
     return [found[row] for row in range(len(rows))]
 
 
-class _Cache(Replacement):
-    def __init__(self, stand_in: Transcoder | None) -> None:
-        super().__init__(stand_in)
-        self.past: dict[int, tuple[Heads, Heads]] = {}
+class _Cache(Replacement, KeyValueCache):
+    @property
+    def changes_nothing(self) -> bool:
+        return self.transcoder is None and self.mask is None
 
     def keep_rows(self, rows: list[int]) -> None:
         self.past = {layer: (key[rows], value[rows]) for layer, (key, value) in self.past.items()}
-
-    def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
-        if self.is_thinking:
-            return super().attend(layer, query, key, value)
-        if layer in self.past:
-            old_key, old_value = self.past[layer]
-            key, value = torch.cat([old_key, key], 2), torch.cat([old_value, value], 2)
-        self.past[layer] = key, value
-        return super().attend(layer, query, key, value)
 
 
 class Sampling(NamedTuple):

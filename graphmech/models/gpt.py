@@ -9,7 +9,7 @@ those inputs out one after another, and the pass then runs over them as over any
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 import torch.nn.functional as F
@@ -76,6 +76,13 @@ class Hooks:
         changes = (change for at_point in self.interventions.values() for change in at_point)
         return any(callable(change.source) and not change.only_reads for change in changes)
 
+    @property
+    def changes_nothing(self) -> bool:
+        """Whether the pass is the plain model's, on whole prompts. A subclass must say so itself."""
+        changes = (change for at_point in self.interventions.values() for change in at_point)
+        only_reads = all(change.only_reads for change in changes)
+        return type(self) is Hooks and self.mask is None and only_reads
+
     @contextmanager
     def thinking(self) -> Iterator[None]:
         self.is_thinking = True
@@ -134,6 +141,25 @@ class Hooks:
 
     def mlp(self, layer: int, mlp: "MLP", normed: Stream) -> Stream:
         return mlp(normed)
+
+
+class KeyValueCache(Hooks):
+    """Lets each pass attend to the positions of all the passes before it."""
+
+    @cached_property
+    def past(self) -> dict[int, tuple[Heads, Heads]]:
+        """The keys and values so far, for each layer."""
+        return {}
+
+    def with_earlier_positions(self, layer: int, key: Heads, value: Heads) -> tuple[Heads, Heads]:
+        if self.is_thinking:
+            return super().with_earlier_positions(layer, key, value)
+        key, value = key.contiguous(), value.contiguous()  # or joining them is several times slower
+        if layer in self.past:
+            old_key, old_value = self.past[layer]
+            key, value = torch.cat([old_key, key], 2), torch.cat([old_value, value], 2)
+        self.past[layer] = key, value
+        return key, value
 
 
 class MLP(nn.Module):
@@ -354,6 +380,11 @@ class GPT(nn.Module):
             return stream
         numbers = thought_numbers(is_thought)
         numbers[:, 0] = 0  # a rerun may begin at a thought, whose input it then has already
+        if not numbers.any():
+            return stream
+        has_one_run_of_thoughts = (numbers == 1).sum(1).max() == 1 and not is_thought[:, 0].any()
+        if hooks.changes_nothing and has_one_run_of_thoughts:
+            return self._think_from_a_cache(stream, numbers, positions, hooks.depth)
         first = 0
         with hooks.thinking():
             for number in numbers[numbers > 0].unique().tolist():
@@ -364,6 +395,33 @@ class GPT(nn.Module):
                 stream = torch.where(is_next[..., None], fed, stream)
                 if not hooks.needs_every_position:
                     first = int(is_next.any(0).int().argmax())
+        return stream
+
+    def _think_from_a_cache(
+        self,
+        stream: Stream,
+        numbers: Int[Tensor, "#batch pos"],
+        positions: Positions,
+        depth: int | None,
+    ) -> Stream:
+        """Does the same where nothing is changed, so that each thought costs one token for each row."""
+        numbers, positions = (grid.expand(stream.shape[:2]) for grid in (numbers, positions))
+        rows = torch.arange(len(stream), device=stream.device)
+        first_thoughts = (numbers == 1).int().argmax(1).clamp(min=1)
+        prompts = slice(int(first_thoughts.max()))
+        cache = KeyValueCache()
+        cache.depth = depth
+        hidden = self.hidden_from(0, stream[:, prompts], positions[:, prompts], cache)
+        state = hidden[rows, first_thoughts - 1, None]
+        position = positions[rows, first_thoughts - 1, None]
+        is_seen = torch.arange(prompts.stop, device=stream.device) < first_thoughts[:, None]
+        for number in range(1, int(numbers.max()) + 1):
+            position = position + 1
+            fed = self.thought_input(state, position)
+            stream = torch.where((numbers == number)[..., None], fed, stream)
+            is_seen = F.pad(is_seen, (0, 1), value=True)
+            cache.mask = is_seen[:, None, None]
+            state = self.hidden_from(0, fed, position, cache)
         return stream
 
     def hidden(

@@ -62,7 +62,7 @@ def steps_of_search(program: Rules, task: Task, result: CheckResult) -> tuple[in
         using = [look for look in result.looks if is_look_of(user, look)]
         moves_attention = any(earlier in look.builds_on for look in using for earlier in made)
         # A head may read all the nodes of a scratchpad alike, so only the answer shows what they hold.
-        is_read = maker.fetches and any(result.looks[number].confirmed for number in made)
+        is_read = step.through_notes and any(result.looks[number].confirmed for number in made)
         if moves_attention or is_read:
             (forward if step.is_forward else backward).append(step.steps)
     return max(forward), max(backward)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from graphmech.rules.language import EITHER, SOURCE, TARGET, Keep, Rule, Rules
+from graphmech.rules.language import EITHER, SOURCE, TARGET, Keep, Match, Rule, Rules
 from graphmech.tasks import Task
+from graphmech.tasks.roles import SCRATCHPAD
 from graphmech.theories.steps import CURRENT, NOTED, RESERVED, identifier, names_of
 
 
@@ -17,6 +18,8 @@ class SearchStep(NamedTuple):
     maker: int
     user: int
     """The numbers of the two rules. A walk uses what it makes itself."""
+    through_notes: bool = False
+    """Whether the set reaches its user through a scratchpad's tokens."""
 
 
 class _Found(NamedTuple):
@@ -26,12 +29,13 @@ class _Found(NamedTuple):
 
 def search_steps(task: Task, program: Rules) -> Iterator[SearchStep]:
     """Yields each step of a search that the rules describe. Only steering can show that it is real."""
+    yield from _written_search(task, program)
     for is_forward in (True, False):
         found = {name: _Found(0, None) for name in _origins(task, is_forward)}
         for number, rule in enumerate(program.rules):
             if rule.fetches and not is_forward:
                 readers = (n for n, other in enumerate(program.rules) if other.reads_from(rule))
-                yield from (SearchStep(False, 1, number, reader) for reader in readers)
+                yield from (SearchStep(False, 1, number, reader, True) for reader in readers)
             for match in (match for match in rule.matches if not match.negated):
                 origin = found.get(rule.walks_from or match.nodes)
                 if origin is None:
@@ -43,6 +47,31 @@ def search_steps(task: Task, program: Rules) -> Iterator[SearchStep]:
                         found[keep.name] = _Found(origin.steps + rule.repeats, number)
                         if rule.repeats > 1:
                             yield SearchStep(is_forward, rule.repeats - 1, number, number)
+
+
+def _written_search(task: Task, program: Rules) -> Iterator[SearchStep]:
+    """Yields a step if each note lies one edge before the last one, and the path reads the notes.
+
+    The rule that finds such a note builds on its own result, which it reads back as the noted node.
+    Notes that may also go forward are no search.
+    """
+    answers = {answer.role: answer for answer in program.answers}
+    in_notes = answers.pop(SCRATCHPAD, None)
+    read_by_the_path = Rules(program.rules, tuple(answers.values())).without_unused()
+    reads_notes = SCRATCHPAD.name in read_by_the_path.used
+    if in_notes is None or not reads_notes:
+        return
+    said = {*in_notes.votes, *in_notes.among}
+    steps = []
+    for number, rule in enumerate(program.rules):
+        for keep in (keep for keep in rule.keeps if keep.name in said):
+            first_filter = rule.filters[0].matches if rule.filters else ()
+            if first_filter != (Match(TARGET, NOTED),):
+                return
+            if not _moves_on(task, TARGET, keep.end, is_forward=False):
+                return
+            steps.append(SearchStep(False, 1, number, number, through_notes=True))
+    yield from steps
 
 
 def _origins(task: Task, is_forward: bool) -> list[str]:

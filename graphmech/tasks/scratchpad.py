@@ -174,13 +174,7 @@ class WanderingScratchpad(Scratchpad):
 
     def demonstration(self, graph: Graph, query: Query, rng: random.Random) -> Tokens:
         start, goal = query.nodes
-        notes = [goal]
-        while (
-            len(notes) < _MOST_NOTES
-            and _neighbours(graph, notes[-1])
-            and rng.randrange(_STOPS_ONE_IN)
-        ):
-            notes.append(rng.choice(_neighbours(graph, notes[-1])))
+        notes = self._wandered(graph, goal, rng)
         path = [start]
         while steps := _steps_on(graph, path, goal, notes):
             path.append(rng.choice(steps))
@@ -188,13 +182,22 @@ class WanderingScratchpad(Scratchpad):
             (*self.plain.write_nodes(path), END)
         )
 
+    def _wandered(self, graph: Graph, goal: int, rng: random.Random) -> list[int]:
+        notes = [goal]
+        while len(notes) < _MOST_NOTES:
+            onward = _neighbours(graph, notes[-1])
+            if not onward or rng.randrange(_STOPS_ONE_IN) == 0:
+                break
+            notes.append(rng.choice(onward))
+        return notes
+
     def soft_targets(self, example: Example) -> list[Tokens]:
         """A token is listed as often as its share of the wanderer's chances."""
         graph, goal = example.graph, example.query.nodes[1]
         notes, path_alone = self.parted(example)
         if notes is None or self.format.step != "{node}" or len(self.layout.end) != 1:
             return [(token,) for token in example.answer]
-        targets = [self.write_nodes([goal])]
+        targets = [self._right_after(example, [])]
         for count, note in enumerate(notes, start=1):
             onward = self.write_nodes(_neighbours(graph, note)) if count < _MOST_NOTES else ()
             targets.append(onward * (_STOPS_ONE_IN - 1) + (self._mark,) * max(1, len(onward)))
@@ -220,6 +223,22 @@ class WanderingScratchpad(Scratchpad):
         return written or [example.query.nodes[1]]
 
 
+class EmptyScratchpad(WanderingScratchpad):
+    """The control for a wanderer. It notes nothing, and so every step of its path is a guess."""
+
+    def _wandered(self, graph: Graph, goal: int, rng: random.Random) -> list[int]:
+        return []
+
+    def _right_notes(self, graph: Graph, query: Query, rng: random.Random) -> list[int]:
+        return []
+
+    def _right_after(self, example: Example, written: Sequence[int]) -> Tokens:
+        return (self._mark,)
+
+    def _finished(self, example: Example, written: list[int]) -> list[int]:
+        return written
+
+
 def _steps_on(graph: Graph, path: Sequence[int], goal: int, notes: Sequence[int]) -> list[int]:
     """Returns where a wanderer's path may go next: to a noted node if it can, and nowhere from the goal."""
     if path[-1] == goal:
@@ -233,4 +252,8 @@ def with_a_scratchpad(plain: Task, settings: FormatSettings, kind: object) -> Sc
         return BackwardScratchpad(plain, settings)
     if kind == "wander":
         return WanderingScratchpad(plain, settings)
-    raise GraphmechError(f"task.scratchpad={kind} is not allowed; use backward, wander or null")
+    if kind == "empty":
+        return EmptyScratchpad(plain, settings)
+    raise GraphmechError(
+        f"task.scratchpad={kind} is not allowed; use backward, wander, empty or null"
+    )

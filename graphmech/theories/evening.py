@@ -3,6 +3,7 @@
 An even head keeps how much it looks at each role, and spreads that evenly over the role's tokens. So
 it can still copy the goal, which has a role to itself, but it cannot choose among the edges. It also
 keeps its attention on the few tokens just before its own, which is how an edge's ends are merged.
+Each latent thought is a role of its own, so an even head can still read the thought that it wants.
 """
 
 from collections import defaultdict
@@ -16,6 +17,7 @@ from torch import Tensor
 
 from graphmech.models import GPT, Heads, Hooks, pad
 from graphmech.models.gpt import attention_scores, causal_pattern
+from graphmech.tasks import Role
 from graphmech.theories.heads import Head
 from graphmech.theories.steering import Steer, pointed
 from graphmech.theories.steps import Passage
@@ -44,10 +46,8 @@ class _Evening(Hooks):
                 for layer, head in steer.heads:
                     self.steers_in[layer].append((row, head, steer))
         self.is_free = is_free.to(model.device)
-        numbers: dict[str, int] = {}
-        # All thoughts count as one role here, or a head could still choose among them.
-        names = [role.name if role.kind == "thought" else role for role, _, _ in passage.tokens]
-        roles = [numbers.setdefault(name, len(numbers)) for name in names]
+        numbers: dict[Role, int] = {}
+        roles = [numbers.setdefault(token.role, len(numbers)) for token in passage.tokens]
         self.roles = F.one_hot(torch.tensor(roles)).float().to(model.device)
         self.is_near = _near_tokens(passage).to(model.device)
         self.is_spread = (torch.ones_like(self.is_near).tril() & ~self.is_near).float()

@@ -27,6 +27,7 @@ _TOKENS_FOR_A_NODE = 4
 _NODE_GROWTH, _LABEL_GROWTH = 1.17, 1.3
 _FEWEST_ROUNDS = 0.8
 """A batch has from this share of its loops or thoughts up, so that a model relies on no one number."""
+_WITH_A_GAP, _WIDEST_GAP = 0.7, 12
 _TRIES_FOR_A_DIFFICULTY = 5000
 _FEWEST_WHEN_SHORT, _TRIES_FOR_EASY_QUERIES = 3, 20
 
@@ -172,7 +173,15 @@ class BatchMaker:
         rounds, layout = self.rounds(index, self.level(index, progress)), self.source.task.layout
         rows = self.backbone_examples(index, rank, progress)
         rows = [[layout.with_thoughts(example, rounds.thoughts) for example in row] for row in rows]
-        return self._packed(rows, rounds.loops)
+        return self._packed(rows, rounds.loops, self._gap(index) if rounds.thoughts else 0)
+
+    def _gap(self, index: int) -> int:
+        """Draws how many positions a batch skips before its thoughts.
+
+        A model that has met its thoughts at many distances from the prompt can later take more of them.
+        """
+        rng = self.source.rng("gap", index)
+        return rng.randint(1, _WIDEST_GAP) if rng.random() < _WITH_A_GAP else 0
 
     def reward_prompts(self, index: int, rank: int) -> RewardPrompts:
         """Draws the prompts of one step of reward, at full size and from the training split."""
@@ -228,8 +237,8 @@ class BatchMaker:
         ]
         return [examples] if task.layout.shares_listing else [[example] for example in examples]
 
-    def _packed(self, rows: Sequence[Sequence[Example]], loops: int) -> Batch:
-        packed = [self.loss.packed(self.source.task, row, loops) for row in rows]
+    def _packed(self, rows: Sequence[Sequence[Example]], loops: int, gap: int = 0) -> Batch:
+        packed = [self.loss.packed(self.source.task, row, loops, gap) for row in rows]
         return collate(packed, loops if self.loops > 1 else None)
 
     def _relabel(

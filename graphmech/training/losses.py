@@ -32,19 +32,20 @@ class NextTokenLoss(NamedTuple):
     soft_targets: bool
     future_tokens: int = 0
     hints: bool = False
+    thought_gradient: float = 1.0
 
     @classmethod
     def chosen_by(cls, settings: TrainSettings) -> "NextTokenLoss":
         return cls._make(getattr(settings, key) for key in cls._fields)
 
-    def packed(self, task: Task, examples: Sequence[Example], loops: int = 1) -> Row:
+    def packed(self, task: Task, examples: Sequence[Example], loops: int = 1, gap: int = 0) -> Row:
         supervised = [
             Supervised(
                 example, [*self._targets(task, example, loops)], self._thoughts(task, example)
             )
             for example in examples
         ]
-        return pack_row(supervised, self.prompt_weight)
+        return pack_row(supervised, self.prompt_weight, gap)
 
     def _thoughts(self, task: Task, example: Example) -> Targets:
         """With hints, thought k names the nodes that lie k edges before the goal.
@@ -87,7 +88,8 @@ class NextTokenLoss(NamedTuple):
         """Only places that have a target are unembedded."""
         depth = None if batch.loops is None else 1 + (model.settings.layers - 1) * batch.loops
         if model.takes_a_thought(batch.tokens).any():
-            hidden, after_loops = hidden_in_stages(model, batch, depth), list[Tensor]()
+            hidden = hidden_in_stages(model, batch, depth, self.thought_gradient)
+            after_loops: list[Tensor] = []
         else:
             hidden, after_loops = self._in_one_pass(model, batch, depth, compiled)
         logits = [head(hidden) for head in (model.unembed, *later_heads)]

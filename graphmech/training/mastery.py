@@ -48,7 +48,7 @@ class Mastery(Callback):
             if len(mastered) >= self._least_level(trainer.global_step):
                 share = self._share_right(module.model, levels[len(mastered)], batches_done)
                 share = trainer.strategy.broadcast(share)
-                if share < self.curriculum.mastery:
+                if share < (self.curriculum.mastery or 0):
                     self._stop_if_stalled(trainer, module, share)
                     break
             mastered.append(batches_done)

@@ -104,7 +104,8 @@ class Supervised(NamedTuple):
     """Of each token of its answer. A policy gradient gives worse answers a negative one."""
 
 
-def pack_row(examples: Sequence[Supervised], prompt_weight: float) -> Row:
+def pack_row(examples: Sequence[Supervised], prompt_weight: float, gap: int = 0) -> Row:
+    """Packs examples that share their edge list. `gap` positions are skipped before the first thought."""
     listing = examples[0].example.listing
     shared = len(listing)
     row = Row(list(listing), list(range(shared)), [0] * shared)
@@ -122,14 +123,15 @@ def pack_row(examples: Sequence[Supervised], prompt_weight: float) -> Row:
         first, added = len(row.tokens), len(text) - common
         branch[common:] = range(first, first + added)
         row.tokens += text[common:]
-        row.positions += range(shared + common, shared + len(text))
+        asked = len(example.question)
+        written = asked - len(thoughts)
+        row.positions += range(shared + common, shared + written)
+        row.positions += range(shared + max(common, written) + gap, shared + len(text) + gap)
         row.ends += [first + added] * added
         for place in branch[:common]:
             row.ends[place] = first + added
         readers = [shared - 1, *branch]
-        asked = len(example.question)
         unread = 0 if shared else 1  # nothing stands before a prompt's very first token
-        written = asked - len(thoughts)
         if prompt_weight:
             row.predict(readers[unread:written], example.question[unread:written], prompt_weight)
         row.predict_any(readers[written:asked], thoughts)

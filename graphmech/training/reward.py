@@ -34,12 +34,18 @@ class Rollout(NamedTuple):
     """The share of the groups with both right and wrong answers. Only those have a gradient."""
 
 
+def reward_of(task: Task, answered: Example) -> float:
+    """Returns 1 for a right answer and 0 for a wrong one. No task grades a scratchpad."""
+    return float(task.is_right(answered))
+
+
 def roll_out(model: GPT, task: Task, prompts: RewardPrompts, group: int) -> Rollout:
+    """Samples a group of answers to each prompt, and weights each by its advantage."""
     repeated = [reference for reference in prompts.references for _ in range(group)]
     sampling = Sampling.seeded(1.0, prompts.seed)
     answers = Reasoner(model, task).with_answers(repeated, sampling=sampling)
     groups = [answers[first : first + group] for first in range(0, len(answers), group)]
-    rewards = [[float(task.is_right(answer)) for answer in of_group] for of_group in groups]
+    rewards = [[reward_of(task, answer) for answer in of_group] for of_group in groups]
     weighted = list(map(_weighted, groups, rewards))
     mixed = [of_group for of_group in weighted if any(answer.weight for answer in of_group)]
     # With no mixed group the loss is 0, but DDP still needs a pass through the model.

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from graphmech.models.gpt import GPT, Heads, thought_numbers
+from graphmech.models.gpt import GPT, Heads, KeyValueCache, thought_numbers
 from graphmech.training.packing import Batch
 from graphmech.training.unpadded import CastOnce, attend_with_penalty
 
@@ -22,22 +22,13 @@ _WIDTH_ROUNDED_TO = 16
 _UNSEEN = 1e9
 
 
-class _Stage(CastOnce):
+class _Stage(CastOnce, KeyValueCache):
     """Lets a stage attend to itself and to all the stages before it."""
 
     penalty: Float[Tensor, "row 1 pos key"]
     """What is added to the scores of the stage that runs now."""
 
-    def __init__(self, dtype: torch.dtype) -> None:
-        super().__init__(dtype)
-        self.past: dict[int, tuple[Heads, Heads]] = {}
-
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
-        key, value = key.contiguous(), value.contiguous()  # or joining them is several times slower
-        if layer in self.past:
-            old_key, old_value = self.past[layer]
-            key, value = torch.cat([old_key, key], 2), torch.cat([old_value, value], 2)
-        self.past[layer] = key, value
         return attend_with_penalty(query, key, value, self.penalty[:, :, -query.shape[2] :])
 
 
@@ -67,9 +58,12 @@ def _columns_by_stage(
 
 
 def hidden_in_stages(
-    model: GPT, batch: Batch, depth: int | None
+    model: GPT, batch: Batch, depth: int | None, thought_gradient: float = 1.0
 ) -> Float[Tensor, "scored d_model"]:
-    """Returns the state after the final norm at each place that has a target."""
+    """Returns the state after the final norm at each place that has a target.
+
+    Each thought hands the share `thought_gradient` of its gradient back to the state that it came from.
+    """
     stages = _stages(thought_numbers(model.takes_a_thought(batch.tokens)), batch.ends)
     columns, starts = _columns_by_stage(stages, batch.is_real)
     rows, width = len(columns), starts[-1]
@@ -98,11 +92,14 @@ def hidden_in_stages(
         is_last = end == width
         if stage <= _BEFORE_THOUGHTS:
             stream = model.embeddings(tokens[:, here], positions[:, here])
-        elif not is_last:
-            # Every query has as many thoughts, so each stands where its state stood a stage before.
-            stream = model.thought_input(states[-1], positions[:, here])
         else:
-            stream = _last_inputs(model, tokens[:, here], positions[:, here], states[-1])
+            # This has the state's value, and only a share of its gradient.
+            state = torch.lerp(states[-1].detach(), states[-1], thought_gradient)
+            if is_last:
+                stream = _last_inputs(model, tokens[:, here], positions[:, here], state)
+            else:
+                # Every query has as many thoughts, so each stands where its state stood before.
+                stream = model.thought_input(state, positions[:, here])
         states.append(model.hidden_from(0, stream, positions[:, here], hooks))
 
     first_kept = starts[_BEFORE_THOUGHTS] if skips_prompts else 0

@@ -136,6 +136,25 @@ def test_training_in_stages_gives_the_states_and_gradients_of_the_plain_pass(ove
     assert all(torch.allclose(*both) for both in zip(*gradients, strict=True))
 
 
+def test_a_damped_gradient_keeps_the_states_and_is_a_share_of_what_passes_one_thought():
+    setup = setup_of(*SMALL, "train.rows=2", "model.thoughts=1")
+    model = new_gpt(setup.settings.model, len(setup.task.vocab), 0).double()
+    batch = BatchMaker.of(setup).backbone_batch(0, 0, 1.0)
+    states = [hidden_in_stages(model, batch, None, share) for share in (0, 0.25, 1)]
+    weight = model.block(1).value.weight
+    none, quarter, whole = (torch.autograd.grad(own[:, 0].sum(), weight)[0] for own in states)
+    assert torch.allclose(states[0], states[2]) and not torch.allclose(none, whole)
+    assert torch.allclose(quarter, none + (whole - none) / 4)
+
+
+def test_a_gap_moves_the_thoughts_and_the_answer_and_leaves_the_prompt():
+    setup = setup_of(*SMALL, "model.thoughts=3")
+    [example] = setup.source.examples("test", 1)
+    row = BatchMaker.of(setup).loss.packed(setup.task, [example], gap=5)
+    first_thought = row.tokens.index(setup.task.vocab.thought)
+    assert row.positions == [*range(first_thought), *range(first_thought + 5, len(row.tokens) + 5)]
+
+
 def test_a_change_at_one_thought_reaches_the_next_whether_it_is_a_tensor_or_a_function():
     model, zero = thinking_model(), torch.zeros(1, 1, 16, dtype=torch.float64)
     expected = by_appending(model, FIRST, {("mlp_out", 1, 6): lambda old: 0 * old})

@@ -3,18 +3,19 @@
 from collections import Counter
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from types import SimpleNamespace
 
 import networkx as nx
 import pandas
 import pytest
 import torch
-from lightning.pytorch.callbacks import Timer
 
 import graphmech
 from graphmech import GraphmechError, Subject
 from graphmech.config.settings import ModelSettings
 from graphmech.explorer.views import fault_in
+from graphmech.graphs.search import frontier_width
 from graphmech.measurements.accuracy import scratchpad
 from graphmech.models import Hooks, Intervention, Reasoner
 from graphmech.models.gpt import new_gpt
@@ -26,19 +27,18 @@ from graphmech.theories.edge_tokens import Merging
 from graphmech.training.losses import NextTokenLoss
 from graphmech.training.mastery import Mastery
 from tests.rules.by_hand import program_of, rule
-from tests.support import ROOT, assert_same_results, command_here, setup_of, tiny_model, to_networkx
+from tests.support import (
+    ROOT,
+    TINY_SEARCH,
+    activations,
+    assert_resumes_exactly,
+    command_here,
+    setup_of,
+    tiny_model,
+    to_networkx,
+)
 
 SETUP = setup_of("experiment=search")
-TINY = (
-    *(
-        "graph.look_ahead=3",
-        "data.max_nodes=10",
-        "model.d_model=16",
-        "logger=csv",
-        "callbacks=none",
-    ),
-    *("analysis.examples=20", "analysis.only=[accuracy]", "analysis.pictures=false"),
-)
 
 
 def test_the_look_ahead_is_that_of_networkx_and_is_balanced():
@@ -56,6 +56,19 @@ def test_the_look_ahead_is_that_of_networkx_and_is_balanced():
         branches["out"] += any(degree > 1 for node, degree in graph.out_degree if node != start)
     assert sorted(counts) == [*range(1, 9)] and min(counts.values()) > 25
     assert min(branches.values()) > 150
+
+
+def test_the_frontiers_width_is_that_of_networkx_and_wide_ones_are_common():
+    widths, with_longer_routes = Counter(), 0
+    for example in SETUP.source.examples("test", 350):
+        graph, (start, goal) = to_networkx(example.graph), example.query.nodes
+        layers = nx.bfs_layers(graph.reverse(), goal)
+        expected = max(map(len, takewhile(lambda layer, s=start: s not in layer, layers)))
+        assert frontier_width(example.graph, start, goal) == expected
+        widths[expected] += 1
+        lengths = set(map(len, nx.all_simple_paths(graph, start, goal)))
+        with_longer_routes += len(lengths) > 1
+    assert min(widths[width] for width in range(1, 6)) >= 15 and with_longer_routes > 30
 
 
 @pytest.mark.slow
@@ -87,9 +100,31 @@ def test_the_stream_norm_is_the_function_that_it_claims():
 
 
 def test_a_model_that_masters_nothing_still_meets_the_largest_graphs(tmp_path):
-    job = ("experiment=search", *TINY, "model.layers=1", "train.steps=80", "train.rows=1")
+    job = ("experiment=search", *TINY_SEARCH, "model.layers=1", "train.steps=80", "train.rows=1")
     run = graphmech.run_job(*job, "train.curriculum.until=0.9", f"out={tmp_path}")
     assert run.history.query("metric == 'train/nodes'").value.iloc[[0, -1]].tolist() == [5, 10]
+
+
+def test_a_job_that_stalls_on_its_smallest_graphs_stops_early_and_says_so(tmp_path):
+    cannot_learn = ("model.layers=1", "train.optimizer.lr=1e-9", "train.optimizer.muon_lr=1e-9")
+    job = ("experiment=search", *TINY_SEARCH, *cannot_learn, "train.steps=5000", "train.rows=1")
+    run = graphmech.run_job(*job, "train.curriculum.patience=25", f"out={tmp_path}")
+    assert run.history.query("stage == 'backbone'").step.max() == 25
+    assert "stalled on the smallest graphs" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_the_first_head_starts_on_nearby_tokens_and_the_second_does_not():
+    model = new_gpt(SETUP.settings.model, len(SETUP.task.vocab), 0)
+    [example] = SETUP.source.examples("test", 1)
+    on_the_last_three = activations(model, example.tokens)["pattern.0"][:, 20, 18:21].sum(1)
+    assert on_the_last_three[0] > 0.6 and on_the_last_three[1] < 0.25
+
+
+def test_fixed_embeddings_are_orthogonal_and_stay_as_they_are(tmp_path):
+    job = ("experiment=search", *TINY_SEARCH, "model.d_model=48", "train.steps=3")
+    run = graphmech.run_job(*job, f"out={tmp_path}")
+    directions = torch.nn.functional.normalize(run.model.embed.weight)
+    assert torch.allclose(directions @ directions.T, torch.eye(len(directions)), atol=1e-5)
 
 
 def test_hints_and_later_tokens_are_the_targets_that_they_claim():
@@ -192,38 +227,41 @@ def test_a_job_that_grows_by_mastery_resumes_exactly(tmp_path, monkeypatch):
     monkeypatch.setattr(
         Mastery, "_share_right", lambda self, _, __, done: done not in self.batches.mastered
     )
-    job = ("experiment=search_hinted", *TINY, "model.loops=3", "train.steps=60", "train.rows=1")
+    job = (
+        "experiment=search_hinted",
+        *TINY_SEARCH,
+        "model.loops=3",
+        "train.steps=60",
+        "train.rows=1",
+    )
     monkeypatch.setattr(Mastery, "_least_level", lambda *_: 0)
-    whole = graphmech.run_job(*job, f"out={tmp_path / 'whole'}")
+    whole = assert_resumes_exactly(job, 35, tmp_path, monkeypatch)
     assert whole.history.query("metric == 'train/nodes'").value.unique().tolist() == [5, 6, 7]
     depths = graphmech.load_run(whole.path).folder.table("depth").read_text()
     assert "\n4,0," in depths and "\n3,1," in depths
-    looks = iter(range(10**6))
-    with monkeypatch.context() as timed, pytest.raises(GraphmechError, match="max_time"):
-        timed.setattr(Timer, "time_elapsed", lambda *_: next(looks))
-        graphmech.run_job(*job, "trainer.max_time=00:00:00:35", f"out={tmp_path / 'cut'}")
-    monkeypatch.setattr(Timer, "time_elapsed", lambda *_: 0)
-    graphmech.resume(tmp_path / "cut")
-    assert_same_results(tmp_path / "cut", whole)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["hinted", "scratchpad", "future"])
+@pytest.mark.parametrize("way", ["hinted", "scratchpad", "future", "latent", "pause", "rewarded"])
 def test_every_instrument_runs_on_each_way_under_ddp(way, tmp_path):
     everything = (
         "analysis.only=[accuracy,program,mechanism,examples]",
         "analysis.program_examples=8",
     )
-    job = f"experiment=search_{way}", *TINY, *everything, "train.steps=30", "trainer=ddp"
+    job = f"experiment=search_{way}", *TINY_SEARCH, *everything, "train.steps=30", "trainer=ddp"
+    if way == "rewarded":
+        job += ("train.reward.steps=4",)
     run = graphmech.run_job(*job, "analysis.shown_traces=1", f"out={tmp_path / 'run'}")
     assert run.metrics["program/confirmed"] == 0 and (run.path / "traces/1/trace.html").exists()
 
 
 @pytest.mark.slow
-def test_the_five_ways_run_as_one_sweep(tmp_path):
-    command_here("experiment=ways_to_search", *TINY, "train.steps=2", "seed=0", f"out={tmp_path}")
+def test_all_the_ways_run_as_one_sweep(tmp_path):
+    command_here(
+        "experiment=ways_to_search", *TINY_SEARCH, "train.steps=2", "seed=0", f"out={tmp_path}"
+    )
     ways = pandas.read_csv(tmp_path / "results.csv").way.tolist()
-    assert ways == ["plain", "future", "looped", "hinted", "scratchpad"]
+    assert ways == ["plain", "future", "looped", "hinted", "scratchpad", "latent", "pause"]
     assert "Accuracy by look-ahead" in (tmp_path / "report.html").read_text("utf-8")
 
 

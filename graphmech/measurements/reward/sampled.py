@@ -44,7 +44,8 @@ def right_guesses(task: Task, references: Sequence[Example], rng: random.Random)
             return task.is_right(replace(reference, answer=rng.choice(references).answer))
         asked = task.as_plain(reference)
         walked = plain.as_walked(asked)
-        path = _random_walk(walked.graph, *walked.query.nodes, rng=rng)
+        start, goal = walked.query.nodes
+        path = _random_walk(walked.graph, start, goal, rng)
         return plain.is_right(replace(asked, answer=(*plain.write_nodes(path), END)))
 
     return [sum(is_guessed(reference) for _ in range(SAMPLES)) for reference in references]
