@@ -6,11 +6,11 @@ defaults:
 graph: {nodes: 16, look_ahead: 7, spare: 0, chains: 0, parents: 1}
 data: {max_nodes: 16}
 task: {scratchpad: wander}
-model: {layers: 3, d_model: 64, stream_norm: false}
+model: {layers: 3, d_model: 64, stream_norm: false, init: nearby, fixed_embeddings: true}
 train:
   steps: 1000
   rows: 8
-  curriculum: {mastery: null, patience: null, until: 0.4}
+  curriculum: {mastery: null, until: 0.4}
   optimizer: {decay_share: 0.5}
   reward: {steps: 2000}
 analysis: {only: [accuracy, reward, program, examples]}

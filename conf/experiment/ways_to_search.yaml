@@ -1,6 +1,7 @@
 # @package _global_
 # Which way looks furthest for its time? All those of conf/way, on three seeds.
 defaults: [search, _program, _self_]
+analysis: {only: [accuracy, frontier, program]}
 hydra:
   sweeper:
     params:

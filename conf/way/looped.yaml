@@ -1,4 +1,5 @@
 # @package _global_
 # One layer, and then a second that runs ten times.
-model: {layers: 2, loops: 10}
-train: {steps: 5200}
+defaults: [_shared, _self_]
+model: {layers: 2, loops: 10, mlp_ratio: 3}
+train: {steps: 3500, queries: 14}

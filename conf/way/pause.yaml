@@ -1,4 +1,6 @@
 # @package _global_
-# The control for latent thoughts: five layers, with a learned pause token in place of each thought.
+# The control for latent thoughts: a learned pause token in place of each, with the same hints.
+# A pause token adds no depth, so it has five layers.
+defaults: [_shared, _self_]
 model: {layers: 5, thoughts: 10, pause: true}
-train: {steps: 3000, hints: true}
+train: {steps: 3000, hints: true, short_batches: 0.7}

@@ -1,3 +1,4 @@
 # @package _global_
 # Five layers, with no help.
-train: {steps: 8500}
+defaults: [_shared, _self_]
+train: {steps: 4000}

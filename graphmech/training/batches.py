@@ -27,7 +27,7 @@ _TOKENS_FOR_A_NODE = 4
 _NODE_GROWTH, _LABEL_GROWTH = 1.17, 1.3
 _FEWEST_ROUNDS = 0.8
 """A batch has from this share of its loops or thoughts up, so that a model relies on no one number."""
-_WITH_A_GAP, _WIDEST_GAP = 0.7, 12
+_WITH_A_GAP, _WIDEST_GAP = 0.5, 8
 _TRIES_FOR_A_DIFFICULTY = 5000
 _FEWEST_WHEN_SHORT, _TRIES_FOR_EASY_QUERIES = 3, 20
 
@@ -170,10 +170,13 @@ class BatchMaker:
         return rows
 
     def backbone_batch(self, index: int, rank: int, progress: float) -> Batch:
-        rounds, layout = self.rounds(index, self.level(index, progress)), self.source.task.layout
+        level, layout = self.level(index, progress), self.source.task.layout
+        rounds = self.rounds(index, level)
         rows = self.backbone_examples(index, rank, progress)
         rows = [[layout.with_thoughts(example, rounds.thoughts) for example in row] for row in rows]
-        return self._packed(rows, rounds.loops, self._gap(index) if rounds.thoughts else 0)
+        is_full_size = level.nodes == self.source.settings.max_nodes
+        gap = self._gap(index) if rounds.thoughts and is_full_size else 0
+        return self._packed(rows, rounds.loops, gap)
 
     def _gap(self, index: int) -> int:
         """Draws how many positions a batch skips before its thoughts.

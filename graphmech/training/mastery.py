@@ -76,9 +76,15 @@ class Mastery(Callback):
             )
 
     def _least_level(self, step: int) -> int:
-        """A model that is stuck still meets every size and label by `train.curriculum.until`."""
-        train = self.batches.train
-        passed = step / max(1, train.curriculum.until * train.steps)
+        """A model that is stuck still meets every size and label by `train.curriculum.until`.
+
+        It is not pushed off its first level, though, if its patience runs out before that deadline.
+        """
+        deadline = max(1, self.curriculum.until * self.batches.train.steps)
+        patience = self.curriculum.patience
+        if not self.batches.mastered and patience is not None and patience <= deadline:
+            return 0
+        passed = step / deadline
         return int((len(self.batches.levels) - 1) * passed**_DEADLINE_POWER)
 
     def on_train_end(self, trainer: Trainer, module: Any) -> None:

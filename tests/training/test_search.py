@@ -107,9 +107,9 @@ def test_a_model_that_masters_nothing_still_meets_the_largest_graphs(tmp_path):
 
 def test_a_job_that_stalls_on_its_smallest_graphs_stops_early_and_says_so(tmp_path):
     cannot_learn = ("model.layers=1", "train.optimizer.lr=1e-9", "train.optimizer.muon_lr=1e-9")
-    job = ("experiment=search", *TINY_SEARCH, *cannot_learn, "train.steps=5000", "train.rows=1")
-    run = graphmech.run_job(*job, "train.curriculum.patience=25", f"out={tmp_path}")
-    assert run.history.query("stage == 'backbone'").step.max() == 25
+    job = ("experiment=search", *TINY_SEARCH, *cannot_learn, "train.steps=170", "train.rows=1")
+    run = graphmech.run_job(*job, "train.curriculum.patience=50", f"out={tmp_path}")
+    assert run.history.query("stage == 'backbone'").step.max() == 50
     assert "stalled on the smallest graphs" in (tmp_path / "report.html").read_text("utf-8")
 
 
