@@ -1,4 +1,4 @@
 # @package _global_
 # Five layers that are also trained on the three tokens after the next.
 defaults: [_shared, _self_]
-train: {steps: 4000, future_tokens: 3}
+train: {steps: 3000, future_tokens: 3}

@@ -3,4 +3,4 @@
 # A pause token adds no depth, so it has five layers.
 defaults: [_shared, _self_]
 model: {layers: 5, thoughts: 10, pause: true}
-train: {steps: 3000, hints: true, short_batches: 0.7}
+train: {steps: 2700, hints: true, short_batches: 0.7}

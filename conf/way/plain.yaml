@@ -1,4 +1,4 @@
 # @package _global_
 # Five layers, with no help.
 defaults: [_shared, _self_]
-train: {steps: 4000}
+train: {steps: 3000}

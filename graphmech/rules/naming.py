@@ -68,7 +68,9 @@ def _written_search(task: Task, program: Rules) -> Iterator[SearchStep]:
             first_filter = rule.filters[0].matches if rule.filters else ()
             if first_filter != (Match(TARGET, NOTED),):
                 return
-            if not _moves_on(task, TARGET, keep.end, is_forward=False):
+            # Both ends of such an edge, less the noted node, are its source too.
+            said_end = SOURCE if keep.end == EITHER and NOTED in in_notes.but else keep.end
+            if not _moves_on(task, TARGET, said_end, is_forward=False):
                 return
             steps.append(SearchStep(False, 1, number, number, through_notes=True))
     yield from steps

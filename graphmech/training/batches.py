@@ -27,7 +27,7 @@ _TOKENS_FOR_A_NODE = 4
 _NODE_GROWTH, _LABEL_GROWTH = 1.17, 1.3
 _FEWEST_ROUNDS = 0.8
 """A batch has from this share of its loops or thoughts up, so that a model relies on no one number."""
-_WITH_A_GAP, _WIDEST_GAP = 0.5, 8
+_WITH_REPEATS, _MOST_REPEATS = 0.5, 6
 _TRIES_FOR_A_DIFFICULTY = 5000
 _FEWEST_WHEN_SHORT, _TRIES_FOR_EASY_QUERIES = 3, 20
 
@@ -60,10 +60,13 @@ class BatchMaker:
     loops: int = 1
     mastered: list[int] = field(default_factory=list)
     """Under `train.curriculum.mastery`: for each level that is passed, the first batch beyond it."""
+    feeds_back: bool = False
+    """Whether the model's thoughts are its own states, and not pause tokens."""
 
     @classmethod
     def of(cls, setup: Setup, mastered: Sequence[int] = ()) -> "BatchMaker":
-        return cls(setup.source, setup.settings.train, setup.settings.model.loops, list(mastered))
+        train, model = setup.settings.train, setup.settings.model
+        return cls(setup.source, train, model.loops, list(mastered), model.feeds_back)
 
     @property
     def loss(self) -> NextTokenLoss:
@@ -173,18 +176,23 @@ class BatchMaker:
         level, layout = self.level(index, progress), self.source.task.layout
         rounds = self.rounds(index, level)
         rows = self.backbone_examples(index, rank, progress)
-        rows = [[layout.with_thoughts(example, rounds.thoughts) for example in row] for row in rows]
-        is_full_size = level.nodes == self.source.settings.max_nodes
-        gap = self._gap(index) if rounds.thoughts and is_full_size else 0
-        return self._packed(rows, rounds.loops, gap)
+        repeats = self._repeats(index, level) if rounds.thoughts else 0
+        thoughts = rounds.thoughts + repeats
+        rows = [[layout.with_thoughts(example, thoughts) for example in row] for row in rows]
+        return self._packed(rows, rounds.loops, repeats)
 
-    def _gap(self, index: int) -> int:
-        """Draws how many positions a batch skips before its thoughts.
+    def _repeats(self, index: int, level: Level) -> int:
+        """Draws how often a batch repeats its first thought before the search goes on.
 
-        A model that has met its thoughts at many distances from the prompt can later take more of them.
+        Otherwise a model learns that nothing happens after its ninth thought, and more are no use to it.
         """
-        rng = self.source.rng("gap", index)
-        return rng.randint(1, _WIDEST_GAP) if rng.random() < _WITH_A_GAP else 0
+        rng, is_full_size = (
+            self.source.rng("repeats", index),
+            level.nodes == self.source.settings.max_nodes,
+        )
+        if not (self.feeds_back and is_full_size) or rng.random() >= _WITH_REPEATS:
+            return 0
+        return rng.randint(1, _MOST_REPEATS)
 
     def reward_prompts(self, index: int, rank: int) -> RewardPrompts:
         """Draws the prompts of one step of reward, at full size and from the training split."""
@@ -240,9 +248,9 @@ class BatchMaker:
         ]
         return [examples] if task.layout.shares_listing else [[example] for example in examples]
 
-    def _packed(self, rows: Sequence[Sequence[Example]], loops: int, gap: int = 0) -> Batch:
-        packed = [self.loss.packed(self.source.task, row, loops, gap) for row in rows]
-        return collate(packed, loops if self.loops > 1 else None)
+    def _packed(self, rows: Sequence[Sequence[Example]], loops: int, repeats: int = 0) -> Batch:
+        packed = [self.loss.packed(self.source.task, row, loops, repeats) for row in rows]
+        return collate(packed, loops if self.loops > 1 else None, repeats)
 
     def _relabel(
         self, graph: Graph, queries: Sequence[Query], pool: int, rng: random.Random

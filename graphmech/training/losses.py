@@ -38,26 +38,31 @@ class NextTokenLoss(NamedTuple):
     def chosen_by(cls, settings: TrainSettings) -> "NextTokenLoss":
         return cls._make(getattr(settings, key) for key in cls._fields)
 
-    def packed(self, task: Task, examples: Sequence[Example], loops: int = 1, gap: int = 0) -> Row:
+    def packed(
+        self, task: Task, examples: Sequence[Example], loops: int = 1, repeats: int = 0
+    ) -> Row:
         supervised = [
             Supervised(
-                example, [*self._targets(task, example, loops)], self._thoughts(task, example)
+                example,
+                [*self._targets(task, example, loops)],
+                self._thoughts(task, example, repeats),
             )
             for example in examples
         ]
-        return pack_row(supervised, self.prompt_weight, gap)
+        return pack_row(supervised, self.prompt_weight)
 
-    def _thoughts(self, task: Task, example: Example) -> Targets:
+    def _thoughts(self, task: Task, example: Example, repeats: int = 0) -> Targets:
         """With hints, thought k names the nodes that lie k edges before the goal.
 
-        Once there are none, it names the thought's own token, which is no node.
+        Once there are none, it names the thought's own token, which is no node. The repeats of
+        the first thought are not counted, and have no target.
         """
         count, no_node = task.layout.thoughts_in(example), task.vocab.thought
         if no_node is None or not self.hints:
             return [()] * count
-        before_the_goal = frontiers(example.graph, example.query.nodes[1])[1 : count + 1]
-        hints = [task.write_nodes(nodes) for nodes in before_the_goal]
-        return hints + [(no_node,)] * (count - len(hints))
+        before_the_goal = frontiers(example.graph, example.query.nodes[1])[1:]
+        hints = [task.write_nodes(nodes) for nodes in before_the_goal] + [(no_node,)] * count
+        return [hints[0], *[()] * repeats, *hints[1:]][:count]
 
     def _targets(self, task: Task, example: Example, loops: int) -> Iterator[Targets]:
         """Where a path may go on by 2 or by 5, soft targets are both."""

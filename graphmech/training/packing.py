@@ -45,6 +45,8 @@ class Batch(NamedTuple):
     is_real: Bool[Tensor, "row pos"]
     loops: int | None = None
     """How many a looped model runs on it. None is as its settings say."""
+    repeats: int = 0
+    """How many of the thoughts after the first are given the first one's input again."""
 
     def in_few_shapes(self) -> "Batch":
         """With more padding, since a GPU's attention plans anew for each shape that it meets."""
@@ -104,8 +106,7 @@ class Supervised(NamedTuple):
     """Of each token of its answer. A policy gradient gives worse answers a negative one."""
 
 
-def pack_row(examples: Sequence[Supervised], prompt_weight: float, gap: int = 0) -> Row:
-    """Packs examples that share their edge list. `gap` positions are skipped before the first thought."""
+def pack_row(examples: Sequence[Supervised], prompt_weight: float) -> Row:
     listing = examples[0].example.listing
     shared = len(listing)
     row = Row(list(listing), list(range(shared)), [0] * shared)
@@ -123,15 +124,14 @@ def pack_row(examples: Sequence[Supervised], prompt_weight: float, gap: int = 0)
         first, added = len(row.tokens), len(text) - common
         branch[common:] = range(first, first + added)
         row.tokens += text[common:]
-        asked = len(example.question)
-        written = asked - len(thoughts)
-        row.positions += range(shared + common, shared + written)
-        row.positions += range(shared + max(common, written) + gap, shared + len(text) + gap)
+        row.positions += range(shared + common, shared + len(text))
         row.ends += [first + added] * added
         for place in branch[:common]:
             row.ends[place] = first + added
         readers = [shared - 1, *branch]
+        asked = len(example.question)
         unread = 0 if shared else 1  # nothing stands before a prompt's very first token
+        written = asked - len(thoughts)
         if prompt_weight:
             row.predict(readers[unread:written], example.question[unread:written], prompt_weight)
         row.predict_any(readers[written:asked], thoughts)
@@ -152,7 +152,7 @@ def _share_lines(rows: Sequence[Row]) -> list[Row]:
     return lines
 
 
-def collate(rows: Sequence[Row], loops: int | None = None) -> Batch:
+def collate(rows: Sequence[Row], loops: int | None = None, repeats: int = 0) -> Batch:
     rows = _share_lines(rows)
     width = max(len(row.tokens) for row in rows)
     grid = np.empty((3, len(rows), width), dtype=np.int64)
@@ -167,4 +167,4 @@ def collate(rows: Sequence[Row], loops: int | None = None) -> Batch:
     # Advantages sum to 0, so it is the weights' sizes that are scaled to a sum of 1.
     weights /= np.abs(weights).sum() or 1
     arrays = (*grid, scored, target_rows, tokens, weights, is_real)
-    return Batch._make([*map(torch.from_numpy, arrays), loops])
+    return Batch._make([*map(torch.from_numpy, arrays), loops, repeats])

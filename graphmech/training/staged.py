@@ -16,8 +16,8 @@ from graphmech.models.gpt import GPT, Heads, KeyValueCache, thought_numbers
 from graphmech.training.packing import Batch
 from graphmech.training.unpadded import CastOnce, attend_with_penalty
 
-_PROMPTS, _BEFORE_THOUGHTS = 0, 1
-"""The first two stages. Thought k is stage k + 1, and the answers share the last thought's."""
+_PROMPTS, _BEFORE_THOUGHTS, _FIRST_THOUGHT = 0, 1, 2
+"""The first three stages. Thought k is stage k + 1, and the answers share the last thought's."""
 _WIDTH_ROUNDED_TO = 16
 _UNSEEN = 1e9
 
@@ -93,8 +93,10 @@ def hidden_in_stages(
         if stage <= _BEFORE_THOUGHTS:
             stream = model.embeddings(tokens[:, here], positions[:, here])
         else:
+            is_a_repeat = stage <= _FIRST_THOUGHT + batch.repeats
+            state = states[_BEFORE_THOUGHTS] if is_a_repeat else states[-1]
             # This has the state's value, and only a share of its gradient.
-            state = torch.lerp(states[-1].detach(), states[-1], thought_gradient)
+            state = torch.lerp(state.detach(), state, thought_gradient)
             if is_last:
                 stream = _last_inputs(model, tokens[:, here], positions[:, here], state)
             else:

@@ -19,6 +19,7 @@ from graphmech.theories.heads import Head
 from graphmech.theories.steering import Recording, Steer, pointed
 from graphmech.theories.steps import passages_of
 from graphmech.training.batches import BatchMaker
+from graphmech.training.packing import collate
 from graphmech.training.staged import hidden_in_stages
 from tests.support import setup_of
 
@@ -125,7 +126,7 @@ def test_decoding_with_a_cache_says_what_whole_passes_say():
 def test_training_in_stages_gives_the_states_and_gradients_of_the_plain_pass(overrides):
     setup = setup_of(*SMALL, "train.rows=2", *overrides)
     model = new_gpt(setup.settings.model, len(setup.task.vocab), 0).double()
-    batch = BatchMaker.of(setup).backbone_batch(0, 0, 1.0)
+    batch = BatchMaker.of(setup).backbone_batch(0, 0, 1.0)._replace(repeats=0)
     plain = model.hidden(batch.tokens, batch.positions, Hooks(batch.mask())).flatten(0, 1)[
         batch.scored
     ]
@@ -139,7 +140,7 @@ def test_training_in_stages_gives_the_states_and_gradients_of_the_plain_pass(ove
 def test_a_damped_gradient_keeps_the_states_and_is_a_share_of_what_passes_one_thought():
     setup = setup_of(*SMALL, "train.rows=2", "model.thoughts=1")
     model = new_gpt(setup.settings.model, len(setup.task.vocab), 0).double()
-    batch = BatchMaker.of(setup).backbone_batch(0, 0, 1.0)
+    batch = BatchMaker.of(setup).backbone_batch(0, 0, 1.0)._replace(repeats=0)
     states = [hidden_in_stages(model, batch, None, share) for share in (0, 0.25, 1)]
     weight = model.block(1).value.weight
     none, quarter, whole = (torch.autograd.grad(own[:, 0].sum(), weight)[0] for own in states)
@@ -147,12 +148,20 @@ def test_a_damped_gradient_keeps_the_states_and_is_a_share_of_what_passes_one_th
     assert torch.allclose(quarter, none + (whole - none) / 4)
 
 
-def test_a_gap_moves_the_thoughts_and_the_answer_and_leaves_the_prompt():
-    setup = setup_of(*SMALL, "model.thoughts=3")
-    [example] = setup.source.examples("test", 1)
-    row = BatchMaker.of(setup).loss.packed(setup.task, [example], gap=5)
-    first_thought = row.tokens.index(setup.task.vocab.thought)
-    assert row.positions == [*range(first_thought), *range(first_thought + 5, len(row.tokens) + 5)]
+def test_a_repeated_first_thought_has_the_firsts_input_and_no_target():
+    setup = setup_of(*SMALL, "model.thoughts=5")
+    task, model = setup.task, thinking_model(len(setup.task.vocab))
+    example = max(setup.source.examples("test", 10), key=task.difficulty)
+    loss = BatchMaker.of(setup).loss
+    first, *later = loss._thoughts(task, example)
+    assert loss._thoughts(task, example, repeats=2) == [first, (), (), *later[:2]]
+
+    batch = collate([loss.packed(task, [example], repeats=2)], repeats=2)
+    first_thought = len(example.prompt) - 5
+    first_input = Activations.of_each(model, [example.tokens])[0]["residual.0"][first_thought]
+    again = {("residual", 0, first_thought + later): lambda _: first_input for later in (1, 2)}
+    expected = by_appending(model, example.tokens[:-1], again)[batch.scored]
+    assert torch.allclose(model.unembed(hidden_in_stages(model, batch, None)), expected)
 
 
 def test_a_change_at_one_thought_reaches_the_next_whether_it_is_a_tensor_or_a_function():
