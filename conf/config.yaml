@@ -140,7 +140,8 @@ hydra:
 
       graphmech [OVERRIDES]                  train, find the model's program, measure and write report.html
       graphmech -m KEY=A,B [OVERRIDES]       the same for every combination
-      graphmech demo [looped] --out DIR      write a trained run and its report, with no training
+      graphmech demo [looped|latent] --out DIR
+                                             write a trained run and its report, with no training
       graphmech sample [OVERRIDES] [n=200]   print examples and the setting's audit
       graphmech trace RUN PROMPT --out DIR   answer a prompt, and trace and patch its next token
       graphmech check RUN THEORY.py [OVERRIDES] --out DIR
@@ -164,9 +165,10 @@ hydra:
       experiment=smoke               a job of seconds, to try a setup
       experiment=path_star           fresh graphs of two arms
       experiment=trees               fresh binary trees
-      experiment=search_looped       a model that searches deep, by loops
-      experiment=search_scratchpad   the same, by a scratchpad
-      experiment=ways_to_search      a sweep that compares five such ways
+      experiment=search_latent       a model that searches deep, by latent thoughts
+      experiment=search_scratchpad   the same by a scratchpad, or search_looped by loops
+      experiment=search_rewarded     a model that learns to search from a reward
+      experiment=ways_to_search      a sweep that compares seven ways to search
       experiment=path_tiny           the smallest setting of Dai et al.
       task=reachability              or path, reversed_path, attributed, substructure
       format=edge_steps              or default, query_first, path_star, no_edges

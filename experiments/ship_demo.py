@@ -1,6 +1,6 @@
 """Make a finished run one of those that ship in the package.
 
-python -m experiments.ship_demo RUN [default|looped]
+python -m experiments.ship_demo RUN [default|looped|latent]
 """
 
 import shutil

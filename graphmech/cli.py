@@ -152,7 +152,7 @@ def _trace(parser: _Parser, arguments: Sequence[str]) -> None:
 
 def _demo(parser: _Parser, arguments: Sequence[str]) -> None:
     """Write a trained run, with its report and explorers. Nothing is trained."""
-    parser.add_argument("name", nargs="?", default="default", help="default or looped")
+    parser.add_argument("name", nargs="?", default="default", help="default, looped or latent")
     parser.add_argument("--out", required=True, help="the folder to write")
     options = parser.parse_args(arguments)
     from graphmech.report.run_report import as_text

@@ -93,6 +93,6 @@ def test_an_mlps_neurons_share_out_its_score(run, prompt):
 def test_what_cannot_be_done_says_why(run, tmp_path):
     with pytest.raises(GraphmechError, match="stream_norm=false"):
         graphmech.export_run(run, tmp_path / "out")
-    with pytest.raises(GraphmechError, match="use default or looped"):
+    with pytest.raises(GraphmechError, match="use default, looped or latent"):
         graphmech.write_demo(tmp_path / "out", "loop")
     assert not list(tmp_path.iterdir())

@@ -404,7 +404,7 @@ def test_each_key_of_an_evaluation_changes_its_examples_or_is_refused(demo, file
             override = as_typed(key, other_value(key, values[key])).replace("{files}", str(files))
             with suppress(GraphmechError):
                 (silent if examples(override) == before else acting).append(key)
-    assert silent == (["model.loops"] if demo == "looped" else [])  # which changes the model
+    assert silent == (["model.loops"] if demo == "looped" else [])  # which changes only the model
     assert "data.edge_order" in acting
 
 

@@ -18,11 +18,16 @@ from graphmech.store import RunFolder, SweepFolder, write_atomically
 from graphmech.store.comparing import jobs_of
 from graphmech.tasks.audit import Audit, audit
 from graphmech.tasks.source import MAX_DRAWN
+from graphmech.words import listed
 
 Print = str | None
 """The vector format, `pdf` or `svg`, if one is wanted."""
 _PACKAGE = Path(__file__).resolve().parents[1]
-DEMOS = {"default": _PACKAGE / "demo_run", "looped": _PACKAGE / "demo_looped"}
+DEMOS = {
+    "default": _PACKAGE / "demo_run",
+    "looped": _PACKAGE / "demo_looped",
+    "latent": _PACKAGE / "demo_latent",
+}
 
 
 class Sample(NamedTuple):
@@ -80,10 +85,12 @@ def compare(
     *paths: str | Path | Sequence[str | Path], out: str | Path, format: Print = None
 ) -> Path:
     """One table and report over several runs and sweeps. Returns the report's path."""
-    listed = [one for some in paths for one in (some if isinstance(some, list | tuple) else [some])]
-    if not listed:
+    folders = [
+        one for some in paths for one in (some if isinstance(some, list | tuple) else [some])
+    ]
+    if not folders:
         raise GraphmechError("there is nothing to compare; give the folders of runs or sweeps")
-    folder, jobs = RunFolder(Path(out).expanduser()), jobs_of(listed)
+    folder, jobs = RunFolder(Path(out).expanduser()), jobs_of(folders)
     folder.refuse_if_used("report")
     from graphmech.api.crossing import crossings
     from graphmech.report.sweep_report import write_sweep_report
@@ -126,9 +133,9 @@ def _checked(format: Print) -> Print:
 
 
 def load_demo(name: str = "default", loops: int | None = None) -> "graphmech.Run":
-    """A trained run that ships in the package: the default job's, or "looped"."""
+    """A trained run that ships in the package: the default job's, "looped" or "latent"."""
     if name not in DEMOS:
-        raise GraphmechError(f"there is no demo {name!r}; use {' or '.join(DEMOS)}")
+        raise GraphmechError(f"there is no demo {name!r}; use {listed(DEMOS, 'or')}")
     return graphmech.load_run(DEMOS[name], loops=loops)
 
 
