@@ -20,6 +20,7 @@ RESULTS = ROOT / "experiments" / "results"
 FIGURES = ROOT / "docs" / "figures"
 _MERGING = ("merging", "merging_layers")
 _PATCHING = ("mechanism_layers", "mechanism_parts")
+_OF_A_SEARCH = ("programs", "depth", "width")
 _NOT_SWEPT = ("experiment", "out", "threads", "launcher", "logger", "trainer.enable_progress_bar")
 _FOLLOWED_IN_TIME = (
     "^(step|accuracy/(local|world_solver|examples)|causal/context_reliance"
@@ -65,9 +66,8 @@ class Sweep:
             )
         for table in (*self.tables, "metrics"):  # last, since it marks the sweep as collected
             if table == "programs":
-                self.keep_programs(
-                    {str(job.config["seed"]): self.folder.folder_of(job) for job in jobs}
-                )
+                names = (program_name(job.config["seed"], job.choices.get("way")) for job in jobs)
+                self.keep_programs(dict(zip(names, map(self.folder.folder_of, jobs), strict=True)))
                 continue
             rows = pandas.concat(self._labelled(job, table) for job in jobs)
             if rows.empty:  # no model had anything to patch
@@ -106,6 +106,11 @@ class Sweep:
         return pandas.concat([pandas.DataFrame(labels, index=rows.index), rows], axis=1)
 
 
+def program_name(seed: int, way: str | None = None) -> str:
+    """Returns the name of the file that keeps a job's program."""
+    return f"{way}_{seed}" if way else str(seed)
+
+
 def _timeline(run: Path) -> pandas.DataFrame:
     out = run.parent / "timelines" / run.name
     if not (out / "report.html").exists():
@@ -135,11 +140,13 @@ SWEEPS = {
         Sweep("density_patched", 53, ("merging_layers",), seeds=10),
         Sweep("density_matched_patched", 25, ("merging_layers",), seeds=10),
         Sweep("algorithms", 80, seeds=12),
-        Sweep("ways_to_search", 185, ("depth",)),
+        Sweep("ways_to_search", 50, _OF_A_SEARCH, seeds=1, first_seed=301),
+        Sweep("ways_to_search_seeds", 45, _OF_A_SEARCH, seeds=2, first_seed=302),
+        Sweep("reward_study", 16, ("programs", "reward_difficulty"), first_seed=301),
+        Sweep("reward_no_notes", 8, ("reward_difficulty",), first_seed=301),
+        Sweep("reward_one_look_ahead", 13, ("reward_difficulty",), first_seed=301),
         Sweep("formation", 110, ("timeline",), seeds=12),
         _of_programs("default_programs", 35, seeds=12),
-        _of_programs("looped_program", 40, seeds=3),
-        _of_programs("scratchpad_program", 6),
         _of_programs("edge_steps_program", 4),
         _of_programs("chain_program", 2),
         _of_programs("path_star_program", 12, seeds=2),

@@ -2,7 +2,7 @@
 
 import pandas
 
-from experiments.catalog import RESULTS
+from experiments.catalog import RESULTS, program_name
 from experiments.presenting import program_direction
 from graphmech.measurements.findings import number
 from graphmech.theories.results import CONTROLS
@@ -13,9 +13,10 @@ def tests_of(sweep: str, run: pandas.Series) -> dict[str, str]:
     verdict = "Partly" if run["program/partly_confirmed"] else "None"
     if run["program/confirmed"]:
         verdict = "Confirmed"
+    name = program_name(int(run["seed"]), run.get("way"))
     row = {
         "Accuracy": f"{run['accuracy/task']:.3f}",
-        "Program": f"[{verdict}](../experiments/results/{sweep}/{run['seed']:.0f}.txt)",
+        "Program": f"[{verdict}](../experiments/results/{sweep}/{name}.txt)",
         "Search": (program_direction(run.dropna()) or "").capitalize(),
     }
     for test, control in CONTROLS.items():

@@ -24,10 +24,10 @@ def marked(choice):
 
 @pytest.mark.parametrize("choice", list(map(marked, CHOICES)))
 def test_every_config_trains_a_step_of_each_stage(choice, tmp_path):
-    is_looped = choice.endswith(
-        ("looped", "hinted", "=trees", "=trees_program", "=reachability_program", "=looped_program")
-    )
-    overrides = [choice, *TINY.split(), *["model.layers=2"] * is_looped]
+    model = compose([choice])["model"]
+    overrides = [choice, *TINY.split()]
+    if model["loops"] > 1:
+        overrides.append("model.layers=2")
     if compose([choice])["transcoder"]["kind"] != "neurons":
         overrides.append("transcoder.buffer_tokens=512")
     setup = setup_of(*overrides)

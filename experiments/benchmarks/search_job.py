@@ -1,6 +1,6 @@
-"""A whole job that searches deep, in turn with the default job.
+"""Whole jobs that search deep, in turn with the default job.
 
-python -m experiments.benchmarks.search_job FOLDER [WAY]
+python -m experiments.benchmarks.search_job FOLDER [PRESET ...]
 """
 
 import sys
@@ -9,12 +9,15 @@ from pathlib import Path
 from experiments.benchmarks.measuring import save, time_command
 from graphmech.store.folder import RunFolder
 
+PRESETS = ("search_latent", "search_rewarded")
+
 if __name__ == "__main__":
-    way, rows = [*sys.argv, "looped"][2], []
-    for job, words in {"default": (), way: ("experiment=search", f"way={way}")}.items():
+    jobs = {"default": []} | {name: [f"experiment={name}"] for name in sys.argv[2:] or PRESETS}
+    rows = []
+    for job, overrides in jobs.items():
         folder = RunFolder(Path(sys.argv[1], job))
-        timed = time_command(*words, f"out={folder.path}")
-        found = {name: folder.metrics()[name] for name in ("accuracy/task", "program/confirmed")}
+        timed = time_command(*overrides, f"out={folder.path}")
+        figures = {name: folder.metrics()[name] for name in ("accuracy/task", "program/confirmed")}
         stages = {f"{stage}_seconds": spent for stage, spent in folder.status().seconds.items()}
-        rows.append({"job": job, **timed._asdict(), **found, **stages})
+        rows.append({"job": job, **timed._asdict(), **figures, **stages})
     save("search_job", rows)

@@ -2,11 +2,11 @@
 
 from experiments.catalog import load
 from experiments.listings import tests_of
+from experiments.paper import ways_to_search
 from experiments.presenting import markdown
 
 MODELS = {
-    "looped_program": "Search, looped",
-    "scratchpad_program": "Search, scratchpad",
+    "reward_study": "Search, rewarded",
     "path_star_program": "Path-star",
     "trees_program": "Trees, looped",
     "attributed_dropped_program": "Attributed paths",
@@ -15,11 +15,18 @@ MODELS = {
     "reachability_program": "Reachability, looped",
     "substructure_dropped_program": "Triangles",
 }
-SWEEPS = tuple(MODELS)
+WAYS = ("latent", "looped", "scratchpad")
+SWEEPS = (*MODELS, *ways_to_search.SWEEPS)
 
 
 def draw() -> str:
+    searchers = ways_to_search.of_all_seeds().astype(object)
     rows = [
+        {"Model": f"Search, {way}, seed {run['seed']}"} | tests_of(run["sweep"], run)
+        for way in WAYS
+        for _, run in searchers[searchers.way == way].iterrows()
+    ]
+    rows += [
         {"Model": f"{name}, seed {run['seed']}"} | tests_of(sweep, run)
         for sweep, name in MODELS.items()
         for _, run in load(sweep).astype(object).iterrows()

@@ -184,7 +184,7 @@ class BatchMaker:
     def _repeats(self, index: int, level: Level) -> int:
         """Draws how often a batch repeats its first thought before the search goes on.
 
-        Otherwise a model learns that nothing happens after its ninth thought, and more are no use to it.
+        So a model meets more thoughts than it needs, and can later put more of them to use.
         """
         rng, is_full_size = (
             self.source.rng("repeats", index),

@@ -11,7 +11,7 @@ from graphmech.config.settings import TrainSettings
 from graphmech.graphs.search import frontiers
 from graphmech.models import GPT
 from graphmech.models.transcoder import Features, Streams, Transcoder
-from graphmech.tasks import Example, Task
+from graphmech.tasks import Example, Task, Tokens
 from graphmech.training.compiled import CompiledBlock
 from graphmech.training.packing import Batch, Row, Supervised, Targets, pack_row
 from graphmech.training.staged import hidden_in_stages
@@ -54,15 +54,16 @@ class NextTokenLoss(NamedTuple):
     def _thoughts(self, task: Task, example: Example, repeats: int = 0) -> Targets:
         """With hints, thought k names the nodes that lie k edges before the goal.
 
-        Once there are none, it names the thought's own token, which is no node. The repeats of
-        the first thought are not counted, and have no target.
+        Once there are none, it has no target. A model that is taught an end learns to count its
+        thoughts, and then cannot search further. The repeats of the first thought have none either.
         """
-        count, no_node = task.layout.thoughts_in(example), task.vocab.thought
-        if no_node is None or not self.hints:
+        count = task.layout.thoughts_in(example)
+        if not (count and self.hints):
             return [()] * count
         before_the_goal = frontiers(example.graph, example.query.nodes[1])[1:]
-        hints = [task.write_nodes(nodes) for nodes in before_the_goal] + [(no_node,)] * count
-        return [hints[0], *[()] * repeats, *hints[1:]][:count]
+        hints = [task.write_nodes(nodes) for nodes in before_the_goal]
+        no_target: list[Tokens] = [()]
+        return (hints[:1] + no_target * repeats + hints[1:] + no_target * count)[:count]
 
     def _targets(self, task: Task, example: Example, loops: int) -> Iterator[Targets]:
         """Where a path may go on by 2 or by 5, soft targets are both."""

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from graphmech.models.gpt import GPT, Heads, KeyValueCache, thought_numbers
 from graphmech.training.packing import Batch
-from graphmech.training.unpadded import CastOnce, attend_with_penalty
+from graphmech.training.unpadded import CastOnce
 
 _PROMPTS, _BEFORE_THOUGHTS, _FIRST_THOUGHT = 0, 1, 2
 """The first three stages. Thought k is stage k + 1, and the answers share the last thought's."""
@@ -26,10 +26,16 @@ class _Stage(CastOnce, KeyValueCache):
     """Lets a stage attend to itself and to all the stages before it."""
 
     penalty: Float[Tensor, "row 1 pos key"]
-    """What is added to the scores of the stage that runs now."""
+    """What is added to the scores of the stage that runs now. Attention is computed in its type."""
+
+    def with_earlier_positions(self, layer: int, key: Heads, value: Heads) -> tuple[Heads, Heads]:
+        return super().with_earlier_positions(layer, key.to(self.penalty), value.to(self.penalty))
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
-        return attend_with_penalty(query, key, value, self.penalty[:, :, -query.shape[2] :])
+        penalty = self.penalty[:, :, -query.shape[2] :]
+        with torch.autocast(query.device.type, enabled=False):
+            mixed = F.scaled_dot_product_attention(query.to(penalty), key, value, penalty)
+        return mixed.to(query)
 
 
 def _stages(
@@ -80,13 +86,15 @@ def hidden_in_stages(
     is_mixed = torch.is_autocast_enabled(device)
     hooks = _Stage(torch.get_autocast_dtype(device) if is_mixed else model.embed.weight.dtype)
     hooks.depth = depth
+    # The stages' attention has thousands of shapes, and a CPU compiles each one anew in bfloat16.
+    attention_dtype = model.embed.weight.dtype if device == "cpu" else hooks.dtype
     scored_columns = columns.flatten()[batch.scored]
     # Unless a prompt's own tokens have targets, the last layer needs only their keys and values.
     skips_prompts = int(scored_columns.min()) >= starts[_BEFORE_THOUGHTS]
     states: list[Tensor] = []
     for stage, (first, end) in enumerate(pairwise(starts)):
         here = slice(first, end)
-        hooks.penalty = _penalty(origin[:, here], origin[:, :end], ends[:, :end], hooks.dtype)
+        hooks.penalty = _penalty(origin[:, here], origin[:, :end], ends[:, :end], attention_dtype)
         is_skipped = stage == _PROMPTS and skips_prompts
         hooks.last_only_layer = (depth or model.settings.depth) - 1 if is_skipped else None
         is_last = end == width

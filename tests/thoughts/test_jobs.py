@@ -33,7 +33,7 @@ def test_each_thought_is_taught_the_nodes_at_its_distance_from_the_goal():
         assert len(hints) == setup.settings.model.thoughts
         for number, hint in enumerate(hints, start=1):
             expected = task.write_nodes(node for node in away if away[node] == number)
-            assert set(hint) == (set(expected) or {task.vocab.thought})
+            assert set(hint) == set(expected)
 
 
 def test_without_hints_a_thought_has_no_target():
