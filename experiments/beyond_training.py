@@ -52,7 +52,8 @@ def rows_of(run: Run, files: list[Path]) -> list[dict[str, Any]]:
     if run.settings.model.has_rounds:
         key = "model.thoughts" if run.settings.model.feeds_back else "model.loops"
         with tempfile.TemporaryDirectory() as folder:
-            longer = graphmech.evaluate(run, f"{key}={MORE_ROUNDS}", out=folder)
+            smaller = ("analysis.examples=1000", "analysis.pictures=false")
+            longer = graphmech.evaluate(run, f"{key}={MORE_ROUNDS}", *smaller, out=folder)
             rows.append({"rounds": str(MORE_ROUNDS)} | accuracies(longer, files))
     return rows
 

@@ -25,7 +25,7 @@ from graphmech.training.batches import BatchMaker
 from graphmech.training.packing import Batch
 from graphmech.training.trainer import Rank
 
-STEPS, STEPS_WITH_A_SCRATCHPAD = 2000, 800
+STEPS, STEPS_WITH_A_SCRATCHPAD = 1500, 600
 LOOK_AHEADS = (2, 4, 8)
 _EXAMPLES = 1000
 _QUIET = ("seed=301", "threads=1", "logger=csv", "callbacks=none")

@@ -24,11 +24,13 @@ def marked(choice):
 
 @pytest.mark.parametrize("choice", list(map(marked, CHOICES)))
 def test_every_config_trains_a_step_of_each_stage(choice, tmp_path):
-    model = compose([choice])["model"]
-    overrides = [choice, *TINY.split()]
+    config = compose([choice])
+    model, overrides = config["model"], [choice, *TINY.split()]
+    feeds_back = model["thoughts"] is not None and not model["pause"]
+    is_traced = config["transcoder"]["kind"] != "neurons" and not feeds_back
     if model["loops"] > 1:
         overrides.append("model.layers=2")
-    if compose([choice])["transcoder"]["kind"] != "neurons":
+    if is_traced:
         overrides.append("transcoder.buffer_tokens=512")
     setup = setup_of(*overrides)
     assert Pipeline(RunFolder(tmp_path), setup).processes == (2 if choice == "trainer=ddp" else 1)
@@ -42,8 +44,8 @@ def test_every_config_trains_a_step_of_each_stage(choice, tmp_path):
     with compute_settings(1), JobLog(job.folder, job.settings) as log:
         job.fit("backbone", Rank(), log)
         trained, before = load_backbone(job.folder, setup), untrained_backbone(setup)
-        assert not torch.equal(trained.unembed.weight, before.unembed.weight)
-        if job.settings.transcoder.kind != "neurons":
+        assert not torch.equal(trained.block(0).value.weight, before.block(0).value.weight)
+        if is_traced:
             job.fit("transcoder", Rank(), log)
             assert load_transcoder(job.folder, setup).b_enc.any()
 

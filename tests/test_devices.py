@@ -84,8 +84,8 @@ def test_lightning_copies_a_batch_without_blocking():
     batch = GraphDataModule(setup_of()).batches.backbone_batch(0, 0, 1.0)._replace(loops=3)
     with lightning_on_second_device() as device:
         moved = move_data_to_device(batch, AWAY)
-        assert all(tensor.device == AWAY for tensor in moved[:-1]) and moved.loops == 3
-    assert device.copies == ["non-blocking"] * len(batch[:-1])
+        assert all(tensor.device == AWAY for tensor in moved[:-2]) and moved.loops == 3
+    assert device.copies == ["non-blocking"] * len(batch[:-2])
 
 
 class StopsOnce(Callback):

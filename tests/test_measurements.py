@@ -58,6 +58,7 @@ def test_only_the_named_measurements_run_and_a_stage_that_none_needs_is_skipped(
     assert {name.split("/")[0] for name in run.metrics} == {
         "accuracy",
         "look_ahead",
+        "thoughts",
         "world",
         "mechanism",
     }

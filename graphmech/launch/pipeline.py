@@ -159,7 +159,7 @@ class Pipeline:
         if log:
             log.history.write()
             trained = module.transcoder() or module.model
-            save_tensors(self.folder.weights(stage), (trained).state_dict())
+            save_tensors(self.folder.weights(stage), trained.state_dict())
 
     @contextmanager
     def _timed(self, stage: str) -> Iterator[None]:

@@ -123,9 +123,6 @@ class _Sweep:
     def abreast(self) -> Iterator[Block]:
         """The accuracy of every setting, and for each kind of program the first seed that has it."""
         yield from self._curves("accuracy")
-        if len(self.found) == 2:
-            yield from self._both_programs()
-            return
         kinds = {
             job: verdict.answer
             for job in self.programs
@@ -135,6 +132,9 @@ class _Sweep:
         jobs = self.jobs.assign(kind=self.jobs.job.map(kinds)).dropna(subset="kind")
         for kind, alike in jobs.groupby("kind", sort=False):
             yield f"{kind} ({counted(len(alike), 'job')}: {', '.join(alike.job.map(self.named))})"
+        if len(self.found) == 2:
+            yield from self._both_programs()
+            return
         if len(jobs) > 2:
             jobs = jobs.drop_duplicates(["kind", *(k for k in self.keys if k not in SEED_KEYS)])
         if shown := list(jobs.job[:_PROGRAMS_SHOWN]):

@@ -164,10 +164,8 @@ class BatchMaker:
         rng, level = self.source.rng("backbone", index, rank), self.level(index, progress)
         if rows := self._pooled("train", rng, self.train.rows * self.train.queries):
             return rows
-        hardest, full_size = (
-            self.rounds(index, level).hardest,
-            Level(self.source.settings.max_nodes),
-        )
+        hardest = self.rounds(index, level).hardest
+        full_size = Level(self.source.settings.max_nodes)
         for _ in range(round(self.train.rows * self._size(full_size) / self._size(level))):
             rows += self._rows(*self.draw(rng, level, hardest), rng, self.source.settings.truncate)
         return rows

@@ -93,7 +93,7 @@ class NextTokenLoss(NamedTuple):
     ) -> Scalar:
         """Only places that have a target are unembedded."""
         depth = None if batch.loops is None else 1 + (model.settings.layers - 1) * batch.loops
-        if model.takes_a_thought(batch.tokens).any():
+        if model.settings.feeds_back and model.takes_a_thought(batch.tokens).any():
             hidden = hidden_in_stages(model, batch, depth, self.thought_gradient)
             after_loops: list[Tensor] = []
         else:

@@ -11,7 +11,7 @@ from scipy.stats import f_oneway, permutation_test, ttest_1samp, ttest_rel
 from graphmech import Metric
 from graphmech.measurements.significance import MOST_SEEDS, seeds_to_decide
 from graphmech.report.comparisons import Comparison, changes_on_a_page
-from tests.support import ROOT, slow_after
+from tests.support import slow_after
 
 METRIC, SWEEPS = Metric("x", "X", controls={"a blind solver": "blind"}, bounds=None), 200
 MOST = 0.05 + 2 * (0.05 * 0.95 / SWEEPS) ** 0.5
@@ -153,17 +153,25 @@ def test_the_test_is_the_textbooks_analysis_of_variance(values, seeds):
 
 
 def test_a_key_matters_although_its_widest_gap_is_a_noisy_one():
-    file = ROOT / "experiments" / "results" / "ways_to_search" / "metrics.csv"
-    table = pandas.read_csv(file).pivot(index="way", columns="seed", values="accuracy/task")
+    """These are real accuracies, of five ways to search on three seeds."""
+    table = np.array(
+        [
+            [0.483, 0.729, 0.6065],
+            [0.948, 0.9545, 0.9695],
+            [0.962, 0.9585, 0.9385],
+            [0.707, 0.673, 0.8345],
+            [0.985, 0.9855, 0.9835],
+        ]
+    )
     within_seeds = permutation_test(
-        table.to_numpy(),
+        table,
         lambda *ways, axis: np.var([way.mean(axis) for way in ways], axis=0),
         permutation_type="samples",
         alternative="greater",
         random_state=0,
     )
     assert within_seeds.pvalue < 0.005
-    said = str(change(as_jobs(table.to_numpy()))._replace(family=20))
+    said = str(change(as_jobs(table))._replace(family=20))
     assert "the widest gap among its 5 values, it goes from 0.606 to 0.985" in said
     assert "key matters: over 3 seeds, one F-test of the 5 values gives p = 0.000" in said
     assert "each of the 20 tests on this page needs p < 0.0025" in said

@@ -8,7 +8,7 @@ import pytest
 
 from graphmech.rules.drafting import cut_to_feed
 from graphmech.rules.language import Answer, Filter, Match, Rules
-from graphmech.rules.naming import named, search_steps
+from graphmech.rules.naming import SearchStep, named, search_steps
 from graphmech.rules.printing import Printer
 from tests.rules.by_hand import (
     ANSWER,
@@ -176,5 +176,5 @@ def test_a_rule_that_failed_a_test_is_marked():
     ],
 )
 def test_names_and_possible_steps_of_a_search(program, steps, names):
-    assert list(search_steps(TASK, program)) == steps
+    assert list(search_steps(TASK, program)) == [SearchStep(*step) for step in steps]
     assert [one.keeps[0].name for one in named(program, TASK).rules] == names.split()

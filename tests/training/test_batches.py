@@ -9,7 +9,7 @@ from graphmech.models.gpt import Hooks
 from graphmech.tasks.parsing import parse_prompt
 from graphmech.tasks.vocab import START
 from graphmech.training.batches import BatchMaker
-from graphmech.training.packing import collate, pack_row
+from graphmech.training.packing import Supervised, collate, pack_row
 from tests.support import batch_loss, setup_of, tiny_model
 
 
@@ -31,7 +31,7 @@ def packed(request):
             task.example(graph, q, task.solve(graph, q, rng))
             for q in task.queries(graph, "train")[:20]
         ]
-        rows.append([(one, [(token,) for token in one.answer]) for one in examples])
+        rows.append([Supervised(one, [[(token,) for token in one.answer]]) for one in examples])
     return tiny_model(task), rows
 
 
@@ -44,7 +44,7 @@ def test_a_packed_row_gives_the_logits_of_its_examples_one_by_one(packed):
         for tokens, mask, found in zip(batch.tokens, batch.mask()[:, 0], logits, strict=True)
         for seen in mask
     }
-    for example, _ in chain(*rows):
+    for example, *_ in chain(*rows):
         alone = model(torch.tensor([example.tokens[:-1]]))[0]
         torch.testing.assert_close(views[example.tokens[:-1]], alone)
 
@@ -61,7 +61,7 @@ def test_the_loss_is_weighted_cross_entropy_with_each_listing_counted_once(packe
     model, rows = packed
     total = weight = 0
     for row in rows:
-        for place, (example, _) in enumerate(row):
+        for place, (example, *_) in enumerate(row):
             tokens = torch.tensor(example.tokens)
             weights = torch.ones(len(tokens))
             weights[: len(example.prompt)] = prompt_weight
@@ -79,7 +79,7 @@ def test_soft_targets_share_one_tokens_weight():
     task = setup_of().task
     example = parse_prompt(task, "0 1 | 0 2 | 1 3 | 2 3 | 0 4 S 0 E 3")
     example = task.example(example.graph, example.query, task.vocab.encode("0 2 3 <END>"))
-    row = pack_row([(example, task.right_tokens(example))], 0)
+    row = pack_row([Supervised(example, [task.right_tokens(example)])], 0)
     fork = {
         task.vocab.words[token]: share
         for at, token, share in zip(

@@ -3,6 +3,7 @@ from functools import partial
 
 import pytest
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 
 from graphmech.models.gpt import Hooks
 from graphmech.tasks.vocab import START
@@ -76,9 +77,7 @@ def test_a_training_step_needs_no_value_from_its_device():
     """Meta tensors have no values and mix with no other device's."""
     model, data, _ = parts()
     batch = data.batches.backbone_batch(0, 0, 1.0)
-    batch_loss(
-        model.to("meta"), type(batch)(*(one.to("meta") for one in batch if one is not None))
-    ).backward()
+    batch_loss(model.to("meta"), move_data_to_device(batch, "meta")).backward()
     assert all(parameter.grad.is_meta for parameter in model.parameters())
 
 

@@ -178,9 +178,8 @@ def test_a_wrong_step_is_not_blamed_on_a_head_that_reads_its_edge_in_the_scratch
     patterns[1, 0, last - 1, 8] = patterns[1, 0, last, 5] = 1  # each note fetches its own edge
     patterns[2, 0, last, last - (noted == "4")] = 0.9
     lines = [{"heads": "head 2.1"}, {"heads": "head 3.1"}, {"says": {"rules": ["2"]}}]
-    attribution = SimpleNamespace(frozen=SimpleNamespace(patterns=patterns))
     trace = SimpleNamespace(
-        task=task, example=example, attribution=attribution, prediction={"5": 1.0}, slip=2
+        task=task, example=example, patterns=patterns, prediction={"5": 1.0}, slip=2
     )
     entry, sentence = fault_in(trace, program, lines)
     # The edge 2→3 is held by the noted 3, and not by the noted 4.

@@ -98,10 +98,8 @@ class Reward(Measurement):
             f"{found['reward/before/pass_at_8']:.2f} to {found['reward/after/pass_at_8']:.2f}, where a "
             f"guesser has {found['reward/guesser/pass_at_8']:.2f}."
         ]
-        if (
-            has_notes := "reward/before/notes/backward" in found
-            and "reward/after/notes/backward" in found
-        ):
+        has_notes = all(f"reward/{when}/notes/backward" in found for when in ("before", "after"))
+        if has_notes:
             evidence.append(
                 f"Steps of its notes that go backward along an edge go from "
                 f"{found['reward/before/notes/backward']:.2f} to {found['reward/after/notes/backward']:.2f} "
@@ -127,7 +125,7 @@ class Reward(Measurement):
             if f"reward/before/{key}" in found or f"reward/after/{key}" in found
         ]
         yield Grid("reward-figures", ["", "Before", "After"], rows)
-        if "reward/after/notes/steps" in found:
+        if found.get("reward/after/notes/steps"):
             yield (
                 f"The notes take {counted(found['reward/before/notes/steps'], 'step')} before the reward "
                 f"and {found['reward/after/notes/steps']:,} after it, until they come next to the start."

@@ -1,6 +1,5 @@
 """What a model's own notes do: which way they follow the edges, and whether they find the start."""
 
-from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -13,7 +12,8 @@ def figures(task: Task, answered: Sequence[Example]) -> Scalars:
     """Steps count until the notes hold a successor of the start, after which no search has more to find."""
     if not isinstance(task, Scratchpad):
         return {}
-    ways, arrivals = Counter[str](), []
+    steps = backward_steps = 0
+    arrivals = []
     backward_by_chance = 0.0
     for example in answered:
         graph, notes = example.graph, task.parted(example)[0] or []
@@ -21,18 +21,14 @@ def figures(task: Task, answered: Sequence[Example]) -> Scalars:
         for note, following in pairwise(notes):
             if note in next_to_the_start:
                 break
-            is_backward, is_forward = (
-                (following, note) in graph.index,
-                (note, following) in graph.index,
-            )
-            ways["backward" if is_backward else "forward" if is_forward else "off"] += 1
+            steps += 1
+            backward_steps += (following, note) in graph.index
             # Half of a wanderer's steps in the middle of an arm are backward, and all at its end.
             before, after = graph.predecessors.get(note, ()), graph.successors.get(note, ())
             backward_by_chance += len(before) / max(1, len(before) + len(after))
         arrivals.append(not next_to_the_start.isdisjoint(notes))
-    steps = ways.total()
     return {
-        "notes/backward": ratio(ways["backward"], steps),
+        "notes/backward": ratio(backward_steps, steps),
         "notes/backward/chance": ratio(backward_by_chance, steps),
         "notes/steps": steps,
         "notes/arrive": mean_of(arrivals),
