@@ -17,6 +17,7 @@ import graphmech
 from experiments.catalog import RESULTS
 from graphmech import Run
 from graphmech.measurements import mean_of
+from graphmech.store import SweepFolder
 from graphmech.tasks import Example
 from graphmech.tasks.parsing import parse_prompt
 
@@ -65,7 +66,8 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     FOLDER.mkdir(exist_ok=True)
     for run in map(graphmech.load_run, arguments.runs):
-        [way] = (word.removeprefix("way=") for word in run.settings.asked or () if "way=" in word)
+        [job] = (job for job in SweepFolder(run.path.parent).plan() if job.name == run.path.name)
+        way = job.choices["way"]
         table = pandas.DataFrame(rows_of(run, arguments.prompts))
         table = table.assign(way=way, seed=run.settings.seed)
         file = FOLDER / f"{way}_{run.settings.seed}.csv"

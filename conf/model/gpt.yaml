@@ -2,7 +2,7 @@ d_model: 96
 layers: 5
 loops: 1            # how often the layers after the first run, with the same weights each time
 thoughts: null      # how many latent thoughts come between the prompt and the answer
-pause: false        # whether each thought is a learned pause token, and not the model's own last state
+pause: false        # whether each thought is a pause token, and not the model's own last state
 stream_norm: false  # whether the stream is scaled to a size of 1 before each layer but the first
 heads: 2            # wide heads and slow rotations make node ids easier to match
 rope_base: 1000000

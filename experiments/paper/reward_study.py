@@ -26,7 +26,7 @@ def draw() -> str:
             for look_ahead in LOOK_AHEADS:
                 row[f"Look-ahead {look_ahead}"] = each(by_look_ahead.get_group(look_ahead)[when], 2)
             row["pass@8"] = each(runs[f"reward/{when}/pass_at_8"], 2)
-            row["Backward notes"] = each(runs[f"reward/{when}/notes/backward"].dropna(), 2)
+            row["Backward notes"] = each(runs[f"reward/{when}/notes/backward"], 2, "none")
             rows.append(row)
     return markdown(rows)
 

@@ -247,9 +247,8 @@ def answers_under(
     while going:
         current = [answered[row] for row in going]
         logits = next_logits(reasoner.model, [one.tokens for one in current], intervening(current))
-        for row, one, token in zip(
-            going, current, next_tokens(logits, sampling).tolist(), strict=True
-        ):
+        chosen = next_tokens(reasoner.model, logits, sampling).tolist()
+        for row, one, token in zip(going, current, chosen, strict=True):
             answered[row] = replace(one, answer=(*one.answer, token))
         unended = (row for row in going if answered[row].answer[-len(end) :] != end)
         going = [row for row in unended if len(answered[row].answer) < limits[row]]

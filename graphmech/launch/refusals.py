@@ -55,9 +55,12 @@ def refuse_misfits(setup: Setup) -> None:
     train, graph, mastery = settings.train, settings.graph, settings.train.curriculum.mastery
     asks_paths = isinstance(task.plain, PathTask) and not task.writes_backward
     is_plain = asks_paths and len(task.layout.parts) == 1 and not task.scratchpad_end
+    # A model that has a token for thoughts takes its hints there, and not in its loops.
+    thoughts = settings.model.thoughts
+    has_rounds_to_hint = settings.model.loops > 1 if thoughts is None else thoughts > 0
     misfits = {
         "train.hints need loops or thoughts; set model.loops=8 or model.thoughts=8, or drop them": (
-            train.hints and settings.model.loops == 1 and not settings.model.thoughts
+            train.hints and not has_rounds_to_hint
         ),
         "train.hints need task=path with no scratchpad, or task=reachability; drop one of them": (
             train.hints and not (is_plain or isinstance(task.plain, ReachabilityTask))
@@ -68,6 +71,9 @@ def refuse_misfits(setup: Setup) -> None:
         ),
         "train.curriculum.mastery waits for right answers, which a wanderer is not taught; set it to null": (
             mastery and task.notes_are_free and train.steps
+        ),
+        "this task.scratchpad teaches aimless answers, and fixed examples hold right ones; sample the training graphs": (
+            task.notes_are_free and train.steps and "train" in setup.source.pools
         ),
         "train.curriculum.mastery grows sampled graphs, and these examples are fixed; set it to null": (
             mastery and "train" in setup.source.pools

@@ -75,9 +75,13 @@ class Sampling(NamedTuple):
 
 
 def next_tokens(
-    logits: Float[Tensor, "row vocab"], sampling: Sampling | None
+    model: GPT, logits: Float[Tensor, "row vocab"], sampling: Sampling | None
 ) -> Int[Tensor, " row"]:
-    return logits.argmax(-1) if sampling is None else sampling.draw(logits)
+    """Chooses each row's token. A thought is never sampled, since it would be read as one later."""
+    if sampling is None:
+        return logits.argmax(-1)
+    every_token = torch.arange(logits.shape[1], device=logits.device)
+    return sampling.draw(logits.masked_fill(model.takes_a_thought(every_token), -torch.inf))
 
 
 @torch.no_grad()
@@ -130,7 +134,7 @@ def _decode_batch(
     answers: list[Tokens] = [()] * len(prompts)
     unfinished = list(range(len(prompts)))
     for written in range(1, most + 1):
-        chosen = next_tokens(model.unembed(hidden), sampling)
+        chosen = next_tokens(model, model.unembed(hidden), sampling)
         for number, token in zip(unfinished, chosen.tolist(), strict=True):
             answers[number] += (token,)
         rows = [row for row, number in enumerate(unfinished) if answers[number][-len(end) :] != end]

@@ -64,8 +64,11 @@ def starting_backbone(folder: RunFolder, setup: Setup) -> GPT:
         old_ids = read_json(parents_vocabulary) if parents_vocabulary.exists() else ids
         if old_ids != ids:
             shared = [word for word in ids if word in old_ids]
+            # Under the parent's seed, a new token would start as the one that had its id.
+            other_seed = setup.settings.origin.weights_seed + len(ids)
+            untrained = new_gpt(setup.settings.model, len(ids), other_seed).state_dict()
             for name in _ONE_ROW_FOR_EACH_TOKEN:
-                rows = model.state_dict()[name].clone()
+                rows = untrained[name].clone()
                 rows[[ids[word] for word in shared]] = tensors[name][[old_ids[w] for w in shared]]
                 tensors[name] = rows
         model.load_state_dict(tensors)

@@ -7,6 +7,7 @@ from itertools import pairwise
 from statistics import fmean
 
 import networkx as nx
+import pandas
 import pytest
 import torch
 
@@ -15,6 +16,7 @@ from graphmech import GraphmechError
 from graphmech.graphs.graph import Graph
 from graphmech.models import Reasoner
 from graphmech.models.decoding import Sampling
+from graphmech.models.gpt import new_gpt
 from graphmech.tasks import Query
 from graphmech.training.batches import BatchMaker
 from graphmech.training.losses import NextTokenLoss
@@ -180,6 +182,24 @@ def test_a_job_that_is_cut_off_during_the_reward_resumes_exactly(
     assert not torch.equal(before.block(0).query.weight, whole.model.block(0).query.weight)
 
 
+def test_a_model_with_thoughts_never_samples_one_and_can_be_rewarded(easy_reward):
+    setup = setup_of("experiment=search_latent", *TINY_SEARCH, "model.thoughts=3")
+    task = setup.task
+    model = new_gpt(setup.settings.model, len(task.vocab), 0)
+    model.unembed.bias.data[task.vocab.thought] = 5
+    batch = roll_out(model, task, RewardPrompts(setup.source.examples("train", 3), 0), 6).batch
+    assert (batch.tokens == task.vocab.thought).sum() == 3 * 3
+    NextTokenLoss(0, True).of(model, batch).backward()
+    assert model.block(0).value.weight.grad.any()
+
+
+def test_a_wanderer_is_not_trained_on_a_file_of_right_answers(tmp_path):
+    prompts = [TASK.vocab.decode(example.prompt) for example in SETUP.source.examples("train", 40)]
+    (file := tmp_path / "train.txt").write_text("\n".join(prompts))
+    with pytest.raises(GraphmechError, match="aimless answers"):
+        setup_of("task.scratchpad=wander", f"data.train_file={file}")
+
+
 TASKS = ["path", "reachability", "attributed", "substructure", "reversed_path", "next_step"]
 
 
@@ -190,6 +210,8 @@ def test_every_task_can_be_rewarded(task, tmp_path):
     reward = ("train.reward.steps=3", "objective=reward/after/accuracy")
     run = graphmech.run_job(*job, *measured, *reward, f"out={tmp_path}")
     assert run.metrics["reward/examples"] == 20 and run.snapshots == [30, 33]
+    if task == "reachability":  # a guesser does not know which prompts have a path
+        assert pandas.read_csv(run.folder.table("reward_difficulty")).guesser.max() < 0.9
 
 
 @pytest.mark.parametrize(

@@ -15,13 +15,16 @@ from tests.support import (
 )
 
 BRIEF = (*TINY_SEARCH, "train.steps=12", "train.rows=1")
+OWN_EMBEDDINGS = ("model.tied=false", "model.fixed_embeddings=false")
 PROMPT = "1 2 | 2 3 | 1 4 | 4 5 S 1 E 3 PATH"
 
 
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
     out = tmp_path_factory.mktemp("plain")
-    return graphmech.run_job("experiment=search", *BRIEF, "model.layers=2", f"out={out}")
+    return graphmech.run_job(
+        "experiment=search", *BRIEF, "model.layers=2", *OWN_EMBEDDINGS, f"out={out}"
+    )
 
 
 def test_each_thought_is_taught_the_nodes_at_its_distance_from_the_goal():
@@ -64,6 +67,12 @@ def test_init_from_adds_a_way_to_search_and_keeps_what_was_learned(
     assert set(new_words) - set(old_words) == {new_word} - {None}
     kept_rows = [new_words.index(word) for word in old_words]
     assert torch.allclose(child.model.embed.weight[kept_rows], plain.model.embed.weight)
+    if new_word:
+        embeddings = child.model.embed.weight
+        likeness = torch.cosine_similarity(
+            embeddings[kept_rows], embeddings[new_words.index(new_word)]
+        )
+        assert likeness.max() < 0.95
     blocks = zip(child.model.blocks.parameters(), plain.model.blocks.parameters(), strict=True)
     assert all(torch.allclose(new, old, atol=1e-8) for new, old in blocks)
     assert child.answer(PROMPT).text
@@ -91,6 +100,7 @@ def test_the_control_with_pause_tokens_is_measured_and_can_be_traced(tmp_path):
         ("experiment=search_latent task.scratchpad=backward", "scratchpad"),
         ("experiment=search_latent train.compile=true", "not compiled"),
         ("experiment=search_latent transcoder.features=64", "not traced"),
+        ("experiment=search_hinted model.thoughts=0", "need loops or thoughts"),
         ("experiment=search model.pause=true", "set model.thoughts"),
     ],
 )

@@ -84,7 +84,9 @@ class Frontier(Measurement):
         )
         question = f"Does a {name} hold several nodes at once?"
         if "frontier/all_followed" not in found:
-            answer = "That was not tested, since the model has too few labels or rounds."
+            answer = (
+                "That was not tested, since it takes directed graphs, and enough labels and rounds."
+            )
             yield Verdict("plain", answer, read, question=question)
             return
         followed, control = found["frontier/all_followed"], found["frontier/all_followed/one_node"]

@@ -70,7 +70,7 @@ class Reward(Measurement):
         right = {
             name: sampled.right_samples(model, prompts, seed) for name, model in models.items()
         }
-        right["guesser"] = sampled.right_guesses(subject.task, prompts, rng)
+        right["guesser"] = sampled.right_guesses(subject.task, prompts, subject.examples, rng)
 
         figures: Scalars = {"examples": len(subject.examples), "sampled_prompts": len(prompts)}
         for name, counts in right.items():
@@ -168,7 +168,7 @@ def _by_difficulty(before: Subject, after: Subject) -> Table:
     rng, rows = after.setup.source.rng("guesses"), []
     for difficulty, cases in sorted(of_difficulty.items()):
         references, right_before, right_after = zip(*cases, strict=True)
-        guessed = sampled.pass_at(1, sampled.right_guesses(task, references, rng))
+        guessed = sampled.pass_at(1, sampled.right_guesses(task, references, after.examples, rng))
         rows.append(
             {"difficulty": difficulty, "examples": len(cases), "guesser": guessed}
             | {"before": mean_of(right_before), "after": mean_of(right_after)}

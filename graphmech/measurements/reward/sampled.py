@@ -35,13 +35,15 @@ def right_samples(reasoner: Reasoner, references: Sequence[Example], seed: int) 
     return [sum(is_right[first : first + SAMPLES]) for first in range(0, len(is_right), SAMPLES)]
 
 
-def right_guesses(task: Task, references: Sequence[Example], rng: random.Random) -> list[int]:
-    """Does the same for a guesser, who walks listed edges at random or else gives another prompt's answer."""
+def right_guesses(
+    task: Task, references: Sequence[Example], others: Sequence[Example], rng: random.Random
+) -> list[int]:
+    """Does the same for a guesser, who walks listed edges at random or else copies one of `others`."""
     plain = task.plain
 
     def is_guessed(reference: Example) -> bool:
         if not (isinstance(plain, PathTask) and plain.writes_whole_path):
-            return task.is_right(replace(reference, answer=rng.choice(references).answer))
+            return task.is_right(replace(reference, answer=rng.choice(others).answer))
         asked = task.as_plain(reference)
         walked = plain.as_walked(asked)
         start, goal = walked.query.nodes
