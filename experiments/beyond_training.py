@@ -54,7 +54,7 @@ def rows_of(run: Run, files: list[Path]) -> list[dict[str, Any]]:
         key = "model.thoughts" if run.settings.model.feeds_back else "model.loops"
         with tempfile.TemporaryDirectory() as folder:
             smaller = ("analysis.examples=1000", "analysis.pictures=false")
-            longer = graphmech.evaluate(run, f"{key}={MORE_ROUNDS}", *smaller, out=folder)
+            longer = graphmech.evaluate(run.path, f"{key}={MORE_ROUNDS}", *smaller, out=folder)
             rows.append({"rounds": str(MORE_ROUNDS)} | accuracies(longer, files))
     return rows
 

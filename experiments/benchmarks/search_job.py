@@ -12,7 +12,8 @@ from graphmech.store.folder import RunFolder
 PRESETS = ("search_latent", "search_rewarded")
 
 if __name__ == "__main__":
-    jobs = {"default": []} | {name: [f"experiment={name}"] for name in sys.argv[2:] or PRESETS}
+    jobs: dict[str, list[str]] = {"default": []}
+    jobs |= {name: [f"experiment={name}"] for name in sys.argv[2:] or PRESETS}
     rows = []
     for job, overrides in jobs.items():
         folder = RunFolder(Path(sys.argv[1], job))

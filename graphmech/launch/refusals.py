@@ -72,7 +72,7 @@ def refuse_misfits(setup: Setup) -> None:
         "train.curriculum.mastery waits for right answers, which a wanderer is not taught; set it to null": (
             mastery and task.notes_are_free and train.steps
         ),
-        "this task.scratchpad teaches aimless answers, and fixed examples hold right ones; sample the training graphs": (
+        "task.scratchpad teaches aimless answers, and fixed examples hold right ones; drop either": (
             task.notes_are_free and train.steps and "train" in setup.source.pools
         ),
         "train.curriculum.mastery grows sampled graphs, and these examples are fixed; set it to null": (

@@ -33,17 +33,22 @@ class BackboneModule(StageModule):
     def training_step(self, batch: Batch | RewardPrompts) -> Tensor:
         if isinstance(batch, RewardPrompts):
             return self._reward_step(batch)
+        loss = self.loss.of(self.model, batch, self.later_heads, self._compiled)
+        self._log_loss(loss, batch)
+        return loss
+
+    def _log_loss(self, loss: Tensor, batch: Batch) -> None:
+        """Both kinds of step log these, since Lightning repeats a figure that is no longer logged."""
         # Over all ranks, since DDP hands rank 0's buffers to the others, and saves only those.
         self.tokens_seen += self.trainer.strategy.reduce(batch.is_real.sum(), reduce_op="sum")
-        loss = self.loss.of(self.model, batch, self.later_heads, self._compiled)
         self.log_step(loss=loss, tokens=self.tokens_seen)
-        return loss
 
     def _reward_step(self, prompts: RewardPrompts) -> Tensor:
         task = self.trainer.datamodule.job.task  # type: ignore[attr-defined]
         batch, reward, mixed = roll_out(self.model, task, prompts, self.settings.reward.group)
         batch = self.transfer_batch_to_device(batch, self.device, 0)
         loss = self.loss._replace(hints=False).of(self.model, batch, self.later_heads)
+        self._log_loss(loss, batch)
         self.log_step(reward=loss.new_tensor(reward), mixed_groups=loss.new_tensor(mixed))
         return loss
 

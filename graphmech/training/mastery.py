@@ -52,11 +52,10 @@ class Mastery(Callback):
                     self._stop_if_stalled(trainer, module, share)
                     break
             mastered.append(batches_done)
-        if (
-            is_logged(trainer, trainer.global_step)
-            and trainer.global_step <= self.batches.train.steps
-        ):
-            module.log("train/nodes", float(levels[len(mastered)].nodes))
+        if is_logged(trainer, trainer.global_step):
+            is_rewarded = trainer.global_step > self.batches.train.steps
+            level = levels[-1] if is_rewarded else levels[len(mastered)]
+            module.log("train/nodes", float(level.nodes))
 
     def _stop_if_stalled(self, trainer: Trainer, module: Any, share: float) -> None:
         """A model that cannot read the smallest graphs learns nothing from larger ones."""

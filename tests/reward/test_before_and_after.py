@@ -122,7 +122,7 @@ def test_a_rewarded_child_is_compared_with_its_parent(after, tmp_path, monkeypat
     )
     assert child.snapshots == [0, 2] and child.metrics["accuracy/task"] > 0.9
     page = graphmech.compare(FOLDER, child, out=tmp_path / "both").read_text("utf-8")
-    assert page.count("<pre") + page.count("def what_next") + page.count("look(") >= 4
+    assert page.count("After THEN, say the start.") == 2
     assert f"The program of {FOLDER} on the model of {child.path}. Confirmed" in page
     assert f"The program of {child.path} on the model of {FOLDER}." in page
 

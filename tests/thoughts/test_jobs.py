@@ -16,6 +16,7 @@ from tests.support import (
 
 BRIEF = (*TINY_SEARCH, "train.steps=12", "train.rows=1")
 OWN_EMBEDDINGS = ("model.tied=false", "model.fixed_embeddings=false")
+MEASURED = [word for word in TINY_SEARCH if word.startswith(("analysis", "logger", "callbacks"))]
 PROMPT = "1 2 | 2 3 | 1 4 | 4 5 S 1 E 3 PATH"
 
 
@@ -62,7 +63,9 @@ def test_init_from_adds_a_way_to_search_and_keeps_what_was_learned(
     added, new_word, plain, tmp_path
 ):
     frozen = ("train.steps=1", "train.optimizer.lr=1e-12", "train.optimizer.muon_lr=1e-12")
-    child = graphmech.run_job(f"init_from={plain.path}", added, *frozen, f"out={tmp_path}")
+    child = graphmech.run_job(
+        f"init_from={plain.path}", added, *frozen, *MEASURED, f"out={tmp_path}"
+    )
     old_words, new_words = plain.task.vocab.words, child.task.vocab.words
     assert set(new_words) - set(old_words) == {new_word} - {None}
     kept_rows = [new_words.index(word) for word in old_words]
