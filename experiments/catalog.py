@@ -20,7 +20,6 @@ RESULTS = ROOT / "experiments" / "results"
 FIGURES = ROOT / "docs" / "figures"
 _MERGING = ("merging", "merging_layers")
 _PATCHING = ("mechanism_layers", "mechanism_parts")
-_OF_A_SEARCH = ("programs", "depth", "width")
 _NOT_SWEPT = ("experiment", "out", "threads", "launcher", "logger", "trainer.enable_progress_bar")
 _FOLLOWED_IN_TIME = (
     "^(step|accuracy/(local|world_solver|examples)|causal/context_reliance"
@@ -140,11 +139,10 @@ SWEEPS = {
         Sweep("density_patched", 53, ("merging_layers",), seeds=10),
         Sweep("density_matched_patched", 25, ("merging_layers",), seeds=10),
         Sweep("algorithms", 80, seeds=12),
-        Sweep("ways_to_search", 50, _OF_A_SEARCH, seeds=1, first_seed=301),
-        Sweep("ways_to_search_seeds", 45, _OF_A_SEARCH, seeds=2, first_seed=302),
+        Sweep("ways_to_search", 180, ("programs", "depth", "width"), first_seed=301),
         Sweep("reward_study", 16, ("programs", "reward_difficulty"), first_seed=301),
-        Sweep("reward_no_notes", 8, ("reward_difficulty",), first_seed=301),
-        Sweep("reward_one_look_ahead", 13, ("reward_difficulty",), first_seed=301),
+        Sweep("reward_no_notes", 11, ("reward_difficulty",), first_seed=301),
+        Sweep("reward_one_look_ahead", 17, ("reward_difficulty",), first_seed=301),
         Sweep("formation", 110, ("timeline",), seeds=12),
         _of_programs("default_programs", 35, seeds=12),
         _of_programs("edge_steps_program", 4),

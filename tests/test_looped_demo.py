@@ -10,7 +10,7 @@ import graphmech
 from graphmech import GraphmechError
 from graphmech.models import Reasoner
 from tests.rules.by_hand import assert_every_way_says_the_same
-from tests.support import ROOT, to_networkx
+from tests.support import to_networkx
 
 
 @pytest.fixture(scope="module")
@@ -28,9 +28,6 @@ def prompt(run):
 def test_its_rules_hold_one_loop_and_say_what_networkx_does(run):
     program, task = run.program(), run.task
     assert [rule.repeats > 1 for rule in program.rules].count(True) == 1
-    assert program.rules[0].sentence.replace("`", "") in " ".join(
-        (ROOT / "README.md").read_text("utf-8").replace("`", "").replace("#", "").split()
-    )
     for example in run.setup.source.examples("test", 30):
         paths = nx.all_shortest_paths(to_networkx(example.graph), *example.query.nodes)
         said = program.say(task.vocab.decode(example.prompt + example.answer[:1]))

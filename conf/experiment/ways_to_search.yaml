@@ -1,8 +1,9 @@
 # @package _global_
-# Which way looks furthest for its time? One model for each file of conf/way.
+# Which way looks furthest for its time? All those of conf/way, on three seeds.
 defaults: [search, _program, _self_]
 analysis: {only: [accuracy, frontier, program]}
 hydra:
   sweeper:
     params:
       way: plain,future,looped,hinted,scratchpad,latent,pause
+      seed: 301,302,303

@@ -2,7 +2,6 @@
 
 from experiments.catalog import load
 from experiments.listings import tests_of
-from experiments.paper import ways_to_search
 from experiments.presenting import markdown
 
 MODELS = {
@@ -16,13 +15,13 @@ MODELS = {
     "substructure_dropped_program": "Triangles",
 }
 WAYS = ("latent", "looped", "scratchpad")
-SWEEPS = (*MODELS, *ways_to_search.SWEEPS)
+SWEEPS = (*MODELS, "ways_to_search")
 
 
 def draw() -> str:
-    searchers = ways_to_search.of_all_seeds().astype(object)
+    searchers = load("ways_to_search").astype(object)
     rows = [
-        {"Model": f"Search, {way}, seed {run['seed']}"} | tests_of(run["sweep"], run)
+        {"Model": f"Search, {way}, seed {run['seed']}"} | tests_of("ways_to_search", run)
         for way in WAYS
         for _, run in searchers[searchers.way == way].iterrows()
     ]

@@ -2,10 +2,10 @@
 
 import pandas
 
-from experiments.paper import ways_to_search
+from experiments.catalog import load
 from experiments.presenting import markdown
 
-SWEEPS = ways_to_search.SWEEPS
+SWEEPS = ("ways_to_search",)
 WAYS = ("latent", "pause", "looped", "hinted")
 COLUMNS = {
     "Follows another goal's thought": (
@@ -28,7 +28,7 @@ def _cell(run: pandas.Series, name: str, control: str, cases: str) -> str:
 
 
 def draw() -> str:
-    runs, rows = ways_to_search.of_all_seeds(), []
+    runs, rows = load(*SWEEPS), []
     for way in WAYS:
         for _, run in runs[runs.way == way].iterrows():
             cells = {title: _cell(run, *figure) for title, figure in COLUMNS.items()}

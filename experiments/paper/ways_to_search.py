@@ -7,22 +7,16 @@ from experiments.catalog import FIGURES, load
 from experiments.presenting import control, each, markdown
 from graphmech.report.style import GREY, UNIT_RANGE, figure
 
-SWEEPS = ("ways_to_search", "ways_to_search_seeds")
+SWEEPS = ("ways_to_search",)
 LOOK_AHEADS, WIDTHS = (4, 8, 12), (2, 4)
 _LINES = {"y": "accuracy", "hue": "way", "palette": "colorblind", "marker": "o", "ms": 4}
 
 
-def of_all_seeds(table: str = "metrics") -> pandas.DataFrame:
-    return pandas.concat(
-        [load(sweep, table).assign(sweep=sweep) for sweep in SWEEPS], ignore_index=True
-    )
-
-
 def draw() -> str:
-    depths, widths = of_all_seeds("depth"), of_all_seeds("width")
+    depths, widths = load(*SWEEPS, "depth"), load(*SWEEPS, "width")
     _draw_picture(depths, widths)
     rows = []
-    for way, runs in of_all_seeds().groupby("way", sort=False):
+    for way, runs in load(*SWEEPS).groupby("way", sort=False):
         row = {"Way": way, "Minutes": f"{runs['seconds/backbone'].median() / 60:.0f}"}
         for look_ahead in LOOK_AHEADS:
             own = depths[(depths.way == way) & (depths.look_ahead == look_ahead)]

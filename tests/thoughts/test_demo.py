@@ -14,7 +14,7 @@ from graphmech.measurements.accuracy import thoughts
 from graphmech.measurements.frontier import Frontier
 from graphmech.models.gpt import new_gpt
 from tests.rules.by_hand import assert_every_way_says_the_same
-from tests.support import command_here, to_networkx
+from tests.support import ROOT, command_here, to_networkx
 
 WIDE = "1 2 | 2 3 | 3 4 | 9 3 | 8 9 | 1 5 | 5 6 | 6 7 | 10 6 | 11 10 S 1 E 4 PATH 1"
 
@@ -40,6 +40,8 @@ def test_its_program_loops_over_its_thoughts_and_says_what_networkx_does(run, tm
     program, task = run.program(), run.task
     assert program.confirmed and run.metrics["program/backward_steps"] > 1
     assert "for thought in range(1, thoughts + 1):" in str(program)
+    readme = " ".join((ROOT / "README.md").read_text("utf-8").replace("#", "").split())
+    assert all(rule.sentence in readme for rule in program.rules)
     examples = run.setup.source.examples("test", 30)
     for example in examples:
         graph, (start, goal) = to_networkx(example.graph), example.query.nodes
