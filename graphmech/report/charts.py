@@ -94,7 +94,9 @@ def draw(picture: Picture, path: Path) -> None:
 def _draw_panel(axes: Axes, panel: Panel, leaders: Sequence[str]) -> None:
     axes.set_title(panel.title)
     if panel.series and panel.series[0].mark == "cells":
-        return _draw_cells(axes, panel.series)
+        _draw_cells(axes, panel.series)
+        axes.set_xlabel(panel.x_label)
+        return
     ticks, stack, place = _categories(panel), np.zeros(1), 0
     palette = style.PALETTE if len(leaders) <= len(style.PALETTE) else "viridis"
     colours = seaborn.color_palette(palette, len(leaders))

@@ -197,9 +197,7 @@ def test_a_wanderer_is_not_trained_on_a_file_of_right_answers(tmp_path):
     prompts = [TASK.vocab.decode(example.prompt) for example in SETUP.source.examples("train", 40)]
     (file := tmp_path / "train.txt").write_text("\n".join(prompts))
     with pytest.raises(GraphmechError, match="aimless answers"):
-        setup_of(
-            "task.scratchpad=wander", "graph=fresh", "graph.nodes=16", f"data.train_file={file}"
-        )
+        setup_of("task.scratchpad=wander", "graph.nodes=16", f"data.train_file={file}")
 
 
 TASKS = ["path", "reachability", "attributed", "substructure", "reversed_path", "next_step"]

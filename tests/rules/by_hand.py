@@ -49,7 +49,8 @@ STOPPING = rules(replace(WALK, stops=True), votes="b")
 
 def program_of(task, found):
     """The rules as the API serves them, beside an untrained model that has their heads."""
-    model = new_gpt(ModelSettings(d_model=8, layers=12, heads=2), len(task.vocab), 0)
+    settings = ModelSettings(d_model=8, layers=12, heads=2, thoughts=task.layout.thoughts or None)
+    model = new_gpt(settings, len(task.vocab), 0)
     verdict = dict(confirmed=True, partly_confirmed=True, scope="", by_earlier_tests=False)
     record = Record.read(**Record.model_construct(rules=found, **verdict).stored())
     return Program(Reasoner(model, task), record.checked(task, model.settings), None)

@@ -105,7 +105,7 @@ def test_patching_one_thought_carries_an_edit_to_the_answer(run):
 def test_tracing_and_export_refuse_by_name(run, tmp_path):
     with pytest.raises(GraphmechError, match="latent thoughts"):
         run.trace(WIDE)
-    with pytest.raises(GraphmechError, match="latent thoughts"):
+    with pytest.raises(GraphmechError, match=r"model\.thoughts"):
         graphmech.export_run(run, tmp_path / "out")
     assert not list(tmp_path.iterdir())
 

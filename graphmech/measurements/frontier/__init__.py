@@ -24,7 +24,7 @@ from graphmech.words import counted
 _EXAMPLES = 600
 _LEAST_GAIN = 0.3
 """By how much planted states must beat their control to show that they hold several nodes."""
-_MOST_NODES_SHOWN = 28
+_MOST_NODES_SHOWN = 16
 
 
 class Frontier(Measurement):
@@ -104,12 +104,14 @@ class Frontier(Measurement):
     def describe(self, found: Findings) -> Iterator[Block]:
         name = _round_name(found)
         if len(rows := found.table("frontier_example")):
+            rows = rows.groupby("round").head(_MOST_NODES_SHOWN)
             panels = [
                 Panel(title, _by_round(rows, column, name), "Node, by its distance to the goal")
                 for title, column in (("The true frontier", "is_true"), ("What is read", "score"))
             ]
             caption = (
-                f"Each {name} of the test prompt with the largest search, at its first step. The probe "
+                f"Each {name} of the test prompt with the largest search, at its first step. The "
+                f"columns are up to {_MOST_NODES_SHOWN} nodes, the nearest to the goal first. The probe "
                 f"was fitted on other prompts, and only on the {name}s before a search meets the start."
             )
             yield Picture("frontier", caption, panels)
@@ -187,7 +189,7 @@ def _example(
             "score": float(of_round[node].clamp(0, 1)),
         }
         for round, of_round in enumerate(scores[shown])
-        for node in nodes[:_MOST_NODES_SHOWN]
+        for node in nodes
     ]
 
 
