@@ -17,6 +17,7 @@ import graphmech
 from experiments.catalog import RESULTS
 from graphmech import Run
 from graphmech.measurements import mean_of
+from graphmech.measurements.reward.sampled import pass_at, right_guesses
 from graphmech.store import SweepFolder
 from graphmech.tasks import Example
 from graphmech.tasks.parsing import parse_prompt
@@ -36,16 +37,33 @@ def never_trained_on(run: Run, line: str, rng: random.Random) -> Example:
             return task.solved(task.example(graph, given.query.relabelled(new_id)), rng)
 
 
+def examples_in(file: Path, run: Run) -> list[Example]:
+    rng = random.Random(file.stem)
+    return [never_trained_on(run, line, rng) for line in file.read_text("utf-8").splitlines()]
+
+
 def accuracies(run: Run, files: list[Path]) -> dict[str, Any]:
     """Returns the share of valid paths for each file, and at the deepest look-ahead of our own graphs."""
     depths = pandas.read_csv(run.folder.table("depth")).set_index("look_ahead")
     figures: dict[str, Any] = {"deepest": depths.accuracy[DEEPEST]}
     for file in files:
-        rng = random.Random(file.stem)
-        lines = file.read_text("utf-8").splitlines()
-        examples = [never_trained_on(run, line, rng) for line in lines]
-        figures[file.stem] = mean_of(map(run.task.is_right, run.with_answers(examples)))
+        answered = run.with_answers(examples_in(file, run))
+        figures[file.stem] = mean_of(map(run.task.is_right, answered))
     return figures
+
+
+def keep(rows: list[dict[str, Any]], name: str) -> None:
+    table = pandas.DataFrame(rows)
+    table.to_csv(FOLDER / f"{name}.csv", index=False, float_format="%.4g", lineterminator="\n")
+
+
+def keep_a_guessers(run: Run, files: list[Path]) -> None:
+    """The control walks listed edges at random, and takes the goal whenever that is next."""
+    row: dict[str, Any] = {"way": "a guesser", "rounds": "none"}
+    for file in files:
+        examples = examples_in(file, run)
+        row[file.stem] = pass_at(1, right_guesses(run.task, examples, examples, random.Random(0)))
+    keep([row], "with_guesses")
 
 
 def rows_of(run: Run, files: list[Path]) -> list[dict[str, Any]]:
@@ -67,8 +85,7 @@ if __name__ == "__main__":
     FOLDER.mkdir(exist_ok=True)
     for run in map(graphmech.load_run, arguments.runs):
         [job] = (job for job in SweepFolder(run.path.parent).plan() if job.name == run.path.name)
-        way = job.choices["way"]
-        table = pandas.DataFrame(rows_of(run, arguments.prompts))
-        table = table.assign(way=way, seed=run.settings.seed)
-        file = FOLDER / f"{way}_{run.settings.seed}.csv"
-        table.to_csv(file, index=False, float_format="%.4g", lineterminator="\n")
+        way, seed = job.choices["way"], run.settings.seed
+        rows = [row | {"way": way, "seed": seed} for row in rows_of(run, arguments.prompts)]
+        keep(rows, f"{way}_{seed}")
+    keep_a_guessers(run, arguments.prompts)

@@ -21,6 +21,6 @@ def draw() -> str:
     )
     rows = []
     for (way, rounds), seeds in runs.groupby(["way", "rounds"], sort=False):
-        cells = {title: each(seeds[column], 2) for column, title in COLUMNS.items()}
+        cells = {title: each(seeds[column], 2, "") for column, title in COLUMNS.items()}
         rows.append({"Way": way, "Thoughts or loops": rounds} | cells)
     return markdown(rows)
