@@ -22,6 +22,7 @@ from graphmech.training.batches import BatchMaker
 from graphmech.training.losses import NextTokenLoss
 from graphmech.training.reward import RewardPrompts, reward_of, roll_out
 from tests.support import (
+    ROOT,
     TINY_SEARCH,
     assert_resumes_exactly,
     mostly_slow,
@@ -201,14 +202,16 @@ def test_a_wanderer_is_not_trained_on_a_file_of_right_answers(tmp_path):
 
 
 TASKS = ["path", "reachability", "attributed", "substructure", "reversed_path", "next_step"]
+USERS_OWN = "common_neighbour"
 
 
-@pytest.mark.parametrize("task", mostly_slow(TASKS, "reachability"))
-def test_every_task_can_be_rewarded(task, tmp_path):
+@pytest.mark.parametrize("task", mostly_slow([*TASKS, USERS_OWN], "reachability", USERS_OWN))
+def test_every_task_can_be_rewarded(task, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(examples := ROOT / "docs" / "examples")
     job = ("experiment=smoke", f"task={task}", "logger=csv", "callbacks=none", "train.steps=30")
     measured = ("analysis.only=[reward]", "analysis.examples=20", "analysis.pictures=false")
     reward = ("train.reward.steps=3", "objective=reward/after/accuracy")
-    run = graphmech.run_job(*job, *measured, *reward, f"out={tmp_path}")
+    run = graphmech.run_job(*job, *measured, *reward, f"out={tmp_path}", config_dir=examples)
     assert run.metrics["reward/examples"] == 20 and run.snapshots == [30, 33]
     if task == "reachability":  # a guesser does not know which prompts have a path
         assert pandas.read_csv(run.folder.table("reward_difficulty")).guesser.max() < 0.9
