@@ -73,7 +73,7 @@ def test_the_frontiers_width_is_that_of_networkx_and_wide_ones_are_common():
 
 @pytest.mark.slow
 def test_no_surface_cue_gives_the_first_step_away():
-    examples = SETUP.source.examples("test", 400)
+    examples = SETUP.source.examples("test", 3000)
     assert max(cue_accuracies(SETUP.source, examples, [], 2000).values()) < 0.5
 
 
