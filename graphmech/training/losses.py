@@ -63,7 +63,9 @@ class NextTokenLoss(NamedTuple):
         before_the_goal = frontiers(example.graph, example.query.nodes[1])[1:]
         hints = [task.write_nodes(nodes) for nodes in before_the_goal]
         no_target: list[Tokens] = [()]
-        return (hints[:1] + no_target * repeats + hints[1:] + no_target * count)[:count]
+        targets = hints[:1] + no_target * repeats + hints[1:]
+        targets += no_target * (count - len(targets))
+        return targets[:count]
 
     def _targets(self, task: Task, example: Example, loops: int) -> Iterator[Targets]:
         """Where a path may go on by 2 or by 5, soft targets are both."""
@@ -72,7 +74,7 @@ class NextTokenLoss(NamedTuple):
         for later in range(1, self.future_tokens + 1):
             shifted = tuple(token + later * size for token in answer)
             yield [shifted[place + later :][:1] for place in range(len(answer))]
-        if self.hints and task.vocab.thought is None:
+        if self.hints and task.vocab.thought is None:  # or the thoughts take the hints
             left = [choice.edges_left for choice in task.choices(example)]
             distances = example.graph.distances_to(example.query.nodes[1])
             if not task.answers_are_paths:  # a yes or a no may need the whole search
