@@ -160,7 +160,7 @@ hydra:
       For example: graphmech task=attributed model.d_model=192 out=runs/wide
       `graphmech --cfg job` prints every key, and `graphmech --hydra-help` Hydra's flags.
 
-      Places to start from. conf/experiment holds more, among them the sweeps behind our results.
+      Places to start from. conf/experiment holds a few more.
 
       experiment=smoke               a job of seconds, to try a setup
       experiment=path_star           fresh graphs of two arms

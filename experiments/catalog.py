@@ -1,4 +1,4 @@
-"""The named sweeps of `conf/experiment/`, and the small tables that are kept of each."""
+"""The named sweeps behind the results, and the small tables that are kept of each."""
 
 import shutil
 from dataclasses import dataclass
@@ -16,6 +16,8 @@ from graphmech.store.files import write_atomically
 from graphmech.store.sweep import PlannedJob, SweepFolder
 
 ROOT = Path(__file__).parents[1]
+SWEEP_CONFIGS = ROOT / "experiments" / "conf"
+"""The folder to give as `--config-dir`, so that `experiment=` finds these sweeps."""
 RESULTS = ROOT / "experiments" / "results"
 FIGURES = ROOT / "docs" / "figures"
 _MERGING = ("merging", "merging_layers")

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from experiments.catalog import ROOT, SWEEPS, Sweep
+from experiments.catalog import ROOT, SWEEP_CONFIGS, SWEEPS, Sweep
 from experiments.redraw import redraw
 from graphmech.launch.planning import cores
 
@@ -39,7 +39,7 @@ def finish(sweep: Sweep, earlier: Future[bool] | None) -> bool:
         print(f"{sweep.name}: not run, since {sweep.after} did not finish", flush=True)
         return False
     if sweep.minutes_left():
-        fresh = [f"experiment={sweep.name}", "threads=1"]
+        fresh = ["--config-dir", str(SWEEP_CONFIGS), f"experiment={sweep.name}", "threads=1"]
         arguments = ["resume", str(sweep.folder.path)] if sweep.folder.exists() else fresh
         log = sweep.folder.path.with_suffix(".log")
         with log.open("a") as output:

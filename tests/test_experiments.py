@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from experiments import dynamics, paper, redraw, reproduce
 from experiments.benchmarks import learning
-from experiments.catalog import SWEEPS, Sweep, load
+from experiments.catalog import SWEEP_CONFIGS, SWEEPS, Sweep, load
 from experiments.presenting import band, seeds_needed, seeds_to_tell_from, share
 from graphmech.launch.composing import Request, compose
 from graphmech.launch.planning import plan_sweep
@@ -21,7 +21,7 @@ def plan_of(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
     def plan(name):
-        request = Request([f"experiment={name}"])
+        request = Request([f"experiment={name}"], config_dir=SWEEP_CONFIGS)
         assert request.is_sweep
         sweep = plan_sweep(request)
         assert sweep.path == Path("multirun", name)
@@ -67,6 +67,12 @@ def test_a_presets_sweep_trains_that_preset(plan_of, preset):
     config = plan_of(f"{preset}_seeds")[0].config
     for section in ("task", "graph", "data", "model", "train", "transcoder"):
         assert config[section] == expected[section]
+
+
+def test_every_sweep_file_is_in_the_catalog_or_is_a_part_of_one_that_is():
+    files = {file.stem: file.read_text("utf-8") for file in SWEEP_CONFIGS.glob("experiment/*.yaml")}
+    for name in files.keys() - SWEEPS.keys():
+        assert any(name in text for other, text in files.items() if other != name), name
 
 
 def test_the_estimate_lets_a_sweep_wait_for_its_parent():

@@ -1,5 +1,5 @@
 # @package _global_
-# What the named sweeps share. They are the data behind docs/results.md.
+# What the named sweeps share, here and in experiments/conf.
 defaults:
   - override /callbacks: none
 analysis: {exact_traces: 10, card_examples: 100, shown_traces: 1}

@@ -1,5 +1,5 @@
 # @package _global_
-# Two layers that walk along a single chain of five edges, and write each edge. Run it from a checkout.
+# Two layers that walk along a single chain of five edges, and write each edge.
 defaults:
   - _program
   - override /graph: fresh
