@@ -226,8 +226,9 @@ batch_loss = NextTokenLoss(0.1, True).of  # a batch brings its own targets and w
 
 
 def mostly_slow(cases, *quick):
-    """All the cases, of which those that are not named run only with `-m slow`."""
-    return [pytest.param(case, marks=[pytest.mark.slow] * (case not in quick)) for case in cases]
+    """Returns the cases as parameters. Those that are not named in `quick` run only with `-m slow`."""
+    assert all(case in cases for case in quick)
+    return [pytest.param(case, marks=[] if case in quick else pytest.mark.slow) for case in cases]
 
 
 def with_one_example(folder):
@@ -235,11 +236,3 @@ def with_one_example(folder):
     for prompts in folder.glob("traces/prompts.json"):
         prompts.write_text(json.dumps(json.loads(prompts.read_text())[:1]))
     return folder
-
-
-def slow_after(quick, cases, spread=False):
-    """The same, for all but the first few. With `spread`, each case is several arguments."""
-    return [
-        pytest.param(*(case if spread else [case]), marks=[pytest.mark.slow] * (number >= quick))
-        for number, case in enumerate(cases)
-    ]

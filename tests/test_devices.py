@@ -16,7 +16,7 @@ from graphmech.training.datamodule import GraphDataModule
 from graphmech.training.optimizer import MuonAdamW
 from graphmech.training.transcoders import empty_buffer, fill
 from tests.second_device import AWAY, SecondDevice, lightning_on_second_device
-from tests.support import QUICK, batch_loss, random_transcoder, setup_of, slow_after
+from tests.support import QUICK, batch_loss, mostly_slow, random_transcoder, setup_of
 
 PROMPT = "1 5 | 4 5 | 5 7 | 4 2 S 4 E 7 PATH 4"
 
@@ -124,7 +124,7 @@ MORE_KEYS = [
 ]
 
 
-@pytest.mark.parametrize("keys", slow_after(1, MORE_KEYS))
+@pytest.mark.parametrize("keys", mostly_slow(MORE_KEYS, MORE_KEYS[0]))
 def test_a_job_trains_stops_and_resumes_through_lightning_on_the_device(keys, tmp_path):
     StopsOnce.steps.clear()
     with lightning_on_second_device():

@@ -12,7 +12,7 @@ from experiments.catalog import SWEEP_CONFIGS, SWEEPS, Sweep, load
 from experiments.presenting import band, seeds_needed, seeds_to_tell_from, share
 from graphmech.launch.composing import Request, compose
 from graphmech.launch.planning import plan_sweep
-from tests.support import slow_after
+from tests.support import mostly_slow
 
 
 @pytest.fixture
@@ -48,19 +48,19 @@ def test_a_dependent_sweep_reuses_models_that_its_parent_trains(plan_of, name):
     assert reused and reused <= trained
 
 
+PRESETS = [
+    "path_tiny",
+    "path_large",
+    "attributed",
+    "substructure",
+    "attributed_dropped",
+    "substructure_dropped",
+]
+
+
 @pytest.mark.parametrize(
     "preset",
-    slow_after(
-        2,
-        [
-            "path_tiny",
-            "path_large",
-            "attributed",
-            "substructure",
-            "attributed_dropped",
-            "substructure_dropped",
-        ],
-    ),
+    mostly_slow(PRESETS, *PRESETS[:2]),
 )
 def test_a_presets_sweep_trains_that_preset(plan_of, preset):
     expected = compose([f"experiment={preset}"])

@@ -10,7 +10,7 @@ import graphmech
 from graphmech.explorer.circuit_scene import circuit_scene
 from graphmech.tracing.pruning import graph_scores
 from tests.report.layout import font_size, is_in_view, scrolls_sideways, set_in_a_wide_typeface
-from tests.support import BACKBONE_ONLY, QUICK, slow_after
+from tests.support import BACKBONE_ONLY, QUICK
 
 PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
 
@@ -119,7 +119,12 @@ def test_no_card_denies_an_edge_that_crosses_positions(first_example):
 
 
 @pytest.mark.parametrize(
-    ("width", "height"), slow_after(1, [(1280, 720), (800, 600), (390, 800)], spread=True)
+    ("width", "height"),
+    [
+        (1280, 720),
+        pytest.param(800, 600, marks=pytest.mark.slow),
+        pytest.param(390, 800, marks=pytest.mark.slow),
+    ],
 )
 def test_the_card_is_in_view_and_the_page_fits(first_example, width, height):
     page = first_example

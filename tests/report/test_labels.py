@@ -12,7 +12,7 @@ from graphmech.measurements.mechanism import Mechanism
 from graphmech.report.charts import draw
 from graphmech.report.comparisons import Comparison
 from graphmech.report.sweep_pictures import by_key, pooled_curves, short_labels
-from tests.support import slow_after
+from tests.support import mostly_slow
 
 FOLDERS = [f"/home/lab/graphs/outputs/2025-03-0{day}_10-15-42_123456" for day in range(1, 5)]
 SETTINGS = [
@@ -33,17 +33,17 @@ def test_only_whole_shared_folders_are_dropped(values, labels):
     assert short_labels(pandas.Series(values)).tolist() == labels
 
 
+SWEPT = [
+    {"setting": FOLDERS},
+    {"setting": SETTINGS},
+    {"model.d_model": [str(16 * n) for n in range(1, 17)]},
+    {"graph.file": FOLDERS[:2], "setting": SETTINGS, "init_from": FOLDERS[2:]},
+]
+
+
 @pytest.mark.parametrize(
     "swept",
-    slow_after(
-        1,
-        [
-            {"setting": FOLDERS},
-            {"setting": SETTINGS},
-            {"model.d_model": [str(16 * n) for n in range(1, 17)]},
-            {"graph.file": FOLDERS[:2], "setting": SETTINGS, "init_from": FOLDERS[2:]},
-        ],
-    ),
+    mostly_slow(SWEPT, SWEPT[0]),
 )
 def test_long_or_many_values_fit(swept, tmp_path, monkeypatch):
     drawings, save = [], Figure.savefig

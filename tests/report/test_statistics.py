@@ -11,7 +11,7 @@ from scipy.stats import f_oneway, permutation_test, ttest_1samp, ttest_rel
 from graphmech import Metric
 from graphmech.measurements.significance import MOST_SEEDS, seeds_to_decide
 from graphmech.report.comparisons import Comparison, changes_on_a_page
-from tests.support import slow_after
+from tests.support import mostly_slow
 
 METRIC, SWEEPS = Metric("x", "X", controls={"a blind solver": "blind"}, bounds=None), 200
 MOST = 0.05 + 2 * (0.05 * 0.95 / SWEEPS) ** 0.5
@@ -98,7 +98,7 @@ DESIGNS = [
 ]
 
 
-@pytest.mark.parametrize("sweep", slow_after(1, DESIGNS))
+@pytest.mark.parametrize("sweep", mostly_slow(DESIGNS, DESIGNS[0]))
 def test_false_positives_are_rare_and_a_large_effect_is_found(sweep):
     rng = np.random.default_rng(0)
     assert np.mean([sweep(rng).is_shown for _ in range(SWEEPS)]) <= MOST

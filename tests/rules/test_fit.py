@@ -16,7 +16,7 @@ from graphmech.rules.judging import theory_of
 from graphmech.rules.record import Record
 from graphmech.theories.checking import check_theory
 from tests.rules.by_hand import assert_every_way_says_the_same
-from tests.support import ROOT, setup_of, slow_after, tiny_model
+from tests.support import ROOT, mostly_slow, setup_of, tiny_model
 
 SETUP = setup_of("analysis.program_examples=60")
 TASK = SETUP.task
@@ -81,22 +81,22 @@ def test_a_model_that_says_nothing_gets_an_empty_program():
     assert [figures[f"program/{name}"] for name in ("rules", "partly_confirmed")] == [0, 0]
 
 
+SETTINGS = [
+    ("experiment=attributed_dropped",),
+    ("experiment=substructure_dropped", "task.patterns=[T,C]"),
+    ("experiment=search_scratchpad", "graph.look_ahead=3"),
+    ("task=reachability",),
+    ("task=next_step",),
+    ("format=no_edges",),
+    ("format=query_first",),
+    ("task=reversed_path", "graph.directed=false", "data.max_nodes=6"),
+    ("task=common_neighbour", "data.max_nodes=6"),
+]
+
+
 @pytest.mark.parametrize(
     "overrides",
-    slow_after(
-        3,
-        [
-            ("experiment=attributed_dropped",),
-            ("experiment=substructure_dropped", "task.patterns=[T,C]"),
-            ("experiment=search_scratchpad", "graph.look_ahead=3"),
-            ("task=reachability",),
-            ("task=next_step",),
-            ("format=no_edges",),
-            ("format=query_first",),
-            ("task=reversed_path", "graph.directed=false", "data.max_nodes=6"),
-            ("task=common_neighbour", "data.max_nodes=6"),
-        ],
-    ),
+    mostly_slow(SETTINGS, *SETTINGS[:3]),
     ids=" ".join,
 )
 def test_any_task_is_fitted_tested_and_written(overrides, tmp_path, monkeypatch):

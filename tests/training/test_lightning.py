@@ -11,7 +11,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 import graphmech
 from graphmech.store.weights import read_checkpoint
-from tests.support import BACKBONE_ONLY, QUICK, assert_same_results, command, slow_after
+from tests.support import BACKBONE_ONLY, QUICK, assert_same_results, command
 
 THEIRS = "_target_:lightning.pytorch.callbacks"
 
@@ -70,24 +70,22 @@ def test_checkpoints_and_learning_rates_leave_the_training_as_it_was(unbroken, t
 
 @pytest.mark.parametrize(
     ("overrides", "crash"),
-    slow_after(
-        1,
-        [
-            (["train.checkpoint_every=45"], 50),  # on a step that is validated
-            (
-                ["train.checkpoint_every=7", "trainer.accumulate_grad_batches=2", "train.steps=33"],
-                16,
-            ),
-            (
-                [
-                    "trainer.val_check_interval=10",
-                    f"+callbacks.backbone.stop={{{THEIRS}.EarlyStopping,monitor:val/loss,min_delta:9,patience:5}}",
-                ],
-                45,
-            ),
-        ],
-        spread=True,
-    ),
+    [
+        (["train.checkpoint_every=45"], 50),
+        pytest.param(
+            ["train.checkpoint_every=7", "trainer.accumulate_grad_batches=2", "train.steps=33"],
+            16,
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            [
+                "trainer.val_check_interval=10",
+                f"+callbacks.backbone.stop={{{THEIRS}.EarlyStopping,monitor:val/loss,min_delta:9,patience:5}}",
+            ],
+            45,
+            marks=pytest.mark.slow,
+        ),
+    ],
 )
 def test_a_resumed_run_validates_and_stops_as_an_unbroken_one(overrides, crash, tmp_path):
     overrides = [
