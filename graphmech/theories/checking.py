@@ -1,36 +1,45 @@
-"""Puts a theory to its tests, on the steps of right answers.
+"""Puts a theory to all its tests. This is the way into the folder.
 
-`said` asks whether the theory allows what the model says, and `alone` whether the heads that it names
-are enough. `look_tests.py` tests each look. A wrong theory often says all the right answers, so each
-test is there to catch one that the others let through.
+The theory and the model are compared at each step of some examples with their right answers. A wrong
+theory often gives all the right answers, so each test catches a kind that the others let through.
+
+Two tests judge the whole theory (`whole_theory_tests.py`):
+
+    said        Does it allow the token that the model says, without allowing many wrong ones?
+    alone       Are the heads that it names enough, when all others attend uniformly?
+
+Four judge each of its looks, which claim that some heads attend to some edges (`look_tests.py`):
+
+    attention   Do the heads attend to those edges?
+    steered     Pointed at an edge that changes the theory's answer, do they change the model's alike?
+    unmoved     Pointed at an edge that does not, do they leave the model's answer as it was?
+    order       Does the look use only what has been computed by the time its heads run?
+
+Last, `scope.py` looks for graphs on which the theory and the model disagree.
 """
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 
-from graphmech.config.settings import ModelSettings
 from graphmech.console import if_slow
 from graphmech.models import GPT, Reasoner
 from graphmech.models.precision import full_float32
 from graphmech.tasks import Example
 from graphmech.tasks.source import ExampleSource
-from graphmech.theories import results
-from graphmech.theories.edge_tokens import EdgeTokens, Merging
-from graphmech.theories.evening import Variant, tops_when_even
-from graphmech.theories.look_tests import LookTests, Witnesses, tokens_read_by
-from graphmech.theories.results import MIN_CASES, CheckResult, Share, Test, judged
+from graphmech.theories.edge_tokens import Merging
+from graphmech.theories.look_tests import LookTests
+from graphmech.theories.results import CheckResult
 from graphmech.theories.scope import find_scope
-from graphmech.theories.steering import Recording, Steer
+from graphmech.theories.steering import Recording
 from graphmech.theories.steps import Passage, Step, passages_of
 from graphmech.theories.theory import Outcome, Theory
-from graphmech.words import listed
+from graphmech.theories.whole_theory_tests import WholeTheoryTests
 
 EXAMPLES = 300
 """The most examples that a theory is tested on, unless a user asks for more."""
-_EXAMPLES_WITHOUT_CHOICE = 100
-Outcomes = dict[Step, Outcome]
+_MAX_EXAMPLES_WITHOUT_CHOICE = 100
+"""From so many examples, steps without a choice are taken for a look that lacks cases."""
 
 
 @torch.no_grad()
@@ -38,11 +47,13 @@ Outcomes = dict[Step, Outcome]
 def check_theory(
     reasoner: Reasoner, theory: Theory, references: Sequence[Example], source: ExampleSource | None
 ) -> CheckResult:
-    """Tests a theory on examples that hold their right answers, and looks for counterexamples.
+    """Tests a theory, and looks for counterexamples to it.
 
-    With a `source`, it is also tried on graphs of other shapes.
+    `references` are examples with their right answers. With a `source` to draw from, the theory is
+    also tried on graphs of other shapes.
     """
     if reasoner.task.notes_are_free:
+        # Any scratchpad is right in such a task, so the model is tested on those that it writes itself.
         references = reasoner.with_own_notes(references) or references
     result = run_tests(reasoner, theory, references)
     result.shapes, result.counterexamples = find_scope(reasoner, theory, references, source)
@@ -50,148 +61,61 @@ def check_theory(
 
 
 def run_tests(reasoner: Reasoner, theory: Theory, references: Sequence[Example]) -> CheckResult:
+    """Runs the tests of the whole theory and of each look. The result has no scope yet."""
+    model = reasoner.model
     passages = passages_of(reasoner.task, references, theory.recalls)
-    # The theory runs first, so that a mistake in it is reported at once.
-    outcomes = [
-        {step: theory.run(step) for step in passage.steps if theory.is_asked(step)}
-        for passage in passages
-    ]
-    merging, looks = Merging(reasoner, references), LookTests(theory)
-    answers = _AnswerTests(reasoner.model, theory, outcomes)
-    both = list(zip(passages, outcomes, strict=True))
-    for passage, of_passage in if_slow(both, "testing the theory"):
-        for step, outcome in of_passage.items():
-            looks.note(step, outcome)
-        choices = {step: outcome for step, outcome in of_passage.items() if step.has_choice}
-        if not choices:
+    # The theory runs before the model does, so that a mistake in it is reported at once.
+    outcomes = _run_theory(theory, passages)
+    merging = Merging(reasoner, references)  # finds the tokens in which this model stores each edge
+    whole_theory_tests = WholeTheoryTests(model, theory, outcomes)
+    look_tests = LookTests(theory, outcomes)
+
+    # Only steps with a choice are tested at first, since any theory is right at the others.
+    for passage in if_slow(passages, "testing the theory"):
+        steps = [step for step in passage.steps if step in outcomes and step.has_choice]
+        if not steps:
             continue
-        recording, listing = Recording(reasoner.model, passage), merging.in_passage(passage)
-        for step, outcome in choices.items():
-            answers.test_said(step, outcome, recording.top(step.position))
-            looks.test(step, outcome, recording, listing)
-        answers.test_alone(passage, of_passage, recording, listing)
-    # A look may run only where there is no choice, or have no effect where there is one.
-    if looks.keep_only_what_lacks_cases():
-        for passage, of_passage in both[:_EXAMPLES_WITHOUT_CHOICE]:
-            recording, listing = Recording(reasoner.model, passage), merging.in_passage(passage)
-            for step, outcome in of_passage.items():
-                if not step.has_choice and recording.top(step.position) in outcome.said:
-                    looks.test(step, outcome, recording, listing)
-    tests = {"said": answers.said(), "alone": answers.alone()}
-    return CheckResult(theory.name, tests, looks.results(), answers.further())
+        recording = Recording(model, passage)
+        list_tokens = merging.in_passage(passage)
+        for step in steps:
+            whole_theory_tests.test_said(step, recording)
+            look_tests.test_step(step, recording, list_tokens)
+        whole_theory_tests.test_alone(steps, recording, list_tokens)
+
+    look_tests.close_tests_with_enough_cases()
+    if look_tests.has_open_tests:
+        _test_looks_without_a_choice(look_tests, model, merging, passages, outcomes)
+
+    return CheckResult(
+        name=theory.name,
+        tests=whole_theory_tests.results(),
+        looks=look_tests.results(),
+        extra_metrics=whole_theory_tests.extra_metrics(),
+    )
 
 
-class _AnswerTests:
-    """Gathers the evidence for the two tests of the whole theory."""
+def _run_theory(theory: Theory, passages: Sequence[Passage]) -> dict[Step, Outcome]:
+    """Returns what the theory says, and its calls of `look`, at each step at which it is asked."""
+    steps = [step for passage in passages for step in passage.steps]
+    return {step: theory.run(step) for step in steps if theory.is_asked(step)}
 
-    def __init__(self, model: GPT, theory: Theory, outcomes: Sequence[Outcomes]) -> None:
-        self.model, self.names = model, theory.names
-        self.named_heads = {
-            head
-            for of_passage in outcomes
-            for outcome in of_passage.values()
-            for call in outcome.calls
-            for head in call.heads
-        }
-        self.shares = defaultdict[str, Share](Share)
-        self.witnesses = defaultdict[str, Witnesses](Witnesses)
 
-    def test_said(self, step: Step, outcome: Outcome, top: int) -> None:
-        said, shares = outcome.said, self.shares
-        shares["said"].add(top in said)
-        shares["right"].add(top in step.right)
-        shares["size"].add(len(said), len(step.right))
-        shares["offered"].add(len(step.right | step.wrong_on_offer), len(step.right))
-        shares["let in"].add(len(said - step.right), len(step.wrong_on_offer))
-        if top not in said:
-            parting = f"The theory says {self._words(said)} and the model {self._words({top})}."
-            self.witnesses["said"].offer(step, parting)
-        if said - step.right:
-            too_much = (
-                f"The theory says {self._words(said)}, where {self._words(step.right)} is right."
-            )
-            self.witnesses["let in"].offer(step, too_much)
+def _test_looks_without_a_choice(
+    look_tests: LookTests,
+    model: GPT,
+    merging: Merging,
+    passages: Sequence[Passage],
+    outcomes: Mapping[Step, Outcome],
+) -> None:
+    """Gives more cases to the tests that lack them, from the steps that have no choice.
 
-    def test_alone(
-        self, passage: Passage, outcomes: Outcomes, recording: Recording, listing: EdgeTokens
-    ) -> None:
-        variants = {
-            "alone": Variant(free=self.named_heads),
-            "even": Variant(),
-            "transplant": Variant(
-                steers=_pointed_at_kept_edges(outcomes, listing, self.model.settings)
-            ),
-        }
-        by_variant = tops_when_even(self.model, passage, list(variants.values()))
-        for step, *tops in zip(passage.steps, *by_variant, strict=True):
-            if not (step.has_choice and step in outcomes):
+    A look may run only at such steps, or have no effect at the others.
+    """
+    for passage in passages[:_MAX_EXAMPLES_WITHOUT_CHOICE]:
+        recording = Recording(model, passage)
+        list_tokens = merging.in_passage(passage)
+        for step in passage.steps:
+            if step not in outcomes or step.has_choice:
                 continue
-            top_of = dict(zip(variants, tops, strict=True))
-            for name, top in top_of.items():
-                self.shares[name].add(top in step.right)
-            own_top = recording.top(step.position)
-            if own_top in step.right and top_of["alone"] not in step.right:
-                self.witnesses["alone"].offer(
-                    step,
-                    f"The model says {self._words({own_top})}, but {self._words({top_of['alone']})} "
-                    "once the heads that the theory leaves out attend evenly.",
-                )
-
-    def said(self) -> Test:
-        said = self.shares["said"]
-        says_enough = (said.value or 0) >= results.LEAST_SAID
-        says_little_else = (self.shares["let in"].value or 0) <= results.MOST_LET_IN
-        witness = self.witnesses["let in" if says_enough else "said"].shortest
-        return judged(said, self.shares["right"].value, says_enough and says_little_else, witness)
-
-    def alone(self) -> Test:
-        kept, kept_when_even = self._kept("alone"), self._kept("even")
-        cases, own_accuracy = self.shares["alone"].cases, self.shares["right"].value
-        interval = self.shares["alone"].interval
-        if interval and own_accuracy:
-            interval = interval[0] / own_accuracy, interval[1] / own_accuracy
-        # A model that hardly needs its attention cannot show which of its heads it needs.
-        if kept is None or kept_when_even is None or self._steps_that_need_attention() < MIN_CASES:
-            return Test(kept, kept_when_even, cases, interval, "not tested")
-        half_way_up = kept_when_even + results.LEAST_WAY_UP * (1 - kept_when_even)
-        if kept >= max(results.LEAST_ALONE, half_way_up):
-            return Test(kept, kept_when_even, cases, interval, "passed")
-        witness = self.witnesses["alone"].shortest
-        return Test(kept, kept_when_even, cases, interval, "failed", witness)
-
-    def _steps_that_need_attention(self) -> float:
-        """Returns how many fewer steps the model gets right when all its heads attend evenly."""
-        return self.shares["right"].part - self.shares["even"].part
-
-    def _kept(self, variant: str) -> float | None:
-        """Returns the share of its own accuracy that the model keeps in a variant."""
-        own = self.shares["right"].part
-        return self.shares[variant].part / own if own else None
-
-    def further(self) -> dict[str, float | None]:
-        return {
-            "said_size": self.shares["size"].value,
-            "said_size/offered": self.shares["offered"].value,
-            "let_in": self.shares["let in"].value,
-            "transplant": self._kept("transplant"),
-            "transplant/blind": self._kept("even"),
-            "transplant_steps": self.shares["transplant"].cases,
-        }
-
-    def _words(self, tokens: frozenset[int] | set[int]) -> str:
-        words = [f"`{word}`" for word in sorted(self.names.words_of(tokens))]
-        return listed(words or ["nothing"], "or")
-
-
-def _pointed_at_kept_edges(
-    outcomes: Outcomes, listing: EdgeTokens, model: ModelSettings
-) -> list[Steer]:
-    """Returns the steers that put a theory in place of the model's attention."""
-    steers = {}
-    for step, outcome in outcomes.items():
-        for call in outcome.calls:
-            if call.kept and (call.heads, call.position) not in steers:
-                tokens = tokens_read_by(call, outcome.calls, step, listing, model)
-                steer = Steer(call.heads, call.position, tokens, tokens.holding(call.kept))
-                steers[call.heads, call.position] = steer
-    return list(steers.values())
+            if recording.top(step.position) in outcomes[step].said:
+                look_tests.test_step(step, recording, list_tokens)

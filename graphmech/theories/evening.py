@@ -1,9 +1,10 @@
-"""The real model with its attention made even, but for the heads that a theory names.
+"""Runs the model with uniform attention in all heads but chosen ones. The reports call that "even".
 
-An even head keeps how much it looks at each role, and spreads that evenly over the role's tokens. So
-it can still copy the goal, which has a role to itself, but it cannot choose among the edges. It also
-keeps its attention on the few tokens just before its own, which is how an edge's ends are merged.
-Each latent thought is a role of its own, so an even head can still read the thought that it wants.
+This ablation takes away only a head's choice among like tokens. The head keeps how much it attends to
+each role, and spreads that uniformly over the role's tokens. So it can still copy the goal, which has a
+role to itself, but it cannot choose among the edges. Each latent thought is a role of its own too, so it
+can still read the thought that it wants. It also keeps its real attention on the few tokens just before
+its own, the *nearby* ones, since that is how a model merges an edge's two ends into one token.
 """
 
 from collections import defaultdict
@@ -12,7 +13,7 @@ from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from graphmech.models import GPT, Heads, Hooks, pad
@@ -22,77 +23,100 @@ from graphmech.theories.heads import Head
 from graphmech.theories.steering import Steer, pointed
 from graphmech.theories.steps import Passage
 
+_Pattern = Float[Tensor, "variant head query key"]
+
 
 class Variant(NamedTuple):
-    """One way to run the model with even attention. With neither field, all heads are even."""
+    """The exceptions to uniform attention in one run of the model. `Variant()` makes none."""
 
     free: Collection[Head] = ()
-    """These heads attend as they like."""
+    """The heads that keep their real attention."""
     steers: Sequence[Steer] = ()
-    """These are pointed at edges."""
+    """The heads that are pointed at edges, after their attention has been made uniform."""
 
 
-class _Evening(Hooks):
+def tops_when_even(model: GPT, passage: Passage, variants: Sequence[Variant]) -> list[list[int]]:
+    """Returns, for each variant of uniform attention, the model's top token at each step of a passage."""
+    tokens = pad([passage.example.tokens] * len(variants), model.device)
+    hidden = model.hidden(tokens, hooks=_UniformAttention(model, passage, variants))
+    logits = model.unembed(hidden[:, passage.steps[0].position :])
+    return logits.argmax(2).tolist()
+
+
+class _UniformAttention(Hooks):
+    """Replaces the model's attention, in a batch that has one row for each variant."""
+
     def __init__(self, model: GPT, passage: Passage, variants: Sequence[Variant]) -> None:
         super().__init__()
         settings = model.settings
-        self.steers_in = defaultdict[int, list[tuple[int, int, Steer]]](list)
-        """For each layer, the variant and the head of each steer."""
         is_free = torch.zeros(settings.depth, len(variants), settings.heads, 1, 1).bool()
+        self.steers_by_layer = defaultdict[int, list[tuple[int, int, Steer]]](list)
+        """For each layer, its steered heads as (row, head, steer)."""
         for row, variant in enumerate(variants):
             for layer, head in variant.free:
                 is_free[layer, row, head] = True
             for steer in variant.steers:
                 for layer, head in steer.heads:
-                    self.steers_in[layer].append((row, head, steer))
-        self.is_free = is_free.to(model.device)
-        numbers: dict[Role, int] = {}
-        roles = [numbers.setdefault(token.role, len(numbers)) for token in passage.tokens]
-        self.roles = F.one_hot(torch.tensor(roles)).float().to(model.device)
-        self.is_near = _near_tokens(passage).to(model.device)
-        self.is_spread = (torch.ones_like(self.is_near).tril() & ~self.is_near).float()
-        self.spread_over = (self.is_spread @ self.roles).clamp(min=1)
-        """For each token and role, over how many tokens the attention is spread."""
+                    self.steers_by_layer[layer].append((row, head, steer))
+        self.is_free: Bool[Tensor, "layer variant head 1 1"] = is_free.to(model.device)
+
+        self.roles = _one_hot_roles(passage).to(model.device)
+        self.is_nearby = _nearby_mask(passage).to(model.device)
+        is_visible = torch.ones_like(self.is_nearby).tril()
+        self.distant_mask: Float[Tensor, "query key"] = (is_visible & ~self.is_nearby).float()
+        """A 1 for each key over which attention is spread: those that are visible and not nearby."""
+        self.keys_per_role: Float[Tensor, "query role"] = (self.distant_mask @ self.roles).clamp(
+            min=1
+        )
+        """How many of those keys each role has."""
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
-        # A pass that works out a thought holds only the last positions.
-        first = key.shape[2] - query.shape[2]
-        is_spread, is_near = self.is_spread[first:], self.is_near[first:]
+        # A pass that works out a thought has queries for the last positions only.
+        first_query = key.shape[2] - query.shape[2]
         real = causal_pattern(attention_scores(query, key))
-        for_each_token = ((real * is_spread) @ self.roles) / self.spread_over[first:]
-        even = torch.where(is_near, real, (for_each_token @ self.roles.T) * is_spread)
-        pattern = torch.where(self.is_free[layer], real, even)
-        for row, head, steer in self.steers_in[layer]:
-            if steer.position >= first:
-                kinds, targets = (
-                    steer.edge_tokens.kinds.to(pattern),
-                    steer.targets.to(pattern.device),
-                )
-                looking = row, head, steer.position - first
-                pattern[looking] = pointed(pattern[looking], kinds, targets)
+        pattern = torch.where(self.is_free[layer], real, self._made_uniform(real, first_query))
+        for row, head, steer in self.steers_by_layer[layer]:
+            if steer.position >= first_query:
+                kinds = steer.edge_tokens.kinds.to(pattern)
+                targets = steer.targets.to(pattern.device)
+                index = (row, head, steer.position - first_query)
+                pattern[index] = pointed(pattern[index], kinds, targets)
         return pattern @ value
 
+    def _made_uniform(self, real: _Pattern, first_query: int) -> _Pattern:
+        """Returns the pattern in which each distant key gets the mean attention of those of its role."""
+        distant_mask = self.distant_mask[first_query:]
+        total_by_role = (real * distant_mask) @ self.roles
+        mean_by_role = total_by_role / self.keys_per_role[first_query:]
+        spread = (mean_by_role @ self.roles.T) * distant_mask
+        return torch.where(self.is_nearby[first_query:], real, spread)
 
-def _near_tokens(passage: Passage) -> Bool[Tensor, "pos key"]:
-    """Marks, for each token, those on which it keeps its real attention.
 
-    In the list, that is as far back as the start of the edge before. Elsewhere it is the last step.
+def _one_hot_roles(passage: Passage) -> Float[Tensor, "key role"]:
+    number_of_role: dict[Role, int] = {}
+    for token in passage.tokens:
+        number_of_role.setdefault(token.role, len(number_of_role))
+    numbers = [number_of_role[token.role] for token in passage.tokens]
+    return F.one_hot(torch.tensor(numbers)).float()
+
+
+def _nearby_mask(passage: Passage) -> Bool[Tensor, "query key"]:
+    """Returns, for each token, a mask of the tokens on which it keeps its real attention.
+
+    Within the edge list, these reach back to the start of the previous edge. Elsewhere they reach back
+    by as many tokens as one move of the answer takes, and never into the list.
     """
     layout = passage.task.layout
-    in_list = torch.tensor([token.edge is not None for token in passage.tokens])
-    # The keyword after the list may merge the last edge, as a separator would.
-    merges = in_list | in_list.roll(1)
-    merges[len(passage.example.prompt) - 1 :] = False
-    within_list = 2 * len(layout.edge) + len(layout.between_edges) - 1
-    within_answer = len(layout.step + layout.between_steps)
-    positions = torch.arange(len(in_list))
-    back = positions[:, None] - positions
-    near = torch.where(merges[:, None], back <= within_list, (back <= within_answer) & ~in_list)
-    return near & (back >= 0)
+    is_in_list = torch.tensor([token.edge is not None for token in passage.tokens])
+    # The keyword after the list may merge the last edge, as a separator would, unless it ends the prompt.
+    may_merge_an_edge = is_in_list | is_in_list.roll(1)
+    may_merge_an_edge[len(passage.example.prompt) - 1 :] = False
 
-
-def tops_when_even(model: GPT, passage: Passage, variants: Sequence[Variant]) -> list[list[int]]:
-    """Returns, for each variant, the model's token at each step of the passage."""
-    tokens = pad([passage.example.tokens] * len(variants), model.device)
-    hidden = model.hidden(tokens, hooks=_Evening(model, passage, variants))
-    return model.unembed(hidden[:, passage.steps[0].position :]).argmax(2).tolist()
+    positions = torch.arange(len(passage.tokens))
+    distance_back = positions[:, None] - positions
+    reach_in_list = 2 * len(layout.edge) + len(layout.between_edges) - 1
+    reach_elsewhere = len(layout.step + layout.between_steps)
+    nearby_in_list = distance_back <= reach_in_list
+    nearby_elsewhere = (distance_back <= reach_elsewhere) & ~is_in_list
+    is_nearby = torch.where(may_merge_an_edge[:, None], nearby_in_list, nearby_elsewhere)
+    return is_nearby & (distance_back >= 0)

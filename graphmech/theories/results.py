@@ -1,75 +1,73 @@
-"""What the tests of a theory found, and the limits by which it passes them. The limits are fixed."""
+"""What the tests of a theory return, and the thresholds at which they pass.
+
+A `CheckResult` holds the `Test`s of the whole theory, a `LookResult` with the `Test`s of each look, a
+`ShapeResult` for each shape of graph that was tried, and the `Counterexample`s.
+
+The thresholds are fixed, so that verdicts can be compared between runs. `sentences.py` and
+`docs/programs.md` state them in words, such as "half" and "twice".
+"""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
-
-from scipy.stats import binomtest
 
 from graphmech.tasks import Role
 from graphmech.theories.heads import Head
 
 MIN_CASES = 20
-"""A test with fewer cases is not tested, which is no pass."""
-LEAST_SAID, MOST_LET_IN = 0.9, 0.5
-LEAST_ATTENTION, LEAST_LIFT = 0.6, 2
-LEAST_STEERED, LEAST_UNMOVED = 0.75, 0.8
-LEAST_ALONE, LEAST_WAY_UP = 0.9, 0.5
+"""A test with fewer cases is "not tested", which is no pass."""
+LEAST_SAID = 0.9
+"""Said: the share of steps at which the theory must allow the model's token."""
+MOST_LET_IN = 0.5
+"""Said: the largest share of the wrong tokens on offer that it may allow, its false-positive rate."""
+LEAST_ALONE = 0.9
+"""Alone: the share of its accuracy that the model must retain with only the named heads left free."""
+MIN_RECOVERY = 0.5
+"""Alone: the share that those heads must win back of what uniform attention in all heads costs."""
+LEAST_ATTENTION = 0.6
+"""Attention: the share of a look's attention on edges that must fall on those that it keeps."""
+LEAST_LIFT = 2
+"""Attention: that share must also be so many times what uniform attention would give them."""
+LEAST_STEERED = 0.75
+"""Steered: the share of cases in which the model must give the theory's new answer."""
+LEAST_UNMOVED = 0.8
+"""Unmoved: the share of cases in which the model must stay with the theory's unchanged answer."""
+
+CONTROLS = {
+    "said": "solver",
+    "alone": "even",
+    "attention": "even",
+    "steered": "blinded",
+    "unmoved": "steered",
+}
+"""What each test's control is called in the name of its metric, as in `said/solver`."""
 
 Status = Literal["passed", "failed", "not tested"]
 
 
-@dataclass
-class Share:
-    """A sum of parts over a sum of wholes, with the number of cases behind it."""
-
-    part: float = 0
-    whole: float = 0
-    cases: int = 0
-
-    def add(self, part: float, whole: float = 1, cases: int = 1) -> None:
-        self.part += part
-        self.whole += whole
-        self.cases += cases
-
-    @property
-    def value(self) -> float | None:
-        return self.part / self.whole if self.whole else None
-
-    @property
-    def interval(self) -> tuple[float, float] | None:
-        """Wilson's 95% interval, as if each case were a success or a failure."""
-        if self.value is None or not self.cases:
-            return None
-        successes = round(min(self.value, 1) * self.cases)
-        low, high = binomtest(successes, self.cases).proportion_ci(method="wilson")
-        return float(low), float(high)
-
-
 class Witness(NamedTuple):
-    """A prompt on which a test went wrong."""
+    """A prompt on which a test went wrong, and a sentence that says how."""
 
     prompt: str
     what_happened: str
-    """A whole sentence."""
 
 
 class Test(NamedTuple):
-    """One test of a theory, or of one of its looks."""
+    """The result of one test of a theory, or of one of its looks."""
 
     value: float | None
     control: float | None
+    """The baseline to read the value against. `sentences.CONTROL_LABELS` says what it is."""
     cases: int
     interval: tuple[float, float] | None
+    """The value's 95% confidence interval."""
     status: Status
     witness: Witness | None = None
 
-
-def judged(share: Share, control: float | None, passes: bool, witness: Witness | None) -> Test:
-    if share.cases < MIN_CASES or share.value is None:
-        return Test(share.value, control, share.cases, share.interval, "not tested")
-    if passes:
-        return Test(share.value, control, share.cases, share.interval, "passed")
-    return Test(share.value, control, share.cases, share.interval, "failed", witness)
+    def decided(self, passes: bool, witness: Witness | None) -> "Test":
+        """Returns this test as passed or as failed. Only a failed test carries its witness."""
+        if passes:
+            return self._replace(status="passed")
+        return self._replace(status="failed", witness=witness)
 
 
 class _HasTests:
@@ -77,56 +75,58 @@ class _HasTests:
 
     @property
     def failed(self) -> list[str]:
-        """The names of the tests that it failed."""
+        """Returns the names of the tests that failed."""
         return [name for name, test in self.tests.items() if test.status == "failed"]
 
     @property
     def not_tested(self) -> list[str]:
-        """The names of the tests that had too few cases."""
+        """Returns the names of the tests that had too few cases."""
         return [name for name, test in self.tests.items() if test.status == "not tested"]
-
-    @property
-    def passes(self) -> bool:
-        return not (self.failed or self.not_tested)
 
 
 class Link(NamedTuple):
-    """Whether a look's attention moves as the theory says when an earlier look is steered."""
+    """Whether a look's attention moves as the theory says when an earlier look is steered.
 
-    earlier: int
-    """That look's place in the list of looks."""
-    moved: float
-    """The share of its attention on the edges that it should newly keep."""
-    unsteered: float
+    The steering changes which edges the later look keeps. Both shares are of that look's attention on
+    the edges that it newly keeps.
+    """
+
+    earlier_look: int
+    """The index of the steered look in the list of looks."""
+    steered_share: float
+    unsteered_share: float
     cases: int
-    is_shown: bool
+    is_significant: bool
 
 
 @dataclass
 class LookResult(_HasTests):
+    """All that the tests found of one look."""
+
     heads: tuple[Head, ...]
     roles: frozenset[Role]
-    """Of the tokens from which they look."""
+    """The roles of the tokens from which the heads look."""
     line: int
-    """Of the theory's file."""
+    """The line of the theory's file on which it is called."""
     tests: dict[str, Test]
-    """`attention`, `steered` and `unmoved`. `order` is there only if it failed."""
+    """The tests `attention`, `steered` and `unmoved`. `order` is there only if it failed."""
     links: list[Link] = field(default_factory=list)
     forms_thoughts: bool = False
     """Whether it looks as the model forms a thought."""
 
     @property
     def confirmed(self) -> bool:
-        return self.passes
+        return not self.failed and not self.not_tested
 
     @property
     def figures(self) -> dict[str, float | None]:
+        """Returns each test's value."""
         return {name: test.value for name, test in self.tests.items()}
 
     @property
     def builds_on(self) -> list[int]:
-        """The places, in the list of looks, of those that it is shown to build on."""
-        return [link.earlier for link in self.links if link.is_shown]
+        """Returns the indices of the looks whose results are shown to direct this one's attention."""
+        return [link.earlier_look for link in self.links if link.is_significant]
 
 
 class Counterexample(NamedTuple):
@@ -138,7 +138,11 @@ class Counterexample(NamedTuple):
 
 
 class ShapeResult(NamedTuple):
-    """How a model and a theory fare on graphs of one shape. Shares are of whole answers."""
+    """How a model and a theory fare on graphs of one shape and size.
+
+    `model_right`, `theory_right` and `agree` are shares of whole answers. The fields are the columns of
+    `tables/shapes.csv`.
+    """
 
     shape: str
     size: int
@@ -147,10 +151,11 @@ class ShapeResult(NamedTuple):
     theory_right: float
     agree: float
     let_in: float | None
-    """The share of the wrong choices on offer that the theory allows."""
+    """The share of the wrong tokens on offer that the theory allows."""
 
     @property
     def holds(self) -> bool:
+        """Tells whether the theory meets the thresholds of the test `said` on these graphs."""
         return self.agree >= LEAST_SAID and (self.let_in or 0) <= MOST_LET_IN
 
 
@@ -160,46 +165,38 @@ class CheckResult(_HasTests):
 
     name: str
     tests: dict[str, Test]
-    """`said` and `alone`."""
+    """The tests of the whole theory, `said` and `alone`."""
     looks: list[LookResult]
-    further: dict[str, float | None]
-    """Figures that stand beside those tests."""
+    extra_metrics: dict[str, float | None]
+    """Metrics that are reported beside those tests."""
     shapes: list[ShapeResult] = field(default_factory=list)
     counterexamples: list[Counterexample] = field(default_factory=list)
     """The smallest come first."""
 
     @property
     def partly_confirmed(self) -> bool:
-        """Whether `said` and `alone` pass. That is so for a confirmed theory too."""
-        return self.passes
+        """Tells whether `said` and `alone` pass. That is so for a confirmed theory too."""
+        return not self.failed and not self.not_tested
 
     @property
     def confirmed(self) -> bool:
-        return self.passes and all(look.confirmed for look in self.looks)
+        return self.partly_confirmed and all(look.confirmed for look in self.looks)
 
     def weakest(self, name: str) -> Test | None:
-        """Returns one test of the look that fares worst in it."""
+        """Returns the test of this name from the look that fares worst in it."""
         tests = [look.tests[name] for look in self.looks if look.tests[name].value is not None]
         return min(tests, key=lambda test: test.value or 0, default=None)
 
     @property
     def figures(self) -> dict[str, float | None]:
-        """Each test's figure with its control and its cases. For a look's tests, that is the lowest."""
-        tests: dict[str, Test | None] = dict(self.tests)
-        tests |= {name: self.weakest(name) for name in CONTROLS if name not in tests}
-        figures: dict[str, float | None] = {}
-        for name, test in tests.items():
-            figures[name] = test.value if test else None
-            figures[f"{name}/{CONTROLS[name]}"] = test.control if test else None
-            figures[f"{name}_steps"] = test.cases if test else 0
-        return figures | self.further
+        """Returns all metrics by name, such as `said`, its control `said/solver`, and `said_steps`.
 
-
-CONTROLS = {
-    "said": "solver",
-    "alone": "even",
-    "attention": "even",
-    "steered": "blinded",
-    "unmoved": "steered",
-}
-"""What each test's control is called among the figures."""
+        For a test of the looks, they are those of the weakest look.
+        """
+        metrics: dict[str, float | None] = {}
+        for name, control_name in CONTROLS.items():
+            test = self.tests[name] if name in self.tests else self.weakest(name)
+            metrics[name] = test.value if test else None
+            metrics[f"{name}/{control_name}"] = test.control if test else None
+            metrics[f"{name}_steps"] = test.cases if test else 0
+        return metrics | self.extra_metrics

@@ -1,8 +1,11 @@
-"""Runs a theory at one step, and notes each call of `look`.
+"""Runs a theory at one step, and records each call of `look`.
 
-`look(heads, kept)` claims that those heads attend to those edges, and returns the edges. To intervene
-in a theory, one call is made to return other edges. A mistake in a theory becomes one line that
-names its file and its line.
+`look(heads, kept)` claims that those heads attend to those edges, and returns the edges. To intervene in
+a theory, some calls are made to return other edges.
+
+`function_of` loads the user's function, and a `Theory` wraps it. Each run gets its `look` from a new
+`_LookRecorder`, and returns an `Outcome`: the tokens that the theory allows, and its `Call`s. A mistake in
+a theory becomes a `TheoryError` of one line, which names the theory's file and line.
 """
 
 import inspect
@@ -10,6 +13,7 @@ import re
 import sys
 import traceback
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Set
 from functools import lru_cache
 from itertools import islice
@@ -21,13 +25,15 @@ from graphmech.config.settings import ModelSettings
 from graphmech.errors import GraphmechError, first_line, suggestion
 from graphmech.tasks import Task
 from graphmech.theories.heads import Head
-from graphmech.theories.standalone import names_a_set
-from graphmech.theories.steps import THOUGHTS, Edge, Step, names_of
+from graphmech.theories.standalone import is_required, unknown_value
+from graphmech.theories.steps import THOUGHTS, LabelledEdge, Step, names_of
 
 FUNCTION = "what_next"
+"""The name of the function that a theory's file must define."""
 GivenTheory = Callable[..., Any] | str | Path
-_MODULE = "graphmech_theory"
-_MOST_CALLS = 10_000
+"""A theory as a user gives it: a function, or the path of a file."""
+_MODULE_NAME = "graphmech_theory"
+_MAX_CALLS = 10_000
 """A theory that looks more often at one step is taken to loop for ever."""
 
 
@@ -35,31 +41,45 @@ class TheoryError(GraphmechError):
     """A theory has a mistake."""
 
 
+class _Mistake(Exception):
+    """A wrong call of `look`, or a wrong result. `Theory.run` adds the line, and raises a TheoryError."""
+
+
 class Look(NamedTuple):
-    """One place in a theory that calls `look`. The runs of a looped head there are one look."""
+    """One place in a theory that calls `look`, with one set of heads.
+
+    Its calls are tested together. All the loops of a looped head count as the same head.
+    """
 
     lines: tuple[int, ...]
     """The line in the theory's own function, and then those in any helpers that it calls."""
     columns: tuple[int, ...]
-    """These tell two calls on one line apart."""
-    blocks: tuple[Head, ...]
+    """The column on each of those lines, which tells two calls on one line apart."""
+    heads_by_block: tuple[Head, ...]
     """Its heads, with the block that holds their weights in place of the layer."""
 
 
 class CallId(NamedTuple):
-    """This finds a call again in another run of the theory at the same step."""
+    """What identifies a call of `look`, so that it is found again in another run at the same step."""
 
     look: Look
     heads: tuple[Head, ...]
     position: int
-    """Of the token from which the heads look."""
+    """The position of the token from which the heads look."""
     repeat: int
+    """How many earlier calls of the run are the same in all of the above."""
 
 
 class Call(NamedTuple):
+    """One call of `look`."""
+
     id: CallId
     kept: frozenset[int]
-    """The places in the list of the edges that it keeps."""
+    """The edges that it keeps, by their indices in the list."""
+
+    @property
+    def look(self) -> Look:
+        return self.id.look
 
     @property
     def heads(self) -> tuple[Head, ...]:
@@ -78,53 +98,62 @@ class Outcome(NamedTuple):
     calls: list[Call]
 
 
-Replaced = Mapping[CallId, Iterable[int]]
-"""For some calls, the places of the edges that they return in place of their own."""
+Replacements = Mapping[CallId, Iterable[int]]
+"""An intervention in a theory: for some calls, the indices of the edges that they return instead."""
 
 
-class _Mistake(Exception):
-    """A wrong call of `look`. Its traceback leads to the theory's line."""
+class _ParsedHeads(NamedTuple):
+    """The heads that a call names, sorted. The two forms differ only in a looped model."""
+
+    by_layer: tuple[Head, ...]
+    by_block: tuple[Head, ...]
 
 
 class Theory:
+    """A theory's function, ready to run on the steps of one task and to name the heads of one model."""
+
     def __init__(self, function: Callable[..., Any], task: Task, model: ModelSettings) -> None:
-        self.function, self.names, self.model = function, names_of(task), model
+        self.function = function
+        self.names = names_of(task)
+        self.model = model
         self.code = _code_of(function)
-        self._heads: dict[str, tuple[tuple[Head, ...], tuple[Head, ...]]] = {}
-        self.arguments = self._checked_arguments()
+        self.arguments = self._arguments_to_pass()
+        """The names of the arguments that the function takes."""
         self.recalls = any(name.startswith("recalled_") for name in self.arguments)
-        self.turns_edges = False
-        """Whether it has been seen to keep an undirected edge the other way round than it is listed."""
+        """Whether it asks for edges of the world, which the model would have to have memorized."""
+        self.reverses_edges = False
+        """Whether some run has kept an undirected edge as (v, u) that is listed as (u, v)."""
         self._answers_hold_nodes = task.answers_are_paths or not task.symbols
+        self._parsed_heads: dict[str, _ParsedHeads] = {}
 
     @property
     def name(self) -> str:
-        """The function's name or, if that is the usual one, the name of its file."""
+        """Returns the function's name or, if that is the usual one, the name of its file."""
         if self.code.co_name == FUNCTION:
             return Path(self.code.co_filename).name
         return self.code.co_name
 
-    def _checked_arguments(self) -> list[str]:
-        known, taken = self.names.arguments, []
+    def _arguments_to_pass(self) -> list[str]:
+        """Returns the arguments that the function takes. Raises if it requires one that does not exist."""
+        available = self.names.arguments
+        taken = []
         for name, parameter in inspect.signature(self.function).parameters.items():
-            if name in known and parameter.kind is not parameter.POSITIONAL_ONLY:
+            if name in available and parameter.kind is not parameter.POSITIONAL_ONLY:
                 taken.append(name)
             elif parameter.kind is parameter.VAR_KEYWORD:
-                return known
-            elif (
-                parameter.default is parameter.empty
-                and parameter.kind is not parameter.VAR_POSITIONAL
-            ):
+                return available
+            elif is_required(parameter):
                 raise self._error(
                     self.code.co_firstlineno,
                     f"a theory of this task is given no argument `{name}`; "
-                    f"it may take by name {', '.join(known)}",
+                    f"it may take by name {', '.join(available)}",
                 )
         return taken
 
     def is_asked(self, step: Step) -> bool:
-        """A theory that takes no `at` cannot tell roles apart, so it is asked only at the answer's nodes.
+        """Tells whether the theory is judged at this step.
 
+        One that takes no `at` cannot tell roles apart, so it is asked only after the answer's nodes.
         Where an answer has no nodes, as in reachability, it is asked wherever there is a choice.
         """
         if "at" in self.arguments:
@@ -134,42 +163,49 @@ class Theory:
         return step.has_choice
 
     def run(self, step: Step) -> Outcome:
-        looking = _Looking(self, step, {})
+        """Runs the theory at a step. Raises a TheoryError if it has a mistake."""
+        recorder = _LookRecorder(self, step, replacements={})
         try:
-            said = self._called(step, looking)
+            returned = self._call_function(step, recorder)
         except (Exception, SystemExit) as error:
-            cause = str(error) if isinstance(error, _Mistake) else _described(error)
+            cause = str(error) if isinstance(error, _Mistake) else _error_in_words(error)
             raise self._error(_line_of(error, self.code), cause, step) from None
         try:
-            return Outcome(self._tokens_of(said, step), looking.calls)
+            said = self._tokens_of(returned, step)
         except _Mistake as mistake:
-            raise self._error(self._returning_line(step), str(mistake), step) from None
+            raise self._error(self._line_of_return(step), str(mistake), step) from None
+        return Outcome(said, recorder.calls)
 
-    def try_run(self, step: Step, replaced: Replaced | None = None) -> Outcome:
-        """Runs it on what it was not written for. If it then fails, it says nothing."""
-        looking = _Looking(self, step, replaced or {})
+    def try_run(self, step: Step, replaced: Replacements | None = None) -> Outcome:
+        """Runs the theory at a step, with the `replaced` calls returning other edges than they keep.
+
+        This is for interventions and unusual graphs, which its author need not have foreseen. So an
+        error is not raised: the theory then says nothing.
+        """
+        recorder = _LookRecorder(self, step, replaced or {})
         try:
-            said = self._tokens_of(self._called(step, looking), step)
+            returned = self._call_function(step, recorder)
+            said = self._tokens_of(returned, step)
         except Exception:
             said = frozenset()
-        return Outcome(said, looking.calls)
+        return Outcome(said, recorder.calls)
 
-    def _called(self, step: Step, looking: "_Looking") -> Any:
-        known = step.arguments | {"edges": list(step.passage.edges), "look": looking.look}
-        arguments = {
-            name: known.get(name, frozenset() if names_a_set(name) else None)
-            for name in self.arguments
-        }
+    def _call_function(self, step: Step, recorder: "_LookRecorder") -> Any:
+        # The function gets its own copy of the edges, which it may change.
+        known = step.arguments | {"edges": list(step.passage.edges), "look": recorder.look}
+        arguments = {name: known.get(name, unknown_value(name)) for name in self.arguments}
         return self.function(**arguments)
 
-    def _tokens_of(self, said: Any, step: Step) -> frozenset[int]:
-        if not isinstance(said, Set):
+    def _tokens_of(self, returned: Any, step: Step) -> frozenset[int]:
+        """Returns the tokens for the set of nodes and keywords that the function has returned."""
+        if not isinstance(returned, Set):
             raise _Mistake(
-                f"it returns {said!r:.40}; a theory returns a set of nodes or keywords, "
+                f"it returns {returned!r:.40}; a theory returns a set of nodes or keywords, "
                 'such as {"5"} or {"<END>"}'
             )
         tokens = set()
-        for word in said - {None}:
+        # None is a node that is not there yet, such as `previous` at the first step.
+        for word in returned - {None}:
             token = self.names.token_of(word, step.part)
             if token is None:
                 raise _Mistake(
@@ -179,39 +215,40 @@ class Theory:
             tokens.add(token)
         return frozenset(tokens)
 
-    def heads_in(self, text: Any) -> tuple[tuple[Head, ...], tuple[Head, ...]]:
-        """Reads "4.2 5.1" as heads. Beside them come the same heads by block."""
+    def parse_heads(self, text: Any) -> _ParsedHeads:
+        """Returns the heads in a text such as "4.2 5.1". It is cached, since every call needs it."""
         if not isinstance(text, str) or not text.strip():
             raise _Mistake(f'look takes its heads as text, such as "4.2 5.1", and got {text!r:.40}')
-        if text not in self._heads:
-            heads = sorted({self._head(word) for word in text.replace(",", " ").split()})
-            blocks = {Head(self.model.block_at(layer), head) for layer, head in heads}
-            self._heads[text] = tuple(heads), tuple(sorted(blocks))
-        return self._heads[text]
-
-    def _head(self, word: str) -> Head:
-        depth, heads = self.model.depth, self.model.heads
-        numbers = re.fullmatch(r"([0-9]{1,6})\.([0-9]{1,6})", word)
-        if not (numbers and 1 <= int(numbers[1]) <= depth and 1 <= int(numbers[2]) <= heads):
-            raise _Mistake(
-                f"the model has no head {word:.20}; its heads go from 1.1 to {depth}.{heads}"
+        if text not in self._parsed_heads:
+            by_layer = {self._parse_head(word) for word in text.replace(",", " ").split()}
+            by_block = {Head(self.model.block_at(layer), head) for layer, head in by_layer}
+            self._parsed_heads[text] = _ParsedHeads(
+                tuple(sorted(by_layer)), tuple(sorted(by_block))
             )
-        return Head(int(numbers[1]) - 1, int(numbers[2]) - 1)
+        return self._parsed_heads[text]
 
-    def _returning_line(self, step: Step) -> int:
-        """Runs the theory once more, to see from which line it returns."""
+    def _parse_head(self, word: str) -> Head:
+        if numbers := re.fullmatch(r"([0-9]{1,6})\.([0-9]{1,6})", word):
+            layer, head = map(int, numbers.groups())
+            if 1 <= layer <= self.model.depth and 1 <= head <= self.model.heads:
+                return Head(layer - 1, head - 1)
+        last_head = Head(self.model.depth - 1, self.model.heads - 1)
+        raise _Mistake(f"the model has no head {word:.20}; its heads go from 1.1 to {last_head}")
+
+    def _line_of_return(self, step: Step) -> int:
+        """Returns the line from which the function returns, by running it again under a profiler."""
         lines = [self.code.co_firstlineno]
 
-        def note(frame: FrameType, event: str, _: Any) -> None:
+        def record_return(frame: FrameType, event: str, _: Any) -> None:
             if event == "return" and frame.f_code is self.code:
                 lines.append(frame.f_lineno)
 
-        earlier = sys.getprofile()
-        sys.setprofile(note)
+        previous_profiler = sys.getprofile()
+        sys.setprofile(record_return)
         try:
             self.try_run(step)
         finally:
-            sys.setprofile(earlier)
+            sys.setprofile(previous_profiler)
         return lines[-1]
 
     def _error(self, line: int, cause: str, step: Step | None = None) -> TheoryError:
@@ -219,118 +256,137 @@ class Theory:
         return TheoryError(f"{self.code.co_filename}, line {line}: {cause}{where}")
 
 
-class _Looking:
-    """Provides `look` for one run of a theory."""
+class _LookRecorder:
+    """Provides `look` for one run of a theory, and records its calls."""
 
-    def __init__(self, theory: Theory, step: Step, replaced: Replaced) -> None:
-        self.theory, self.step, self.replaced = theory, step, replaced
+    def __init__(self, theory: Theory, step: Step, replacements: Replacements) -> None:
+        self.theory = theory
+        self.step = step
+        self.replacements = replacements
         self.calls: list[Call] = []
-        self._repeats: dict[tuple[Look, tuple[Head, ...], int], int] = {}
+        self._call_counts = defaultdict[tuple[Look, tuple[Head, ...], int], int](int)
 
     def look(
         self,
         heads: str,
-        kept: Iterable[Edge],
+        kept: Iterable[LabelledEdge],
         at: str | None = None,
         node: str | None = None,
         thought: int | None = None,
-    ) -> list[Edge]:
+    ) -> list[LabelledEdge]:
         """Claims that the heads attend to the kept edges, and returns those.
 
         They look from the last token, unless `at` names the role of an earlier one. `node` chooses
         among the tokens of that role. With `thought=3`, they look as the model forms its third thought.
         """
-        if len(self.calls) >= _MOST_CALLS:
-            raise _Mistake(f"it looks {_MOST_CALLS:,} times at one step; make its loop end")
-        named, blocks = self.theory.heads_in(heads)
-        edges = self._as_edges(kept)
-        position = self._position(at, node) if thought is None else self._forming(thought, at, node)
-        place = (Look(*self._caller(), blocks), named, position)
-        repeat = self._repeats.get(place, 0)
-        self._repeats[place] = repeat + 1
-        call_id = CallId(*place, repeat)
-        self.calls.append(Call(call_id, self._places(edges)))
-        if call_id not in self.replaced:
-            return edges
-        others = [self.step.passage.edges[place] for place in self.replaced[call_id]]
-        # Which way round such a theory would have turned the other edges cannot be known.
-        return others + [(v, u) for u, v in others] if self.theory.turns_edges else others
+        if len(self.calls) >= _MAX_CALLS:
+            raise _Mistake(f"it looks {_MAX_CALLS:,} times at one step; make its loop end")
+        parsed_heads = self.theory.parse_heads(heads)
+        edges = _as_edge_list(kept)
+        position = self._position(at, node, thought)
+        lines, columns = self._call_site()
+        look = Look(lines, columns, parsed_heads.by_block)
+        call_id = self._next_id(look, parsed_heads.by_layer, position)
 
-    def _caller(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        places: list[tuple[int, int]] = []
-        frame: FrameType | None = sys._getframe(2)
+        # After an intervention, a theory may rightly piece together an edge that is not listed.
+        if not self.replacements:
+            self._check_are_listed(edges)
+            self._notice_reversed_edges(edges)
+        index_of_edge = self.step.passage.index_of_edge
+        indices = frozenset(index_of_edge[edge] for edge in edges if edge in index_of_edge)
+        self.calls.append(Call(call_id, indices))
+
+        if call_id in self.replacements:
+            return self._replacement_for(call_id)
+        return edges
+
+    def _position(self, at: str | None, node: str | None, thought: Any) -> int:
+        """Returns the position of the token from which the heads look."""
+        names_a_token = at is not None or node is not None
+        if thought is not None and names_a_token:
+            raise _Mistake("look is given thought= beside at= or node=; give one of them")
+        if thought is not None:
+            return self._position_of_thought(thought)
+        if names_a_token:
+            return self._latest_position_of(at, node)
+        return self.step.position
+
+    def _position_of_thought(self, thought: Any) -> int:
+        """Returns the position at which the model forms a thought. Thoughts count from 1."""
+        count = self.step.arguments.get(THOUGHTS, 0)
+        if type(thought) is not int or not 1 <= thought <= count:
+            hint = f"its thoughts go from 1 to {count}" if count else "it is given no thoughts"
+            raise _Mistake(f"the model has no thought {thought!r:.40}; {hint}")
+        return self.step.passage.forming[thought - 1]
+
+    def _latest_position_of(self, role: str | None, node: str | None) -> int:
+        """Returns the position of the last token so far that has this role and, if given, this node."""
+        roles = self.theory.names.roles
+        if role not in roles:
+            hint = suggestion(str(role), roles) or "`run.roles(prompt)` lists them"
+            raise _Mistake(f"look is given at={role!r:.40}, which is no role of a token; {hint}")
+        positions = self.step.passage.positions.get((role, node), [])
+        count_so_far = bisect_right(positions, self.step.position)
+        if not count_so_far:
+            naming = "" if node is None else f" that names {node!r:.40}"
+            raise _Mistake(f"look finds no `{role}` token{naming} outside the edge list so far")
+        return positions[count_so_far - 1]
+
+    def _call_site(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Returns the lines and columns of the stack, from the theory's function to this call of `look`."""
+        innermost_first = []
+        frame: FrameType | None = sys._getframe(2)  # frame 0 is this method, and frame 1 is `look`
         while frame is not None:
-            places.insert(0, _place_of(frame.f_code, frame.f_lasti))
-            frame = None if frame.f_code is self.theory.code else frame.f_back
-        lines, columns = zip(*places, strict=True)
+            innermost_first.append(_line_and_column(frame.f_code, frame.f_lasti))
+            if frame.f_code is self.theory.code:
+                break
+            frame = frame.f_back
+        lines, columns = zip(*reversed(innermost_first), strict=True)
         return lines, columns
 
-    def _as_edges(self, kept: Any) -> list[Edge]:
-        if isinstance(kept, str) or not isinstance(kept, Iterable):
-            raise _Mistake(f"look takes a list of edges, and got {kept!r:.40}")
-        return [tuple(edge) if isinstance(edge, list) else edge for edge in kept]
+    def _next_id(self, look: Look, heads: tuple[Head, ...], position: int) -> CallId:
+        repeat = self._call_counts[look, heads, position]
+        self._call_counts[look, heads, position] += 1
+        return CallId(look, heads, position, repeat)
 
-    def _places(self, edges: list[Edge]) -> frozenset[int]:
-        listed = self.step.passage.places
-        # After an intervention, a theory may rightly piece together an edge that is not there.
-        for edge in () if self.replaced else edges:
-            if edge not in listed:
+    def _check_are_listed(self, edges: list[LabelledEdge]) -> None:
+        for edge in edges:
+            if edge not in self.step.passage.index_of_edge:
                 raise _Mistake(
                     f"look is given {edge!r:.40}, which is no listed edge; keep pairs from `edges`"
                 )
-            self.theory.turns_edges |= self.step.passage.edges[listed[edge]] != edge
-        return frozenset(listed[edge] for edge in edges if edge in listed)
 
-    def _forming(self, thought: Any, at: str | None, node: str | None) -> int:
-        """Returns the position whose last state is that thought, which is the one before its token."""
-        count = self.step.arguments.get(THOUGHTS, 0)
-        if at is not None or node is not None:
-            raise _Mistake("look is given thought= beside at= or node=; give one of them")
-        if type(thought) is not int or not 1 <= thought <= count:
-            has = f"its thoughts go from 1 to {count}" if count else "it is given no thoughts"
-            raise _Mistake(f"the model has no thought {thought!r:.40}; {has}")
-        return self.step.passage.forming[thought - 1]
+    def _notice_reversed_edges(self, edges: list[LabelledEdge]) -> None:
+        """Marks the theory as one that reverses edges, if any of these is not the way round it is listed."""
+        passage = self.step.passage
+        if any(passage.edges[passage.index_of_edge[edge]] != edge for edge in edges):
+            self.theory.reverses_edges = True
 
-    def _position(self, at: str | None, node: str | None) -> int:
-        if at is None and node is None:
-            return self.step.position
-        roles = self.theory.names.roles
-        if at not in roles:
-            fix = suggestion(str(at), roles) or "`run.roles(prompt)` lists them"
-            raise _Mistake(f"look is given at={at!r:.40}, which is no role of a token; {fix}")
-        positions = self.step.passage.positions.get((at, node), [])
-        read_so_far = bisect_right(positions, self.step.position)
-        if not read_so_far:
-            naming = "" if node is None else f" that names {node!r:.40}"
-            raise _Mistake(f"look finds no `{at}` token{naming} outside the edge list so far")
-        return positions[read_so_far - 1]
+    def _replacement_for(self, call_id: CallId) -> list[LabelledEdge]:
+        """Returns the edges that an intervention has this call return."""
+        edges = [self.step.passage.edges[index] for index in self.replacements[call_id]]
+        if self.theory.reverses_edges:
+            # Which way round the theory would have put these edges cannot be known, so it gets both.
+            return edges + [(v, u) for u, v in edges]
+        return edges
+
+
+def _as_edge_list(kept: Any) -> list[LabelledEdge]:
+    """Returns what a theory has passed to `look` as a list, with any edge `[u, v]` as a tuple."""
+    if isinstance(kept, str) or not isinstance(kept, Iterable):
+        raise _Mistake(f"look takes a list of edges, and got {kept!r:.40}")
+    return [tuple(edge) if isinstance(edge, list) else edge for edge in kept]
 
 
 @lru_cache(maxsize=1024)
-def _place_of(code: CodeType, instruction: int) -> tuple[int, int]:
-    """Returns the line and the column of a call. The instruction itself may shift as Python warms up."""
-    line, _, column, _ = next(islice(code.co_positions(), instruction // 2, None))
+def _line_and_column(code: CodeType, byte_offset: int) -> tuple[int, int]:
+    """Returns where in the source an instruction stands.
+
+    The offset itself cannot identify a call, since it may shift as Python specializes code that runs often.
+    """
+    instruction = byte_offset // 2  # each takes two bytes
+    line, _, column, _ = next(islice(code.co_positions(), instruction, None))
     return line or 0, column or 0
-
-
-def function_in(source: str | bytes, file: str) -> Callable[..., Any]:
-    """Runs a file's text, and returns the `what_next` that it defines."""
-    module = sys.modules[_MODULE] = ModuleType(_MODULE)  # a dataclass looks its module up there
-    module.__file__ = file
-    defined = vars(module)
-    try:
-        code = compile(source, file, "exec", dont_inherit=True)
-    except (SyntaxError, ValueError) as error:
-        line = getattr(error, "lineno", None) or 1
-        cause = getattr(error, "msg", None) or first_line(error)
-        raise TheoryError(f"{file}, line {line}: this is no Python in UTF-8 ({cause})") from None
-    try:
-        exec(code, defined)
-    except (Exception, SystemExit) as error:
-        raise TheoryError(f"{file}, line {_line_of(error, code)}: {_described(error)}") from None
-    if not callable(defined.get(FUNCTION)):
-        raise TheoryError(f"{file} defines no function {FUNCTION}; give your theory that name")
-    return defined[FUNCTION]
 
 
 def function_of(theory: GivenTheory) -> Callable[..., Any]:
@@ -349,12 +405,34 @@ def function_of(theory: GivenTheory) -> Callable[..., Any]:
     return function_in(source, str(path))
 
 
+def function_in(source: str | bytes, file: str) -> Callable[..., Any]:
+    """Runs a file's text, and returns the `what_next` that it defines."""
+    module = ModuleType(_MODULE_NAME)
+    module.__file__ = file
+    sys.modules[_MODULE_NAME] = module  # a dataclass in the file looks its module up there
+    try:
+        code = compile(source, file, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        line = getattr(error, "lineno", None) or 1
+        cause = getattr(error, "msg", None) or first_line(error)
+        raise TheoryError(f"{file}, line {line}: this is no Python in UTF-8 ({cause})") from None
+    namespace = vars(module)
+    try:
+        exec(code, namespace)
+    except (Exception, SystemExit) as error:
+        line = _line_of(error, code)
+        raise TheoryError(f"{file}, line {line}: {_error_in_words(error)}") from None
+    if not callable(namespace.get(FUNCTION)):
+        raise TheoryError(f"{file} defines no function {FUNCTION}; give your theory that name")
+    return namespace[FUNCTION]
+
+
 def _code_of(function: Callable[..., Any]) -> CodeType:
     """Returns the code that the user wrote, behind any decorator or `functools.partial`."""
-    plain = inspect.unwrap(getattr(function, "func", function))
-    if not hasattr(plain, "__code__"):
+    unwrapped = inspect.unwrap(getattr(function, "func", function))
+    if not hasattr(unwrapped, "__code__"):
         raise TheoryError(f"a theory is a plain function, and this is {function!r:.60}")
-    return plain.__code__
+    return unwrapped.__code__
 
 
 def _line_of(error: BaseException, code: CodeType) -> int:
@@ -364,5 +442,5 @@ def _line_of(error: BaseException, code: CodeType) -> int:
     return lines[-1] if lines else code.co_firstlineno
 
 
-def _described(error: BaseException) -> str:
+def _error_in_words(error: BaseException) -> str:
     return f"{type(error).__name__}: {first_line(error)}"

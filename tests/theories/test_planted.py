@@ -8,8 +8,8 @@ import torch
 from experiments.planted import PLANS, planted_model, planted_source
 from graphmech.models import Reasoner
 from graphmech.theories.checking import run_tests
-from graphmech.theories.look_tests import _unmoved
-from graphmech.theories.results import Share
+from graphmech.theories.counting import Ratio
+from graphmech.theories.look_evidence import _cases_of_unmoved
 from graphmech.theories.sentences import faults_of, summary_of, verdict_of
 from graphmech.theories.theory import Theory
 from tests.support import mostly_slow
@@ -171,10 +171,11 @@ def test_a_look_may_not_depend_on_one_that_runs_later():
 
 
 def test_own_edges_never_make_up_for_other_edges_that_move_the_model():
-    own = Share(250, 250, 250)
-    assert _unmoved(Share(), own) == _unmoved(Share(5, 5, 5), own) == own
+    own = Ratio(250, 250, 250)
+    assert _cases_of_unmoved(Ratio(), own) == _cases_of_unmoved(Ratio(5, 5, 5), own) == own
     assert (
-        _unmoved(Share(0, 19, 19), own).value == 0 and _unmoved(Share(20, 20, 20), own).cases == 20
+        _cases_of_unmoved(Ratio(0, 19, 19), own).value == 0
+        and _cases_of_unmoved(Ratio(20, 20, 20), own).cases == 20
     )
 
 
