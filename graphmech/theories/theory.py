@@ -186,7 +186,7 @@ class Theory:
         try:
             returned = self._call_function(step, recorder)
             said = self._tokens_of(returned, step)
-        except Exception:
+        except (Exception, SystemExit):
             said = frozenset()
         return Outcome(said, recorder.calls)
 

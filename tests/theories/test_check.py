@@ -165,6 +165,21 @@ def test_a_theory_that_turns_undirected_edges_gets_other_edges_both_ways_round()
     assert call.kept == {0} and got == [[("1", "2")], [("3", "4"), ("4", "3")]]
 
 
+def test_a_theory_that_exits_under_an_intervention_says_nothing():
+    task = setup_of().task
+
+    def what_next(edges, current, look):
+        onward = look("1.1", [(u, v) for u, v in edges if u == current])
+        if not onward:
+            raise SystemExit("a dead end")
+        return {v for u, v in onward}
+
+    theory = Theory(what_next, task, tiny_model(task).settings)
+    step = last_step(task, parse_prompt(task, "1 2 | 3 4 S 1 E 2 PATH 1"), recalls=False)
+    [call] = theory.run(step).calls
+    assert theory.try_run(step, {call.id: []}).said == frozenset()
+
+
 def test_a_failure_comes_with_a_prompt_that_shows_it(looped):
     result = looped.check(EXAMPLES / "forward.py", prompts=looped.prompts(FEW))
     prompt, said = result.looks[1].tests["attention"].witness
