@@ -1,10 +1,14 @@
-"""Puts a program's printed text to the same tests as any other theory."""
+"""Connects a program's rules with the tests in `graphmech.theories`, which know only its printed text.
+
+In that text, each rule calls `look` to claim that its heads attend to some edges. The tests give a
+verdict on each such *look*. The functions here find the looks of a rule, and carry the verdicts back.
+"""
 
 from dataclasses import replace
 
 from graphmech.config.settings import ModelSettings
 from graphmech.rules.language import Rule, Rules
-from graphmech.rules.naming import search_steps
+from graphmech.rules.naming import SearchStep, search_steps
 from graphmech.rules.printing import Printer
 from graphmech.rules.record import SCRIPT_FILE, Record
 from graphmech.tasks import Task
@@ -20,29 +24,33 @@ def theory_of(program: Rules, task: Task, model: ModelSettings) -> Theory:
 
 
 def calls_of(rule: Rule, step: Step, outcome: Outcome) -> list[Call]:
-    """Returns the calls of `look` that a rule made at one step."""
-    passage = step.passage
-
-    def is_at_its_tokens(call: Call) -> bool:
-        if rule.thinks:
-            return call.position in passage.forming
-        return passage.tokens[call.position].role == rule.role
-
-    return [
-        call for call in outcome.calls if is_at_its_tokens(call) and {*call.heads} <= {*rule.heads}
-    ]
+    """Returns the calls of `look` that a rule made when the printed text ran at one step."""
+    return [call for call in outcome.calls if _is_call_of(rule, call, step)]
 
 
-def is_look_of(rule: Rule, look: LookResult) -> bool:
-    is_at_its_tokens = look.forms_thoughts if rule.thinks else rule.role in look.roles
-    return is_at_its_tokens and {*look.heads} <= {*rule.heads}
+def _is_call_of(rule: Rule, call: Call, step: Step) -> bool:
+    if rule.thinks:
+        is_at_its_tokens = call.position in step.passage.forming
+    else:
+        is_at_its_tokens = step.passage.tokens[call.position].role == rule.role
+    return is_at_its_tokens and set(call.heads) <= set(rule.heads)
+
+
+def _looks_of(rule: Rule, result: CheckResult) -> dict[int, LookResult]:
+    """Returns the test results of a rule's looks, by their index in `result.looks`."""
+    looks = {}
+    for index, look in enumerate(result.looks):
+        is_at_its_tokens = look.forms_thoughts if rule.thinks else rule.role in look.roles
+        if is_at_its_tokens and set(look.heads) <= set(rule.heads):
+            looks[index] = look
+    return looks
 
 
 def with_verdicts(program: Rules, result: CheckResult) -> Record:
-    """Returns the program as it is stored. A rule is confirmed if it looks, and all its looks pass."""
+    """Returns the program as it is stored. A rule is confirmed if it has looks, and all of them pass."""
     rules = []
     for rule in program.rules:
-        verdicts = [look.confirmed for look in result.looks if is_look_of(rule, look)]
+        verdicts = [look.confirmed for look in _looks_of(rule, result).values()]
         rules.append(replace(rule, confirmed=bool(verdicts) and all(verdicts)))
     return Record(
         rules=replace(program, rules=tuple(rules)),
@@ -54,15 +62,21 @@ def with_verdicts(program: Rules, result: CheckResult) -> Record:
 
 
 def steps_of_search(program: Rules, task: Task, result: CheckResult) -> tuple[int, int]:
-    """Returns how many edges forward and backward lie the furthest sets that are shown to be built on."""
-    forward, backward = [0], [0]
-    for step in search_steps(task, program):
-        maker, user = program.rules[step.maker], program.rules[step.user]
-        made = [n for n, look in enumerate(result.looks) if is_look_of(maker, look)]
-        using = [look for look in result.looks if is_look_of(user, look)]
-        moves_attention = any(earlier in look.builds_on for look in using for earlier in made)
-        # A head may read all the nodes of a scratchpad alike, so only the answer shows what they hold.
-        is_read = step.through_notes and any(result.looks[number].confirmed for number in made)
-        if moves_attention or is_read:
-            (forward if step.is_forward else backward).append(step.steps)
-    return max(forward), max(backward)
+    """Returns how many edges deep the model is shown to search, forward and backward.
+
+    The rules describe steps of a search, and only those count that the tests have confirmed.
+    """
+    steps = [step for step in search_steps(task, program) if _is_confirmed(step, program, result)]
+    forward = max((step.distance for step in steps if step.is_forward), default=0)
+    backward = max((step.distance for step in steps if not step.is_forward), default=0)
+    return forward, backward
+
+
+def _is_confirmed(step: SearchStep, program: Rules, result: CheckResult) -> bool:
+    """Tells whether steering the rule that makes a set moves the attention of the rule that uses it."""
+    maker_looks = _looks_of(program.rules[step.maker], result)
+    user_looks = _looks_of(program.rules[step.user], result)
+    # A head may attend to all the nodes of a scratchpad alike, so only the answer shows what they hold.
+    if step.through_notes and any(look.confirmed for look in maker_looks.values()):
+        return True
+    return any(index in look.builds_on for look in user_looks.values() for index in maker_looks)

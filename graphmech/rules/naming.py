@@ -1,125 +1,190 @@
-"""The last stage of the fit: what a rule's sets hold, read off the rules, and their names."""
+"""Stage 5 of the fit: works out what a program's sets hold, from its rules alone.
 
-from collections.abc import Iterator
+`name_sets` gives each set a name that says so, such as `successors` or `before_goal`.
+`search_steps` finds the sets that a search along the edges has reached, and the rules that use them.
+"""
+
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from graphmech.rules.language import EITHER, SOURCE, TARGET, Keep, Match, Rule, Rules
+from graphmech.rules.language import (
+    ALL_NOTES,
+    EITHER,
+    GOAL,
+    SOURCE,
+    TARGET,
+    Keep,
+    Match,
+    Rule,
+    Rules,
+)
 from graphmech.tasks import Task
 from graphmech.tasks.roles import SCRATCHPAD
 from graphmech.theories.steps import CURRENT, NOTED, RESERVED, identifier, names_of
+
+_PLURAL_OF_END = {SOURCE: "sources", TARGET: "targets", EITHER: "ends"}
+
+
+def name_sets(program: Rules, task: Task) -> Rules:
+    """Returns the program with a readable, unique name in place of each provisional one."""
+    new_names: dict[str, str] = {}
+    for rule in program.rules:
+        for keep in rule.keeps:
+            taken = [*RESERVED, *names_of(task).arguments, *new_names.values()]
+            new_names[keep.name] = identifier(_describe_set(rule, keep, new_names), taken)
+    return program.renamed(new_names)
+
+
+def _describe_set(rule: Rule, keep: Keep, new_names: Mapping[str, str]) -> str:
+    """Returns a name for one of a rule's sets. `new_names` has those of the earlier rules' sets."""
+    if rule.walks_from:
+        return "via" if rule.stops else "reached"
+    if rule.reads_notes:
+        return f"fetched_{_PLURAL_OF_END[keep.end]}"
+
+    first_match, *other_matches = rule.matches
+    reads_a_made_set = any(match.nodes in new_names and not match.negated for match in rule.matches)
+    matches_both_ends = any(match.end != first_match.end for match in other_matches)
+    if reads_a_made_set and matches_both_ends:
+        return "via"  # such as the edges from `successors` to the goal, which link two sets
+
+    # The remaining names say that the set lies one edge away from the first match's nodes.
+    has_alternatives = len(rule.filters[0].matches) > 1
+    if first_match.negated or first_match.end == keep.end or has_alternatives:
+        return f"chosen_{_PLURAL_OF_END[keep.end]}"  # it does not, so nothing more can be said
+    narrowed_to = {
+        match.nodes for match in other_matches if match.end == keep.end and not match.negated
+    }
+    if first_match.nodes == CURRENT and narrowed_to == {GOAL}:
+        return "direct"  # the goal, if an edge joins it to the current node
+    origin = new_names.get(first_match.nodes, first_match.nodes)
+    if EITHER in (first_match.end, keep.end):
+        return f"near_{origin}"  # an edge in either direction
+    if first_match.nodes == CURRENT:
+        return "successors" if keep.end == TARGET else "predecessors"
+    side = "after" if keep.end == TARGET else "before"
+    if origin.startswith(side):
+        return f"two_{origin}"  # `two_before_goal`, and not `before_before_goal`
+    return f"{side}_{origin}"
 
 
 class SearchStep(NamedTuple):
     """One rule's use of a set that another has found by following edges."""
 
     is_forward: bool
-    steps: int
-    """How many edges that set lies from an end of the path."""
+    distance: int
+    """How many edges that set lies from the node at which the search began."""
     maker: int
+    """The index of the rule that makes the set."""
     user: int
-    """The numbers of the two rules. A walk uses what it makes itself."""
+    """The index of the rule that uses it. A walk uses what it makes itself."""
     through_notes: bool = False
     """Whether the set reaches its user through a scratchpad's tokens."""
 
 
-class _Found(NamedTuple):
-    steps: int
+class _Reached(NamedTuple):
+    """How a search has come to a set. The given nodes at which it begins have no maker."""
+
+    distance: int
     maker: int | None
 
 
 def search_steps(task: Task, program: Rules) -> Iterator[SearchStep]:
-    """Yields each step of a search that the rules describe. Only steering can show that it is real."""
-    yield from _written_search(task, program)
-    for is_forward in (True, False):
-        found = {name: _Found(0, None) for name in _origins(task, is_forward)}
-        for number, rule in enumerate(program.rules):
-            if rule.fetches and not is_forward:
-                readers = (n for n, other in enumerate(program.rules) if other.reads_from(rule))
-                yield from (SearchStep(False, 1, number, reader, True) for reader in readers)
-            for match in (match for match in rule.matches if not match.negated):
-                origin = found.get(rule.walks_from or match.nodes)
-                if origin is None:
+    """Yields each step of a search that the rules describe. Only steering can show that it is real.
+
+    If rule 0 makes `successors` from the current node, and rule 1 matches edges with `successors`,
+    that is `SearchStep(is_forward=True, distance=1, maker=0, user=1)`.
+    """
+    yield from _steps_written_in_scratchpad(task, program)
+    yield from _steps_in_one_direction(task, program, is_forward=True)
+    yield from _steps_in_one_direction(task, program, is_forward=False)
+
+
+def _steps_in_one_direction(task: Task, program: Rules, is_forward: bool) -> Iterator[SearchStep]:
+    """Goes through the rules in order, and tracks how far each set lies from the search's origin."""
+    reached = {name: _Reached(distance=0, maker=None) for name in _origins(task, is_forward)}
+    for index, rule in enumerate(program.rules):
+        if rule.fetches and not is_forward:
+            yield from _steps_through_fetch(program, index)
+        for match in rule.matches:
+            used = reached.get(rule.walks_from or match.nodes)
+            if used is None or match.negated:
+                continue
+            if used.maker is not None:
+                yield SearchStep(is_forward, used.distance, used.maker, user=index)
+            for keep in rule.keeps:
+                if not _crosses_edge(task, match.end, keep.end, is_forward):
                     continue
-                if origin.maker is not None:
-                    yield SearchStep(is_forward, origin.steps, origin.maker, number)
-                for keep in rule.keeps:
-                    if _moves_on(task, match.end, keep.end, is_forward):
-                        found[keep.name] = _Found(origin.steps + rule.repeats, number)
-                        if rule.repeats > 1:
-                            yield SearchStep(is_forward, rule.repeats - 1, number, number)
+                reached[keep.name] = _Reached(used.distance + rule.repeats, maker=index)
+                if (
+                    rule.repeats > 1
+                ):  # a walk's last loop uses what all its other loops have reached
+                    yield SearchStep(is_forward, rule.repeats - 1, maker=index, user=index)
 
 
-def _written_search(task: Task, program: Rules) -> Iterator[SearchStep]:
-    """Yields a step if each note lies one edge before the last one, and the path reads the notes.
+def _steps_through_fetch(program: Rules, fetch_index: int) -> Iterator[SearchStep]:
+    """Yields a step for each reader of a fetch, whose edges lead one edge back from the notes."""
+    for index, rule in enumerate(program.rules):
+        if rule.reads_from(program.rules[fetch_index]):
+            yield SearchStep(
+                is_forward=False, distance=1, maker=fetch_index, user=index, through_notes=True
+            )
 
-    The rule that finds such a note builds on its own result, which it reads back as the noted node.
-    Notes that may also go forward are no search.
+
+def _steps_written_in_scratchpad(task: Task, program: Rules) -> list[SearchStep]:
+    """Returns the steps of a backward search that the model writes out in its scratchpad.
+
+    In such a search, each note lies one edge before the last, and the final answer reads the notes.
+    The rule that finds a note builds on its own result, which it reads back as the last note. If any
+    rule can supply a note in another way, the scratchpad is no search, and there are no steps.
     """
     answers = {answer.role: answer for answer in program.answers}
-    in_notes = answers.pop(SCRATCHPAD, None)
-    read_by_the_path = Rules(program.rules, tuple(answers.values())).without_unused()
-    reads_notes = SCRATCHPAD.name in read_by_the_path.used
-    if in_notes is None or not reads_notes:
-        return
-    said = {*in_notes.votes, *in_notes.among}
+    note_answer = answers.pop(SCRATCHPAD, None)
+    without_note_answer = Rules(program.rules, tuple(answers.values())).without_unused()
+    if note_answer is None or ALL_NOTES not in without_note_answer.used_names:
+        return []
+
+    sets_of_notes = {*note_answer.votes, *note_answer.among}
     steps = []
-    for number, rule in enumerate(program.rules):
-        for keep in (keep for keep in rule.keeps if keep.name in said):
-            first_filter = rule.filters[0].matches if rule.filters else ()
-            if first_filter != (Match(TARGET, NOTED),):
-                return
-            # Both ends of such an edge, less the noted node, are its source too.
-            said_end = SOURCE if keep.end == EITHER and NOTED in in_notes.but else keep.end
-            if not _moves_on(task, TARGET, said_end, is_forward=False):
-                return
-            steps.append(SearchStep(False, 1, number, number, through_notes=True))
-    yield from steps
+    for index, rule in enumerate(program.rules):
+        for keep in rule.keeps:
+            if keep.name not in sets_of_notes:
+                continue
+            # Both ends of an edge into the last note, less that note, are the edge's source.
+            end = SOURCE if keep.end == EITHER and NOTED in note_answer.but else keep.end
+            if not _steps_back_from_last_note(task, rule, end):
+                return []
+            steps.append(
+                SearchStep(
+                    is_forward=False, distance=1, maker=index, user=index, through_notes=True
+                )
+            )
+    return steps
+
+
+def _steps_back_from_last_note(task: Task, rule: Rule, kept_end: str) -> bool:
+    if not rule.filters or rule.filters[0].matches != (Match(TARGET, NOTED),):
+        return False
+    return _crosses_edge(task, TARGET, kept_end, is_forward=False)
 
 
 def _origins(task: Task, is_forward: bool) -> list[str]:
-    """Returns the given nodes from which a search would go in that direction."""
-    current = [CURRENT] if is_forward else [NOTED]
-    if len(task.node_names) != 2 or task.node_names[1] != "goal":
-        return current
-    first, last = (identifier(name, RESERVED) for name in task.node_names)
-    return [*current, first if is_forward != task.writes_backward else last]
+    """Returns the given nodes from which a search would go in that direction.
+
+    Forward is the direction in which the answer is written.
+    """
+    last_written = CURRENT if is_forward else NOTED
+    has_start_and_goal = len(task.node_names) == 2 and task.node_names[1] == GOAL
+    if not has_start_and_goal:
+        return [last_written]
+    start, goal = (identifier(name, RESERVED) for name in task.node_names)
+    follows_the_edges = is_forward != task.writes_backward
+    return [last_written, start if follows_the_edges else goal]
 
 
-def _moves_on(task: Task, matched_end: str, kept_end: str, is_forward: bool) -> bool:
+def _crosses_edge(task: Task, matched_end: str, kept_end: str, is_forward: bool) -> bool:
+    """Tells whether matching one end of an edge, and keeping another, moves in that direction."""
     if not task.graphs.directed:
         return matched_end != kept_end or kept_end == EITHER
-    along_the_edges = is_forward != task.writes_backward
-    return (matched_end, kept_end) == ((SOURCE, TARGET) if along_the_edges else (TARGET, SOURCE))
-
-
-def _name(rule: Rule, keep: Keep, names: dict[str, str]) -> str:
-    """`names` holds the new names of the earlier rules' sets."""
-    if rule.walks_from:
-        return "via" if rule.stops else "reached"
-    plain = {SOURCE: "sources", TARGET: "targets"}.get(keep.end, "ends")
-    if rule.reads_notes:
-        return f"fetched_{plain}"
-    match, *others = rule.matches
-    builds_on_a_set = any(one.nodes in names and not one.negated for one in rule.matches)
-    if builds_on_a_set and any(one.end != match.end for one in others):
-        return "via"
-    if match.negated or match.end == keep.end or len(rule.filters[0].matches) > 1:
-        return f"chosen_{plain}"
-    narrowed_by = {one.nodes for one in others if one.end == keep.end and not one.negated}
-    if (match.nodes, narrowed_by) == (CURRENT, {"goal"}):
-        return "direct"
-    if {match.end, keep.end} != {SOURCE, TARGET}:
-        return f"near_{names.get(match.nodes, match.nodes)}"
-    if match.nodes == CURRENT:
-        return "successors" if keep.end == TARGET else "predecessors"
-    side, of = "after" if keep.end == TARGET else "before", names.get(match.nodes, match.nodes)
-    return f"two_{of}" if of.startswith(side) else f"{side}_{of}"
-
-
-def named(program: Rules, task: Task) -> Rules:
-    names: dict[str, str] = {}
-    for rule in program.rules:
-        for keep in rule.keeps:
-            taken = [*RESERVED, *names_of(task).arguments, *names.values()]
-            names[keep.name] = identifier(_name(rule, keep, names), taken)
-    return program.renamed(names)
+    follows_the_edges = is_forward != task.writes_backward
+    return (matched_end, kept_end) == ((SOURCE, TARGET) if follows_the_edges else (TARGET, SOURCE))

@@ -1,231 +1,160 @@
-"""How well a candidate program describes the model, on the fit's own prompts.
+"""The score that stage 4 of the fit maximises: how well a candidate program describes the model.
 
-It gains for foreseeing what the model says, with and without steering. It loses for its length, and
-for each test of a theory that it would fail or only just pass.
+    score = fit - penalty
+    fit = agreement with the model's tokens - lost similarity to its attention - cost of length
+    penalty = a cost for each test of a theory that the program would fail, or only just pass
+
+For scale, predicting the model's token at every unsteered step with a choice adds 1 to the agreement.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache, lru_cache
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from functools import cache
+from math import inf
 
-import numpy
-from jaxtyping import Bool, Float
+from graphmech.rules.attention_fit import AttentionFit
+from graphmech.rules.evidence import RoleEvidence
+from graphmech.rules.language import EITHER, RECALLED_PREFIX, Rule, Rules, rules_needed_for
+from graphmech.rules.rule_edits import rule_length
+from graphmech.rules.shortfalls import AloneTest, RecordedTests
+from graphmech.theories.results import LEAST_ALONE
 
-from graphmech.rules.drafting import size_of
-from graphmech.rules.language import EITHER, Answer, Guard, Rule, Rules, Unit, needed
-from graphmech.rules.running import Runner
-from graphmech.rules.states import Rows, Sets, Steering, sizes
-from graphmech.rules.trials import Trials
-from graphmech.rules.watching import Watched
-from graphmech.tasks import Role
-from graphmech.theories import results
-from graphmech.theories.evening import Variant, tops_when_even
-from graphmech.theories.heads import Head
-from graphmech.theories.steps import Passage
+_COST_PER_NAME = 0.02
+_SIMILARITY_WEIGHT = 2
+_MAX_UNSTEERED_GAP = 0.2
+"""A program is not scored in full if its fit to the unsteered steps is so far below another's."""
 
-_PRICE = 0.02
-"""Of one name in an answer, or one match in a rule. Foreseeing every step with a choice gains 1."""
-_CHANGED = 3
-"""How much more a trial counts if it changes the model's token."""
-_MARGIN = 0.05
-"""A test counts as safely passed from so far above its limit."""
-_AT_THE_LIMIT, _FAILING = 0.3, 0.8
-_FEWEST_STEPS = 15
-_PASSAGES_ALONE = 100
-Marked = Bool[numpy.ndarray, " row"]
+_SAFETY_MARGIN = 0.05
+"""The real tests use other prompts, so a test is safely passed only so far above its threshold."""
+_PENALTY_AT_THRESHOLD = 0.3
+_PENALTY_FOR_FAILING = 0.8
+_PENALTY_SLOPE = 2
+"""How fast the penalty grows once a test fails, which leads the search back towards a pass."""
 
 
-class _Span(NamedTuple):
-    """Where one rule's trials lie among the rows, and the plain row of each of their steps."""
+class Scorer:
+    """Scores the candidates for one role. Each has one answer, and all the drafted rules."""
 
-    rows: Rows
-    plain: Rows
+    def __init__(
+        self,
+        evidence: RoleEvidence,
+        attention_fit: AttentionFit,
+        alone_test: AloneTest,
+        program_so_far: Rules,
+    ) -> None:
+        """`program_so_far` holds the drafted rules, and the answers for earlier roles."""
+        self._evidence = evidence
+        self._attention_fit = attention_fit
+        self._alone_test = alone_test
+        self._recorded_tests = RecordedTests(evidence, attention_fit)
+        self._draft = program_so_far.rules
+        self._heads_of_earlier_answers = program_so_far.without_unused().heads
 
+        # The search meets the same programs again and again.
+        self.unsteered_fit = cache(self._compute_unsteered_fit)
+        self._fit = cache(self._compute_fit)
+        self._lost_similarity = cache(self._compute_lost_similarity)
+        self._penalty_without_alone = cache(self._compute_penalty_without_alone)
 
-class RoleEvidence:
-    """The steps after one role as rows: first the plain ones, and then the trials at those steps."""
+    def score(self, program: Rules) -> float:
+        return self._fit(program) - self.penalty(program)
 
-    def __init__(self, watched: Watched, role: Role, trials: Mapping[Unit, Trials]) -> None:
-        self.watched, self.role = watched, role
-        self.steps = watched.states.rows_of(role)
-        rows, tops = [self.steps], [numpy.array(watched.tops)[self.steps]]
-        self.spans: dict[Unit, _Span] = {}
-        steered = {}
-        for unit, of_unit in trials.items():
-            here = numpy.isin(of_unit.rows, self.steps)
-            if here.any():
-                first, ways = sum(map(len, rows)), of_unit.tops[here]
-                own_rows = first + numpy.arange(ways.size)
-                plain = numpy.searchsorted(self.steps, of_unit.rows[here])
-                self.spans[unit] = _Span(own_rows.reshape(ways.shape), plain)
-                edges = of_unit.edges[here].reshape(ways.size, -1)
-                steered[unit] = Steering(own_rows, of_unit.loops[here].ravel(), edges)
-                rows.append(of_unit.rows[here].repeat(ways.shape[1]))
-                tops.append(ways.ravel())
-        self.states = watched.states.take(numpy.concatenate(rows))
-        self.states.steered = steered
-        self.runner = Runner(self.states)
-        self.tops: Sets = self.states.sets_of(numpy.concatenate(tops))
-        steps = [watched.steps[row] for row in self.steps]
-        self.has_choice: Marked = numpy.array([step.has_choice for step in steps])
-        self.weights = self._weights()
-        plain_states = watched.states.take(self.steps)
-        self.right = plain_states.sets_of_any([step.right for step in steps])
-        self.wrong_on_offer = sum(len(step.wrong_on_offer) for step in steps)
-        self._plain_runner = Runner(plain_states)
-        self._sums = lru_cache(maxsize=256)(watched.sums)
+    def penalty(self, program: Rules) -> float:
+        """Returns the penalty for all tests, which is 0 if the program would pass them safely."""
+        if not self._evidence.has_choice.any():
+            return 0
+        heads = self._heads_of_earlier_answers | program.without_unused().heads
+        accuracy = self._alone_test.retained_accuracy(heads, self._evidence.role)
+        alone_penalty = _total_penalty([LEAST_ALONE + _SAFETY_MARGIN - accuracy])
+        return self._penalty_without_alone(program) + alone_penalty
 
-    def _weights(self) -> Float[numpy.ndarray, " row"]:
-        """The plain rows with a choice weigh 1 together. So do those without, and so do the trials."""
-        weights, plain = numpy.ones(len(self.states)), len(self.steps)
-        for span in self.spans.values():
-            is_changed = self.tops[span.rows] != self.tops[span.plain, None]
-            weights[span.rows[is_changed]] = _CHANGED
-        with_choice = self.has_choice.sum()
-        weights[:plain] /= numpy.where(self.has_choice, with_choice, plain - with_choice)
-        weights[plain:] /= max(weights[plain:].sum(), 1)
-        return weights
+    def best_of(self, programs: Sequence[Rules]) -> Rules:
+        """Returns the program with the highest score.
 
-    def gain_by_row(self, said: Sets) -> Float[numpy.ndarray, " row"]:
-        return self.weights * _foreseen(said, self.tops)
+        The fit is an upper bound on the score. So the penalties, which are slow to work out, are
+        needed only for the programs that could still win.
+        """
+        min_unsteered_fit = max(map(self.unsteered_fit, programs)) - _MAX_UNSTEERED_GAP
+        contenders = [p for p in programs if self.unsteered_fit(p) >= min_unsteered_fit]
+        best = programs[0]
+        best_score = -inf
+        for program in sorted(contenders, key=self._fit, reverse=True):
+            if self._fit(program) <= best_score:
+                break
+            could_win = self._fit(program) - self._penalty_without_alone(program) > best_score
+            if could_win and self.score(program) > best_score:
+                best = program
+                best_score = self.score(program)
+        return best
 
-    def plain_gain(self, program: Rules, answer: Answer) -> float:
-        """Returns the gain on the plain rows alone, which is quick to work out."""
-        said, plain = self._plain_runner.answer(program.rules, answer), slice(len(self.steps))
-        return float(self.weights[plain] @ _foreseen(said, self.tops[plain]))
+    def _compute_unsteered_fit(self, program: Rules) -> float:
+        """Returns a quick stand-in for the fit: the agreement without steering, less the cost of length."""
+        [answer] = program.answers
+        return self._evidence.unsteered_agreement(program.rules, answer) - _length_cost(program)
 
-    def shortfalls(self, program: Rules, answer: Answer, said: Sets) -> dict[str, float]:
-        """Returns how far each test would fall below a safe pass. A negative figure is room to spare."""
-        if not self.has_choice.any():
-            return {}
-        plain = said[: len(self.steps)]
-        agrees = plain & self.tops[: len(plain)] != 0
-        let_in = sizes(plain & ~self.right)[self.has_choice].sum() / self.wrong_on_offer
-        short = {
-            "said": results.LEAST_SAID - agrees[self.has_choice].mean(),
-            "let in": let_in - results.MOST_LET_IN,
-        }
-        runs = numpy.ones(len(plain), bool)
-        for number, part in enumerate(program.in_order(answer)):
-            if isinstance(part, Guard):
-                runs = runs & ~self.runner.holds(program.rules, part)[: len(plain)]
-            elif part.unit in self.spans:
-                if part.role == self.role or not part.fetches:
-                    short[f"attention {number}"] = self._attention(program, part, runs)
-                steered, unmoved = self._steering(program, part, said, runs & agrees)
-                short[f"steered {number}"] = results.LEAST_STEERED - steered
-                short[f"unmoved {number}"] = results.LEAST_UNMOVED - unmoved
-        return {name: float(below + _MARGIN) for name, below in short.items()}
+    def _compute_fit(self, program: Rules) -> float:
+        """Returns the agreement with and without steering, less the lost similarity and the length."""
+        [answer] = program.answers
+        predicted = self._evidence.runner.predict(program.rules, answer)
+        agreement = self._evidence.agreement_by_row(predicted).sum()
+        attention_cost = _SIMILARITY_WEIGHT * self._lost_similarity(program.rules)
+        return agreement - attention_cost - _length_cost(program)
 
-    def _attention(self, program: Rules, rule: Rule, runs: Marked) -> float:
-        counted = numpy.isin(self.watched.looks[rule.role].rows, self.steps[runs], kind="table")
-        on_kept, when_even, on_edges = self._sums(program.rules, rule) @ counted
-        least = max(results.LEAST_ATTENTION * on_edges, results.LEAST_LIFT * when_even)
-        return (least - on_kept) / max(on_edges, 1e-9)
+    def _compute_lost_similarity(self, rules: tuple[Rule, ...]) -> float:
+        """Returns how much worse these rules fit their heads' attention than the drafted ones do."""
+        similarity = self._attention_fit.similarity
+        lost = 0.0
+        for index, (rule, drafted) in enumerate(zip(rules, self._draft, strict=True)):
+            if rule != drafted:
+                lost += similarity(self._draft[:index], drafted) - similarity(rules[:index], rule)
+        return lost
 
-    def _steering(
-        self, program: Rules, rule: Rule, said: Sets, counts: Marked
-    ) -> tuple[float, float]:
-        """Returns what the tests steered and unmoved would find for a rule's look."""
-        span = self.spans[rule.unit]
-        looks_at_all, is_own_edge = self._ways(program.rules, rule)
-        is_case = looks_at_all & counts[span.plain, None]
-        now, before = said[span.rows], said[span.plain, None]
-        follows = now & self.tops[span.rows] != 0
-        changes = (now != 0) & (now & self.tops[span.plain, None] == 0)
-        has_choice = self.has_choice[span.plain]
-        steered = _mean_over_steps(follows, is_case & changes, has_choice)
-        unmoved = _mean_over_steps(follows, is_case & (now == before) & ~is_own_edge, has_choice)
-        return steered or 0, 1 if unmoved is None else unmoved
-
-    @lru_cache(maxsize=64)  # noqa: B019 (it holds only as many fits as it has entries)
-    def _ways(self, rules: tuple[Rule, ...], rule: Rule) -> tuple[numpy.ndarray, numpy.ndarray]:
-        """Returns, for each trial, whether the steered call keeps any edge, and whether it keeps that one."""
-        span, steering = self.spans[rule.unit], self.states.steered[rule.unit]
-        if rule.fetches:
-            return numpy.ones(span.rows.shape, bool), numpy.zeros(span.rows.shape, bool)
-        by_loop = numpy.stack([kept[span.plain] for kept in self.runner.kept(rules, rule)])
-        steps = numpy.arange(len(span.plain)).repeat(span.rows.shape[1])
-        kept = by_loop[steering.loops.clip(max=len(by_loop) - 1), steps]
-        shape = span.rows.shape
-        return kept.any(1).reshape(shape), (kept & steering.edges).any(1).reshape(shape)
+    def _compute_penalty_without_alone(self, program: Rules) -> float:
+        """Returns the penalty for the tests that need no new forward pass, which is all but `alone`."""
+        [answer] = program.answers
+        shortfalls = self._recorded_tests.shortfalls(program, answer)
+        return _total_penalty(float(shortfall + _SAFETY_MARGIN) for shortfall in shortfalls)
 
 
-def _foreseen(said: Sets, tops: Sets) -> Float[numpy.ndarray, " row"]:
-    """Saying several tokens pays only where the model is torn between them."""
-    return (said & tops != 0) / numpy.sqrt(sizes(said).clip(1), dtype=numpy.float32)
-
-
-def _mean_over_steps(
-    follows: Bool[numpy.ndarray, "step way"],
-    is_case: Bool[numpy.ndarray, "step way"],
-    has_choice: Marked,
-) -> float | None:
-    """As in the tests, each step counts alike, and those with no choice count only if they must."""
-    cases, successes = is_case.sum(1), (follows & is_case).sum(1)
-    for counted in (has_choice & (cases > 0), cases > 0):
-        if counted.sum() >= _FEWEST_STEPS:
-            return float((successes[counted] / cases[counted]).mean())
-    return None
-
-
-def penalty_of(shortfalls: Iterable[float]) -> float:
-    """A test that would only just pass costs a little, and one that would fail costs much."""
+def _total_penalty(gaps_to_safe_pass: Iterable[float]) -> float:
+    """Adds up a little for each test that would only just pass, and much for each that would fail."""
     penalty = 0.0
-    for short in shortfalls:
-        if short > _MARGIN:
-            penalty += _FAILING + 2 * short
-        elif short > 0:
-            penalty += _AT_THE_LIMIT * short / _MARGIN
+    for gap in gaps_to_safe_pass:
+        if gap > _SAFETY_MARGIN:
+            penalty += _PENALTY_FOR_FAILING + _PENALTY_SLOPE * gap
+        elif gap > 0:
+            penalty += _PENALTY_AT_THRESHOLD * gap / _SAFETY_MARGIN
     return penalty
 
 
-def price_of(program: Rules, answer: Answer) -> float:
-    """A plain test such as `current == goal`, and a plain vote, are the easiest to read."""
-    names: float = len(answer.used) + len(answer.but) + len(answer.among)
-    made = {keep.name for rule in program.rules for keep in rule.keeps}
-    for place, guard in enumerate(answer.guards):
-        is_plain = made.isdisjoint(guard.used)
-        names += place / 10 if is_plain else 1
-    names += sum(2 for name in answer.used if name.startswith("recalled_"))
-    rules = needed(program.rules, answer.used)
-    return _PRICE * (names + sum(map(size_of, rules)) / 2 + sum(map(_sets_beyond_one_end, rules)))
+def _length_cost(program: Rules) -> float:
+    """Returns the cost of the length of a program's one answer, and of the rules that it needs."""
+    [answer] = program.answers
+    rules = rules_needed_for(program.rules, answer.used_names)
+    match_length = sum(map(rule_length, rules)) / 2  # a match costs half as much as a name
+    extra_ends = sum(map(_ends_beyond_the_first, rules))
+    return _COST_PER_NAME * (_answer_length(program) + match_length + extra_ends)
 
 
-def _sets_beyond_one_end(rule: Rule) -> int:
+def _answer_length(program: Rules) -> float:
+    """Returns the number of names in a program's one answer, plus extras for what is hard to read."""
+    [answer] = program.answers
+    length: float = len(answer.used_names)
+    # The names in `but` and `among` count twice, since a plain vote is easier to read.
+    length += len(answer.but) + len(answer.among)
+    made_names = set(program.made_names)
+    for index, guard in enumerate(answer.guards):
+        if made_names.isdisjoint(guard.used_names):
+            length += (
+                index / 10
+            )  # a guard that needs no rule, such as `current == goal`, goes first
+        else:
+            length += 1
+    # A recalled set counts three times, so that reading the prompt wins where both would do.
+    length += sum(2 for name in answer.used_names if name.startswith(RECALLED_PREFIX))
+    return length
+
+
+def _ends_beyond_the_first(rule: Rule) -> int:
+    """Counts the ends of edges that a rule makes sets from, of which the first is free."""
     ends = sum(2 if keep.end == EITHER else 1 for keep in rule.keeps)
     return max(0, ends - 1)
-
-
-class Alone:
-    """Works out the test `alone` for any set of named heads. Each set takes a pass over many prompts."""
-
-    def __init__(self, watched: Watched) -> None:
-        self.model = watched.model
-        with_choices = [one for one in watched.passages if any(s.has_choice for s in one.steps)]
-        self.passages = with_choices[:_PASSAGES_ALONE]
-        top_at = dict(zip(watched.steps, watched.tops, strict=True))
-        self.own = self._count_right(lambda passage: [top_at[step] for step in passage.steps])
-        self._right_with = cache(self._count_right_with)
-
-    def _count_right(self, tops_in: Callable[[Passage], list[int]]) -> Counter[Role]:
-        right = Counter[Role]()
-        for passage in self.passages:
-            for step, top in zip(passage.steps, tops_in(passage), strict=True):
-                right[step.role] += step.has_choice and top in step.right
-        return right
-
-    def _count_right_with(self, heads: frozenset[Head]) -> Counter[Role]:
-        variants = [Variant(free=heads)]
-        return self._count_right(lambda passage: tops_when_even(self.model, passage, variants)[0])
-
-    def kept(self, heads: frozenset[Head], role: Role | None = None) -> float:
-        """Returns the share of its accuracy that the model keeps, after one role or after all."""
-        right, own = self._right_with(heads), self.own
-        if role is None:
-            return right.total() / own.total() if own.total() else 1
-        return right[role] / own[role] if own[role] else 1
-
-    def shortfall(self, heads: frozenset[Head], role: Role) -> float:
-        return results.LEAST_ALONE + _MARGIN - self.kept(heads, role)

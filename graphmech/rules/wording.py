@@ -1,8 +1,16 @@
-"""A sentence for each rule and each answer. It is written from that and from nothing else."""
+"""Writes an English sentence for each rule and each answer of a program.
+
+A sentence is built from the fields of its rule or answer and from nothing else, so it cannot claim
+more than the code does. For example:
+
+    `successors` holds the targets of the edges that leave the current node.
+"""
 
 from graphmech.rules.language import (
+    ALL_NOTES,
     EITHER,
     FRONTIER,
+    RECALLED_PREFIX,
     SOURCE,
     TARGET,
     Answer,
@@ -12,154 +20,194 @@ from graphmech.rules.language import (
     Rule,
     Rules,
     is_keyword,
+    precedes_the_answer,
 )
 from graphmech.tasks import Role
 from graphmech.theories.standalone import names_a_set
 from graphmech.theories.steps import BEGUN, CURRENT, NOTED
 from graphmech.words import listed
 
-NOT_CONFIRMED = "Not confirmed:"
-_GIVEN = {
+_GIVEN_NAME_SENTENCES = {
     "written": "`written` holds the nodes of the answer so far.",
-    "scratchpad": "`scratchpad` holds the nodes of the scratchpad so far.",
+    ALL_NOTES: "`scratchpad` holds the nodes of the scratchpad so far.",
     NOTED: "`noted` is the latest node of the scratchpad.",
     BEGUN: "`begun` holds the prompt's nodes whose name starts with what has been written of it.",
 }
-_VERBS = {SOURCE: "leave", TARGET: "end at", EITHER: "touch"}
-_PLURALS = {SOURCE: "the sources", TARGET: "the targets", EITHER: "both ends"}
-
-
-def _shown(word: str) -> str:
-    """Returns a keyword, in quotes if it would pass for punctuation."""
-    return word if any(map(str.isalnum, word)) else f'"{word}"'
-
-
-def tokens_of(role: Role) -> str:
-    """Returns a phrase such as `each node of the answer`, or `the id of the goal`."""
-    if role.is_keyword:
-        return _shown(role.name)
-    if role.kind == "thought":
-        return f"thought {role.place}"
-    whole = f"each edge's {role.name}" if role.is_listed else f"the {role.name}"
-    if role.name in ("answer", "scratchpad"):
-        whole = f"node {role.place} of a step" if role.place else f"each node of {whole}"
-    return f"the {role.part} of {whole}" if role.part else whole
+_VERB_OF_END = {SOURCE: "leave", TARGET: "end at", EITHER: "touch"}
+_PLURAL_OF_END = {SOURCE: "the sources", TARGET: "the targets", EITHER: "both ends"}
+_END_OF_SAME_EDGE = {SOURCE: "its source", TARGET: "its target", EITHER: "one of its ends"}
 
 
 class Wording:
     def __init__(self, program: Rules) -> None:
-        self.program = program
-        self._made = {keep.name for rule in program.rules for keep in rule.keeps} | {FRONTIER}
+        self._program = program
+        self._made_names = {*program.made_names, FRONTIER}
 
     def is_set(self, name: str) -> bool:
-        return name in self._made or names_a_set(name)
+        """Tells whether a name stands for a set of nodes, and not for one node or a keyword."""
+        return name in self._made_names or names_a_set(name)
 
-    def notes(self) -> list[str]:
-        """Returns what a reader must know of the given names."""
-        notes = []
-        for name in self.program.given:
-            if name.startswith("recalled_"):
-                _, side, node = name.split("_", 2)
-                held = f"the nodes {side} {self._named(node)} in the world"
-                notes.append(f"`{name}` holds {held}, which are recalled and need not be listed.")
-            elif name in _GIVEN:
-                notes.append(_GIVEN[name])
-        return notes
+    def explain_given_names(self) -> list[str]:
+        """Returns a sentence for each of the program's given names that does not explain itself."""
+        sentences = []
+        for name in self._program.given_names:
+            if name.startswith(RECALLED_PREFIX):
+                _, side, node = name.split("_", 2)  # such as `recalled_after_current`
+                nodes = f"the nodes {side} {self._noun(node)} in the world"
+                sentences.append(
+                    f"`{name}` holds {nodes}, which are recalled and need not be listed."
+                )
+            elif name in _GIVEN_NAME_SENTENCES:
+                sentences.append(_GIVEN_NAME_SENTENCES[name])
+        return sentences
+
+    # Rules
 
     def sentence(self, rule: Rule) -> str:
-        claim = self._claim(rule)
-        return claim if rule.confirmed else f"{NOT_CONFIRMED} {claim}"
-
-    def _claim(self, rule: Rule) -> str:
+        """Returns what a rule does, with a warning in front if it failed a test."""
         if rule.fetches:
-            return "Each node of the scratchpad fetches the edges that end at it, for later heads."
-        edges = self._edges(rule)
-        names = listed(f"`{keep.name}`" for keep in rule.keeps)
-        ends = listed(_PLURALS.get(keep.end, f"the `{keep.end}`") for keep in rule.keeps)
-        holds = f"{names} {'holds' if len(rule.keeps) == 1 else 'hold'} {ends}"
-        if rule.walks_from:
-            result = f"{names} holds all that it has held."
-            if rule.stops:
-                result = (
-                    f"It stops at the current node, and {names} holds the other ends of the edges "
-                    "that led there."
-                )
-            mover = "each thought" if rule.thinks else "each of these heads"
+            claim = "Each node of the scratchpad fetches the edges that end at it, for later heads."
+        elif rule.walks_from:
+            claim = self._walk_claim(rule, origin=rule.walks_from)
+        else:
+            claim = self._ordinary_claim(rule)
+        return claim if rule.confirmed else f"Not confirmed: {claim}"
+
+    def _ordinary_claim(self, rule: Rule) -> str:
+        names = listed(f"`{name}`" for name in rule.made_names)
+        verb = "holds" if len(rule.keeps) == 1 else "hold"
+        claim = f"{names} {verb} {self._kept_ends(rule)}."
+        if precedes_the_answer(rule.role):
+            return f"At {_role_phrase(rule.role)}, {claim}"
+        if rule.is_join:
+            return f"For each edge, {claim}"
+        return claim
+
+    def _walk_claim(self, walk: Rule, origin: str) -> str:
+        [name] = walk.made_names
+        mover = "each thought" if walk.thinks else "each of these heads"
+        movement = (
+            f"`{FRONTIER}` starts as {self._noun(origin)}, and {mover} in turn moves it to "
+            f"{self._kept_ends(walk)}, less the nodes that it has held before."
+        )
+        if walk.stops:
             return (
-                f"`{FRONTIER}` starts as {self._named(rule.walks_from)}, and {mover} in "
-                f"turn moves it to {ends} of {edges}, less the nodes that it has held before. "
-                f"{result}"
+                f"{movement} It stops at the current node, and `{name}` holds the other ends of "
+                "the edges that led there."
             )
-        where = "For each edge, " if rule.is_join else ""
-        if rule.role.segment in ("query", "thoughts"):
-            where = f"At {tokens_of(rule.role)}, "
-        return f"{where}{holds} of {edges}."
+        return f"{movement} `{name}` holds all that it has held."
 
-    def _edges(self, rule: Rule) -> str:
-        edges = "edges listed before it" if rule.is_join else "edges"
+    def _kept_ends(self, rule: Rule) -> str:
+        """Returns a phrase such as `the targets of the edges that leave the current node`."""
+        ends = listed(_PLURAL_OF_END.get(keep.end, f"the `{keep.end}`") for keep in rule.keeps)
+        return f"{ends} of {self._kept_edges(rule)}"
+
+    def _kept_edges(self, rule: Rule) -> str:
         if rule.reads_notes:
-            edges = "fetched edges"
-        conditions = [self._that(part, rule) for part in rule.filters if not part.is_preference]
-        edges = f"the {edges} that {' and '.join(conditions)}" if conditions else f"all {edges}"
-        preferences = [self._that(part, rule) for part in rule.filters if part.is_preference]
-        for number, clause in enumerate(preferences):
-            edges += f", {'and then' if number else 'narrowed'} to those that {clause} if any do"
-        return edges
+            noun = "fetched edges"
+        elif rule.is_join:
+            noun = "edges listed before it"
+        else:
+            noun = "edges"
+        clauses = [self._filter_clause(filter_, rule) for filter_ in rule.hard_filters]
+        phrase = f"the {noun} that {' and '.join(clauses)}" if clauses else f"all {noun}"
+        for index, preference in enumerate(rule.preferences):
+            link = "narrowed" if index == 0 else "and then"
+            phrase += f", {link} to those that {self._filter_clause(preference, rule)} if any do"
+        return phrase
 
-    def _that(self, part: Filter, rule: Rule) -> str:
-        clauses = [self._clause(match, rule) for match in part.matches]
+    def _filter_clause(self, filter_: Filter, rule: Rule) -> str:
+        clauses = [self._match_clause(match, rule) for match in filter_.matches]
         if len(clauses) == 1:
             return clauses[0]
-        return (
-            f"both {' and '.join(clauses)}" if part.needs_all else f"either {' or '.join(clauses)}"
-        )
+        if filter_.needs_all:
+            return f"both {' and '.join(clauses)}"
+        return f"either {' or '.join(clauses)}"
 
-    def _clause(self, match: Match, rule: Rule) -> str:
-        nodes = self._one_of(match.nodes)
+    def _match_clause(self, match: Match, rule: Rule) -> str:
+        """Returns a clause such as `leave the current node`, or `do not end at the goal`."""
         if rule.is_join:
-            own_ends = {SOURCE: "its source", TARGET: "its target", EITHER: "one of its ends"}
-            nodes = own_ends.get(match.nodes, f"a node of its `{match.nodes}`")
-        verb = _VERBS.get(match.end)
-        does = f"{verb} {nodes}" if verb else f"have {nodes} in their `{match.end}`"
-        return f"do not {does}" if match.negated else does
+            node = _END_OF_SAME_EDGE.get(match.nodes, f"a node of its `{match.nodes}`")
+        else:
+            node = self._any_node_of(match.nodes)
+        if match.end in _VERB_OF_END:
+            clause = f"{_VERB_OF_END[match.end]} {node}"
+        else:  # the end is a set that a join has made for each edge
+            clause = f"have {node} in their `{match.end}`"
+        return f"do not {clause}" if match.negated else clause
+
+    # Answers
 
     def answer_sentence(self, answer: Answer) -> str:
-        clauses = [f"{self._one_of(guard.says)} if {self._when(guard)}" for guard in answer.guards]
-        said = " that is also ".join(map(self._one_of, answer.among or answer.votes)) or "nothing"
-        if answer.is_vote:
-            among = f" of {listed(map(self._named, answer.among))}" if answer.among else ""
-            said = f"a node{among} with most votes from {listed(map(self._named, answer.votes))}"
-        if answer.but:
-            said += f", but never {listed(map(self._one_of, answer.but), 'or')}"
-        last = [f"{self._named(word)} if there is none" for word in answer.otherwise]
-        sentence = (
-            f"After {tokens_of(answer.role)}, say {', or else '.join([*clauses, said, *last])}."
-        )
-        if answer.is_vote and len(answer.votes) > 1:
+        """Returns what an answer says, as `After ..., say ... if ..., or else ...`."""
+        options = [
+            f"{self._any_node_of(guard.says)} if {self._guard_clause(guard)}"
+            for guard in answer.guards
+        ]
+        options.append(self._chosen_node(answer))
+        options += [f"{self._noun(keyword)} if there is none" for keyword in answer.otherwise]
+        sentence = f"After {_role_phrase(answer.role)}, say {', or else '.join(options)}."
+        if len(answer.votes) > 1:
             return f"{sentence} A set of one node has two votes."
         return sentence
 
-    def _when(self, guard: Guard) -> str:
-        first, *others = sorted(guard.sets, key=self.is_set)
-        subject = self._named(first)
-        if not others:
-            return f"{subject} is {'empty' if guard.negated else 'not empty'}"
-        other = self._named(others[0])
+    def _chosen_node(self, answer: Answer) -> str:
+        """Returns a phrase for what an answer says when no guard fires."""
+        if answer.is_vote:
+            among = f" of {listed(map(self._noun, answer.among))}" if answer.among else ""
+            phrase = f"a node{among} with most votes from {listed(map(self._noun, answer.votes))}"
+        elif answer.among or answer.votes:
+            phrase = " that is also ".join(map(self._any_node_of, answer.among or answer.votes))
+        else:
+            phrase = "nothing"
+        if answer.but:
+            phrase += f", but never {listed(map(self._any_node_of, answer.but), 'or')}"
+        return phrase
+
+    def _guard_clause(self, guard: Guard) -> str:
+        """Returns a clause such as `the current node is the goal`."""
+        if len(guard.sets) == 1:
+            return f"{self._noun(guard.sets[0])} is {'empty' if guard.negated else 'not empty'}"
+        first, second = sorted(guard.sets, key=self.is_set)  # a single node comes before a set
+        subject, other = self._noun(first), self._noun(second)
         if self.is_set(first):
             return f"{subject} and {other} share {'no' if guard.negated else 'a'} node"
         verb = "is not" if guard.negated else "is"
-        return (
-            f"{subject} {verb} in {other}"
-            if self.is_set(others[0])
-            else f"{subject} {verb} {other}"
-        )
+        if self.is_set(second):
+            return f"{subject} {verb} in {other}"
+        return f"{subject} {verb} {other}"
 
-    def _named(self, name: str) -> str:
+    # Names
+
+    def _noun(self, name: str) -> str:
+        """Returns a name in English: `the goal`, `the current node`, or a set's name in backticks."""
         if is_keyword(name):
-            return _shown(name[1:-1])
+            return _keyword_phrase(name[1:-1])
         if self.is_set(name) or "_" in name:
             return f"`{name}`"
-        return f"the {name} node" if name in (CURRENT, "previous", NOTED) else f"the {name}"
+        if name in (CURRENT, "previous", NOTED):
+            return f"the {name} node"
+        return f"the {name}"
 
-    def _one_of(self, name: str) -> str:
-        return f"a node of {self._named(name)}" if self.is_set(name) else self._named(name)
+    def _any_node_of(self, name: str) -> str:
+        return f"a node of {self._noun(name)}" if self.is_set(name) else self._noun(name)
+
+
+def _keyword_phrase(word: str) -> str:
+    """Returns a keyword, in quotes if it would pass for punctuation."""
+    return word if any(letter.isalnum() for letter in word) else f'"{word}"'
+
+
+def _role_phrase(role: Role) -> str:
+    """Returns a phrase for a role's tokens, such as `each node of the answer` or `the id of the goal`."""
+    if role.is_keyword:
+        return _keyword_phrase(role.name)
+    if role.kind == "thought":
+        return f"thought {role.place}"
+    if role.name in ("answer", "scratchpad"):
+        node = f"node {role.place} of a step" if role.place else f"each node of the {role.name}"
+    elif role.is_listed:
+        node = f"each edge's {role.name}"
+    else:
+        node = f"the {role.name}"
+    return f"the {role.part} of {node}" if role.part else node

@@ -6,9 +6,9 @@ from dataclasses import replace
 import networkx as nx
 import pytest
 
-from graphmech.rules.drafting import cut_to_feed
+from graphmech.rules.drafting import trim_walk
 from graphmech.rules.language import Answer, Filter, Match, Rules
-from graphmech.rules.naming import SearchStep, named, search_steps
+from graphmech.rules.naming import SearchStep, name_sets, search_steps
 from graphmech.rules.printing import Printer
 from tests.rules.by_hand import (
     ANSWER,
@@ -36,7 +36,8 @@ ADDING = replace(rule(1, s="source", t="target"), filters=(Filter(BOTH), Filter(
 
 @pytest.mark.parametrize("program", [FORWARD, BACKWARD, TOGETHER])
 def test_the_printed_text_alone_finds_what_networkx_does(program):
-    printed, served = {}, program_of(TASK, program)
+    served = program_of(TASK, program)
+    printed = {}
     exec(Printer(program).text(), printed)
     for example in SETUP.source.examples("test", 20):
         start, goal = example.query.nodes
@@ -71,8 +72,8 @@ def test_a_walk_that_stops_at_the_current_node_gives_every_shortest_way_on(tmp_p
 
 def test_a_walk_ends_before_the_layer_of_the_rule_that_reads_it():
     reader = rule(3, "source current", "?target b", m="target")
-    assert [head.layer for head in cut_to_feed(WALK, [WALK, reader]).heads] == [1, 2]
-    assert cut_to_feed(WALK, [WALK, SUCCESSORS]) == WALK
+    assert [head.layer for head in trim_walk(WALK, [WALK, reader]).heads] == [1, 2]
+    assert trim_walk(WALK, [WALK, SUCCESSORS]) == WALK
 
 
 def test_a_rule_after_a_guard_makes_no_claim_where_the_guard_answers():
@@ -91,19 +92,17 @@ def test_a_rule_that_adds_two_conditions_takes_both_or_else_either():
 
 
 def test_a_reader_chooses_among_the_edges_that_a_scratchpad_has_fetched(tmp_path):
-    setup, notes = (
-        setup_of("experiment=search_scratchpad", "graph.look_ahead=3"),
-        ROLE("scratchpad"),
-    )
+    setup = setup_of("experiment=search_scratchpad", "graph.look_ahead=3")
+    notes = ROLE("scratchpad")
     fetch = rule(1, "target noted", role=notes)
     reader = replace(rule(2, role=notes, opened="source"), reads_notes=True)
     answer = Answer(notes, votes=("opened",), but=("scratchpad",), otherwise=("'THEN'",))
-    found = Rules((fetch, reader), (answer,))
-    program = program_of(setup.task, found)
+    fitted = Rules((fetch, reader), (answer,))
+    program = program_of(setup.task, fitted)
     prompt = "1 2 | 3 2 | 2 4 | 1 5 S 1 E 4 PATH 4 2"
     assert program.say(prompt) == {"1", "3"} and program.say(f"{prompt} 3 1") == {"THEN"}
     assert program.rules[0].edges(prompt) == program.rules[1].edges(prompt) == [0, 1, 2]
-    assert_every_way_says_the_same(found, setup.task, setup.source.examples("test", 3), tmp_path)
+    assert_every_way_says_the_same(fitted, setup.task, setup.source.examples("test", 3), tmp_path)
 
 
 def test_a_stored_join_still_runs():
@@ -133,10 +132,11 @@ def test_a_rule_that_no_answer_uses_is_still_printed():
     ids=" ".join,
 )
 def test_what_is_printed_says_what_the_arrays_say_for_every_task(overrides, tmp_path):
-    setup, rng = setup_of(*overrides), random.Random(0)
+    setup = setup_of(*overrides)
+    rng = random.Random(0)
     for example in setup.source.examples("test", 3):
-        found = random_rules(setup.task, [example], rng)
-        assert_every_way_says_the_same(found, setup.task, [example], tmp_path)
+        fitted = random_rules(setup.task, [example], rng)
+        assert_every_way_says_the_same(fitted, setup.task, [example], tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -154,8 +154,9 @@ def test_what_is_printed_says_what_the_arrays_say_for_every_task(overrides, tmp_
     ],
 )
 def test_a_changed_rule_gets_a_changed_sentence(filters, end, clause):
-    before, after = FORWARD, FORWARD.with_rule(0, rule(1, *filters, f=end))
-    old, new = (program_of(TASK, one).rules[0].sentence for one in (before, after))
+    changed = FORWARD.with_rule(0, rule(1, *filters, f=end))
+    old = program_of(TASK, FORWARD).rules[0].sentence
+    new = program_of(TASK, changed).rules[0].sentence
     assert old != new == f"`f` holds the {end}s of the edges that {clause}."
 
 
@@ -177,4 +178,4 @@ def test_a_rule_that_failed_a_test_is_marked():
 )
 def test_names_and_possible_steps_of_a_search(program, steps, names):
     assert list(search_steps(TASK, program)) == [SearchStep(*step) for step in steps]
-    assert [one.keeps[0].name for one in named(program, TASK).rules] == names.split()
+    assert name_sets(program, TASK).made_names == names.split()
