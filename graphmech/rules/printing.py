@@ -70,7 +70,7 @@ class _Operand(NamedTuple):
 class Printer:
     def __init__(self, program: Rules) -> None:
         self._program = program
-        self._wording = Wording(program)
+        self.words = Wording(program)
 
     def text(self) -> str:
         """Returns all that it takes to run the rules: the function, and `most_votes` if it calls that."""
@@ -81,7 +81,7 @@ class Printer:
     def function(self) -> str:
         """Returns the theory's function. It has one branch for each answer, with the rules that it needs."""
         paragraphs = []
-        if explanations := self._wording.explain_given_names():
+        if explanations := self.words.notes():
             paragraphs.append("\n".join(comment(sentence, depth=1) for sentence in explanations))
         for answer in self._program.answers:
             role = _string_literal(name_of_role(answer.role))
@@ -95,10 +95,10 @@ class Printer:
         entries = []
         for rule in self._program.rules:
             code = self._rule(rule, is_at_earlier_token=precedes_the_answer(rule.role))
-            entries.append(Entry(self._wording.sentence(rule), code, heads_of(rule.heads)))
+            entries.append(Entry(self.words.sentence(rule), code, heads_of(rule.heads)))
         for answer in self._program.answers:
             code = "\n".join([*map(self._guard, answer.guards), self._final_return(answer)])
-            entries.append(Entry(self._wording.answer_sentence(answer), code, heads=""))
+            entries.append(Entry(self.words.answer_sentence(answer), code, heads=""))
         return entries
 
     def _parameters(self) -> list[str]:
@@ -121,7 +121,7 @@ class Printer:
             index = index_of[statement.unit]
             rule = self._program.rules[index]
             title = f"{index + 1}. {heads_of(rule.heads).capitalize()}"
-            explanation = comment(f"{title}: {self._wording.sentence(rule)}", depth=2)
+            explanation = comment(f"{title}: {self.words.sentence(rule)}", depth=2)
             code = self._rule(rule, is_at_earlier_token=rule.role != answer.role)
             paragraphs.append(f"{explanation}\n{code}")
         paragraphs.append(self._final_return(answer))
@@ -184,13 +184,15 @@ class Printer:
         return lines
 
     def _walk_lines(self, walk: Rule, at_argument: str) -> list[str]:
-        """Returns the lines of a breadth-first search, such as these.
+        """Returns the lines of a breadth-first search, which moves by one edge in each loop.
 
-        reached = frontier = {goal}
-        for layer in range(2, 6):
-            kept = [(u, v) for u, v in edges if v in frontier]
-            frontier = {u for u, v in look(f"{layer}.1", kept)} - reached
-            reached = reached | frontier
+        A backward search from the goal becomes:
+
+            reached = frontier = {goal}
+            for layer in range(2, 6):
+                kept = [(u, v) for u, v in edges if v in frontier]
+                frontier = {u for u, v in look(f"{layer}.1", kept)} - reached
+                reached = reached | frontier
         """
         assert walk.walks_from
         [keep] = walk.keeps
@@ -268,7 +270,7 @@ class Printer:
 
     def _operand(self, name: str) -> _Operand:
         code = _string_literal(name[1:-1]) if is_keyword(name) else name
-        return _Operand(code, self._wording.is_set(name))
+        return _Operand(code, self.words.is_set(name))
 
     def _as_set(self, name: str) -> str:
         """Returns `successors` for that set, and `{goal}` for that node."""

@@ -139,14 +139,12 @@ class RecordedTests:
             return _KeptWithoutSteering(numpy.ones(shape, bool), numpy.zeros(shape, bool))
 
         kept_by_loop = evidence.runner.kept_edges(rules, rule)
-        unsteered: Bool[numpy.ndarray, "loop step edge"] = numpy.stack(
-            [kept[rows.unsteered] for kept in kept_by_loop]
-        )
+        unsteered = numpy.stack([kept[rows.unsteered] for kept in kept_by_loop])
         trials = evidence.arrays.steered[rule.unit]
         step_count, trials_per_step = shape
         step_of_trial = numpy.arange(step_count).repeat(trials_per_step)
         loop_of_trial = trials.loops.clip(max=len(unsteered) - 1)
-        kept: Bool[numpy.ndarray, "trial edge"] = unsteered[loop_of_trial, step_of_trial]
+        kept = unsteered[loop_of_trial, step_of_trial]  # one row of edges for each trial
         return _KeptWithoutSteering(
             any_edge=kept.any(1).reshape(shape),
             the_steered_edge=(kept & trials.edges).any(1).reshape(shape),

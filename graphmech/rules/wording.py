@@ -47,7 +47,7 @@ class Wording:
         """Tells whether a name stands for a set of nodes, and not for one node or a keyword."""
         return name in self._made_names or names_a_set(name)
 
-    def explain_given_names(self) -> list[str]:
+    def notes(self) -> list[str]:
         """Returns a sentence for each of the program's given names that does not explain itself."""
         sentences = []
         for name in self._program.given_names:
