@@ -1,4 +1,18 @@
-"""Training batches. Each follows from the seed, the step, the rank and the level, so a resume is exact."""
+"""Draws the examples of every batch.
+
+`BatchMaker` makes three kinds of batch:
+
+- `backbone_batch`, for a supervised step. It follows the curriculum.
+- `reward_prompts`, for a step of reinforcement learning.
+- `full_size_batch`, for validation and for the transcoders' activations.
+
+Each draws from a generator that is seeded by the run's seed, the batch's index and the DDP rank. So
+a resumed run gets the same batches, and a checkpoint needs no random state.
+
+Examples are grouped in rows. Those of one row ask about the same graph and share its listing, which
+is the edge list that opens their prompts. A split is either sampled afresh, or has a pool: a finite
+dataset, such as a user's file.
+"""
 
 import math
 import random
@@ -14,252 +28,303 @@ from graphmech.graphs.graph import Graph
 from graphmech.graphs.subgraphs import Split
 from graphmech.tasks import Example, Query, Setup
 from graphmech.tasks.source import ExampleSource
+from graphmech.training.curriculum import Level, mastery_levels, rounds_at_level, scheduled_level
 from graphmech.training.losses import NextTokenLoss
 from graphmech.training.packing import Batch, collate
 from graphmech.training.reward import RewardPrompts
 
-_POOLED_PER_PLAIN_ROW = 2
-_WIDEN_SHARE = 0.75
-"""The part of the id curriculum over which its pool grows to every id."""
+_TOKENS_PER_NODE = 4
+"""Roughly how much each node of a graph adds to its listing."""
+_POOL_EXAMPLES_PER_ROW = 2
+"""A pool's examples share no listing, so this many stand in for one sampled row of many queries."""
 
+_MIN_ROUNDS_FRACTION = 0.8
+"""A batch has at least this fraction of its level's loops or thoughts."""
+_MIN_ROUNDS_IN_SHORT_BATCH = 3
+_REPEAT_PROBABILITY = 0.5
+_MAX_REPEATS = 6
 
-_TOKENS_FOR_A_NODE = 4
-_NODE_GROWTH, _LABEL_GROWTH = 1.17, 1.3
-_FEWEST_ROUNDS = 0.8
-"""A batch has from this share of its loops or thoughts up, so that a model relies on no one number."""
-_WITH_REPEATS, _MOST_REPEATS = 0.5, 6
-_TRIES_FOR_A_DIFFICULTY = 5000
-_FEWEST_WHEN_SHORT, _TRIES_FOR_EASY_QUERIES = 3, 20
-
-
-def _nearly(most: int, rng: random.Random) -> int:
-    return rng.randint(math.ceil(_FEWEST_ROUNDS * most), most)
-
-
-class Level(NamedTuple):
-    """How large the examples of a batch are."""
-
-    nodes: int
-    labels: int | None = None
-    """How many they are relabelled from; None once true labels are used."""
+_MAX_TRIES_FOR_EASY_QUERIES = 20
+_MAX_TRIES_TO_RELABEL = 100
+_MAX_TRIES_FOR_REWARD_PROMPT = 5000
+_SEED_BITS = 62
 
 
 class Rounds(NamedTuple):
-    """How long the model may search in one batch."""
+    """How long the model may search in one batch. A round is one loop or one thought."""
 
     loops: int
     thoughts: int
-    hardest: int | None = None
-    """In a short batch, the most edges from a start to its goal."""
+    max_difficulty: int | None = None
+    """The most edges from a start to its goal, if the rounds are too few for some queries."""
 
 
 @dataclass(frozen=True)
 class BatchMaker:
+    """Makes batches. `index` counts them from 0, and `progress` is the fraction of training done."""
+
     source: ExampleSource
     train: TrainSettings
     loops: int = 1
+    """The model's loops on graphs of full size."""
     mastered: list[int] = field(default_factory=list)
-    """Under `train.curriculum.mastery`: for each level that is passed, the first batch beyond it."""
+    """For each level that is passed, the index of the first batch beyond it. `Mastery` appends to it."""
     feeds_back: bool = False
-    """Whether the model's thoughts are its own states, and not pause tokens."""
+    """Whether the model's thoughts are its own hidden states, and not pause tokens."""
 
     @classmethod
     def of(cls, setup: Setup, mastered: Sequence[int] = ()) -> "BatchMaker":
-        train, model = setup.settings.train, setup.settings.model
-        return cls(setup.source, train, model.loops, list(mastered), model.feeds_back)
+        model = setup.settings.model
+        return cls(
+            source=setup.source,
+            train=setup.settings.train,
+            loops=model.loops,
+            mastered=list(mastered),
+            feeds_back=model.feeds_back,
+        )
 
-    @property
+    @cached_property
     def loss(self) -> NextTokenLoss:
-        return NextTokenLoss.chosen_by(self.train)
+        """The loss whose targets the batches hold."""
+        has_thoughts = self.source.task.vocab.thought is not None
+        return NextTokenLoss.chosen_by(self.train, has_thoughts)
+
+    # The curriculum
 
     @cached_property
     def levels(self) -> list[Level]:
-        """What a curriculum by mastery climbs. Fresh graphs also begin with few labels."""
-        task, full = self.source.task, self.source.settings.max_nodes
-        nodes, labels = self.train.curriculum.start_nodes, float(self.train.id_curriculum.start_ids)
-        levels: list[Level] = []
-        while Level(full) not in levels:
-            pool = max(min(nodes, full), round(labels))
-            is_few = pool < task.graphs.size and not task.has_world
-            levels.append(Level(min(nodes, full), pool if is_few else None))
-            nodes, labels = max(nodes + 1, round(nodes * _NODE_GROWTH)), labels * _LABEL_GROWTH
-        return levels
+        """The levels that a curriculum by mastery climbs."""
+        return mastery_levels(self.source, self.train)
 
     def level(self, index: int, progress: float) -> Level:
+        """Returns the level of one batch."""
         if self.train.curriculum.mastery:
-            return self.levels[bisect_right(self.mastered, index)]
-        return Level(self.subgraph_size(progress), self.id_pool(progress))
-
-    def subgraph_size(self, progress: float) -> int:
-        curriculum, full = self.train.curriculum, self.source.settings.max_nodes
-        if progress >= curriculum.until or curriculum.start_nodes >= full:
-            return full
-        # Quadratic, to linger at the small sizes, where reading an edge is learned most cheaply.
-        grown = (full - curriculum.start_nodes) * (progress / curriculum.until) ** 2
-        return curriculum.start_nodes + int(grown)
-
-    def id_pool(self, progress: float) -> int | None:
-        curriculum, everyone = self.train.id_curriculum, self.source.task.graphs.size
-        if progress >= curriculum.until:
-            return None
-        first = min(everyone, max(curriculum.start_ids, self.source.settings.max_nodes))
-        widened = min(1.0, progress / (_WIDEN_SHARE * curriculum.until))
-        return round(first * (everyone / first) ** (widened**2))
+            levels_passed = bisect_right(self.mastered, index)
+            return self.levels[levels_passed]
+        return scheduled_level(self.source, self.train, progress)
 
     def loops_at(self, level: Level) -> int:
-        """Fewer for smaller graphs, which need fewer."""
-        return self._fewer_at(level, self.loops)
+        return rounds_at_level(self.loops, level, self.source.settings.max_nodes)
 
     def thoughts_at(self, level: Level) -> int:
-        return self._fewer_at(level, self.source.task.layout.thoughts)
+        thoughts = self.source.task.layout.thoughts
+        return rounds_at_level(thoughts, level, self.source.settings.max_nodes)
 
-    def _fewer_at(self, level: Level, at_full_size: int) -> int:
-        share = (level.nodes + 3) / (self.source.settings.max_nodes + 3)
-        return min(at_full_size, math.ceil(1.5 * share * at_full_size))
-
-    def _size(self, level: Level) -> int:
-        """Returns roughly how many tokens a row has. A batch of smaller graphs gets more rows."""
-        return _TOKENS_FOR_A_NODE * level.nodes + self.train.queries * self.thoughts_at(level)
-
-    def rounds(self, index: int, level: Level) -> Rounds:
-        """Draws one batch's loops and thoughts. All ranks draw the same."""
-        most_loops, most_thoughts = self.loops_at(level), self.thoughts_at(level)
-        loops = _nearly(most_loops, self.source.rng("loops", index))
-        thoughts = _nearly(most_thoughts, self.source.rng("thoughts", index))
-        rng = self.source.rng("short", index)
-        most = most_thoughts or most_loops
-        if rng.random() >= self.train.short_batches or most <= _FEWEST_WHEN_SHORT:
-            return Rounds(loops, thoughts)
-        fewer = rng.randrange(_FEWEST_WHEN_SHORT, most)
-        if most_thoughts:
-            return Rounds(loops, fewer, hardest=fewer)
-        return Rounds(fewer, 0, hardest=fewer - 1)  # a loop goes on fetching the goal
-
-    def draw(
-        self, rng: random.Random, level: Level, hardest: int | None = None
-    ) -> tuple[Graph, Sequence[Query]]:
-        """Draws a graph with its queries. With `hardest`, it tries for queries of at most that difficulty."""
-        graph, queries = self.source.draw(rng, "train", level.nodes)
-        if hardest is not None:
-            graph, queries = self._easy_enough(graph, queries, hardest, rng, level)
-        queries = rng.sample(queries, min(len(queries), self.train.queries))
-        return (
-            self._relabel(graph, queries, level.labels, rng) if level.labels else (graph, queries)
-        )
-
-    def _easy_enough(
-        self, graph: Graph, queries: Sequence[Query], hardest: int, rng: random.Random, level: Level
-    ) -> tuple[Graph, Sequence[Query]]:
-        task = self.source.task
-        for _ in range(_TRIES_FOR_EASY_QUERIES):
-            # A path's difficulty follows from its graph and query, so no tokens are written for it.
-            easy = [q for q in queries if task.difficulty(Example(graph, q, (), (), ())) <= hardest]
-            if easy:
-                return graph, easy
-            graph, queries = self.source.draw(rng, "train", level.nodes)
-        return graph, queries
-
-    def backbone_examples(self, index: int, rank: int, progress: float) -> list[list[Example]]:
-        """Returns those of one batch, row by row."""
-        rng, level = self.source.rng("backbone", index, rank), self.level(index, progress)
-        if rows := self._pooled("train", rng, self.train.rows * self.train.queries):
-            return rows
-        hardest = self.rounds(index, level).hardest
-        full_size = Level(self.source.settings.max_nodes)
-        for _ in range(round(self.train.rows * self._size(full_size) / self._size(level))):
-            rows += self._rows(*self.draw(rng, level, hardest), rng, self.source.settings.truncate)
-        return rows
+    # Supervised batches
 
     def backbone_batch(self, index: int, rank: int, progress: float) -> Batch:
-        level, layout = self.level(index, progress), self.source.task.layout
-        rounds = self.rounds(index, level)
-        rows = self.backbone_examples(index, rank, progress)
-        repeats = self._repeats(index, level) if rounds.thoughts else 0
+        """Returns the batch for one supervised step."""
+        level = self.level(index, progress)
+        rounds = self._draw_rounds(index, level)
+        repeats = self._draw_repeats(index, level) if rounds.thoughts else 0
         thoughts = rounds.thoughts + repeats
+
+        layout = self.source.task.layout
+        rows = self.backbone_examples(index, rank, progress)
         rows = [[layout.with_thoughts(example, thoughts) for example in row] for row in rows]
         return self._packed(rows, rounds.loops, repeats)
 
-    def _repeats(self, index: int, level: Level) -> int:
-        """Draws how often a batch repeats its first thought before the search goes on.
+    def backbone_examples(self, index: int, rank: int, progress: float) -> list[list[Example]]:
+        """Returns the examples of one supervised batch, row by row."""
+        rng = self.source.rng("backbone", index, rank)
+        if "train" in self.source.pools:
+            return self._rows_from_pool("train", rng, self.train.rows * self.train.queries)
+
+        level = self.level(index, progress)
+        max_difficulty = self._draw_rounds(index, level).max_difficulty
+        rows = []
+        for _ in range(self._graphs_per_batch(level)):
+            graph, queries = self.draw_graph(rng, level, max_difficulty)
+            rows += self._rows_about(graph, queries, rng, self.source.settings.truncate)
+        return rows
+
+    def _graphs_per_batch(self, level: Level) -> int:
+        """Returns `train.rows` at full size, and more for smaller graphs, to keep the tokens level."""
+        full_size = Level(self.source.settings.max_nodes)
+        tokens_per_batch = self.train.rows * self._tokens_per_row(full_size)
+        return round(tokens_per_batch / self._tokens_per_row(level))
+
+    def _tokens_per_row(self, level: Level) -> int:
+        """Returns a rough length of a row: its listing, and the thoughts of each query."""
+        return _TOKENS_PER_NODE * level.nodes + self.train.queries * self.thoughts_at(level)
+
+    def _draw_rounds(self, index: int, level: Level) -> Rounds:
+        """Draws one batch's numbers of loops and thoughts. All ranks draw the same.
+
+        Most batches get nearly all that their level allows. The fraction `train.short_batches` of them
+        are short: to save time they get fewer rounds, and ask only for goals within reach of those.
+        """
+        max_loops = self.loops_at(level)
+        max_thoughts = self.thoughts_at(level)
+        loops = _draw_slightly_fewer(max_loops, self.source.rng("loops", index))
+        thoughts = _draw_slightly_fewer(max_thoughts, self.source.rng("thoughts", index))
+
+        searches_by_thoughts = max_thoughts > 0
+        max_rounds = max_thoughts if searches_by_thoughts else max_loops
+        rng = self.source.rng("short", index)
+        is_short = rng.random() < self.train.short_batches
+        if not is_short or max_rounds <= _MIN_ROUNDS_IN_SHORT_BATCH:
+            return Rounds(loops, thoughts)
+
+        short_rounds = rng.randrange(_MIN_ROUNDS_IN_SHORT_BATCH, max_rounds)
+        if searches_by_thoughts:
+            return Rounds(loops, thoughts=short_rounds, max_difficulty=short_rounds)
+        # The first loop is spent on fetching the goal, so the search gets one fewer.
+        return Rounds(loops=short_rounds, thoughts=0, max_difficulty=short_rounds - 1)
+
+    def _draw_repeats(self, index: int, level: Level) -> int:
+        """Draws how often a batch repeats its first latent thought before the search goes on.
 
         So a model meets more thoughts than it needs, and can later put more of them to use.
         """
-        rng, is_full_size = (
-            self.source.rng("repeats", index),
-            level.nodes == self.source.settings.max_nodes,
-        )
-        if not (self.feeds_back and is_full_size) or rng.random() >= _WITH_REPEATS:
+        is_full_size = level.nodes == self.source.settings.max_nodes
+        if not (self.feeds_back and is_full_size):
             return 0
-        return rng.randint(1, _MOST_REPEATS)
+        rng = self.source.rng("repeats", index)
+        if rng.random() >= _REPEAT_PROBABILITY:
+            return 0
+        return rng.randint(1, _MAX_REPEATS)
+
+    def draw_graph(
+        self, rng: random.Random, level: Level, max_difficulty: int | None = None
+    ) -> tuple[Graph, Sequence[Query]]:
+        """Draws a training graph of this level, with up to `train.queries` queries about it."""
+        if max_difficulty is None:
+            graph, queries = self.source.draw(rng, "train", level.nodes)
+        else:
+            graph, queries = self._draw_easy_graph(rng, level, max_difficulty)
+        queries = rng.sample(queries, min(len(queries), self.train.queries))
+        if level.id_count:
+            return self._relabel(graph, queries, level.id_count, rng)
+        return graph, queries
+
+    def _draw_easy_graph(
+        self, rng: random.Random, level: Level, max_difficulty: int
+    ) -> tuple[Graph, Sequence[Query]]:
+        """Draws graphs until one has queries of at most this difficulty, and returns it with those.
+
+        If none has, it settles for one more graph with all its queries, so that training goes on.
+        """
+
+        def is_easy(graph: Graph, query: Query) -> bool:
+            # A path's difficulty follows from its graph and query, so no tokens are written for it.
+            example = Example(graph, query, listing=(), question=(), answer=())
+            return self.source.task.difficulty(example) <= max_difficulty
+
+        for _ in range(_MAX_TRIES_FOR_EASY_QUERIES):
+            graph, queries = self.source.draw(rng, "train", level.nodes)
+            if easy_queries := [query for query in queries if is_easy(graph, query)]:
+                return graph, easy_queries
+        return self.source.draw(rng, "train", level.nodes)
+
+    def _relabel(
+        self, graph: Graph, queries: Sequence[Query], id_count: int, rng: random.Random
+    ) -> tuple[Graph, Sequence[Query]]:
+        """Gives the nodes random ids below `id_count`.
+
+        New ids change a graph's hash, and so may make it a test graph. If every try does, the graph
+        keeps its true ids.
+        """
+        # A user's kind of graph may ask about a node that has no edge.
+        queried_nodes = [node for query in queries for node in query.nodes]
+        nodes = list(dict.fromkeys([*graph.nodes, *queried_nodes]))
+        # A graph is larger than its level where the task has no query about a smaller one.
+        ids = range(max(id_count, len(nodes)))
+        for _ in range(_MAX_TRIES_TO_RELABEL):
+            new_id = dict(zip(nodes, rng.sample(ids, len(nodes)), strict=True))
+            relabelled = graph.relabelled(new_id)
+            if self.source.may_sample(relabelled, "train"):
+                return relabelled, [query.relabelled(new_id) for query in queries]
+        return graph, queries
+
+    # Prompts for reinforcement learning
 
     def reward_prompts(self, index: int, rank: int) -> RewardPrompts:
-        """Draws the prompts of one step of reward, at full size and from the training split."""
-        rng, task = self.source.rng("reward", index, rank), self.source.task
-        references = [self._reward_prompt(rng) for _ in range(self.train.reward.prompts)]
-        return RewardPrompts(
-            [task.solved(example, rng) for example in references], rng.getrandbits(62)
-        )
+        """Draws the prompts of one reward step, at full size and from the training split."""
+        rng = self.source.rng("reward", index, rank)
+        prompts = [self._draw_reward_prompt(rng) for _ in range(self.train.reward.prompts)]
+        references = [self.source.task.solved(prompt, rng) for prompt in prompts]
+        return RewardPrompts(references, seed=rng.getrandbits(_SEED_BITS))
 
-    def _reward_prompt(self, rng: random.Random) -> Example:
-        task, wanted = self.source.task, self.train.reward.difficulty
-        for _ in range(_TRIES_FOR_A_DIFFICULTY):
-            if pooled := self._pooled("train", rng, 1):
-                [[example]] = pooled
-            else:
-                graph, queries = self.source.draw(rng, "train", self.source.settings.max_nodes)
-                example = task.example(graph, rng.choice(queries))
-            if (
-                wanted is None
-                or wanted[0] <= task.difficulty(task.solved(example, rng)) <= wanted[1]
-            ):
-                return example
+    def _draw_reward_prompt(self, rng: random.Random) -> Example:
+        """Draws prompts until one lies in the range `train.reward.difficulty`, if that is set."""
+        if self.train.reward.difficulty is None:
+            return self._draw_training_prompt(rng)
+
+        task = self.source.task
+        min_difficulty, max_difficulty = self.train.reward.difficulty
+        for _ in range(_MAX_TRIES_FOR_REWARD_PROMPT):
+            prompt = self._draw_training_prompt(rng)
+            difficulty = task.difficulty(task.solved(prompt, rng))
+            if min_difficulty <= difficulty <= max_difficulty:
+                return prompt
         raise GraphmechError(
-            f"none of {_TRIES_FOR_A_DIFFICULTY:,} training prompts has the {task.difficulty_name} of "
-            "train.reward.difficulty; widen it"
+            f"none of {_MAX_TRIES_FOR_REWARD_PROMPT:,} training prompts has the "
+            f"{task.difficulty_name} of train.reward.difficulty; widen it"
         )
 
-    def plain_batch(self, split: Split, stream: Sequence[object], rows: int, queries: int) -> Batch:
-        """Full-size subgraphs with true labels, for validation and for the transcoders to read."""
-        rng = self.source.rng("activations", *stream)
-        drawn = self._pooled(split, rng, rows * min(queries, _POOLED_PER_PLAIN_ROW))
-        for graph, asked in [self.source.draw(rng, split) for _ in range(0 if drawn else rows)]:
-            most = min(len(asked), queries if self.source.task.layout.shares_listing else 1)
-            drawn += self._rows(graph, rng.sample(asked, most), rng, truncate=0.0)
-        return self._packed(drawn, self.loops)
+    def _draw_training_prompt(self, rng: random.Random) -> Example:
+        if "train" in self.source.pools:
+            [[example]] = self._rows_from_pool("train", rng, count=1)
+            return example
+        graph, queries = self.source.draw(rng, "train", self.source.settings.max_nodes)
+        return self.source.task.example(graph, rng.choice(queries))
 
-    def _pooled(self, split: Split, rng: random.Random, count: int) -> list[list[Example]]:
-        """None where the split is sampled."""
-        if (pool := self.source.pools.get(split)) is None:
-            return []
-        return [[pool.example(pool.rows[n])] for n in rng.choices(range(len(pool.rows)), k=count)]
+    # Batches for validation and for the transcoders
 
-    def _rows(
-        self, graph: Graph, queries: Sequence[Query], rng: random.Random, truncate: float
+    def full_size_batch(
+        self, split: Split, rng_key: Sequence[object], graphs: int, max_queries: int
+    ) -> Batch:
+        """Returns a batch with no curriculum. The same `rng_key` gives the same batch."""
+        rng = self.source.rng("activations", *rng_key)
+        if split in self.source.pools:
+            count = graphs * min(max_queries, _POOL_EXAMPLES_PER_ROW)
+            return self._packed(self._rows_from_pool(split, rng, count), self.loops)
+
+        if not self.source.task.layout.shares_listing:
+            max_queries = 1  # each further query would take a whole row
+        graphs_with_queries = [self.source.draw(rng, split) for _ in range(graphs)]
+        rows = []
+        for graph, queries in graphs_with_queries:
+            chosen_queries = rng.sample(queries, min(len(queries), max_queries))
+            rows += self._rows_about(graph, chosen_queries, rng, truncate_probability=0.0)
+        return self._packed(rows, self.loops)
+
+    # From queries to rows, and from rows to a batch
+
+    def _rows_from_pool(self, split: Split, rng: random.Random, count: int) -> list[list[Example]]:
+        """Draws examples from a split's finite dataset, with replacement, and gives each its own row."""
+        pool = self.source.pools[split]
+        indices = rng.choices(range(len(pool.rows)), k=count)
+        return [[pool.example(pool.rows[index])] for index in indices]
+
+    def _rows_about(
+        self,
+        graph: Graph,
+        queries: Sequence[Query],
+        rng: random.Random,
+        truncate_probability: float,
     ) -> list[list[Example]]:
+        """Writes an example for each query: in one row if they share a listing, or else in one each."""
         task = self.source.task
         listing = task.layout.listing(graph)
-        if truncate and rng.random() < truncate:
+        if truncate_probability > 0 and rng.random() < truncate_probability:
             listing = task.layout.truncated(listing, rng)
         examples = [
             task.example(graph, query, task.demonstration(graph, query, rng), listing)
             for query in queries
         ]
-        return [examples] if task.layout.shares_listing else [[example] for example in examples]
+        if task.layout.shares_listing:
+            return [examples]
+        return [[example] for example in examples]
 
     def _packed(self, rows: Sequence[Sequence[Example]], loops: int, repeats: int = 0) -> Batch:
-        packed = [self.loss.packed(self.source.task, row, loops, repeats) for row in rows]
-        return collate(packed, loops if self.loops > 1 else None, repeats)
+        """Gives the examples their targets, and packs them into a batch."""
+        packed_rows = [self.loss.pack(self.source.task, row, loops, repeats) for row in rows]
+        is_looped = self.loops > 1
+        return collate(packed_rows, loops if is_looped else None, repeats)
 
-    def _relabel(
-        self, graph: Graph, queries: Sequence[Query], pool: int, rng: random.Random
-    ) -> tuple[Graph, Sequence[Query]]:
-        # A user's kind of graph may ask about a node that has no edge.
-        asked_about = (node for query in queries for node in query.nodes)
-        nodes = list(dict.fromkeys([*graph.nodes, *asked_about]))
-        labels = range(max(pool, len(nodes)))  # a graph grows past its level if it must
-        for _ in range(100):
-            new_id = dict(zip(nodes, rng.sample(labels, len(nodes)), strict=True))
-            relabelled = graph.relabelled(new_id)
-            if self.source.may_sample(relabelled, "train"):  # new labels may make it a test graph
-                return relabelled, [query.relabelled(new_id) for query in queries]
-        return graph, queries
+
+def _draw_slightly_fewer(max_rounds: int, rng: random.Random) -> int:
+    """Draws a number of rounds at or just below the most, so that a model relies on no one number."""
+    return rng.randint(math.ceil(_MIN_ROUNDS_FRACTION * max_rounds), max_rounds)

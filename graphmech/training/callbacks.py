@@ -1,51 +1,27 @@
-"""Measurements during training, on the validation split, and when Lightning validates."""
+"""Takes measurements on the validation split during training.
+
+The config holds one `MeasureCallback` for each measurement, and says how many times it is taken.
+It runs at the end of a validation, so `ValidationSchedule` has Lightning validate at those steps.
+"""
 
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-from lightning import Callback, LightningModule, Trainer
+from lightning import Callback, Trainer
 
 from graphmech.errors import GraphmechError
 from graphmech.measurements import Measurement, Scalars, Subject
 from graphmech.measurements.catalog import BUILT_IN
-from graphmech.training.stage import StageModule
+from graphmech.training.datamodule import setup_of
+from graphmech.training.stage import StageModule, completes_a_step
 
-_TIMES_IF_MONITORED = 12
-
-
-def is_due(trainer: Trainer, times: int) -> bool:
-    """At so many steps, evenly spaced up to the last."""
-    return trainer.global_step > 0 and trainer.global_step * times % trainer.max_steps < times
-
-
-def is_monitored(trainer: Trainer) -> bool:
-    """Whether a callback such as EarlyStopping watches a figure."""
-    return any(getattr(callback, "monitor", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
-
-
-class ValidationSchedule(Callback):
-    """Validates whenever a measurement is due. `trainer.val_check_interval` takes its place."""
-
-    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
-        callbacks = trainer.callbacks  # type: ignore[attr-defined]
-        measuring = [callback for callback in callbacks if isinstance(callback, MeasureCallback)]
-        self._times = [callback.times for callback in measuring if callback.chosen(module)]
-        self._times = self._times or [_TIMES_IF_MONITORED if is_monitored(trainer) else 1]
-        self._plan(trainer)  # a resumed Trainer asks whether its last step was validated
-
-    def on_train_batch_end(
-        self, trainer: Trainer, module: LightningModule, outputs: Any, batch: Any, batch_idx: int
-    ) -> None:
-        self._plan(trainer, stepped=(batch_idx + 1) % trainer.accumulate_grad_batches == 0)
-
-    def _plan(self, trainer: Trainer, stepped: bool = True) -> None:
-        due = stepped and any(is_due(trainer, times) for times in self._times)
-        trainer.val_check_batch = 1 if due else sys.maxsize
+_VALIDATIONS_FOR_A_MONITOR = 12
+"""How often a stage with no measurements validates, if a callback such as EarlyStopping needs it."""
 
 
 class MeasureCallback(Callback):
-    """Logs one measurement's figures or, with none named, those of all the user's own."""
+    """Logs the metrics of one measurement or, with none named, those of all the user's own."""
 
     def __init__(
         self,
@@ -54,34 +30,111 @@ class MeasureCallback(Callback):
         measurement: str | None = None,
         measurements: Mapping[str, Measurement] | None = None,
     ) -> None:
-        """It measures `times` times, on so many examples. The job supplies `measurements`."""
+        """Sets it up to measure at `times` evenly spaced steps, on `examples` examples each time.
+
+        `measurements` holds all of the job's by name. The job supplies it, and not the config.
+        """
         if not all(isinstance(value, int) and value >= 1 for value in (times, examples)):
             raise GraphmechError(
                 f"{type(self).__name__} got times={times} and examples={examples}; use whole "
                 "numbers from 1, or set the callback to null to switch it off"
             )
-        self.times, self.examples, self.measurements = times, examples, measurements or {}
-        self.measurement = measurement
+        self.times = times
+        self.examples = examples
+        self.measurement_name = measurement
+        self.measurements = measurements or {}
 
-    def chosen(self, module: Any) -> list[Measurement]:
-        if self.measurement is not None:
-            return list(filter(None, [self.measurements.get(self.measurement)]))
-        own = (self.measurements[name] for name in self.measurements if name not in BUILT_IN)
-        traces = module.stage == "transcoder"
-        return [taken for taken in own if ("transcoders" in taken.needs) == traces]
+    def measurements_to_take(self, module: StageModule) -> list[Measurement]:
+        """Returns the named measurement if the job has it, or else the user's own for this stage."""
+        if self.measurement_name is not None:
+            measurement = self.measurements.get(self.measurement_name)
+            return [] if measurement is None else [measurement]
+
+        users_own = []
+        for name, measurement in self.measurements.items():
+            its_stage = "transcoder" if "transcoders" in measurement.needs else "backbone"
+            if name not in BUILT_IN and its_stage == module.stage:
+                users_own.append(measurement)
+        return users_own
 
     def on_validation_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        scheduled = any(isinstance(callback, ValidationSchedule) for callback in trainer.callbacks)  # type: ignore[attr-defined]
-        every_time = not scheduled or is_monitored(trainer) or trainer.should_stop
-        if not trainer.sanity_checking and (every_time or is_due(trainer, self.times)):
-            # A figure need not be a mean, so ranks cannot each take a share of the examples.
-            figures = self._measure(trainer, module) if trainer.is_global_zero else {}
-            for name, value in trainer.strategy.broadcast(figures).items():
-                if value is not None:
-                    module.log(name, float(value))
+        if not self._measures_now(trainer):
+            return
+        # A metric need not be a mean, so the ranks cannot split the examples between them.
+        metrics = self._measure(trainer, module) if trainer.is_global_zero else {}
+        for name, value in trainer.strategy.broadcast(metrics).items():
+            if value is not None:
+                module.log(name, float(value))
+
+    def _measures_now(self, trainer: Trainer) -> bool:
+        """Returns whether to measure at this validation, which another callback may have asked for."""
+        if trainer.sanity_checking:
+            return False
+        user_chose_the_interval = not any(
+            isinstance(callback, ValidationSchedule) for callback in _callbacks_of(trainer)
+        )
+        # A monitor expects its metric at every validation.
+        if user_chose_the_interval or _has_a_monitor(trainer):
+            return True
+        return trainer.should_stop or _is_due(trainer, self.times)
 
     def _measure(self, trainer: Trainer, module: StageModule) -> Scalars:
-        setup = trainer.datamodule.job  # type: ignore[attr-defined]
-        subject = Subject(setup, module.model, module.transcoder(), "val", self.examples, False)
-        results = (measurement.take(subject) for measurement in self.chosen(module))
-        return {name: value for result in results for name, value in result.figures.items()}
+        setup = setup_of(trainer)
+        transcoder = module.transcoder()
+        subject = Subject(setup, module.model, transcoder, "val", self.examples, final=False)
+        metrics: Scalars = {}
+        for measurement in self.measurements_to_take(module):
+            metrics.update(measurement.take(subject).figures)
+        return metrics
+
+
+class ValidationSchedule(Callback):
+    """Has Lightning validate whenever a measurement is due.
+
+    It is left out if the user sets `trainer.val_check_interval`.
+    """
+
+    def on_train_start(self, trainer: Trainer, module: Any) -> None:
+        self._times_per_callback = [
+            callback.times
+            for callback in _callbacks_of(trainer)
+            if isinstance(callback, MeasureCallback) and callback.measurements_to_take(module)
+        ]
+        if not self._times_per_callback:
+            times = _VALIDATIONS_FOR_A_MONITOR if _has_a_monitor(trainer) else 1
+            self._times_per_callback = [times]
+        # A resumed Trainer asks at once whether its last step was one to validate.
+        _set_validation(trainer, self._is_any_due(trainer))
+
+    def on_train_batch_end(
+        self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        _set_validation(trainer, completes_a_step(trainer, batch_idx) and self._is_any_due(trainer))
+
+    def _is_any_due(self, trainer: Trainer) -> bool:
+        return any(_is_due(trainer, times) for times in self._times_per_callback)
+
+
+def _set_validation(trainer: Trainer, validates: bool) -> None:
+    """Tells Lightning whether to validate after this batch, by an interval of 1 or of forever."""
+    trainer.val_check_batch = 1 if validates else sys.maxsize
+
+
+def _is_due(trainer: Trainer, times: int) -> bool:
+    """Returns whether this step is one of `times` evenly spaced steps that end with the last.
+
+    Of 10 steps, 3 times gives the steps 4, 7 and 10.
+    """
+    step = trainer.global_step
+    due_so_far = step * times // trainer.max_steps
+    due_before_this_step = (step - 1) * times // trainer.max_steps
+    return step > 0 and due_so_far > due_before_this_step
+
+
+def _has_a_monitor(trainer: Trainer) -> bool:
+    """Returns whether a callback such as EarlyStopping watches a metric."""
+    return any(getattr(callback, "monitor", None) for callback in _callbacks_of(trainer))
+
+
+def _callbacks_of(trainer: Trainer) -> list[Callback]:
+    return trainer.callbacks  # type: ignore[attr-defined]

@@ -1,7 +1,7 @@
-"""`train.compile`: one block is compiled, and serves every layer and every count of loops.
+"""Runs the model under `train.compile`: one compiled block serves every layer and number of loops.
 
-A graph of the whole pass would hold its depth. A looped model's depth changes from batch to batch,
-so torch would compile anew for each, and give up after eight.
+A compiled graph of the whole pass would fix its depth. A looped model's depth changes from batch to
+batch, so torch would compile anew for each, and give up after eight.
 """
 
 from collections.abc import Callable
@@ -20,21 +20,25 @@ def _plain_block(
     block: Block, is_first: bool, stream: Stream, rotations: Rotations, mask: Mask | None
 ) -> Stream:
     # With plain hooks, all that a block needs of its depth is whether it is the first.
-    return block(0 if is_first else 1, stream, rotations, Hooks(mask))
+    layer = 0 if is_first else 1
+    return block(layer, stream, rotations, Hooks(mask))
 
 
 def compile_block() -> CompiledBlock:
-    """Each job gets its own, so that a sweep's jobs do not share torch's limit on compilations."""
+    """Returns a compiled function that runs any one block.
+
+    Each job makes its own, so that a sweep's jobs do not share torch's limit on compilations.
+    """
     return torch.compile(_plain_block, dynamic=True, isolate_recompiles=True)  # type: ignore[call-overload]
 
 
 class CompiledBlocks(Hooks):
-    """Runs each block compiled. Of its activations, only the residual stream can be kept."""
+    """Hooks that run each block compiled. They can record only the residual stream between blocks."""
 
-    def __init__(self, mask: Mask, compiled: CompiledBlock) -> None:
+    def __init__(self, mask: Mask, compiled_block: CompiledBlock) -> None:
         super().__init__(mask)
-        self.compiled = compiled
+        self.compiled_block = compiled_block
 
     def run_block(self, layer: int, block: Block, stream: Stream, rotations: Rotations) -> Stream:
         stream = self.visit("residual", layer, stream)
-        return self.compiled(block, layer == 0, stream, rotations, self.mask)
+        return self.compiled_block(block, layer == 0, stream, rotations, self.mask)

@@ -1,4 +1,8 @@
-"""Where logged figures go: always to history.csv, and to the logger that the config names."""
+"""Sends logged metrics to history.csv, and to the logger that the config names.
+
+`JobLog` lasts for a whole job. It makes the Lightning loggers of each stage, and logs the results of
+the final analysis.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,47 +18,59 @@ from graphmech.store import History, RunFolder
 from graphmech.training import weights_and_biases
 from graphmech.training.weights_and_biases import StageWandbLogger
 
+_LIGHTNINGS_LOG_INTERVAL = 50
+"""The default of `trainer.log_every_n_steps`."""
+
 
 class HistoryLogger(Logger):
-    """Counts steps from 1, where Lightning counts from 0."""
+    """Adds one stage's metrics to the history, which counts steps from 1 where Lightning counts from 0."""
 
-    name = version = ""
+    name = ""
+    version = ""
 
     def __init__(self, history: History, stage: Stage) -> None:
         super().__init__()
-        self.history, self.stage = history, stage
+        self.history = history
+        self.stage = stage
 
     def log_hyperparams(self, params: Any, *args: Any, **kwargs: Any) -> None:
-        """The whole config is stored already."""
+        """Does nothing, since the run folder holds the whole config."""
 
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        # Lightning holds float32, in which 0.99 would be written as 0.9900000095.
-        values = {name: float(str(np.float32(float(value)))) for name, value in metrics.items()}
+        values = {name: _shortest_decimal(value) for name, value in metrics.items()}
         values.pop("epoch", None)
         self.history.add(self.stage, (step or 0) + 1, values)
 
-    def write(self, pending: Mapping[str, Any], step: int) -> None:
-        """`pending` holds the step's own figures, which Lightning hands over only after a checkpoint."""
-        own = {name: pending[name] for name in pending if name.startswith("train/")}
-        self.log_metrics(own, step - 1)
-        self.history.write()
+
+def _shortest_decimal(value: Any) -> float:
+    """Returns 0.99 for 0.9900000095, which is how Lightning's float32 holds it."""
+    return float(str(np.float32(float(value))))
 
 
 def target_loggers(settings: Settings, folder: RunFolder, stage: str) -> list[Logger]:
-    """The logger that the config names by `_target_`, if it does. Each stage is a version of it."""
+    """Returns the logger whose class the config names by `logger._target_`, or else an empty list.
+
+    The stage is passed as Lightning's `version`, so each stage logs to a subfolder of its own.
+    """
     if not isinstance(settings.logger, dict):
         return []
-    kind = settings.logger.get("kind")  # left over from the group's default
-    leftovers = WandbLogging.model_fields if kind == "wandb" else {"kind"}
-    target = {key: value for key, value in settings.logger.items() if key not in leftovers}
-    return [build("logger", target, Logger, save_dir=str(folder.path), version=stage)]
+    # `+logger._target_=...` is merged into the default logger's config, whose keys it cannot take.
+    is_over_wandb = settings.logger.get("kind") == "wandb"
+    leftover_keys = WandbLogging.model_fields if is_over_wandb else {"kind"}
+    config = {key: value for key, value in settings.logger.items() if key not in leftover_keys}
+    return [build("logger", config, Logger, save_dir=str(folder.path), version=stage)]
 
 
 class JobLog:
-    """The W&B run opens and closes with the job, since a sweep's jobs may share a process."""
+    """A job's history and W&B run.
+
+    As a context manager it closes the W&B run with the job, since a sweep's jobs may share a process.
+    """
 
     def __init__(self, folder: RunFolder, settings: Settings) -> None:
-        self.folder, self.settings, self.history = folder, settings, History(folder.history_file)
+        self.folder = folder
+        self.settings = settings
+        self.history = History(folder.history_file)
         self.wandb_run = None
         if isinstance(settings.logger, WandbLogging):
             self.wandb_run = weights_and_biases.start_wandb(folder, settings, settings.logger)
@@ -64,36 +80,50 @@ class JobLog:
 
     def __exit__(self, error_type: type | None, *details: object) -> None:
         if self.wandb_run is not None:
-            weights_and_biases.finish_wandb(self.wandb_run, int(error_type is not None))
+            exit_code = 0 if error_type is None else 1
+            weights_and_biases.finish_wandb(self.wandb_run, exit_code)
 
     def loggers(self, stage: Stage, steps_done: int) -> list[Logger]:
-        every = self.settings.trainer.get("log_every_n_steps", 50)
-        if every and self.history.path.exists():
-            self.history.check(max(self.history.of(stage), default=0) > steps_done - every)
+        """Prepares to log a stage from `steps_done` on, and returns the loggers for its Trainer.
+
+        What an interrupted run logged after that step is dropped, since those steps come again.
+        """
+        self._check_history_reaches(stage, steps_done)
         self.history.rewind(stage, steps_done)
         self.catch_up(stage)
-        to_wandb = [] if self.wandb_run is None else [StageWandbLogger(self.wandb_run, stage)]
-        chosen = target_loggers(self.settings, self.folder, stage)
-        return [*chosen, *to_wandb, HistoryLogger(self.history, stage)]
+
+        loggers = target_loggers(self.settings, self.folder, stage)
+        if self.wandb_run is not None:
+            loggers.append(StageWandbLogger(self.wandb_run, stage))
+        loggers.append(HistoryLogger(self.history, stage))
+        return loggers
+
+    def _check_history_reaches(self, stage: Stage, steps_done: int) -> None:
+        """Raises if history.csv has lost rows that were logged before the checkpoint."""
+        interval = self.settings.trainer.get("log_every_n_steps", _LIGHTNINGS_LOG_INTERVAL)
+        if interval and self.history.path.exists():
+            last_logged_step = max(self.history.of(stage), default=0)
+            is_whole = last_logged_step > steps_done - interval
+            self.history.check(is_whole)
 
     def catch_up(self, stage: Stage) -> None:
-        """A W&B run that could not be resumed gets the stage's curves so far."""
+        """Sends a stage's history so far to W&B, unless the W&B run was resumed and has it already."""
         if self.wandb_run is not None and not self.wandb_run.resumed:
             logger = StageWandbLogger(self.wandb_run, stage)
-            for step, figures in self.history.of(stage).items():
-                logger.log_metrics(figures, step - 1)
+            for step, metrics in self.history.of(stage).items():
+                logger.log_metrics(metrics, step - 1)  # loggers take steps that count from 0
 
-    def log_results(self, figures: Scalars) -> None:
-        defined = {name: value for name, value in figures.items() if value is not None}
+    def log_results(self, metrics: Scalars) -> None:
+        """Logs the final analysis's metrics, in place of those of any earlier analysis."""
+        defined_metrics = {name: value for name, value in metrics.items() if value is not None}
         self.history.rewind("analysis")
-        self.history.add("analysis", 0, defined)
+        self.history.add("analysis", 0, defined_metrics)
         self.history.write()
         for logger in target_loggers(self.settings, self.folder, "analysis"):
-            logger.log_metrics(defined, 0)
+            logger.log_metrics(defined_metrics, 0)
             logger.finalize("success")
         if self.wandb_run is not None:
-            with weights_and_biases.survived("log the results"):
-                self.wandb_run.summary.update(defined)
+            weights_and_biases.log_summary(self.wandb_run, defined_metrics)
 
     def log_media(self, tables: Mapping[str, Table], pictures: Mapping[str, Path]) -> None:
         if self.wandb_run is not None:

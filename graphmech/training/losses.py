@@ -1,168 +1,188 @@
-"""What each stage minimises. Each loss is a mean over tokens, so batch size does not scale it."""
+"""The backbone's loss: weighted cross-entropy, as a mean over tokens.
 
-from collections.abc import Iterable, Iterator, Sequence
+`NextTokenLoss` has two halves. While a batch is made, `pack` gives the examples their targets. In
+the training step, `of` runs the model and scores it on them.
+
+The model may be trained on several outputs at each token. They are numbered in this order:
+
+    output 0         the next token
+    then one each    for the `train.future_tokens` tokens after that, from heads of their own
+    then one each    for the hint after each loop but the last, from the model's own unembedding
+
+Their logits stand side by side as one long vocabulary, so that one list can hold all the targets.
+With a vocabulary of 100, the target 207 is token 7 of output 2.
+
+A hint is an auxiliary target that teaches the model to search backwards from the goal. It names one
+frontier of that search: all nodes that lie a given number of edges before the goal.
+"""
+
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor, nn
 
 from graphmech.config.settings import TrainSettings
 from graphmech.graphs.search import frontiers
 from graphmech.models import GPT
-from graphmech.models.transcoder import Features, Streams, Transcoder
 from graphmech.tasks import Example, Task, Tokens
 from graphmech.training.compiled import CompiledBlock
-from graphmech.training.packing import Batch, Row, Supervised, Targets, pack_row
-from graphmech.training.staged import hidden_in_stages
-from graphmech.training.unpadded import scored_pass
+from graphmech.training.forward import states_at_predictors
+from graphmech.training.packing import Batch, Row, Supervised, Targets, hard_targets, pack_row
 
-Scalar = Float[Tensor, ""]
-Dead = Bool[Tensor, "layer feature"]
+_NO_TARGET: Tokens = ()
 
 
 class NextTokenLoss(NamedTuple):
-    """The backbone's: weighted cross-entropy. Its fields are the `train.*` keys that choose it.
-
-    Its outputs are the next token, then each later token, and then the hint after each loop. They
-    stand side by side as one long vocabulary, so a target is a token plus its output's offset.
-    """
-
     prompt_weight: float
+    """The weight of a prompt's token, where an answer's token has 1."""
     soft_targets: bool
+    """Whether all right next tokens share the target, as when a path may go on by node 2 or node 5."""
     future_tokens: int = 0
-    hints: bool = False
+    """How many tokens after the next one are predicted too."""
+    loop_hints: bool = False
+    thought_hints: bool = False
     thought_gradient: float = 1.0
+    """The fraction of its gradient that a latent thought hands back to the state that it came from."""
 
     @classmethod
-    def chosen_by(cls, settings: TrainSettings) -> "NextTokenLoss":
-        return cls._make(getattr(settings, key) for key in cls._fields)
+    def chosen_by(cls, settings: TrainSettings, has_thoughts: bool = False) -> "NextTokenLoss":
+        """Returns the loss that the `train.*` keys ask for.
 
-    def packed(
+        A model that has thoughts takes its hints there. Only one without takes them in its loops.
+        """
+        return cls(
+            prompt_weight=settings.prompt_weight,
+            soft_targets=settings.soft_targets,
+            future_tokens=settings.future_tokens,
+            loop_hints=settings.hints and not has_thoughts,
+            thought_hints=settings.hints and has_thoughts,
+            thought_gradient=settings.thought_gradient,
+        )
+
+    # The targets
+
+    def pack(
         self, task: Task, examples: Sequence[Example], loops: int = 1, repeats: int = 0
     ) -> Row:
+        """Gives examples about one graph their targets, and packs them into a row."""
         supervised = [
             Supervised(
                 example,
-                [*self._targets(task, example, loops)],
-                self._thoughts(task, example, repeats),
+                answer_targets=self._answer_targets(task, example, loops),
+                thought_targets=self._thought_targets(task, example, repeats),
             )
             for example in examples
         ]
         return pack_row(supervised, self.prompt_weight)
 
-    def _thoughts(self, task: Task, example: Example, repeats: int = 0) -> Targets:
-        """With hints, thought k names the nodes that lie k edges before the goal.
+    def _answer_targets(self, task: Task, example: Example, loops: int) -> list[Targets]:
+        """Returns, for each output in turn, its targets along the answer."""
+        if self.soft_targets:
+            outputs: list[Targets] = [task.soft_targets(example)]
+        else:
+            outputs = [hard_targets(example.answer)]
+        outputs += self._future_token_targets(task, example)
+        if self.loop_hints:
+            outputs += self._loop_hint_targets(task, example, loops)
+        return outputs
+
+    def _future_token_targets(self, task: Task, example: Example) -> list[Targets]:
+        """Returns the targets of each head that predicts a token after the next.
+
+        Where the next tokens are `a b c`, the first head's targets are `b c` and then none.
+        """
+        outputs: list[Targets] = []
+        for steps_ahead in range(1, self.future_tokens + 1):
+            later_tokens = _in_output(steps_ahead, example.answer[steps_ahead:], len(task.vocab))
+            targets = hard_targets(later_tokens)
+            targets += [_NO_TARGET] * (len(example.answer) - len(targets))
+            outputs.append(targets)
+        return outputs
+
+    def _loop_hint_targets(self, task: Task, example: Example, loops: int) -> list[Targets]:
+        """Returns, for each loop that gets a hint, its targets along the answer.
+
+        The first loop's hint is the goal itself, since the layer before the loops cannot tell which
+        token that is. Each further loop's lies one edge further back. The last loop is left for the
+        answer, and so is every loop after the search has come back to the token being written.
+
+        On the graph `s → a → b → g`, with at least four loops:
+
+            the token to write    s    a    b    g
+            edges left before it  0    3    2    1
+            hint after loop 1          g    g    g
+            hint after loop 2          b    b
+            hint after loop 3          a
+        """
+        goal = example.query.nodes[1]
+        distance_to_goal = example.graph.distances_to(goal)
+        edges_left = [choice.edges_left for choice in task.choices(example)]
+        if not task.answers_are_paths:  # a yes or a no may need the whole search
+            edges_left[0] = 1 + max(distance_to_goal.values())
+
+        first_hint_output = 1 + self.future_tokens
+        hinted_loops = min(loops - 1, max(edges_left))
+        outputs: list[Targets] = []
+        for distance in range(hinted_loops):
+            frontier = [node for node in distance_to_goal if distance_to_goal[node] == distance]
+            output = first_hint_output + distance
+            hint = _in_output(output, task.write_nodes(frontier), len(task.vocab))
+            outputs.append([hint if distance < edges else _NO_TARGET for edges in edges_left])
+        return outputs
+
+    def _thought_targets(self, task: Task, example: Example, repeats: int = 0) -> Targets:
+        """Returns each thought's target. With hints, thought k names the nodes k edges before the goal.
 
         Once there are none, it has no target. A model that is taught an end learns to count its
         thoughts, and then cannot search further. The repeats of the first thought have none either.
         """
         count = task.layout.thoughts_in(example)
-        if not (count and self.hints):
-            return [()] * count
-        before_the_goal = frontiers(example.graph, example.query.nodes[1])[1:]
-        hints = [task.write_nodes(nodes) for nodes in before_the_goal]
-        no_target: list[Tokens] = [()]
-        targets = hints[:1] + no_target * repeats + hints[1:]
-        targets += no_target * (count - len(targets))
+        if count == 0 or not self.thought_hints:
+            return [_NO_TARGET] * count
+        goal = example.query.nodes[1]
+        frontiers_before_goal = frontiers(example.graph, goal)[1:]
+        hints = [task.write_nodes(nodes) for nodes in frontiers_before_goal]
+        targets = hints[:1] + [_NO_TARGET] * repeats + hints[1:]
+        targets += [_NO_TARGET] * (count - len(targets))
         return targets[:count]
 
-    def _targets(self, task: Task, example: Example, loops: int) -> Iterator[Targets]:
-        """Where a path may go on by 2 or by 5, soft targets are both."""
-        answer, size = example.answer, len(task.vocab)
-        yield task.soft_targets(example) if self.soft_targets else list(zip(answer))
-        for later in range(1, self.future_tokens + 1):
-            shifted = tuple(token + later * size for token in answer)
-            yield [shifted[place + later :][:1] for place in range(len(answer))]
-        if self.hints and task.vocab.thought is None:  # or the thoughts take the hints
-            left = [choice.edges_left for choice in task.choices(example)]
-            distances = example.graph.distances_to(example.query.nodes[1])
-            if not task.answers_are_paths:  # a yes or a no may need the whole search
-                left[0] = 1 + max(distances.values())
-            # The first loop fetches the goal, which no first layer can find by its role. The last is
-            # left for the answer, and so are those after the walk has met it.
-            for away in range(min(loops - 1, max(left))):
-                nodes = task.write_nodes(node for node in distances if distances[node] == away)
-                hint = tuple(token + (self.future_tokens + away + 1) * size for token in nodes)
-                yield [hint if away < edges else () for edges in left]
+    # The loss
 
     def of(
         self,
         model: GPT,
         batch: Batch,
-        later_heads: Iterable[nn.Module] = (),
-        compiled: CompiledBlock | None = None,
-    ) -> Scalar:
-        """Only places that have a target are unembedded."""
-        depth = None if batch.loops is None else 1 + (model.settings.layers - 1) * batch.loops
-        if model.settings.feeds_back and model.takes_a_thought(batch.tokens).any():
-            hidden = hidden_in_stages(model, batch, depth, self.thought_gradient)
-            after_loops: list[Tensor] = []
-        else:
-            hidden, after_loops = self._in_one_pass(model, batch, depth, compiled)
-        logits = [head(hidden) for head in (model.unembed, *later_heads)]
-        logits += [model.unembed(state) for state in after_loops]
-        logs = torch.stack(logits, 1).float().log_softmax(-1)
-        if hints := len(logits) - 1 - self.future_tokens:  # together they count as one output
-            logs = torch.cat([logs[:, :-hints], logs[:, -hints:] / hints], 1)
-        cells = batch.target_rows * logs[0].numel() + batch.target_tokens
-        return -(logs.flatten().index_select(0, cells) * batch.target_weights).sum()
+        future_token_heads: Iterable[nn.Module] = (),
+        compiled_block: CompiledBlock | None = None,
+    ) -> Float[Tensor, ""]:
+        """Runs the model on a batch, and returns the weighted cross-entropy of all its targets."""
+        states = states_at_predictors(
+            model,
+            batch,
+            keep_loops=self.loop_hints,
+            thought_gradient=self.thought_gradient,
+            compiled_block=compiled_block,
+        )
+        logits = [model.unembed(states.final)]
+        logits += [head(states.final) for head in future_token_heads]
+        logits += [model.unembed(state) for state in states.after_loops]
+        log_probs: Float[Tensor, "predictor output vocab"]
+        log_probs = torch.stack(logits, dim=1).float().log_softmax(-1)
 
-    def _in_one_pass(
-        self, model: GPT, batch: Batch, depth: int | None, compiled: CompiledBlock | None
-    ) -> tuple[Tensor, list[Tensor]]:
-        """Returns the last state at each target and, for the loops' hints, that after each earlier loop."""
-        tokens, positions, hooks, scored = scored_pass(model, batch, compiled)
-        hooks.depth = depth
-        hints_loops = self.hints and model.settings.thoughts is None
-        hooks.seen = {"residual": []} if hints_loops else {}
+        if hint_count := len(states.after_loops):
+            # All the hints together weigh as much as one output.
+            of_tokens = log_probs[:, :-hint_count]
+            of_hints = log_probs[:, -hint_count:] / hint_count
+            log_probs = torch.cat([of_tokens, of_hints], dim=1)
 
-        def at_targets(stream: Tensor) -> Tensor:
-            # index_select, because the gradient of plain indexing sums in an order that threads decide.
-            return stream.flatten(0, 1).index_select(0, scored)
-
-        hidden = at_targets(model.hidden(tokens, positions, hooks))
-        if not hints_loops:
-            return hidden, []
-        shared = model.settings.layers - 1
-        after_loops = hooks.seen["residual"][1 + shared : -1 : shared]
-        return hidden, [model.ln_final(at_targets(stream)) for stream in after_loops]
+        long_vocab_size = log_probs[0].numel()
+        flat_indices = batch.target_predictors * long_vocab_size + batch.target_tokens
+        target_log_probs = log_probs.flatten().index_select(0, flat_indices)
+        return -(target_log_probs * batch.target_weights).sum()
 
 
-class Losses(NamedTuple):
-    """A transcoder's."""
-
-    error: Scalar
-    sparsity: Scalar
-
-
-def scaled_losses(
-    transcoder: Transcoder, activations: Features, predicted: Streams, target: Streams
-) -> Losses:
-    """For targets of unit variance. Decoder norms weight the L1, so shrinking a feature gains nothing."""
-    sparsity = (activations.mean(1) * transcoder.decoder_norms()).sum(1).mean()
-    return Losses(torch.nn.functional.mse_loss(predicted, target), sparsity)
-
-
-def paper_losses(activations: Features, predicted: Streams, target: Streams) -> Losses:
-    """Dai et al.'s scale: squared error over the target's norm, and L1 summed over features."""
-    return Losses(_relative_error(predicted, target).mean(), activations.sum(2).mean())
-
-
-def _relative_error(predicted: Streams, target: Streams) -> Streams:
-    return (predicted - target).square() / target.norm(dim=2, keepdim=True).clamp(min=1e-12)
-
-
-def revival_loss(
-    transcoder: Transcoder, pre: Features, dead: Dead, residual: Streams, error: Scalar
-) -> Scalar:
-    """Ghost gradients: dead features, made to fire through exp, try to predict what is left over.
-
-    The residual already has the decoder bias taken out, so the ghosts write without it.
-    """
-    residual = residual.detach()
-    ghosts = transcoder.write(pre.clamp(max=10).exp() * dead[:, None])
-    length = ghosts.detach().norm(dim=2, keepdim=True)
-    ghosts = ghosts * residual.norm(dim=2, keepdim=True) / (2 * length + 1e-6)
-    missed = _relative_error(ghosts, residual).mean((1, 2))
-    return (missed * error.detach() / (missed.detach() + 1e-6) * dead.any(1)).mean()
+def _in_output(output: int, tokens: Tokens, vocab_size: int) -> Tokens:
+    """Returns the tokens' ids in the long vocabulary, as targets of the output with this number."""
+    return tuple(output * vocab_size + token for token in tokens)

@@ -1,4 +1,11 @@
-"""A curriculum that waits for the model: the examples grow once it gets the present ones right."""
+"""A curriculum that waits for the model: the graphs grow once it gets the present ones right.
+
+Every few steps, the `Mastery` callback tests the model at its current level (see `curriculum.py`).
+It moves on if the accuracy reaches `train.curriculum.mastery`. Two rules deal with a stuck model:
+
+- A deadline pushes it on anyway, so that it meets the last level by `train.curriculum.until`.
+- If it is still on the first level after `train.curriculum.patience` steps, training stops.
+"""
 
 import logging
 from pathlib import Path
@@ -10,13 +17,16 @@ from lightning import Callback, Trainer
 from graphmech.measurements.accuracy import STALLED
 from graphmech.models import GPT, Hooks, length_batches, pad
 from graphmech.store import write_json
-from graphmech.training.batches import BatchMaker, Level
-from graphmech.training.stage import is_logged
+from graphmech.tasks import Example, Task
+from graphmech.training.batches import BatchMaker
+from graphmech.training.curriculum import Level
+from graphmech.training.forward import depth_with_loops
+from graphmech.training.stage import StageModule, is_logging_step
 
 logger = logging.getLogger(__name__)
 
-_EVERY, _GRAPHS = 25, 96
-"""Steps between tests, and the graphs that are drawn for one."""
+_STEPS_BETWEEN_TESTS = 25
+_GRAPHS_PER_TEST = 96
 _DEADLINE_POWER = 3
 """The higher, the longer the small sizes may take."""
 
@@ -24,12 +34,19 @@ _DEADLINE_POWER = 3
 class Mastery(Callback):
     """Moves training to the next level, or stops it if it stalls on the first.
 
-    Its state is in the checkpoint. At the end it is written to `record`.
+    Its state is the list `batches.mastered`, from which the `BatchMaker` reads the level. That is
+    saved in the checkpoint, and at the end in `curriculum_file`, so the batches can be drawn again.
     """
 
-    def __init__(self, batches: BatchMaker, record: Path) -> None:
-        self.batches, self.record = batches, record
+    def __init__(self, batches: BatchMaker, curriculum_file: Path) -> None:
+        self.batches = batches
+        self.curriculum_file = curriculum_file
         self.curriculum = batches.train.curriculum
+
+    @property
+    def _level_index(self) -> int:
+        """The current level's index in `batches.levels`, which is the number of levels passed."""
+        return len(self.batches.mastered)
 
     def state_dict(self) -> dict[str, Any]:
         return {"mastered": list(self.batches.mastered)}
@@ -40,27 +57,60 @@ class Mastery(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, module: Any, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        mastered, levels = self.batches.mastered, self.batches.levels
         batches_done = batch_idx + 1
-        is_due = batches_done % (_EVERY * trainer.accumulate_grad_batches) == 0
-        is_due &= trainer.global_step <= self.batches.train.steps
-        while is_due and len(mastered) + 1 < len(levels):
-            if len(mastered) >= self._least_level(trainer.global_step):
-                share = self._share_right(module.model, levels[len(mastered)], batches_done)
-                share = trainer.strategy.broadcast(share)
-                if share < (self.curriculum.mastery or 0):
-                    self._stop_if_stalled(trainer, module, share)
-                    break
-            mastered.append(batches_done)
-        if is_logged(trainer, trainer.global_step):
-            is_rewarded = trainer.global_step > self.batches.train.steps
-            level = levels[-1] if is_rewarded else levels[len(mastered)]
+        batches_between_tests = _STEPS_BETWEEN_TESTS * trainer.accumulate_grad_batches
+        is_supervised_step = trainer.global_step <= self.batches.train.steps
+        if is_supervised_step and batches_done % batches_between_tests == 0:
+            self._advance(trainer, module, batches_done)
+
+        if is_logging_step(trainer, trainer.global_step):
+            levels = self.batches.levels
+            # Reward steps always have graphs of full size.
+            level = levels[self._level_index] if is_supervised_step else levels[-1]
             module.log("train/nodes", float(level.nodes))
 
-    def _stop_if_stalled(self, trainer: Trainer, module: Any, share: float) -> None:
-        """A model that cannot read the smallest graphs learns nothing from larger ones."""
+    def on_train_end(self, trainer: Trainer, module: Any) -> None:
+        if trainer.is_global_zero:
+            write_json(self.curriculum_file, self.batches.mastered)
+
+    def _advance(self, trainer: Trainer, module: StageModule, batches_done: int) -> None:
+        """Passes one level after another, for as long as each is mastered or overdue."""
+        last_index = len(self.batches.levels) - 1
+        while self._level_index < last_index:
+            is_overdue = self._level_index < self._min_level_index(trainer.global_step)
+            if not is_overdue and not self._test_level(trainer, module, batches_done):
+                return
+            self.batches.mastered.append(batches_done)
+
+    def _min_level_index(self, step: int) -> int:
+        """Returns the level that the deadline requires by this step, whatever the accuracy.
+
+        A model is not pushed off its first level if its patience runs out before the deadline.
+        """
+        deadline = max(1, self.curriculum.until * self.batches.train.steps)
         patience = self.curriculum.patience
-        if self.batches.mastered or patience is None or trainer.global_step < patience:
+        if self._level_index == 0 and patience is not None and patience <= deadline:
+            return 0
+        last_index = len(self.batches.levels) - 1
+        return int(last_index * (step / deadline) ** _DEADLINE_POWER)
+
+    def _test_level(self, trainer: Trainer, module: StageModule, batches_done: int) -> bool:
+        """Returns whether the model has mastered its level. Stops training if it has stalled."""
+        level = self.batches.levels[self._level_index]
+        accuracy = self._accuracy(module.model, level, batches_done)
+        accuracy = trainer.strategy.broadcast(accuracy)  # so that all ranks decide alike
+        if accuracy >= (self.curriculum.mastery or 0):
+            return True
+        self._stop_if_stalled(trainer, module, accuracy)
+        return False
+
+    def _stop_if_stalled(self, trainer: Trainer, module: StageModule, accuracy: float) -> None:
+        """Stops training if the model is still on its first level when its patience runs out.
+
+        A model that cannot read the smallest graphs learns nothing from larger ones.
+        """
+        patience = self.curriculum.patience
+        if self._level_index > 0 or patience is None or trainer.global_step < patience:
             return
         trainer.should_stop = True
         module.log(STALLED, 1.0)
@@ -70,40 +120,52 @@ class Mastery(Callback):
                 "answers on its smallest graphs right, and needs %s. Try another seed or a wider "
                 "model, or set train.curriculum.patience=null to train on.",
                 trainer.global_step,
-                share,
+                accuracy,
                 self.curriculum.mastery,
             )
 
-    def _least_level(self, step: int) -> int:
-        """A model that is stuck still meets every size and label by `train.curriculum.until`.
-
-        It is not pushed off its first level, though, if its patience runs out before that deadline.
-        """
-        deadline = max(1, self.curriculum.until * self.batches.train.steps)
-        patience = self.curriculum.patience
-        if not self.batches.mastered and patience is not None and patience <= deadline:
-            return 0
-        passed = step / deadline
-        return int((len(self.batches.levels) - 1) * passed**_DEADLINE_POWER)
-
-    def on_train_end(self, trainer: Trainer, module: Any) -> None:
-        if trainer.is_global_zero:
-            write_json(self.record, self.batches.mastered)
-
     @torch.no_grad()
-    def _share_right(self, model: GPT, level: Level, done: int) -> float:
-        """Of whole answers to the harder half of some training graphs' hardest queries."""
-        task, rng, drawn = self.batches.source.task, self.batches.source.rng("mastery", done), []
-        for graph, queries in (self.batches.draw(rng, level) for _ in range(_GRAPHS)):
-            asked = (task.solved(task.example(graph, query), rng) for query in queries)
-            hardest = max(asked, key=task.difficulty)
-            drawn.append(task.layout.with_thoughts(hardest, self.batches.thoughts_at(level)))
-        examples, right = sorted(drawn, key=task.difficulty)[_GRAPHS // 2 :], 0
+    def _accuracy(self, model: GPT, level: Level, batches_done: int) -> float:
+        """Returns the fraction of a level's hard examples in which every answer token is right.
+
+        The model is given the right tokens so far (teacher forcing), so one pass is enough.
+        """
+        task = self.batches.source.task
+        examples = self._draw_hard_examples(level, batches_done)
         hooks = Hooks()
-        hooks.depth = 1 + (model.settings.layers - 1) * self.batches.loops_at(level)
-        for rows in length_batches([example.tokens for example in examples]):
-            tokens = pad([examples[row].tokens for row in rows], model.device)
-            for row, said in zip(rows, model(tokens, hooks=hooks).argmax(-1).tolist(), strict=True):
-                steps = said[len(examples[row].prompt) - 1 :]
-                right += all(map(tuple.__contains__, task.right_tokens(examples[row]), steps))
-        return right / len(examples)
+        hooks.depth = depth_with_loops(model, self.batches.loops_at(level))
+
+        right_count = 0
+        for indices in length_batches([example.tokens for example in examples]):
+            batch_examples = [examples[index] for index in indices]
+            tokens = pad([example.tokens for example in batch_examples], model.device)
+            predictions = model(tokens, hooks=hooks).argmax(-1).tolist()
+            for example, next_tokens in zip(batch_examples, predictions, strict=True):
+                if _is_answered_right(task, example, next_tokens):
+                    right_count += 1
+        return right_count / len(examples)
+
+    def _draw_hard_examples(self, level: Level, batches_done: int) -> list[Example]:
+        """Draws training graphs, takes the hardest query of each, and returns the harder half."""
+        task = self.batches.source.task
+        rng = self.batches.source.rng("mastery", batches_done)
+        thoughts = self.batches.thoughts_at(level)
+        examples = []
+        for _ in range(_GRAPHS_PER_TEST):
+            graph, queries = self.batches.draw_graph(rng, level)
+            candidates = [task.solved(task.example(graph, query), rng) for query in queries]
+            hardest = max(candidates, key=task.difficulty)
+            examples.append(task.layout.with_thoughts(hardest, thoughts))
+        examples.sort(key=task.difficulty)
+        return examples[_GRAPHS_PER_TEST // 2 :]
+
+
+def _is_answered_right(task: Task, example: Example, next_tokens: list[int]) -> bool:
+    """Returns whether the tokens predicted at each position are right all along the answer."""
+    predicted_answer = next_tokens[len(example.prompt) - 1 :]
+    return all(
+        predicted in right_tokens
+        for predicted, right_tokens in zip(
+            predicted_answer, task.right_tokens(example), strict=False
+        )
+    )

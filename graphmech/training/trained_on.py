@@ -2,6 +2,9 @@
 
 Examples from a file are listed in the run folder. Sampled ones are not, but each batch follows from
 the run's settings, so they are drawn again.
+
+Examples are compared by their marks. A mark is the hash of an example's graph or, if its prompt lists
+no edges, of its query. The same hash assigns a sampled graph to a split.
 """
 
 from dataclasses import dataclass
@@ -9,6 +12,7 @@ from dataclasses import dataclass
 import numpy
 from jaxtyping import Bool
 
+from graphmech.config.settings import Settings
 from graphmech.console import if_slow
 from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import split_of
@@ -17,13 +21,14 @@ from graphmech.tasks import Setup
 from graphmech.tasks.example import NO_MARKS, Marks
 
 Mask = Bool[numpy.ndarray, " example"]
-_MOST_RANKS = 8
-"""Taken where `trainer.devices` left their number to the machine."""
+
+_ASSUMED_RANKS = 8
+"""The most DDP ranks that a run is taken to have had, if `trainer.devices` left that to the machine."""
 
 
 def may_be_sampled_for_training(marks: Marks) -> Mask:
-    """Whether the hash of each graph sends it to the training split."""
-    return numpy.array([split_of(mark) == "train" for mark in marks.tolist()], bool)
+    """Returns whether each mark assigns its graph to the training split."""
+    return numpy.array([split_of(mark) == "train" for mark in marks.tolist()], dtype=bool)
 
 
 @dataclass(frozen=True)
@@ -36,15 +41,18 @@ class Gap:
     fix: str
 
     def may_hold(self, marks: Marks) -> Mask:
-        """Whether each example may have been trained on in this part."""
-        pools = self.setup.source.pools
-        may_hold = numpy.ones(len(marks), bool)
-        if "train" not in pools:
-            may_hold &= may_be_sampled_for_training(marks)
+        """Returns whether each example may have been trained on in this part."""
+        pools = (
+            self.setup.source.pools
+        )  # the splits that have a finite dataset, and are not sampled
+        if "train" in pools:
+            is_possible = numpy.ones(len(marks), dtype=bool)
+        else:
+            is_possible = may_be_sampled_for_training(marks)
         for split, pool in pools.items():
             if split != "train":
-                may_hold &= ~numpy.isin(marks, pool.marks)
-        return may_hold
+                is_possible &= ~numpy.isin(marks, pool.marks)
+        return is_possible
 
 
 @dataclass(frozen=True)
@@ -55,12 +63,12 @@ class TrainedOn:
     gaps: list[Gap]
 
     def holds(self, marks: Marks) -> Mask:
-        """Whether the model was trained on each example. Raises if that cannot be told for one."""
+        """Returns whether the model was trained on each example. Raises if that is unknown for one."""
         self.refuse_doubtful(marks)
         return numpy.isin(marks, self.marks)
 
     def refuse_doubtful(self, marks: Marks) -> None:
-        """Raise if an example is not known to be trained on, and may have been so in a gap."""
+        """Raises if an example is not known to have been trained on, but may have been in a gap."""
         for gap in self.gaps:
             is_doubtful = gap.may_hold(marks) & ~numpy.isin(marks, self.marks)
             if is_doubtful.any():
@@ -72,27 +80,36 @@ class TrainedOn:
 
 
 def trained_on(folder: RunFolder, with_samples: bool) -> TrainedOn:
-    """What the folder's model was trained on. Only `with_samples` takes time to draw batches again."""
-    runs = folder.lineage()
-    marks, gaps = [], []
+    """Returns what the folder's model was trained on.
+
+    Sampled examples are included only `with_samples`, since it takes time to draw them again.
+    """
+    runs = folder.lineage()  # this run, its parent, and so on
+    marks: list[Marks] = []
+    gaps: list[Gap] = []
     for run in runs:
         setup = run.setup()
-        marks += [setup.seen, listed_for_training(setup)]
+        settings = setup.settings
+        marks.append(setup.seen)
+        marks.append(listed_for_training(setup))
         if run is runs[-1] and _has_lost_its_parent(run, setup):
-            cause = f"the run that the model came from is no longer at {setup.settings.origin.run}"
-            gaps.append(Gap(setup, cause, "put it back there"))
-        if not setup.settings.origin.trains or "train" in setup.source.pools:
+            cause = f"the run that the model came from is no longer at {settings.origin.run}"
+            gaps.append(Gap(setup, cause, fix="put it back there"))
+
+        trained_on_samples = settings.origin.trains and "train" not in setup.source.pools
+        if not trained_on_samples:
             continue
-        if setup.settings.train.curriculum.mastery and not run.curriculum_file.exists():
+        # Under a curriculum by mastery, the batches also depend on when each level was passed.
+        if settings.train.curriculum.mastery and not run.curriculum_file.exists():
             cause = f"{run.curriculum_file} is missing"
-            gaps.append(Gap(setup, cause, "restore it or let the training finish"))
+            gaps.append(Gap(setup, cause, fix="restore it or let the training finish"))
         elif with_samples:
-            marks.append(_drawn_again(setup, run))
+            marks.append(_redraw_samples(setup, run))
     return TrainedOn(numpy.unique(numpy.concatenate(marks)), gaps)
 
 
 def listed_for_training(setup: Setup) -> Marks:
-    """The examples that one run trains on, where they come from a file or another finite supply."""
+    """Returns the marks of one run's training examples, if those are a finite dataset such as a file."""
     origin = setup.settings.origin
     if origin.trains and "train" in setup.source.pools:
         return setup.source.pools["train"].marks
@@ -102,38 +119,49 @@ def listed_for_training(setup: Setup) -> Marks:
 
 
 def _has_lost_its_parent(earliest: RunFolder, setup: Setup) -> bool:
-    """Whether the earliest run that can be found had a parent, and lacks the list of its examples."""
+    """Returns whether the earliest run that can be found had a parent whose examples are now unknown."""
     settings = setup.settings
     if settings.origin.run is None:
         return False
-    # Format 4 kept no copy of the parent. It listed all its examples unless it measured only samples.
-    has_prompts = bool(settings.evaluates and settings.evaluates.prompts)
-    has_the_list = earliest.format_version() == 4 and (has_prompts or bool(setup.source.pools))
-    return not has_the_list
+    if earliest.format_version() != 4:
+        return True
+    # A folder of format 4 kept no copy of its parent. If it had fixed examples to measure, though,
+    # it stored the marks of all that its parent was trained on, which are now in `setup.seen`.
+    has_given_prompts = bool(settings.evaluates and settings.evaluates.prompts)
+    stored_its_parents_marks = has_given_prompts or bool(setup.source.pools)
+    return not stored_its_parents_marks
 
 
-def _drawn_again(setup: Setup, folder: RunFolder) -> Marks:
+def _redraw_samples(setup: Setup, folder: RunFolder) -> Marks:
+    """Draws every training batch of one run again, and returns the marks of their examples."""
     # Imported only now, since it loads torch.
     from graphmech.training.batches import BatchMaker
 
-    settings = setup.settings
-    devices = settings.trainer.get("devices", 1)
-    ranks = len(devices) if isinstance(devices, list) else devices
-    ranks = ranks if isinstance(ranks, int) and ranks > 0 else _MOST_RANKS
-    batches_in_a_step = settings.trainer.get("accumulate_grad_batches", 1)
-    total = settings.train.steps * batches_in_a_step
-    mastered = read_json(folder.curriculum_file) if settings.train.curriculum.mastery else ()
+    train = setup.settings.train
+    mastered = read_json(folder.curriculum_file) if train.curriculum.mastery else ()
     batches = BatchMaker.of(setup, mastered)
-    marks = {
-        row[0].mark
-        for index in if_slow(range(total), "finding what the model was trained on")
-        for rank in range(ranks)
-        for row in batches.backbone_examples(index, rank, index / total)
-    }
-    marks |= {
-        example.mark
-        for index in range(total, settings.train.all_steps * batches_in_a_step)
-        for rank in range(ranks)
-        for example in batches.reward_prompts(index, rank).references
-    }
+    ranks = range(_rank_count(setup.settings))
+    batches_per_step = setup.settings.trainer.get("accumulate_grad_batches", 1)
+    supervised_batches = train.steps * batches_per_step
+    all_batches = train.all_steps * batches_per_step
+
+    marks: set[int] = set()
+    for index in if_slow(range(supervised_batches), "finding what the model was trained on"):
+        progress = index / supervised_batches
+        for rank in ranks:
+            rows = batches.backbone_examples(index, rank, progress)
+            marks.update(row[0].mark for row in rows)  # a row's examples have one graph
+    for index in range(supervised_batches, all_batches):
+        for rank in ranks:
+            prompts = batches.reward_prompts(index, rank)
+            marks.update(example.mark for example in prompts.references)
     return numpy.fromiter(marks, numpy.uint64)
+
+
+def _rank_count(settings: Settings) -> int:
+    """Returns the number of DDP ranks of a run, each of which drew batches of its own."""
+    devices = settings.trainer.get("devices", 1)
+    count = len(devices) if isinstance(devices, list) else devices
+    if isinstance(count, int) and count > 0:
+        return count
+    return _ASSUMED_RANKS  # for "auto" or -1

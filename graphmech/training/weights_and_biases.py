@@ -1,4 +1,8 @@
-"""One W&B run for each job, with a step axis for each stage."""
+"""Logs to Weights & Biases: one W&B run for each job, with a step axis for each stage.
+
+The run folder holds all that W&B gets. So once the run has started, a failure of W&B's is only a
+warning, and never ends a job.
+"""
 
 import logging
 import os
@@ -17,95 +21,32 @@ from graphmech.measurements import Table
 from graphmech.store import RunFolder
 
 logger = logging.getLogger(__name__)
-FINISH_SECONDS = 300
 
-
-@contextmanager
-def survived(doing: str) -> Iterator[None]:
-    """The run folder holds all that W&B gets, so no failure of W&B's need end a job."""
-    try:
-        yield
-    except Exception as error:
-        # Python shows a warning once, where a log would repeat it at every step.
-        warnings.warn(f"W&B could not {doing} ({first_line(error)}); the job goes on", stacklevel=1)
-
-
-class StageWandbLogger(WandbLogger):
-    """Both Trainers count their steps from 0, so they cannot share Lightning's one axis."""
-
-    def __init__(self, run: Any, stage: Stage) -> None:
-        super().__init__(save_dir=run.settings.root_dir, experiment=run)
-        self.stage = stage
-
-    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
-        logged = {name: value for name, value in metrics.items() if name != "epoch"}
-        logged["step"] = (step or 0) + 1
-        with survived("log the curves"):
-            self.experiment.log({f"{self.stage}/{name}": logged[name] for name in logged})
-
-
-@survived("log the tables and figures")
-def log_media(run: Any, tables: Mapping[str, Table], pictures: Mapping[str, Path]) -> None:
-    import wandb
-
-    media: dict[str, Any] = {}
-    for name, rows in tables.items():
-        if rows:
-            media[f"tables/{name}"] = wandb.Table(list(rows[0]), [[*row.values()] for row in rows])
-    run.log(media | {f"figures/{name}": wandb.Image(str(path)) for name, path in pictures.items()})
-
-
-@survived("finish its run")
-def finish_wandb(run: Any, exit_code: int) -> None:
-    offline, where = run.offline, Path(run.dir).parent
-    run.finish(exit_code)
-    if offline:
-        logger.info("W&B logged offline; to upload it: wandb sync %s", where)
-
-
-def wandb_mode(asked: str) -> str:
-    """Online only where a key is at hand, so that nobody is ever prompted for one."""
-    import wandb
-
-    mode = os.environ.get("WANDB_MODE", "online") if asked == "auto" else asked
-    if mode == "online" and not wandb.login(prompt=False, verify=False):
-        if asked == "online":
-            raise GraphmechError("logger.mode=online needs a W&B key; run `wandb login`")
-        return "offline"
-    return mode
+_INIT_TIMEOUT_SECONDS = 30
+_FINISH_TIMEOUT_SECONDS = 300
+_RUN_ID_BYTES = 6
 
 
 def start_wandb(folder: RunFolder, settings: Settings, options: WandbLogging) -> Any:
+    """Starts or resumes a job's W&B run, and returns it.
+
+    It logs offline if the server cannot be reached, unless the user insisted on `logger.mode=online`.
+    """
     os.environ.setdefault("WANDB_SILENT", "true")
     import wandb
 
-    # Only a run on the server can be resumed. Offline files that share an id overwrite each other.
-    earlier = folder.status().wandb_id
-    on_server = earlier and not any(folder.path.glob(f"wandb/offline-run-*-{earlier}"))
-
-    def start(mode: Any) -> Any:
-        return wandb.init(
-            **options.model_dump(include={"project", "entity", "group", "tags"}),
-            name=options.name or folder.path.resolve().name,
-            id=earlier if on_server and mode == "online" else secrets.token_hex(6),
-            resume="allow" if mode == "online" else None,
-            config=settings.model_dump(mode="json"),
-            dir=folder.path,
-            mode=mode,
-            reinit="create_new",
-            settings=wandb.Settings(console="off", init_timeout=30, finish_timeout=FINISH_SECONDS),
-        )
-
     mode = wandb_mode(options.mode)
     try:
-        run = start(mode)
+        run = _init_run(folder, settings, options, mode)
     except wandb.errors.Error as error:
-        if mode != "online" or options.mode == "online":
+        can_fall_back = mode == "online" and options.mode != "online"
+        if not can_fall_back:
             raise GraphmechError(
                 f"W&B did not start: {first_line(error)}; try logger=csv"
             ) from None
         logger.warning("W&B cannot be reached (%s); logging offline", first_line(error))
-        run = start("offline")
+        run = _init_run(folder, settings, options, "offline")
+
     folder.set_status(wandb_id=run.id)
     for stage in get_args(Stage):
         run.define_metric(f"{stage}/step")
@@ -113,3 +54,106 @@ def start_wandb(folder: RunFolder, settings: Settings, options: WandbLogging) ->
     if mode == "online" and not run.offline:
         logger.info("W&B: %s", run.url)
     return run
+
+
+def wandb_mode(requested_mode: str) -> str:
+    """Returns the mode to log in. It is online only with an API key, so nobody is prompted for one."""
+    import wandb
+
+    mode = os.environ.get("WANDB_MODE", "online") if requested_mode == "auto" else requested_mode
+    if mode == "online" and not wandb.login(prompt=False, verify=False):
+        if requested_mode == "online":
+            raise GraphmechError("logger.mode=online needs a W&B key; run `wandb login`")
+        return "offline"
+    return mode
+
+
+def _init_run(folder: RunFolder, settings: Settings, options: WandbLogging, mode: Any) -> Any:
+    import wandb
+
+    return wandb.init(
+        **options.model_dump(include={"project", "entity", "group", "tags"}),
+        name=options.name or folder.path.resolve().name,
+        id=_run_id(folder, mode),
+        resume="allow" if mode == "online" else None,
+        config=settings.model_dump(mode="json"),
+        dir=folder.path,
+        mode=mode,
+        reinit="create_new",
+        settings=wandb.Settings(
+            console="off",
+            init_timeout=_INIT_TIMEOUT_SECONDS,
+            finish_timeout=_FINISH_TIMEOUT_SECONDS,
+        ),
+    )
+
+
+def _run_id(folder: RunFolder, mode: str) -> str:
+    """Returns the id of the job's earlier W&B run if that can be resumed, or else a new one.
+
+    Only a run on the server can be resumed. Offline files that share an id overwrite each other.
+    """
+    earlier_id = folder.status().wandb_id
+    if earlier_id and mode == "online":
+        was_offline = any(folder.path.glob(f"wandb/offline-run-*-{earlier_id}"))
+        if not was_offline:
+            return earlier_id
+    return secrets.token_hex(_RUN_ID_BYTES)
+
+
+@contextmanager
+def _warn_on_failure(action: str) -> Iterator[None]:
+    """Turns any error into a warning that W&B could not do `action`."""
+    try:
+        yield
+    except Exception as error:
+        # Python shows a warning once, where a log would repeat it at every step.
+        message = f"W&B could not {action} ({first_line(error)}); the job goes on"
+        warnings.warn(message, stacklevel=1)
+
+
+class StageWandbLogger(WandbLogger):
+    """Logs one stage's metrics as `<stage>/<name>`, against `<stage>/step`.
+
+    Both stages count their steps from the start, so they cannot share Lightning's one step axis.
+    """
+
+    def __init__(self, run: Any, stage: Stage) -> None:
+        super().__init__(save_dir=run.settings.root_dir, experiment=run)
+        self.stage = stage
+
+    def log_metrics(self, metrics: Mapping[str, float], step: int | None = None) -> None:
+        row = {f"{self.stage}/{name}": value for name, value in metrics.items() if name != "epoch"}
+        row[f"{self.stage}/step"] = (step or 0) + 1  # from 1, as in history.csv
+        with _warn_on_failure("log the curves"):
+            self.experiment.log(row)
+
+
+def log_summary(run: Any, metrics: Mapping[str, float]) -> None:
+    with _warn_on_failure("log the results"):
+        run.summary.update(metrics)
+
+
+def log_media(run: Any, tables: Mapping[str, Table], pictures: Mapping[str, Path]) -> None:
+    with _warn_on_failure("log the tables and figures"):
+        import wandb
+
+        media: dict[str, Any] = {}
+        for name, rows in tables.items():
+            if rows:
+                columns = list(rows[0])
+                cells = [list(row.values()) for row in rows]
+                media[f"tables/{name}"] = wandb.Table(columns, cells)
+        for name, path in pictures.items():
+            media[f"figures/{name}"] = wandb.Image(str(path))
+        run.log(media)
+
+
+def finish_wandb(run: Any, exit_code: int) -> None:
+    """Closes the W&B run, and tells the user how to upload it if it was offline."""
+    with _warn_on_failure("finish its run"):
+        is_offline = run.offline
+        run_directory = Path(run.dir).parent
+        run.finish(exit_code)
+        if is_offline:
+            logger.info("W&B logged offline; to upload it: wandb sync %s", run_directory)

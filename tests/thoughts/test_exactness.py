@@ -128,7 +128,7 @@ def test_training_in_stages_gives_the_states_and_gradients_of_the_plain_pass(ove
     model = new_gpt(setup.settings.model, len(setup.task.vocab), 0).double()
     batch = BatchMaker.of(setup).backbone_batch(0, 0, 1.0)._replace(repeats=0)
     plain = model.hidden(batch.tokens, batch.positions, Hooks(batch.mask())).flatten(0, 1)[
-        batch.scored
+        batch.predictors
     ]
     staged = hidden_in_stages(model, batch, None)
     assert torch.allclose(staged, plain)
@@ -153,14 +153,14 @@ def test_a_repeated_first_thought_has_the_firsts_input_and_no_target():
     task, model = setup.task, thinking_model(len(setup.task.vocab))
     example = max(setup.source.examples("test", 10), key=task.difficulty)
     loss = BatchMaker.of(setup).loss
-    first, *later = loss._thoughts(task, example)
-    assert loss._thoughts(task, example, repeats=2) == [first, (), (), *later[:2]]
+    first, *later = loss._thought_targets(task, example)
+    assert loss._thought_targets(task, example, repeats=2) == [first, (), (), *later[:2]]
 
-    batch = collate([loss.packed(task, [example], repeats=2)], repeats=2)
+    batch = collate([loss.pack(task, [example], repeats=2)], repeats=2)
     first_thought = len(example.prompt) - 5
     first_input = Activations.of_each(model, [example.tokens])[0]["residual.0"][first_thought]
     again = {("residual", 0, first_thought + later): lambda _: first_input for later in (1, 2)}
-    expected = by_appending(model, example.tokens[:-1], again)[batch.scored]
+    expected = by_appending(model, example.tokens[:-1], again)[batch.predictors]
     assert torch.allclose(model.unembed(hidden_in_stages(model, batch, None)), expected)
 
 

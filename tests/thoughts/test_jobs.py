@@ -32,7 +32,7 @@ def test_each_thought_is_taught_the_nodes_at_its_distance_from_the_goal():
     setup = setup_of("experiment=search_latent")
     task = setup.task
     for example in setup.source.examples("test", 20):
-        hints = NextTokenLoss(0, True, 0, True)._thoughts(task, example)
+        hints = NextTokenLoss(0, True, thought_hints=True)._thought_targets(task, example)
         away = nx.shortest_path_length(to_networkx(example.graph), target=example.query.nodes[1])
         assert len(hints) == setup.settings.model.thoughts
         for number, hint in enumerate(hints, start=1):
@@ -43,7 +43,7 @@ def test_each_thought_is_taught_the_nodes_at_its_distance_from_the_goal():
 def test_without_hints_a_thought_has_no_target():
     setup = setup_of("experiment=search_latent", "train.hints=false")
     [example] = setup.source.examples("test", 1)
-    assert not any(NextTokenLoss(0, True)._thoughts(setup.task, example))
+    assert not any(NextTokenLoss(0, True)._thought_targets(setup.task, example))
 
 
 def test_a_job_with_thoughts_resumes_exactly(tmp_path, monkeypatch):

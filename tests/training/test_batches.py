@@ -83,7 +83,7 @@ def test_soft_targets_share_one_tokens_weight():
     fork = {
         task.vocab.words[token]: share
         for at, token, share in zip(
-            row.target_places, row.target_tokens, row.target_weights, strict=True
+            row.target_columns, row.target_tokens, row.target_weights, strict=True
         )
         if at == len(example.prompt)
     }
@@ -110,7 +110,7 @@ def listed_graphs(maker, progress):
 
 def test_the_curriculum_grows_subgraphs():
     maker = maker_of("train.curriculum.start_nodes=4", "train.curriculum.until=0.5")
-    assert [maker.subgraph_size(progress) for progress in (0, 0.25, 0.49, 0.5, 1)] == [
+    assert [maker.level(0, progress).nodes for progress in (0, 0.25, 0.49, 0.5, 1)] == [
         4,
         5,
         9,
@@ -118,13 +118,13 @@ def test_the_curriculum_grows_subgraphs():
         10,
     ]
     assert max(len(graph.nodes) for graph in listed_graphs(maker, 0)) == 4
-    assert maker_of("train.curriculum.until=0").subgraph_size(0) == 10
+    assert maker_of("train.curriculum.until=0").level(0, 0).nodes == 10
 
 
 def test_the_id_curriculum_widens_its_pool_and_then_ends():
     maker = maker_of("experiment=path_tiny", "train.id_curriculum.until=0.8")
     known = maker.source.task.world.graph.index
-    assert [maker.id_pool(progress) for progress in (0, 0.7, 0.8)] == [10, 50, None]
+    assert [maker.level(0, progress).id_count for progress in (0, 0.7, 0.8)] == [10, 50, None]
     assert max(max(graph.nodes) for graph in listed_graphs(maker, 0)) < 10
     assert any(edge not in known for graph in listed_graphs(maker, 0.7) for edge in graph.edges)
     assert all(edge in known for graph in listed_graphs(maker, 0.9) for edge in graph.edges)

@@ -8,8 +8,8 @@ from lightning.pytorch.utilities import move_data_to_device
 from graphmech.models.gpt import Hooks
 from graphmech.tasks.vocab import START
 from graphmech.training.datamodule import GraphDataModule
-from graphmech.training.losses import paper_losses, revival_loss, scaled_losses
-from graphmech.training.optimizer import MuonAdamW, orthogonalize, trapezoid
+from graphmech.training.optimizer import MuonAdamW, orthogonalize, warmup_stable_decay
+from graphmech.training.transcoder_losses import ghost_gradient_loss, paper_losses, scaled_losses
 from graphmech.training.transcoders import TranscoderModule, empty_buffer, fill
 from tests.support import batch_loss, random_transcoder, setup_of, tiny_model
 
@@ -69,7 +69,7 @@ def test_the_optimizer_steps_like_torchs_own_two():
 
 
 def test_the_schedule_rises_holds_and_falls():
-    factor = partial(trapezoid, steps=10, warmup_steps=2, decay_share=0.4)
+    factor = partial(warmup_stable_decay, steps=10, warmup_steps=2, decay_share=0.4)
     assert list(map(factor, range(10))) == [0.5, 1, 1, 1, 1, 1, 1, 0.75, 0.5, 0.25]
 
 
@@ -131,6 +131,6 @@ def test_revival_moves_dead_features_alone_and_leaves_the_decoder_bias():
     dead = torch.zeros(2, 12, dtype=torch.bool)
     dead[1, [3, 4]] = True
     pre = transcoder.pre_activations(noise(2, 5, 16))
-    revival_loss(transcoder, pre, dead, noise(2, 5, 16), torch.tensor(1.0)).backward()
+    ghost_gradient_loss(transcoder, pre, dead, noise(2, 5, 16), torch.tensor(1.0)).backward()
     assert torch.equal(transcoder.W_enc.grad.abs().sum(2) > 0, dead)
     assert transcoder.b_dec.grad is None

@@ -130,7 +130,8 @@ def test_fixed_embeddings_are_orthogonal_and_stay_as_they_are(tmp_path):
 def test_hints_and_later_tokens_are_the_targets_that_they_claim():
     task, size = SETUP.task, len(SETUP.task.vocab)
     for example in SETUP.source.examples("test", 10):
-        _, later, *hints = NextTokenLoss(0, True, 1, True)._targets(task, example, 10)
+        loss = NextTokenLoss(0, True, future_tokens=1, loop_hints=True)
+        _, later, *hints = loss._answer_targets(task, example, 10)
         assert [one[0] - size for one in later[:-1]] == list(example.answer[1:])
         away = nx.shortest_path_length(to_networkx(example.graph), target=example.query.nodes[1])
         assert len(hints) == task.difficulty(example)
@@ -157,7 +158,7 @@ def test_hints_for_a_yes_or_a_no_name_the_nodes_at_each_distance_from_the_goal()
     setup = setup_of("experiment=reachability_looped")
     task, size = setup.task, len(setup.task.vocab)
     for example in setup.source.examples("test", 10):
-        _, *hints = NextTokenLoss(0, True, 0, True)._targets(task, example, 20)
+        _, *hints = NextTokenLoss(0, True, loop_hints=True)._answer_targets(task, example, 20)
         layers = nx.bfs_layers(to_networkx(example.graph).reverse(), example.query.nodes[1])
         named = [{token % size for token in at_the_answer} for at_the_answer, _ in hints]
         assert named == [set(task.write_nodes(nodes)) for nodes in layers]
@@ -224,7 +225,7 @@ def test_what_cannot_work_is_refused_before_training(overrides, words, tmp_path)
 def test_a_job_that_grows_by_mastery_resumes_exactly(tmp_path, monkeypatch):
     # It masters one level at each test, with no need to learn.
     monkeypatch.setattr(
-        Mastery, "_share_right", lambda self, _, __, done: done not in self.batches.mastered
+        Mastery, "_accuracy", lambda self, _, __, done: done not in self.batches.mastered
     )
     job = (
         "experiment=search_hinted",
@@ -233,7 +234,7 @@ def test_a_job_that_grows_by_mastery_resumes_exactly(tmp_path, monkeypatch):
         "train.steps=60",
         "train.rows=1",
     )
-    monkeypatch.setattr(Mastery, "_least_level", lambda *_: 0)
+    monkeypatch.setattr(Mastery, "_min_level_index", lambda *_: 0)
     whole = assert_resumes_exactly(job, 35, tmp_path, monkeypatch)
     assert whole.history.query("metric == 'train/nodes'").value.unique().tolist() == [5, 6, 7]
     depths = graphmech.load_run(whole.path).folder.table("depth").read_text()

@@ -3,7 +3,7 @@ import torch
 
 from graphmech.models.gpt import Hooks, new_gpt
 from graphmech.training.batches import BatchMaker
-from graphmech.training.unpadded import scored_pass
+from graphmech.training.forward import prepare_pass
 from tests.support import setup_of
 
 ARCHITECTURES = ["heads=2", "heads=1", "mlp_ratio=0", "positions=learned", "positions=none"]
@@ -17,13 +17,13 @@ def parts(*overrides):
 
 def plain(model, batch):
     return model.hidden(batch.tokens, batch.positions, Hooks(batch.mask())).flatten(0, 1)[
-        batch.scored
+        batch.predictors
     ]
 
 
 def unpadded(model, batch):
-    tokens, positions, hooks, scored = scored_pass(model, batch)
-    return model.hidden(tokens, positions, hooks).flatten(0, 1)[scored[: len(batch.scored)]]
+    tokens, positions, hooks, predictors = prepare_pass(model, batch)
+    return model.hidden(tokens, positions, hooks).flatten(0, 1)[predictors[: len(batch.predictors)]]
 
 
 def with_gradient(hidden, model):
