@@ -141,7 +141,7 @@ def log_media(run: Any, tables: Mapping[str, Table], pictures: Mapping[str, Path
         media: dict[str, Any] = {}
         for name, rows in tables.items():
             if rows:
-                columns = list(rows[0])
+                columns: list[str | int] = list(rows[0])
                 cells = [list(row.values()) for row in rows]
                 media[f"tables/{name}"] = wandb.Table(columns, cells)
         for name, path in pictures.items():
