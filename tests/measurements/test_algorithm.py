@@ -5,14 +5,9 @@ from dataclasses import replace
 import pytest
 import torch
 
-from graphmech.measurements.mechanism.handoffs import (
-    Handoff,
-    first_holding,
-    layer_table,
-    parts_table,
-    read_figures,
-    rise_depth,
-)
+from graphmech.measurements.mechanism.handoff_metrics import read_layer_metrics
+from graphmech.measurements.mechanism.handoff_tables import layer_table, parts_table
+from graphmech.measurements.mechanism.handoffs import Handoff, first_holding, rise_depth
 from graphmech.measurements.mechanism.patched import is_explainable
 from graphmech.patching.handoff import GROUPS, QUERY
 from graphmech.patching.pairs import minimal_pairs
@@ -76,7 +71,7 @@ def test_read_layers_along_a_path_give_a_direction(directed):
     task, found = handoffs_of(
         "path", lambda pair: 2 + bool(pair.edit.place), f"graph.directed={directed}"
     )
-    figures = read_figures(task, found, 2)
+    figures = read_layer_metrics(task, found, 2)
     assert [figures[name] for name in ("read_layer/1", "read_layer/2", "forward", "backward")] == [
         2,
         3,
@@ -92,14 +87,14 @@ def test_the_lead_sees_a_head_start_that_stays_below_the_read_layers_threshold()
         if not one.pair.edit.place:
             one.by_group[3, QUERY] = 0.2 + 0.2 * (prompts.index(one.pair.first.example.prompt) % 2)
     for size in (2, 3):
-        figures = read_figures(task, found, size)
+        figures = read_layer_metrics(task, found, size)
         assert figures["read_layer/1"] == figures[f"read_layer/{size}"] == 4
         assert 0.2 < figures["lead/low"] < figures["lead"] < figures["lead/high"] < 0.4
 
 
 def test_each_edge_of_a_pattern_has_its_own_layer():
     task, found = handoffs_of("substructure", lambda pair: (4, 1, 3)[pair.edit.place])
-    figures = read_figures(task, found, 3)
+    figures = read_layer_metrics(task, found, 3)
     assert [figures[f"read_layer/{n}"] for n in (1, 2, 3)] == [4, 1, 3] and figures[
         "forward"
     ] is None

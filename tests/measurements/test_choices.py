@@ -3,7 +3,7 @@
 import networkx as nx
 import pytest
 
-from graphmech.measurements.accuracy.look_ahead import look_ahead
+from graphmech.measurements.accuracy.look_ahead import metrics_by_edges_left
 from graphmech.patching.pairs import query_pairs
 from graphmech.tasks.example import Choice
 from tests.support import setup_of, to_networkx
@@ -31,7 +31,7 @@ def test_look_ahead_by_hand():
         return [(choice, 0)] * right + [(choice, 9)] * wrong
 
     found = steps(1, 2, 49, 1) + steps(2, 1, 0, 5) + steps(3, 4, 6, 2) + steps(4, 2, 2, 0)
-    figures = look_ahead(*zip(*found, strict=True))
+    figures = metrics_by_edges_left(*zip(*found, strict=True))
     assert {name.removeprefix("look_ahead/"): value for name, value in figures.items()} == {
         "reach": 1,
         "1": 0.98, "1/chance": 0.5, "1/steps": 50,

@@ -1,36 +1,60 @@
-import math
+"""Did the model learn the task, and where does it fail? This file gathers the parts that say so.
+
+Read them in this order. The first five serve every model.
+
+- `grades.py` grades the model's greedy answers.
+- `learned.py` draws the verdict from that accuracy and its baselines.
+- `shortcuts.py` tests whether the accuracy survives shuffled edges and relabelled nodes.
+- `look_ahead.py` measures how far from the goal the model still takes a right edge.
+- `mistakes.py` counts the wrong answers by kind.
+- `depth.py` measures the accuracy on deeper and wider graphs, for `graph=search`.
+- `scratchpad.py` tests whether the answer follows the model's written chain of thought.
+- `thoughts.py` tests the same for latent thoughts and pause tokens, which `thought_patching.py`
+  records and patches. Both tests take their pairs of prompts from `other_goals.py`.
+
+A *grade* is one of a task's criteria for a right answer. The `headline` grade is what "accuracy"
+means, and the `strictest` passes only the best answers, such as shortest paths. The *world* is the
+one large graph from which all prompts take their edges, if there is one. Local, Exist and Global are
+the accuracies of Dai et al. (2025), and `Accuracy.metrics` defines them.
+"""
+
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from graphmech.measurements import Findings, Measurement, Metric, Result, Subject, Verdict, counted
+from graphmech.measurements import Findings, Measurement, Metric, Result, Scalars, Subject, Verdict
 from graphmech.measurements.accuracy import (
     depth,
+    grades,
+    learned,
     look_ahead,
     mistakes,
     scratchpad,
     shortcuts,
     thoughts,
 )
-from graphmech.measurements.accuracy.grades import accuracies, from_memory
+from graphmech.measurements.accuracy.learned import LEARNED, STALLED
 from graphmech.measurements.blocks import Block, Grid, Heading, Panel, Picture, Series
-from graphmech.measurements.findings import SHARE
-from graphmech.measurements.tally import Scalars
 from graphmech.tasks.audit import solver_accuracy
+from graphmech.words import counted
 
-LEARNED = 0.9
-"""The accuracy from which a model counts as having learned its task."""
-STALLED = "train/stalled"
-"""Training logs this when it stops on the first level of its curriculum."""
-_CURVE = "Validation accuracy"
-_BLIND, _WALKER = "accuracy/world_solver", "accuracy/random_walker"
+_CURVE_TITLE = "Validation accuracy"
+_BY_DIFFICULTY = re.compile(r"accuracy/(?P<grade>\w+)/(?P<difficulty_name>.+)_(?P<difficulty>\d+)")
+"""Matches the names of metrics such as `accuracy/shortest/hops_3`."""
 
 
-def _share(name: str, label: str, meaning: str, controls: Mapping[str, str | float]) -> Metric:
-    cases = ("accuracy/examples", "answer")
+def _accuracy_metric(
+    name: str, label: str, meaning: str, controls: Mapping[str, str | float], compared: bool = False
+) -> Metric:
     return Metric(
-        f"accuracy/{name}", label, meaning, cases, controls, SHARE, name == "task", _CURVE
+        f"accuracy/{name}",
+        label,
+        meaning,
+        cases=("accuracy/examples", "answer"),
+        controls=controls,
+        compared=compared,
+        curve=_CURVE_TITLE,
     )
 
 
@@ -41,34 +65,38 @@ class Accuracy(Measurement):
     comes_first = True
     figures = ("accuracy/local",)
     metrics = (
-        _share(
+        _accuracy_metric(
             "task",
             "Accuracy",
             "the share of answers that are right. For paths that is Local accuracy: they reach "
             "the goal along listed edges",
-            {
-                "a solver that sees no edges": _BLIND,
+            controls={
+                "a solver that sees no edges": "accuracy/world_solver",
                 "one that sees which nodes occur": "accuracy/node_solver",
-                "a random walker": _WALKER,
+                "a random walker": "accuracy/random_walker",
             },
+            compared=True,
         ),
-        _share(
+        _accuracy_metric(
             "shortest",
             "Shortest",
             "the share that are a shortest path",
-            {"a solver that sees no edges, at most": _BLIND, "a random walker, at most": _WALKER},
+            controls={
+                "a solver that sees no edges, at most": "accuracy/world_solver",
+                "a random walker, at most": "accuracy/random_walker",
+            },
         ),
-        _share(
+        _accuracy_metric(
             "exist",
             "Exist",
             "the share whose edges are all in the world, listed or not",
-            {"a pure memorizer": 1},
+            controls={"a pure memorizer": 1},
         ),
-        _share(
+        _accuracy_metric(
             "global",
             "Global",
             "Exist when the prompt lists no edges, which only `data.truncate` trains for",
-            {"a random walker": "accuracy/global_chance"},
+            controls={"a random walker": "accuracy/global_chance"},
         ),
         *shortcuts.METRICS,
         *look_ahead.METRICS,
@@ -76,121 +104,103 @@ class Accuracy(Measurement):
     )
 
     def measure(self, subject: Subject) -> Result:
-        task, found = subject.task, accuracies(subject.task, subject.answered)
-        if "exist" in task.grades:
-            found |= from_memory(subject, subject.examples, subject.answered)
-        metrics = {f"accuracy/{name}": value for name, value in found.items()}
-        if subject.final:
-            metrics |= _blind_rivals(subject, metrics) | shortcuts.measure(subject)
-            metrics |= scratchpad.measure(subject) | thoughts.measure(subject)
-            metrics["world/nodes"] = task.world.size if task.has_world else None
-            metrics["world/edges"] = len(task.world.graph.edges) if task.has_world else None
-            if not shortcuts.collapsed(metrics):  # or its right choices show no looking ahead
-                metrics |= look_ahead.of_subject(subject)
-        if not subject.final:
+        metrics = _graded_answers(subject)
+        if not subject.final:  # validation during training needs no more
             return Result(metrics)
-        tables = mistakes.tables(task, subject.answered) | depth.tables(subject)
-        if not subject.settings.format.vocabulary:
-            return Result(metrics, tables)
-        first, decode = subject.answered[0], task.vocab.decode
-        shown = {"prompt": decode(first.prompt), "ids": " ".join(map(str, first.prompt))}
-        shown |= {"answer": decode(first.answer), "right": decode(subject.examples[0].answer)}
-        if file := subject.settings.origin.vocabulary:
-            shown["file"] = f"`{file}`"
-        return Result(metrics, tables | {"first_prompt": [shown]})
 
-    def verdicts(self, found: Findings) -> Iterator[Verdict]:
-        yield (learned := _has_it_learned(found))
-        if not learned.is_final:
-            yield from look_ahead.verdicts(found)
-            yield from scratchpad.verdicts(found)
-            yield from thoughts.verdicts(found)
+        metrics |= _baselines(subject, metrics.get("accuracy/global_chance"))
+        metrics |= shortcuts.measure(subject)
+        metrics |= scratchpad.measure(subject)
+        metrics |= thoughts.measure(subject)
+        metrics |= _world_size(subject)
+        # Right choices that come from a shortcut would be no sign of looking ahead.
+        if not shortcuts.shortcuts_used(metrics):
+            metrics |= look_ahead.measure(subject)
 
-    def describe(self, found: Findings) -> Iterator[Block]:
-        yield from depth.pictures(found)
-        rows, level = defaultdict[str, dict[int, float]](dict), ""
-        for name, value in found.items():
-            if part := re.fullmatch(r"accuracy/(\w+)/(.+)_(\d+)", name):
-                rows[part[1]][int(part[3])], level = value, part[2]
-        rows["answers"] = rows.pop("examples")
-        named = {"task": found.task.headline if found.task else "task"}
-        cells = [[named.get(name, name).capitalize(), *row.values()] for name, row in rows.items()]
+        tables = mistakes.tables(subject.task, subject.answered) | depth.tables(subject)
+        if subject.settings.format.vocabulary:
+            tables["first_prompt"] = learned.first_prompt_table(subject)
+        return Result(metrics, tables)
+
+    def verdicts(self, findings: Findings) -> Iterator[Verdict]:
+        has_it_learned = learned.verdict(findings)
+        yield has_it_learned
+        if has_it_learned.is_final:  # the other questions have no meaning for a model at chance
+            return
+        yield from look_ahead.verdicts(findings)
+        yield from scratchpad.verdicts(findings)
+        yield from thoughts.verdicts(findings)
+
+    def describe(self, findings: Findings) -> Iterator[Block]:
+        yield from depth.pictures(findings)
         yield Heading("Where it fails, by distance")
-        yield Grid("by-difficulty", [f"By {level}", *map(str, rows["task"])], cells)
-        if longest := found.get("accuracy/longest_path"):
+        yield _grid_by_difficulty(findings)
+        if longest := findings.get("accuracy/longest_path"):
             yield f"The longest loop-free answer along the world's edges has {counted(longest, 'hop')}."
-        yield from look_ahead.pictures(found)
-        yield from mistakes.section(found)
+        yield from look_ahead.pictures(findings)
+        yield from mistakes.section(findings)
 
-    def pooled_curve(self, found: Findings) -> Picture:
-        if isinstance(by_depth := next(depth.pictures(found), None), Picture):
-            return replace(
-                by_depth, panels=[replace(p, series=p.series[:2]) for p in by_depth.panels]
-            )
-        points = found.curve("accuracy/task")
-        panel = Panel("", [Series("", points["step"], points["value"])], "Backbone step", _CURVE)
+    def pooled_curve(self, findings: Findings) -> Picture:
+        """Returns the accuracy by look-ahead if that was measured, and else by training step."""
+        picture = next(depth.pictures(findings), None)
+        if isinstance(picture, Picture):
+            # A panel's first two series are the accuracy and its control.
+            panels = [replace(panel, series=panel.series[:2]) for panel in picture.panels]
+            return replace(picture, panels=panels)
+        curve = findings.curve("accuracy/task")
+        series = Series("", curve["step"], curve["value"])
+        panel = Panel("", [series], "Backbone step", _CURVE_TITLE)
         return Picture("training_curves", "Validation accuracy by training step.", [panel])
 
 
-def _has_it_learned(found: Findings) -> Verdict:
-    accuracy, blind = found["accuracy/task"], found.get(_BLIND)
-    rival, cases = "a solver that does not see the listed edges", found["accuracy/examples"]
-    if blind is None or (found.task and not found.task.layout.lists_edges):
-        blind, rival = found.get("accuracy/global_chance") or 0, "a random walker"
-    evidence = (
-        f"It gets {accuracy:.3f} of {counted(cases, 'test example')} right, against "
-        f"{blind:.3f} for {rival}."
-    )
-    if (shortest := found.get("accuracy/shortest", accuracy)) < accuracy:
-        evidence += (
-            f" Routes differ in length, and {shortest:.3f} of its answers are a shortest one."
-        )
-    if len(stalled := found.curve(STALLED)):
-        evidence += (
-            f" Training was stopped at step {stalled.step.max():,}, since it had stalled on the "
-            "smallest graphs."
-        )
-    if shortcuts.collapsed(found):
-        answer, fall = shortcuts.in_words(found)
-        warning = f"{answer} So its accuracy does not show that it has learned the task."
-        return Verdict("bad", answer, f"{evidence} {fall}", cases, warning=warning)
-    if accuracy >= LEARNED:
-        easy = blind >= LEARNED
-        answer = f"The model has learned the task{', but it is an easy one' * easy}."
-        return Verdict("mixed" if easy else "good", answer, evidence, cases)
-
-    def above(share: float, chance: float) -> float:
-        """In standard errors."""
-        return (share - chance) / math.sqrt(max(chance * (1 - chance), 1e-9) / cases)
-
-    warning = f"This model has not learned its task: its accuracy is below {LEARNED}."
-    exist, walker = found.get("accuracy/exist", 0), found.get("accuracy/global_chance", 1)
-    if above(accuracy, blind) > 2:
-        return Verdict(
-            "bad", "The model has not learned the task.", evidence, cases, warning=warning
-        )
-    if exist >= LEARNED and above(exist, walker) > 2:
-        recall = f"{exist:.3f} of its answers keep to the world's edges ({walker:.3f} by chance)."
-        answer = "The model recalls the world, and is not shown to gain from the listed edges."
-        return Verdict("bad", answer, f"{evidence} {recall}", cases, warning=warning)
-    answer = f"The model is {'below' if above(accuracy, blind) < -2 else 'at'} chance."
-    for shown in found.table("first_prompt").itertuples():
-        answer = "The vocabulary or the format may be wrong."
-        both = zip(shown.prompt.split(), str(shown.ids).split(), strict=False)
-        warning = (
-            f"{answer} By {getattr(shown, 'file', 'its vocabulary')}, the first prompt's tokens have the "
-            f"ids `{', '.join(f'{word} = {number}' for word, number in dict(both).items())}`. The model "
-            f"answered `{shown.answer}` to `{shown.prompt}`, where `{shown.right}` is right."
-        )
-        return Verdict("plain", answer, evidence, cases, warning=warning, is_final=True)
-    return Verdict("bad", answer, evidence, cases, warning=warning, is_final=True)
+def _graded_answers(subject: Subject) -> Scalars:
+    """Returns the accuracy under each of the task's grades."""
+    metrics = grades.accuracies(subject.task, subject.answered)
+    if "exist" in subject.task.grades:  # only paths in a world have this grade
+        metrics |= grades.from_memory(subject, subject.examples, subject.answered)
+    return {f"accuracy/{name}": value for name, value in metrics.items()}
 
 
-def _blind_rivals(subject: Subject, metrics: Scalars) -> Scalars:
-    """Where no edges are listed, a solver that knows the world is perfect, and so no control."""
-    names = {"accuracy/world_solver": False, "accuracy/node_solver": True}
-    if not subject.task.format.lists_edges:
-        walker = metrics.get("accuracy/global_chance")
-        return dict.fromkeys(names) | {"accuracy/random_walker": walker}
+def _baselines(subject: Subject, global_chance: float | None) -> Scalars:
+    """Returns the accuracies of solvers that do not read the prompt's edges.
+
+    Where prompts list no edges, a solver that knows the world is perfect. Only then does the random
+    walker stand in as the baseline.
+    """
     task, examples = subject.task, subject.examples
-    return {name: solver_accuracy(task, examples, sees) for name, sees in names.items()}
+    if not task.format.lists_edges:
+        return {
+            "accuracy/world_solver": None,
+            "accuracy/node_solver": None,
+            "accuracy/random_walker": global_chance,
+        }
+    return {
+        "accuracy/world_solver": solver_accuracy(task, examples, sees_nodes=False),
+        "accuracy/node_solver": solver_accuracy(task, examples, sees_nodes=True),
+    }
+
+
+def _world_size(subject: Subject) -> Scalars:
+    if not subject.task.has_world:
+        return {"world/nodes": None, "world/edges": None}
+    world = subject.task.world
+    return {"world/nodes": world.size, "world/edges": len(world.graph.edges)}
+
+
+def _grid_by_difficulty(findings: Findings) -> Grid:
+    """Returns a table with a column for each difficulty, a row for each grade, and a row of counts."""
+    by_grade: dict[str, dict[int, float]] = defaultdict(dict)
+    difficulty_name = ""  # such as "hops", and the same in all these metrics
+    for name, value in findings.items():
+        if match := _BY_DIFFICULTY.fullmatch(name):
+            by_grade[match["grade"]][int(match["difficulty"])] = value
+            difficulty_name = match["difficulty_name"]
+    answer_counts = by_grade.pop("examples")
+
+    rows = []
+    for grade, accuracies in by_grade.items():
+        label = findings.task.headline if grade == "task" and findings.task else grade
+        rows.append([label.capitalize(), *accuracies.values()])
+    rows.append(["Answers", *answer_counts.values()])
+    header = [f"By {difficulty_name}", *map(str, by_grade["task"])]
+    return Grid("by-difficulty", header, rows)

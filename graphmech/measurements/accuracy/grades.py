@@ -1,59 +1,96 @@
-"""Accuracy under greedy decoding, with the chance levels that go beside it."""
+"""Accuracy under greedy decoding, with the chance levels that go beside it.
+
+A grade is one of a task's criteria for a right answer. A path passes "local" if the prompt lists its
+edges, "shortest" if no such path is shorter, and "exist" if the world has its edges, listed or not.
+"""
 
 import random
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain, pairwise
+from itertools import pairwise
 
-from graphmech.graphs.graph import Graph
+from graphmech.graphs.graph import Edge, Graph
 from graphmech.measurements.tally import Scalars, mean_of, ratio
 from graphmech.models import Reasoner
 from graphmech.tasks import Example, Task
 
-_HIGHEST_LEVEL = 31
+_MAX_DIFFICULTY = 31
+"""Harder examples are counted with those of this difficulty, which limits the number of metrics."""
+_RANDOM_PATHS = 8
+"""How many random paths estimate the chance level of one example."""
 
 
 def share_right(task: Task, answered: Sequence[Example], grade: str | None = None) -> float | None:
-    right = sum(task.grade(example)[grade or task.headline] for example in answered)
+    """Returns the share of answers that pass a grade, which by default is the task's headline one."""
+    grade = grade or task.headline
+    right = sum(task.grade(example)[grade] for example in answered)
     return ratio(right, len(answered))
 
 
 def accuracies(task: Task, answered: Sequence[Example]) -> Scalars:
-    """Every grade, over all the answers and by difficulty, as in `{"task/hops_3": 0.9, ...}`."""
-    figures: Scalars = {"task": share_right(task, answered)}
-    figures |= {grade: share_right(task, answered, grade) for grade in task.grades}
-    figures["examples"], by_level = len(answered), defaultdict(list)
+    """Returns the accuracy under each grade, over all the answers and by difficulty.
+
+    For example: `{"task": 0.9, "shortest": 0.8, "examples": 200, "task/hops_3": 0.7, ...}`, where
+    "task" is the headline grade.
+    """
+    metrics: Scalars = {"task": share_right(task, answered)}
+    for grade in task.grades:
+        metrics[grade] = share_right(task, answered, grade)
+    metrics["examples"] = len(answered)
+
+    by_difficulty = defaultdict(list)
     for example in answered:
-        by_level[min(task.difficulty(example), _HIGHEST_LEVEL)].append(example)
-    for level, examples in sorted(by_level.items()):
-        ending = f"{task.difficulty_name}_{level}"
-        figures[f"task/{ending}"] = share_right(task, examples)
-        figures[f"examples/{ending}"] = len(examples)
+        by_difficulty[min(task.difficulty(example), _MAX_DIFFICULTY)].append(example)
+    for difficulty, examples in sorted(by_difficulty.items()):
+        suffix = f"{task.difficulty_name}_{difficulty}"
+        metrics[f"task/{suffix}"] = share_right(task, examples)
+        metrics[f"examples/{suffix}"] = len(examples)
         if task.strictest != task.headline:
-            figures[f"{task.strictest}/{ending}"] = share_right(task, examples, task.strictest)
-    return figures
+            metrics[f"{task.strictest}/{suffix}"] = share_right(task, examples, task.strictest)
+    return metrics
 
 
 def from_memory(
     reasoner: Reasoner, references: Sequence[Example], answered: Sequence[Example]
 ) -> Scalars:
-    """For paths in a world: Global, which asks with no edge list, and the longest path."""
-    task, nothing = reasoner.task, Graph((), reasoner.task.graphs.directed)
-    bare = [task.example(nothing, reference.query, reference.answer) for reference in references]
-    unprompted = reasoner.with_answers(bare)
-    paths = (task.walked(one) for one in (*answered, *unprompted) if task.grade(one)["exist"])
+    """Returns how well the model finds paths in its world when the prompt lists no edges.
+
+    That accuracy is called "global". With it come its chance level, and the number of edges in the
+    longest loop-free path through the world that the model wrote, with or without listed edges.
+    """
+    task = reasoner.task
+    no_edges = Graph((), task.graphs.directed)
+    prompts = [task.example(no_edges, example.query, example.answer) for example in references]
+    recalled = reasoner.with_answers(prompts)
+
+    all_answers = [*answered, *recalled]
+    paths = [task.walked(example) for example in all_answers if task.grade(example)["exist"]]
     return {
-        "global": share_right(task, unprompted, "exist"),
-        "global_chance": mean_of(_random_walk_exists(task, example) for example in unprompted),
-        "longest_path": max((len(p) for p in paths if len({*chain(*p)}) > len(p)), default=None),
+        "global": share_right(task, recalled, "exist"),
+        "global_chance": mean_of(_chance_of_existing(task, example) for example in recalled),
+        "longest_path": max((len(path) for path in paths if _is_loop_free(path)), default=None),
     }
 
 
-def _random_walk_exists(task: Task, example: Example) -> float:
-    """The score of a walker that goes from start to goal by as many nodes as the model, at random."""
-    start, goal = example.query.nodes
-    between, walks = max(0, len(task.walked(example)) - 1), 8
-    rng = random.Random(f"{start}/{goal}/{between}")
-    paths = ([start, *rng.choices(range(task.world.size), k=between), goal] for _ in range(walks))
-    known = task.world.graph.index
-    return sum(all(edge in known for edge in pairwise(path)) for path in paths) / walks
+def _is_loop_free(path: Sequence[Edge]) -> bool:
+    """Tells whether a path visits no node twice, in which case it has more nodes than edges."""
+    nodes = {node for edge in path for node in edge}
+    return len(nodes) > len(path)
+
+
+def _chance_of_existing(task: Task, answered: Example) -> float:
+    """Returns how often a random path from start to goal, as long as the model's, lies in the world.
+
+    Reports call this baseline a random walker. It knows no edges, so it draws the nodes between the
+    start and the goal from all the world's nodes.
+    """
+    start, goal = answered.query.nodes
+    inner_count = max(0, len(task.walked(answered)) - 1)
+    rng = random.Random(f"{start}/{goal}/{inner_count}")
+    world_edges = task.world.graph.index
+    existing = 0
+    for _ in range(_RANDOM_PATHS):
+        path = [start, *rng.choices(range(task.world.size), k=inner_count), goal]
+        if all(edge in world_edges for edge in pairwise(path)):
+            existing += 1
+    return existing / _RANDOM_PATHS

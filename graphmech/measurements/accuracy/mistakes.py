@@ -1,39 +1,80 @@
-"""The answers that fall short of the best, counted by kind, with a few of each."""
+"""Counts the answers that fall short of the best by kind, and keeps a few of each kind to show.
+
+An answer can leave the best ones at one step, and become wrong only later or never: a detour still
+reaches the goal. So a kind names both. `first_mistake` finds the step that is not the best, and
+`explain_slip` the token that made the answer wrong.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from graphmech.measurements import Findings, Table
 from graphmech.measurements.blocks import Block, Grid, Heading
 from graphmech.tasks import Example, Task
 from graphmech.tasks.mistakes import explain_slip, first_mistake
 
-_SHOWN_OF_A_KIND = 3
+_SHOWN_PER_KIND = 3
 _STILL_RIGHT = "nothing: it is right, though not the best"
 
 
+class _Kind(NamedTuple):
+    first_mistake: str
+    """The first step that is not the best, such as "detour"."""
+    outcome: str
+    """What made the answer wrong, such as "unlisted edge"."""
+
+
 def tables(task: Task, answered: Sequence[Example]) -> dict[str, Table]:
-    kinds, decode = defaultdict[tuple[str, str], Table](list), task.vocab.decode
-    for one in answered:
-        if mistake := first_mistake(task, one):
-            slip = None if task.is_right(one) else explain_slip(task, one)
-            outcome = _STILL_RIGHT if task.is_right(one) else slip.kind if slip else "no end"
-            why = slip.why if slip else ""
-            shown = {"prompt": decode(one.prompt), "answer": decode(one.answer), "why": why}
-            kinds[mistake.error, outcome].append(shown)
-    ordered = sorted(kinds, key=lambda kind: (kind[1] == _STILL_RIGHT, -len(kinds[kind])))
-    counts = [{"first": a, "outcome": b, "answers": len(kinds[a, b])} for a, b in ordered]
-    few = [answer for kind in ordered for answer in kinds[kind][:_SHOWN_OF_A_KIND] if answer["why"]]
-    return {"mistakes": counts, "wrong_answers": few}
+    """Returns a table that counts each kind of mistake, and a table of explained wrong answers."""
+    decode = task.vocab.decode
+    by_kind: dict[_Kind, Table] = defaultdict(list)
+    for example in answered:
+        if mistake := first_mistake(task, example):
+            outcome, why = _outcome_and_explanation(task, example)
+            row = {"prompt": decode(example.prompt), "answer": decode(example.answer), "why": why}
+            by_kind[_Kind(mistake.error, outcome)].append(row)
+
+    # Wrong answers come before right ones, and common kinds before rare ones.
+    kinds = sorted(by_kind, key=lambda kind: (kind.outcome == _STILL_RIGHT, -len(by_kind[kind])))
+    counts: Table = []
+    wrong_answers: Table = []
+    for kind in kinds:
+        rows = by_kind[kind]
+        counts.append({"first": kind.first_mistake, "outcome": kind.outcome, "answers": len(rows)})
+        wrong_answers += [row for row in rows[:_SHOWN_PER_KIND] if row["why"]]
+    return {"mistakes": counts, "wrong_answers": wrong_answers}
 
 
-def section(found: Findings) -> Iterator[Block]:
-    if (kinds := found.table("mistakes")).empty:
+def _outcome_and_explanation(task: Task, answered: Example) -> tuple[str, str]:
+    """Returns what made an answer wrong, and an explanation, which is empty if no token is to blame.
+
+    For example: `("unlisted edge", "4→2 is not listed; 5 would be right")`.
+    """
+    if task.is_right(answered):
+        return _STILL_RIGHT, ""
+    slip = explain_slip(task, answered)
+    if slip is None:
+        return "no end", ""
+    return slip.kind, slip.why
+
+
+def section(findings: Findings) -> Iterator[Block]:
+    """Yields both tables for the report, unless there were no mistakes."""
+    counts = findings.table("mistakes")
+    if counts.empty:
         return
     yield Heading("Where it fails, by kind")
-    rows = [[a.capitalize(), b.capitalize(), int(n)] for a, b, n in kinds.itertuples(index=False)]
+    rows = [
+        [row.first.capitalize(), row.outcome.capitalize(), int(row.answers)]
+        for row in counts.itertuples()
+    ]
     header = ["First step that is not the best", "What made it wrong", "Answers"]
     yield Grid("mistakes", header, rows)
-    if len(shown := found.table("wrong_answers")):
-        rows = [[f"`{one.prompt}`", f"`{one.answer}`", one.why] for one in shown.itertuples()]
+
+    wrong_answers = findings.table("wrong_answers")
+    if not wrong_answers.empty:
+        rows = [
+            [f"`{row.prompt}`", f"`{row.answer}`", row.why] for row in wrong_answers.itertuples()
+        ]
         yield Grid("wrong-answers", ["Prompt", "The model's answer", "Why it is wrong"], rows)

@@ -1,91 +1,150 @@
-"""Does the accuracy survive a change that leaves the question as it is? If not, it rests on a shortcut."""
+"""Does the accuracy rest on a shortcut, such as the order of the edges or the nodes' labels?
 
+Two things are measured. The first is about the data: how many answers a simple classifier gets from
+*surface cues*, which are facts like labels, degrees and places in the list. The second is about the
+model: whether its accuracy survives an *alteration* that leaves the question as it is.
+"""
+
+import random
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from graphmech.measurements import Metric, Scalars, Subject, counted, under
+from graphmech.measurements import Metric, Scalars, Subject, under
 from graphmech.measurements.accuracy.grades import share_right
 from graphmech.measurements.significance import is_higher
 from graphmech.tasks import Example
 from graphmech.tasks.altered import relabelled, reordered
 from graphmech.tasks.audit import ALTERATIONS, AUDITED, CONTROL, FITTED, cue_accuracies
+from graphmech.words import counted
 
-COLLAPSE = 0.1
-"""The least fall that shows a shortcut. It must be three standard errors too."""
-_EXAMPLES, _TRIES = 500, 100
-_CASES, _UNALTERED = ("accuracy/altered_examples", "answer"), {"as given": "accuracy/unaltered"}
-_CUES = {
-    "shuffled": ("the order in which the edges are listed", "the edges shuffled"),
-    "relabelled": ("the nodes' labels", "the nodes relabelled"),
+_MIN_DROP = 0.1
+"""The least drop in accuracy that shows a shortcut. It must be three standard errors too."""
+_MAX_ALTERED_EXAMPLES = 500
+_MAX_RELABELLING_TRIES = 100
+_FITTED_PER_TEST_EXAMPLE = 4
+"""Scales the classifier's training set with `analysis.examples`, so that small jobs stay quick."""
+
+
+class _Wording(NamedTuple):
+    """The words in which the report speaks of one way to alter a prompt."""
+
+    change: str
+    shortcut: str
+    """What a model relies on if the change costs it accuracy."""
+
+
+_WORDING = {
+    "shuffled": _Wording("the edges shuffled", "the order in which the edges are listed"),
+    "relabelled": _Wording("the nodes relabelled", "the nodes' labels"),
 }
+
+
+def _altered_accuracy_metric(name: str) -> Metric:
+    return Metric(
+        f"accuracy/{name}",
+        name.capitalize(),
+        f"the accuracy with {_WORDING[name].change}",
+        cases=("accuracy/altered_examples", "answer"),
+        controls={"as given": "accuracy/unaltered"},
+        compared=False,
+    )
+
+
 METRICS = (
-    *(
-        Metric(
-            f"accuracy/{name}",
-            name.capitalize(),
-            f"the accuracy with {change}",
-            _CASES,
-            _UNALTERED,
-            compared=False,
-        )
-        for name, (_, change) in _CUES.items()
-    ),
+    _altered_accuracy_metric("shuffled"),
+    _altered_accuracy_metric("relabelled"),
     Metric(
         "accuracy/best_cue",
         "Surface cues",
         "the share of best answers that labels, degrees and places in the list give by themselves",
-        ("accuracy/best_cue/examples", "example"),
-        {"shuffled and relabelled": "accuracy/best_cue/dealt_anew"},
+        cases=("accuracy/best_cue/examples", "example"),
+        controls={"shuffled and relabelled": "accuracy/best_cue/dealt_anew"},
         compared=False,
     ),
 )
 
 
 def measure(subject: Subject) -> Scalars:
-    """The probe is spared for paths whose order and labels we drew at random ourselves."""
-    task, source, settings = subject.task, subject.setup.source, subject.settings
-    is_ours = not (subject.setup.files or subject.given)
-    if not task.format.lists_edges:
+    """Returns the accuracy of surface cues, and the model's accuracy on altered prompts."""
+    if not subject.task.format.lists_edges:
         return {}
-    figures: Scalars = {}
-    if not (is_ours and settings.data.edge_order == "shuffled" and subject.walks_edges):
-        judged = subject.examples[:AUDITED]
-        fitted = min(FITTED, 4 * settings.analysis.examples)
-        cues = cue_accuracies(source, judged, [CONTROL], fitted)
-        figures["best_cue"] = max(share for name, share in cues.items() if name not in ALTERATIONS)
-        figures |= {"best_cue/dealt_anew": cues[CONTROL], "best_cue/examples": len(judged)}
-    rng, examples = source.rng("shortcuts"), subject.examples[:_EXAMPLES]
-
-    def unseen_labels(example: Example) -> Example:
-        tries = (relabelled(task, example, rng) for _ in range(_TRIES))
-        return next((one for one in tries if not source.may_be_trained_on(one.graph)), example)
-
-    changes = {"shuffled": [reordered(task, example, "shuffled", rng) for example in examples]}
-    if not task.has_world:
-        changes["relabelled"] = list(map(unseen_labels, examples))
-    for name, changed in changes.items():
-        figures[name] = share_right(task, subject.with_answers(changed))
-    figures["unaltered"] = share_right(task, subject.answered[: len(examples)])
-    figures["altered_examples"] = len(examples)
-    return {f"accuracy/{name}": value for name, value in figures.items()}
+    metrics: Scalars = {}
+    if _may_have_cues(subject):
+        metrics |= _accuracy_of_cues(subject)
+    metrics |= _accuracy_when_altered(subject)
+    return {f"accuracy/{name}": value for name, value in metrics.items()}
 
 
-def collapsed(figures: Mapping[str, float | None]) -> list[str]:
-    """Those of "shuffled" and "relabelled" that take the accuracy away."""
-    found = under("accuracy/", figures)
+def _may_have_cues(subject: Subject) -> bool:
+    """Tells whether to look for cues. Paths whose order and labels we drew at random are spared that."""
+    is_users_data = bool(subject.setup.files or subject.given)
+    is_shuffled = subject.settings.data.edge_order == "shuffled"
+    return is_users_data or not is_shuffled or not subject.walks_edges
+
+
+def _accuracy_of_cues(subject: Subject) -> Scalars:
+    """Returns the best cue's accuracy. Its control is the classifier on shuffled, relabelled prompts."""
+    examples = subject.examples[:AUDITED]
+    training_size = min(FITTED, _FITTED_PER_TEST_EXAMPLE * subject.settings.analysis.examples)
+    accuracies = cue_accuracies(subject.setup.source, examples, [CONTROL], training_size)
+    # The result also holds the controls, which are no cues.
+    of_cues = [accuracy for name, accuracy in accuracies.items() if name not in ALTERATIONS]
+    return {
+        "best_cue": max(of_cues),
+        "best_cue/dealt_anew": accuracies[CONTROL],
+        "best_cue/examples": len(examples),
+    }
+
+
+def _accuracy_when_altered(subject: Subject) -> Scalars:
+    task = subject.task
+    rng = subject.setup.source.rng("shortcuts")
+    examples = subject.examples[:_MAX_ALTERED_EXAMPLES]
+    altered = {"shuffled": [reordered(task, example, "shuffled", rng) for example in examples]}
+    if not task.has_world:  # in a world labels have a meaning, and to recall it is no fault
+        altered["relabelled"] = [_with_unseen_labels(subject, example, rng) for example in examples]
+
+    metrics: Scalars = {}
+    for name, prompts in altered.items():
+        metrics[name] = share_right(task, subject.with_answers(prompts))
+    metrics["unaltered"] = share_right(task, subject.answered[: len(examples)])
+    metrics["altered_examples"] = len(examples)
+    return metrics
+
+
+def _with_unseen_labels(subject: Subject, example: Example, rng: random.Random) -> Example:
+    """Returns the example relabelled into a graph that training never draws, or else unchanged."""
+    for _ in range(_MAX_RELABELLING_TRIES):
+        candidate = relabelled(subject.task, example, rng)
+        if not subject.setup.source.may_be_trained_on(candidate.graph):
+            return candidate
+    return example
+
+
+def shortcuts_used(metrics: Mapping[str, float | None]) -> list[str]:
+    """Returns those of "shuffled" and "relabelled" that significantly lower the accuracy."""
+    accuracy = under("accuracy/", metrics)
+    measured = [name for name in _WORDING if name in accuracy]
     return [
         name
-        for name in _CUES
-        if name in found
-        and is_higher(found["unaltered"], found[name], found["altered_examples"], COLLAPSE)
+        for name in measured
+        if is_higher(accuracy["unaltered"], accuracy[name], accuracy["altered_examples"], _MIN_DROP)
     ]
 
 
-def in_words(found: Mapping[str, float]) -> tuple[str, str]:
-    """For a model that has a shortcut: which, and the figures that show it."""
-    names = collapsed(found)
-    falls = (f"{found[f'accuracy/{name}']:.3f} with {_CUES[name][1]}" for name in names)
+def answer_sentence(metrics: Mapping[str, float]) -> str:
+    """Returns a sentence that names the shortcuts of a model that has some."""
+    shortcuts = [_WORDING[name].shortcut for name in shortcuts_used(metrics)]
+    return f"The model uses a shortcut: {', and '.join(shortcuts)}."
+
+
+def evidence_sentence(metrics: Mapping[str, float]) -> str:
+    """Returns a sentence with the drops in accuracy that show those shortcuts."""
+    accuracy = under("accuracy/", metrics)
+    drops = [
+        f"{accuracy[name]:.3f} with {_WORDING[name].change}" for name in shortcuts_used(metrics)
+    ]
     return (
-        f"The model uses a shortcut: {', and '.join(_CUES[name][0] for name in names)}.",
-        f"Over {counted(found[_CASES[0]], 'example')}, its accuracy falls from "
-        f"{found['accuracy/unaltered']:.3f} to {', and to '.join(falls)}.",
+        f"Over {counted(accuracy['altered_examples'], 'example')}, its accuracy falls from "
+        f"{accuracy['unaltered']:.3f} to {', and to '.join(drops)}."
     )

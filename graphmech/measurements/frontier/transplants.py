@@ -1,20 +1,23 @@
-"""Does one state hold several nodes at once? It is planted in one prompt for each of those nodes.
+"""Does one state hold several nodes at once? It is patched into one prompt for each of those nodes.
 
-In the donor prompt, the nodes x and y both lie two edges before the goal G:
+A state is what a latent thought or a loop hands to the next. It is taken from a *donor* prompt, in
+which the nodes x and y both lie two edges before the goal G. The dots are *fillers*, which are nodes
+that play no other part:
 
     S → a → x → . → G        y → . → G
 
-Its state for that distance is planted in two other prompts. In each, another arm passes through
-one of the two nodes, and the goal's arm through neither:
+The donor's state for that distance is patched into two *host* prompts. Each has several *arms*, which
+are paths out of the start S. One wrong arm passes through x or y, and the goal's arm through neither:
 
     S → a → . → . → G        S → b → x → . → .        (and the same with y)
 
-If the model turns to b in both, that single state held both nodes. The control is the state of a
-donor that has x alone, which is all that a model could do if it held one node at a time.
+If the model turns to b in both hosts, that single state held both nodes. The control is the state of
+a donor that has x alone, which is all that a model could do if it held one node at a time.
 """
 
 import random
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -26,94 +29,114 @@ from graphmech.tasks import Example, Query
 from graphmech.tasks.first_step import before_the_first_step
 from graphmech.tasks.source import ExampleSource
 
-WIDTHS = (2, 3, 4)
 DISTANCE = 2
-"""How many edges before the goal the planted frontier lies."""
-_ARMS = 3
+"""How many edges before the goal the transplanted frontier lies."""
+_WIDTHS = (2, 3, 4)
+"""How many nodes that frontier may have."""
 _CASES = 60
-"""For each width."""
-_TRIES = 100
+"""How many donors are made for each width."""
+_ARMS = 3
+_GOAL_ARM = 0
+_MAX_TRIES = 100
 
 
 class Transplant(NamedTuple):
-    """What the model did with one donor's state, in each of its hosts."""
+    """What the model did with one donor's state, and with that of its control."""
 
     width: int
-    turned: list[bool]
-    turned_by_one_node: list[bool]
-    """The same for the control's state."""
+    turns_every_host: bool
+    control_turns_every_host: bool
 
 
-def widths_that_fit(labels: int) -> list[int]:
-    """A case names the start, the goal, the arms' first nodes and the frontier, and needs fillers too."""
-    fillers = 3 * _ARMS - 2
-    return [width for width in WIDTHS if 2 + _ARMS + 2 * width - 1 + fillers <= labels]
-
-
-def transplants(rounds: Rounds, round: int, source: ExampleSource) -> list[Transplant]:
-    """`round` is the one whose state holds the nodes `DISTANCE` edges before the goal."""
+def run_transplants(rounds: Rounds, round_index: int, source: ExampleSource) -> list[Transplant]:
+    """Returns the outcome of each case. The round must be the one that holds the frontier at `DISTANCE`."""
     rng = source.rng("transplants")
-    widths = [width for width in widths_that_fit(rounds.task.graphs.size) for _ in range(_CASES)]
-    cases = [_Case(source, width, rng) for width in widths]
-    hosts = [host for case in cases for host in case.hosts]
-    turns = [turn for case in cases for turn in case.turns]
-
-    def turned_by(donors: Sequence[Example]) -> list[list[bool]]:
-        states = rounds.states(donors)[:, round].repeat_interleave(torch.tensor(widths), 0)
-        tops = rounds.tops_given(hosts, round, states)
-        turned = torch.tensor([top == turn for top, turn in zip(tops, turns, strict=True)])
-        return [of_case.tolist() for of_case in turned.split(widths)]
-
+    cases = []
+    for width in _WIDTHS:
+        if _labels_needed(width) <= rounds.task.graphs.size:
+            cases += [_Case(source, width, rng) for _ in range(_CASES)]
     if not cases:
         return []
-    by_all = turned_by([case.donor for case in cases])
-    by_one = turned_by([case.donor_of_one_node for case in cases])
-    return [Transplant(*fields) for fields in zip(widths, by_all, by_one, strict=True)]
+
+    # All hosts run together. A case has one host for each node of its frontier.
+    widths = [len(case.hosts) for case in cases]
+    hosts = [host for case in cases for host in case.hosts]
+    turning_tokens = torch.tensor([token for case in cases for token in case.turning_tokens])
+
+    def turns_every_host(donors: Sequence[Example]) -> list[bool]:
+        """Returns, for each case, whether the state of its donor turns the model in all its hosts."""
+        donor_states = rounds.states(donors)[:, round_index]
+        state_for_each_host = donor_states.repeat_interleave(torch.tensor(widths), 0)
+        top_tokens = rounds.patched_top_tokens(hosts, round_index, state_for_each_host)
+        has_turned = torch.tensor(top_tokens) == turning_tokens
+        return [bool(in_case.all()) for in_case in has_turned.split(widths)]
+
+    by_donor = turns_every_host([case.donor for case in cases])
+    by_control = turns_every_host([case.control_donor for case in cases])
+    return [Transplant(*fields) for fields in zip(widths, by_donor, by_control, strict=True)]
+
+
+def _labels_needed(width: int) -> int:
+    """Returns the number of nodes in a donor's graph, which is the largest of a case."""
+    start = 1
+    on_arms = 4 * _ARMS  # these include the goal, and one node of the frontier
+    off_arms = 2 * (width - 1)  # each other node of the frontier, and its filler
+    return start + on_arms + off_arms
 
 
 class _Case:
     """A donor, its control and its hosts. They share their start, their goal and the arms' first nodes."""
 
     def __init__(self, source: ExampleSource, width: int, rng: random.Random) -> None:
-        self.source, self.rng = source, rng
-        labels = rng.sample(range(source.task.graphs.size), source.task.graphs.size)
-        self.start, self.goal = labels.pop(), labels.pop()
-        self.firsts = [labels.pop() for _ in range(_ARMS)]
+        self.source = source
+        self.rng = rng
+        task = source.task
+
+        labels = rng.sample(range(task.graphs.size), task.graphs.size)
+        self.start = labels.pop()
+        self.goal = labels.pop()
+        self.first_nodes = [labels.pop() for _ in range(_ARMS)]
         frontier = [labels.pop() for _ in range(width)]
         self.fillers = labels
-        self.donor = self._donor(frontier)
-        self.donor_of_one_node = self._donor(frontier[:1])
-        arms = [rng.randrange(1, _ARMS) for _ in frontier]
-        self.hosts = [self._host(node, arm) for node, arm in zip(frontier, arms, strict=True)]
-        self.turns = [source.task.write_nodes([self.firsts[arm]])[0] for arm in arms]
-        """For each host, the token of the arm that passes through its node."""
 
-    def _donor(self, frontier: Sequence[int]) -> Example:
-        def edges(fillers: list[int]) -> list[Edge]:
-            chains = [pairwise([node, fillers.pop(), self.goal]) for node in frontier[1:]]
-            return self._arms({0: frontier[0]}, fillers) + [edge for c in chains for edge in c]
+        self.donor = self._unseen_prompt(partial(self._donor_edges, frontier))
+        self.control_donor = self._unseen_prompt(partial(self._donor_edges, frontier[:1]))
 
-        return self._prompt(edges)
+        wrong_arms = [rng.randrange(_GOAL_ARM + 1, _ARMS) for _ in frontier]
+        self.hosts = [
+            self._unseen_prompt(partial(self._arm_edges, node, arm))
+            for node, arm in zip(frontier, wrong_arms, strict=True)
+        ]
+        self.turning_tokens = [task.write_nodes([self.first_nodes[arm]])[0] for arm in wrong_arms]
+        """For each host, the token that sets out along the arm through its node of the frontier."""
 
-    def _host(self, node: int, arm: int) -> Example:
-        return self._prompt(lambda fillers: self._arms({arm: node}, fillers))
+    def _donor_edges(self, frontier: Sequence[int], fillers: list[int]) -> list[Edge]:
+        """Returns edges that put the frontier two edges before the goal, with one node on its arm."""
+        off_arms: list[Edge] = []
+        for node in frontier[1:]:
+            off_arms += pairwise([node, fillers.pop(), self.goal])
+        return self._arm_edges(frontier[0], _GOAL_ARM, fillers) + off_arms
 
-    def _arms(self, second_nodes: dict[int, int], fillers: list[int]) -> list[Edge]:
-        """Returns arms of four edges, of which the first ends at the goal."""
+    def _arm_edges(self, node: int, arm_of_node: int, fillers: list[int]) -> list[Edge]:
+        """Returns the arms, each of four edges. One of them has `node` as its second node."""
         edges: list[Edge] = []
-        for arm, first in enumerate(self.firsts):
-            second = second_nodes[arm] if arm in second_nodes else fillers.pop()
-            last = fillers.pop() if arm else self.goal
-            edges += pairwise([self.start, first, second, fillers.pop(), last])
+        for arm, first in enumerate(self.first_nodes):
+            second = node if arm == arm_of_node else fillers.pop()
+            last = self.goal if arm == _GOAL_ARM else fillers.pop()
+            third = fillers.pop()
+            edges += pairwise([self.start, first, second, third, last])
         return edges
 
-    def _prompt(self, edges_with: Callable[[list[int]], list[Edge]]) -> Example:
-        """The fillers are dealt anew until the graph is one that training never draws."""
+    def _unseen_prompt(self, edges_from_fillers: Callable[[list[int]], list[Edge]]) -> Example:
+        """Returns a prompt up to its first step. Fillers are redrawn until training never has its graph."""
         task = self.source.task
-        for _ in range(_TRIES):
-            edges = edges_with(self.rng.sample(self.fillers, len(self.fillers)))
-            graph = Graph(tuple(self.rng.sample(edges, len(edges))), task.graphs.directed)
+        for _ in range(_MAX_TRIES):
+            shuffled_fillers = self.rng.sample(self.fillers, len(self.fillers))
+            edges = edges_from_fillers(shuffled_fillers)
+            shuffled_edges = self.rng.sample(edges, len(edges))
+            graph = Graph(tuple(shuffled_edges), task.graphs.directed)
             if not self.source.may_be_trained_on(graph):
                 break
-        asked = task.example(graph, Query(task.query_forms[0], (self.start, self.goal)))
-        return before_the_first_step(task, task.solved(asked, self.rng))[0]
+        example = task.example(graph, Query(task.query_forms[0], (self.start, self.goal)))
+        prompt, _ = before_the_first_step(task, task.solved(example, self.rng))
+        return prompt

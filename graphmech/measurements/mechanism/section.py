@@ -1,69 +1,26 @@
-"""What a report says and shows of patching. How the model searches is for its program to say."""
+"""What a report says and shows of patching: the two verdicts, and then the section.
 
-from collections.abc import Iterator
+The verdicts take the `mechanism/*` metrics without their prefix. They do not say in which direction
+the model searches, since its program shows that better.
+"""
+
+from collections.abc import Iterator, Mapping
 
 import pandas
 
-from graphmech.measurements import under
+from graphmech.measurements import Findings, Verdict, under
 from graphmech.measurements.blocks import Block, Grid, Heading, Panel, Picture, Series, layer_names
-from graphmech.measurements.findings import HOW, MIN_CASES, TRUST, Findings, Verdict, counted
-from graphmech.measurements.mechanism.handoffs import HELD
+from graphmech.measurements.findings import HOW, MIN_CASES, TRUST, Tone
+from graphmech.measurements.mechanism.handoffs import HOLDING_THRESHOLD
 from graphmech.measurements.mechanism.patched import MIN_FOLLOWED_SHARE, is_explainable
-from graphmech.measurements.merging import PARTS
+from graphmech.measurements.merging import PART_LABELS
 from graphmech.measurements.merging.merges import HEADLINE_RATIO
 from graphmech.patching.circuit import ENOUGH, HEADLINE_SIZE
 from graphmech.patching.handoff import GROUPS
-
-
-def patching_verdict(found: dict[str, float]) -> Verdict:
-    follows = (
-        "Where an edit of one edge changes the right answer, the model gets both prompts right in "
-        f"{found['followed_pairs']:,.0f} of {counted(found['pairs'], 'pair')}."
-    )
-    if not is_explainable(found["followed_pairs"], found["pairs"]):
-        why = f"{follows} Patching needs {MIN_CASES} of them, and a share of {MIN_FOLLOWED_SHARE}."
-        if not found["pairs"]:
-            why = f"In {counted(found['steps'], 'step')}, no edit of one edge changes the right answer."
-        return Verdict("plain", "Patching finds no circuit.", details=why, question=HOW)
-    carried = (
-        f"{HEADLINE_SIZE} sites alone carry {found['kept_alone']:z.2f} of an edit's effect, against "
-        f"{found.get('kept_alone/change', found['kept_alone/random']):z.2f} for "
-        f"{'those that change most' if 'kept_alone/change' in found else 'random ones'}."
-    )
-    details, cases = f"{follows} {_merge(found)}", found["followed_pairs"]
-    return Verdict("plain", "Patching finds a circuit.", carried, cases, details, HOW)
-
-
-def _merge(found: dict[str, float]) -> str:
-    edited = f"{counted(found['merge_pairs'], 'pair')} with an edited source"
-    if "merged" not in found:
-        return f"With {edited}, there are too few to locate a merge."
-    moved = f"In {found['merged']:.0%} of {edited}, that source moves onto the rest of its edge"
-    if "merge_layer" not in found:
-        return f"{moved}."
-    layer, share = found["merge_layer"], found["merge_agreement"]
-    return f"{moved}, and {share:.0%} of those moves are in layer {layer:.0f}."
-
-
-def ranking_verdict(found: dict[str, float]) -> Verdict:
-    """Whether the sites that the traces rank highest carry what patching's do."""
-    traced, by_change = found["kept_alone/trace_change"], found["kept_alone/change"]
-    evidence = (
-        f"Weighted by how much an edit changes each, their top {HEADLINE_SIZE} carry {traced:z.2f} "
-        f"of its effect over {counted(found['traced_pairs'], 'pair')}, against "
-        f"{found['kept_alone']:z.2f} for patching's and {by_change:z.2f} for the change alone."
-    )
-    rest, enough = (evidence, found["traced_pairs"], "", TRUST), ENOUGH * found["kept_alone"]
-    if traced < enough:
-        return Verdict("bad", "They miss sites that matter.", *rest)
-    if by_change < enough:
-        return Verdict("good", "They find the sites that matter.", *rest)
-    neither = "They rank sites well, but so does the size of the change, with no trace."
-    return Verdict("plain", neither, *rest)
-
+from graphmech.words import counted
 
 _MAX_MAPS = 4
-_RANKINGS = {
+_RANKING_LABELS = {
     "scores": "By score",
     "trace": "By the trace",
     "change": "By the size of the change",
@@ -72,45 +29,135 @@ _RANKINGS = {
 }
 
 
-def section(found: Findings) -> Iterator[Block]:
-    own = under("mechanism/", found)
+def patching_verdict(metrics: Mapping[str, float]) -> Verdict:
+    """Returns whether patching finds a circuit.
+
+    A circuit is just the top sites, so there is one whenever enough pairs are followed. The evidence
+    says how much it carries.
+    """
+    pairs, followed_pairs = metrics["pairs"], metrics["followed_pairs"]
+    how_many_followed = (
+        "Where an edit of one edge changes the right answer, the model gets both prompts right in "
+        f"{followed_pairs:,.0f} of {counted(pairs, 'pair')}."
+    )
+    if not is_explainable(followed_pairs, pairs):
+        if pairs:
+            needs = f"Patching needs {MIN_CASES} of them, and a share of {MIN_FOLLOWED_SHARE}."
+            why = f"{how_many_followed} {needs}"
+        else:
+            steps = counted(metrics["steps"], "step")
+            why = f"In {steps}, no edit of one edge changes the right answer."
+        return Verdict("plain", "Patching finds no circuit.", details=why, question=HOW)
+
+    if "kept_alone/change" in metrics:
+        control = f"{metrics['kept_alone/change']:z.2f} for those that change most"
+    else:
+        control = f"{metrics['kept_alone/random']:z.2f} for random ones"
+    evidence = (
+        f"{HEADLINE_SIZE} sites alone carry {metrics['kept_alone']:z.2f} of an edit's effect, "
+        f"against {control}."
+    )
+    details = f"{how_many_followed} {_merge_sentence(metrics)}"
+    answer = "Patching finds a circuit."
+    return Verdict("plain", answer, evidence, followed_pairs, details=details, question=HOW)
+
+
+def _merge_sentence(metrics: Mapping[str, float]) -> str:
+    pairs = f"{counted(metrics['merge_pairs'], 'pair')} with an edited source"
+    if "merged" not in metrics:
+        return f"With {pairs}, there are too few to locate a merge."
+    how_often = (
+        f"In {metrics['merged']:.0%} of {pairs}, that source moves onto the rest of its edge"
+    )
+    if "merge_layer" not in metrics:
+        return f"{how_often}."
+    layer, share = metrics["merge_layer"], metrics["merge_agreement"]
+    return f"{how_often}, and {share:.0%} of those moves are in layer {layer:.0f}."
+
+
+def ranking_verdict(metrics: Mapping[str, float]) -> Verdict:
+    """Returns whether the top sites of the attribution graphs carry as much as those of patching.
+
+    The graphs' figure is a mean over the traced pairs, which are a sample of those behind the others.
+    """
+    by_patching = metrics["kept_alone"]
+    by_trace = metrics["kept_alone/trace_change"]
+    by_change = metrics["kept_alone/change"]
+    cases = metrics["traced_pairs"]
+    evidence = (
+        f"Weighted by how much an edit changes each, their top {HEADLINE_SIZE} carry {by_trace:z.2f} "
+        f"of its effect over {counted(cases, 'pair')}, against "
+        f"{by_patching:z.2f} for patching's and {by_change:z.2f} for the change alone."
+    )
+    threshold = ENOUGH * by_patching
+    tone: Tone
+    if by_trace < threshold:
+        tone, answer = "bad", "They miss sites that matter."
+    elif by_change < threshold:
+        tone, answer = "good", "They find the sites that matter."
+    else:
+        tone = "plain"
+        answer = "They rank sites well, but so does the size of the change, with no trace."
+    return Verdict(tone, answer, evidence, cases, question=TRUST)
+
+
+def section(findings: Findings) -> Iterator[Block]:
+    """Yields the report's section on patching."""
+    metrics = under("mechanism/", findings)
     yield (
         "A minimal pair is two prompts that differ in one node of one listed edge, and need different "
         "next tokens. The model follows a pair if it gets both right. A patch's effect of 0 changes "
-        f"nothing, and 1 gives the second prompt's answer. Of {counted(own['steps'], 'step')}, a "
-        f"share of {found.text('mechanism/paired_steps')} had a pair."
+        f"nothing, and 1 gives the second prompt's answer. Of {counted(metrics['steps'], 'step')}, a "
+        f"share of {findings.text('mechanism/paired_steps')} had a pair."
     )
-    if outside := own["pairs/outside_world"]:
+    if outside_world := metrics["pairs/outside_world"]:
         yield (
-            f"In {counted(outside, 'pair')} the new edge is not in the world, and the model followed "
-            f"a share of {own['followed/outside_world']:.3f} of those."
+            f"In {counted(outside_world, 'pair')} the new edge is not in the world, and the model "
+            f"followed a share of {metrics['followed/outside_world']:.3f} of those."
         )
-    if len(maps := found.table("mechanism_handoff")):
+
+    maps = findings.table("mechanism_handoff")
+    if not maps.empty:
+        layer_count = maps.layer.max()
         yield Heading("Where the edit travels")
-        yield _handoff_maps(_of_size(maps, own.get("evidence_size")))
-        yield from _layers(found, maps.layer.max())
-        yield from _circuit_tests(found)
-    if len(heads := found.table("heads")):
-        yield from _heads(heads)
+        yield _handoff_picture(_with_evidence_size(maps, metrics.get("evidence_size")))
+        yield _layers_picture(findings, layer_count)
+        parts = findings.table("mechanism_parts")
+        if not parts.empty:
+            yield _parts_grid(parts, layer_count)
+        yield from _circuit_blocks(findings)
+
+    heads = findings.table("heads")
+    if not heads.empty:
+        yield from _head_blocks(heads)
 
 
-def _of_size(table: pandas.DataFrame, size: float | None) -> pandas.DataFrame:
-    """The rows of that size of evidence or, if there are none, of the size with the most pairs."""
-    pairs = table.groupby("evidence_size").pairs.sum()
-    return table[table.evidence_size == (size if size in pairs.index else pairs.idxmax())]
+def _with_evidence_size(table: pandas.DataFrame, size: float | None) -> pandas.DataFrame:
+    """Returns the rows of that size of evidence or, if there are none, of the size with most pairs."""
+    pairs_by_size = table.groupby("evidence_size").pairs.sum()
+    if size not in pairs_by_size.index:
+        size = pairs_by_size.idxmax()
+    return table[table.evidence_size == size]
 
 
-def _handoff_maps(maps: pandas.DataFrame) -> Picture:
-    kinds = sorted(maps.groupby(["place", "edited_node"]), key=lambda kind: -kind[1].pairs.max())
+def _handoff_picture(maps: pandas.DataFrame) -> Picture:
+    """Returns the mean hand-off maps of the commonest kinds of edit, in the order of the evidence."""
+    by_edit = dict(list(maps.groupby(["place", "edited_node"])))
+    commonest_first = sorted(by_edit, key=lambda edit: -by_edit[edit].pairs.max())
     panels = []
-    for (place, end), rows in sorted(kinds[:_MAX_MAPS], key=lambda kind: kind[0]):
-        layers, effects = layer_names(rows.layer.max()), rows.set_index("group").effect
+    for place, edited_node in sorted(commonest_first[:_MAX_MAPS]):
+        rows = by_edit[place, edited_node]
+        which_node = "first" if edited_node == 1 else "second"
         title = (
-            f"Edge {place} of {rows.evidence_size.max()}, {'first' if end == 1 else 'second'} node "
-            f"edited\n({counted(rows.pairs.max(), 'pair')})"
+            f"Edge {place} of {rows.evidence_size.max()}, {which_node} node edited\n"
+            f"({counted(rows.pairs.max(), 'pair')})"
         )
-        cells = [Series(group.capitalize(), layers, effects[group], "cells") for group in GROUPS]
-        panels.append(Panel(title, cells))
+        layers = layer_names(rows.layer.max())
+        series = [
+            Series(group.capitalize(), layers, rows.effect[rows.group == group], "cells")
+            for group in GROUPS
+        ]
+        panels.append(Panel(title, series))
     caption = (
         "Each cell is the mean effect of patching the residual stream, which is the running sum that "
         "every layer reads and writes, at one group of positions and one depth."
@@ -118,75 +165,103 @@ def _handoff_maps(maps: pandas.DataFrame) -> Picture:
     return Picture("handoffs", caption, panels)
 
 
-def _layers(found: Findings, depth: int) -> Iterator[Block]:
-    counts, names = found.table("mechanism_layers"), layer_names(depth)[1:]
+def _layers_picture(findings: Findings, layer_count: int) -> Picture:
+    """Returns histograms of the layers in which edges are merged and read."""
+    counts = findings.table("mechanism_layers")
+    merges = counts[counts.event == "merge"]
+    reads = counts[counts.event == "read"]
+    layers = layer_names(layer_count)[1:]  # without the embeddings
 
-    def bars(label: str, rows: pandas.DataFrame) -> Series:
-        shares = [rows.pairs[rows.layer == n + 1].sum() / rows.pairs.sum() for n in range(depth)]
-        return Series(f"{label} ({counted(rows.pairs.sum(), 'pair')})", names, shares, "bars")
+    def histogram(label: str, rows: pandas.DataFrame) -> Series:
+        total = rows.pairs.sum()
+        shares = [
+            rows.pairs[rows.layer == layer].sum() / total for layer in range(1, layer_count + 1)
+        ]
+        return Series(f"{label} ({counted(total, 'pair')})", layers, shares, "bars")
 
-    merges, reads = (counts[counts.event == event] for event in ("merge", "read"))
-    methods = [bars("Patching", merges)] if len(merges) else []
-    if len(traced := found.table("merging_layers")):
+    merges_by_method = []
+    if not merges.empty:
+        merges_by_method.append(histogram("Patching", merges))
+    traced = findings.table("merging_layers")  # this comes from the measurement of token merging
+    if not traced.empty:
         shares = traced.first_share[traced.rho == HEADLINE_RATIO]
-        methods.append(Series(f"Traces at ρ = {HEADLINE_RATIO}", names, shares, "bars"))
-    by_edge = _of_size(reads, found.get("mechanism/evidence_size")).groupby("edge")
-    by_size = [bars(f"Size {size}", rows) for size, rows in reads.groupby("evidence_size")]
-    of_edges = [bars(edge[0].upper() + edge[1:], rows) for edge, rows in by_edge]
+        merges_by_method.append(Series(f"Traces at ρ = {HEADLINE_RATIO}", layers, shares, "bars"))
+
+    usual_reads = _with_evidence_size(reads, findings.get("mechanism/evidence_size"))
+    reads_by_edge = [
+        histogram(edge[0].upper() + edge[1:], rows) for edge, rows in usual_reads.groupby("edge")
+    ]
+    reads_by_size = [
+        histogram(f"Size {size}", rows) for size, rows in reads.groupby("evidence_size")
+    ]
     panels = [
-        Panel("Merge layer", methods, y_label="Share of edges"),
-        Panel("Read layer, by edge", of_edges),
-        Panel("Read layer, by the evidence's size", by_size),
+        Panel("Merge layer", merges_by_method, y_label="Share of edges"),
+        Panel("Read layer, by edge", reads_by_edge),
+        Panel("Read layer, by the evidence's size", reads_by_size),
     ]
     caption = (
         "An edge is merged in the first layer after which the rest of it holds an edit of its first "
-        f"node, with an effect of {HELD} or more. It is read in the first layer after which the "
-        "query and the answer so far hold the edit."
+        f"node, with an effect of {HOLDING_THRESHOLD} or more. It is read in the first layer after "
+        "which the query and the answer so far hold the edit."
     )
-    yield Picture("layers", caption, panels)
-    if len(parts := found.table("mechanism_parts")):
-        rows = [
-            [PARTS[name], *rows.share[1:], rows.pairs.min()]
-            for name, rows in parts.groupby("row", sort=False)
-        ]
-        yield Grid("parts", ["Share of edits that one position holds", *names, "Pairs"], rows)
+    return Picture("layers", caption, panels)
 
 
-def _circuit_tests(found: Findings) -> Iterator[Block]:
-    curves, scores = found.table("mechanism_curves"), found.table("mechanism_scores")
+def _parts_grid(parts: pandas.DataFrame, layer_count: int) -> Grid:
+    """Returns how far the tokens of a source, a target and an edge have come together in each layer."""
+    layers = layer_names(layer_count)[1:]  # without the embeddings
+    rows = [
+        [PART_LABELS[name], *by_layer.share[by_layer.layer > 0], by_layer.pairs.min()]
+        for name, by_layer in parts.groupby("row", sort=False)
+    ]
+    return Grid("parts", ["Share of edits that one position holds", *layers, "Pairs"], rows)
+
+
+def _circuit_blocks(findings: Findings) -> Iterator[Block]:
     yield Heading("How much a few sites carry")
     yield (
         "Kept alone is the share of the effect that is left when all other sites take their values "
         "from the second prompt. Removed is the effect when only the chosen sites do. Gradients only "
-        f"rank the sites: their scores correlate at {found.text('mechanism/score_correlation')} with "
-        f"the exact effects of {found.text('mechanism/scored_sites')} top sites, where chance is 0."
+        f"rank the sites: their scores correlate at {findings.text('mechanism/score_correlation')} with "
+        f"the exact effects of {findings.text('mechanism/scored_sites')} top sites, where chance is 0."
     )
-    rankings, panels = dict(list(curves.groupby("ranking"))), []
-    for column, title in (("kept_alone", "Kept alone"), ("removed", "Removed")):
-        series = [
-            Series(label, rankings[name].sites.map(str), rankings[name][column])
-            for name, label in _RANKINGS.items()
-            if name in rankings
-        ]
-        title += f" ({counted(curves.pairs.max(), 'pair')})"
-        panels.append(Panel(title, series, "Sites", "Share of the effect"))
-    points = [Series("", scores.estimate, scores.effect, "points")]
-    panels.append(Panel("One site at a time", points, "Score", "Exact effect", None, diagonal=True))
+    curves = findings.table("mechanism_curves")
+    scores = findings.table("mechanism_scores")
+    points = Series("", scores.estimate, scores.effect, "points")
+    panels = [
+        _curves_panel(curves, "kept_alone", "Kept alone"),
+        _curves_panel(curves, "removed", "Removed"),
+        Panel("One site at a time", [points], "Score", "Exact effect", bounds=None, diagonal=True),
+    ]
     yield Picture("circuit_tests", "The scores of sites against rival rankings.", panels)
 
 
-def _heads(heads: pandas.DataFrame) -> Iterator[Block]:
+def _curves_panel(curves: pandas.DataFrame, test: str, title: str) -> Panel:
+    """Returns one test's result by the size of the circuit, with a line for each ranking."""
+    series = []
+    for ranking, label in _RANKING_LABELS.items():
+        rows = curves[curves.ranking == ranking]
+        if not rows.empty:
+            series.append(Series(label, rows.sites.map(str), rows[test]))
+    pairs = counted(curves.pairs.max(), "pair")
+    return Panel(f"{title} ({pairs})", series, "Sites", "Share of the effect")
+
+
+def _head_blocks(heads: pandas.DataFrame) -> Iterator[Block]:
+    # These three columns have the same value in every row.
+    intact, steps, pairs = heads.intact[0], heads.steps[0], heads.pairs[0]
     yield Heading("Heads and MLPs")
     yield (
         "Needed is the probability that a right token loses when the unit is replaced by its mean, "
-        f"from {heads.intact[0]:.3f}, over {counted(heads.steps[0], 'step')}."
+        f"from {intact:.3f}, over {counted(steps, 'step')}."
     )
     units = [
         f"MLP {layer}" if pandas.isna(head) else f"Head {layer}.{head:.0f}"
         for layer, head in zip(heads.layer, heads["head"], strict=True)
     ]
     columns = {"Unit": units, "Needed": heads.ablation_loss}
-    if pairs := heads.pairs[0]:
+    if pairs:
         yield f"Carries is the effect of patching it at every position, over {counted(pairs, 'pair')}."
         columns["Carries"] = heads.patch_effect
-    yield Grid("heads", list(columns), list(zip(*columns.values(), strict=True)))
+    rows = list(zip(*columns.values(), strict=True))
+    yield Grid("heads", list(columns), rows)

@@ -1,21 +1,36 @@
+"""Token merging, the measure of Dai et al. (2025): do attribution graphs gather the needed edges?
+
+A *trace* is the attribution graph of one answer token, and that token's *evidence* is the listed edges
+that it rests on. An edge is *merged* where one transcoder feature on its tokens gets attribution from
+both of its nodes. It is *selected* at the ratio ρ if that feature is among the fewest nodes of the
+trace that hold the share ρ of all influence.
+
+S_E, which is `se` in names, is the share of evidence edges that are selected. So it is a recall, and
+no standard error. `merges.py` traces the answers and counts the edges. This file runs that on the
+model and on an untrained control, and draws the results.
+"""
+
 from collections.abc import Iterator
 
 import pandas
 
-from graphmech.measurements import Findings, Metric, Result, Subject, TracedMeasurement
+from graphmech.measurements import Findings, Metric, Result, Scalars, Subject, TracedMeasurement
 from graphmech.measurements.blocks import Block, Grid, Panel, Picture, Series, layer_names
 from graphmech.measurements.fidelity import fidelity
-from graphmech.measurements.merging.merges import HEADLINE_RATIO, MIN_DRAW, trace_merging
-from graphmech.models import Reasoner
+from graphmech.measurements.merging.merges import HEADLINE_RATIO, MIN_ATTRIBUTION, trace_merging
+from graphmech.models import GPT, Reasoner, Transcoder
 from graphmech.tasks.example import STEP_KINDS
 
-PARTS = {
+PART_LABELS = {
     "start": "Start: the source's id and letter",
     "end": "End: the target's id and letter",
     "edge": "Edge: all four tokens",
 }
+"""The paper's rows for nodes of two tokens, as in the edge `1 A 2 B`."""
+_PARTS_RATIO = 0.9
+"""Those rows are shown at the ratio that the paper uses for them, and not at `HEADLINE_RATIO`."""
 _CONTROL_FIDELITY_EXAMPLES = 20
-_RATIO = "Selection ratio ρ"
+_RATIO_LABEL = "Selection ratio ρ"
 
 
 class Merging(TracedMeasurement):
@@ -29,97 +44,172 @@ class Merging(TracedMeasurement):
             "merging/se",
             f"S_E at ρ = {HEADLINE_RATIO}",
             "the share of needed edges whose two nodes meet in one of a trace's influential features",
-            ("merging/traces", "trace"),
-            {"chance": "merging/chance", "precision": "merging/precision"},
+            cases=("merging/traces", "trace"),
+            # Precision is no baseline. It is shown here since the paper's formula can be read as it.
+            controls={"chance": "merging/chance", "precision": "merging/precision"},
             curve="Token merging on the probe set",
         ),
         Metric(
             "merging/untrained/se",
             "S_E, untrained",
             "the same for the model as it was before training",
-            ("merging/untrained/traces", "trace"),
-            {"chance": "merging/untrained/chance"},
+            cases=("merging/untrained/traces", "trace"),
+            controls={"chance": "merging/untrained/chance"},
             compared=False,
         ),
     )
 
     def measure(self, subject: Subject) -> Result:
-        settings, cap = subject.settings.analysis, subject.max_features
-        trained = subject, subject.features, subject.right
-        tally = trace_merging(*trained, subject.if_final(settings.traces), settings.expand, cap)
+        analysis = subject.settings.analysis
+        transcoder = subject.features
+        tally = trace_merging(
+            subject,
+            transcoder,
+            subject.right,
+            traces=subject.if_final(analysis.traces),
+            expand=analysis.expand,
+            max_features=subject.max_features,
+        )
         metrics = tally.compute()
         if not subject.final:
             return Result(metrics)
-        tables = {"merging": tally.curve(), "merging_layers": tally.layer_table()}
-        exact = trace_merging(*trained, settings.exact_traces, 1.0, cap)
-        tables["merging_unpruned"] = exact.unpruned_table()
-        if made := subject.untrained_control():
-            # It has no right answers, so it is traced on the reference ones.
-            untrained, references = (Reasoner(made[0], subject.task), made[1]), subject.examples
-            traces = settings.exact_traces
-            control = trace_merging(*untrained, references, traces, settings.expand, cap)
-            tables["merging_untrained"] = control.curve()
-            tables["merging_layers_untrained"] = control.layer_table()
-            fit = fidelity(*untrained, references[:_CONTROL_FIDELITY_EXAMPLES])
-            for name in ("se", "precision", "chance", "traces"):
-                metrics[f"merging/untrained/{name}"] = control.compute()[f"merging/{name}"]
-            for name in ("fvu", "l0"):
-                metrics[f"merging/untrained/{name}"] = fit[f"transcoder/{name}"]
+
+        # Rates before any selection need the inputs of every feature. That is slow, so it gets few traces.
+        fully_expanded = trace_merging(
+            subject,
+            transcoder,
+            subject.right,
+            traces=analysis.exact_traces,
+            expand=1.0,
+            max_features=subject.max_features,
+        )
+        tables = {
+            "merging": tally.curve(),
+            "merging_layers": tally.layer_table(),
+            "merging_unpruned": fully_expanded.unpruned_table(),
+        }
+        if untrained := subject.untrained_control():
+            untrained_model, untrained_transcoder = untrained
+            control = _measure_untrained(subject, untrained_model, untrained_transcoder)
+            metrics |= control.figures
+            tables |= control.tables
         return Result(metrics, tables, subject.lacks("right answers"))
 
-    def describe(self, found: Findings) -> Iterator[Block]:
+    def describe(self, findings: Findings) -> Iterator[Block]:
         yield (
             "This is the paper's measure. The evidence is the listed edges that a step rests on. An "
-            f"edge is merged where one feature on it draws at least {MIN_DRAW:.0%} from each endpoint, "
-            "and selected if that feature is among the fewest nodes that hold the share ρ of "
+            f"edge is merged where one feature on it draws at least {MIN_ATTRIBUTION:.0%} from each "
+            "endpoint, and selected if that feature is among the fewest nodes that hold the share ρ of "
             "influence. S_E is the share of evidence edges selected, precision the share of selected "
             "edges that are evidence, and chance the share of all listed edges selected. These "
             "definitions are our reading of Dai et al. (2025)."
         )
-        layers, unpruned = found.table("merging_layers"), found.table("merging_unpruned")
-        by_ratio = layers.set_index("rho")
-        rows = [
-            [f"Evidence, selected at ρ = {HEADLINE_RATIO}", *by_ratio.share[[HEADLINE_RATIO]]],
-            ["Evidence, before pruning", *unpruned.evidence],
-            ["Other edges, before pruning", *unpruned.other],
-        ]
-        if found.task and found.task.part_names:
-            rows += [[f"{name}, at ρ = 0.9", *by_ratio[key][[0.9]]] for key, name in PARTS.items()]
-        yield Grid("merged", ["Share of edges merged", *layer_names(len(unpruned))[1:]], rows)
-        if found.get("merging/traces"):
-            yield from _pictures(found, layers)
+        yield _grid_by_layer(findings)
+        if findings.get("merging/traces"):
+            yield _se_picture(findings)
+            yield _included_nodes_picture(findings)
 
-    def pooled_curve(self, found: Findings) -> Picture:
-        panel = Panel("", _with_chance("S_E", found.table("merging")), _RATIO, "S_E")
+    def pooled_curve(self, findings: Findings) -> Picture:
+        series = _se_and_chance("S_E", findings.table("merging"))
+        panel = Panel("", series, _RATIO_LABEL, "S_E")
         return Picture("merging_curves", "S_E by the selection ratio.", [panel])
 
 
-def _with_chance(label: str, curves: pandas.DataFrame, steps: str = "all") -> list[Series]:
-    if curves.empty or not (rows := curves[curves.steps == steps]).traces.any():
+def _measure_untrained(subject: Subject, model: GPT, transcoder: Transcoder) -> Result:
+    """Returns token merging in the untrained model, and how well its own transcoders fit it."""
+    analysis = subject.settings.analysis
+    reasoner = Reasoner(model, subject.task)
+    references = subject.examples  # it has no right answers of its own to trace
+    tally = trace_merging(
+        reasoner,
+        transcoder,
+        references,
+        traces=analysis.exact_traces,
+        expand=analysis.expand,
+        max_features=subject.max_features,
+    )
+    tables = {"merging_untrained": tally.curve(), "merging_layers_untrained": tally.layer_table()}
+    fit = fidelity(reasoner, transcoder, references[:_CONTROL_FIDELITY_EXAMPLES])
+    merging = tally.compute()
+    metrics: Scalars = {}
+    for name in ("se", "precision", "chance", "traces"):
+        metrics[f"merging/untrained/{name}"] = merging[f"merging/{name}"]
+    for name in ("fvu", "l0"):
+        metrics[f"merging/untrained/{name}"] = fit[f"transcoder/{name}"]
+    return Result(metrics, tables)
+
+
+def _grid_by_layer(findings: Findings) -> Grid:
+    """Returns the share of edges that each layer merges, with and without selection."""
+    selected = findings.table("merging_layers")
+    unpruned = findings.table("merging_unpruned")
+    at_headline_ratio = selected[selected.rho == HEADLINE_RATIO]
+    rows = [
+        [f"Evidence, selected at ρ = {HEADLINE_RATIO}", *at_headline_ratio.share],
+        ["Evidence, before pruning", *unpruned.evidence],
+        ["Other edges, before pruning", *unpruned.other],
+    ]
+    if findings.task and findings.task.part_names:  # a node takes several tokens
+        at_parts_ratio = selected[selected.rho == _PARTS_RATIO]
+        for column, label in PART_LABELS.items():
+            rows.append([f"{label}, at ρ = {_PARTS_RATIO}", *at_parts_ratio[column]])
+    layers = layer_names(len(unpruned))[1:]  # without the embeddings
+    return Grid("merged", ["Share of edges merged", *layers], rows)
+
+
+def _se_picture(findings: Findings) -> Picture:
+    """Returns S_E over the ratio: by layer, against its controls, and by kind of step."""
+    by_layer = [
+        Series(f"L{layer}", rows.rho, rows.first_share, "area")
+        for layer, rows in findings.table("merging_layers").groupby("layer")
+    ]
+
+    curves = findings.table("merging")
+    all_steps = curves[curves.steps == "all"]
+    against_controls = [
+        *_se_and_chance("S_E", curves),
+        Series("Precision", all_steps.rho, all_steps.precision),
+        *_se_and_chance("S_E, untrained", findings.table("merging_untrained")),
+    ]
+
+    by_kind = []
+    for kind in STEP_KINDS:
+        traces = curves.traces[curves.steps == kind].max()
+        by_kind += _se_and_chance(f"{kind} ({traces})", curves, kind)
+
+    panels = [
+        Panel("S_E, by the lowest layer that merges", by_layer, _RATIO_LABEL, "Share of edges"),
+        Panel("Against its controls", against_controls, _RATIO_LABEL),
+        Panel("By kind of step (traces)", by_kind, _RATIO_LABEL),
+    ]
+    return Picture("merging", "S_E over the selection ratio.", panels)
+
+
+def _se_and_chance(label: str, curves: pandas.DataFrame, step_kind: str = "all") -> list[Series]:
+    """Returns the line of S_E and that of its chance level, or neither if no such step was traced."""
+    if curves.empty:
         return []
-    chance = Series("Chance", rows.rho, rows.chance, "control")
-    return [Series(label.format(rows.traces.max()), rows.rho, rows.se), chance]
+    rows = curves[curves.steps == step_kind]
+    if not rows.traces.any():
+        return []
+    return [Series(label, rows.rho, rows.se), Series("Chance", rows.rho, rows.chance, "control")]
 
 
-def _pictures(found: Findings, layers: pandas.DataFrame) -> Iterator[Picture]:
-    def by_layer(column: str) -> list[tuple[str, pandas.Series, pandas.Series]]:
-        return [(f"L{layer}", rows.rho, rows[column]) for layer, rows in layers.groupby("layer")]
+def _included_nodes_picture(findings: Findings) -> Picture:
+    """Returns from how many of the prompt's nodes each layer's selected features get attribution."""
+    table = findings.table("merging_layers")
 
-    curves = found.table("merging")
-    pooled = curves[curves.steps == "all"]
-    stacked = [Series(*one, "area") for one in by_layer("first_share")]
-    rivals = [*_with_chance("S_E", curves), Series("Precision", pooled.rho, pooled.precision)]
-    rivals += _with_chance("S_E, untrained", found.table("merging_untrained"))
-    kinds = [one for kind in STEP_KINDS for one in _with_chance(f"{kind} ({{}})", curves, kind)]
+    def line_for_each_layer(column: str) -> list[Series]:
+        return [
+            Series(f"L{layer}", rows.rho, rows[column]) for layer, rows in table.groupby("layer")
+        ]
+
+    included = line_for_each_layer("nodes_included")
+    all_evidence = line_for_each_layer("all_nodes")
     panels = [
-        Panel("S_E, by the lowest layer that merges", stacked, _RATIO, "Share of edges"),
-        Panel("Against its controls", rivals, _RATIO),
-        Panel("By kind of step (traces)", kinds, _RATIO),
+        Panel("Nodes that selected features draw on", included, _RATIO_LABEL, "Nodes", bounds=None),
+        Panel(
+            "One draws on all the evidence's nodes", all_evidence, _RATIO_LABEL, "Share of traces"
+        ),
     ]
-    yield Picture("merging", "S_E over the selection ratio.", panels)
-    some, every = ([Series(*one) for one in by_layer(n)] for n in ("nodes_included", "all_nodes"))
-    panels = [
-        Panel("Nodes that selected features draw on", some, _RATIO, "Nodes", None),
-        Panel("One draws on all the evidence's nodes", every, _RATIO, "Share of traces"),
-    ]
-    yield Picture("included_nodes", "The graph's nodes that each layer includes.", panels)
+    return Picture("included_nodes", "The graph's nodes that each layer includes.", panels)

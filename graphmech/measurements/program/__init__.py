@@ -1,13 +1,36 @@
-"""Fits a program to the model on validation prompts, and tests its printed text on test prompts."""
+"""Fits a program to the model on validation prompts, and tests its printed text on test prompts.
+
+A *theory* is a Python function that says what the model does next, and which heads do it. Each of its
+*looks* claims that some heads attend to some edges. The model's *program* is the theory that
+`graphmech.rules` fits, with a *rule* for each look. `graphmech.theories` runs the tests, which
+`Program.metrics` lists. A program is *confirmed* if it passes them all, and *partly confirmed* if it
+passes "said" and "alone", which are the tests of the whole. docs/programs.md has the method.
+
+- This file runs the fit and the tests, and loads a stored program for the report.
+- `tables.py` stores the tests' results as tables, and shows those tables.
+- `verdict.py` puts the metrics into words.
+"""
 
 import math
 from collections.abc import Iterator
 
-from graphmech.measurements import Measurement, Result, Scalars, Subject, under
+from graphmech.measurements import (
+    Findings,
+    Measurement,
+    Metric,
+    Result,
+    Scalars,
+    Subject,
+    Verdict,
+    under,
+)
 from graphmech.measurements.blocks import Block, Grid, Link, Listing
-from graphmech.measurements.findings import Findings, Metric, Verdict
 from graphmech.measurements.program.tables import evidence, tables_of
-from graphmech.measurements.program.verdict import by_earlier_tests, program_verdict, stands
+from graphmech.measurements.program.verdict import (
+    is_at_least_partly_confirmed,
+    predates_steering,
+    program_verdict,
+)
 from graphmech.rules.fitting import beyond_limits, fit_rules
 from graphmech.rules.judging import steps_of_search, theory_of, with_verdicts
 from graphmech.rules.language import Rules
@@ -18,14 +41,25 @@ from graphmech.theories.checking import EXAMPLES, check_theory
 from graphmech.theories.results import CONTROLS
 from graphmech.theories.sentences import CONTROL_LABELS
 
-_COUNTS = ("confirmed", "partly_confirmed", "rules", "forward_steps", "backward_steps")
+SUMMARY_METRICS = (
+    "program/confirmed",
+    "program/partly_confirmed",
+    "program/rules",
+    "program/forward_steps",
+    "program/backward_steps",
+)
+"""They say whether a program holds, how long it is, and how far it searches from each end."""
 
 
-def _test(name: str, meaning: str, most: float = 1, compared: bool = False) -> Metric:
-    control = {CONTROL_LABELS[name]: f"program/{name}/{CONTROLS[name]}"}
-    cases = f"program/{name}_steps", "step"
+def _metric_of_test(test: str, meaning: str, maximum: float = 1, compared: bool = False) -> Metric:
     return Metric(
-        f"program/{name}", name.capitalize(), meaning, cases, control, (0, most), compared
+        f"program/{test}",
+        test.capitalize(),
+        meaning,
+        cases=(f"program/{test}_steps", "step"),
+        controls={CONTROL_LABELS[test]: f"program/{test}/{CONTROLS[test]}"},
+        bounds=(0, maximum),
+        compared=compared,
     )
 
 
@@ -34,37 +68,37 @@ class Program(Measurement):
 
     title = "Tests of the program"
     comes_first = True
-    figures = tuple(f"program/{name}" for name in _COUNTS)
+    figures = SUMMARY_METRICS
     metrics = (
-        _test(
+        _metric_of_test(
             "said", "how often the model's token is among the program's, where there is a choice"
         ),
         Metric(
             "program/said_size",
             "Tokens said",
             "how many tokens the program says there, for each right one",
-            ("program/said_steps", "step"),
-            {"any listed edge": "program/said_size/offered"},
-            None,
+            cases=("program/said_steps", "step"),
+            controls={"any listed edge": "program/said_size/offered"},
+            bounds=None,
             compared=False,
         ),
-        _test(
+        _metric_of_test(
             "alone",
             "the share of its accuracy that the model keeps when all heads but the program's attend evenly",
-            math.inf,
+            maximum=math.inf,
             compared=True,
         ),
-        _test(
+        _metric_of_test(
             "attention",
             "the share of a look's attention on edges that falls on those it keeps, for the weakest look",
         ),
-        _test(
+        _metric_of_test(
             "steered",
             "how often the model gives the program's new answer when a look's heads are pointed at "
             "another edge, for the weakest look",
             compared=True,
         ),
-        _test(
+        _metric_of_test(
             "unmoved",
             "how often the model keeps its answer where the program says that the other edge changes "
             "nothing, for the weakest look",
@@ -74,46 +108,50 @@ class Program(Measurement):
             "Transplant",
             "the share of its accuracy that the model keeps when the rules set its attention, which "
             "can also repair a model and so decides nothing",
-            ("program/transplant_steps", "step"),
-            {"even attention": "program/transplant/blind"},
-            (0, math.inf),
+            cases=("program/transplant_steps", "step"),
+            controls={"even attention": "program/transplant/blind"},
+            bounds=(0, math.inf),
             compared=False,
         ),
     )
 
     def measure(self, subject: Subject) -> Result:
-        task, stored = subject.task, subject.stored_program
         count = subject.settings.analysis.program_examples
-        prompts = subject.setup.source.examples("val", count, "program")
-        reason = beyond_limits(task, [*prompts, *subject.examples])
-        if stored and not reason:
-            reason = _misfit(stored, subject)
-        if reason:
+        fitting_examples = subject.setup.source.examples("val", count, "program")
+        if reason := beyond_limits(subject.task, [*fitting_examples, *subject.examples]):
             return Result({}, reason=reason)
-        program = stored.rules if stored and stored.rules else fit_rules(subject, prompts)
-        return _tested(program, subject)
+        stored = subject.stored_program
+        if stored and (reason := _why_unsuited(stored, subject)):
+            return Result({}, reason=reason)
+        program = stored.rules if stored and stored.rules else fit_rules(subject, fitting_examples)
+        return _test_program(program, subject)
 
-    def holds(self, found: Findings) -> bool:
-        return stands(found)
+    def holds(self, findings: Findings) -> bool:
+        return is_at_least_partly_confirmed(findings)
 
-    def verdicts(self, found: Findings) -> Iterator[Verdict]:
-        if "program/confirmed" in found:
-            yield program_verdict(found)
+    def verdicts(self, findings: Findings) -> Iterator[Verdict]:
+        if "program/confirmed" in findings:
+            yield program_verdict(findings)
 
-    def listing(self, found: Findings) -> Listing | None:
-        return stored_listing(found) if stands(found) else None
+    def listing(self, findings: Findings) -> Listing | None:
+        return stored_listing(findings) if is_at_least_partly_confirmed(findings) else None
 
-    def describe(self, found: Findings) -> Iterator[Block]:
-        if stands(found) and (found.get("program/rules") or not by_earlier_tests(found)):
+    def describe(self, findings: Findings) -> Iterator[Block]:
+        # A program that holds is already shown beside the verdicts, so a link is enough here.
+        if _has_script(findings):
             yield Link(SCRIPT_FILE, "The same program as a Python file, to run, edit and check")
-        elif listing := stored_listing(found):
+        elif listing := stored_listing(findings):
             yield "This is the best that was found. It is no account of the model."
             yield listing
-        yield from _earlier_figures(found) if by_earlier_tests(found) else evidence(found)
+
+        if predates_steering(findings):
+            yield from _results_of_earlier_tests(findings)
+        else:
+            yield from evidence(findings)
 
 
-def _misfit(record: Record, subject: Subject) -> str | None:
-    """Returns why a stored program cannot run on this data, if it cannot."""
+def _why_unsuited(record: Record, subject: Subject) -> str | None:
+    """Returns why a stored program cannot run on this data, or None if it can."""
     try:
         record.checked(subject.task, subject.model.settings)
     except ValueError as error:
@@ -121,13 +159,14 @@ def _misfit(record: Record, subject: Subject) -> str | None:
     return None
 
 
-def _tested(program: Rules, subject: Subject) -> Result:
+def _test_program(program: Rules, subject: Subject) -> Result:
+    """Tests a program against the model, and returns its metrics, its tables and its files."""
     task = subject.task
     theory = theory_of(program, task, subject.model.settings)
     result = check_theory(subject, theory, subject.examples[:EXAMPLES], subject.setup.source)
     record = with_verdicts(program, result)
     assert record.rules is not None
-    figures: Scalars = result.figures | {
+    metrics: Scalars = result.figures | {
         "confirmed": int(record.confirmed),
         "partly_confirmed": int(record.partly_confirmed),
         "rules": len(program.rules),
@@ -136,34 +175,48 @@ def _tested(program: Rules, subject: Subject) -> Result:
     }
     files: dict[str, object] = {PROGRAM_FILE: record.stored()}
     if record.partly_confirmed:
-        figures["forward_steps"], figures["backward_steps"] = steps_of_search(program, task, result)
+        metrics["forward_steps"], metrics["backward_steps"] = steps_of_search(program, task, result)
         files[SCRIPT_FILE] = script(record, task)
-    named = {f"program/{name}": value for name, value in figures.items()}
-    return Result(named, tables_of(result), files=files)
+    prefixed = {f"program/{name}": value for name, value in metrics.items()}
+    return Result(prefixed, tables_of(result), files=files)
 
 
 def stored_listing(
-    found: Findings, file: str = PROGRAM_FILE, prefix: str = "program/"
+    findings: Findings, file: str = PROGRAM_FILE, prefix: str = "program/"
 ) -> Listing | None:
-    """Returns a stored program, confirmed or not. Its figures are those whose names have the prefix."""
+    """Returns a stored program as it is printed, confirmed or not, or None if it has no rules.
 
-    def read(**stored: object) -> Record:
-        return Record.read(**stored).beside(under(prefix, found))
+    The program's metrics are those whose names have the prefix.
+    """
 
-    record = found.record(file, read)
+    def read_and_verify(**fields: object) -> Record:
+        # `beside` refuses a program that does not match its metrics, such as one that was edited.
+        return Record.read(**fields).beside(under(prefix, findings))
+
+    record = findings.record(file, read_and_verify)
     if record.rules is None:
         return None
     printer = Printer(record.rules)
     return Listing(printer.entries(), printer.text(), printer.words.notes(), [standing_of(record)])
 
 
-def _earlier_figures(found: Findings) -> Iterator[Block]:
-    """An older run keeps every figure and table of the tests that it was given."""
+def _has_script(findings: Findings) -> bool:
+    """Tells whether the run holds its program as a Python file."""
+    if not is_at_least_partly_confirmed(findings):
+        return False
+    if predates_steering(findings):  # such a run may have had weighted formulas, and no rules
+        return bool(findings.get("program/rules"))
+    return True
+
+
+def _results_of_earlier_tests(findings: Findings) -> Iterator[Block]:
+    """Yields the metrics and tables of a run from an earlier release, just as they were stored."""
     yield "These figures are from the earlier tests, some of them of weighted formulas."
-    yield Grid("earlier-figures", ["Figure", "Value"], list(under("program/", found).items()))
-    if len(rules := found.table("rules")):
+    yield Grid("earlier-figures", ["Figure", "Value"], list(under("program/", findings).items()))
+    rules = findings.table("rules")
+    if not rules.empty:
         yield Grid("rules", list(rules.columns), rules.to_numpy().tolist())
-    if len(found.table("program_swaps")):
+    if not findings.table("program_swaps").empty:
         yield Link(
             "tables/program_swaps.csv", "The effects of swaps in the formulas and in the model"
         )

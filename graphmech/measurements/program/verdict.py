@@ -1,72 +1,87 @@
-"""The `program/*` metrics as sentences. They say no more than the metrics show."""
+"""Puts the `program/*` metrics into sentences, which say no more than the metrics show.
 
-from graphmech.measurements import under
-from graphmech.measurements.findings import HOW, Findings, Verdict
+To *steer* a head is to point its attention at another edge, and see if the model then does what the
+program says. Runs of earlier releases had no such test, so they get a more cautious verdict.
+"""
+
+from collections.abc import Mapping
+
+from graphmech.measurements import Findings, Verdict, under
+from graphmech.measurements.findings import HOW
 from graphmech.words import counted, listed
 
-Figures = dict[str, float]
-_REFIT = "`graphmech evaluate` with `analysis.refit=true` fits and tests its rules anew."
+_HOW_TO_REFIT = "`graphmech evaluate` with `analysis.refit=true` fits and tests its rules anew."
 
 
-def by_earlier_tests(found: Findings) -> bool:
-    """Tells whether a run is from before a program's heads were steered."""
-    return "program/partly_confirmed" not in found
+def predates_steering(findings: Findings) -> bool:
+    """Tells whether a run is from before the steering tests, which brought partial confirmation."""
+    return "program/partly_confirmed" not in findings
 
 
-def stands(found: Findings) -> bool:
-    """Tells whether the program is at least partly confirmed."""
-    return bool(found.get("program/partly_confirmed", found.get("program/confirmed")))
+def is_at_least_partly_confirmed(findings: Findings) -> bool:
+    if predates_steering(findings):
+        return bool(findings.get("program/confirmed"))
+    return bool(findings["program/partly_confirmed"])
 
 
-def program_verdict(found: Findings) -> Verdict:
-    figures = under("program/", found)
-    if by_earlier_tests(found):
-        return _earlier_verdict(figures)
-    faults = list(found.table("theory_faults").get("sentence", ()))
-    stored = ["The program was fitted before, on other data."] if figures["stored"] else []
-    if not stands(found):
-        answer = "The stored program does not hold here." if stored else "No program was found."
+def program_verdict(findings: Findings) -> Verdict:
+    """Returns whether a program was found, how it searches, and how well it is confirmed."""
+    metrics = under("program/", findings)
+    if predates_steering(findings):
+        return _verdict_by_earlier_tests(metrics)
+    faults = list(findings.table("theory_faults").get("sentence", ()))
+    was_stored = bool(metrics["stored"])
+    if not is_at_least_partly_confirmed(findings):
+        answer = "The stored program does not hold here." if was_stored else "No program was found."
         why = faults[0].replace("The theory", "The best one", 1) if faults else ""
         return Verdict("plain", answer, why, question=HOW)
-    answer, evidence = _search(figures), [_alone(figures)]
-    if figures["confirmed"]:
-        evidence.append(_steered(figures))
+
+    answer = _search_sentence(metrics)
+    evidence = [_alone_sentence(metrics)]
+    if metrics["confirmed"]:
+        evidence.append(_steering_sentence(metrics))
     else:
-        answer = f"{answer} That is only partly confirmed."
+        answer += " That is only partly confirmed."
         evidence += faults
-    return Verdict("plain", answer, " ".join(evidence), None, " ".join(stored), HOW)
+    details = "The program was fitted before, on other data." if was_stored else ""
+    return Verdict("plain", answer, " ".join(evidence), details=details, question=HOW)
 
 
-def _search(figures: Figures) -> str:
-    ways = {"forward": "forward from the current node", "backward": "backward from the goal"}
-    searches = [words for way, words in ways.items() if figures.get(f"{way}_steps")]
-    if searches:
-        return f"It runs a short program that searches {listed(searches)}."
+def _search_sentence(metrics: Mapping[str, float]) -> str:
+    directions = []
+    if metrics.get("forward_steps"):
+        directions.append("forward from the current node")
+    if metrics.get("backward_steps"):
+        directions.append("backward from the goal")
+    if directions:
+        return f"It runs a short program that searches {listed(directions)}."
     return "It runs a short program in which no look is shown to build on a search from either end."
 
 
-def _alone(figures: Figures) -> str:
+def _alone_sentence(metrics: Mapping[str, float]) -> str:
+    """Returns how well the model does when all heads but the program's have uniform attention."""
     return (
-        f"With only the heads of its {counted(figures['rules'], 'rule', in_words=True)} free, the model "
-        f"keeps {figures['alone']:.2f} of its accuracy on {counted(figures['alone_steps'], 'step')} "
-        f"({figures['alone/even']:.2f} with all heads even)."
+        f"With only the heads of its {counted(metrics['rules'], 'rule', in_words=True)} free, the model "
+        f"keeps {metrics['alone']:.2f} of its accuracy on {counted(metrics['alone_steps'], 'step')} "
+        f"({metrics['alone/even']:.2f} with all heads even)."
     )
 
 
-def _steered(figures: Figures) -> str:
+def _steering_sentence(metrics: Mapping[str, float]) -> str:
     return (
         "Where a rule's heads are pointed at another edge, the model gives the program's new answer "
-        f"at least {figures['steered']:.2f} of the time ({figures['steered/blinded']:.2f} with those "
-        f"heads spread over all edges, on {counted(figures['steered_steps'], 'step')})."
+        f"at least {metrics['steered']:.2f} of the time ({metrics['steered/blinded']:.2f} with those "
+        f"heads spread over all edges, on {counted(metrics['steered_steps'], 'step')})."
     )
 
 
-def _earlier_verdict(figures: Figures) -> Verdict:
-    if not figures["confirmed"]:
-        evidence = f"The best one failed the earlier tests. {_REFIT}"
+def _verdict_by_earlier_tests(metrics: Mapping[str, float]) -> Verdict:
+    if not metrics["confirmed"]:
+        evidence = f"The best one failed the earlier tests. {_HOW_TO_REFIT}"
         return Verdict("plain", "No program was found.", evidence, question=HOW)
-    if "rules" not in figures:
+    if "rules" in metrics:
+        caveat = "That is by the earlier tests, which did not steer its heads."
+        answer = f"{_search_sentence(metrics)} {caveat}"
+    else:
         answer = "Its weighted formulas passed the earlier tests, and it has no rules."
-        return Verdict("plain", answer, _REFIT, question=HOW)
-    answer = f"{_search(figures)} That is by the earlier tests, which did not steer its heads."
-    return Verdict("plain", answer, _REFIT, question=HOW)
+    return Verdict("plain", answer, _HOW_TO_REFIT, question=HOW)
