@@ -104,13 +104,13 @@ def _grid_of_tests(tests: pandas.DataFrame, prefix: str) -> Grid:
     rows = []
     for row in tests.itertuples():
         tested = "The whole theory"
-        if row.look > 0:
+        if pandas.notna(row.look):
             tested = f"Look {row.look:.0f} ({row.heads})"
         result = ""
-        if row.low >= 0:
+        if pandas.notna(row.low):
             result = f"{row.value:.2f} [{row.low:.2f}, {row.high:.2f}]"
         control = ""
-        if row.control >= 0:
+        if pandas.notna(row.control):
             control = f"{row.control:.2f} with {sentences.CONTROL_LABELS.get(row.test)}"
         rows.append([tested, row.test, result, int(row.steps), control, row.status])
     header = ["Of", "Test", "Result [95% interval]", "Steps", "Beside it", "Verdict"]
