@@ -1,9 +1,13 @@
 """The type and range of every config key. Their values and meanings stand in `conf/`.
 
+The sections come first, then `Settings`, which holds them all, and last `validate`, which turns a
+config into settings, or into one line that says what is wrong with it.
+
 A key that is added later needs a default here, so that older run folders and configs still open.
 """
 
 import math
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Discriminator, Field, Tag, ValidationError, model_validator
@@ -11,26 +15,38 @@ from pydantic import Discriminator, Field, Tag, ValidationError, model_validator
 from graphmech.config.format import FormatSettings
 from graphmech.config.graph import GraphSettings
 from graphmech.config.origin import Origin, Seed, implied_origin
-from graphmech.config.section import Choice, Count, CountOrZero, Section, Share, ShareAboveZero
+from graphmech.config.section import (
+    Choice,
+    Count,
+    CountOrZero,
+    NonNegative,
+    Positive,
+    Section,
+    Share,
+    ShareAboveZero,
+    ShareBelowOne,
+)
 from graphmech.errors import GraphmechError, suggestion
 
 MAX_PROMPT_TOKENS = 2048
-MAX_PARAMETERS, MAX_DEPTH = 1_000_000_000, 64
+MAX_PARAMETERS = 1_000_000_000
+MAX_DEPTH = 64
+"""The most layers in a forward pass, with loops unrolled."""
 MAX_THOUGHTS = 64
 MAX_CASES = 500_000
-"""Of examples, pairs or traces in one measurement."""
+"""The most examples, pairs or traces in one measurement."""
 
-ShareBelowOne = Annotated[float, Field(ge=0, lt=1)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
 Config = dict[str, Any]
 """A resolved config as plain containers."""
 Stage = Literal["backbone", "transcoder"]
+"""What is being trained: the GPT itself, or the transcoders that explain its MLPs."""
 Target = dict[str, Any]
 """A class under `_target_`, and its arguments."""
 
 
 class DataSettings(Section):
+    """`data.*`: how each example's graph is sampled and listed, or which files hold the examples."""
+
     max_nodes: Annotated[int, Field(ge=2, le=200)]
     edge_drop: ShareBelowOne
     fanout: Count = 5
@@ -43,6 +59,12 @@ class DataSettings(Section):
 
 
 class ModelSettings(Section):
+    """`model.*`: the architecture of the GPT.
+
+    A looped model runs its first block once, and then all the others `loops` times. A thought is an
+    extra position before the answer, whose input is the model's own last hidden state.
+    """
+
     d_model: Count
     layers: Annotated[int, Field(ge=1, le=MAX_DEPTH)]
     heads: Count
@@ -60,38 +82,45 @@ class ModelSettings(Section):
     loops: Count = 1
     stream_norm: bool = False
     thoughts: Annotated[int, Field(ge=0, le=MAX_THOUGHTS)] | None = None
-    """None is a model that has no token for a thought. With 0 it has one, and is given none."""
+    """The number of thoughts. With None the vocabulary has no token for them, and with 0 it has one."""
     pause: bool = False
+    """Whether each thought's input is a learned pause token in place of the hidden state."""
 
     @property
     def feeds_back(self) -> bool:
-        """Whether each thought's input is the model's own last state, and not a learned pause token."""
+        """Returns whether each thought's input is the model's last hidden state, and not a pause token."""
         return self.thoughts is not None and not self.pause
 
     @property
     def has_rounds(self) -> bool:
-        """Whether it can search in rounds, by loops or by latent thoughts."""
-        return self.loops > 1 or (self.feeds_back and self.thoughts != 0)
+        """Returns whether the model repeats its computation, by loops or by latent thoughts."""
+        has_latent_thoughts = self.feeds_back and self.thoughts != 0
+        return self.loops > 1 or has_latent_thoughts
 
     @property
     def depth(self) -> int:
-        """The layers of the unrolled pass, which are what every instrument calls layers."""
+        """Returns the number of layers with loops unrolled. Every analysis counts layers in this way."""
         return 1 + (self.layers - 1) * self.loops
 
     def block_at(self, depth: int) -> int:
-        """With 3 layers and 2 loops, the pass runs the blocks 0, 1, 2, 1, 2."""
-        return depth and 1 + (depth - 1) % (self.layers - 1)
+        """Returns the block that runs at a depth. With 3 layers and 2 loops, they are 0, 1, 2, 1, 2."""
+        if depth == 0:
+            return 0
+        return 1 + (depth - 1) % (self.layers - 1)
 
     def loop_at(self, depth: int) -> int:
-        """With 3 layers, the depths 1 and 2 are loop 1, and 3 and 4 are loop 2."""
-        return depth and 1 + (depth - 1) // (self.layers - 1)
+        """Returns the loop that a depth is in. With 3 layers and 2 loops, they are 0, 1, 1, 2, 2."""
+        if depth == 0:
+            return 0
+        return 1 + (depth - 1) // (self.layers - 1)
 
     @property
     def d_mlp(self) -> int:
+        # Rounding first keeps a float error, as in 1.1 * 50 = 55.00000000000001, from adding a neuron.
         return math.ceil(round(self.mlp_ratio * self.d_model, 6))
 
     @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def _check_heads_divide_width(self) -> Self:
         if self.positions == "rope" and self.d_model % (2 * self.heads):
             raise ValueError(
                 f"model.d_model={self.d_model} does not split into model.heads={self.heads} heads "
@@ -102,18 +131,28 @@ class ModelSettings(Section):
                 f"model.d_model={self.d_model} does not split into model.heads={self.heads} "
                 f"heads; use a multiple of {self.heads}"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _check_pause_and_loops(self) -> Self:
         if self.pause and self.thoughts is None:
             raise ValueError(
                 "model.pause puts pause tokens in place of thoughts; set model.thoughts"
             )
         if self.loops > 1 and self.layers == 1:
             raise ValueError("model.loops repeats all layers but the first; set model.layers=2")
+        return self
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
         if self.depth > MAX_DEPTH:
             raise ValueError(
                 f"the pass would be {self.depth} layers deep and the limit is {MAX_DEPTH}; "
                 "lower model.loops or model.layers"
             )
-        if self.layers * self.d_model * (4 * self.d_model + 2 * self.d_mlp) > MAX_PARAMETERS:
+        attention_parameters = 4 * self.d_model**2
+        mlp_parameters = 2 * self.d_model * self.d_mlp
+        if self.layers * (attention_parameters + mlp_parameters) > MAX_PARAMETERS:
             raise ValueError(
                 f"the model would pass {MAX_PARAMETERS:,} parameters; "
                 "lower model.d_model, model.mlp_ratio or model.layers"
@@ -122,6 +161,8 @@ class ModelSettings(Section):
 
 
 class CurriculumSettings(Section):
+    """`train.curriculum.*`: graphs start small, and grow during training."""
+
     start_nodes: Annotated[int, Field(ge=2)]
     until: Share
     mastery: Annotated[float, Field(gt=0, lt=1)] | None = None
@@ -129,11 +170,15 @@ class CurriculumSettings(Section):
 
 
 class IdCurriculumSettings(Section):
+    """`train.id_curriculum.*`: nodes are at first relabelled into a small pool of ids, which grows."""
+
     until: Share
     start_ids: Count
 
 
 class OptimizerSettings(Section):
+    """`train.optimizer.*`: the optimizer and its learning-rate schedule."""
+
     kind: Literal["muon", "adamw"]
     lr: Positive
     betas: tuple[ShareBelowOne, ShareBelowOne]
@@ -146,6 +191,8 @@ class OptimizerSettings(Section):
 
 
 class RewardSettings(Section):
+    """`train.reward.*`: reinforcement learning, which compares a group of answers to each prompt."""
+
     steps: CountOrZero = 0
     group: Annotated[int, Field(le=1024)] = 8
     prompts: Annotated[int, Field(ge=1, le=4096)] = 12
@@ -153,7 +200,7 @@ class RewardSettings(Section):
     difficulty: tuple[CountOrZero, CountOrZero] | None = None
 
     @model_validator(mode="after")
-    def _can_learn(self) -> Self:
+    def _check_can_learn(self) -> Self:
         if self.group < 2:
             raise ValueError(
                 f"train.reward.group={self.group} leaves an answer with none to be compared with, so "
@@ -165,6 +212,8 @@ class RewardSettings(Section):
 
 
 class TrainSettings(Section):
+    """`train.*`: how the GPT is trained."""
+
     steps: CountOrZero
     rows: Count
     queries: Count
@@ -184,11 +233,11 @@ class TrainSettings(Section):
 
     @property
     def all_steps(self) -> int:
-        """The steps of reward come after the others, and are counted on from them."""
+        """Returns the supervised steps plus the steps of reinforcement learning that follow them."""
         return self.steps + self.reward.steps
 
     @model_validator(mode="after")
-    def _has_a_step(self) -> Self:
+    def _check_has_a_step(self) -> Self:
         if not self.all_steps:
             raise ValueError(
                 "train.steps=0 leaves nothing to train; raise it, or set train.reward.steps"
@@ -197,7 +246,7 @@ class TrainSettings(Section):
 
 
 class OwnNeurons(Choice):
-    """No transcoder is trained: the MLPs' own neurons are the features."""
+    """`transcoder=neurons`: no transcoder is trained, and the MLPs' own neurons are the features."""
 
     group = "transcoder"
 
@@ -205,6 +254,8 @@ class OwnNeurons(Choice):
 
 
 class TranscoderSettings(Choice):
+    """`transcoder.*`: the sparse models that stand in for the MLPs, and how they are trained."""
+
     group = "transcoder"
 
     kind: Literal["per_layer", "cross_layer"]
@@ -227,10 +278,11 @@ class TranscoderSettings(Choice):
 
     @property
     def all_steps(self) -> int:
+        """Returns `steps`, under the name that `TrainSettings` has too, so that either stage fits."""
         return self.steps
 
     @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def _check_sizes(self) -> Self:
         if self.activation == "topk" and self.k > self.features:
             raise ValueError(f"transcoder.k={self.k} exceeds transcoder.features; lower it")
         if self.batch_tokens > self.buffer_tokens:
@@ -239,6 +291,8 @@ class TranscoderSettings(Choice):
 
 
 class TraceSettings(Section):
+    """`trace.*`: how an attribution graph is limited, pruned and drawn."""
+
     node_threshold: Share
     edge_threshold: Share
     draw_cutoff: Share
@@ -246,6 +300,8 @@ class TraceSettings(Section):
 
 
 class AnalysisSettings(Section):
+    """`analysis.*`: which measurements run after training, and on how many cases."""
+
     examples: Count
     traces: Count
     expand: ShareAboveZero
@@ -263,10 +319,14 @@ class AnalysisSettings(Section):
 
 
 class CsvLogging(Section, extra="ignore"):
+    """`logger=csv`: curves go only to the run folder. Another logger's keys are ignored."""
+
     kind: Literal["csv"]
 
 
 class WandbLogging(Section):
+    """`logger=wandb`: curves also go to Weights & Biases."""
+
     kind: Literal["wandb"]
     project: str | None = None
     entity: str | None = None
@@ -277,12 +337,21 @@ class WandbLogging(Section):
 
 
 def _logger_kind(section: Any) -> Any:
+    """Returns the tag of the type to validate the `logger` section as."""
     keys = dict(section) if isinstance(section, dict | Section) else {}
     return "target" if "_target_" in keys else keys.get("kind")
 
 
+LoggerSettings = Annotated[
+    Annotated[WandbLogging, Tag("wandb")]
+    | Annotated[CsvLogging, Tag("csv")]
+    | Annotated[Target, Tag("target")],
+    Discriminator(_logger_kind),
+]
+
+
 class Evaluation(Section):
-    """What `graphmech evaluate` was asked."""
+    """`evaluates.*`: the arguments of the `graphmech evaluate` command that made this run."""
 
     run: str
     step: CountOrZero | None
@@ -291,7 +360,7 @@ class Evaluation(Section):
 
 
 class Settings(Section):
-    """A whole job. `trainer` holds the arguments of Lightning's Trainer."""
+    """The settings of a whole job."""
 
     seed: Seed
     from_run: str | None
@@ -299,9 +368,9 @@ class Settings(Section):
     evaluates: Evaluation | None = None
     origin: Origin
     asked: dict[str, tuple[str, ...]] | None = None
-    """Each override that was typed, and the keys that it sets."""
+    """Maps each override that the user typed, such as `graph=tree`, to the keys that it sets."""
     must_act: tuple[str, ...] = ()
-    """The typed keys for which a job is refused if they would have no effect."""
+    """Keys that the user typed. The job is refused if one of them would have no effect."""
     objective: str = "accuracy/task"
     threads: Count | None
     graph: GraphSettings
@@ -314,75 +383,89 @@ class Settings(Section):
     trace: TraceSettings
     analysis: AnalysisSettings
     measurements: dict[str, Target | None] | None = None
-    """Format 1 names none, since it always took them all."""
-    logger: Annotated[
-        Annotated[WandbLogging, Tag("wandb")]
-        | Annotated[CsvLogging, Tag("csv")]
-        | Annotated[Target, Tag("target")],
-        Discriminator(_logger_kind),
-    ]
+    """A measurement set to None is switched off. Run folders in format 1 name none, and took all."""
+    logger: LoggerSettings
     callbacks: dict[Stage, dict[str, Target | None]]
     trainer: dict[str, Any]
+    """The arguments of Lightning's Trainer."""
 
     @model_validator(mode="before")
     @classmethod
-    def _has_an_origin(cls, config: Config) -> Config:
-        kept = {key: value for key, value in config.items() if key != "untrained_seed"}
-        return {"origin": implied_origin(config)} | kept
+    def _fill_in_origin(cls, config: Config) -> Config:
+        # Old run folders have `untrained_seed`, which `origin` has replaced.
+        current_keys = {key: value for key, value in config.items() if key != "untrained_seed"}
+        return {"origin": implied_origin(config)} | current_keys
 
     @model_validator(mode="after")
-    def _names_known_measurements(self) -> Self:
-        known = [name for name, target in (self.measurements or {}).items() if target]
-        for name in (name for name in self.analysis.only or () if name not in known):
-            fix = suggestion(name, known) or f"choose from {', '.join(known)}"
-            raise ValueError(f"analysis.only names {name}, which is no measurement; {fix}")
+    def _check_measurements(self) -> Self:
+        available = self._available_measurements()
+        for name in self.analysis.only or ():
+            if name not in available:
+                advice = suggestion(name, available) or f"choose from {', '.join(available)}"
+                raise ValueError(f"analysis.only names {name}, which is no measurement; {advice}")
         if self.measurements is not None and not self.chosen_measurements:
             raise ValueError("there is nothing to measure; name a measurement in analysis.only")
         return self
 
+    def _available_measurements(self) -> dict[str, Target]:
+        measurements = self.measurements or {}
+        return {name: target for name, target in measurements.items() if target}
+
     @property
     def chosen_measurements(self) -> dict[str, Target]:
-        only, nodes = self.analysis.only, (self.measurements or {}).items()
-        return {name: node for name, node in nodes if node and (only is None or name in only)}
+        """Returns the measurements that are switched on, and that `analysis.only` does not leave out."""
+        available = self._available_measurements()
+        if self.analysis.only is None:
+            return available
+        return {name: target for name, target in available.items() if name in self.analysis.only}
 
 
-_UNIONS = ("graph", "transcoder", "logger")
-S = TypeVar("S", bound=Section)
+_SECTIONS_WITH_KINDS = ("graph", "transcoder", "logger")
+SectionT = TypeVar("SectionT", bound=Section)
 
 
 def flattened(node: Config, prefix: str = "") -> Config:
-    """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
+    """Returns a nested config with dotted keys: `{"a": {"b": 1}}` gives `{"a.b": 1}`."""
     flat: Config = {}
     for key, value in node.items():
-        name = f"{prefix}{key}"
-        flat |= flattened(value, f"{name}.") if isinstance(value, dict) else {name: value}
+        dotted_key = f"{prefix}{key}"
+        if isinstance(value, dict):
+            flat |= flattened(value, f"{dotted_key}.")
+        else:
+            flat[dotted_key] = value
     return flat
 
 
 def validate(config: Config) -> Settings:
+    """Returns the settings of a whole job, or raises one line about the config's first fault."""
     return validate_section(Settings, "", config)
 
 
-def validate_section(section: type[S], name: str, config: Config) -> S:
+def validate_section(section: type[SectionT], name: str, config: Config) -> SectionT:
+    """Returns one section's settings, or raises as `validate` does. `name` is its key, such as `graph`."""
     try:
         return section.model_validate(config)
-    except ValidationError as errors:
-        error = errors.errors()[0]
-    parts = [part for part in error["loc"] if isinstance(part, str)]
-    if parts and parts[0] in _UNIONS:
-        del parts[1:2]  # the name of the chosen kind
-    key = ".".join([name, *parts]).lstrip(".")
-    match error["type"]:
-        case "value_error":
-            message = error["msg"].removeprefix("Value error, ")
-        case "extra_forbidden":
-            message = f"unknown config key {key}; `graphmech --cfg job` lists the keys"
-        case "missing":
-            message = f"the config lacks {key}; set it"
-        case "union_tag_invalid":
-            kinds = error["ctx"]["expected_tags"]
-            message = f"{key}.kind={error['ctx']['tag']} is not allowed; use one of {kinds}"
-        case _:
-            wanted = error["msg"].replace("Input", "it")
-            message = f"{key}={error['input']} is not allowed; {wanted}"
+    except ValidationError as error:
+        message = _describe_fault(error.errors()[0], name)
     raise GraphmechError(message)
+
+
+def _describe_fault(fault: Mapping[str, Any], section_name: str) -> str:
+    """Returns one of pydantic's errors in our words, with the key as a user would type it."""
+    parts = [part for part in fault["loc"] if isinstance(part, str)]  # without positions in lists
+    if parts and parts[0] in _SECTIONS_WITH_KINDS:
+        del parts[1:2]  # pydantic puts the chosen kind in the path, as in `graph.random.nodes`
+    key = ".".join([section_name, *parts]).lstrip(".")
+    match fault["type"]:
+        case "value_error":  # one of our own checks, whose message is complete
+            return fault["msg"].removeprefix("Value error, ")
+        case "extra_forbidden":
+            return f"unknown config key {key}; `graphmech --cfg job` lists the keys"
+        case "missing":
+            return f"the config lacks {key}; set it"
+        case "union_tag_invalid":
+            kinds = fault["ctx"]["expected_tags"]
+            return f"{key}.kind={fault['ctx']['tag']} is not allowed; use one of {kinds}"
+        case _:
+            requirement = fault["msg"].replace("Input", "it")
+            return f"{key}={fault['input']} is not allowed; {requirement}"

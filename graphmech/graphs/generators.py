@@ -1,4 +1,7 @@
-"""Random worlds. Time and memory follow the number of edges, never the square of the nodes."""
+"""Generates a world: the random base graph of which every example is a subgraph.
+
+Time and memory grow with the number of edges, and never with the square of the number of nodes.
+"""
 
 import math
 import random
@@ -8,44 +11,60 @@ import networkx as nx
 
 from graphmech.config import graph as kinds
 from graphmech.errors import GraphmechError
-from graphmech.graphs.graph import Edge, Graph
+from graphmech.graphs.graph import Edge, Graph, flip_at_random, smaller_first
 from graphmech.graphs.world import World
+
+_MAX_BLOCKS = 1000
 
 
 def edge_count(nodes: int, density: float, directed: bool) -> int:
-    """floor(density x pairs) in exact arithmetic: in floats, 0.7 x 90 is below 63."""
-    pairs = nodes * (nodes - 1) // (1 if directed else 2)
-    return math.floor(Fraction(str(density)) * pairs)
+    """Returns floor(density × the number of possible edges).
+
+    The arithmetic is exact, because in floats 0.7 × 90 is below 63.
+    """
+    ordered_pairs = nodes * (nodes - 1)
+    possible_edges = ordered_pairs if directed else ordered_pairs // 2
+    return math.floor(Fraction(str(density)) * possible_edges)
 
 
 def generate_world(settings: kinds.GeneratedWorld, seed: int) -> World:
-    directed = settings.directed is not False
-    rng = random.Random(f"world/{seed if settings.seed is None else settings.seed}")
+    """Returns the world that the settings describe. `seed` counts only if they have none."""
+    if settings.seed is not None:
+        seed = settings.seed
+    rng = random.Random(f"world/{seed}")
+    generated = _generate_with_networkx(settings, rng)
+
+    edges: list[Edge] = list(generated.edges)
+    if not settings.is_directed:
+        edges = [smaller_first(edge) for edge in edges]
+    elif not generated.is_directed():
+        # Most generators know no directions. One for each edge keeps the number of edges.
+        edges = flip_at_random(edges, rng)
+    labels = tuple(str(node) for node in range(settings.nodes))
+    return World(labels, Graph(tuple(sorted(edges)), settings.is_directed))
+
+
+def _generate_with_networkx(settings: kinds.GeneratedWorld, rng: random.Random) -> nx.Graph:
     match settings:
         case kinds.RandomWorld():
-            drawn = nx.gnm_random_graph(settings.nodes, _edge_budget(settings), rng, directed)
+            edges = _checked_edge_count(settings)
+            return nx.gnm_random_graph(settings.nodes, edges, rng, settings.is_directed)
         case kinds.ScaleFreeWorld():
-            drawn = nx.barabasi_albert_graph(settings.nodes, _edges_per_node(settings), rng)
+            return nx.barabasi_albert_graph(settings.nodes, _edges_per_node(settings), rng)
         case kinds.SmallWorld():
             ring_degree = 2 * _edges_per_node(settings)
-            drawn = nx.watts_strogatz_graph(settings.nodes, ring_degree, settings.rewire, rng)
+            return nx.watts_strogatz_graph(settings.nodes, ring_degree, settings.rewire, rng)
         case kinds.BlockWorld():
-            drawn = _block_model(settings, _edge_budget(settings), rng)
+            return _block_model(settings, rng)
         case kinds.FixedShapeWorld(kind="tree"):
-            drawn = nx.random_labeled_tree(settings.nodes, seed=rng)
+            return nx.random_labeled_tree(settings.nodes, seed=rng)
         case kinds.FixedShapeWorld():
-            drawn = _grid(settings.nodes)
-    edges: list[Edge] = list(drawn.edges)
-    if directed and not drawn.is_directed():
-        edges = [(u, v) if rng.random() < 0.5 else (v, u) for u, v in edges]
-    elif not directed:
-        edges = [(min(edge), max(edge)) for edge in edges]
-    labels = tuple(str(node) for node in range(settings.nodes))
-    return World(labels, Graph(tuple(sorted(edges)), directed))
+            return _grid(settings.nodes)
 
 
-def _edge_budget(settings: kinds.ByDensity) -> int:
-    edges = edge_count(settings.nodes, settings.density, settings.directed is not False)
+def _checked_edge_count(settings: kinds.ByDensity) -> int:
+    """Returns the number of edges that the density asks for, or raises if no world can have it."""
+    edges = edge_count(settings.nodes, settings.density, settings.is_directed)
     if not 2 <= edges <= kinds.MAX_WORLD_EDGES:
         raise GraphmechError(
             f"graph.nodes={settings.nodes} at graph.density={settings.density} gives {edges:,} "
@@ -55,7 +74,8 @@ def _edge_budget(settings: kinds.ByDensity) -> int:
 
 
 def _edges_per_node(settings: kinds.ScaleFreeWorld | kinds.SmallWorld) -> int:
-    per_node = max(1, round(_edge_budget(settings) / settings.nodes))
+    """Returns the whole number of edges per node that comes closest to the density."""
+    per_node = max(1, round(_checked_edge_count(settings) / settings.nodes))
     if 2 * per_node >= settings.nodes:
         raise GraphmechError(
             f"graph.density={settings.density} is too dense for graph={settings.kind} "
@@ -64,38 +84,58 @@ def _edges_per_node(settings: kinds.ScaleFreeWorld | kinds.SmallWorld) -> int:
     return per_node
 
 
-def _block_model(settings: kinds.BlockWorld, edges: int, rng: random.Random) -> nx.Graph:
-    nodes, blocks, mixing = settings.nodes, settings.blocks, settings.mixing
-    if not 2 <= blocks <= min(nodes // 2, 1000):
+def _block_model(settings: kinds.BlockWorld, rng: random.Random) -> nx.Graph:
+    """Returns a stochastic block model. networkx's own would visit every pair inside a block."""
+    edges = _checked_edge_count(settings)
+    sizes = _block_sizes(settings.nodes, settings.blocks)
+    probability_inside, probability_across = _edge_probabilities(settings, sizes, edges)
+    directed = settings.is_directed
+    graph = nx.DiGraph() if directed else nx.Graph()
+
+    # The edges between blocks are those of a random graph on all nodes that leave their block.
+    block_of = [block for block, size in enumerate(sizes) for _ in range(size)]
+    candidates = nx.fast_gnp_random_graph(settings.nodes, probability_across, rng, directed)
+    graph.add_edges_from((u, v) for u, v in candidates.edges if block_of[u] != block_of[v])
+
+    first_node = 0
+    for size in sizes:
+        block = nx.fast_gnp_random_graph(size, probability_inside, rng, directed)
+        graph.add_edges_from((first_node + u, first_node + v) for u, v in block.edges)
+        first_node += size
+    return graph
+
+
+def _block_sizes(nodes: int, blocks: int) -> list[int]:
+    """Returns sizes that are as equal as they can be: 10 nodes in 3 blocks give `[4, 3, 3]`."""
+    max_blocks = min(nodes // 2, _MAX_BLOCKS)
+    if not 2 <= blocks <= max_blocks:
         raise GraphmechError(
-            f"graph.blocks={blocks} does not fit {nodes} nodes; use 2 to {min(nodes // 2, 1000)}"
+            f"graph.blocks={blocks} does not fit {nodes} nodes; use 2 to {max_blocks}"
         )
-    directed = settings.directed is not False
-    sizes = [nodes // blocks + (block < nodes % blocks) for block in range(blocks)]
+    size, left_over = divmod(nodes, blocks)
+    return [size + 1 if block < left_over else size for block in range(blocks)]
+
+
+def _edge_probabilities(
+    settings: kinds.BlockWorld, sizes: list[int], edges: int
+) -> tuple[float, float]:
+    """Returns the probability of an edge inside a block, and that of an edge between two blocks."""
+    # Pairs are counted in both orders, and so an undirected edge joins two of them.
     pairs_inside = sum(size * (size - 1) for size in sizes)
-    arcs = edges * (1 if directed else 2)
-    inside = arcs * (1 - mixing) / pairs_inside
-    across = arcs * mixing / (nodes * (nodes - 1) - pairs_inside)
+    pairs_across = settings.nodes * (settings.nodes - 1) - pairs_inside
+    joined_pairs = edges if settings.is_directed else 2 * edges
+    inside = joined_pairs * (1 - settings.mixing) / pairs_inside
+    across = joined_pairs * settings.mixing / pairs_across
     if max(inside, across) > 1:
         raise GraphmechError(
-            f"{blocks} blocks cannot hold graph.density={settings.density} at "
-            f"graph.mixing={mixing}; lower graph.density"
+            f"{settings.blocks} blocks cannot hold graph.density={settings.density} at "
+            f"graph.mixing={settings.mixing}; lower graph.density"
         )
-    # networkx's own block model visits every pair inside a block, so each is drawn sparsely here.
-    drawn = nx.DiGraph() if directed else nx.Graph()
-    block_of = [block for block, size in enumerate(sizes) for _ in range(size)]
-    everywhere = nx.fast_gnp_random_graph(nodes, across, rng, directed)
-    drawn.add_edges_from((u, v) for u, v in everywhere.edges if block_of[u] != block_of[v])
-    first = 0
-    for size in sizes:
-        block = nx.fast_gnp_random_graph(size, inside, rng, directed)
-        drawn.add_edges_from((first + u, first + v) for u, v in block.edges)
-        first += size
-    return drawn
+    return inside, across
 
 
 def _grid(nodes: int) -> nx.Graph:
-    """As square as it can be, with a short last row where the nodes don't fill it."""
+    """Returns a grid that is as square as it can be. Its last row may be short."""
     side = math.ceil(math.sqrt(nodes))
-    full = nx.convert_node_labels_to_integers(nx.grid_2d_graph(side, side), ordering="sorted")
-    return full.subgraph(range(nodes))
+    square = nx.convert_node_labels_to_integers(nx.grid_2d_graph(side, side), ordering="sorted")
+    return square.subgraph(range(nodes))

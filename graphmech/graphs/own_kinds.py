@@ -1,4 +1,4 @@
-"""A user's own kind of graph, and the checks on what it draws."""
+"""A user's own generator of fresh graphs, and the checks on the graphs that it returns."""
 
 import operator
 import random
@@ -10,51 +10,67 @@ from typing import Any
 from graphmech.config.graph import OwnKind
 from graphmech.config.targets import build, users_errors
 from graphmech.errors import GraphmechError
-from graphmech.graphs.graph import Edge, Graph
+from graphmech.graphs.graph import Edge, Graph, smaller_first
 
 
 class GraphKind(ABC):
-    """A user's own kind of fresh graph. docs/search.md has an example."""
+    """The base class of a user's generator of fresh graphs. docs/search.md has an example."""
 
     @abstractmethod
     def draw(self, nodes: Sequence[int], rng: random.Random) -> Graph:
-        """One graph on some or all of `nodes`, which are labels in a random order."""
+        """Returns one random graph on some or all of `nodes`, which come in a random order."""
 
 
 def build_kind(settings: OwnKind) -> GraphKind:
+    """Returns an instance of the class that `graph._target_` names."""
     return build("graph", settings.target, GraphKind)
 
 
 def draw_checked(kind: GraphKind, nodes: Sequence[int], rng: random.Random) -> Graph:
-    """Draws one graph, and gives its edges and asked pairs as tuples, whatever held them."""
-    name = f"{type(kind).__name__}.draw"
+    """Returns one graph from the user's generator, or raises if it is not a valid one.
+
+    The user may give edges as lists or arrays. Here they become tuples of plain integers.
+    """
+    method = f"{type(kind).__name__}.draw"
     with users_errors():
         graph = kind.draw(list(nodes), rng)
         if not isinstance(graph, Graph):
-            raise GraphmechError(f"{name} must return a graphmech.Graph")
-        edges = _as_pairs(graph.edges, f"the edges from {name}")
-        asked = _as_pairs(graph.asked, f"the asked pairs from {name}")
-    if not set(chain(*edges, *asked)) <= set(nodes):
-        raise GraphmechError(f"{name} must return a graphmech.Graph on the nodes that it is given")
-    if len(set(edges)) < len(edges) or any(u == v for u, v in edges):
-        raise GraphmechError(f"{name} gave an edge twice, or one from a node to itself; drop it")
+            raise GraphmechError(f"{method} must return a graphmech.Graph")
+        edges = _as_integer_pairs(graph.edges, f"the edges from {method}")
+        asked = _as_integer_pairs(graph.asked, f"the asked pairs from {method}")
+
+    used_nodes = set(chain(*edges, *asked))
+    if not used_nodes <= set(nodes):
+        raise GraphmechError(
+            f"{method} must return a graphmech.Graph on the nodes that it is given"
+        )
+    # An undirected edge may come once each way round, since `with_direction` merges the two.
+    has_repeat = len(set(edges)) < len(edges)
+    has_self_loop = any(u == v for u, v in edges)
+    if has_repeat or has_self_loop:
+        raise GraphmechError(f"{method} gave an edge twice, or one from a node to itself; drop it")
     return Graph(edges, bool(graph.directed), asked)
 
 
-def _as_pairs(pairs: Iterable[Any], what: str) -> tuple[Edge, ...]:
+def _as_integer_pairs(pairs: Iterable[Any], description: str) -> tuple[Edge, ...]:
     try:
         return tuple((operator.index(u), operator.index(v)) for u, v in pairs)
     except (TypeError, ValueError):
         raise GraphmechError(
-            f"{what} are not all pairs of nodes; write them as [(u, v), ...]"
+            f"{description} are not all pairs of nodes; write them as [(u, v), ...]"
         ) from None
 
 
-def edges_as_set_by(settings: OwnKind, graph: Graph) -> list[Edge]:
-    """`graph.directed` overrules the drawn graph, as it does a file."""
-    if settings.directed is False:
-        by_ends = {frozenset(edge): edge for edge in graph.edges}
-        return list(by_ends.values())
-    if settings.directed and not graph.directed:
-        return list(graph.index)  # each edge runs both ways
-    return list(graph.edges)
+def with_direction(graph: Graph, directed: bool | None) -> Graph:
+    """Returns the user's graph made directed or undirected, as the config's `directed` says.
+
+    If the user leaves that key unset, `launch/settling.py` sets it to match the generator's graphs.
+    So None remains only where no job settled it, and then the edges are taken as directed.
+    """
+    if directed is False:
+        unique_edges = {smaller_first(edge): edge for edge in graph.edges}
+        return Graph(tuple(unique_edges.values()), False, graph.asked)
+    if directed and not graph.directed:
+        edges_both_ways = tuple(graph.index)
+        return Graph(edges_both_ways, True, graph.asked)
+    return Graph(graph.edges, True, graph.asked)

@@ -1,9 +1,14 @@
-"""A user's own graph as the world."""
+"""Turns a user's graph file into a world, the base graph from which examples are sampled.
+
+A reader gives the graph as the file states it. Here its nodes get their labels and numbers, self-loops
+and repeated edges are dropped, and the user is told what was read.
+"""
 
 import logging
 from collections import Counter
+from collections.abc import Hashable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import networkx as nx
 
@@ -11,97 +16,181 @@ from graphmech.config.graph import GraphFile
 from graphmech.config.settings import validate_section
 from graphmech.console import ASIDE
 from graphmech.errors import GraphmechError
-from graphmech.graphs.graph import Graph
+from graphmech.graphs.graph import Graph, smaller_first
 from graphmech.graphs.reading.contents import Contents, UserFile
 from graphmech.graphs.reading.formats import read_contents
 from graphmech.graphs.reading.text import read_bytes
 from graphmech.graphs.world import World
+from graphmech.words import counted
 
 logger = logging.getLogger(__name__)
 
+_TextByNode = dict[Hashable, str]
+"""One text for each node, by the id that the file uses for it."""
+
+
+class _NodeTexts(NamedTuple):
+    labels: _TextByNode
+    """What prompts and figures call each node."""
+    attributes: _TextByNode | None
+    """Each node's attribute for `task=attributed`, if the file has one."""
+
 
 def read_graph(path: str | Path, **keys: Any) -> nx.Graph:
-    """The graph that a job would use, with text labels. `keys` are those of `graph.*`.
+    """Returns the graph that a job would use, with text labels. `keys` are those of `graph.*`.
 
     Where the file gives its nodes a letter for `task=attributed`, each has it as `attribute`.
     """
-    world = read_world(validate_section(GraphFile, "graph", keys | {"file": str(path)}), 1)
+    settings = validate_section(GraphFile, "graph", keys | {"file": str(path)})
+    world = read_world(settings, min_edges=1)
     graph = nx.DiGraph() if world.directed else nx.Graph()
     graph.add_nodes_from(world.labels)
     graph.add_edges_from((world.labels[u], world.labels[v]) for u, v in world.graph.edges)
-    for label, attribute in zip(world.labels, world.attributes or (), strict=False):
-        graph.nodes[label]["attribute"] = attribute
+    if world.attributes is not None:
+        for label, attribute in zip(world.labels, world.attributes, strict=True):
+            graph.nodes[label]["attribute"] = attribute
     return graph
 
 
-def read_world(settings: GraphFile, fewest_edges: int = 2) -> World:
-    """Nodes are numbered in the order of their labels, so the order of the file's lines is moot."""
+def read_world(settings: GraphFile, min_edges: int = 2) -> World:
+    """Returns the world in `graph.file`, and logs what was read and what was dropped."""
     path = Path(settings.file).expanduser()
     file = UserFile(path.name, read_bytes(path), settings)
     format_name, contents = read_contents(file)
-    names = _names(file, contents)
-    ordered = sorted(names, key=lambda node: (natural_order(names[node][0]), names[node]))
-    graph, dropped = _simple_graph(contents, ordered, settings.directed)
-    file.check_size(len(ordered), len(graph.edges))
-    if len(graph.edges) < fewest_edges or len(graph.nodes) <= fewest_edges:
+
+    texts = _choose_node_texts(file, contents)
+    # Nodes are numbered in the order of their labels, so the order of the file's lines does not matter.
+    node_ids = sorted(texts.labels, key=lambda node: natural_order(texts.labels[node]))
+    graph, dropped_edges = _simple_graph(contents, node_ids, settings.directed)
+
+    file.check_size(len(node_ids), len(graph.edges))
+    if len(graph.edges) < min_edges or len(graph.nodes) < min_edges + 1:
         raise GraphmechError(
             f"{file.name}, read as {format_name}, holds {len(graph.edges)} usable edges between "
             f"{len(graph.nodes)} nodes; a world needs more, so check the file and graph.format"
         )
-    edges = f"{len(graph.edges):,} {'directed' if graph.directed else 'undirected'} edges"
-    read = f"Read {file.name} as {format_name}: {len(ordered):,} nodes and {edges}."
-    left_out = "; ".join(dropped + contents.dropped) or "nothing"
-    level = logging.WARNING if dropped else logging.INFO
-    logger.log(level, "%s Dropped: %s.", read, left_out, extra=ASIDE)
-    labels, *attributes = zip(*(names[node] for node in ordered), strict=True)
-    return World(labels, graph, next(iter(attributes), None), file.name)
+
+    labels = tuple(texts.labels[node] for node in node_ids)
+    attributes = None
+    if texts.attributes is not None:
+        attributes = tuple(texts.attributes[node] for node in node_ids)
+    world = World(labels, graph, attributes, file.name)
+    _log_reading(world, format_name, dropped_edges, contents.dropped)
+    return world
 
 
-def _names(file: UserFile, contents: Contents) -> dict[Any, tuple[str, ...]]:
-    """Each node's label and, if it has one, its attribute."""
-    settings, pairs = file.settings, contents.one_way + contents.both_ways
-    nodes = {node: None for pair in pairs for node in pair} | contents.nodes
-    columns: dict[str, dict[Any, str]] = {}
-    for node, data in contents.nodes.items():
-        for key, value in data.items():
-            if not isinstance(value, dict | None):  # as the places and colours of a drawing are
-                columns.setdefault(key, {})[node] = str(value)
-    whole = sorted(key for key, values in columns.items() if len(values) == len(nodes))
-    for key, wanted in (("graph.label", settings.label), ("graph.attribute", settings.attribute)):
-        if wanted is not None and wanted not in whole:
-            fix = f"set {key} to one of {whole}" if whole else f"use GraphML, or drop {key}"
-            raise GraphmechError(
-                f"not every node of {file.name} has the attribute {wanted!r}; {fix}"
-            )
-    distinct = [key for key in whole if len(set(columns[key].values())) == len(nodes)]
-    label = settings.label or next((key for key in ("label", "name") if key in distinct), None)
-    others = [key for key in whole if key != label]
-    attribute = settings.attribute or (others[0] if len(others) == 1 else None)
-    labels = columns[label] if label else {node: str(node) for node in nodes}
-    for text, count in Counter(labels.values()).most_common(1):
-        if count > 1:
-            raise GraphmechError(
-                f"{count} nodes of {file.name} are called {text!r}; rename them, or change graph.label"
-            )
-    return {n: (labels[n], columns[attribute][n]) if attribute else (labels[n],) for n in nodes}
+def _log_reading(
+    world: World, format_name: str, dropped_edges: list[str], dropped_by_reader: list[str]
+) -> None:
+    """Tells the user what was read. It is a warning if edges were lost."""
+    direction = "directed" if world.directed else "undirected"
+    summary = (
+        f"Read {world.file_name} as {format_name}: "
+        f"{world.size:,} nodes and {len(world.graph.edges):,} {direction} edges."
+    )
+    dropped = "; ".join(dropped_edges + dropped_by_reader) or "nothing"
+    level = logging.WARNING if dropped_edges else logging.INFO
+    logger.log(level, "%s Dropped: %s.", summary, dropped, extra=ASIDE)
+
+
+def _choose_node_texts(file: UserFile, contents: Contents) -> _NodeTexts:
+    """Returns each node's label and attribute, taken from the properties that the file gives its nodes.
+
+    The label is the property that `graph.label` names, else a unique `label` or `name`, else the id.
+    The attribute is the property that `graph.attribute` names, else the only one that is left.
+    """
+    settings = file.settings
+    nodes_on_edges = [node for edge in contents.all_edges for node in edge]
+    node_ids = list(dict.fromkeys([*nodes_on_edges, *contents.nodes]))
+    properties = _properties_of_every_node(contents, len(node_ids))
+    _check_property_exists(file, "graph.label", settings.label, properties)
+    _check_property_exists(file, "graph.attribute", settings.attribute, properties)
+
+    label_name = settings.label or _default_label_property(properties)
+    labels = properties[label_name] if label_name else {node: str(node) for node in node_ids}
+    _check_labels_are_unique(file, labels)
+
+    attribute_name = settings.attribute
+    other_names = [name for name in properties if name != label_name]
+    if not attribute_name and len(other_names) == 1:
+        attribute_name = other_names[0]
+    return _NodeTexts(labels, properties[attribute_name] if attribute_name else None)
+
+
+def _properties_of_every_node(contents: Contents, node_count: int) -> dict[str, _TextByNode]:
+    """Returns, by name, the values of each property that all nodes have."""
+    properties: dict[str, _TextByNode] = {}
+    for node, node_properties in contents.nodes.items():
+        for name, value in node_properties.items():
+            # A nested value, such as a position or a colour, only says how to display the node.
+            if value is not None and not isinstance(value, dict):
+                properties.setdefault(name, {})[node] = str(value)
+    return {name: values for name, values in properties.items() if len(values) == node_count}
+
+
+def _check_property_exists(
+    file: UserFile, config_key: str, name: str | None, properties: dict[str, _TextByNode]
+) -> None:
+    if name is None or name in properties:
+        return
+    if properties:
+        advice = f"set {config_key} to one of {sorted(properties)}"
+    else:
+        advice = f"use GraphML, or drop {config_key}"
+    raise GraphmechError(f"not every node of {file.name} has the attribute {name!r}; {advice}")
+
+
+def _default_label_property(properties: dict[str, _TextByNode]) -> str | None:
+    """Returns "label" or "name" if that property differs for every node, or else None."""
+    for name in ("label", "name"):
+        if name in properties:
+            values = properties[name].values()
+            if len(set(values)) == len(values):
+                return name
+    return None
+
+
+def _check_labels_are_unique(file: UserFile, labels: _TextByNode) -> None:
+    counts = Counter(labels.values())
+    if len(counts) < len(labels):
+        label, count = counts.most_common(1)[0]
+        raise GraphmechError(
+            f"{count} nodes of {file.name} are called {label!r}; rename them, or change graph.label"
+        )
 
 
 def natural_order(label: str) -> tuple[bool, int, str]:
-    """Numbers first, with 2 before 10."""
-    return not label.isdecimal(), len(label) * label.isdecimal(), label
+    """Returns a sort key that puts numbers first, with 2 before 10, and then other text."""
+    if label.isdecimal():
+        return False, len(label), label
+    return True, 0, label
 
 
 def _simple_graph(
-    contents: Contents, ordered: list[Any], directed: bool | None
+    contents: Contents, node_ids: list[Hashable], directed: bool | None
 ) -> tuple[Graph, list[str]]:
-    """With what was dropped. In a directed world, an undirected edge runs both ways."""
-    directed = bool(contents.one_way) if directed is None else directed
-    number = {node: place for place, node in enumerate(ordered)}
-    edges = [(number[u], number[v]) for u, v in contents.one_way + contents.both_ways]
+    """Returns the graph without self-loops and repeated edges, and phrases that count those.
+
+    A node's number is its position in `node_ids`. If `directed` is None, the graph is directed if any
+    edge is. In a directed graph, an undirected edge runs both ways.
+    """
+    if directed is None:
+        directed = bool(contents.directed_edges)
+    number_of = {node: number for number, node in enumerate(node_ids)}
+    stated_edges = [(number_of[u], number_of[v]) for u, v in contents.all_edges]
+    edges = [(u, v) for u, v in stated_edges if u != v]
+    self_loop_count = len(stated_edges) - len(edges)
+
     if directed:
-        edges += [(number[v], number[u]) for u, v in contents.both_ways if u != v]
-    kept = sorted({(u, v) if directed or u < v else (v, u) for u, v in edges if u != v})
-    loops = sum(u == v for u, v in edges)
-    counts = {"self-loop": loops, "repeated edge": len(edges) - len(kept) - loops}
-    dropped = [f"{n:,} {what}{'s' * (n > 1)}" for what, n in counts.items() if n]
-    return Graph(tuple(kept), directed), dropped
+        edges += [(number_of[v], number_of[u]) for u, v in contents.undirected_edges if u != v]
+    else:
+        edges = [smaller_first(edge) for edge in edges]
+    unique_edges = sorted(set(edges))
+    repeat_count = len(edges) - len(unique_edges)
+
+    dropped = []
+    if self_loop_count:
+        dropped.append(counted(self_loop_count, "self-loop"))
+    if repeat_count:
+        dropped.append(counted(repeat_count, "repeated edge"))
+    return Graph(tuple(unique_edges), directed), dropped

@@ -1,4 +1,4 @@
-"""Which format a file is in, and its reader."""
+"""Works out which format a file is in, and calls that format's reader."""
 
 import re
 from collections.abc import Callable
@@ -7,82 +7,112 @@ from typing import NamedTuple
 
 from graphmech.config.graph import FileFormat
 from graphmech.errors import GraphmechError, first_line
-from graphmech.graphs.reading import ambiguities, layouts, libraries, markup
+from graphmech.graphs.reading import ambiguities
 from graphmech.graphs.reading.contents import Contents, UserFile
-from graphmech.graphs.reading.edge_lists import read_edge_list
+from graphmech.graphs.reading.dot import read_dot
+from graphmech.graphs.reading.edge_lists import edge_list_from_table, read_edge_list
+from graphmech.graphs.reading.libraries import read_gml, read_matrix_market, read_node_link
+from graphmech.graphs.reading.matrices import as_matrix, read_matrix
+from graphmech.graphs.reading.other_tables import (
+    read_adjacency_list,
+    read_dimacs,
+    read_edge_index,
+    read_sif,
+)
+from graphmech.graphs.reading.pajek import read_pajek
 from graphmech.graphs.reading.rows import read_table
+from graphmech.graphs.reading.xml_formats import read_gexf, read_graphml
 
 
 class Format(NamedTuple):
     name: str
+    """What messages call the format."""
     read: Callable[[UserFile], Contents]
-    suffixes: str = ""
-    opening: str | None = None
-    """What only files of this format have near their start."""
+    """It raises a `GraphmechError` where it has advice of its own. Any other error means "not valid"."""
+    suffixes: tuple[str, ...] = ()
+    signature: str | None = None
+    """A regular expression for what only files of this format have near their start."""
 
 
 FORMATS: dict[FileFormat, Format] = {
-    "graphml": Format("GraphML", markup.read_graphml, ".graphml", r"\A\W*<.*<?graphml\b"),
-    "gexf": Format("GEXF", markup.read_gexf, ".gexf", r"\A\W*<.*<?gexf\b"),
-    "gml": Format("GML", libraries.read_gml, ".gml", r"^\s*graph\s*\["),
+    "graphml": Format("GraphML", read_graphml, (".graphml",), r"\A\W*<.*<?graphml\b"),
+    "gexf": Format("GEXF", read_gexf, (".gexf",), r"\A\W*<.*<?gexf\b"),
+    "gml": Format("GML", read_gml, (".gml",), r"^\s*graph\s*\["),
     "dot": Format(
-        "DOT", libraries.read_dot, ".dot .gv", r"^\s*(strict\s+)?(di)?graph\b[^\n,;]*\s*\{\s*[^'}]"
+        "DOT", read_dot, (".dot", ".gv"), r"^\s*(strict\s+)?(di)?graph\b[^\n,;]*\s*\{\s*[^'}]"
     ),
-    "node_link": Format("node-link JSON", libraries.read_node_link, ".json", r'\A\W*\{\s*"'),
-    "pajek": Format("Pajek", libraries.read_pajek, ".paj", r"^\s*\*vertices\s+\d"),
-    "mtx": Format("Matrix Market", libraries.read_matrix_market, ".mtx", r"\A\W*%%MatrixMarket"),
-    "dimacs": Format("DIMACS", layouts.read_dimacs, "", r"^p\s+[a-z]+\s+\d+\s+\d+\s*^[acen]\s"),
-    "sif": Format("SIF", layouts.read_sif, ".sif"),
-    "adjlist": Format("an adjacency list", layouts.read_adjacency_list, ".adjlist .adj"),
-    "matrix": Format("an adjacency matrix", layouts.read_matrix),
-    "edge_index": Format("an edge index", layouts.read_edge_index),
+    "node_link": Format("node-link JSON", read_node_link, (".json",), r'\A\W*\{\s*"'),
+    "pajek": Format("Pajek", read_pajek, (".paj",), r"^\s*\*vertices\s+\d"),
+    "mtx": Format("Matrix Market", read_matrix_market, (".mtx",), r"\A\W*%%MatrixMarket"),
+    "dimacs": Format("DIMACS", read_dimacs, (), r"^p\s+[a-z]+\s+\d+\s+\d+\s*^[acen]\s"),
+    "sif": Format("SIF", read_sif, (".sif",)),
+    "adjlist": Format("an adjacency list", read_adjacency_list, (".adjlist", ".adj")),
+    "matrix": Format("an adjacency matrix", read_matrix),
+    "edge_index": Format("an edge index", read_edge_index),
     "edge_list": Format("an edge list", read_edge_list),
 }
-_UNREAD = {
+_UNSUPPORTED_SUFFIXES = {
     "a spreadsheet": ".xlsx .xls .ods .numbers",
     "an archive": ".zip .tar .bz2 .xz .7z",
     "a file of arrays or objects": ".npy .npz .pt .pkl .pickle .gpickle .mat .parquet .rds",
     "Trivial Graph Format": ".tgf",
     "in a format of another program": ".dl .gdf .metis .g6 .s6 .lgl .gw .lgr .nt .ttl .rdf .owl .xml .xgmml",
 }
-_OPENING_BYTES = 4096
+_SIGNATURE_BYTES = 4096
+_SIGNATURE_FLAGS = re.IGNORECASE | re.MULTILINE | re.DOTALL
+_MAX_QUOTED_ERROR_LENGTH = 120
 
 
 def read_contents(file: UserFile) -> tuple[str, Contents]:
-    """With the name of the format."""
-    known = FORMATS[file.settings.format] if file.settings.format else _recognize(file)
-    if known is None:
-        table = read_table(file)
-        matrix = None if file.settings.columns else layouts.as_matrix(table.rows)
-        if matrix and matrix.sources and matrix.targets:
-            return FORMATS["matrix"].name, matrix.contents()
-        if not file.settings.columns:
-            ambiguities.check_layout(file, table.rows, matrix)
-        return FORMATS["edge_list"].name, read_edge_list(file, table)
+    """Returns the name of the file's format, and the graph that the file holds."""
+    file_format = FORMATS[file.settings.format] if file.settings.format else _recognize(file)
+    if file_format is None:
+        return _read_unmarked_table(file)
     try:
-        return known.name, known.read(file).tidied()
+        return file_format.name, file_format.read(file).with_tidy_ids()
     except GraphmechError:
         raise
     except Exception as error:  # the libraries' parsers raise many kinds
+        reason = first_line(error)[:_MAX_QUOTED_ERROR_LENGTH]
         raise GraphmechError(
-            f"{file.name} is not valid {known.name} ({first_line(error)[:120]}); "
+            f"{file.name} is not valid {file_format.name} ({reason}); "
             "export it again, or set graph.format"
         ) from None
 
 
 def _recognize(file: UserFile) -> Format | None:
-    """By how it opens, or else by its name. None is a table."""
+    """Returns the format that the file's first bytes show, or else its suffix, or None if neither does."""
+    # The encoding is not yet known. Without its zero bytes, UTF-16 reads as ASCII too.
+    opening = file.data[:_SIGNATURE_BYTES].decode("ascii", "ignore").replace("\0", "")
+    opening = opening.replace("\r", "\n")
+    for file_format in FORMATS.values():
+        if file_format.signature and re.search(file_format.signature, opening, _SIGNATURE_FLAGS):
+            return file_format
+
     suffix = Path(file.name.lower().removesuffix(".gz")).suffix
-    opening = file.data[:_OPENING_BYTES].decode("ascii", "ignore").replace("\0", "")
-    opening, flags = opening.replace("\r", "\n"), re.I | re.M | re.S
-    kinds = FORMATS.values()
-    found = [kind for kind in kinds if kind.opening and re.search(kind.opening, opening, flags)]
-    if found := found + [kind for kind in kinds if suffix in kind.suffixes.split()]:
-        return found[0]
-    for name, suffixes in _UNREAD.items():
+    for file_format in FORMATS.values():
+        if suffix in file_format.suffixes:
+            return file_format
+    for description, suffixes in _UNSUPPORTED_SUFFIXES.items():
         if suffix in suffixes.split():
             raise GraphmechError(
-                f"{file.name} is {name}, which graphmech does not read; open it in the program that "
-                "made it, or in Gephi or networkx, and save it as a CSV edge list or as GraphML"
+                f"{file.name} is {description}, which graphmech does not read; open it in the program "
+                "that made it, or in Gephi or networkx, and save it as a CSV edge list or as GraphML"
             )
     return None
+
+
+def _read_unmarked_table(file: UserFile) -> tuple[str, Contents]:
+    """Reads a table that nothing marks as one format: as a matrix if it clearly is one, else as edges.
+
+    No library parses it, and `read_table` tidies its fields, so it needs none of the guards above.
+    """
+    table = read_table(file)
+    if not file.settings.columns:  # only an edge list has columns to choose
+        if matrix := as_matrix(table.rows):
+            if matrix.row_labels and matrix.column_labels:
+                return FORMATS["matrix"].name, matrix.contents()
+            ambiguities.check_not_square_matrix(file, matrix)
+        ambiguities.check_not_bipartite_matrix(file, table.rows)
+        ambiguities.check_not_edge_index(file, table.rows)
+    return FORMATS["edge_list"].name, edge_list_from_table(file, table)

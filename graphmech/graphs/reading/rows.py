@@ -1,4 +1,4 @@
-"""A table as people and spreadsheets write it, split into rows of fields."""
+"""Splits a table, as people and spreadsheets write it, into rows of fields, and reads numbers in them."""
 
 import csv
 import re
@@ -7,121 +7,203 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
-from graphmech.config.graph import GraphFile
 from graphmech.errors import GraphmechError
-from graphmech.graphs.reading.contents import UserFile
+from graphmech.graphs.reading.contents import NodePair, UserFile
 from graphmech.graphs.reading.text import tidy_label
 
 NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d{1,3})?")
-KONECT = re.compile(r"% *(a?sym|bip) +(\w+)\s+(?:% *(\d+)\s)?")
-_DELIMITERS = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
-_SPACED_FIELD = re.compile(r'"((?:[^"]|"")*)"(?=\s|$)|(\S+)')
-_SNIFFED_LINES = 200
-Lines = list[tuple[int, str]]
+"""Matches `2`, `-0.5` and `1e+03`, and `0,5` with its decimal comma."""
+KONECT_OPENING = re.compile(r"% *(?:a?sym|bip) +(?P<weights>\w+)\s+(?:% *(?P<edge_count>\d+)\s)?")
+"""Matches the start of a KONECT file: a line such as `% sym unweighted`, and perhaps one of counts."""
+
+_DELIMITER_BY_NAME = {"tab": "\t", "semicolon": ";", "comma": ",", "pipe": "|", "space": " "}
+_EXCEL_DELIMITER_LINE = re.compile(r'"?sep=."?', re.IGNORECASE)
+_LINES_TO_GUESS_FROM = 200
+_MAX_QUOTED_ROW_LENGTH = 60
+
+_QUOTED_FIELD = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*"')
+"""Matches a text in quotes that starts a field, whatever the delimiter is."""
+_TWO_WORDS_THEN_DATA = re.compile(r"\S+ +\S+ +(\{|-?\d+,\d+$)")
+"""Matches `a b 0,5` and `a b {'x': 1, 'y': 2}`."""
+_QUOTED_OR_BARE_WORD = re.compile(r'"((?:[^"]|"")*)"(?=\s|$)|(\S+)')
+"""Matches `"New York"` in its first group, or `Boston` in its second."""
+_TRAILING_COMMENT = re.compile(r'\s+[#%]\s[^"]*$')
+"""Matches the end of `a b # a remark`, but not that of `a #b`."""
+
+Columns = tuple[int, int]
+"""The columns of the sources and of the targets, counted from 0."""
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
 
 
 class Row(NamedTuple):
-    line: int
+    line_number: int
     fields: list[str]
 
     @property
-    def filled(self) -> list[int]:
+    def filled_columns(self) -> list[int]:
+        """Returns the indices of the fields that are not empty."""
         return [column for column, field in enumerate(self.fields) if field]
 
+    @property
+    def filled_fields(self) -> list[str]:
+        return [field for field in self.fields if field]
+
+    def field_at(self, column: int) -> str:
+        """Returns the field in a column, which is empty if the row is too short to have one."""
+        return self.fields[column] if column < len(self.fields) else ""
+
     def __str__(self) -> str:
-        return f"line {self.line} ({' '.join(self.fields)[:60]!r})"
+        """Returns the row as messages quote it, such as `line 1 ('from to')`."""
+        excerpt = " ".join(self.fields)[:_MAX_QUOTED_ROW_LENGTH]
+        return f"line {self.line_number} ({excerpt!r})"
 
 
 @dataclass(frozen=True)
 class Table:
     rows: list[Row]
-    comments: Lines
+    """There is at least one, and each has a field that is not empty."""
+    comments: list[Line]
     delimiter: str
+    """One character. A space stands for any run of whitespace."""
 
 
-def read_table(file: UserFile, usual_delimiter: str | None = None) -> Table:
-    lines = list(enumerate(file.lines, start=1))[file.settings.skip_lines or 0 :]
-    lines = [(number, line) for number, line in lines if line.strip()]
-    delimiter = _stated_delimiter(lines, file.settings) or usual_delimiter
-    marks = () if file.settings.comments is False else ("#", "%")
-    delimiter = delimiter or (" " if KONECT.match(file.text) else None)  # it mixes spaces and tabs
-    uncommented = (line for _, line in lines if not line.lstrip().startswith(marks))
-    delimiter = delimiter or _sniff(list(uncommented))
-    rows, comments, rest = [], [], iter(lines)
-    for number, line in rest:
-        if line.lstrip().startswith(marks):
-            comments.append((number, line.strip()))
-            continue
-        try:
-            fields = _spaced(line) if delimiter == " " else _delimited(line, rest, delimiter)
-        except (csv.Error, ValueError) as error:
-            raise GraphmechError(f"{file.name} line {number} has {error}; mend that line") from None
-        row = Row(number, [tidy_label(field) for field in fields])
-        if any(row.fields):
-            rows.append(row)
-    if not rows:
+def read_table(file: UserFile, default_delimiter: str | None = None) -> Table:
+    """Returns the file's rows and comments.
+
+    The delimiter is `graph.delimiter`, else the one that a first line such as Excel's `sep=;` states,
+    else `default_delimiter`, else a guess.
+    """
+    lines = [Line(number, text) for number, text in enumerate(file.lines, start=1)]
+    lines = [line for line in lines[file.settings.skip_lines or 0 :] if line.text.strip()]
+
+    stated_delimiter = file.settings.delimiter
+    if lines and _EXCEL_DELIMITER_LINE.fullmatch(lines[0].text.strip(" ")):
+        excel_delimiter = lines[0].text.strip('" ')[-1]
+        stated_delimiter = stated_delimiter or excel_delimiter
+        lines = lines[1:]
+    if stated_delimiter is not None:
+        delimiter = _delimiter_character(stated_delimiter)
+    else:
+        delimiter = default_delimiter or _guess_delimiter(file, lines)
+
+    table = _split_lines(file, lines, delimiter)
+    if not table.rows:
         raise GraphmechError(f"{file.name} holds no edges; write one on each line, such as 'a,b'")
-    return Table(rows, comments, delimiter)
+    return table
 
 
-def _stated_delimiter(lines: Lines, settings: GraphFile) -> str | None:
-    stated = settings.delimiter
-    if lines and re.fullmatch(r'"?sep=."?', lines[0][1].strip("\r\n "), re.I):  # Excel's hint
-        hint = lines.pop(0)[1].strip('" ')[-1]
-        stated = stated or hint
-    if stated is not None and stated not in _DELIMITERS and len(stated) != 1:
+def _delimiter_character(name_or_character: str) -> str:
+    if name_or_character in _DELIMITER_BY_NAME:
+        return _DELIMITER_BY_NAME[name_or_character]
+    if len(name_or_character) != 1:
         raise GraphmechError(
-            f"graph.delimiter={stated} is unknown; use one character or one of {list(_DELIMITERS)}"
+            f"graph.delimiter={name_or_character} is unknown; "
+            f"use one character or one of {list(_DELIMITER_BY_NAME)}"
         )
-    return stated and _DELIMITERS.get(stated, stated)
+    return name_or_character
 
 
-def _sniff(lines: Sequence[str]) -> str:
-    """The first delimiter that most lines have outside quotes."""
-    unquoted = re.sub(r'(?<![^\s,;|])"(?:[^"]|"")*"', "x", "\n".join(lines))
-    bare = [line.strip(" ") for line in unquoted.split("\n")[-_SNIFFED_LINES:]]
+def _is_comment(file: UserFile, line: Line) -> bool:
+    return file.settings.comments is not False and line.text.lstrip().startswith(("#", "%"))
+
+
+def _guess_delimiter(file: UserFile, lines: Sequence[Line]) -> str:
+    """Returns the first of tab, semicolon, comma and pipe that most lines have, or else a space."""
+    if KONECT_OPENING.match(file.text):
+        return " "  # these files mix spaces and tabs
+    text = "\n".join(line.text for line in lines if not _is_comment(file, line))
+    text = _QUOTED_FIELD.sub("x", text)  # a delimiter inside quotes does not count
+    # The last lines are clear of any heading.
+    sample = [line.strip(" ") for line in text.split("\n")[-_LINES_TO_GUESS_FROM:]]
     for delimiter in "\t;,|":
-        having = [line for line in bare if delimiter in line.rstrip("\t")]
-        if 2 * len(having) > len(bare):
-            # In `a b 0,5` or `a b {'x': 1, 'y': 2}` the comma is inside the third column.
-            if delimiter == "," and all(
-                re.match(r"\S+ +\S+ +(\{|-?\d+,\d+$)", one) and "," not in one.split()[0]
-                for one in having
-            ):
-                continue
-            return delimiter
+        lines_with_it = [line for line in sample if delimiter in line.rstrip("\t")]
+        if len(lines_with_it) <= len(sample) / 2:
+            continue
+        if delimiter == "," and all(map(_has_comma_in_edge_data, lines_with_it)):
+            continue
+        return delimiter
     return " "
 
 
-def _spaced(line: str) -> list[str]:
-    if '"' not in line and "#" not in line and "%" not in line:
-        return line.split()
-    found = _SPACED_FIELD.findall(re.sub(r'\s+[#%]\s[^"]*$', "", line))
-    if any(bare.startswith('"') for _, bare in found):
+def _has_comma_in_edge_data(line: str) -> bool:
+    """Returns whether spaces divide the line, and its comma is in a third column, as in `a b 0,5`."""
+    return bool(_TWO_WORDS_THEN_DATA.match(line)) and "," not in line.split()[0]
+
+
+def _split_lines(file: UserFile, lines: Sequence[Line], delimiter: str) -> Table:
+    rows = []
+    comments = []
+    remaining_lines = iter(lines)
+    for line in remaining_lines:
+        if _is_comment(file, line):
+            comments.append(Line(line.number, line.text.strip()))
+            continue
+        try:
+            if delimiter == " ":
+                fields = _split_at_whitespace(line.text)
+            else:
+                fields = _split_as_csv(line.text, remaining_lines, delimiter)
+        except (csv.Error, ValueError) as error:
+            raise GraphmechError(
+                f"{file.name} line {line.number} has {error}; mend that line"
+            ) from None
+        fields = [tidy_label(field) for field in fields]
+        if any(fields):
+            rows.append(Row(line.number, fields))
+    return Table(rows, comments, delimiter)
+
+
+def _split_at_whitespace(text: str) -> list[str]:
+    """Returns a line's words: `"New York" Boston # by train` gives `["New York", "Boston"]`."""
+    if '"' not in text and "#" not in text and "%" not in text:
+        return text.split()  # the common case, which is much faster
+    fields = []
+    for quoted, bare in _QUOTED_OR_BARE_WORD.findall(_TRAILING_COMMENT.sub("", text)):
+        if bare.startswith('"'):
+            raise ValueError("an unclosed quote")
+        fields.append(bare or quoted.replace('""', '"'))
+    return fields
+
+
+def _split_as_csv(text: str, remaining_lines: Iterator[Line], delimiter: str) -> list[str]:
+    """Returns a line's fields. A quoted field that runs on uses up some of `remaining_lines`."""
+    if '"' not in text:
+        return text.split(delimiter)
+
+    def continuation_lines() -> Iterator[str]:
+        for line in remaining_lines:
+            yield f"\n{line.text}"
         raise ValueError("an unclosed quote")
-    return [bare or quoted.replace('""', '"') for quoted, bare in found]
+
+    lines = chain([text], continuation_lines())
+    return next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
 
 
-def _delimited(line: str, rest: Iterator[tuple[int, str]], delimiter: str) -> list[str]:
-    """A quoted field may run on into the lines that follow."""
-
-    def following() -> Iterator[str]:
-        for _, later in rest:
-            yield f"\n{later}"
-        raise ValueError("an unclosed quote")
-
-    if '"' not in line:
-        return line.split(delimiter)
-    return next(csv.reader(chain([line], following()), delimiter=delimiter, skipinitialspace=True))
+def is_number(field: str) -> bool:
+    return NUMBER.fullmatch(field) is not None
 
 
 def as_number(field: str) -> float:
     return float(field.replace(",", "."))
 
 
-def whole_numbers(labels: set[str]) -> dict[str, str]:
-    """New labels where numpy or pandas wrote whole numbers as 2.0 or 2.0e+00, and all are such."""
-    if not all(NUMBER.fullmatch(label) and as_number(label).is_integer() for label in labels):
-        return {}
-    respelled = (label for label in labels if not label.lstrip("+-").isdecimal())
-    return {label: str(int(as_number(label))) for label in respelled}
+def respell_whole_numbers(edges: list[NodePair]) -> list[NodePair]:
+    """Returns the edges with labels such as `2.0` and `2e+00`, which numpy and pandas write, as `2`.
+
+    Nothing changes unless every label is a whole number.
+    """
+    labels = {label for edge in edges for label in edge}
+    if not all(is_number(label) and as_number(label).is_integer() for label in labels):
+        return edges
+    spelling = {label: _as_integer_text(label) for label in labels}
+    return [(spelling[source], spelling[target]) for source, target in edges]
+
+
+def _as_integer_text(label: str) -> str:
+    if label.lstrip("+-").isdecimal():
+        return label  # so `01` and `1` stay two nodes
+    return str(int(as_number(label)))
