@@ -146,3 +146,13 @@ def test_a_short_windows_file_is_not_taken_for_utf_16(text, tmp_path):
     (tmp_path / "edges.csv").write_bytes(text.encode("cp1252"))
     expected = {tuple(line.replace(",", " ").split()) for line in text.splitlines()}
     assert set(graphmech.read_graph(tmp_path / "edges.csv").edges) == expected
+
+
+@pytest.mark.parametrize("thousand", ["1,000", "1.000"])
+def test_a_thousand_with_a_separator_is_not_the_node_one(read, thousand):
+    world = read(f"1;2\n2;999\n999;{thousand}\n")
+    assert named_edges(world) == {("1", "2"), ("2", "999"), ("999", thousand)}
+
+
+def test_a_column_with_three_decimals_still_names_whole_numbers(read):
+    assert read("1;2.000\n2;3.000\n3;1.000\n").labels == ("1", "2", "3")

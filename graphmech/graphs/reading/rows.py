@@ -21,6 +21,7 @@ _EXCEL_DELIMITER_LINE = re.compile(r'"?sep=."?', re.IGNORECASE)
 _LINES_TO_GUESS_FROM = 200
 _MAX_QUOTED_ROW_LENGTH = 60
 
+_COULD_BE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]000")
 _QUOTED_FIELD = re.compile(r'(?<![^\s,;|])"(?:[^"]|"")*"')
 """Matches a text in quotes that starts a field, whatever the delimiter is."""
 _TWO_WORDS_THEN_DATA = re.compile(r"\S+ +\S+ +(\{|-?\d+,\d+$)")
@@ -194,13 +195,25 @@ def as_number(field: str) -> float:
 def respell_whole_numbers(edges: list[NodePair]) -> list[NodePair]:
     """Returns the edges with labels such as `2.0` and `2e+00`, which numpy and pandas write, as `2`.
 
-    Nothing changes unless every label is a whole number.
+    Nothing changes unless every label is a whole number, and none is a count of thousands.
     """
     labels = {label for edge in edges for label in edge}
     if not all(is_number(label) and as_number(label).is_integer() for label in labels):
         return edges
+    sources = {source for source, _ in edges}
+    targets = {target for _, target in edges}
+    if _has_thousands_separator(sources) or _has_thousands_separator(targets):
+        return edges
     spelling = {label: _as_integer_text(label) for label in labels}
     return [(spelling[source], spelling[target]) for source, target in edges]
+
+
+def _has_thousands_separator(column: set[str]) -> bool:
+    """Returns whether a column has a label such as `1,000` or `1.000` that means a thousand, and not 1.
+
+    A column's numbers share one format, so these are no decimals if other labels there have none.
+    """
+    return any(map(_COULD_BE_THOUSANDS.fullmatch, column)) and any(map(str.isdecimal, column))
 
 
 def _as_integer_text(label: str) -> str:
