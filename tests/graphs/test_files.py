@@ -156,3 +156,9 @@ def test_a_thousand_with_a_separator_is_not_the_node_one(read, thousand):
 
 def test_a_column_with_three_decimals_still_names_whole_numbers(read):
     assert read("1;2.000\n2;3.000\n3;1.000\n").labels == ("1", "2", "3")
+
+
+def test_an_adjacency_list_that_pandas_padded_keeps_its_nodes(read):
+    world = read("0,1,2.0\n1,2,\n2,0,1.0\n3,,\n", "graph.adjlist")
+    assert world.labels == ("0", "1", "2", "3")
+    assert world.graph.edges == ((0, 1), (0, 2), (1, 2), (2, 0), (2, 1))

@@ -4,7 +4,12 @@ from collections.abc import Sequence
 
 from graphmech.errors import GraphmechError
 from graphmech.graphs.reading.contents import Contents, UserFile
-from graphmech.graphs.reading.rows import Row, read_table, respell_whole_numbers
+from graphmech.graphs.reading.rows import (
+    Row,
+    read_table,
+    respell_whole_numbers,
+    whole_number_spellings,
+)
 
 
 def read_edge_index(file: UserFile) -> Contents:
@@ -25,7 +30,15 @@ def read_adjacency_list(file: UserFile) -> Contents:
 
     networkx's reader would cut labels at a `#`, and split quoted ones.
     """
-    return _read_successor_rows(file, read_table(file).rows, first_target_column=1)
+    contents = _read_successor_rows(file, read_table(file).rows, first_target_column=1)
+    # pandas writes `2.0` in every column that a short row leaves empty, and `2` in the others.
+    sources = {str(node) for node in contents.nodes}
+    targets = {target for _, target in contents.directed_edges}
+    spelling = whole_number_spellings(sources, targets)
+    return Contents(
+        directed_edges=[(spelling[u], spelling[v]) for u, v in contents.directed_edges],
+        nodes={spelling[source]: {} for source in sources},
+    )
 
 
 def read_sif(file: UserFile) -> Contents:

@@ -193,19 +193,20 @@ def as_number(field: str) -> float:
 
 
 def respell_whole_numbers(edges: list[NodePair]) -> list[NodePair]:
-    """Returns the edges with labels such as `2.0` and `2e+00`, which numpy and pandas write, as `2`.
-
-    Nothing changes unless every label is a whole number, and none is a count of thousands.
-    """
-    labels = {label for edge in edges for label in edge}
-    if not all(is_number(label) and as_number(label).is_integer() for label in labels):
-        return edges
+    """Returns the edges with labels such as `2.0` and `2e+00`, which numpy and pandas write, as `2`."""
     sources = {source for source, _ in edges}
     targets = {target for _, target in edges}
-    if _has_thousands_separator(sources) or _has_thousands_separator(targets):
-        return edges
-    spelling = {label: _as_integer_text(label) for label in labels}
+    spelling = whole_number_spellings(sources, targets)
     return [(spelling[source], spelling[target]) for source, target in edges]
+
+
+def whole_number_spellings(sources: set[str], targets: set[str]) -> dict[str, str]:
+    """Maps each label to its spelling as an integer, or all to themselves if any is no plain integer."""
+    labels = sources | targets
+    are_whole = all(is_number(label) and as_number(label).is_integer() for label in labels)
+    if not are_whole or _has_thousands_separator(sources) or _has_thousands_separator(targets):
+        return {label: label for label in labels}
+    return {label: _as_integer_text(label) for label in labels}
 
 
 def _has_thousands_separator(column: set[str]) -> bool:
