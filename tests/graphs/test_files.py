@@ -162,3 +162,18 @@ def test_an_adjacency_list_that_pandas_padded_keeps_its_nodes(read):
     world = read("0,1,2.0\n1,2,\n2,0,1.0\n3,,\n", "graph.adjlist")
     assert world.labels == ("0", "1", "2", "3")
     assert world.graph.edges == ((0, 1), (0, 2), (1, 2), (2, 0), (2, 1))
+
+
+MATRICES = {
+    "no leading zero": "0 .5 0\n0 0 .2\n.5 0 0\n",
+    "missing weights": "0 1 NA\n0 0 1\n1 nan 0\n",
+    "distances": "0 3 inf\ninf 0 3\n3 inf 0\n",
+    "five titles": "A\nB\nC\nD\nE\n0 1 0\n0 0 1\n1 0 0\n",
+}
+
+
+@pytest.mark.parametrize("form", MATRICES)
+def test_a_matrix_is_not_taken_for_an_edge_list(read, form):
+    with pytest.raises(GraphmechError, match=r"graph\.format=matrix"):
+        read(MATRICES[form])
+    assert read(MATRICES[form], format="matrix").graph.edges == ((0, 1), (1, 2), (2, 0))

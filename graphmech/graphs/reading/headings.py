@@ -16,9 +16,8 @@ from typing import NamedTuple
 
 from graphmech.errors import GraphmechError
 from graphmech.graphs.reading.contents import UserFile
-from graphmech.graphs.reading.rows import Columns, Row, is_number
+from graphmech.graphs.reading.rows import MAX_TITLE_LINES, Columns, Row, is_number
 
-_MAX_TITLE_LINES = 5
 _SOURCE_WORDS = {"source", "src", "from", "start", "origin", "head", "parent", "sender", "subject"}
 _TARGET_WORDS = {
     *("target", "tgt", "dst", "dest", "destination", "to", "end"),
@@ -100,7 +99,7 @@ def _body_with_index_column(file: UserFile, rows: list[Row]) -> Body | None:
 
 
 def _first_row_with_two_fields(rows: Sequence[Row]) -> int | None:
-    for index, row in enumerate(rows[: _MAX_TITLE_LINES + 1]):
+    for index, row in enumerate(rows[: MAX_TITLE_LINES + 1]):
         if len(row.filled_columns) > 1:
             return index
     return None
@@ -128,7 +127,7 @@ def _columns_named_by(row: Row) -> Columns | None:
 def _body_below_heading(file: UserFile, rows: list[Row]) -> Body:
     """Goes down the first rows, past any titles, until it meets a header or the first edge."""
     shape = _measure_shape(file, rows)
-    first_rows = rows[: _MAX_TITLE_LINES + 1]
+    first_rows = rows[: MAX_TITLE_LINES + 1]
     for index, row in enumerate(first_rows):
         rows_below = rows[index + 1 :]
         body = _body_below_known_header(file, row, rows_below, shape)

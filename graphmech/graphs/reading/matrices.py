@@ -1,14 +1,21 @@
-"""Reads adjacency matrices. A cell that is not zero is an edge from its row to its column."""
+"""Reads adjacency matrices. A cell that is neither zero nor missing is an edge from its row to its column."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphmech.errors import GraphmechError
 from graphmech.graphs.reading.contents import Contents, UserFile
-from graphmech.graphs.reading.rows import NUMBER, Row, as_number, is_number, read_table
+from graphmech.graphs.reading.rows import (
+    MAX_TITLE_LINES,
+    MISSING_NUMBERS,
+    NUMBER,
+    Row,
+    as_number,
+    is_number,
+    read_table,
+)
 
-_NUMBER_FOR_WORD = {"": "0", "false": "0", "true": "1"}
-_MAX_TITLE_LINES = 3
+_NUMBER_FOR_WORD = {"": "0", "false": "0", "true": "1"} | dict.fromkeys(MISSING_NUMBERS, "0")
 _MIN_SIZE = 3
 """Any two edges between numbered nodes make a square of size 2."""
 
@@ -54,7 +61,7 @@ def read_matrix(file: UserFile) -> Contents:
 def as_matrix(rows: Sequence[Row]) -> Matrix | None:
     """Returns the square of numbers that the rows hold, with any labels, or None if they hold none."""
     # This spares a long edge list the work below: a square has a row for each column, and a heading.
-    max_rows = len(rows[-1].fields) + 1 + _MAX_TITLE_LINES
+    max_rows = len(rows[-1].fields) + 1 + MAX_TITLE_LINES
     if len(rows) > max_rows:
         return None
     for candidate in _ways_to_find_labels(_without_titles_and_padding(rows)):

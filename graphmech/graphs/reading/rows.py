@@ -11,8 +11,12 @@ from graphmech.errors import GraphmechError
 from graphmech.graphs.reading.contents import NodePair, UserFile
 from graphmech.graphs.reading.text import tidy_label
 
-NUMBER = re.compile(r"[+-]?\d+([.,]\d*)?([eE][+-]?\d{1,3})?")
-"""Matches `2`, `-0.5` and `1e+03`, and `0,5` with its decimal comma."""
+NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d{1,3})?")
+"""Matches `2`, `-0.5`, `.5` and `1e+03`, and `0,5` with its decimal comma."""
+MISSING_NUMBERS = ("na", "n/a", "nan", "inf")
+"""What R, pandas and numpy write, in lower case, where there is no weight or no finite distance."""
+MAX_TITLE_LINES = 5
+"""The most lines of free text that are passed over above a table."""
 KONECT_OPENING = re.compile(r"% *(?:a?sym|bip) +(?P<weights>\w+)\s+(?:% *(?P<edge_count>\d+)\s)?")
 """Matches the start of a KONECT file: a line such as `% sym unweighted`, and perhaps one of counts."""
 
