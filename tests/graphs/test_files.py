@@ -177,3 +177,10 @@ def test_a_matrix_is_not_taken_for_an_edge_list(read, form):
     with pytest.raises(GraphmechError, match=r"graph\.format=matrix"):
         read(MATRICES[form])
     assert read(MATRICES[form], format="matrix").graph.edges == ((0, 1), (1, 2), (2, 0))
+
+
+def test_a_first_edge_with_a_missing_weight_is_not_dropped_as_a_header(read):
+    text = "a,b,NA\nc,d,1\nd,e,2\ne,c,2\n"
+    with pytest.raises(GraphmechError, match="could be a header or an edge"):
+        read(text)
+    assert ("a", "b") in named_edges(read(text, header=False))

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from graphmech.errors import GraphmechError
 from graphmech.graphs.reading.contents import UserFile
-from graphmech.graphs.reading.rows import MAX_TITLE_LINES, Columns, Row, is_number
+from graphmech.graphs.reading.rows import MAX_TITLE_LINES, MISSING_NUMBERS, Columns, Row, is_number
 
 _SOURCE_WORDS = {"source", "src", "from", "start", "origin", "head", "parent", "sender", "subject"}
 _TARGET_WORDS = {
@@ -226,7 +226,10 @@ def _must_be_part_of_heading(row: Row, rows_below: Sequence[Row]) -> bool:
 
 
 def _is_text_above_numbers(row: Row, column: int, rows_below: Sequence[Row]) -> bool:
+    field = row.fields[column]
+    if is_number(field) or field.lower() in MISSING_NUMBERS:
+        return False
     fields_below = [below.fields[column] for below in rows_below if column < len(below.fields)]
     # The first of them does not count, since the row may be a title with the header still to come.
-    values = [field for field in fields_below[1:] if field]
-    return bool(values) and all(map(is_number, values)) and not is_number(row.fields[column])
+    values = [value for value in fields_below[1:] if value]
+    return bool(values) and all(map(is_number, values))
