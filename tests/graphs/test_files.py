@@ -184,3 +184,10 @@ def test_a_first_edge_with_a_missing_weight_is_not_dropped_as_a_header(read):
     with pytest.raises(GraphmechError, match="could be a header or an edge"):
         read(text)
     assert ("a", "b") in named_edges(read(text, header=False))
+
+
+@pytest.mark.parametrize("line", ['label "a multigraph"', "multigraph 0", "multigraph 1"])
+def test_gml_may_repeat_an_edge(read, line):
+    nodes = "node [ id 0 ] node [ id 1 ] node [ id 2 ]"
+    edges = "edge [ source 0 target 1 ] edge [ source 0 target 1 ] edge [ source 1 target 2 ]"
+    assert read(f"graph [ {line} {nodes} {edges} ]", "g.gml").graph.edges == ((0, 1), (1, 2))

@@ -13,9 +13,8 @@ from graphmech.graphs.reading.contents import Contents, UserFile
 def read_gml(file: UserFile) -> Contents:
     # Gephi writes its Creator line without quotes, which networkx cannot parse.
     text = re.sub(r'^\s*Creator [^"\n]*$', "", file.text, flags=re.MULTILINE)
-    # networkx refuses a repeated edge, unless the graph is declared a multigraph.
-    if "multigraph" not in text:
-        text = re.sub(r"^(\s*graph\s*\[)", r"\1 multigraph 1 ", text, count=1, flags=re.MULTILINE)
+    # networkx refuses a repeated edge, unless the graph is declared a multigraph. Twice does no harm.
+    text = re.sub(r"^(\s*graph\s*\[)", r"\1 multigraph 1 ", text, count=1, flags=re.MULTILINE)
     return Contents.from_networkx(nx.parse_gml(text, label=None))
 
 
