@@ -1,7 +1,13 @@
-"""Which heads and MLPs the model needs: each in turn is replaced by its mean over examples.
+"""Mean ablation: which heads and MLPs does the model need?
 
-Prompts differ in length, so the mean is taken over tokens of the same role. An ablated head then
-still says what kind of token it is on, and nothing about the example.
+To ablate a unit, which is a head or an MLP, is to take away what it knows about the example. Zeroing
+its output would also push the model far from anything that it saw in training. So we replace the output
+by its mean over many examples, and measure how far the probability of a right token falls.
+
+Prompts differ in length, so the mean is taken over tokens of the same role, and not of the same
+position. An ablated head then still says what kind of token it is on, and nothing about the example.
+
+`RoleMeans` works out the means, and `mean_ablations` ablates each unit in turn.
 """
 
 from collections.abc import Sequence
@@ -12,91 +18,150 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from graphmech.models import GPT, Hooks, Reasoner, Stream, length_batches, pad
+from graphmech.models import GPT, Hooks, Intervention, Reasoner, Stream, length_batches, pad
+from graphmech.models.intervention import Activation
 from graphmech.models.precision import full_float32
 from graphmech.patching.activations import Name, next_logits
-from graphmech.tasks import Example
+from graphmech.tasks import Example, Task
 
 _TOKENS_PER_BATCH = 1024
 
 
 class RoleMeans:
-    """Of some activations. A role that the examples never have gets a mean of 0."""
+    """The mean of some activations over the tokens of each role, in a set of examples.
+
+    A role that the examples never have gets a mean of 0.
+    """
 
     def __init__(
         self, reasoner: Reasoner, examples: Sequence[Example], names: Sequence[Name]
     ) -> None:
-        self._reasoner, self._sums = reasoner, dict[tuple[str, int], Tensor]()
-        self._numbers = {role: n for n, role in enumerate(reasoner.task.layout.all_roles, start=1)}
-        self._counts = self._roles(examples).flatten().bincount(minlength=len(self._numbers) + 1)
+        """Runs the model on the examples. A name covers all its heads, so list a tensor only once."""
+        self._reasoner = reasoner
+        all_roles = reasoner.task.layout.all_roles
+        self._role_ids = {role: role_id for role_id, role in enumerate(all_roles, start=1)}
+        role_of_each_token = self._role_ids_of(examples).flatten()
+        self._token_counts = role_of_each_token.bincount(minlength=len(self._role_ids) + 1)
+        self._sums: dict[Name, Float[Tensor, "role *head width"]] = {}
 
-        def add(name: Name, rows: list[int], batch: Tensor) -> None:
-            by_token = batch.movedim(-2, 1).flatten(0, 1)
-            roles = self._roles([examples[n] for n in rows])
-            empty = by_token.new_zeros(len(self._counts), *by_token.shape[1:])
-            self._sums.setdefault(name[:2], empty).index_add_(0, roles.flatten(), by_token)
+        def add_up_batch(rows: list[int]) -> list[Intervention]:
+            batch = [examples[row] for row in rows]
+            return [name.watched(partial(self._add_to_sums, name, batch)) for name in names]
 
-        prompts = [example.tokens for example in examples]
-        next_logits(
-            reasoner.model, prompts, lambda rows: [n.watched(partial(add, n, rows)) for n in names]
-        )
+        # The pass is run only so that its hooks fill the sums.
+        next_logits(reasoner.model, [example.tokens for example in examples], add_up_batch)
 
-    def _roles(self, examples: Sequence[Example]) -> Int[Tensor, "batch pos"]:
-        """By number. Padding has 0."""
-        roles = map(self._reasoner.task.layout.roles, examples)
-        numbered = [tuple(map(self._numbers.__getitem__, row)) for row in roles]
-        return pad(numbered, self._reasoner.model.device)
+    def at(self, name: Name, examples: Sequence[Example]) -> Activation:
+        """Returns the activation that the examples would have if each token had its role's mean."""
+        sums = self._sums[name.without_head]
+        counts = self._token_counts.clamp(min=1)
+        means = (sums.movedim(0, -1) / counts).movedim(-1, 0)  # divides along the role axis
+        by_token = means[self._role_ids_of(examples)]  # [batch, pos, *head, width]
+        return by_token.movedim(1, -2)
 
-    def at(self, name: Name, examples: Sequence[Example]) -> Float[Tensor, "batch *head pos width"]:
-        means = self._sums[name[:2]].movedim(0, -1) / self._counts.clamp(min=1)
-        return means.movedim(-1, 0)[self._roles(examples)].movedim(1, -2)
+    def _role_ids_of(self, examples: Sequence[Example]) -> Int[Tensor, "batch pos"]:
+        """Returns the id of each token's role. Ids start at 1, and padding has 0."""
+        layout = self._reasoner.task.layout
+        ids = [
+            tuple(self._role_ids[role] for role in layout.roles(example)) for example in examples
+        ]
+        return pad(ids, self._reasoner.model.device)
+
+    def _add_to_sums(self, name: Name, batch: Sequence[Example], activation: Activation) -> None:
+        by_token = activation.movedim(-2, 1).flatten(0, 1)  # [batch * pos, *head, width]
+        key = name.without_head
+        if key not in self._sums:
+            self._sums[key] = by_token.new_zeros(len(self._token_counts), *by_token.shape[1:])
+        self._sums[key].index_add_(0, self._role_ids_of(batch).flatten(), by_token)
 
 
 class Ablations(NamedTuple):
     intact: float
-    """The mean probability of a right token, at steps that rest on evidence."""
+    """The mean probability of a right token with nothing ablated, over the steps that have evidence."""
     losses: Float[Tensor, "layer unit"]
-    """How far it falls. A layer's units are its heads and then its MLP."""
+    """How much of that probability is lost without each unit: a layer's heads, and then its MLP."""
     steps: int
-
-
-def _chance_of_right(model: GPT, hidden: Stream, right: Bool[Tensor, "batch pos vocab"]) -> float:
-    """The probability of a right token, summed over the positions that have one."""
-    asked = right.any(2)
-    return float(model.unembed(hidden[asked]).softmax(-1)[right[asked]].sum())
+    """The number of steps that have evidence."""
 
 
 @torch.no_grad()
 @full_float32()
 def mean_ablations(reasoner: Reasoner, references: Sequence[Example]) -> Ablations | None:
-    """None if no step of the reference answers rests on evidence."""
-    model, task, units = reasoner.model, reasoner.task, []
-    for layer in range(model.settings.depth):
-        units += [Name("mixed", layer, head) for head in range(model.settings.heads)]
-        units.append(Name("mlp_out", layer))
-    means = RoleMeans(reasoner, references, [unit for unit in units if not unit.head])
-    totals, steps = torch.zeros(1 + len(units), dtype=torch.float64), 0
+    """Returns how far the probability of a right token falls when each unit is ablated in turn.
+
+    `references` are examples with right answers. Only the steps that rest on evidence are scored,
+    and the result is None if there are no such steps.
+    """
+    model = reasoner.model
+    units = _all_units(model)
+    whole_tensors = list(dict.fromkeys(unit.without_head for unit in units))
+    means = RoleMeans(reasoner, references, whole_tensors)
+
+    steps = 0
+    intact_total = 0.0
+    ablated_totals = torch.zeros(len(units), dtype=torch.float64)
     for rows in length_batches([example.tokens for example in references], _TOKENS_PER_BATCH):
         batch = [references[row] for row in rows]
         tokens = pad([example.tokens for example in batch], model.device)
-        right = torch.zeros(*tokens.shape, len(task.vocab), dtype=torch.bool, device=model.device)
-        for row, example in enumerate(batch):
-            by_step = zip(task.evidence(example), task.right_tokens(example), strict=True)
-            for position, (evidence, options) in enumerate(by_step, len(example.prompt) - 1):
-                right[row, position, list(options)] = evidence is not None
-        steps += int(right.any(2).sum())
-        intact = Hooks(keep=["residual"])
-        totals[0] += _chance_of_right(model, model.hidden(tokens, hooks=intact), right)
-        positions = torch.arange(tokens.shape[1], device=model.device)[None]
-        for trial, unit in enumerate(units, start=1):
-            ablated = Hooks(interventions=[unit.changed(model, tokens >= 0, means.at(unit, batch))])
-            if model.settings.feeds_back:
-                hidden = model.hidden(tokens, hooks=ablated)
-            else:  # the layers below the unit are unchanged, so the pass starts at its own
-                stream = intact.seen["residual"][unit.layer]
-                hidden = model.hidden_from(unit.layer, stream, positions, ablated)
-            totals[trial] += _chance_of_right(model, hidden, right)
+        is_right = _right_token_mask(reasoner.task, batch, model.device)
+        steps += int(is_right.any(2).sum())
+
+        recorder = Hooks(keep=["residual"])
+        hidden = model.hidden(tokens, hooks=recorder)
+        intact_total += _total_right_probability(model, hidden, is_right)
+        for index, unit in enumerate(units):
+            stream_below = recorder.seen["residual"][unit.layer]
+            hidden = _run_ablated(model, tokens, stream_below, unit, means.at(unit, batch))
+            ablated_totals[index] += _total_right_probability(model, hidden, is_right)
     if not steps:
         return None
-    losses = (totals[0] - totals[1:]).view(model.settings.depth, -1) / steps
-    return Ablations(float(totals[0]) / steps, losses, steps)
+    losses = (intact_total - ablated_totals).view(model.settings.depth, -1) / steps
+    return Ablations(intact_total / steps, losses, steps)
+
+
+def _all_units(model: GPT) -> list[Name]:
+    """Returns the output of each unit, layer by layer: the heads, and then the MLP."""
+    units = []
+    for layer in range(model.settings.depth):
+        units += [Name("mixed", layer, head) for head in range(model.settings.heads)]
+        units.append(Name("mlp_out", layer))
+    return units
+
+
+def _right_token_mask(
+    task: Task, batch: Sequence[Example], device: torch.device
+) -> Bool[Tensor, "batch pos vocab"]:
+    """Marks the right next tokens, at each position that predicts a step with evidence."""
+    length = max(len(example.tokens) for example in batch)
+    is_right = torch.zeros(len(batch), length, len(task.vocab), dtype=torch.bool, device=device)
+    for row, example in enumerate(batch):
+        steps = zip(task.evidence(example), task.right_tokens(example), strict=True)
+        for position, (evidence, right_tokens) in enumerate(steps, start=len(example.prompt) - 1):
+            if evidence is not None:
+                is_right[row, position, list(right_tokens)] = True
+    return is_right
+
+
+def _run_ablated(
+    model: GPT, tokens: Int[Tensor, "batch pos"], stream_below: Stream, unit: Name, mean: Activation
+) -> Stream:
+    """Returns the last hidden states, with the unit's output replaced by `mean` at every token.
+
+    `stream_below` is the intact model's residual stream at the input of the unit's layer.
+    """
+    everywhere = torch.ones_like(tokens, dtype=torch.bool)
+    hooks = Hooks(interventions=[unit.changed(model, everywhere, mean)])
+    if model.settings.feeds_back:
+        # Latent thoughts carry the change back down to the first layer, so no layer can be skipped.
+        return model.hidden(tokens, hooks=hooks)
+    positions = torch.arange(tokens.shape[1], device=model.device)[None]
+    return model.hidden_from(unit.layer, stream_below, positions, hooks)
+
+
+def _total_right_probability(
+    model: GPT, hidden: Stream, is_right: Bool[Tensor, "batch pos vocab"]
+) -> float:
+    """Returns the probability of a right token, summed over the positions that have one."""
+    is_scored = is_right.any(2)
+    probabilities = model.unembed(hidden[is_scored]).softmax(-1)
+    return float(probabilities[is_right[is_scored]].sum())

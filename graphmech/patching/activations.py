@@ -1,4 +1,14 @@
-"""Every activation by name, to read or to change, in one prompt or in many at once."""
+"""Reading and replacing any activation by its name, such as `residual.3` or `head_out.2.1`.
+
+A name is a hook point, a layer and perhaps a head. To read an activation or to replace it, we hand the
+forward pass an `Intervention` at that hook point. The parts of this file build on each other:
+
+- `Name` parses a name, and makes the interventions that read or overwrite its activation.
+- `next_logits` runs many prompts under interventions. It sorts them into batches by length, so it takes
+  a function that makes the interventions for each batch.
+- `replacing` makes such a function from a user's `replace={"mlp_out.4": 0}`.
+- `Activations` is the cache of one prompt's activations, as a user gets it.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -11,82 +21,109 @@ from torch import Tensor
 from graphmech.console import if_slow
 from graphmech.errors import GraphmechError, suggestion
 from graphmech.models import GPT, Hooks, length_batches, pad
-from graphmech.models.intervention import Intervention, Point
+from graphmech.models.intervention import Activation, Intervention, Point
 from graphmech.models.precision import full_float32
 from graphmech.tasks import Tokens
 
 Replacement = Tensor | float | Callable[[Tensor], Tensor]
-"""A new value, or a function from a copy of the old one."""
+"""An activation's new value, or a function that makes it from a copy of the old value."""
 Replacements = Mapping[str, Replacement] | None
+"""A replacement for each of some activations, by name."""
 Intervene = Callable[[list[int]], Iterable[Intervention]]
-"""From the numbers of the prompts in one batch, to what is done to them."""
-_WITH_HEADS = ("query", "key", "value", "pattern", "head_out")
-_IN_EACH_LAYER = (*_WITH_HEADS, "mlp_in", "mlp_out")
+"""A function that takes the indices of the prompts in one batch, and returns their interventions."""
+
+_POINTS_WITH_HEADS = ("query", "key", "value", "pattern", "head_out")
+_POINTS_IN_EACH_LAYER = (*_POINTS_WITH_HEADS, "mlp_in", "mlp_out")
 _TOKENS_PER_BATCH = 2048
 
 
 class UnknownActivation(GraphmechError, KeyError):
-    __str__ = GraphmechError.__str__
+    """Raised for a name that the model lacks. It is a KeyError so that `in` works on `Activations`."""
+
+    __str__ = GraphmechError.__str__  # KeyError's would put the message in quotes
 
 
-def names_in(model: GPT) -> list[str]:
-    layers = range(model.settings.depth)
-    in_layers = ([*(f"{kind}.{n}" for kind in _IN_EACH_LAYER), f"residual.{n + 1}"] for n in layers)
-    return ["residual.0", *(name for names in in_layers for name in names), "logits"]
+def _activation_names(model: GPT) -> list[str]:
+    """Returns the names that a user can give, without heads, in the order of the forward pass."""
+    names = ["residual.0"]
+    for layer in range(model.settings.depth):
+        names += [f"{point}.{layer}" for point in _POINTS_IN_EACH_LAYER]
+        names.append(f"residual.{layer + 1}")
+    return [*names, "logits"]
 
 
-def _choices(model: GPT) -> str:
+def _describe_names(model: GPT) -> str:
     layers, heads = model.settings.depth, model.settings.heads
     return (
-        f"residual.0 to residual.{layers}, logits, and {', '.join(_IN_EACH_LAYER)} with .0 to "
+        f"residual.0 to residual.{layers}, logits, and {', '.join(_POINTS_IN_EACH_LAYER)} with .0 to "
         f".{layers - 1}. The first five take a head too, from .0 to .{heads - 1}"
     )
 
 
 class Name(NamedTuple):
-    """`head_out.2.1` is head 1 of the point `head_out` in layer 2."""
+    """The name of an activation. `head_out.2.1` is head 1 of the hook point `head_out` in layer 2."""
 
     point: Point
     layer: int = 0
     head: int | None = None
+    """None stands for all heads, or for a hook point that has no heads."""
 
     @classmethod
     def of(cls, model: GPT, text: object) -> "Name":
-        known, heads = names_in(model), range(model.settings.heads)
-        with_heads = (name for name in known if name.startswith(_WITH_HEADS))
-        by_head = [f"{name}.{head}" for name in with_heads for head in heads]
-        if text not in known + by_head:
-            fix = suggestion(str(text), known) or "use another."
+        """Parses a name that a user gave, and raises `UnknownActivation` if the model lacks it."""
+        names = _activation_names(model)
+        names_of_heads = []
+        for name in names:
+            if name.startswith(_POINTS_WITH_HEADS):
+                names_of_heads += [f"{name}.{head}" for head in range(model.settings.heads)]
+        if text not in names + names_of_heads:
+            fix = suggestion(str(text), names) or "use another."
             raise UnknownActivation(
-                f"there is no activation {text!r}; {fix} There are {_choices(model)}"
+                f"there is no activation {text!r}; {fix} There are {_describe_names(model)}"
             )
         point, *numbers = str(text).split(".")
         return cls(cast(Point, point), *map(int, numbers))
 
     def __str__(self) -> str:
-        parts = self[:1] if self.point == "logits" else self
-        return ".".join(str(part) for part in parts if part is not None)
+        if self.point == "logits":
+            return "logits"
+        if self.head is None:
+            return f"{self.point}.{self.layer}"
+        return f"{self.point}.{self.layer}.{self.head}"
+
+    @property
+    def without_head(self) -> "Name":
+        """The name of the whole tensor, with all its heads."""
+        return Name(self.point, self.layer)
 
     def changed(self, model: GPT, at: Bool[Tensor, "batch pos"], source: Tensor) -> Intervention:
-        """In its own head alone, if it names one."""
-        if self.point in (*_WITH_HEADS, "mixed"):
-            heads = [self.head in (None, head) for head in range(model.settings.heads)]
-            at = at[:, None] & torch.tensor(heads, device=at.device)[:, None]
+        """Returns an intervention that overwrites this activation with `source`, at the tokens in `at`.
+
+        If the name has a head, the other heads are left as they are.
+        """
+        has_head_axis = self.point in _POINTS_WITH_HEADS or self.point == "mixed"
+        if has_head_axis:
+            is_chosen = [self.head in (None, head) for head in range(model.settings.heads)]
+            head_mask = torch.tensor(is_chosen, device=at.device)
+            at = at[:, None, :] & head_mask[:, None]  # [batch, head, pos]
         return Intervention(self.point, self.layer, at, source)
 
     def watched(self, see: Callable[[Tensor], object]) -> Intervention:
-        """It changes nothing, and hands over the activation of all heads."""
+        """Returns an intervention that changes nothing, and calls `see` with the tensor of all heads."""
 
-        def seen(value: Tensor) -> Tensor:
-            see(value)
-            return value
+        def show(activation: Tensor) -> Tensor:
+            see(activation)
+            return activation
 
-        return Intervention(self.point, self.layer, None, seen, only_reads=True)
+        return Intervention(self.point, self.layer, at=None, source=show, only_reads=True)
 
-    def of_prompt(self, row: Tensor, length: int) -> Tensor:
-        """A view of one row of a batch, without its padding."""
-        own = row[..., :length, : length if self.point == "pattern" else None]
-        return own if self.head is None else own[self.head]
+    def view_in(self, padded_row: Tensor, length: int) -> Tensor:
+        """Returns a view of this activation in one row of a batch: its own head, and no padding."""
+        if self.point == "pattern":
+            unpadded = padded_row[..., :length, :length]
+        else:
+            unpadded = padded_row[..., :length, :]
+        return unpadded if self.head is None else unpadded[self.head]
 
 
 @torch.no_grad()
@@ -94,80 +131,110 @@ class Name(NamedTuple):
 def next_logits(
     model: GPT, prompts: Sequence[Tokens], intervene: Intervene = lambda rows: ()
 ) -> Float[Tensor, "prompt vocab"]:
-    """Of the token after each prompt. The same prompts are always batched alike."""
+    """Returns the logits of the token after each prompt, under the interventions from `intervene`.
+
+    The same prompts are always batched in the same way. So a caller can record a batch's activations
+    in one call, and use them in the next.
+    """
     logits = torch.zeros(len(prompts), model.unembed.out_features)
     for rows in if_slow(list(length_batches(prompts, _TOKENS_PER_BATCH)), "running prompts"):
         hooks = Hooks(interventions=intervene(rows))
-        last = range(len(rows)), [len(prompts[row]) - 1 for row in rows]
-        hidden = model.hidden(pad([prompts[row] for row in rows], model.device), hooks=hooks)
+        batch = [prompts[row] for row in rows]
+        hidden = model.hidden(pad(batch, model.device), hooks=hooks)
+        last_tokens = (range(len(batch)), [len(prompt) - 1 for prompt in batch])
         if ("logits", 0) in hooks.interventions:
-            logits[rows] = hooks.visit("logits", 0, model.unembed(hidden))[last].to(logits)
+            # Only an intervention on the logits needs them at every position.
+            all_logits = hooks.visit("logits", 0, model.unembed(hidden))
+            logits[rows] = all_logits[last_tokens].to(logits)
         else:
-            logits[rows] = model.unembed(hidden[last]).to(logits)
+            logits[rows] = model.unembed(hidden[last_tokens]).to(logits)
     return logits
 
 
 def replacing(model: GPT, prompts: Sequence[Tokens], replace: Replacements) -> Intervene:
-    """A user's own, such as `{"mlp_out.4": lambda old: 2 * old}`. Each sees one prompt at a time."""
+    """Turns a user's replacements, such as `{"mlp_out.4": lambda old: 2 * old}`, into interventions."""
+    replacements = [(Name.of(model, text), new) for text, new in (replace or {}).items()]
 
-    def replaced(name: Name, given: Replacement, rows: list[int], batch: Tensor) -> Tensor:
-        batch = batch.clone()
-        for row, whole in zip(rows, batch, strict=True):
-            value = name.of_prompt(whole, len(prompts[row]))
-            value.copy_(_fitted(name, given(value.clone()) if callable(given) else given, value))
-        return batch
+    def intervene(rows: list[int]) -> list[Intervention]:
+        lengths = [len(prompts[row]) for row in rows]
+        interventions = []
+        for name, replacement in replacements:
+            replace_batch = partial(_replace_in_batch, name, replacement, lengths)
+            interventions.append(Intervention(name.point, name.layer, None, replace_batch))
+        return interventions
 
-    named = [(Name.of(model, text), given) for text, given in (replace or {}).items()]
-    return lambda rows: [
-        Intervention(*name[:2], None, partial(replaced, name, given, rows)) for name, given in named
-    ]
+    return intervene
 
 
-def _fitted(name: Name, given: Tensor | float, value: Tensor) -> Tensor:
-    gives = f"{name} has shape {list(value.shape)} and its replacement gives"
+def _replace_in_batch(
+    name: Name, replacement: Replacement, lengths: list[int], batch: Activation
+) -> Activation:
+    """Returns a copy of the batch with the replacement made in each prompt.
+
+    A user's function sees one prompt at a time, and so need not know about batches or padding.
+    """
+    batch = batch.clone()
+    for padded_row, length in zip(batch, lengths, strict=True):
+        old = name.view_in(padded_row, length)
+        new = replacement(old.clone()) if callable(replacement) else replacement
+        old.copy_(_checked_replacement(name, new, old))
+    return batch
+
+
+def _checked_replacement(name: Name, new: Tensor | float, old: Tensor) -> Tensor:
+    """Returns `new` as a tensor that can overwrite `old`, or raises an error that says why it cannot."""
+    mismatch = f"{name} has shape {list(old.shape)} and its replacement gives"
     try:
-        given = torch.as_tensor(given).to(value)
-        given.expand_as(value)
+        new = torch.as_tensor(new).to(old)
+        new.expand_as(old)  # raises unless it broadcasts
     except (RuntimeError, TypeError):
-        found = f"shape {list(given.shape)}" if isinstance(given, Tensor) else type(given).__name__
+        received = f"shape {list(new.shape)}" if isinstance(new, Tensor) else type(new).__name__
         raise GraphmechError(
-            f"{gives} {found}; give a tensor that fits, such as one from a prompt of equal length"
+            f"{mismatch} {received}; give a tensor that fits, such as one from a prompt of equal length"
         ) from None
-    if value.ndim == 3 and given.ndim == 2 and len(given) > 1:
+    would_go_to_every_head = old.ndim == 3 and new.ndim == 2 and len(new) > 1
+    if would_go_to_every_head:
         raise GraphmechError(
-            f"{gives} {list(given.shape)}, which would go to every head; return all heads, or name "
+            f"{mismatch} {list(new.shape)}, which would go to every head; return all heads, or name "
             f"one, as in {name}.0"
         )
-    if given.isnan().any():
+    if new.isnan().any():
         raise GraphmechError(f"the replacement of {name} holds NaN; give numbers")
-    return given
+    return new
 
 
 class Activations(Mapping[str, Tensor]):
-    """One pass over one prompt. Tensors have no batch axis, and hold any replacement."""
+    """The activations of one pass over one prompt, by name.
+
+    The tensors have no batch axis. An activation that was replaced holds its new value.
+    """
 
     def __init__(self, model: GPT) -> None:
-        self._model, self._tensors = model, dict[str, Tensor]()
+        self._model = model
+        self._tensors: dict[str, Tensor] = {}
 
     @classmethod
     def of_each(
         cls, model: GPT, prompts: Sequence[Tokens], replace: Replacements = None
     ) -> list["Activations"]:
-        found, replaced = [cls(model) for _ in prompts], replacing(model, prompts, replace)
-        names = [Name.of(model, text) for text in names_in(model)]
+        """Runs the prompts with the replacements, and returns the activations of each."""
+        caches = [cls(model) for _ in prompts]
+        replacements_for = replacing(model, prompts, replace)
+        names = [Name.of(model, text) for text in _activation_names(model)]
 
-        def keep(name: Name, rows: list[int], batch: Tensor) -> None:
-            for row, whole in zip(rows, batch, strict=True):
-                found[row]._tensors[str(name)] = name.of_prompt(whole, len(prompts[row]))
+        def store(name: Name, rows: list[int], batch: Activation) -> None:
+            for row, padded_row in zip(rows, batch, strict=True):
+                caches[row]._tensors[str(name)] = name.view_in(padded_row, len(prompts[row]))
 
-        def intervene(rows: list[int]) -> list[Intervention]:
-            return [*replaced(rows), *(name.watched(partial(keep, name, rows)) for name in names)]
+        def replace_then_store(rows: list[int]) -> list[Intervention]:
+            recorders = [name.watched(partial(store, name, rows)) for name in names]
+            return [*replacements_for(rows), *recorders]
 
-        next_logits(model, prompts, intervene)
-        return found
+        next_logits(model, prompts, replace_then_store)
+        return caches
 
     def __repr__(self) -> str:
-        return f"<Activations: {_choices(self._model)}>"
+        return f"<Activations: {_describe_names(self._model)}>"
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._tensors)
@@ -176,6 +243,6 @@ class Activations(Mapping[str, Tensor]):
         return len(self._tensors)
 
     def __getitem__(self, name: str) -> Tensor:
-        point, layer, head = Name.of(self._model, name)
-        whole = self._tensors[str(Name(point, layer))]
-        return whole if head is None else whole[head]
+        parsed = Name.of(self._model, name)
+        all_heads = self._tensors[str(parsed.without_head)]
+        return all_heads if parsed.head is None else all_heads[parsed.head]

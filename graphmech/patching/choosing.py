@@ -1,98 +1,178 @@
-"""The second prompt for one prediction: the given one, checked, or the best minimal pair."""
+"""Choosing the second prompt, against which one prediction is explained.
 
-from itertools import islice, product
+Patching never explains a token by itself. It explains why the model predicts this token here and
+another token there. So a user who asks about one prompt needs a second, of the same length, after which
+the model predicts something else.
+
+If the user gives that prompt, `contrasting` only checks it. Otherwise we try the step's minimal pairs
+(see `pairs.py`), and take the most telling of those that change the prediction. Where there is none,
+the error says why, and what to try instead.
+"""
+
+from itertools import islice
 
 from graphmech.errors import GraphmechError
 from graphmech.models import Reasoner
-from graphmech.patching.pairs import Edit, Pair, Step, edited_graphs, edits_of, pairs_for, step_of
+from graphmech.patching.pairs import (
+    SOURCE,
+    TARGET,
+    Edit,
+    Pair,
+    Step,
+    edited_graphs,
+    edits_of,
+    pairs_for,
+    step_of,
+)
 from graphmech.patching.passes import Contrast
 from graphmech.tasks import Evidence, Example, Task
 
-_PAIRS_PER_EDIT = 3
-_EVIDENCE_TRIED, _EDGES_TRIED = 4, 8
+# Each candidate costs a forward pass, so the search is cut short.
+_MAX_CANDIDATES_PER_EDIT = 3
+_MAX_EVIDENCE_TRIED = 4
+_MAX_EDGES_TRIED = 8
+
+_OR_GIVE_A_PROMPT = "or give a second prompt to set it against"
 
 
 def contrasting(
     reasoner: Reasoner, example: Example, against: Example | None
 ) -> tuple[Step, Step, Contrast]:
-    """The two prompts of an explanation. Without `against`, a minimal pair is found."""
+    """Returns the first prompt's step, the second prompt's, and the model's recorded runs on both.
+
+    The second prompt is `against`, or else the best edit of `example` that changes the prediction.
+    """
     model, task = reasoner.model, reasoner.task
     first = step_of(task, example)
-    if against is not None and len(against.tokens) != len(example.tokens):
+    if against is None:
+        second = _find_second(reasoner, first)
+    elif len(against.tokens) == len(example.tokens):
+        second = step_of(task, against)
+    else:
         raise GraphmechError(
             f"the prompt has {len(example.tokens)} tokens and the one against it "
             f"{len(against.tokens)}; patching needs equal lengths, so change tokens without adding any"
         )
-    second = _find_second(reasoner, first) if against is None else step_of(task, against)
     contrast = Contrast.of(model, example.tokens, second.example.tokens)
-    if len(set(contrast.predicted)) == 1:
+    first_token, second_token = contrast.predicted
+    if first_token == second_token:
         raise GraphmechError(
-            f"the model predicts {task.vocab.words[contrast.predicted[0]]} after both prompts, so "
+            f"the model predicts {task.vocab.words[first_token]} after both prompts, so "
             "there is no difference to explain; choose a second prompt that changes its prediction"
         )
     return first, second, contrast
 
 
 def evidence_for(task: Task, step: Step, predicted: int) -> list[Evidence]:
-    """Of each best answer, starting with those that go on as the model does."""
-    place = len(step.example.answer)
-    ordered = sorted(step.completions, key=lambda one: one.answer[place] != predicted)
-    return list(filter(None, dict.fromkeys(task.evidence(one)[place] for one in ordered)))
+    """Returns each distinct evidence that the step has in some best answer.
 
-
-def _any_edit(reasoner: Reasoner, example: Example, predicted: int) -> Example | None:
-    """After a wrong turn no edge is evidence. So any edit will do, of an edge at the last nodes."""
-    task, edges = reasoner.task, example.graph.edges
-    walked = task.layout.written_nodes((*example.answer, predicted))[-2:]
-    near = sorted(range(len(edges)), key=lambda n: -len({*edges[n]} & {*walked}))[:_EDGES_TRIED]
-    edited = [
-        task.example(graph, example.query, example.answer)
-        for listed, end in product(near, (0, 1))
-        for graph, _ in islice(
-            edited_graphs(task, example, listed, Edit(0, end, 0)), _PAIRS_PER_EDIT
-        )
-    ]
-    top = reasoner.top_tokens([one.tokens for one in edited])
-    return next((one for one in edited if top[one.tokens] != predicted), None)
+    Where there are several shortest paths, each has its own. Those of the answers that go on with the
+    `predicted` token come first.
+    """
+    step_index = len(step.example.answer)
+    completions = sorted(
+        step.completions, key=lambda completion: completion.answer[step_index] != predicted
+    )
+    distinct = dict.fromkeys(task.evidence(completion)[step_index] for completion in completions)
+    return [evidence for evidence in distinct if evidence is not None]
 
 
 def _find_second(reasoner: Reasoner, step: Step) -> Step:
-    task, prompt, place = reasoner.task, step.example.tokens, len(step.example.answer)
+    """Returns the step of an edited prompt after which the model predicts another token."""
+    prompt = step.example.tokens
     predicted = reasoner.top_tokens([prompt])[prompt]
-    no_pair, fix = "this step has no minimal pair", "or give a second prompt to set it against"
-    if not step.completions:
-        if place and (edited := _any_edit(reasoner, step.example, predicted)):
-            return step_of(task, edited)
-        cause = "no edit of one edge changes its token" if place else "the query has no answer"
-        raise GraphmechError(f"{no_pair}, since {cause}; change the prompt, {fix}")
-    options = evidence_for(task, step, predicted)
-    if not options:
-        best = step.completions[0]
-        ahead = next((n for n, one in enumerate(task.evidence(best)) if one and n > place), None)
-        advice = "pick an earlier step"
-        if ahead is not None:
-            advice = f"add {task.vocab.decode(best.answer[place:ahead])!r} to the prompt"
-        raise GraphmechError(f"{no_pair}, since its token rests on no edge; {advice}, {fix}")
-    tries = ((one, edit) for one in options[:_EVIDENCE_TRIED] for edit in edits_of(task, one))
-    made = (islice(pairs_for(task, step, *both), _PAIRS_PER_EDIT) for both in tries)
-    pairs = [pair for some in made for pair in some]
+    if step.completions:
+        pairs = _candidate_pairs(reasoner.task, step, predicted)
+        return _best_pair(reasoner, pairs, predicted).second
+
+    # No right answer goes on from here, so the step has no evidence to edit.
+    if not step.example.answer:
+        raise _no_pair_error("the query has no answer", "change the prompt")
+    edited = _edit_near_last_nodes(reasoner, step.example, predicted)
+    if edited is None:
+        raise _no_pair_error("no edit of one edge changes its token", "change the prompt")
+    return step_of(reasoner.task, edited)
+
+
+def _candidate_pairs(task: Task, step: Step, predicted: int) -> list[Pair]:
+    """Returns a few minimal pairs for each token of the step's evidence, or raises if it has none."""
+    all_evidence = evidence_for(task, step, predicted)
+    if not all_evidence:
+        raise _no_pair_error("its token rests on no edge", _how_to_reach_evidence(task, step))
+    pairs: list[Pair] = []
+    for evidence in all_evidence[:_MAX_EVIDENCE_TRIED]:
+        for edit in edits_of(task, evidence):
+            pairs += islice(pairs_for(task, step, evidence, edit), _MAX_CANDIDATES_PER_EDIT)
     if not pairs:
-        raise GraphmechError(
-            f"{no_pair}, since no edit of one node in its evidence gives it another right token; "
-            f"list more edges, {fix}"
+        raise _no_pair_error(
+            "no edit of one node in its evidence gives it another right token", "list more edges"
         )
-    top = reasoner.top_tokens([pair.second.example.tokens for pair in pairs])
-    moved = [pair for pair in pairs if top[pair.second.example.tokens] != predicted]
-    if not moved:
+    return pairs
+
+
+def _best_pair(reasoner: Reasoner, pairs: list[Pair], predicted: int) -> Pair:
+    """Returns the most telling pair of those that change the prediction, or raises if none does."""
+    top_tokens = reasoner.top_tokens([pair.second.example.tokens for pair in pairs])
+    changing = [pair for pair in pairs if top_tokens[pair.second.example.tokens] != predicted]
+    if not changing:
+        word = reasoner.task.vocab.words[predicted]
         raise GraphmechError(
-            f"the model predicts {task.vocab.words[predicted]} after this prompt and after each of "
+            f"the model predicts {word} after this prompt and after each of "
             f"its minimal pairs ({len(pairs)} tried), so it does not read these edges; "
-            f"try another step, {fix}"
+            f"try another step, {_OR_GIVE_A_PROMPT}"
         )
 
-    # An edit of a late edge's first node shows the most: a merge, and each stage of the search.
-    def drawbacks(pair: Pair) -> tuple[int, ...]:
-        is_followed = pair.is_followed_by(predicted, top[pair.second.example.tokens])
-        return not is_followed, not pair.in_world, pair.edit.end, -pair.edit.place
+    def merits(pair: Pair) -> tuple[int, ...]:
+        """Returns what speaks for a pair, with the weightiest reason first."""
+        second_token = top_tokens[pair.second.example.tokens]
+        is_right_on_both = pair.is_followed_by(predicted, second_token)
+        # An edited source must first be copied to the rest of its edge, and an edge late in the path
+        # must pass through each stage of the search. So such an edit shows the most of the model.
+        edits_source = pair.edit.end == SOURCE
+        return is_right_on_both, pair.in_world, edits_source, pair.edit.place
 
-    return min(moved, key=drawbacks).second
+    return max(changing, key=merits)
+
+
+def _edit_near_last_nodes(reasoner: Reasoner, example: Example, predicted: int) -> Example | None:
+    """Returns the example with one edge edited so that the prediction changes, or None.
+
+    This is for an answer that has already gone wrong, so that no edge is evidence. We try the edges
+    that touch the last two nodes, counting the predicted one, since the model most likely read those.
+    """
+    task, edges = reasoner.task, example.graph.edges
+    last_nodes = set(task.layout.written_nodes((*example.answer, predicted))[-2:])
+
+    def shared_node_count(edge_index: int) -> int:
+        return len(last_nodes.intersection(edges[edge_index]))
+
+    nearest_first = sorted(range(len(edges)), key=shared_node_count, reverse=True)
+    candidates = []
+    for edge_index in nearest_first[:_MAX_EDGES_TRIED]:
+        for end in (SOURCE, TARGET):
+            # The edge is in no evidence, so its place there is a dummy.
+            graphs = edited_graphs(task, example, edge_index, Edit(place=0, end=end, part=0))
+            for graph, _ in islice(graphs, _MAX_CANDIDATES_PER_EDIT):
+                candidates.append(task.example(graph, example.query, example.answer))
+
+    top_tokens = reasoner.top_tokens([candidate.tokens for candidate in candidates])
+    for candidate in candidates:
+        if top_tokens[candidate.tokens] != predicted:
+            return candidate
+    return None
+
+
+def _how_to_reach_evidence(task: Task, step: Step) -> str:
+    """Returns advice on how to get from a step that has no evidence to one that has."""
+    step_index = len(step.example.answer)
+    completion = step.completions[0]
+    for index, evidence in enumerate(task.evidence(completion)):
+        if index > step_index and evidence is not None:
+            return f"add {task.vocab.decode(completion.answer[step_index:index])!r} to the prompt"
+    return "pick an earlier step"
+
+
+def _no_pair_error(cause: str, advice: str) -> GraphmechError:
+    return GraphmechError(
+        f"this step has no minimal pair, since {cause}; {advice}, {_OR_GIVE_A_PROMPT}"
+    )

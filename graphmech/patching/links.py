@@ -1,162 +1,252 @@
-"""Links: what one site of a circuit hands straight to another, along the residual stream.
+"""Links: the edges of a circuit, found by gradients and tested by path patching.
 
-A link's score is the change in its source's output, times the gradient that comes back through just
-that input of its target. Its effect is exact: the source's output on the second prompt is given to
-that input alone, and everything above responds.
+Patching a site shows that its output matters, but not who reads it. A link is one direct route along
+the residual stream. It runs from a *source*, which is a site or an input embedding, into one input of a
+*target*: a head's query, key or value, an MLP's input, or the model's output.
+
+There are too many possible links to patch them all, so `links_among` works in two stages:
+
+1. It scores each link as the change in the source's output between the prompts, dotted with the
+   gradient that comes back through just that input of the target. This is edge attribution patching.
+2. It measures the exact effect of the strongest. That one input gets the source's output on the second
+   prompt, everything else gets its output on the first, and all that lies above the target responds.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
-from torch import Tensor, nn
+from torch import Tensor
 
 from graphmech.console import if_slow
 from graphmech.models import Heads, Stream
 from graphmech.models.intervention import Point
 from graphmech.models.precision import full_float32
-from graphmech.patching.passes import Contrast, Rerun
+from graphmech.patching.passes import MLP_UNIT, Contrast, Rerun
 from graphmech.patching.sites import Gradients, Site
 
-MIN_SHARE = 0.01
-"""A link is listed if its score is at least this share of the gap."""
+MIN_SHARE_OF_GAP = 0.01
+"""A link is left out if its absolute score is less than this share of the gap."""
 MAX_LINKS = 200
+"""Each link costs a forward pass, so only this many of the strongest are patched and listed."""
 
-Entry = Literal["query", "key", "value", "mlp", "output", "thought"]
-_HEAD_ENTRIES: tuple[Literal["query", "key", "value"], ...] = ("query", "key", "value")
+TargetInput = Literal["query", "key", "value", "mlp", "output", "thought"]
+_HEAD_INPUTS: tuple[Literal["query", "key", "value"], ...] = ("query", "key", "value")
+StreamGradient = Float[Tensor, "pos d_model"]
 
 
 class Link(NamedTuple):
     source: Site | None
-    """None for the embedding of an edited token, or for a thought's input."""
+    """None stands for the input at `position`: an edited token's embedding, or a thought."""
     target: Site | None
-    """None for the output, or for the thought that follows the source's position."""
-    enters: Entry
+    """None stands for what follows the last layer: the output, or the thought after `position`."""
+    enters: TargetInput
+    """The input of the target by which the link enters."""
     position: int
-    """Where the target reads it, which is the source's position."""
+    """The source's position, which is where the target reads it."""
     score: float
+    """The estimate from gradients, in logits."""
     effect: float
+    """The exact effect of patching this link alone, as a share of the gap."""
+
+
+class _Source(NamedTuple):
+    site: Site | None
+    """None stands for the input at the position."""
+    position: int
+    change: Float[Tensor, " d_model"]
+    """What it writes to the residual stream on the first prompt, less what it writes on the second."""
+
+
+class _Candidate(NamedTuple):
+    """A link that has been scored, and not yet patched."""
+
+    source: _Source
+    target: Site | None
+    enters: TargetInput
+    score: float
 
 
 @full_float32()
 def links_among(contrast: Contrast, sites: Sequence[Site]) -> list[Link]:
-    """The strongest first."""
-    gradients = Gradients.of(contrast, keep_graph=True)
-    sources: list[tuple[Site | None, int]] = [(site, site.position) for site in sites]
-    sources += [(None, position) for position in contrast.inputs_differ.nonzero()[:, 0].tolist()]
-    changes = torch.stack([output_change(contrast, *source) for source in sources])
-    positions = [position for _, position in sources]
-    stages = torch.tensor([-1 if site is None else _stage(site) for site, _ in sources])
-    found = []
-    for target in if_slow((*sites, None), "scoring links"):
-        below = stages < (torch.inf if target is None else _stage(target))
-        for enters, directions in _read_directions(gradients, target):
-            scores = (changes * directions[positions]).sum(1).cpu() * below
-            for source in (scores.abs() >= MIN_SHARE * contrast.gap).nonzero()[:, 0].tolist():
-                found.append((float(scores[source]), source, target, enters))
-    found.sort(key=lambda link: -abs(link[0]))
+    """Returns the links among the sites, the differing inputs and the output, the strongest first."""
+    candidates = _score_links(contrast, sites)
+    candidates.sort(key=lambda candidate: -abs(candidate.score))
     links = []
-    for score, source, target, enters in if_slow(found[:MAX_LINKS], "patching links"):
-        site, position = sources[source]
-        effect = _Reroute(contrast, target, enters, position, -changes[source]).effect()
-        links.append(Link(site, target, enters, position, score, effect))
+    for source, target, enters, score in if_slow(candidates[:MAX_LINKS], "patching links"):
+        effect = _PathPatch(contrast, source, target, enters).effect()
+        links.append(Link(source.site, target, enters, source.position, score, effect))
     return links
 
 
-def _stage(site: Site) -> int:
-    """The order in which sites read and write the stream."""
-    return 2 * site.layer + (site.head is None)
+def _score_links(contrast: Contrast, sites: Sequence[Site]) -> list[_Candidate]:
+    """Returns every link whose score reaches `MIN_SHARE_OF_GAP`."""
+    gradients = Gradients.of(contrast, keep_graph=True)
+    sources = _sources(contrast, sites)
+    changes = torch.stack([source.change for source in sources])
+    positions = [source.position for source in sources]
+    # The inputs come before every site, and the output after.
+    source_order = torch.tensor(
+        [-1 if source.site is None else _order_in_pass(source.site) for source in sources]
+    )
+    candidates = []
+    for target in if_slow((*sites, None), "scoring links"):
+        target_order = math.inf if target is None else _order_in_pass(target)
+        is_upstream = source_order < target_order
+        for enters, gradient in _gradients_by_input(gradients, target):
+            scores = (changes * gradient[positions]).sum(1).cpu() * is_upstream
+            is_strong = scores.abs() >= MIN_SHARE_OF_GAP * contrast.gap
+            for index in is_strong.nonzero()[:, 0].tolist():
+                candidates.append(_Candidate(sources[index], target, enters, float(scores[index])))
+    return candidates
 
 
-def output_change(
-    contrast: Contrast, site: Site | None, position: int
-) -> Float[Tensor, " d_model"]:
-    """What a site, or an embedding, writes on the first prompt less what it writes on the second."""
-    if site is None:
-        return contrast.first.residuals[0, position] - contrast.second.residuals[0, position]
-    return contrast.changes[site.layer, -1 if site.head is None else site.head, position]
+def _sources(contrast: Contrast, sites: Sequence[Site]) -> list[_Source]:
+    """Returns all that a link can start from: the sites, and the inputs that differ between the prompts."""
+    sources = []
+    for site in sites:
+        unit = MLP_UNIT if site.head is None else site.head
+        change = contrast.changes[site.layer, unit, site.position]
+        sources.append(_Source(site, site.position, change))
+    for position in contrast.inputs_differ.nonzero()[:, 0].tolist():
+        change = contrast.first.residuals[0, position] - contrast.second.residuals[0, position]
+        sources.append(_Source(None, position, change))
+    return sources
 
 
-def _read_directions(
+def _order_in_pass(site: Site) -> int:
+    """Returns when the site runs: 0 for the heads of layer 0, 1 for its MLP, 2 for the next heads."""
+    return 2 * site.layer + 1 if site.head is None else 2 * site.layer
+
+
+def _gradients_by_input(
     gradients: Gradients, target: Site | None
-) -> Iterator[tuple[Entry, Float[Tensor, "pos d_model"]]]:
-    """For each input of the target, the mean gradient that it sends back to the stream."""
-    seen, length = gradients.seen, gradients.contrast.length
-
-    def back(output: Tensor, inputs: Sequence[Tensor], gradient: Tensor) -> tuple[Tensor, ...]:
-        return torch.autograd.grad(output, inputs, gradient, retain_graph=True)
-
-    def over_prompt(gradient: Stream) -> Float[Tensor, "pos d_model"]:
-        return nn.functional.pad(gradient.mean(0), (0, 0, length - gradient.shape[1], 0))
-
+) -> Iterator[tuple[TargetInput, StreamGradient]]:
+    """Yields each input of the target, with the gradient that reaches the residual stream through it."""
     if target is None:
-        at_the_top = over_prompt(gradients.at_output)
-        is_last = torch.arange(length, device=at_the_top.device)[:, None] == length - 1
-        yield "output", at_the_top * is_last
-        yield "thought", at_the_top * ~is_last
+        gradient = _mean_gradient(gradients, gradients.at_output)
+        length = len(gradient)
+        is_last = torch.arange(length, device=gradient.device)[:, None] == length - 1
+        yield "output", gradient * is_last
+        yield "thought", gradient * ~is_last
+    elif not gradients.covers(target):
         return
-    layer, from_end = target.layer, target.position - length
-    if -from_end > gradients.at_mlps[layer].shape[1]:
-        return  # the logits cannot see it, or it is the same on both prompts
-    if target.head is None:
-        own = torch.zeros_like(gradients.at_mlps[layer])
-        own[:, from_end] = gradients.at_mlps[layer][:, from_end]
-        yield "mlp", over_prompt(*back(seen["mlp_out"][layer], [seen["middle"][layer]], own))
-        return
-    own = torch.zeros_like(gradients.at_heads[layer])
-    own[:, target.head, from_end] = gradients.at_heads[layer][:, target.head, from_end]
-    inputs = [seen[point][layer] for point in _HEAD_ENTRIES]
-    at_inputs = back(seen["mixed"][layer], inputs, own)
-    for enters, tensor, gradient in zip(_HEAD_ENTRIES, inputs, at_inputs, strict=True):
-        yield enters, over_prompt(*back(tensor, [seen["residual"][layer]], gradient))
+    elif target.head is None:
+        yield "mlp", _gradient_through_mlp(gradients, target)
+    else:
+        yield from _gradients_through_head(gradients, target)
 
 
-class _Reroute(Rerun):
-    """The first prompt, with `change` added at one position for one input of one target."""
+def _gradient_through_mlp(gradients: Gradients, target: Site) -> StreamGradient:
+    """Backpropagates from the output of this MLP site alone to the residual stream that it reads."""
+    from_end = target.position - gradients.contrast.length
+    at_all_sites = gradients.at_mlps[target.layer]
+    at_target = torch.zeros_like(at_all_sites)
+    at_target[:, from_end] = at_all_sites[:, from_end]
 
-    needs_every_position = True
+    mlp_output = gradients.activations["mlp_out"][target.layer]
+    stream = gradients.activations["middle"][target.layer]
+    [at_stream] = torch.autograd.grad(mlp_output, [stream], at_target, retain_graph=True)
+    return _mean_gradient(gradients, at_stream)
+
+
+def _gradients_through_head(
+    gradients: Gradients, target: Site
+) -> Iterator[tuple[TargetInput, StreamGradient]]:
+    """Backpropagates from this head site alone to the residual stream, by query, key and value in turn."""
+    from_end = target.position - gradients.contrast.length
+    at_all_sites = gradients.at_heads[target.layer]
+    at_target = torch.zeros_like(at_all_sites)
+    at_target[:, target.head, from_end] = at_all_sites[:, target.head, from_end]
+
+    # One backward pass to the stream would add the three routes up, so we stop at the head's inputs.
+    head_outputs = gradients.activations["mixed"][target.layer]
+    inputs = [gradients.activations[name][target.layer] for name in _HEAD_INPUTS]
+    at_inputs = torch.autograd.grad(head_outputs, inputs, at_target, retain_graph=True)
+
+    stream = gradients.activations["residual"][target.layer]
+    for name, head_input, at_input in zip(_HEAD_INPUTS, inputs, at_inputs, strict=True):
+        [at_stream] = torch.autograd.grad(head_input, [stream], at_input, retain_graph=True)
+        yield name, _mean_gradient(gradients, at_stream)
+
+
+def _mean_gradient(
+    gradients: Gradients, at_stream: Float[Tensor, "alpha live d_model"]
+) -> StreamGradient:
+    """Averages over the interpolated inputs, and pads with zeros for the prompt's earlier positions."""
+    missing_positions = gradients.contrast.length - at_stream.shape[1]
+    return F.pad(at_stream.mean(0), (0, 0, missing_positions, 0))
+
+
+class _PathPatch(Rerun):
+    """A run of the first prompt in which one input of one target sees a source as on the second prompt.
+
+    An `Intervention` cannot do this, since a change to the residual stream reaches all that reads it.
+    So the stream is left alone, and the hooks compute that one input from a patched copy.
+    """
+
+    needs_every_position = True  # `attend` recomputes keys and values for all the live positions
 
     def __init__(
-        self, contrast: Contrast, target: Site | None, enters: Entry, position: int, change: Tensor
+        self, contrast: Contrast, source: _Source, target: Site | None, enters: TargetInput
     ) -> None:
-        live = contrast.live_from(position)
-        super().__init__(contrast.model, contrast.first, live)
-        self.contrast, self.target, self.enters = contrast, target, enters
+        super().__init__(contrast.model, contrast.first, contrast.live_from(source.position))
+        self.contrast = contrast
+        self.target = target
+        self.enters = enters
         self.layer = contrast.model.settings.depth - 1 if target is None else target.layer
         self.block = contrast.model.block(self.layer)
-        self.stream = contrast.first.residuals[self.layer, None, position:]
-        self.change = torch.zeros_like(self.stream)
-        self.change[0, 0] = change
+        self.stream_before_layer = contrast.first.residuals[self.layer, None, source.position :]
+        # Adding this to the stream swaps the source's output for the one on the second prompt.
+        self.patch = torch.zeros_like(self.stream_before_layer)
+        self.patch[0, 0] = -source.change  # the source is at the first live position
+        self._stream_before_mlp: Stream | None = None
 
     @torch.no_grad()
     @full_float32()
     def effect(self) -> float:
-        joining = [self.stream[:0]] * self.layer + [self.stream]
-        return float(self.contrast.effect(self.logits(joining)))
+        """Runs the model from the target's layer up, and returns the patch's effect."""
+        logits = self.logits({self.layer: self.stream_before_layer})
+        return float(self.contrast.effect(logits))
 
     def visit(self, point: Point, layer: int, value: Tensor) -> Tensor:
+        """Patches a link into an MLP, into the output or into a thought."""
         if point == "middle":
-            self._middle = value
-        if (point, layer, self.enters) == ("mlp_in", self.layer, "mlp"):
-            return self.block.ln2(self._middle + self.change[:, -value.shape[1] :])
-        if (point, layer, self.target) == ("residual", self.layer + 1, None):
-            return value + self.change[:, -value.shape[1] :]
+            self._stream_before_mlp = value
+        if self.enters == "mlp" and point == "mlp_in" and layer == self.layer:
+            assert self._stream_before_mlp is not None
+            return self.block.ln2(self._patched(self._stream_before_mlp))
+        if self.target is None and point == "residual" and layer == self.layer + 1:
+            return self._patched(value)
         return super().visit(point, layer, value)
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
-        mixed = super().attend(layer, query, key, value)
-        if layer != self.layer or self.target is None or self.target.head is None:
-            return mixed
-        block, rotations = self.block, self.model.rotations(self.live[None])
-        normed = block.ln1(self.stream + self.change)
+        """Patches a link into a head: attends again with one input patched, and keeps the target's part."""
+        head_outputs = super().attend(layer, query, key, value)
+        target = self.target
+        if target is None or target.head is None or layer != self.layer:
+            return head_outputs
+        query_count = query.shape[2]
+        if target.position < self.contrast.length - query_count:
+            # The last layer computes earlier queries only while it works out a thought.
+            return head_outputs
+
+        rotations = self.model.rotations(self.live[None])
+        normed = self.block.ln1(self._patched(self.stream_before_layer))
         if self.enters == "query":
-            query = block.queries(normed, rotations)[:, :, -query.shape[2] :]
+            query = self.block.queries(normed, rotations)[:, :, -query_count:]
         elif self.enters == "key":
-            key = block.keys(normed, rotations)
+            key = self.block.keys(normed, rotations)
         else:
-            value = block.values(normed)
-        site = (0, self.target.head, self.target.position - self.contrast.length)
-        if -site[2] <= mixed.shape[2]:  # the last pass leaves out a site that only feeds a thought
-            mixed[site] = super().attend(layer, query, key, value)[site]
-        return mixed
+            value = self.block.values(normed)
+        patched_outputs = super().attend(layer, query, key, value)
+        from_end = target.position - self.contrast.length
+        head_outputs[0, target.head, from_end] = patched_outputs[0, target.head, from_end]
+        return head_outputs
+
+    def _patched(self, stream: Stream) -> Stream:
+        """Returns the stream with the patch added. The stream may hold only the last live positions."""
+        return stream + self.patch[:, -stream.shape[1] :]

@@ -1,7 +1,19 @@
-"""Sites: the output of one head or one MLP at one position. Scores rank them, and patches test them.
+"""Sites: the output of one head or one MLP at one position. Gradients rank them, and patches test them.
 
-Tensors over sites are [layer, unit, pos], where a layer's units are its heads and then its MLP.
-Scores are integrated gradients, as in Hanna, Pezzelle and Belinkov 2024 (arXiv 2403.17806).
+A prompt has thousands of sites, and to patch each alone would take a forward pass for each. Attribution
+patching estimates all those patches at once, as
+
+    score = (the site's output on the first prompt - on the second) · (the margin's gradient there)
+
+The margin is the logit difference that `passes.py` defines. A gradient at the first prompt alone can be
+nearly 0 where a softmax is saturated, even though the patch would flip the answer. So we average it over
+inputs that lie between the two prompts' embeddings. These are integrated gradients, as in Hanna, Pezzelle
+and Belinkov 2024 (arXiv 2403.17806).
+
+`Gradients` gives the scores, and `top_sets` turns them into sets of sites. `removed` and `kept_alone` then
+test a set by real patches. Neither is an ablation: a patched site takes its value on the second prompt.
+
+A tensor over sites is [layer, unit, pos], where a layer's units are its heads and then its MLP.
 """
 
 from collections.abc import Sequence
@@ -17,73 +29,104 @@ from graphmech.console import if_slow
 from graphmech.models import Stream
 from graphmech.models.intervention import Intervention, Point
 from graphmech.models.precision import full_float32
-from graphmech.patching.passes import Contrast, Pass, Rerun, rows_per_rerun
+from graphmech.patching.passes import HEAD_UNITS, MLP_UNIT, Contrast, Pass, Rerun, rows_per_rerun
 
 POINTS = 8
-"""Gradients are taken at the midpoints of so many equal stretches between the two embeddings."""
+"""The number of interpolated inputs over which the gradients are averaged."""
 
-_KEPT: tuple[Point, ...] = ("residual", "query", "key", "value", "mixed", "middle", "mlp_out")
+_RECORDED: tuple[Point, ...] = ("residual", "query", "key", "value", "mixed", "middle", "mlp_out")
+
 SiteScores = Float[Tensor, "layer unit pos"]
 SiteSets = Bool[Tensor, "row layer unit pos"]
+"""Each row marks one set of sites."""
 
 
 class Site(NamedTuple):
-    """Layers, heads and positions count from 0."""
+    """One head or MLP at one position. Layers, heads and positions count from 0."""
 
     layer: int
     position: int
     head: int | None
-    """None for the MLP."""
+    """None stands for the MLP."""
     score: float
-    """An estimate of how much of the gap in logits it carries."""
+    """An estimate of how much of the gap between the prompts it carries, in logits."""
 
 
 @dataclass(frozen=True)
 class Gradients:
-    """The margin's gradients at each point. Each tensor's positions end at the prompt's last."""
+    """The margin's gradient at each site, for each interpolated input (the axis `alpha`).
+
+    The tensors hold only the prompt's last positions (the axis `live`): those from the first
+    difference on, and in the last layer often just the last. So index them from the end.
+    """
 
     contrast: Contrast
-    seen: dict[Point, list[Tensor]]
-    """The activations at which they were taken, by layer."""
-    at_heads: Sequence[Float[Tensor, "point head live d_head"]]
-    at_mlps: Sequence[Float[Tensor, "point live d_model"]]
-    at_output: Float[Tensor, "point live d_model"]
+    activations: dict[Point, list[Tensor]]
+    """The activations at which the gradients were taken, by hook point and layer."""
+    at_heads: Sequence[Float[Tensor, "alpha head live d_head"]]
+    """The gradient at the heads' outputs, for each layer."""
+    at_mlps: Sequence[Float[Tensor, "alpha live d_model"]]
+    """The gradient at the MLP's output, for each layer."""
+    at_output: Float[Tensor, "alpha live d_model"]
+    """The gradient at the residual stream after the last layer."""
 
     @classmethod
     @full_float32()
     def of(cls, contrast: Contrast, keep_graph: bool = False) -> "Gradients":
-        first = contrast.first.residuals[0, contrast.start :]
-        second = contrast.second.residuals[0, contrast.start :]
-        shares = (torch.arange(POINTS).to(first)[:, None, None] + 0.5) / POINTS
-        live = contrast.live_from(contrast.start)
-        rerun = Rerun(contrast.model, contrast.first, live, keep=_KEPT)
+        """Runs the interpolated inputs as one batch, and backpropagates the margin.
+
+        `keep_graph` keeps autograd's graph, so that a caller can backpropagate from `activations`.
+        """
         model = contrast.model
+        live = contrast.live_from(contrast.start)
+        rerun = Rerun(model, contrast.first, live, keep=_RECORDED)
         if model.settings.feeds_back:
-            rerun.last_only_layer = None
+            rerun.last_only_layer = None  # the last layer feeds a thought at other positions too
         with torch.no_grad():
-            inputs = rerun.with_thoughts(torch.lerp(second, first, shares))
+            inputs = rerun.with_thoughts(_interpolated_embeddings(contrast))
         with torch.enable_grad():
             hidden = model.hidden_from(0, inputs.requires_grad_(), live[None], rerun)
             margin = contrast.margin(model.unembed(hidden[:, -1])).sum()
             if model.settings.feeds_back:
                 margin = _with_gradients_through_thoughts(contrast, margin, inputs, hidden, live)
-            seen, layers = rerun.seen, len(rerun.seen["mixed"])
-            outputs = [*seen["mixed"], *seen["mlp_out"], seen["residual"][-1]]
-            *found, at_output = torch.autograd.grad(margin, outputs, retain_graph=keep_graph)
-        return cls(contrast, seen, found[:layers], found[layers:], at_output)
+            activations = rerun.seen
+            outputs = [*activations["mixed"], *activations["mlp_out"], activations["residual"][-1]]
+            gradients = torch.autograd.grad(margin, outputs, retain_graph=keep_graph)
+        layers = model.settings.depth
+        return cls(
+            contrast,
+            activations,
+            at_heads=gradients[:layers],
+            at_mlps=gradients[layers:-1],
+            at_output=gradients[-1],
+        )
+
+    def covers(self, site: Site) -> bool:
+        """Returns whether the tensors hold the site. If not, patching it would have no effect."""
+        live_count = self.at_mlps[site.layer].shape[1]
+        return site.position >= self.contrast.length - live_count
 
     @cached_property
     def scores(self) -> SiteScores:
+        """Each site's change in output between the prompts, dotted with its mean gradient."""
         first, second = self.contrast.first, self.contrast.second
         layers, heads, length, _ = first.mixed.shape
         scores = first.mixed.new_zeros(layers, heads + 1, length)
         for layer, (at_heads, at_mlp) in enumerate(zip(self.at_heads, self.at_mlps, strict=True)):
             live = slice(-at_mlp.shape[1], None)
-            moved = first.mixed[layer, :, live] - second.mixed[layer, :, live]
-            scores[layer, :heads, live] = (moved * at_heads.mean(0)).sum(-1)
-            moved = first.mlp_outputs[layer, live] - second.mlp_outputs[layer, live]
-            scores[layer, heads, live] = (moved * at_mlp.mean(0)).sum(-1)
+            head_changes = first.mixed[layer, :, live] - second.mixed[layer, :, live]
+            scores[layer, HEAD_UNITS, live] = (head_changes * at_heads.mean(0)).sum(-1)
+            mlp_changes = first.mlp_outputs[layer, live] - second.mlp_outputs[layer, live]
+            scores[layer, MLP_UNIT, live] = (mlp_changes * at_mlp.mean(0)).sum(-1)
         return scores.cpu()
+
+
+def _interpolated_embeddings(contrast: Contrast) -> Float[Tensor, "alpha live d_model"]:
+    """Returns the midpoints of `POINTS` equal stretches, from the second prompt to the first."""
+    first = contrast.first.residuals[0, contrast.start :]
+    second = contrast.second.residuals[0, contrast.start :]
+    alphas = (torch.arange(POINTS).to(first) + 0.5) / POINTS
+    return torch.lerp(second, first, alphas[:, None, None])
 
 
 def _with_gradients_through_thoughts(
@@ -103,77 +146,106 @@ def _with_gradients_through_thoughts(
     return total
 
 
+def strongest_first(scores: SiteScores) -> Int[Tensor, " site"]:
+    """Returns the sites' indices in the flattened scores, from the largest absolute score down."""
+    return scores.abs().flatten().argsort(descending=True, stable=True)
+
+
 def ranks_of(scores: SiteScores) -> Int[Tensor, "layer unit pos"]:
-    """0 for the site of largest absolute score."""
-    order = scores.abs().flatten().argsort(descending=True, stable=True)
-    return order.argsort().view_as(scores)
+    """Returns each site's rank, which is 0 for the site of largest absolute score."""
+    return strongest_first(scores).argsort().view_as(scores)
 
 
 def top_sets(scores: SiteScores, sizes: Sequence[int]) -> SiteSets:
-    """The circuit of each size."""
+    """Returns, for each size, the set of that many sites of largest absolute score."""
     return ranks_of(scores) < torch.tensor(sizes)[:, None, None, None]
 
 
 def unit_sets(like: SiteScores) -> SiteSets:
-    """Each head and each MLP at all its positions, layer by layer."""
+    """Returns a set for each head and each MLP, layer by layer, that holds it at all positions."""
     layers, units, length = like.shape
-    each = torch.eye(layers * units, dtype=torch.bool)
-    return each.view(-1, layers, units, 1).expand(-1, -1, -1, length)
+    one_hot = torch.eye(layers * units, dtype=torch.bool)
+    return one_hot.view(-1, layers, units, 1).expand(-1, -1, -1, length)
 
 
-def _swapping(
-    contrast: Contrast, base: Pass, live: Int[Tensor, " live"], chosen: SiteSets
-) -> Rerun:
-    """Each row's chosen sites take their values from the second prompt."""
-    chosen, second, swaps = chosen.to(live.device)[..., live], contrast.second, []
-    by_layer = zip(second.mixed[:, :, live], second.mlp_outputs[:, live], strict=True)
-    for layer, (mixed, of_mlp) in enumerate(by_layer):
-        swaps.append(Intervention("mixed", layer, chosen[:, layer, :-1], mixed))
-        swaps.append(Intervention("mlp_out", layer, chosen[:, layer, -1], of_mlp))
-    return Rerun(contrast.model, base, live, interventions=swaps)
+def can_affect_logits(contrast: Contrast) -> Bool[Tensor, "layer unit pos"]:
+    """Marks the sites whose patch may have an effect.
 
-
-def _that_matter(contrast: Contrast, sets: SiteSets) -> SiteSets:
-    """Without the sites that are equal on both prompts, or that the logits cannot see."""
-    sets = sets & (torch.arange(contrast.length) >= contrast.start)
-    sets[:, -1] &= contrast.is_read_at_the_top
-    return sets
+    The others are the same on both prompts, or lie in the last layer where nothing reads them.
+    """
+    settings = contrast.model.settings
+    mask = torch.zeros(settings.depth, settings.heads + 1, contrast.length, dtype=torch.bool)
+    mask[:, :, contrast.start :] = True
+    mask[-1] &= contrast.is_read_after_last_layer
+    return mask
 
 
 @torch.no_grad()
 @full_float32()
 def removed(contrast: Contrast, sets: SiteSets) -> Float[Tensor, " row"]:
-    """The effect of giving each row's sites their values on the second prompt."""
-    first, sets = contrast.first, _that_matter(contrast, sets)
-    effects = torch.zeros(len(sets), dtype=first.logits.dtype)
-    rows = sets.flatten(1).any(1).nonzero()[:, 0]
-    lowest = sets.flatten(2).any(2).int().argmax(1)
-    rows = rows[lowest[rows].argsort(stable=True)]
-    chunks = rows.split(rows_per_rerun(contrast.length - contrast.start))
-    for chunk in if_slow(chunks if len(rows) else (), "patching sites"):
-        start = int(sets[chunk].flatten(0, 2).any(0).nonzero()[0])
-        joining = [
-            first.residuals[depth, start:].expand(count, -1, -1)
-            for depth, count in enumerate(lowest[chunk].bincount().tolist())
-        ]
-        swap = _swapping(contrast, first, contrast.live_from(start), sets[chunk])
-        effects[chunk] = contrast.effect(swap.logits(joining))
+    """Returns the effect of patching each set of sites from the second prompt.
+
+    This tests whether a set is necessary. Near 1, the first prompt's answer is lost without it.
+    """
+    sets = sets & can_affect_logits(contrast)
+    effects = torch.zeros(len(sets), dtype=contrast.first.logits.dtype)
+    rows = sets.flatten(1).any(1).nonzero()[:, 0]  # an empty set keeps its effect of 0
+    if not len(rows):
+        return effects
+
+    # Each row joins the rerun at its lowest patched layer, and a rerun takes its rows in that order.
+    patches_layer = sets.flatten(2).any(2)  # [row, layer]
+    lowest_layers = patches_layer.int().argmax(1)
+    rows = rows[lowest_layers[rows].argsort(stable=True)]
+    batches = rows.split(rows_per_rerun(contrast.length - contrast.start))
+    for batch in if_slow(batches, "patching sites"):
+        start = int(_positions_in(sets[batch]).nonzero()[0])
+        rerun = _rerun_with_patches(
+            contrast, contrast.first, contrast.live_from(start), sets[batch]
+        )
+        logits = rerun.logits(contrast.first.starting_streams(lowest_layers[batch], start))
+        effects[batch] = contrast.effect(logits)
     return effects
 
 
 @torch.no_grad()
 @full_float32()
 def kept_alone(contrast: Contrast, sets: SiteSets) -> Float[Tensor, " row"]:
-    """1 less the effect of giving all the other sites their values on the second prompt.
+    """Returns, for each set, 1 less the effect of patching every site outside it.
 
-    A position with no kept site then holds the second prompt's stream, so it need not be computed.
+    This tests whether a set is sufficient, and is often called faithfulness. Near 1, the set gives the
+    first prompt's answer by itself.
     """
-    needed = _that_matter(contrast, sets).flatten(0, 2).any(0)
-    needed |= contrast.differs | contrast.is_thought | contrast.is_read_at_the_top
-    live = needed.nonzero()[:, 0].to(contrast.model.device)
+    # Take a position where every site is patched, and whose input is the same in both prompts. Its
+    # residual stream is exactly the second prompt's. So the rerun takes such positions from the second
+    # pass, and computes only the others, starting from the first prompt's embeddings.
+    is_live = _positions_in(sets & can_affect_logits(contrast))
+    is_live |= contrast.differs | contrast.is_thought | contrast.is_read_after_last_layer
+    live = is_live.nonzero()[:, 0].to(contrast.model.device)
     embeddings = contrast.first.residuals[0, live]
     logits = []
-    for chunk in sets.split(rows_per_rerun(len(live))):
-        rerun = _swapping(contrast, contrast.second, live, ~chunk)
-        logits.append(rerun.logits([embeddings.expand(len(chunk), -1, -1)]))
+    for kept in sets.split(rows_per_rerun(len(live))):
+        rerun = _rerun_with_patches(contrast, contrast.second, live, patched=~kept)
+        logits.append(rerun.logits({0: embeddings.expand(len(kept), -1, -1)}))
     return 1 - contrast.effect(torch.cat(logits))
+
+
+def _positions_in(sets: SiteSets) -> Bool[Tensor, " pos"]:
+    """Marks the positions at which any of the sets has a site."""
+    return sets.flatten(0, 2).any(0)
+
+
+def _rerun_with_patches(
+    contrast: Contrast, base: Pass, live: Int[Tensor, " live"], patched: SiteSets
+) -> Rerun:
+    """Returns a rerun in which each row's `patched` sites take their values from the second prompt."""
+    patched = patched.to(live.device)[..., live]
+    head_outputs = contrast.second.mixed[:, :, live]
+    mlp_outputs = contrast.second.mlp_outputs[:, live]
+    patches = []
+    for layer in range(contrast.model.settings.depth):
+        patches += [
+            Intervention("mixed", layer, patched[:, layer, HEAD_UNITS], head_outputs[layer]),
+            Intervention("mlp_out", layer, patched[:, layer, MLP_UNIT], mlp_outputs[layer]),
+        ]
+    return Rerun(contrast.model, base, live, interventions=patches)

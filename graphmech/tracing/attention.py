@@ -1,7 +1,15 @@
-"""Why a head looked where it did, and which heads carried an edge.
+"""What an attribution graph hides about attention: why a head looked where it did, and what it carried.
 
-Frozen patterns hide the search itself. But a query and a key are each a sum over the nodes below
-them, plus a bias, and their product is bilinear: so a score splits exactly into pairs of nodes.
+The graph takes the attention patterns as given, though in a search they do much of the work. But a
+query is a sum of one part for each node below it, plus a bias, and so is a key. Their dot product
+therefore splits exactly into one term for each pair of nodes:
+
+    score = (q_1 + q_2 + ... + q_bias) · (k_1 + k_2 + ... + k_bias) = the sum of all q_i · k_j
+
+A large term says that the head looked from here to there because this node was here and that node was
+there. This is known as QK attribution, and `AttentionExplainer` does it.
+
+An edge of the graph also sums over every route through the heads. `head_splits` takes that sum apart.
 """
 
 from dataclasses import dataclass
@@ -16,11 +24,16 @@ from graphmech.errors import GraphmechError
 from graphmech.models.gpt import rotate
 from graphmech.models.precision import full_float32
 from graphmech.tracing.attribution import Attribution
-from graphmech.tracing.graph import Kind
+from graphmech.tracing.frozen import FrozenModel
+from graphmech.tracing.graph import Kind, Nodes
+from graphmech.tracing.sources import Writes
+
+_MAX_CACHED_VECTORS = 256
+_ROUNDING_TOLERANCE = 1e-4
 
 
 class Term(NamedTuple):
-    """Nodes are rows of the node table; None is the bias."""
+    """One term of an attention score. A node is a row of the node table, and None stands for the bias."""
 
     query_node: int | None
     key_node: int | None
@@ -29,51 +42,71 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class AttentionTerms:
-    """One head's score for a pair of positions. In each side, the last row is the bias."""
+    """One head's attention score from one position to another, with its query and key split by node."""
 
     score: float
-    """The model's own, before the softmax."""
+    """The model's own score, before the softmax."""
     weight: float
-    """And after it."""
+    """The attention weight, after the softmax."""
     query_parts: Float[Tensor, "node_and_bias d_head"]
+    """Each node's part of the query. The last row is the bias."""
     key_parts: Float[Tensor, "node_and_bias d_head"]
+    """Each node's part of the key. The last row is the bias."""
 
     @full_float32()
     def matrix(self) -> Float[Tensor, "query_node key_node"]:
-        """Every term. They sum to `score`."""
+        """Returns all the terms, which sum to `score`."""
         return self.query_parts @ self.key_parts.T
 
     def strongest(self, count: int = 10) -> list[Term]:
-        """Exactly the largest terms by magnitude, found without forming them all."""
-        query_norms, key_norms = self.query_parts.norm(dim=1), self.key_parts.norm(dim=1)
-        longest = [norms.topk(min(len(norms), count)).indices for norms in (query_norms, key_norms)]
-        # A first look gives a floor, and a term is at most the product of its two lengths.
-        floor = min(abs(term.value) for term in self._best(count, *longest)) * (1 - 1e-4)
-        queries = (query_norms * key_norms.max() >= floor) & (query_norms > 0)
-        keys = (key_norms * query_norms.max() >= floor) & (key_norms > 0)
-        return self._best(count, queries.nonzero()[:, 0], keys.nonzero()[:, 0])
+        """Returns exactly the `count` terms of largest magnitude, without forming the whole matrix."""
+        query_norms = self.query_parts.norm(dim=1)
+        key_norms = self.key_parts.norm(dim=1)
+
+        # The longest parts give a first guess, and the true top terms are no smaller than its least.
+        longest_queries = query_norms.topk(min(len(query_norms), count)).indices
+        longest_keys = key_norms.topk(min(len(key_norms), count)).indices
+        guess = self._strongest_among(longest_queries, longest_keys, count)
+        threshold = min(abs(term.value) for term in guess) * (1 - _ROUNDING_TOLERANCE)
+
+        # A term is at most the product of its parts' norms, so most parts cannot reach that threshold.
+        query_may_reach = (query_norms * key_norms.max() >= threshold) & (query_norms > 0)
+        key_may_reach = (key_norms * query_norms.max() >= threshold) & (key_norms > 0)
+        query_rows = query_may_reach.nonzero()[:, 0]
+        key_rows = key_may_reach.nonzero()[:, 0]
+        return self._strongest_among(query_rows, key_rows, count)
 
     @full_float32()
-    def _best(self, count: int, queries: Int[Tensor, " q"], keys: Int[Tensor, " k"]) -> list[Term]:
-        terms = (self.query_parts[queries] @ self.key_parts[keys].T).flatten()
-        bias = len(self.query_parts) - 1
-        found = []
-        for flat in terms.abs().topk(min(count, len(terms))).indices.tolist():
-            pair = int(queries[flat // len(keys)]), int(keys[flat % len(keys)])
-            query, key = (None if node == bias else node for node in pair)
-            found.append(Term(query, key, float(terms[flat])))
-        return found
+    def _strongest_among(
+        self, query_rows: Int[Tensor, " q"], key_rows: Int[Tensor, " k"], count: int
+    ) -> list[Term]:
+        values = (self.query_parts[query_rows] @ self.key_parts[key_rows].T).flatten()
+        terms = []
+        for index in values.abs().topk(min(count, len(values))).indices.tolist():
+            query_index, key_index = divmod(index, len(key_rows))
+            query_node = self._node_of(int(query_rows[query_index]))
+            key_node = self._node_of(int(key_rows[key_index]))
+            terms.append(Term(query_node, key_node, float(values[index])))
+        return terms
+
+    def _node_of(self, row: int) -> int | None:
+        is_bias = row == len(self.query_parts) - 1
+        return None if is_bias else row
 
 
 class AttentionExplainer:
-    """Keeps the sides that it has worked out, since many scores share a query or a key."""
+    """Splits the attention scores of one traced prompt into terms."""
 
     def __init__(self, attribution: Attribution) -> None:
-        self.frozen, self.sources = attribution.frozen, attribution.sources
-        self._side = lru_cache(maxsize=256)(self._split_vector)
+        self.frozen = attribution.frozen
+        self.sources = attribution.sources
+        # Many scores share a query or a key.
+        self._cached_split_by_node = lru_cache(_MAX_CACHED_VECTORS)(self._split_by_node)
 
     def terms(self, layer: int, head: int, query: int, key: int) -> AttentionTerms:
-        frozen, heads = self.frozen, self.frozen.model.settings.heads
+        """Returns the head's score from position `query` to position `key`, with its terms."""
+        frozen = self.frozen
+        heads = frozen.model.settings.heads
         if not (0 <= layer < frozen.layers and 0 <= head < heads):
             raise GraphmechError(
                 f"there is no head {head} in layer {layer}; layers run from 0 to "
@@ -85,75 +118,108 @@ class AttentionExplainer:
                 f"use 0 <= key <= query <= {frozen.length - 1}"
             )
         return AttentionTerms(
-            float(frozen.scores[layer][head, query, key]),
-            float(frozen.patterns[layer][head, query, key]),
-            self._side(layer, head, query, is_query=True),
-            self._side(layer, head, key, is_query=False),
+            score=float(frozen.scores[layer][head, query, key]),
+            weight=float(frozen.patterns[layer][head, query, key]),
+            query_parts=self._cached_split_by_node(layer, head, query, is_query=True),
+            key_parts=self._cached_split_by_node(layer, head, key, is_query=False),
         )
 
     @torch.no_grad()
     @full_float32()
-    def _split_vector(
+    def _split_by_node(
         self, layer: int, head: int, position: int, is_query: bool
     ) -> Float[Tensor, "node_and_bias d_head"]:
+        """Splits a head's query or key at one position into a part for each node below, and the bias."""
         model = self.frozen.model
-        block, rows = model.block(layer), slice(head * model.d_head, (head + 1) * model.d_head)
-        linear = block.query if is_query else block.key
+        block = model.block(layer)
+        projection = block.query if is_query else block.key
+        head_dimensions = slice(head * model.d_head, (head + 1) * model.d_head)
+
+        # Each dimension of the vector reads the residual stream along one direction, as a feature does.
         positions = torch.full((model.d_head,), position, device=model.device)
-        directions = self.frozen.through_norm(block.ln1, linear.weight[rows], positions)
-        parts = self.sources.read(directions, positions, mlps=layer, attentions=layer)
-        bias = linear(self.sources.biases.normed[block.ln1][0, position])[rows]
+        weights = projection.weight[head_dimensions]
+        directions = self.frozen.back_through_norm(block.ln1, weights, positions)
+        node_parts = self.sources.contributions(
+            directions, positions, mlps_below=layer, attentions_below=layer
+        )
+        normed_bias = self.sources.bias_pass.normed[block.ln1][0, position]
+        bias_part = projection(normed_bias)[head_dimensions]
+        parts = torch.cat([node_parts, bias_part[None]])
+
+        # Rotary position embedding is linear, so each part can be rotated alone.
         rotation = model.rotations(positions[None, :1])[0, 0, head]
-        return rotate(torch.cat([parts, bias[None]]), rotation).cpu() / model.d_head**0.25
+        # A score is divided by sqrt(d_head). The query and the key each take the root of that.
+        return rotate(parts, rotation).cpu() / model.d_head**0.25
 
 
 @dataclass(frozen=True)
 class HeadSplit:
-    """An edge's weight, by the last head that each of its paths went through."""
+    """An edge's weight, split by the last head that each of its paths went through."""
 
     direct: float
-    """Along the residual stream, through no head."""
+    """The part that went along the residual stream, through no head."""
     by_key: Float[Tensor, "layer head key"]
-    """Also by the position from which that head read."""
+    """The part of each head, split by the position that the head attended to."""
 
     @property
     def by_head(self) -> Float[Tensor, "layer head"]:
+        """The part of each head. With `direct`, these sum to the edge's weight."""
         return self.by_key.sum(-1)
 
 
 @torch.no_grad()
 @full_float32()
 def head_splits(attribution: Attribution, source: int, targets: list[int]) -> list[HeadSplit]:
-    """The edges from one source to several targets: the source is carried up once for all."""
+    """Splits the edge from one source node to each of several target nodes by head."""
     frozen, nodes = attribution.frozen, attribution.graph.nodes
     for target in targets:
-        if not (0 <= source < len(nodes) and 0 <= target < len(nodes)):
-            raise GraphmechError(f"no such node; rows of the node table end at {len(nodes) - 1}")
-        if nodes.layer[source] >= nodes.layer[target] or nodes[target].kind == Kind.ERROR:
-            raise GraphmechError(
-                f"no edge can run from node {source} to node {target}; "
-                "the target must be a feature or a logit in a higher layer"
-            )
-    heads, start = frozen.model.settings.heads, int(nodes.position[source])
-    writes = attribution.sources.vector(source)
-    top = min(frozen.layers - 1, int(nodes.layer[targets].max()))
-    stream = torch.zeros_like(frozen.embeddings)
-    by_head = {}
-    for layer in range(min(writes) + 1, top + 1):
-        stream[start] += writes.get(layer - 1, 0)
-        attention = frozen.attention[layer]
-        by_head[layer] = attention.head_writes(stream)
-        stream = stream + (attention.pattern @ by_head[layer]).sum(0)
+        _check_edge(nodes, source, target)
+    source_position = int(nodes.position[source])
+    writes = attribution.sources.writes_of(source)
+    top_layer = min(frozen.layers - 1, int(nodes.layer[targets].max()))
+    ov_outputs = _ov_outputs_of_source(frozen, writes, source_position, top_layer)
 
     splits = []
     for target in targets:
         node = nodes[target]
-        direction = attribution.directions(torch.tensor([target]))[0]
-        by_key = direction.new_zeros(frozen.layers, heads, frozen.length)
-        for layer in (layer for layer in by_head if layer <= node.layer):
-            looked_at = frozen.attention[layer].pattern[:, node.position]
-            by_key[layer] = looked_at * (by_head[layer] @ direction)
-        below = [vector for layer, vector in writes.items() if layer < node.layer]
-        direct = sum(float(vector @ direction) for vector in below) if node.position == start else 0
-        splits.append(HeadSplit(float(direct), by_key.cpu()))
+        direction = attribution.read_direction(target)
+        by_key = direction.new_zeros(frozen.layers, frozen.model.settings.heads, frozen.length)
+        for layer, outputs in ov_outputs.items():
+            if layer <= node.layer:
+                attention_weights = frozen.attention[layer].pattern[:, node.position]
+                by_key[layer] = attention_weights * (outputs @ direction)
+        direct = 0.0
+        if node.position == source_position:
+            writes_below = [vector for layer, vector in writes.items() if layer < node.layer]
+            direct = sum(float(vector @ direction) for vector in writes_below)
+        splits.append(HeadSplit(direct, by_key.cpu()))
     return splits
+
+
+def _check_edge(nodes: Nodes, source: int, target: int) -> None:
+    if not (0 <= source < len(nodes) and 0 <= target < len(nodes)):
+        raise GraphmechError(f"no such node; rows of the node table end at {len(nodes) - 1}")
+    if nodes.layer[source] >= nodes.layer[target] or nodes[target].kind == Kind.ERROR:
+        raise GraphmechError(
+            f"no edge can run from node {source} to node {target}; "
+            "the target must be a feature or a logit in a higher layer"
+        )
+
+
+def _ov_outputs_of_source(
+    frozen: FrozenModel, writes: Writes, position: int, top_layer: int
+) -> dict[int, Float[Tensor, "head key d_model"]]:
+    """Runs one source's writes alone up through frozen attention, in an otherwise empty stream.
+
+    Returns, for each layer on the way, what each head would output if it attended to each position.
+    """
+    stream = torch.zeros_like(frozen.embeddings)
+    ov_outputs = {}
+    source_layer = min(writes)
+    for layer in range(source_layer + 1, top_layer + 1):
+        if layer - 1 in writes:
+            stream[position] += writes[layer - 1]
+        attention = frozen.attention[layer]
+        ov_outputs[layer] = attention.ov_outputs(stream)
+        stream = stream + (attention.pattern @ ov_outputs[layer]).sum(0)
+    return ov_outputs

@@ -1,9 +1,20 @@
-"""Build an attribution graph (Ameisen et al., "Circuit Tracing", 2025), in closed form.
+"""Building an attribution graph (Ameisen et al., "Circuit Tracing", 2025).
 
-Each MLP is replaced by its transcoder plus a constant error, in a model whose attention patterns and
-norm scales are frozen. An edge is then a source's direct contribution to a target's pre-activation.
-Targets are expanded from the logits down, so a layer's influence is known when its turn comes, and
-features with little of it can be skipped.
+We replace each MLP by its transcoder's features plus a constant error, and freeze the attention patterns
+and norm scales. On this one prompt, that model computes just what the real one does. But it is linear
+between its features, so for each feature or logit
+
+    pre-activation = the sum of the weights of its incoming edges + a bias
+
+where an edge's weight is the direct contribution of one embedding, feature or error below.
+
+`attribute` builds the graph in four stages:
+
+1. It runs the model once, and freezes it (`frozen.py`).
+2. It finds the active features. If they are too many, it leaves the weakest to the error nodes.
+3. It lists the nodes, and what each writes to the residual stream (`sources.py`).
+4. It *expands* each logit and feature, which is to compute its incoming edges. This goes from the logits
+   down, so a layer's influence is known when its turn comes, and features with little can be skipped.
 """
 
 from collections.abc import Sequence
@@ -24,17 +35,24 @@ from graphmech.tracing.pruning import top_share
 from graphmech.tracing.sources import Sources
 
 LOGIT_MASS = 0.95
+"""By default, the graph explains the likeliest next tokens that together have this probability."""
 MAX_LOGITS = 10
 MAX_TRACE_BYTES = 8 * 2**30
+_MIN_LOGIT_WEIGHT = 1e-6
+"""A logit counts as at least this likely, so that a very unlikely one still ranks the features."""
 
 
 class Logit(NamedTuple):
+    """A logit to explain: that of `token` as the next token after `position`."""
+
     position: int
     token: int
 
 
 @dataclass(frozen=True)
 class Attribution:
+    """An attribution graph, with the frozen model and the nodes' vectors that it was built from."""
+
     graph: AttributionGraph
     sources: Sources
     capped: int
@@ -44,29 +62,37 @@ class Attribution:
     def frozen(self) -> FrozenModel:
         return self.sources.frozen
 
-    def directions(self, targets: Int[Tensor, " n"]) -> Directions:
-        """The directions in which features, or logits, of one layer read the stream."""
-        return _directions(self.sources, self.graph.nodes, targets)
+    def read_direction(self, target: int) -> Float[Tensor, " d_model"]:
+        """Returns the direction along which a feature or logit node reads the residual stream."""
+        return _read_directions(self.sources, self.graph.nodes, torch.tensor([target]))[0]
 
     def slopes(self) -> Float[Tensor, " node"]:
-        """How fast each feature's activation changes with its input. Other nodes have 0."""
-        nodes, transcoder = self.graph.nodes, self.sources.transcoder
-        everywhere = transcoder.slopes(self.frozen.mlp_inputs).cpu()
-        slopes, at = torch.zeros_like(nodes.activation), nodes.where(Kind.FEATURE)
-        slopes[at] = everywhere[nodes.layer[at], nodes.position[at], nodes.feature[at]]
+        """Returns the derivative of each feature's activation by its pre-activation. Other nodes get 0."""
+        nodes = self.graph.nodes
+        all_slopes = self.sources.transcoder.slopes(self.frozen.mlp_inputs).cpu()
+        feature_rows = nodes.where(Kind.FEATURE)
+        features = nodes.select(feature_rows)
+        slopes = torch.zeros_like(nodes.activation)
+        slopes[feature_rows] = all_slopes[features.layer, features.position, features.feature]
         return slopes
 
     def bias(self, target: int) -> float:
-        """What a feature's pre-activation, or a centred logit, gets from no node."""
-        node, biases = self.graph.nodes[target], self.sources.biases
+        """Returns the part of a feature's pre-activation, or of a centred logit, that no edge supplies.
+
+        `target` must be a feature or a logit node, since only those have inputs.
+        """
+        node = self.graph.nodes[target]
+        bias_pass = self.sources.bias_pass
         if node.kind == Kind.LOGIT:
-            logits = biases.logits[0, node.position]
+            logits = bias_pass.logits[0, node.position]
             return float(logits[node.feature] - logits.mean())
-        normed = biases.normed[self.frozen.model.block(node.layer).ln2]
-        pre = self.sources.transcoder.pre_activations_at(node.layer, normed).detach()
-        return float(pre[0, node.position, node.feature])
+        mlp_input = bias_pass.normed[self.frozen.model.block(node.layer).ln2]
+        pre_activations = self.sources.transcoder.pre_activations_at(node.layer, mlp_input).detach()
+        return float(pre_activations[0, node.position, node.feature])
 
 
+@torch.no_grad()
+@full_float32()
 def attribute(
     model: GPT,
     transcoder: Transcoder,
@@ -76,110 +102,178 @@ def attribute(
     expand: float = 1.0,
     by_head: bool = False,
 ) -> Attribution:
-    """`logits` defaults to the likeliest next tokens.
+    """Builds the attribution graph of one prompt.
 
-    Below 1, `expand` finds inputs only for the features that hold that share of their layer's
-    influence on some logit. `by_head` keeps what `site_influence` needs.
+    - `logits` are the logits to explain. The default is those of the likeliest next tokens.
+    - `max_features` caps the number of feature nodes.
+    - `expand` trades exactness for speed. At 1, every feature gets its incoming edges. At 0.99, only
+      those do that together hold 99% of their layer's influence on one of the logits.
+    - `by_head` also records what passes through each head, for `AttributionGraph.site_influence`.
     """
-    with torch.no_grad(), full_float32():
-        frozen = FrozenModel(model, tokens)
-        logits = logits or _likeliest(frozen)
-        activations = transcoder.encode(frozen.mlp_inputs)
-        activations[:, 0] = 0
-        active = int(activations.count_nonzero())
-        kept = min(active, max_features or active)
-        _check_size(kept + frozen.length * (frozen.layers + 1), kept)
-        if kept < active:
-            effects = _total_effects(frozen, transcoder, activations, logits).flatten()
-            weakest = effects.masked_fill(activations.flatten() == 0, -1).argsort(descending=True)
-            activations.view(-1)[weakest[kept:]] = 0
-        sources = Sources(frozen, transcoder, activations)
-        nodes = _with_logits(sources, logits)
-        graph = AttributionGraph(nodes, _expand(sources, nodes, expand, by_head))
-    return Attribution(graph, sources, active - kept)
+    frozen = FrozenModel(model, tokens)
+    logits = logits or _likeliest_logits(frozen)
+
+    activations = transcoder.encode(frozen.mlp_inputs)
+    activations[:, 0] = 0  # transcoders are not trained on the start token
+    active_count = int(activations.count_nonzero())
+    kept_count = min(active_count, max_features) if max_features else active_count
+    _check_size(frozen, kept_count)
+    if kept_count < active_count:
+        _zero_weakest_features(frozen, transcoder, activations, logits, kept_count)
+
+    sources = Sources(frozen, transcoder, activations)
+    nodes = Nodes.concatenate([sources.nodes, _logit_nodes(frozen, logits)])
+    edges = _edges_by_layer(sources, nodes, expand, by_head)
+    return Attribution(AttributionGraph(nodes, edges), sources, capped=active_count - kept_count)
 
 
-def _likeliest(frozen: FrozenModel) -> list[Logit]:
+def _likeliest_logits(frozen: FrozenModel) -> list[Logit]:
     probabilities, tokens = frozen.logits[-1].softmax(-1).sort(descending=True)
-    count = min(MAX_LOGITS, 1 + int((probabilities.cumsum(0) < LOGIT_MASS).sum()))
-    return [Logit(frozen.length - 1, token) for token in tokens[:count].tolist()]
+    needed_count = 1 + int((probabilities.cumsum(0) < LOGIT_MASS).sum())
+    likeliest = tokens[: min(MAX_LOGITS, needed_count)].tolist()
+    return [Logit(frozen.length - 1, token) for token in likeliest]
 
 
-def _check_size(nodes: int, features: int) -> None:
-    # Half of the pairs can be edges, and each is held signed and as a share.
-    needed = 4 * nodes * features
-    if needed > MAX_TRACE_BYTES:
+def _check_size(frozen: FrozenModel, feature_count: int) -> None:
+    """Raises if the edges of a graph with so many features would take too much memory."""
+    embeddings_and_errors = frozen.length * (1 + frozen.layers)
+    node_count = feature_count + embeddings_and_errors
+    # Edges only run upwards, so half of the pairs have one. Each is held as two floats of 4 bytes.
+    needed_bytes = 4 * node_count * feature_count
+    if needed_bytes > MAX_TRACE_BYTES:
         raise GraphmechError(
-            f"a trace of {features:,} features needs about {needed / 2**30:.0f} GB and the limit is "
-            f"{MAX_TRACE_BYTES // 2**30}; lower trace.max_features (max_features= in Python)"
+            f"a trace of {feature_count:,} features needs about {needed_bytes / 2**30:.0f} GB and the "
+            f"limit is {MAX_TRACE_BYTES // 2**30}; lower trace.max_features (max_features= in Python)"
         )
 
 
-def _with_logits(sources: Sources, logits: Sequence[Logit]) -> Nodes:
-    below, frozen = sources.nodes, sources.frozen
-    positions, tokens = torch.tensor(logits).unbind(1)
-    probabilities = frozen.logits[positions].softmax(-1).cpu()[range(len(logits)), tokens]
-    kinds, layers = torch.full_like(tokens, Kind.LOGIT), torch.full_like(tokens, frozen.layers)
-    above = kinds, layers, positions, tokens, probabilities
-    return Nodes(*map(torch.cat, zip(vars(below).values(), above, strict=True)))
-
-
-def _directions(sources: Sources, nodes: Nodes, targets: Int[Tensor, " n"]) -> Directions:
-    frozen, model = sources.frozen, sources.frozen.model
-    layer = int(nodes.layer[targets[0]])
-    if layer == frozen.layers:
-        unembedding = model.unembed.weight.detach()
-        norm, rows = model.ln_final, unembedding - unembedding.mean(0)
-    else:
-        norm, rows = model.block(layer).ln2, sources.transcoder.W_enc[layer].detach()
-    return frozen.through_norm(norm, rows[nodes.feature[targets]], nodes.position[targets])
-
-
-def _expand(sources: Sources, nodes: Nodes, expand: float, by_head: bool) -> list[Inputs]:
-    layers, device = sources.frozen.layers, sources.frozen.model.device
-    logits, features = nodes.where(Kind.LOGIT), nodes.where(Kind.FEATURE)
-    influence = nodes.activation.new_zeros(len(nodes), len(logits))
-    influence[logits, range(len(logits))] = 1
-    blocks = []
-    for layer in range(layers, -1, -1):
-        targets = logits if layer == layers else features[nodes.layer[features] == layer]
-        if expand < 1 and layer < layers and len(targets):
-            top = [top_share(column, expand) & (column > 0) for column in influence[targets].T]
-            targets = targets[torch.stack(top).any(0)]
-        if not len(targets):
-            continue
-        directions = _directions(sources, nodes, targets)
-        shape = (layers, sources.frozen.length, sources.frozen.model.settings.heads, len(targets))
-        through_heads = directions.new_zeros(shape) if by_head else None
-        positions = nodes.position[targets].to(device)
-        weights = sources.read(directions, positions, layer, min(layer + 1, layers), through_heads)
-        through_heads = None if through_heads is None else through_heads.cpu()
-        blocks.append(Inputs(targets, weights.cpu(), through_heads))
-        if expand < 1:
-            blocks[-1].spread(influence)
-    return blocks[::-1]
+def _zero_weakest_features(
+    frozen: FrozenModel,
+    transcoder: Transcoder,
+    activations: Features,
+    logits: Sequence[Logit],
+    kept_count: int,
+) -> None:
+    """Zeroes, in place, all activations but the `kept_count` that have most effect on the logits."""
+    effects = _total_effects(frozen, transcoder, activations, logits).flatten()
+    # An inactive feature must rank below an active one that has no effect.
+    effects = effects.masked_fill(activations.flatten() == 0, -1)
+    strongest_first = effects.argsort(descending=True)
+    activations.view(-1)[strongest_first[kept_count:]] = 0
 
 
 def _total_effects(
     frozen: FrozenModel, transcoder: Transcoder, activations: Features, logits: Sequence[Logit]
 ) -> Features:
-    """|activation x gradient| of the logits, along all paths of the frozen model."""
-    pre = transcoder.pre_activations(frozen.mlp_inputs)
+    """Returns each feature's |activation x gradient|, summed over the logits by their probabilities.
+
+    The gradient follows all paths of the frozen model. It comes from autograd, since there is no graph
+    to read it from yet.
+    """
+    pre_activations = transcoder.pre_activations(frozen.mlp_inputs)
     slopes = transcoder.slopes(frozen.mlp_inputs) * (activations != 0)
-    errors = frozen.mlp_outputs - transcoder.write(activations)
-    probabilities = frozen.logits.softmax(-1)
-    live: list[Tensor] = []
+    errors_and_biases = frozen.mlp_outputs - transcoder.write(activations)
+    activations_with_grad: list[Tensor] = []
 
-    def mlp(layer: int, normed: Stream) -> Stream:
-        change = transcoder.pre_activations_at(layer, normed) - pre[layer]
-        live.append(activations[layer] + slopes[layer] * change)
-        return transcoder.write_at(layer, live) + errors[layer]
+    def linearised_mlp(layer: int, normed: Stream) -> Stream:
+        """Returns the MLP's recorded output, as a linear function of the features and their inputs."""
+        # This is 0 in value. It is there to carry the gradient down to the layers below.
+        change = transcoder.pre_activations_at(layer, normed) - pre_activations[layer]
+        activations_with_grad.append(activations[layer] + slopes[layer] * change)
+        return transcoder.write_at(layer, activations_with_grad) + errors_and_biases[layer]
 
-    effects = torch.zeros_like(activations)
+    logit_weights = frozen.logits.softmax(-1).clamp(min=_MIN_LOGIT_WEIGHT)
+    total_gradients = torch.zeros_like(activations)
     with torch.enable_grad():
-        output = frozen.replay(mlp, frozen.embeddings.clone().requires_grad_()).logits[0]
+        embeddings = frozen.embeddings.clone().requires_grad_()
+        all_logits = frozen.replay(linearised_mlp, embeddings).logits[0]
         for position, token in logits:
-            centred = output[position, token] - output[position].mean()
-            gradients = torch.cat(torch.autograd.grad(centred, live, retain_graph=True))
-            effects += probabilities[position, token].clamp(min=1e-6) * gradients.abs()
-    return effects * activations.abs()
+            centred_logit = all_logits[position, token] - all_logits[position].mean()
+            by_layer = torch.autograd.grad(centred_logit, activations_with_grad, retain_graph=True)
+            total_gradients += logit_weights[position, token] * torch.cat(by_layer).abs()
+    return total_gradients * activations.abs()
+
+
+def _logit_nodes(frozen: FrozenModel, logits: Sequence[Logit]) -> Nodes:
+    positions, tokens = torch.tensor(logits).unbind(1)
+    distributions = frozen.logits[positions].softmax(-1).cpu()
+    return Nodes(
+        kind=torch.full_like(tokens, Kind.LOGIT),
+        layer=torch.full_like(tokens, frozen.layers),
+        position=positions,
+        feature=tokens,
+        activation=distributions[range(len(logits)), tokens],
+    )
+
+
+def _edges_by_layer(sources: Sources, nodes: Nodes, expand: float, by_head: bool) -> list[Inputs]:
+    """Returns the edges into each layer's features, from the lowest layer up, and then into the logits."""
+    logits = nodes.where(Kind.LOGIT)
+    features = nodes.where(Kind.FEATURE)
+    from_top_down = [_edges_into(sources, nodes, logits, by_head)]
+
+    # Only a partial expansion needs each node's influence on each logit.
+    is_partial = expand < 1
+    influence = nodes.activation.new_zeros(len(nodes), len(logits))
+    if is_partial:
+        influence[logits, range(len(logits))] = 1
+        from_top_down[-1].propagate(influence)
+
+    for layer in reversed(range(sources.frozen.layers)):
+        targets = features[nodes.layer[features] == layer]
+        if is_partial:
+            targets = _most_influential(targets, influence, expand)
+        if not len(targets):
+            continue
+        edges = _edges_into(sources, nodes, targets, by_head)
+        from_top_down.append(edges)
+        if is_partial:
+            edges.propagate(influence)
+    return from_top_down[::-1]
+
+
+def _most_influential(
+    features: Int[Tensor, " n"], influence: Float[Tensor, "node logit"], share: float
+) -> Int[Tensor, " kept"]:
+    """Returns the fewest features that hold `share` of these features' influence, for each logit."""
+    is_kept = torch.zeros_like(features, dtype=torch.bool)
+    for on_one_logit in influence[features].T:
+        is_kept |= top_share(on_one_logit, share) & (on_one_logit > 0)
+    return features[is_kept]
+
+
+def _edges_into(
+    sources: Sources, nodes: Nodes, targets: Int[Tensor, " n"], by_head: bool
+) -> Inputs:
+    """Returns the incoming edges of some features of one layer, or of the logits."""
+    frozen = sources.frozen
+    layer = int(nodes.layer[targets[0]])
+    directions = _read_directions(sources, nodes, targets)
+    through_heads = None
+    if by_head:
+        heads = frozen.model.settings.heads
+        through_heads = directions.new_zeros(frozen.layers, frozen.length, heads, len(targets))
+    weights = sources.contributions(
+        directions,
+        positions=nodes.position[targets].to(frozen.model.device),
+        mlps_below=layer,
+        # A feature comes after its own layer's attention. The logits' layer has none.
+        attentions_below=min(layer + 1, frozen.layers),
+        through_heads=through_heads,
+    )
+    return Inputs(targets, weights.cpu(), None if through_heads is None else through_heads.cpu())
+
+
+def _read_directions(sources: Sources, nodes: Nodes, targets: Int[Tensor, " n"]) -> Directions:
+    """Returns the directions along which some features of one layer, or some logits, read the stream."""
+    frozen = sources.frozen
+    layer = int(nodes.layer[targets[0]])
+    are_logits = layer == frozen.layers
+    if are_logits:
+        norm = frozen.model.ln_final
+        unembedding = frozen.model.unembed.weight.detach()
+        weights = unembedding - unembedding.mean(0)  # which gives centred logits
+    else:
+        norm = frozen.model.block(layer).ln2
+        weights = sources.transcoder.W_enc[layer].detach()
+    return frozen.back_through_norm(norm, weights[nodes.feature[targets]], nodes.position[targets])

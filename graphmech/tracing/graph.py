@@ -1,5 +1,19 @@
-"""The attribution graph: a table of nodes and the weights between them."""
+"""The attribution graph: a table of nodes, the weighted edges between them, and each node's influence.
 
+A node is a token's embedding, an active transcoder feature, an MLP's error (what the features miss), or a
+logit. An edge's weight is its source's direct contribution to its target's pre-activation.
+
+To see which nodes matter, give each edge its *share* of its target's input: its absolute weight, over
+the sum of those of all edges into that target. Now start with each logit's probability, and let every
+node hand what it has down to its sources, by those shares. What reaches a node is its *influence*. If a
+logit of probability 1 has the edges +3 from a feature and -1 from an error, their influence is 0.75 and
+0.25, and the feature hands its 0.75 on to its own sources.
+
+Edges only run from lower layers to higher ones. So we store one matrix of `Inputs` for each layer, and a
+single sweep from the top down sums over all paths.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -11,6 +25,9 @@ from torch import Tensor
 
 from graphmech.models.precision import full_float32
 
+EMBEDDING_LAYER = -1
+ERROR_FEATURE = -1
+
 
 class Kind(IntEnum):
     EMBEDDING = 0
@@ -20,6 +37,8 @@ class Kind(IntEnum):
 
 
 class Node(NamedTuple):
+    """One row of `Nodes`, which describes the fields."""
+
     kind: Kind
     layer: int
     position: int
@@ -29,130 +48,194 @@ class Node(NamedTuple):
 
 @dataclass(frozen=True)
 class Nodes:
-    """One row for each node, sorted by layer and then position, so edges only run down the table."""
+    """The node table. It is sorted by layer and then position, so a source comes before its targets."""
 
     kind: Int[Tensor, " node"]
     layer: Int[Tensor, " node"]
-    """From 0. An embedding has -1, and a logit the number of layers."""
+    """The layer, from 0. An embedding has -1, and a logit has the number of layers."""
     position: Int[Tensor, " node"]
     feature: Int[Tensor, " node"]
     """A feature's index, the token id of an embedding or a logit, and -1 for an error."""
     activation: Float[Tensor, " node"]
-    """A feature's activation or a logit's probability; 1 for the others."""
+    """A feature's activation, a logit's probability, and 1 for the others."""
+
+    @classmethod
+    def concatenate(cls, tables: Sequence["Nodes"]) -> "Nodes":
+        return cls(
+            kind=torch.cat([table.kind for table in tables]),
+            layer=torch.cat([table.layer for table in tables]),
+            position=torch.cat([table.position for table in tables]),
+            feature=torch.cat([table.feature for table in tables]),
+            activation=torch.cat([table.activation for table in tables]),
+        )
 
     def __len__(self) -> int:
         return len(self.kind)
 
     def __getitem__(self, node: int) -> Node:
-        kind, *others = (column[node].item() for column in vars(self).values())
-        return Node(Kind(kind), *others)
+        return Node(
+            kind=Kind(int(self.kind[node])),
+            layer=int(self.layer[node]),
+            position=int(self.position[node]),
+            feature=int(self.feature[node]),
+            activation=self.activation[node].item(),
+        )
+
+    def select(self, rows: Int[Tensor, " n"]) -> "Nodes":
+        """Returns the table of just these rows."""
+        return Nodes(
+            kind=self.kind[rows],
+            layer=self.layer[rows],
+            position=self.position[rows],
+            feature=self.feature[rows],
+            activation=self.activation[rows],
+        )
 
     def of_kind(self, kind: Kind) -> Bool[Tensor, " node"]:
+        """Returns a mask of the nodes of this kind."""
         return self.kind == kind
 
     def where(self, kind: Kind) -> Int[Tensor, " n"]:
+        """Returns the rows of the nodes of this kind."""
         return self.of_kind(kind).nonzero()[:, 0]
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """The edges into some nodes of one layer, from the nodes that head the table."""
+    """The edges into some nodes of one layer, from all the nodes of the layers below."""
 
     targets: Int[Tensor, " target"]
+    """The targets' rows in the node table."""
     weights: Float[Tensor, "source target"]
+    """The signed weights. The sources are the first rows of the node table, in the same order."""
     through_heads: Float[Tensor, "layer pos head target"] | None = None
-    """What each head, at each position, passes on to each target. Kept only on request."""
+    """What each head, at each position, passes on to each target. It is recorded only on request."""
+
+    @property
+    def source_count(self) -> int:
+        return len(self.weights)
+
+    @cached_property
+    def total_weights(self) -> Float[Tensor, " target"]:
+        """The sum of the absolute weights into each target. It is kept above 0, to be divided by."""
+        return self.weights.abs().sum(0).clamp(min=1e-10)
 
     @cached_property
     def shares(self) -> Float[Tensor, "source target"]:
-        """Absolute weights, scaled so that each target's sum to 1."""
-        magnitudes = self.weights.abs()
-        return magnitudes.div_(magnitudes.sum(0).clamp(min=1e-10))
+        """The absolute weights, scaled so that those into each target sum to 1."""
+        total_weights = self.total_weights
+        return self.weights.abs().div_(total_weights)  # in place, since the matrix can be huge
 
     @full_float32()
-    def spread(self, totals: Float[Tensor, "node k"]) -> None:
-        """Hand each target's total down to its sources, in place."""
-        totals[: len(self.weights)].addmm_(self.shares, totals[self.targets])
+    def propagate(self, influence: Float[Tensor, "node k"]) -> None:
+        """Adds each target's influence to that of its sources, by their shares. It works in place."""
+        influence[: self.source_count].addmm_(self.shares, influence[self.targets])
 
 
 @dataclass(frozen=True)
 class AttributionGraph:
-    """Held on the CPU. A feature that was not expanded has no incoming edges."""
+    """The nodes and edges of one trace, on the CPU.
+
+    A feature that `attribute` did not expand has no incoming edges.
+    """
 
     nodes: Nodes
     inputs: list[Inputs]
-    """From the lowest layer up to the logits."""
+    """The edges into each layer, from the lowest up to the logits."""
 
     def among(self, keep: Int[Tensor, " n"]) -> "AttributionGraph":
-        """The graph of the nodes in `keep`, which is ascending, and the edges between them."""
-        nodes = Nodes(*(column[keep] for column in vars(self.nodes).values()))
-        place = torch.full((len(self.nodes),), -1)
-        place[keep] = torch.arange(len(keep))
+        """Returns the subgraph of the nodes in `keep`, which must ascend. Node `keep[i]` becomes node i.
+
+        It holds only the weights, without `through_heads`, and a layer may be left with no targets.
+        """
+        new_rows = torch.full((len(self.nodes),), -1)
+        new_rows[keep] = torch.arange(len(keep))
         inputs = []
-        for block in self.inputs:
-            targets = place[block.targets]
-            columns = (targets >= 0).nonzero()[:, 0]
-            rows = block.weights.index_select(0, keep[keep < len(block.weights)])
-            inputs.append(Inputs(targets[columns], rows.gather(1, columns.expand(len(rows), -1))))
-        return AttributionGraph(nodes, inputs)
+        for edges in self.inputs:
+            kept_sources = keep[keep < edges.source_count]
+            kept_columns = (new_rows[edges.targets] >= 0).nonzero()[:, 0]
+            weights = edges.weights.index_select(0, kept_sources)
+            weights = weights.gather(1, kept_columns.expand(len(weights), -1))
+            inputs.append(Inputs(new_rows[edges.targets[kept_columns]], weights))
+        return AttributionGraph(self.nodes.select(keep), inputs)
 
     def adjacency(self) -> Float[Tensor, "target source"]:
-        """All the signed weights as one dense matrix."""
-        dense = self.inputs[-1].weights.new_zeros(len(self.nodes), len(self.nodes))
-        for block in self.inputs:
-            dense[block.targets, : len(block.weights)] = block.weights.T
-        return dense
+        """Returns all the signed weights as one dense matrix."""
+        matrix = self._zeros(len(self.nodes), len(self.nodes))
+        for edges in self.inputs:
+            matrix[edges.targets, : edges.source_count] = edges.weights.T
+        return matrix
 
     def incoming(self, target: int) -> Float[Tensor, " node"]:
-        """The weight of the edge from each node into `target`."""
-        weights = self.inputs[-1].weights.new_zeros(len(self.nodes))
-        for block in self.inputs:
-            for column in (block.targets == target).nonzero()[:, 0]:
-                weights[: len(block.weights)] = block.weights[:, column]
+        """Returns the weight of the edge from each node into `target`."""
+        weights = self._zeros(len(self.nodes))
+        for edges in self.inputs:
+            is_target = edges.targets == target
+            if is_target.any():
+                column = int(is_target.nonzero()[0])
+                weights[: edges.source_count] = edges.weights[:, column]
         return weights
 
     @property
     def logit_weights(self) -> Float[Tensor, " node"]:
+        """Each logit node's probability, and 0 for the other nodes."""
         return self.nodes.activation * self.nodes.of_kind(Kind.LOGIT)
-
-    def influence_on(self, weights: Float[Tensor, "node k"]) -> Float[Tensor, "node k"]:
-        """w(A + A^2 + ...) for each column w. The graph is layered, so one sweep sums the series."""
-        totals = weights.clone()
-        for block in reversed(self.inputs):
-            block.spread(totals)
-        return totals - weights
 
     @cached_property
     def influence(self) -> Float[Tensor, " node"]:
-        """On the logits, weighted by their probabilities."""
+        """Each node's influence on the logits, which count by their probabilities."""
         return self.influence_on(self.logit_weights[:, None])[:, 0]
+
+    def influence_on(self, weights: Float[Tensor, "node k"]) -> Float[Tensor, "node k"]:
+        """Returns each node's influence on k weighted sets of nodes, which are the columns of `weights`.
+
+        For a column w, and the matrix A of all shares, that is w(A + A^2 + ...).
+        """
+        totals = weights.clone()
+        for edges in reversed(self.inputs):
+            edges.propagate(totals)
+        return totals - weights
 
     @full_float32()
     def site_influence(self, logit: int) -> Float[Tensor, "layer unit pos"]:
-        """The influence on one logit of each head, and then of the MLP, at each position.
+        """Returns the influence of each head and each MLP, at each position, on one logit node.
 
-        An MLP has that of its features and its error. A head is no node, so it gets the influence
-        that flows through it on the way from one node to another.
+        A layer's units are its heads and then its MLP, as in `patching`, so that the two can be compared.
+        An MLP has the influence of its features and its error. A head is no node, so it gets the
+        influence that flows through it on the way from one node to another.
         """
         nodes = self.nodes
-        weights = torch.zeros(len(nodes), 1).index_fill(0, torch.tensor(logit), 1)
-        flow = (self.influence_on(weights) + weights)[:, 0]
-        heads = torch.zeros(())
-        for block in self.inputs:
-            assert block.through_heads is not None
-            per_weight = flow[block.targets] / block.weights.abs().sum(0).clamp(min=1e-10)
-            heads = heads + block.through_heads.abs() @ per_weight
-        in_mlp = nodes.of_kind(Kind.FEATURE) | nodes.of_kind(Kind.ERROR)
-        cells = nodes.layer[in_mlp], nodes.position[in_mlp]
-        mlps = torch.zeros(heads.shape[:2]).index_put_(cells, flow[in_mlp], accumulate=True)
-        return torch.cat([heads, mlps[..., None]], 2).mT
+        one_hot = torch.zeros(len(nodes), 1)
+        one_hot[logit] = 1
+        influence = (self.influence_on(one_hot) + one_hot)[:, 0]  # the logit itself has 1
+
+        # What a head passes to a target is treated like an edge's weight, and earns a share in the same way.
+        by_target_layer = []
+        for edges in self.inputs:
+            assert edges.through_heads is not None, "the graph needs attribute(..., by_head=True)"
+            influence_per_weight = influence[edges.targets] / edges.total_weights
+            by_target_layer.append(edges.through_heads.abs() @ influence_per_weight)
+        of_heads = sum(by_target_layer[1:], start=by_target_layer[0])  # [layer, pos, head]
+
+        is_in_mlp = nodes.of_kind(Kind.FEATURE) | nodes.of_kind(Kind.ERROR)
+        layers_and_positions = (nodes.layer[is_in_mlp], nodes.position[is_in_mlp])
+        of_mlps = torch.zeros(of_heads.shape[:2])
+        of_mlps.index_put_(layers_and_positions, influence[is_in_mlp], accumulate=True)
+        return torch.cat([of_heads, of_mlps[..., None]], 2).mT
 
     @full_float32()
     def token_sources(self) -> Float[Tensor, "node pos"]:
-        """Each node's embedding attribution by position, along all paths, scaled to sum to 1."""
+        """Returns how much of each node's input goes back to each token's embedding, along all paths.
+
+        Each row is scaled to sum to 1, so what goes back to errors is left out.
+        """
         embeddings = self.nodes.where(Kind.EMBEDDING)
-        sources = self.inputs[-1].weights.new_zeros(len(self.nodes), len(embeddings))
-        sources[embeddings, self.nodes.position[embeddings]] = 1
-        for block in self.inputs:
-            sources[block.targets] = block.shares.T @ sources[: len(block.weights)]
-        return sources / sources.sum(1, keepdim=True).clamp(min=1e-30)
+        from_tokens = self._zeros(len(self.nodes), len(embeddings))
+        from_tokens[embeddings, self.nodes.position[embeddings]] = 1
+        for edges in self.inputs:
+            from_tokens[edges.targets] = edges.shares.T @ from_tokens[: edges.source_count]
+        return from_tokens / from_tokens.sum(1, keepdim=True).clamp(min=1e-30)
+
+    def _zeros(self, *shape: int) -> Tensor:
+        """Returns zeros with the dtype of the weights."""
+        return self.inputs[-1].weights.new_zeros(shape)

@@ -33,8 +33,8 @@ def pre_activations(attribution, normed, logits):
 @pytest.mark.parametrize("paths", [0, 0.3, 1000])
 @pytest.mark.parametrize("chunk_floats", [1, 2**19])
 def test_features_and_edges_equal_the_reference(reference, chunk_floats, paths, monkeypatch):
-    monkeypatch.setattr("graphmech.tracing.sources._PATHS_PER_DIMENSION", paths)
-    monkeypatch.setattr(sources_module, "_CHUNK_FLOATS", chunk_floats)
+    monkeypatch.setattr("graphmech.tracing.carrying._MAX_PATHS_PER_DIMENSION", paths)
+    monkeypatch.setattr(sources_module, "_CPU_CHUNK_FLOATS", chunk_floats)
     graph, expected = reference.attribute().graph, reference.tensors
     nodes, order = graph.nodes, reference_order(graph)
     features, logits = nodes.where(Kind.FEATURE), nodes.where(Kind.LOGIT)
