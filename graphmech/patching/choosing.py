@@ -139,6 +139,7 @@ def _edit_near_last_nodes(reasoner: Reasoner, example: Example, predicted: int) 
 
     This is for an answer that has already gone wrong, so that no edge is evidence. We try the edges
     that touch the last two nodes, counting the predicted one, since the model most likely read those.
+    Only the first token of a node's name is edited, so None does not prove that no edit would do.
     """
     task, edges = reasoner.task, example.graph.edges
     last_nodes = set(task.layout.written_nodes((*example.answer, predicted))[-2:])

@@ -1,6 +1,6 @@
 """Sites: the output of one head or one MLP at one position. Gradients rank them, and patches test them.
 
-A prompt has thousands of sites, and to patch each alone would take a forward pass for each. Attribution
+A prompt can have thousands of sites, and to patch each alone takes as many forward passes. Attribution
 patching estimates all those patches at once, as
 
     score = (the site's output on the first prompt - on the second) · (the margin's gradient there)
