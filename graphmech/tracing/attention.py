@@ -60,6 +60,8 @@ class AttentionTerms:
 
     def strongest(self, count: int = 10) -> list[Term]:
         """Returns exactly the `count` terms of largest magnitude, without forming the whole matrix."""
+        if count < 1:
+            raise GraphmechError(f"cannot list {count} terms; use 1 or more")
         query_norms = self.query_parts.norm(dim=1)
         key_norms = self.key_parts.norm(dim=1)
 

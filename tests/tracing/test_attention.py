@@ -25,6 +25,13 @@ def test_strongest_terms_are_the_largest_of_all(reference):
         assert [abs(term.value) for term in terms.strongest(4)] == pytest.approx(largest, rel=1e-5)
 
 
+@pytest.mark.parametrize("count", [0, -1])
+def test_asking_for_no_terms_is_refused(reference, count):
+    terms = AttentionExplainer(reference.attribute()).terms(2, 1, 7, 3)
+    with pytest.raises(GraphmechError, match="use 1 or more"):
+        terms.strongest(count)
+
+
 def test_first_layer_terms_come_from_the_two_tokens_and_the_biases(reference):
     terms = AttentionExplainer(reference.attribute()).terms(0, 1, 6, 2).strongest(10)
     assert {term[:2] for term in terms} == {(6, 2), (6, None), (None, 2), (None, None)}
