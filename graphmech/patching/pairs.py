@@ -256,7 +256,7 @@ def _replacement_edges(task: Task, example: Example, edge: Edge, edit: Edit) -> 
     # few from anywhere.
     nodes = [node for node in example.graph.nodes if fits_edit(node)]
     for pool in (_world_neighbours(task, kept_node, edit.end), range(task.graphs.size)):
-        sample = dict.fromkeys(rng.sample(pool, min(len(pool), _MAX_NODES_SAMPLED)))
+        sample = rng.sample(pool, min(len(pool), _MAX_NODES_SAMPLED))
         nodes += [node for node in sample if fits_edit(node)][:_MAX_NODES_PER_POOL]
 
     new_edges = []
