@@ -1,4 +1,25 @@
-"""The `graphmech` command: a thin shell over the public functions."""
+"""The `graphmech` command. This is the place to start reading the package.
+
+`main` prepares the process and calls `run`, which looks at the first word of the command line.
+
+If that word names a subcommand, as in `graphmech evaluate RUN out=DIR`, the function of that name below
+parses the other words, calls a public function (here `graphmech.evaluate`), and prints the result.
+The docstrings of those functions are the subcommands' `--help`.
+
+Otherwise the words are Hydra overrides for a training job. `graphmech task=attributed out=runs/a`
+takes this way:
+
+1. `_train` puts the overrides and Hydra's flags into a `Request`.
+2. `launch/composing.py` has Hydra compose them with the files in `conf/` into a config, a plain dict.
+3. `launch/job.py` validates the config and builds the task and its data. Bad input ends here, before
+   anything is written. It then locks the run folder, starts the pipeline, and records how that ended.
+4. `launch/pipeline.py` trains the GPT, measures its accuracy and finds its program, trains the
+   transcoders, takes the other measurements, and writes the report.
+
+With `-m`, `launch/sweep.py` writes down the config of every job, and then takes each through 3 and 4.
+
+Many imports here are inside functions, so that `--help` and most errors need not wait for torch to load.
+"""
 
 import argparse
 import atexit
@@ -8,37 +29,81 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import graphmech
 from graphmech.config.targets import own_the_process
-from graphmech.console import show_messages, spare_narrow_consoles
+from graphmech.console import fall_back_to_ascii, show_messages
 from graphmech.errors import GraphmechError
 from graphmech.launch.signals import Interrupted, interruptible
 
+_TORCH_ENVIRONMENT = {
+    # A thread that spins for long starves the one that it waits for, once a core is taken.
+    "GOMP_SPINCOUNT": "3000",
+    # Large tensors go into huge pages, so that fewer page faults fill them.
+    "THP_MEM_ALLOC_ENABLE": "1",
+}
+"""Environment variables that speed torch up on a CPU. They must be set before torch is imported."""
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise GraphmechError(f"{message}; see `{self.prog} --help`")
 
-    def add_device(self) -> None:
-        self.add_argument("--device", help="cpu, cuda or cuda:N")
+def main() -> None:
+    """Runs the command line of this process. An expected error ends it with a one-line message."""
+    for name, value in _TORCH_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    # Collecting the objects of torch and Lightning one last time would take a second or two.
+    atexit.register(gc.freeze)
+    show_messages()
+    fall_back_to_ascii()
+    own_the_process()
+    try:
+        with interruptible():
+            run(sys.argv[1:])
+        sys.stdout.flush()
+    except GraphmechError as error:
+        sys.exit(f"graphmech: {error}")
+    except Interrupted as interruption:
+        message = "graphmech: interrupted; `graphmech resume FOLDER` finishes a run or a sweep"
+        print(message, file=sys.stderr)
+        sys.exit(interruption.exit_code)
+    except BrokenPipeError:
+        # The reader has gone, as in `graphmech sample | head`. Python flushes standard output
+        # once more as it exits, so that is pointed where the flush cannot fail.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def run(arguments: Sequence[str]) -> None:
+    """Runs the subcommand that the first argument names, or a training job if it names none."""
+    name = arguments[0] if arguments else ""
+    if command := _COMMANDS.get(name):
+        parser = _Parser(f"graphmech {name}", description=command.__doc__)
+        command(parser, arguments[1:])
+    elif name.isalpha():  # a bare word is neither an override nor a flag
+        known = ", ".join(_COMMANDS)
+        raise GraphmechError(f"there is no command {name!r}; use {known} or key=value")
+    else:
+        _train(arguments)
 
 
 def _train(arguments: Sequence[str]) -> None:
-    """The main job, or a sweep of it. Its flags are Hydra's."""
+    """Runs a training job or a sweep, or prints what a flag such as `--help` or `--cfg` asks for."""
     from graphmech.launch import composing, job, sweep
 
     parser = _Parser("graphmech", parents=[composing.get_args_parser()], add_help=False)
     flags = parser.parse_intermixed_args(arguments)
-    where = flags.config_dir, flags.config_path, flags.config_name or "config"
-    request = composing.Request(flags.overrides, flags.multirun, *where)
+    request = composing.Request(
+        overrides=flags.overrides,
+        multirun=flags.multirun,
+        config_dir=flags.config_dir,
+        config_path=flags.config_path,
+        config_name=flags.config_name or "config",
+    )
+    chosen_modes = [mode for mode in (flags.run, flags.multirun, flags.cfg) if mode]
     if flags.help or flags.hydra_help or flags.info or flags.shell_completion:
-        composing.show_hydras_own_page()
-    elif flags.experimental_rerun or flags.run + flags.multirun + bool(flags.cfg) > 1:
+        composing.show_hydra_help()
+    elif flags.experimental_rerun or len(chosen_modes) > 1:
         parser.error("give one of --run, --multirun and --cfg; `graphmech resume` runs a job again")
     elif flags.cfg:
-        request.print(flags.cfg, flags.package, flags.resolve)
+        request.print_config(flags.cfg, flags.package, flags.resolve)
     elif flags.resolve:
         raise GraphmechError("--resolve only changes what is printed; add --cfg job")
     elif request.is_sweep:
@@ -47,65 +112,88 @@ def _train(arguments: Sequence[str]) -> None:
         job.start(request)
 
 
-def _split_off(
-    parser: _Parser, words: Sequence[str], **defaults: Any
+# Parsing that the subcommands share.
+
+_INTEGER_KEYWORDS = ("n", "step")
+
+
+class _Parser(argparse.ArgumentParser):
+    """An argument parser that raises a one-line error where argparse would print its usage and exit."""
+
+    def error(self, message: str) -> NoReturn:
+        raise GraphmechError(f"{message}; see `{self.prog} --help`")
+
+    def add_device(self) -> None:
+        self.add_argument("--device", help="cpu, cuda or cuda:N")
+
+
+def _split_off_keywords(
+    parser: _Parser, words: Sequence[str], defaults: dict[str, Any]
 ) -> tuple[list[str], dict[str, Any]]:
-    """Config overrides, and the command's own key=value words."""
-    overrides, own = [], dict(defaults)
+    """Returns the config overrides among the words, and the values of the subcommand's keywords.
+
+    Both are written as key=value. With the defaults `{"n": 200, "split": "test"}`, the words
+    `["task=path", "n=7"]` give `["task=path"]` and `{"n": 7, "split": "test"}`.
+    """
+    overrides = []
+    keywords = dict(defaults)
     for word in words:
         key, _, value = word.lstrip("+").partition("=")
-        if key not in own:
+        if key not in keywords:
             overrides.append(word)
-        elif key in ("n", "step") and not value.isdecimal():
-            parser.error(f"{key}={value} is not a count")
+        elif key in _INTEGER_KEYWORDS:
+            if not value.isdecimal():
+                parser.error(f"{key}={value} is not a count")
+            keywords[key] = int(value)
         else:
-            own[key] = int(value) if key in ("n", "step") else value
-    return overrides, own
+            keywords[key] = value
+    return overrides, keywords
 
 
-def _measuring_words(
-    parser: _Parser, arguments: Sequence[str], model: str = "run", **own: Any
-) -> tuple[list[str], dict[str, Any]]:
-    parser.add_argument("run", metavar=model, help="the model's folder or file")
-    own_words = ", ".join(f"{key}=" for key in own)
-    parser.add_argument("words", nargs="*", help=f"config overrides, out=DIR, {own_words}")
+class _MeasuringCall(NamedTuple):
+    """The arguments for a public function that measures a model, such as `graphmech.evaluate`."""
+
+    model_path: str
+    overrides: list[str]
+    keywords: dict[str, Any]
+
+
+def _parse_measuring_call(
+    parser: _Parser, arguments: Sequence[str], keyword_names: list[str], model_name: str = "run"
+) -> _MeasuringCall:
+    """Parses `RUN [OVERRIDES] out=DIR`, the form that evaluate, check, timeline and import share.
+
+    `keyword_names` are the subcommand's other keywords, and `model_name` is what its help calls RUN.
+    """
+    parser.add_argument("run", metavar=model_name, help="the model's folder or file")
+    keyword_help = ", ".join(f"{name}=" for name in keyword_names)
+    parser.add_argument("words", nargs="*", help=f"config overrides, out=DIR, {keyword_help}")
     parser.add_argument("--out", help="the same as out=")
     parser.add_argument("--config-dir", "-cd", help="a folder of your own configs")
     parser.add_device()
     options = parser.parse_intermixed_args(arguments)
-    overrides, own = _split_off(parser, options.words, out=options.out, **own)
-    if not own["out"]:
+
+    defaults = {"out": options.out} | dict.fromkeys(keyword_names)
+    overrides, keywords = _split_off_keywords(parser, options.words, defaults)
+    if not keywords["out"]:
         parser.error("the results need a folder; add out=DIR")
-    own |= {"config_dir": options.config_dir, "device": options.device}
-    return [options.run, *overrides], own
+    keywords |= {"config_dir": options.config_dir, "device": options.device}
+    return _MeasuringCall(options.run, overrides, keywords)
 
 
-def _evaluate(parser: _Parser, arguments: Sequence[str]) -> None:
-    """Measure a trained run on shifted settings or on a file of prompts, into a new folder."""
-    words, own = _measuring_words(parser, arguments, prompts=None, step=None)
-    print(f"Answers: {graphmech.evaluate(*words, **own).folder.table('answers').resolve()}")
+# The subcommands.
 
 
-def _check(parser: _Parser, arguments: Sequence[str]) -> None:
-    """Test theories of a trained run. Each is a Python file that defines `what_next`."""
-    parser.epilog = "The theories' files follow the run, before or after any overrides."
-    words, own = _measuring_words(parser, arguments, prompts=None)
-    for result in graphmech.check(*words, **own):
-        print(f"{result}\n")
-    print(f"Report: {Path(own['out'], 'report.html').expanduser().resolve()}")
+def _demo(parser: _Parser, arguments: Sequence[str]) -> None:
+    """Write a trained run, with its report and explorers. Nothing is trained."""
+    parser.add_argument("name", nargs="?", default="default", help="default, looped or latent")
+    parser.add_argument("--out", required=True, help="the folder to write")
+    options = parser.parse_args(arguments)
 
+    from graphmech.report.run_report import as_text
 
-def _timeline(parser: _Parser, arguments: Sequence[str]) -> None:
-    """Measure each snapshot of a run, and plot the figures by training step."""
-    words, own = _measuring_words(parser, arguments, prompts=None)
-    graphmech.timeline(*words, **own)
-    print(f"Report: {Path(own['out'], 'report.html').resolve()}")
-
-
-def _import(parser: _Parser, arguments: Sequence[str]) -> None:
-    """Make a run from a Hugging Face, nanoGPT or TransformerLens checkpoint, and measure it."""
-    words, own = _measuring_words(parser, arguments, "checkpoint", vocab=None, config=None)
-    graphmech.import_model(*words, **own)
+    demo = graphmech.write_demo(options.out, options.name)
+    print(as_text(demo.folder, demo.setup))
 
 
 def _sample(parser: _Parser, arguments: Sequence[str]) -> None:
@@ -113,10 +201,12 @@ def _sample(parser: _Parser, arguments: Sequence[str]) -> None:
     parser.add_argument("overrides", nargs="*", help="config overrides, n=200 and split=test")
     parser.add_argument("--config-dir", "-cd", help="a folder of your own configs")
     options = parser.parse_intermixed_args(arguments)
-    overrides, own = _split_off(parser, options.overrides, n=200, split="test")
-    drawn = graphmech.sample(*overrides, **own, config_dir=options.config_dir)
-    print(drawn.audit, file=sys.stderr)
-    for example in drawn.examples:
+
+    defaults = {"n": 200, "split": "test"}
+    overrides, keywords = _split_off_keywords(parser, options.overrides, defaults)
+    sample = graphmech.sample(*overrides, **keywords, config_dir=options.config_dir)
+    print(sample.audit, file=sys.stderr)
+    for example in sample.examples:
         print(json.dumps(example))
 
 
@@ -132,33 +222,55 @@ def _trace(parser: _Parser, arguments: Sequence[str]) -> None:
     parser.add_argument("--neurons", action="store_true", help="use MLP neurons as the features")
     parser.add_argument("--max-features", type=int, help="count weaker features as errors")
     parser.add_device()
-    options = vars(parser.parse_args(arguments))
+    options = parser.parse_args(arguments)
+
     from graphmech.explorer.trace_files import TRACE_FILES, trace_as_text, write_trace
     from graphmech.store.files import refuse_others_files
 
-    out = Path(options.pop("out")).expanduser()
+    out = Path(options.out).expanduser()
     refuse_others_files(out, TRACE_FILES)
-    run = graphmech.load_run(options.pop("run"), options.pop("device"))
-    prompt, against = options.pop("prompt"), options.pop("against")
-    shapes_the_graph = any(value is not None and value is not False for value in options.values())
+    loaded_run = graphmech.load_run(options.run, options.device)
+    graph_options = {
+        "node_threshold": options.node_threshold,
+        "edge_threshold": options.edge_threshold,
+        "target": options.target,
+        "max_features": options.max_features,
+    }
+    asks_for_graph = options.neurons or any(value is not None for value in graph_options.values())
     # A model with latent thoughts has no attribution graph, but all the explorer's other views.
-    if run.model.settings.feeds_back and not shapes_the_graph:
-        trace = run.next_token(prompt, against)
+    if loaded_run.model.settings.feeds_back and not asks_for_graph:
+        trace = loaded_run.next_token(options.prompt, options.against)
     else:
-        trace = run.trace(prompt, against=against, **options)
+        trace = loaded_run.trace(
+            options.prompt, against=options.against, neurons=options.neurons, **graph_options
+        )
     print(trace_as_text(trace), flush=True)
     print(f"Trace: {write_trace(trace, out) / 'trace.html'}")
 
 
-def _demo(parser: _Parser, arguments: Sequence[str]) -> None:
-    """Write a trained run, with its report and explorers. Nothing is trained."""
-    parser.add_argument("name", nargs="?", default="default", help="default, looped or latent")
-    parser.add_argument("--out", required=True, help="the folder to write")
-    options = parser.parse_args(arguments)
-    from graphmech.report.run_report import as_text
+def _check(parser: _Parser, arguments: Sequence[str]) -> None:
+    """Test theories of a trained run. Each is a Python file that defines `what_next`."""
+    parser.epilog = "The theories' files follow the run, before or after any overrides."
+    run_path, theories_and_overrides, keywords = _parse_measuring_call(
+        parser, arguments, ["prompts"]
+    )
+    for result in graphmech.check(run_path, *theories_and_overrides, **keywords):
+        print(f"{result}\n")
+    print(f"Report: {Path(keywords['out'], 'report.html').expanduser().resolve()}")
 
-    run = graphmech.write_demo(options.out, options.name)
-    print(as_text(run.folder, run.setup))
+
+def _evaluate(parser: _Parser, arguments: Sequence[str]) -> None:
+    """Measure a trained run on shifted settings or on a file of prompts, into a new folder."""
+    run_path, overrides, keywords = _parse_measuring_call(parser, arguments, ["prompts", "step"])
+    evaluation = graphmech.evaluate(run_path, *overrides, **keywords)
+    print(f"Answers: {evaluation.folder.table('answers').resolve()}")
+
+
+def _timeline(parser: _Parser, arguments: Sequence[str]) -> None:
+    """Measure each snapshot of a run, and plot the figures by training step."""
+    run_path, overrides, keywords = _parse_measuring_call(parser, arguments, ["prompts"])
+    graphmech.timeline(run_path, *overrides, **keywords)
+    print(f"Report: {Path(keywords['out'], 'report.html').resolve()}")
 
 
 def _resume(parser: _Parser, arguments: Sequence[str]) -> None:
@@ -168,6 +280,7 @@ def _resume(parser: _Parser, arguments: Sequence[str]) -> None:
     parser.add_argument("--config-dir", "-cd", help="the folder of your own configs, if it had one")
     parser.add_device()
     options = parser.parse_intermixed_args(arguments)
+
     graphmech.resume(options.path, options.device, options.more, options.config_dir)
     print(f"{options.path} is done")
 
@@ -179,6 +292,7 @@ def _report(parser: _Parser, arguments: Sequence[str]) -> None:
     parser.add_argument("--format", choices=["pdf", "svg"], help="also write these, and LaTeX")
     parser.add_device()
     options = parser.parse_intermixed_args(arguments)
+
     if len(options.paths) > 1 and not options.out:
         parser.error("a comparison needs a folder; add --out DIR")
     if options.out:
@@ -188,54 +302,32 @@ def _report(parser: _Parser, arguments: Sequence[str]) -> None:
     print(f"Report: {report}")
 
 
+def _import(parser: _Parser, arguments: Sequence[str]) -> None:
+    """Make a run from a Hugging Face, nanoGPT or TransformerLens checkpoint, and measure it."""
+    checkpoint, overrides, keywords = _parse_measuring_call(
+        parser, arguments, ["vocab", "config"], model_name="checkpoint"
+    )
+    graphmech.import_model(checkpoint, *overrides, **keywords)
+
+
 def _export(parser: _Parser, arguments: Sequence[str]) -> None:
     """Write a run's weights for TransformerLens and circuit-tracer."""
     parser.add_argument("run", help="a run folder")
     parser.add_argument("--out", required=True, help="the folder to write")
     options = parser.parse_args(arguments)
+
     print(f"Exported to {graphmech.export_run(options.run, options.out)}")
 
 
-_TORCH_ENVIRONMENT = {
-    # A thread that spins for long starves the one that it waits for, once a core is taken.
-    "GOMP_SPINCOUNT": "3000",
-    # Large tensors go into huge pages, so that fewer page faults fill them.
-    "THP_MEM_ALLOC_ENABLE": "1",
+_COMMANDS = {
+    "demo": _demo,
+    "sample": _sample,
+    "trace": _trace,
+    "check": _check,
+    "evaluate": _evaluate,
+    "timeline": _timeline,
+    "resume": _resume,
+    "report": _report,
+    "import": _import,
+    "export": _export,
 }
-"""Read when torch is imported."""
-
-_EACH = _demo, _sample, _trace, _check, _evaluate, _timeline, _resume, _report, _import, _export
-_COMMANDS = {command.__name__.lstrip("_"): command for command in _EACH}
-
-
-def run(arguments: Sequence[str]) -> None:
-    name = arguments[0] if arguments else ""
-    if command := _COMMANDS.get(name):
-        command(_Parser(f"graphmech {name}", description=command.__doc__), arguments[1:])
-    elif name.isalpha():
-        known = ", ".join(_COMMANDS)
-        raise GraphmechError(f"there is no command {name!r}; use {known} or key=value")
-    else:
-        _train(arguments)
-
-
-def main() -> None:
-    for name, value in _TORCH_ENVIRONMENT.items():
-        os.environ.setdefault(name, value)
-    # Collecting the objects of torch and Lightning one last time would take a second or two.
-    atexit.register(gc.freeze)
-    show_messages()
-    spare_narrow_consoles()
-    own_the_process()
-    try:
-        with interruptible():
-            run(sys.argv[1:])
-        sys.stdout.flush()
-    except GraphmechError as error:
-        sys.exit(f"graphmech: {error}")
-    except Interrupted as stop:
-        said = "graphmech: interrupted; `graphmech resume FOLDER` finishes a run or a sweep"
-        print(said, file=sys.stderr)
-        sys.exit(128 + stop.signal_number)
-    except BrokenPipeError:  # as in `graphmech sample | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,4 +1,7 @@
-"""The package's messages on the terminal."""
+"""What the package shows on the terminal: its log messages, and its progress bars.
+
+Results go to standard output and everything else to standard error, so that results can be piped.
+"""
 
 import codecs
 import io
@@ -10,56 +13,74 @@ from typing import TypeVar
 from tqdm import tqdm
 
 T = TypeVar("T")
-_PATIENCE = 1.5
-"""Seconds."""
-_PLAINER = "graphmech.plain"
+
 ASIDE = {"aside": True}
-"""The `extra` of a message that is no result, and so must stay out of piped output."""
+"""Pass this as `extra` to log a remark that is not a result, and so goes to standard error."""
+
+_PATIENCE = 1.5
+"""The seconds that a loop may take before `if_slow` shows its progress bar."""
+_TERMINAL_REDRAW_SECONDS = 0.2
+_LOG_FILE_REDRAW_SECONDS = 30
+"""Long, since in a log file each redraw of a progress bar adds a line."""
+
+_ASCII_FALLBACK = "graphmech.plain"
+"""The name under which `_spell_in_ascii` is registered as a handler of encoding errors."""
+_ASCII_SPELLINGS = str.maketrans({"→": "->", "ρ": "rho", "–": "-", "…": "..."})
 
 
-class _Terminal(logging.Handler):
-    """Results go to standard output, and warnings to standard error."""
+def _spell_in_ascii(error: UnicodeError) -> tuple[str, int]:
+    """Returns ASCII for the characters that could not be encoded, and the position to go on from."""
+    assert isinstance(error, UnicodeEncodeError)
+    replacement = error.object[error.start : error.end].translate(_ASCII_SPELLINGS)
+    return replacement.encode("ascii", "backslashreplace").decode(), error.end
+
+
+codecs.register_error(_ASCII_FALLBACK, _spell_in_ascii)
+
+
+def fall_back_to_ascii() -> None:
+    """Makes `print` write `->` for `→` where the encoding lacks it, as that of a Windows pipe does."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=_ASCII_FALLBACK)
+
+
+class _TerminalHandler(logging.Handler):
+    """Prints results to standard output, and warnings and asides to standard error."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        aside = record.levelno >= logging.WARNING or hasattr(record, "aside")
-        stream = sys.stderr if aside else sys.stdout
+        is_result = record.levelno < logging.WARNING and not hasattr(record, "aside")
+        stream = sys.stdout if is_result else sys.stderr
         encoding = stream.encoding or "utf-8"
-        text = record.getMessage().encode(encoding, _PLAINER).decode(encoding)
+        text = record.getMessage().encode(encoding, _ASCII_FALLBACK).decode(encoding)
         print(text, file=stream, flush=True)
 
 
-def _in_plain_letters(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeEncodeError)
-    letters = str.maketrans({"→": "->", "ρ": "rho", "–": "-", "…": "..."})
-    plain = error.object[error.start : error.end].translate(letters)
-    return plain.encode("ascii", "backslashreplace").decode(), error.end
-
-
-codecs.register_error(_PLAINER, _in_plain_letters)
-
-
-def spare_narrow_consoles() -> None:
-    """Such as a pipe on Windows, whose encoding lacks → and ρ."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors=_PLAINER)
-
-
 def show_messages() -> None:
+    """Makes the package's log messages appear on the terminal. A second call changes nothing."""
     logger = logging.getLogger("graphmech")
-    if not any(isinstance(handler, _Terminal) for handler in logger.handlers):
-        logger.addHandler(_Terminal())
+    if not any(isinstance(handler, _TerminalHandler) for handler in logger.handlers):
+        logger.addHandler(_TerminalHandler())
         logger.setLevel(logging.INFO)
         logger.propagate = False
 
 
 def progress_bar(name: str, total: int, shown: bool = True, initial: int = 0) -> tqdm:
-    pause = 0.2 if sys.stderr.isatty() else 30  # a log file wants few lines
-    pacing = {"mininterval": pause, "maxinterval": pause, "miniters": 1, "initial": initial}
-    return tqdm(desc=f"{name:<10}", total=total, unit="step", disable=not shown, **pacing)
+    """Returns a bar that counts the steps of one stage of a job, from `initial` to `total`."""
+    interval = _TERMINAL_REDRAW_SECONDS if sys.stderr.isatty() else _LOG_FILE_REDRAW_SECONDS
+    return tqdm(
+        desc=f"{name:<10}",
+        total=total,
+        initial=initial,
+        unit="step",
+        disable=not shown,
+        mininterval=interval,
+        maxinterval=interval,
+        miniters=1,
+    )
 
 
 def if_slow(items: Sequence[T], doing: str) -> Iterable[T]:
-    """The items, with a progress bar that appears only if they take long."""
-    pause = 0.2 if sys.stderr.isatty() else _PATIENCE
-    return tqdm(items, doing, leave=False, delay=_PATIENCE, mininterval=pause)
+    """Returns the items with a progress bar, labelled `doing`, that appears only if they take long."""
+    interval = _TERMINAL_REDRAW_SECONDS if sys.stderr.isatty() else _PATIENCE
+    return tqdm(items, desc=doing, leave=False, delay=_PATIENCE, mininterval=interval)

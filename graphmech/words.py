@@ -7,8 +7,10 @@ _NUMBERS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight"
 
 def counted(count: float, thing: str, in_words: bool = False) -> str:
     """Returns a count with its noun, such as "1 pair", "2,000 pairs" or "two pairs"."""
-    said = _NUMBERS[int(count)] if in_words and count < len(_NUMBERS) else f"{count:,.0f}"
-    return f"{said} {thing}{'' if count == 1 else 's'}"
+    is_spelled_out = in_words and count < len(_NUMBERS)
+    number = _NUMBERS[int(count)] if is_spelled_out else f"{count:,.0f}"
+    noun = thing if count == 1 else f"{thing}s"
+    return f"{number} {noun}"
 
 
 def listed(items: Iterable[str], word: str = "and") -> str:

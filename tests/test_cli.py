@@ -95,7 +95,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     [wheel] = tmp_path.glob("*.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
     script = (
-        "import graphmech; from graphmech.launch.composing import conf_dir; "
+        "import graphmech; from graphmech.launch.config_folders import conf_dir; "
         "print(conf_dir(), len(graphmech.sample('format=no_edges', n=2).examples))"
     )
     done = subprocess.run(

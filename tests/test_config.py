@@ -4,7 +4,8 @@ import torch
 import graphmech
 from graphmech import GraphmechError, cli
 from graphmech.config.settings import CsvLogging, validate
-from graphmech.launch.composing import compose, conf_dir
+from graphmech.launch.composing import compose
+from graphmech.launch.config_folders import conf_dir
 from graphmech.launch.pipeline import Pipeline
 from graphmech.models.gpt import Hooks, new_gpt
 from graphmech.store.folder import RunFolder

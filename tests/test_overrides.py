@@ -23,9 +23,10 @@ from graphmech import GraphmechError
 from graphmech.config.settings import flattened
 from graphmech.launch import job
 from graphmech.launch.commands import DEMOS
-from graphmech.launch.composing import Request, compose, conf_dir, with_overrides_recorded
+from graphmech.launch.composing import Request, compose, with_implied_keys, with_overrides_recorded
+from graphmech.launch.config_folders import conf_dir
 from graphmech.launch.data_files import with_data_files
-from graphmech.launch.evaluating import shifted
+from graphmech.launch.evaluation_config import evaluation_config
 from graphmech.launch.inheriting import inherit
 from graphmech.launch.pipeline import Pipeline
 from graphmech.launch.planning import plan_sweep
@@ -267,7 +268,7 @@ class Trial:
         asked = {f"{key}={json.dumps(value)}": [key]}
         if "_target_" in config["graph"]:
             asked |= {one: keys for one, keys in config["asked"].items() if "graph." in one}
-        return Trial(with_overrides_recorded(config, asked), self.folder)
+        return Trial(with_implied_keys(with_overrides_recorded(config, asked)), self.folder)
 
     @cached_property
     def examples(self):
@@ -393,7 +394,7 @@ def as_typed(key, value):
 @pytest.mark.parametrize("demo", DEMOS)
 def test_each_key_of_an_evaluation_changes_its_examples_or_is_refused(demo, files):
     def examples(*overrides):
-        config = shifted(DEMOS[demo], overrides, None, None, ["accuracy"], None)
+        config = evaluation_config(DEMOS[demo], overrides)
         setup = job.checked_setup(with_data_files(config))
         return [setup.task.vocab.decode(one.tokens) for one in setup.source.examples("test", 30)]
 

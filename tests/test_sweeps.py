@@ -11,7 +11,7 @@ import graphmech
 from graphmech import GraphmechError
 from graphmech.launch.composing import Request
 from graphmech.launch.planning import cores, jobs_at_once, plan_sweep
-from graphmech.launch.sweep import free_slot, own_gpu
+from graphmech.launch.sweep import free_slot, gpu_for_slot
 from graphmech.measurements.significance import interval
 from tests.forked import Forked, forked_command
 from tests.support import (
@@ -140,10 +140,13 @@ def test_jobs_that_run_together_get_different_gpus(tmp_path):
     config = {"trainer": {"accelerator": "auto", "devices": 1}}
     with free_slot(tmp_path) as first:
         with free_slot(tmp_path) as second:
-            assert [own_gpu(config, slot, 2) for slot in (first, second)] == ["cuda:0", "cuda:1"]
+            assert [gpu_for_slot(config, slot, 2) for slot in (first, second)] == [
+                "cuda:0",
+                "cuda:1",
+            ]
         with free_slot(tmp_path) as third:
             assert third == second
-    assert own_gpu(config, 1, 0) is None
+    assert gpu_for_slot(config, 1, 0) is None
     assert [jobs_at_once(n, 6, 4) for n in (-1, -2, 2, 9)] == [4, 3, 2, 6]
 
 

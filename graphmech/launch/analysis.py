@@ -1,4 +1,8 @@
-"""Measuring a trained model: the answer first, and then all the rest."""
+"""Measures a trained model and writes its report, in two passes.
+
+The first pass takes only the headline measurements, which are the accuracy and the program, so that the
+user can read them while the transcoders train. The second takes all the others.
+"""
 
 import logging
 from collections.abc import Mapping
@@ -17,42 +21,65 @@ logger = logging.getLogger(__name__)
 
 
 class Analysis:
+    """Takes a job's measurements of `subject`, which is the trained model with its test examples."""
+
     def __init__(
         self, folder: RunFolder, measurements: Mapping[str, Measurement], subject: Subject
     ) -> None:
-        self.folder, self.measurements, self.subject = folder, measurements, subject
-        self.setup, self.settings = subject.setup, subject.settings
+        self.folder = folder
+        self.measurements = measurements
+        self.subject = subject
         self.results: dict[str, Result] = {}
-        self.printed: list[str] = []
+        self.already_printed: list[str] = []
+        """The measurements that the first pass printed, and that the final summary leaves out."""
 
-    def _take(self, name: str) -> Result:
-        return self.measurements[name].take(self.subject)
+    def measure_headlines(self) -> None:
+        """Takes the measurements that come first and, if others remain, gives an early report."""
+        for name, measurement in self.measurements.items():
+            if measurement.comes_first:
+                self.results[name] = measurement.take(self.subject)
+        others_remain = len(self.results) < len(self.measurements)
+        if self.results and others_remain:
+            self._report_early()
 
-    def answer_first(self) -> None:
-        """The accuracy and the program, printed and in a report, if more is to come."""
-        first = (name for name, measurement in self.measurements.items() if measurement.comes_first)
-        self.results |= {name: self._take(name) for name in first}
-        if 0 < len(self.results) < len(self.measurements):
-            write_results(self.folder, self.measurements, self.results)
-            found = StoredFindings(self.folder, self.setup.task)
-            sample = sample_of(self.subject, self.setup)
-            write_run_report(found, self.setup, sample, (), Drawing(pictures=False))
-            self.printed = list(self.results)
-            logger.info("\n%s\n", as_text(self.folder, self.setup))
+    def _report_early(self) -> None:
+        """Stores and prints the results so far, and writes a report of them without pictures."""
+        setup = self.subject.setup
+        write_results(self.folder, self.measurements, self.results)
+        findings = StoredFindings(self.folder, setup.task)
+        sample = sample_of(self.subject, setup)
+        write_run_report(findings, setup, sample, (), Drawing(pictures=False))
+        self.already_printed = list(self.results)
+        logger.info("\n%s\n", as_text(self.folder, setup))
 
     def finish(self, log: JobLog) -> None:
-        run, settings = Run(self.folder.path, self.subject.model.device), self.settings
+        """Takes the remaining measurements, and writes all the results and the full report."""
+        settings = self.subject.settings
+        run = Run(self.folder.path, self.subject.model.device)
         if settings.model.d_mlp and not self.folder.status().skipped:
             self.subject.transcoder = run.transcoder
-        left = [name for name in self.measurements if name not in self.results]
-        shown = settings.trainer.get("enable_progress_bar", True)
-        with progress_bar("analysis", len(left) + 1, shown) as bar:
-            for name in left:
-                self.results[name] = self._take(name)
+
+        remaining = [name for name in self.measurements if name not in self.results]
+        steps = len(remaining) + 1  # the last step is the report
+        shows_progress = settings.trainer.get("enable_progress_bar", True)
+        with progress_bar("analysis", steps, shows_progress) as bar:
+            for name in remaining:
+                self.results[name] = self.measurements[name].take(self.subject)
                 bar.update()
-            results = {name: self.results[name] for name in self.measurements}
-            log.log_results(write_results(self.folder, self.measurements, results))
-            tables = {name: rows for one in results.values() for name, rows in one.tables.items()}
-            drawn = report_with_examples(run, Drawing(settings.analysis.pictures is not False))
-            log.log_media(tables, drawn)
+            self._report_in_full(run, log)
             bar.update()
+
+    def _report_in_full(self, run: Run, log: JobLog) -> None:
+        """Stores all results, writes the report, and logs its metrics, tables and pictures."""
+        in_config_order = {name: self.results[name] for name in self.measurements}
+        metrics = write_results(self.folder, self.measurements, in_config_order)
+        log.log_results(metrics)
+
+        tables = {
+            name: rows
+            for result in in_config_order.values()
+            for name, rows in result.tables.items()
+        }
+        draws_pictures = self.subject.settings.analysis.pictures is not False  # None means yes
+        pictures = report_with_examples(run, Drawing(pictures=draws_pictures))
+        log.log_media(tables, pictures)

@@ -1,4 +1,7 @@
-"""Processes that do part of a command's work, and end when it does."""
+"""Starts child processes, which do part of a command's work and end when the command does.
+
+Each child runs `worker.py`. It is either a rank of data-parallel (DDP) training, or one job of a sweep.
+"""
 
 import os
 import socket
@@ -6,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,45 +22,55 @@ from graphmech.errors import GraphmechError
 if TYPE_CHECKING:
     from graphmech.training.trainer import Rank
 
+Child = subprocess.Popen[bytes]
+
 READY = b"ready\n"
-_PARENT = "GRAPHMECH_PARENT"
+"""The line that a DDP rank prints once it has built its pipeline."""
+_PARENT_PID_VARIABLE = "GRAPHMECH_PARENT"
+_POLL_SECONDS = 0.2
 
 
-def start_child(*arguments: object, **options: Any) -> subprocess.Popen[bytes]:
-    """It imports from where this process does, and so never from a run folder."""
+def start_child(*arguments: object, **options: Any) -> Child:
+    """Starts `worker.py` with the arguments, in a new process. `options` go to `subprocess.Popen`."""
+    # The child imports from where this process does, and so never from a run folder, which someone
+    # else may have sent. -P keeps the current folder off its import path.
     command = [sys.executable, "-P", "-m", "graphmech.launch.worker", *map(str, arguments)]
-    package = str(Path(__file__).resolve().parents[2])
-    paths = os.pathsep.join([*map(os.path.abspath, trusted_path()), package])
-    # In a group of its own, so that Ctrl-C reaches the parent alone.
-    if group := getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0):
-        options["creationflags"] = group
+    package_parent = str(Path(__file__).resolve().parents[2])
+    import_path = os.pathsep.join([*map(os.path.abspath, trusted_path()), package_parent])
+    environment = os.environ | {"PYTHONPATH": import_path, _PARENT_PID_VARIABLE: str(os.getpid())}
+
+    # The child gets a process group of its own, so that Ctrl-C reaches the parent alone.
+    if windows_flag := getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0):
+        options["creationflags"] = windows_flag
     else:
         options["start_new_session"] = True
-    environment = os.environ | {"PYTHONPATH": paths, _PARENT: str(os.getpid())}
     return subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment, **options)
 
 
 def exit_with_parent() -> None:
-    """However that dies. It is polled, since on Windows a thread that waits on a pipe can block imports."""
+    """Starts a thread that ends this child process once its parent has died, however that died."""
 
-    def watch() -> None:
+    def watch_parent() -> None:
+        # Polled, since on Windows a thread that waits on a pipe can block imports.
         with suppress(psutil.NoSuchProcess):
-            parent = psutil.Process(int(os.environ[_PARENT]))
+            parent = psutil.Process(int(os.environ[_PARENT_PID_VARIABLE]))
             while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.2)
+                time.sleep(_POLL_SECONDS)
         os._exit(1)
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=watch_parent, daemon=True).start()
 
 
-def cause_of_death(code: int) -> str:
-    killed = f"was killed by signal {-code}, as for want of memory"
-    return killed if code < 0 else f"exited with {code}"
+def describe_exit(return_code: int) -> str:
+    """Returns how a process ended, such as "exited with 1". A negative code stands for a signal."""
+    if return_code < 0:
+        return f"was killed by signal {-return_code}, as for want of memory"
+    return f"exited with {return_code}"
 
 
 @contextmanager
 def other_ranks(folder: Path, stage: str, processes: int, device: str) -> Iterator["Rank"]:
-    """Start DDP ranks 1 and up, and yield this process's own.
+    """Starts DDP ranks 1 and up, yields rank 0 for this process, and ends the others afterwards.
 
     Lightning's `ddp` starts them by running the user's command again, which would repeat a whole sweep
     and cannot serve `resume` or a notebook. Here each is told just the run folder and the stage.
@@ -67,30 +80,52 @@ def other_ranks(folder: Path, stage: str, processes: int, device: str) -> Iterat
     if processes == 1:
         yield Rank()
         return
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    arguments = ("rank", folder, stage, device, port)
-    workers = [start_child(*arguments, n, stdout=subprocess.PIPE) for n in range(1, processes)]
+    port = _free_port()
+    children = [
+        start_child("rank", folder, stage, device, port, number, stdout=subprocess.PIPE)
+        for number in range(1, processes)
+    ]
     try:
-        # The rendezvous would wait out its whole timeout for a rank that died on the way to it.
-        for worker in workers:
-            if READY not in iter(worker.stdout.readline, b""):  # type: ignore[union-attr]
-                raise RuntimeError("a rank did not start")
+        # Torch's rendezvous would wait out its whole timeout for a rank that died on the way to it.
+        for child in children:
+            _wait_until_ready(child)
         yield Rank(0, port)
     except RuntimeError as error:  # as torch raises when a connection breaks
-        for number, worker in enumerate(workers, start=1):
-            with suppress(subprocess.TimeoutExpired):
-                if code := worker.wait(timeout=1):
-                    raise GraphmechError(
-                        f"DDP rank {number} {cause_of_death(code)}; `graphmech resume {folder}` "
-                        "goes on from the last checkpoint"
-                    ) from error
+        if failure := _describe_failed_rank(children):
+            raise GraphmechError(
+                f"{failure}; `graphmech resume {folder}` goes on from the last checkpoint"
+            ) from error
         raise
     finally:
         leave_group()
-        for worker in workers:
+        # After an error here, the other ranks will never finish, so they are killed at once.
+        seconds_to_finish = 0 if sys.exception() else PATIENCE
+        for child in children:
             with suppress(subprocess.TimeoutExpired):
-                worker.wait(timeout=0 if sys.exception() else PATIENCE)
-            worker.kill()
-            worker.communicate()
+                child.wait(timeout=seconds_to_finish)
+            child.kill()
+            child.communicate()
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))  # port 0 lets the system choose
+        return probe.getsockname()[1]
+
+
+def _wait_until_ready(child: Child) -> None:
+    """Reads the child's output up to the line `READY`. Raises if the output ends without it."""
+    assert child.stdout is not None
+    for line in child.stdout:
+        if line == READY:
+            return
+    raise RuntimeError("a rank did not start")
+
+
+def _describe_failed_rank(children: Sequence[Child]) -> str | None:
+    """Returns, for example, "DDP rank 2 exited with 1", or None if no rank has failed."""
+    for number, child in enumerate(children, start=1):
+        with suppress(subprocess.TimeoutExpired):
+            if return_code := child.wait(timeout=1):
+                return f"DDP rank {number} {describe_exit(return_code)}"
+    return None

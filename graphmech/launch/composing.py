@@ -1,80 +1,70 @@
-"""From overrides to configs, with Hydra's errors as single lines."""
+"""Has Hydra compose a command's overrides and the config files into a job's config.
 
-import atexit
+A `Request` holds what was typed, and `Request.composed` is Hydra's result. `resolve` turns that into a
+plain dict, and records in it which keys each override set. Later steps need that record to tell the
+user's choices from the defaults. `compose` does all this in one call.
+"""
+
 import re
-import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import hydra
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.hydra import Hydra
-from hydra._internal.utils import get_args_parser as get_args_parser
+from hydra._internal.utils import get_args_parser as get_args_parser  # for cli.py
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
-from yaml import YAMLError, safe_load
+from omegaconf.errors import OmegaConfBaseException
 
 from graphmech.config.settings import Config, flattened
-from graphmech.errors import GraphmechError, first_line, suggestion
-from graphmech.graphs.reading.text import read_text
-from graphmech.launch.overrides import key_of, with_path_as_typed
-from graphmech.launch.settling import has_own_kind, with_curriculum_settled, with_own_kind_settled
-from graphmech.store import write_atomically
+from graphmech.errors import GraphmechError, first_line
+from graphmech.launch.config_folders import conf_dir, search_folders, shipped_defaults
+from graphmech.launch.hydra_errors import one_line_errors
+from graphmech.launch.implied_keys import (
+    has_custom_graph,
+    with_custom_graph_keys,
+    with_implied_curriculum,
+)
+from graphmech.launch.inheriting import has_parent
+from graphmech.launch.overrides import key_of, with_path_quoted
 
-_MAY_BE_IDLE = re.compile(
+_GROUPS_CHECKED_FOR_EFFECT = re.compile(
     r"(data|graph|task|format|model|train|transcoder|analysis|callbacks|recipe)\b"
 )
-
-
-def conf_dir() -> Path:
-    """Inside the package once installed from a wheel, and beside it in a checkout."""
-    package = Path(__file__).resolve().parents[1]
-    return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
+"""An override in one of these groups is refused if it has no effect. See `unused_overrides.py`."""
 
 
 @dataclass(frozen=True)
 class Request:
-    """What a command asks for. The last three are Hydra's flags of those names."""
+    """The overrides and the Hydra flags of one command."""
 
     overrides: Sequence[str]
     multirun: bool = False
     config_dir: str | Path | None = None
+    """A folder of the user's configs, which is searched as well as the shipped `conf/`."""
     config_path: str | None = None
+    """A folder that is searched in place of the shipped `conf/`."""
     config_name: str = "config"
-
-    @property
-    def _for_hydra(self) -> list[str]:
-        # Any argument of Lightning's Trainer may be set, whether `conf/trainer` lists it or not.
-        overrides = [f"++{one}" if one.startswith("trainer.") else one for one in self.overrides]
-        search = f"hydra.searchpath={[f'file://{folder}' for folder in self._folders[1:]]}"
-        return [*map(with_path_as_typed, overrides), search]
-
-    def print(self, part: str, package: str | None, resolved: bool) -> None:
-        """As `--cfg` does."""
-        with one_line_errors():
-            shown = Hydra("graphmech", self.loader)
-            shown.show_cfg(self.config_name, self._for_hydra, part, package, resolved)
+    """The primary config, from which composing starts."""
 
     @cached_property
     def composed(self) -> DictConfig:
-        """With Hydra's own node. In a sweep, the swept keys still have their defaults."""
+        """The composed config, with Hydra's settings under `hydra`. Swept keys keep their defaults."""
+        overrides = self._overrides_for_hydra()
         with one_line_errors():
-            parsed = OverridesParser.create().parse_overrides(self._for_hydra)
+            parsed = OverridesParser.create().parse_overrides(overrides)
             swept = [override for override in parsed if override.is_sweep_override()]
             mode = RunMode.MULTIRUN if swept else RunMode.RUN
-            composed = self.loader.load_configuration(self.config_name, self._for_hydra, mode)
+            composed = self.loader.load_configuration(self.config_name, overrides, mode)
+        # A config file can ask for a sweep too, by setting hydra.mode.
         is_sweep = self.multirun or composed.hydra.mode == RunMode.MULTIRUN
         if swept and not is_sweep:
             raise GraphmechError(
@@ -90,172 +80,151 @@ class Request:
 
     @cached_property
     def loader(self) -> Any:
+        """Hydra's config loader, which starts in the folder of the primary config."""
         with hydra.initialize_config_dir(str(self._folders[0]), "graphmech", version_base="1.3"):
             return GlobalHydra.instance().config_loader()
 
     @cached_property
     def context(self) -> Any:
+        """The loader and the Hydra callbacks, in the form that Hydra's launchers and sweepers take."""
         return HydraContext(self.loader, Callbacks(self.composed))
+
+    def print_config(self, part: str, package: str | None, resolved: bool) -> None:
+        """Prints the config. The arguments are those of Hydra's `--cfg`, `--package` and `--resolve`."""
+        with one_line_errors():
+            app = Hydra("graphmech", self.loader)
+            app.show_cfg(self.config_name, self._overrides_for_hydra(), part, package, resolved)
 
     @cached_property
     def _folders(self) -> list[Path]:
-        """The first holds the primary config."""
-        folders = [Path(self.config_path or conf_dir()).resolve()]
-        if self.config_dir is not None:
-            if not Path(self.config_dir).is_dir():
-                raise GraphmechError(f"{self.config_dir} is not a folder; check --config-dir")
-            folders.append(Path(self.config_dir).resolve())
-            for file in sorted(folders[1].glob("*/*.yaml")):
-                twin = folders[0] / file.relative_to(folders[1])
-                if twin.exists() and not twin.samefile(file):
-                    raise GraphmechError(
-                        f"{file} is named like a config that graphmech ships, "
-                        "so Hydra would ignore it; rename it"
-                    )
-            folders[1] = _in_utf_8(folders[1])
-        if self.config_path:
-            folders[0] = _in_utf_8(folders[0])
-        primary = Path(self.config_name).with_suffix(".yaml")
-        return sorted(folders, key=lambda folder: not (folder / primary).exists())
+        return search_folders(self.config_path, self.config_dir, self.config_name)
 
-
-def _in_utf_8(folder: Path) -> Path:
-    """The folder or, since Hydra reads nothing else, a copy whose configs are in UTF-8."""
-    files = (*folder.glob("*.yaml"), *folder.glob("*/*.yaml"))
-    texts = {file: read_text(file).encode() for file in files}
-    if all(text == file.read_bytes() for file, text in texts.items()):
-        return folder
-    copy = Path(tempfile.mkdtemp())
-    atexit.register(shutil.rmtree, copy, ignore_errors=True)
-    for file, text in texts.items():
-        write_atomically(copy / file.relative_to(folder), text)
-    return copy
+    def _overrides_for_hydra(self) -> list[str]:
+        """Returns the overrides as Hydra needs them, and one more that names any second config folder."""
+        overrides = []
+        for override in self.overrides:
+            if override.startswith("trainer."):
+                # With ++, any argument of Lightning's Trainer may be set, listed in `conf/` or not.
+                overrides.append(f"++{override}")
+            else:
+                overrides.append(with_path_quoted(override))
+        other_folders = [f"file://{folder}" for folder in self._folders[1:]]
+        return [*overrides, f"hydra.searchpath={other_folders}"]
 
 
 def compose(overrides: Sequence[str], config_dir: str | Path | None = None) -> Config:
-    """One job's config, without running it."""
+    """Returns the config of the job that the overrides describe, without running it."""
     return resolve(Request(overrides, config_dir=config_dir).composed)
 
 
-def show_hydras_own_page() -> None:
-    """For `--help` and its like, which Hydra reads from the command line. No job starts."""
+def show_hydra_help() -> None:
+    """Lets Hydra answer `--help`, `--info` and the like, which it reads from `sys.argv` itself."""
     with one_line_errors():
-        hydra.main(str(conf_dir()), "config", version_base="1.3")(resolve)()
+        # Hydra wants a function to run, but with these flags it never calls it.
+        app = hydra.main(str(conf_dir()), "config", version_base="1.3")(resolve)
+        app()
 
 
 def resolve(composed: DictConfig) -> Config:
-    """Everything but where the job runs, which is no part of what it computes."""
-    kept = OmegaConf.masked_copy(composed, [str(k) for k in composed if k not in ("hydra", "out")])
+    """Returns Hydra's composed config as a plain dict, with its overrides recorded and implied keys set.
+
+    `hydra` and `out` are left out, since they say where the job runs and not what it computes.
+    """
+    job_keys = [str(key) for key in composed if key not in ("hydra", "out")]
+    job_part = OmegaConf.masked_copy(composed, job_keys)
     try:
-        config = OmegaConf.to_container(kept, resolve=True, throw_on_missing=True)
+        container = OmegaConf.to_container(job_part, resolve=True, throw_on_missing=True)
     except OmegaConfBaseException as error:
         raise GraphmechError(f"cannot resolve {error.full_key}: {first_line(error)}") from None
-    assert isinstance(config, dict)
-    job = {str(key): value for key, value in config.items()}
-    # Inside a job, Hydra has taken its own node out of the config.
-    launch = composed.hydra if "hydra" in composed else HydraConfig.get()
-    return with_overrides_recorded(job, _keys_set_by_overrides(job, launch))
+    assert isinstance(container, dict)
+    config = {str(key): value for key, value in container.items()}
+
+    # Inside a running job, Hydra has taken its own settings out of the config.
+    hydra_settings = composed.hydra if "hydra" in composed else HydraConfig.get()
+    config = with_overrides_recorded(config, _keys_set_by_overrides(config, hydra_settings))
+    return with_implied_keys(config)
 
 
-def with_overrides_recorded(job: Config, asked: dict[str, list[str]]) -> Config:
-    """Adds each override with the keys that it sets, and settles what follows from them."""
-    must_act = [key_of(override) for override in asked if _MAY_BE_IDLE.match(override.lstrip("+"))]
-    job = job | {"asked": asked, "must_act": must_act}
-    if _inherits(job):
-        return job  # `inherit` settles it, once the parent's keys are known
-    if "origin" in job:  # an evaluation starts from its run's config
-        return with_own_kind_settled(job)
-    return with_own_kind_settled(with_curriculum_settled(job), _keys_of_own_config(job))
+def with_overrides_recorded(config: Config, keys_by_override: dict[str, list[str]]) -> Config:
+    """Returns the config with two more entries, which say what the user asked for.
 
-
-def _inherits(job: Config) -> bool:
-    return job.get("from_run") is not None or job.get("init_from") is not None
-
-
-def _keys_of_own_config(job: Config) -> set[str]:
-    """Where no override names a user's kind of graph, the user's own primary config does.
-
-    That file's keys are then those which differ from the shipped defaults.
+    `asked` maps each override to the keys that it sets, as in `{"train.steps=5": ["train.steps"]}`.
+    `must_act` lists the overridden keys for which the job is refused if they have no effect.
     """
-    is_named_by_override = any("graph._target_" in keys for keys in job["asked"].values())
-    if is_named_by_override or not has_own_kind(job):
+    must_act = [
+        key_of(override)
+        for override in keys_by_override
+        if _GROUPS_CHECKED_FOR_EFFECT.match(override.lstrip("+"))
+    ]
+    return config | {"asked": keys_by_override, "must_act": must_act}
+
+
+def with_implied_keys(config: Config) -> Config:
+    """Returns the config with those rules of `implied_keys.py` applied that suit this kind of job."""
+    if has_parent(config):
+        return config  # `inherit` applies them, once the parent's keys are known
+    is_evaluation = "origin" in config  # only a stored run's config has an origin this early
+    if is_evaluation:
+        return with_custom_graph_keys(config)
+    config = with_implied_curriculum(config)
+    return with_custom_graph_keys(config, also_set=_keys_set_by_primary_config(config))
+
+
+def _keys_set_by_primary_config(config: Config) -> set[str]:
+    """Returns the graph and data keys that the user's primary config sets, if it names a graph class.
+
+    It does if the job has such a class and no override named it. Hydra does not record which file set
+    a key, so these are the keys that differ from the shipped defaults.
+    """
+    is_named_by_override = any("graph._target_" in keys for keys in config["asked"].values())
+    if is_named_by_override or not has_custom_graph(config):
         return set()
-    defaults = _shipped_defaults()
-    return {
-        f"{group}.{name}"
-        for group in ("graph", "data")
-        for name, value in job[group].items()
-        if name not in defaults[group] or value != defaults[group][name]
-    }
+    defaults = shipped_defaults()
+    changed_keys = set()
+    for group in ("graph", "data"):
+        for name, value in config[group].items():
+            if name not in defaults[group] or value != defaults[group][name]:
+                changed_keys.add(f"{group}.{name}")
+    return changed_keys
 
 
-def _keys_set_by_overrides(job: Config, launch: Any) -> dict[str, list[str]]:
-    """A choice such as `recipe=authors` is composed onto an empty config, which leaves just its keys.
+def _keys_set_by_overrides(config: Config, hydra_settings: Any) -> dict[str, list[str]]:
+    """Returns the config keys that each override sets, for the overrides that a later step looks at.
 
-    That is slow, so a choice stands for itself unless the job needs to know its keys.
+    `train.steps=5` sets `["train.steps"]`. A preset such as `recipe=authors` sets every key in its file.
+    Finding those is slow, so it is done only for recipes, and for jobs with a parent run or a custom
+    graph class. Elsewhere a preset stands for its group: `task=path` gives `["task"]`.
     """
-    runtime = launch.runtime
-    groups = [group for group in runtime.choices if not group.startswith("hydra/")]
-    groups.sort(key=("experiment", "recipe").__contains__)  # they may choose within the others
-    defaults = ["_self_", *({one: None} for one in groups)]
-    ConfigStore.instance().store("empty", {"defaults": defaults})
-    first, *others = (one.path for one in runtime.config_sources if one.schema == "file")
-    needs_every_key = _inherits(job) or has_own_kind(job)
-    keys = {}
-    for override in launch.overrides.task:
+    runtime = hydra_settings.runtime
+    preset_groups = [group for group in runtime.choices if not group.startswith("hydra/")]
+    folders = [source.path for source in runtime.config_sources if source.schema == "file"]
+    expands_all_presets = has_parent(config) or has_custom_graph(config)
+
+    keys_by_override = {}
+    for override in hydra_settings.overrides.task:
         key = key_of(override)
-        if key in groups and (needs_every_key or key == "recipe"):
-            if not override.startswith("~"):
-                config_dir = next(iter(others), None)
-                alone = Request([override.lstrip("+")], False, config_dir, first, "empty")
-                node: Any = OmegaConf.to_container(alone.composed)
-                keys[override] = [one for one in flattened(node) if not one.startswith("hydra.")]
-        elif _inherits(job) or _MAY_BE_IDLE.match(key):
-            keys[override] = [key]
-    return keys
+        if key in preset_groups and (expands_all_presets or key == "recipe"):
+            removes_preset = override.startswith("~")
+            if not removes_preset:
+                keys_by_override[override] = _keys_of_preset(override, preset_groups, folders)
+        elif has_parent(config) or _GROUPS_CHECKED_FOR_EFFECT.match(key):
+            keys_by_override[override] = [key]
+    return keys_by_override
 
 
-@contextmanager
-def one_line_errors() -> Iterator[None]:
-    try:
-        yield
-    except (HydraException, OmegaConfBaseException, YAMLError) as error:
-        raise GraphmechError(_explain(error)) from None
+def _keys_of_preset(override: str, preset_groups: list[str], folders: list[str]) -> list[str]:
+    """Returns the keys that a preset sets, by composing it onto a primary config that has no keys."""
+    # An experiment or a recipe may choose presets in the other groups, so Hydra needs those first.
+    last_groups = [group for group in preset_groups if group in ("experiment", "recipe")]
+    first_groups = [group for group in preset_groups if group not in last_groups]
+    no_choices = [{group: None} for group in first_groups + last_groups]
+    ConfigStore.instance().store("empty", {"defaults": ["_self_", *no_choices]})
 
-
-def _explain(error: Exception) -> str:
-    match error:
-        case HydraException(__cause__=ConfigAttributeError() | ConfigKeyError() as cause):
-            return _unknown_key(str(cause.full_key))
-        case MissingConfigException(missing_cfg_file=str(missing)):
-            for plugin in ("joblib", "submitit"):
-                if missing.startswith(f"hydra/launcher/{plugin}"):
-                    return f"the {plugin} launcher is not installed; pip install hydra-{plugin}-launcher"
-            if error.options:
-                return f"there is no config {missing}; choose one of: {', '.join(error.options)}"
-        case OverrideParseException(override=override):
-            return f"cannot read {override!r}; write key=value, with an odd value in quotes: \"key='a b'\""
-        case YAMLError():
-            return f"a config file is not valid YAML: {' '.join(str(error).split())}"
-    return f"{first_line(error)}; see `graphmech --help`"
-
-
-def _unknown_key(key: str) -> str:
-    known: list[str] = []
-    for file in [conf_dir() / "config.yaml", *conf_dir().glob("*/*.yaml")]:
-        is_global = file.parent == conf_dir() or "@package _global_" in file.read_text("utf-8")
-        node = safe_load(file.read_text("utf-8")) or {}
-        for leaf in (file.parent.name, *flattened(node if is_global else {file.parent.name: node})):
-            known += accumulate(leaf.split("."), "{}.{}".format)
-    if key in known:
-        return f"{key} does not apply to the chosen {key.split('.')[0]}; drop it"
-    return f"unknown config key {key}; {suggestion(key, known) or '`graphmech --cfg job` lists the keys'}"
-
-
-def shipped_measurements() -> Config:
-    """As `conf/config.yaml` names them."""
-    return dict(_shipped_defaults()["measurements"])
-
-
-def _shipped_defaults() -> Config:
-    return dict(safe_load((conf_dir() / "config.yaml").read_text("utf-8")))
+    request = Request(
+        [override.lstrip("+")],
+        config_path=folders[0],
+        config_dir=folders[1] if len(folders) > 1 else None,
+        config_name="empty",
+    )
+    preset: Any = OmegaConf.to_container(request.composed)
+    return [key for key in flattened(preset) if not key.startswith("hydra.")]

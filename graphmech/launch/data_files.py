@@ -1,80 +1,126 @@
-"""The settings of a job whose data files name its nodes."""
+"""Fits a job's config to its data files, `data.train_file` and `data.test_file`.
+
+The examples in such files bring their own graphs and node labels. The model needs a token for each label,
+so the job's graph settings usually give way to `NamedNodes`: the list of the labels in the files.
+"""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
+from pathlib import Path
 
 from graphmech.config.graph import MAX_WORLD_NODES, GraphFile, NamedNodes
-from graphmech.config.settings import Config, validate
+from graphmech.config.settings import Config, Settings, validate
 from graphmech.errors import GraphmechError
 from graphmech.graphs.reading.files import natural_order
 from graphmech.graphs.sources import FreshGraphs, make_source
-from graphmech.launch.given_answers import as_the_answers_show
-from graphmech.launch.overrides import key_of
+from graphmech.launch.given_answers import PLACEHOLDER_LABELS, fitted_to_answers, trial_task
+from graphmech.launch.overrides import keys_of
+from graphmech.tasks import Task
 from graphmech.tasks.example_files import labels_in
-from graphmech.tasks.setup import data_files, make_task
+from graphmech.tasks.setup import data_files
 
 logger = logging.getLogger(__name__)
 
 
 def with_data_files(config: Config) -> Config:
-    """The nodes become those that the files name, unless a graph file or a parent run settles them.
+    """Returns the config fitted to its data files, or as it is if it names none.
 
-    Beside a test file alone, training keeps to sampled graphs if those have all its nodes.
+    The files' paths become absolute. Unless a parent run has decided these already, the task and the
+    edges' direction are fitted to the files' answers, and the nodes become those that the files name.
     """
     settings = validate(config)
-    if not (paths := data_files(settings)):
+    paths = data_files(settings)
+    if not paths:
         return config
-    data = config["data"] | {key: str(path.resolve()) for key, path in paths.items()}
-    typed = {key_of(override) for override in settings.asked or ()}
-    if "data.edge_order" in typed and "data.file_order" not in typed:
-        data["file_order"] = settings.data.edge_order
-    config = config | {"data": data}
+    config = _with_file_keys(config, settings, paths)
     if settings.origin.run or isinstance(settings.graph, NamedNodes):
         return config
+
     if settings.format.lists_edges:
-        config = as_the_answers_show(config, next(iter(paths.values())))
+        first_path = next(iter(paths.values()))
+        config = fitted_to_answers(config, first_path)
         settings = validate(config)
     if isinstance(settings.graph, GraphFile | NamedNodes):
-        return config
-    may_sample = settings.origin.kind != "imported" and "train_file" not in paths
+        return config  # the nodes have their names already
+
+    has_only_test_file = "train_file" not in paths
+    if has_only_test_file and settings.origin.kind != "imported":
+        labels = _labels_unless_sampling_covers_them(settings, paths["test_file"])
+        if labels is None:
+            return config
+    else:
+        labels = _labels_in_files(settings, paths.values())
+    _refuse_two_spellings(labels)
+    graph = {"kind": "named", "labels": labels, "directed": settings.graph.directed}
+    return config | {"graph": graph}
+
+
+def _with_file_keys(config: Config, settings: Settings, paths: Mapping[str, Path]) -> Config:
+    """Returns the config with absolute paths, and with an overridden edge order applied to the files."""
+    data = config["data"] | {key: str(path.resolve()) for key, path in paths.items()}
+    overridden_keys = keys_of(settings.asked or ())
+    if "data.edge_order" in overridden_keys and "data.file_order" not in overridden_keys:
+        data["file_order"] = settings.data.edge_order
+    return config | {"data": data}
+
+
+def _labels_in_files(settings: Settings, paths: Collection[Path]) -> list[str]:
+    """Returns the sorted node labels of the files, for a job that takes all its examples from them."""
     if not settings.format.lists_edges:
-        if may_sample:
-            return config
         raise GraphmechError("with no {edges}, data files need a world; set graph.file")
-    own_tokens = settings.format.model_copy(update={"vocabulary": None})
-    unnamed = FreshGraphs(NamedNodes(labels=("0", "1")))
-    sampled = make_source(settings.graph, settings.origin.world_seed) if may_sample else unnamed
-    task = make_task(settings.model_copy(update={"format": own_tokens}), sampled)
-    if may_sample and task.layout.parts[1:]:
-        return config
-    labels = set().union(*(labels_in(task, path) for path in paths.values()))
-    if may_sample:
-        if labels <= set(map(str, range(settings.graph.nodes))):
-            return config
-        logger.warning(
-            "The test file names nodes that the %s of graph.nodes lack, so nothing can be sampled, "
-            "and training takes four tenths of that file",
-            settings.graph.nodes,
-        )
-    if task.layout.parts[1:] or not 2 <= len(labels) <= MAX_WORLD_NODES:
+    task = trial_task(settings, FreshGraphs(NamedNodes(labels=PLACEHOLDER_LABELS)))
+    labels: set[str] = set()
+    for path in paths:
+        labels |= labels_in(task, path)
+    return _checked_and_sorted(labels, task)
+
+
+def _labels_unless_sampling_covers_them(settings: Settings, test_file: Path) -> list[str] | None:
+    """Returns the test file's sorted node labels, or None if the job can keep its graph settings.
+
+    A job that has only a test file trains on sampled graphs, provided that those have all its nodes.
+    """
+    if not settings.format.lists_edges:
+        return None  # the file asks about the job's own world
+    task = trial_task(settings, make_source(settings.graph, settings.origin.world_seed))
+    if _nodes_take_several_tokens(task):
+        return None  # `NamedNodes` cannot describe those
+    labels = labels_in(task, test_file)
+    sampled_labels = {str(node) for node in range(settings.graph.nodes)}
+    if labels <= sampled_labels:
+        return None
+    logger.warning(
+        "The test file names nodes that the %s of graph.nodes lack, so nothing can be sampled, "
+        "and training takes four tenths of that file",
+        settings.graph.nodes,
+    )
+    return _checked_and_sorted(labels, task)
+
+
+def _nodes_take_several_tokens(task: Task) -> bool:
+    return len(task.layout.parts) > 1
+
+
+def _checked_and_sorted(labels: set[str], task: Task) -> list[str]:
+    """Returns the labels in natural order, with 2 before 10. Raises if they cannot be a job's nodes."""
+    if _nodes_take_several_tokens(task) or not 2 <= len(labels) <= MAX_WORLD_NODES:
         raise GraphmechError(
             f"the data files name {len(labels):,} nodes; they need 2 to {MAX_WORLD_NODES:,}, of one "
             "token each, so check the format, or give the nodes by graph.file"
         )
-    ordered = sorted(labels, key=natural_order)
-    _refuse_two_spellings(ordered)
-    graph = {"kind": "named", "labels": ordered, "directed": settings.graph.directed}
-    return config | {"graph": graph}
+    return sorted(labels, key=natural_order)
 
 
 def _refuse_two_spellings(labels: Sequence[str]) -> None:
-    """Such as 7 and 7.0, which would silently be two nodes."""
-    spelled: dict[Decimal, str] = {}
+    """Raises if two labels are one number, such as 7 and 7.0, which would silently be two nodes."""
+    spelling_of: dict[Decimal, str] = {}
     for label in labels:
-        with suppress(InvalidOperation, TypeError):
-            if (first := spelled.setdefault(Decimal(label), label)) != label:
+        with suppress(InvalidOperation, TypeError):  # the label is not a number
+            first_spelling = spelling_of.setdefault(Decimal(label), label)
+            if first_spelling != label:
                 raise GraphmechError(
-                    f"the data files write one number as both {first} and {label}; use one spelling"
+                    f"the data files write one number as both {first_spelling} and {label}; "
+                    "use one spelling"
                 )

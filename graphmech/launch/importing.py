@@ -1,23 +1,39 @@
-"""An ordinary run, made from a model that was trained elsewhere."""
+"""`graphmech import`: makes an ordinary run from a model that was trained elsewhere.
+
+The checkpoint gives the model's shape and its tokens, and the overrides give the rest of the config. The
+weights are stored as if a job had trained them, and that job is then resumed, which measures them.
+"""
 
 import logging
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import graphmech
 from graphmech.config.settings import Config, validate
 from graphmech.launch import job
-from graphmech.launch.composing import compose, shipped_measurements
-from graphmech.launch.overrides import key_of, refuse
+from graphmech.launch.composing import compose
+from graphmech.launch.config_folders import shipped_measurements
+from graphmech.launch.overrides import key_of, keys_of, refuse_overrides
 from graphmech.store import RunFolder
 from graphmech.tasks.templates import keywords_in, opened_with, without_word
 from graphmech.tasks.vocab import END, SPECIALS
 
 logger = logging.getLogger(__name__)
 
-_WITHOUT_TRANSCODERS = ["accuracy", "program", "mechanism", "reliance", "memorization", "examples"]
-_TEMPLATES = ("prompt", "edge", "between_edges", "step", "between_steps")
-_MAY_BE_AN_END = re.compile(r"eos|end|sep|</s>|^[.\n]$", re.IGNORECASE)
+_FIXED_BY_CHECKPOINT = ("model", "train", "from_run", "init_from")
+_FILE_KEYWORDS = ("vocab", "config")
+"""The arguments of `import_model` that may also be written among the overrides, as `vocab=FILE`."""
+_KEYS_THAT_CHOOSE_GRAPHS = {"graph", "graph.file", "experiment"}
+_DEFAULT_GRAPH = "graph=fresh"
+"""Nothing in a checkpoint says which fixed graph the model knows, so by default it is given none."""
+_MIN_NODES = 3
+"""The smallest value that `graph.nodes` allows."""
+_DEFAULT_MEASUREMENTS = ["accuracy", "program", "mechanism", "reliance", "memorization", "examples"]
+"""These need no transcoders, which would take long to train."""
+_TEMPLATE_KEYS = ("prompt", "edge", "between_edges", "step", "between_steps")
+_MAY_BE_END_TOKEN = re.compile(r"eos|end|sep|</s>|^[.\n]$", re.IGNORECASE)
+"""Loose on purpose. After a false match the user is asked for `format.end`, which is safer than a guess."""
 
 
 def import_model(
@@ -29,68 +45,105 @@ def import_model(
     config_dir: str | Path | None = None,
     device: str | None = None,
 ) -> "graphmech.Run":
-    """`vocab` and `config` are JSON files, which are found if they lie beside the checkpoint.
+    """Makes a run of the model in a checkpoint, measures it, and returns the run.
 
     The overrides say what the model was trained on: its task, its format, and its graphs or data.
+    `vocab` and `config` are the model's own JSON files, which are found if they lie beside the checkpoint.
     """
-    folder, checkpoint = RunFolder(Path(out).expanduser()), Path(checkpoint).expanduser()
+    folder = RunFolder(Path(out).expanduser())
+    checkpoint = Path(checkpoint).expanduser()
     folder.refuse_if_used("import")
-    fixed = ("model", "train", "from_run", "init_from")
-    refuse(overrides, fixed, "cannot change a model that is already trained")
-    given = {"vocab": vocab, "config": config}
-    typed = {key_of(override): override.partition("=")[2] for override in overrides}
-    given |= {key: typed[key] for key in given if key in typed}
-    vocab, config = (Path(path).expanduser() if path else None for path in given.values())
-    chosen = [override for override in overrides if key_of(override) not in given]
-    keys = list(map(key_of, chosen))
-    # Nothing says which world it knows, so by default it is given none.
-    has_world = not {"graph", "graph.file", "experiment"}.isdisjoint(keys)
-    settings = compose([*["graph=fresh"] * (not has_world), *chosen], config_dir)
+    reason = "cannot change a model that is already trained"
+    refuse_overrides(overrides, _FIXED_BY_CHECKPOINT, reason)
+    vocab_file = _file_argument("vocab", vocab, overrides)
+    model_config_file = _file_argument("config", config, overrides)
+    job_overrides = [override for override in overrides if key_of(override) not in _FILE_KEYWORDS]
+    overridden_keys = keys_of(job_overrides)
+    uses_default_graph = overridden_keys.isdisjoint(_KEYS_THAT_CHOOSE_GRAPHS)
+    if uses_default_graph:
+        job_config = compose([_DEFAULT_GRAPH, *job_overrides], config_dir)
+        del job_config["asked"][_DEFAULT_GRAPH]  # the user did not ask for it
+    else:
+        job_config = compose(job_overrides, config_dir)
+
+    # Imported only now, since they load torch.
     from graphmech.store.checkpoints import read_model
     from graphmech.store.tokenizers import read_tokenizer
     from graphmech.store.weights import save_tensors
 
-    model = read_model(checkpoint, config)
-    words, opening, file = read_tokenizer(checkpoint, vocab, model.embed.num_embeddings)
-    numbered = next(n for n in range(len(words) + 1) if str(n) not in words)
-    if not has_world and "graph.nodes" not in keys and numbered >= 3:
-        settings["graph"]["nodes"] = numbered
-    origin = validate(settings).origin.model_dump()
-    origin |= {"kind": "imported", "checkpoint": str(checkpoint.resolve())}
-    origin["vocabulary"] = str(file.resolve())
-    settings |= {"model": model.settings.model_dump(), "origin": origin}
-    if not has_world:
-        del settings["asked"]["graph=fresh"]  # which was ours
-    settings["format"]["vocabulary"] = words
-    settings["format"]["prompt"] = opened_with(opening, settings["format"]["prompt"], words)
-    settings["format"] = _as_tokenized(settings["format"], words)
-    own = [name for name in settings["measurements"] if name not in shipped_measurements()]
-    settings["analysis"]["only"] = settings["analysis"]["only"] or _WITHOUT_TRANSCODERS + own
-    settings, pipeline = job.prepare(folder, settings, device)
+    model = read_model(checkpoint, model_config_file)
+    vocabulary, opening_tokens, tokenizer_file = read_tokenizer(
+        checkpoint, vocab_file, model.embed.num_embeddings
+    )
+    if uses_default_graph and "graph.nodes" not in overridden_keys:
+        node_count = _count_numbered_nodes(vocabulary)
+        if node_count >= _MIN_NODES:
+            job_config["graph"]["nodes"] = node_count
+    job_config["origin"] = validate(job_config).origin.model_dump() | {
+        "kind": "imported",
+        "checkpoint": str(checkpoint.resolve()),
+        "vocabulary": str(tokenizer_file.resolve()),
+    }
+    job_config["model"] = model.settings.model_dump()
+    job_config["format"] = _format_for_tokenizer(job_config["format"], vocabulary, opening_tokens)
+    if not job_config["analysis"]["only"]:
+        job_config["analysis"]["only"] = _DEFAULT_MEASUREMENTS + _custom_measurements(job_config)
+
+    job_config, pipeline = job.prepare(folder, job_config, device)
     with folder.claimed("import"):
         save_tensors(folder.weights("backbone"), model.state_dict())
-        folder.write_config(settings)
+        folder.write_config(job_config)
         folder.write_setup(pipeline.setup)
-    job.carry_on(folder, device=device)
+    job.resume(folder, device=device)
     return graphmech.load_run(folder.path)
 
 
-def _as_tokenized(written: Config, words: list[str]) -> Config:
-    """Return the format without the commas and the end token that the model's tokenizer never makes.
+def _file_argument(name: str, argument: str | Path | None, overrides: Sequence[str]) -> Path | None:
+    """Returns the path that an override `name=PATH` gives, or else the argument's, or else None."""
+    path = argument
+    for override in overrides:
+        if key_of(override) == name:
+            path = override.partition("=")[2]
+    return Path(path).expanduser() if path else None
 
-    That of Bachmann and Nagarajan turns `7,2|4,7/4,2=4,7,2` into `7 2 | 4 7 / 4 2 = 4 7 2`.
-    A format that the vocabulary fails in any other way is left as it is, to be refused.
+
+def _count_numbered_nodes(vocabulary: Sequence[str]) -> int:
+    """Returns how many of the tokens "0", "1", "2" and so on the vocabulary has before the first gap."""
+    count = 0
+    while str(count) in vocabulary:
+        count += 1
+    return count
+
+
+def _custom_measurements(config: Config) -> list[str]:
+    built_in = shipped_measurements()
+    return [name for name in config["measurements"] if name not in built_in]
+
+
+def _format_for_tokenizer(
+    prompt_format: Config, vocabulary: list[str], opening_tokens: Sequence[str]
+) -> Config:
+    """Returns the `format` keys that write prompts as the model's tokenizer would.
+
+    A prompt opens with the tokens that the tokenizer puts first, and loses the commas and the end token
+    if the vocabulary lacks them. The tokenizer of Bachmann and Nagarajan, for one, turns
+    `7,2|4,7/4,2=4,7,2` into `7 2 | 4 7 / 4 2 = 4 7 2`.
     """
-    keywords = {word for key in _TEMPLATES for word in keywords_in(written[key])}
-    lacking = keywords.difference(words)
-    if lacking - {","}:
-        return written
-    tokenized = dict(written)
-    if lacking:
-        tokenized |= {key: without_word(written[key], ",") for key in _TEMPLATES}
+    prompt = opened_with(opening_tokens, prompt_format["prompt"], vocabulary)
+    fitted = prompt_format | {"vocabulary": vocabulary, "prompt": prompt}
+
+    keywords = {word for key in _TEMPLATE_KEYS for word in keywords_in(fitted[key])}
+    missing_keywords = keywords.difference(vocabulary)
+    if missing_keywords - {","}:
+        return fitted  # this cannot be mended, and is refused when the task is built
+    if "," in missing_keywords:
+        for key in _TEMPLATE_KEYS:
+            fitted[key] = without_word(fitted[key], ",")
         logger.warning("The vocabulary has no comma, so the model is given none")
-    has_an_end = any(_MAY_BE_AN_END.search(word) for word in words if word not in keywords)
-    if written["end"] == SPECIALS[END] and not has_an_end:
-        tokenized["end"] = ""
+
+    other_tokens = [token for token in vocabulary if token not in keywords]
+    may_have_end_token = any(_MAY_BE_END_TOKEN.search(token) for token in other_tokens)
+    if fitted["end"] == SPECIALS[END] and not may_have_end_token:
+        fitted["end"] = ""
         logger.warning("The vocabulary has no end token, so each answer is as long as a best one")
-    return tokenized
+    return fitted

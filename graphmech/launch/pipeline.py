@@ -1,4 +1,13 @@
-"""One job: fit the backbone, give the first answer, fit the transcoders, and measure all the rest."""
+"""The work of one job. `Pipeline.run` takes it through four steps:
+
+1. Train the backbone, which is the GPT.
+2. Take the headline measurements, and give an early report.
+3. Train the transcoders, if a measurement needs them.
+4. Take the other measurements, and write the full report.
+
+A stage of training whose weights are stored already is passed over. So the same steps serve a job that
+is resumed, and one that only measures a model from elsewhere.
+"""
 
 import logging
 import time
@@ -6,13 +15,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from lightning import Trainer
+from lightning import Callback, Trainer
 from lightning.pytorch.loggers.logger import DummyLogger
 
 from graphmech.config.settings import Stage, TranscoderSettings
 from graphmech.errors import GraphmechError
 from graphmech.launch.analysis import Analysis
 from graphmech.launch.children import other_ranks
+from graphmech.launch.switches import can_be_traced
 from graphmech.measurements import Subject
 from graphmech.measurements.catalog import chosen_measurements
 from graphmech.report.run_report import as_text
@@ -39,10 +49,196 @@ from graphmech.training.transcoders import TranscoderModule
 logger = logging.getLogger(__name__)
 
 
-def _refuse_if_cut_short(stage: Stage, trainer: Trainer) -> None:
-    """Lightning takes a StopIteration from anywhere in its loop for the end of the data, and returns.
+class Pipeline:
+    """Trains and measures the model of one job, and stores the results in its run folder."""
 
-    Only a callback that asks for it, as EarlyStopping does, may end a stage that has begun.
+    def __init__(
+        self, folder: RunFolder, setup: Setup, device: str | None = None, resumed: bool = False
+    ) -> None:
+        """Builds all that the config names and writes nothing, so a bad key is refused at once.
+
+        `device` overrules the config's choice. A `resumed` job skips the checks that it passed when new.
+        """
+        self.folder = folder
+        self.setup = setup
+        self.settings = setup.settings
+        self.data = GraphDataModule(setup)
+        self.prompts = given_prompts(setup, folder)
+        """The user's own prompts to measure on. Empty if the job draws its test examples."""
+        self.measurements = chosen_measurements(self.settings)
+        self.callbacks = self._build_callbacks()
+        self.requested_device = device
+        self.placement = trainers.placement(self.settings, device, resumed)
+        """The arguments that tell a Lightning Trainer which devices to use."""
+
+        trial_trainer = self._build_trial_trainer()
+        self.processes = trial_trainer.num_devices
+        self.device = trial_trainer.strategy.root_device
+        self.precision = trial_trainer.precision
+        self.threads = self.settings.threads or trainers.default_threads(self.processes)
+
+        needs_transcoders = any(
+            "transcoders" in measurement.needs for measurement in self.measurements.values()
+        )
+        self.trains_transcoders = needs_transcoders and can_be_traced(self.settings.model)
+        if not resumed:
+            self._check_feasible()
+
+    def _build_callbacks(self) -> dict[Stage, list[Callback]]:
+        """Returns each stage's callbacks: those that the config lists, and those that `train` implies."""
+        callbacks = {
+            stage: trainers.configured_callbacks(
+                self.settings, self.folder, stage, self.measurements
+            )
+            for stage in self.settings.callbacks
+        }
+        train = self.settings.train
+        if train.keep_every or train.reward.steps:
+            callbacks.setdefault("backbone", []).append(Snapshots(self.folder, train))
+        if train.curriculum.mastery:
+            mastery = Mastery(self.data.batches, self.folder.curriculum_file)
+            callbacks.setdefault("backbone", []).append(mastery)
+        return callbacks
+
+    def _build_trial_trainer(self) -> Trainer:
+        """Returns a Trainer that is never run. It checks the `trainer` keys, and resolves any `auto`."""
+        with trainers.compute_settings(1):
+            loggers = target_loggers(self.settings, self.folder, "check")
+            return trainers.new_trainer(
+                self.settings, "check", 1, loggers=loggers, **self.placement
+            )
+
+    def _check_feasible(self) -> None:
+        """Raises now if the job would run out of memory later, or would find no suitable examples."""
+        check_memory(self.setup, self.device, self.trains_transcoders)
+        if self.settings.train.reward.steps and self.settings.origin.trains:
+            # Drawing the first batch refuses a difficulty that no prompt has.
+            self.data.batches.reward_prompts(0, 0)
+        if not self.prompts:
+            for measurement in self.measurements.values():
+                measurement.check(self.setup)
+
+    def run(self) -> None:
+        """Runs the whole job, and prints a summary of its results."""
+        folder = self.folder
+        with trainers.compute_settings(self.threads), JobLog(folder, self.settings) as log:
+            self._train("backbone", log)
+
+            analysis = Analysis(folder, self.measurements, self._load_subject())
+            with self._timed("answer"):
+                analysis.measure_headlines()
+
+            # The alternative, transcoder=neurons, takes the MLP neurons as they are.
+            if isinstance(self.settings.transcoder, TranscoderSettings):
+                if folder.weights("transcoder").exists() or self.trains_transcoders:
+                    self._train("transcoder", log)
+                else:
+                    folder.set_status(skipped=["transcoder"])
+
+            folder.set_status(stage="analysis")
+            with self._timed("analysis"):
+                analysis.finish(log)
+        logger.info("\n%s", as_text(folder, self.setup, analysis.already_printed))
+
+    def _load_subject(self) -> Subject:
+        """Returns what the measurements take: the trained model, its test examples and its baselines."""
+        subject = Subject(
+            self.setup,
+            load_backbone(self.folder, self.setup).to(self.device),
+            transcoder=None,
+            split="test",
+            count=self.settings.analysis.examples,
+            untrained_control=partial(untrained_control, self.setup, self.device),
+            given=self.prompts,
+        )
+        subject.stored_program = stored_program(self.folder)
+
+        last_supervised_step = self.settings.train.steps
+        if self.settings.train.reward.steps and self.folder.snapshot(last_supervised_step).exists():
+            snapshot = load_snapshot(self.folder, self.setup, last_supervised_step)
+            subject.before_reward = snapshot.to(self.device)
+        return subject
+
+    def _train(self, stage: Stage, log: JobLog) -> None:
+        """Trains a stage on all its DDP ranks or, if its weights exist, only logs its stored curves."""
+        with self._timed(stage):
+            if self.folder.weights(stage).exists():
+                log.catch_up(stage)
+            else:
+                self.folder.set_status(stage=stage)
+                device = self.requested_device or ""
+                with other_ranks(self.folder.path, stage, self.processes, device) as rank:
+                    self.fit(stage, rank, log)
+            self.folder.checkpoint(stage).unlink(missing_ok=True)
+
+    def fit(self, stage: Stage, rank: trainers.Rank, log: JobLog | None) -> None:
+        """Trains a stage as one DDP rank, from its checkpoint if it has one, and stores its weights.
+
+        The ranks above 0 have no `log`, and write nothing.
+        """
+        if log:
+            self._warn_if_precision_is_emulated()
+        module = self._build_module(stage)
+        checkpoint = self.folder.checkpoint(stage)
+        steps_done = read_checkpoint(checkpoint)["global_step"] if checkpoint.exists() else 0
+
+        # `ResumePoint` enforces the time limit, since the Trainer would end the stage as if it were done.
+        max_time = self.settings.trainer.get("max_time")
+        resume_point = ResumePoint(checkpoint, module.settings.checkpoint_every, max_time)
+        trainer_arguments = self.placement | {
+            "default_root_dir": self.folder.path,
+            "max_time": None,
+        }
+        callbacks = [*self.callbacks.get(stage, []), resume_point]
+        loggers = log.loggers(stage, steps_done) if log else [DummyLogger()]
+        steps = module.settings.all_steps
+        trainer = trainers.new_trainer(
+            self.settings, stage, steps, callbacks, loggers, rank, **trainer_arguments
+        )
+
+        trainer.fit(module, self.data, ckpt_path=checkpoint if steps_done else None)
+        _refuse_if_cut_short(stage, trainer)
+        if log:
+            log.history.write()
+            trained = module.transcoder() or module.model
+            save_tensors(self.folder.weights(stage), trained.state_dict())
+
+    def _build_module(self, stage: Stage) -> BackboneModule | TranscoderModule:
+        settings = self.settings
+        if stage == "backbone":
+            model = starting_backbone(self.folder, self.setup)
+            return BackboneModule(model, settings.train, self.data.batches.loss)
+        assert isinstance(settings.transcoder, TranscoderSettings)
+        model = load_backbone(self.folder, self.setup)
+        return TranscoderModule(model, self.data, settings.transcoder, settings.seed)
+
+    def _warn_if_precision_is_emulated(self) -> None:
+        uses_bfloat16_on_cpu = self.precision == "bf16-mixed" and self.device.type == "cpu"
+        if uses_bfloat16_on_cpu and not trainers.has_bfloat16():
+            logger.warning(
+                "This run trains in bf16-mixed, which this processor only emulates, several times more "
+                "slowly. To go on at full speed with other rounding, set trainer.precision to 32-true in %s",
+                self.folder.path / "config.yaml",
+            )
+
+    @contextmanager
+    def _timed(self, name: str) -> Iterator[None]:
+        """Stores in the run's status how many seconds the block took, the first time that it finishes.
+
+        A resumed job passes its finished stages in no time, which must not replace their figures. For a
+        stage that was interrupted, only the part after the last resume is counted.
+        """
+        started = time.monotonic()
+        yield
+        seconds = round(time.monotonic() - started, 1)
+        earlier_figures = self.folder.status().seconds
+        self.folder.set_status(seconds={name: seconds} | earlier_figures)
+
+
+def _refuse_if_cut_short(stage: Stage, trainer: Trainer) -> None:
+    """Raises if the training ended before its last step, unless a callback such as EarlyStopping asked.
+
+    Lightning takes a StopIteration from anywhere in its loop for the end of the data, and just returns.
     """
     steps_done = trainer.global_step
     was_stopped_on_purpose = trainer.should_stop and steps_done > 0
@@ -51,120 +247,3 @@ def _refuse_if_cut_short(stage: Stage, trainer: Trainer) -> None:
             f"training the {stage} ended after {steps_done:,} of {trainer.max_steps:,} steps; look in "
             "your own callbacks and measurements for what ends it, such as a StopIteration"
         )
-
-
-class Pipeline:
-    def __init__(
-        self, folder: RunFolder, setup: Setup, device: str | None = None, resumed: bool = False
-    ) -> None:
-        """Builds all that the config names and writes nothing, so a bad key is refused at once."""
-        self.folder, self.setup, self.settings = folder, setup, setup.settings
-        self.data, self.prompts = GraphDataModule(setup), given_prompts(setup, folder)
-        self.measurements = chosen_measurements(self.settings)
-        self.callbacks = {
-            stage: trainers.configured_callbacks(self.settings, folder, stage, self.measurements)
-            for stage in self.settings.callbacks
-        }
-        if self.settings.train.keep_every or self.settings.train.reward.steps:
-            self.callbacks.setdefault("backbone", []).append(Snapshots(folder, self.settings.train))
-        if self.settings.train.curriculum.mastery:
-            growing = Mastery(self.data.batches, folder.curriculum_file)
-            self.callbacks.setdefault("backbone", []).append(growing)
-        self.asked_device = device
-        self.placement = trainers.placement(self.settings, device, resumed)
-        with trainers.compute_settings(1):
-            loggers = target_loggers(self.settings, folder, "check")
-            trainer = trainers.new_trainer(
-                self.settings, "check", 1, loggers=loggers, **self.placement
-            )
-        self.processes, self.device = trainer.num_devices, trainer.strategy.root_device
-        self.precision = trainer.precision
-        self.threads = self.settings.threads or trainers.default_threads(self.processes)
-        needs = {need for measurement in self.measurements.values() for need in measurement.needs}
-        can_be_traced = self.settings.model.d_mlp > 0 and not self.settings.model.feeds_back
-        self.trains_transcoders = "transcoders" in needs and can_be_traced
-        if not resumed:
-            check_memory(setup, self.device, self.trains_transcoders)
-            if self.settings.train.reward.steps and self.settings.origin.trains:
-                self.data.batches.reward_prompts(0, 0)  # refuses a difficulty that no prompt has
-            for measurement in () if self.prompts else self.measurements.values():
-                measurement.check(setup)
-
-    def run(self) -> None:
-        folder = self.folder
-        with trainers.compute_settings(self.threads), JobLog(folder, self.settings) as log:
-            self._train("backbone", log)
-            analysis = Analysis(folder, self.measurements, self._subject())
-            with self._timed("answer"):
-                analysis.answer_first()
-            if isinstance(self.settings.transcoder, TranscoderSettings):
-                if folder.weights("transcoder").exists() or self.trains_transcoders:
-                    self._train("transcoder", log)
-                else:
-                    folder.set_status(skipped=["transcoder"])
-            folder.set_status(stage="analysis")
-            with self._timed("analysis"):
-                analysis.finish(log)
-        logger.info("\n%s", as_text(folder, self.setup, analysis.printed))
-
-    def _subject(self) -> Subject:
-        setup, count = self.setup, self.settings.analysis.examples
-        model = load_backbone(self.folder, setup).to(self.device)
-        control = partial(untrained_control, setup, self.device)
-        subject = Subject(setup, model, None, "test", count, True, control, self.prompts)
-        subject.stored_program = stored_program(self.folder)
-        before_reward = self.settings.train.steps
-        if self.settings.train.reward.steps and self.folder.snapshot(before_reward).exists():
-            subject.before_reward = load_snapshot(self.folder, setup, before_reward).to(self.device)
-        return subject
-
-    def _train(self, stage: Stage, log: JobLog) -> None:
-        with self._timed(stage):
-            if self.folder.weights(stage).exists():
-                log.catch_up(stage)
-            else:
-                self.folder.set_status(stage=stage)
-                device = self.asked_device or ""
-                with other_ranks(self.folder.path, stage, self.processes, device) as rank:
-                    self.fit(stage, rank, log)
-            self.folder.checkpoint(stage).unlink(missing_ok=True)
-
-    def fit(self, stage: Stage, rank: trainers.Rank, log: JobLog | None) -> None:
-        """Carries on from the stage's checkpoint. The DDP ranks that have no `log` write nothing."""
-        settings, checkpoint = self.settings, self.folder.checkpoint(stage)
-        is_emulated = self.device.type == "cpu" and not trainers.has_bfloat16()
-        if log and self.precision == "bf16-mixed" and is_emulated:
-            logger.warning(
-                "This run trains in bf16-mixed, which this processor only emulates, several times more "
-                "slowly. To go on at full speed with other rounding, set trainer.precision to 32-true in %s",
-                self.folder.path / "config.yaml",
-            )
-        module: BackboneModule | TranscoderModule
-        if stage == "backbone":
-            model = starting_backbone(self.folder, self.setup)
-            module = BackboneModule(model, settings.train, self.data.batches.loss)
-        else:
-            assert isinstance(settings.transcoder, TranscoderSettings)
-            model = load_backbone(self.folder, self.setup)
-            module = TranscoderModule(model, self.data, settings.transcoder, settings.seed)
-        done = read_checkpoint(checkpoint)["global_step"] if checkpoint.exists() else 0
-        every, max_time = module.settings.checkpoint_every, settings.trainer.get("max_time")
-        callbacks = [*self.callbacks.get(stage, []), ResumePoint(checkpoint, every, max_time)]
-        loggers = log.loggers(stage, done) if log else [DummyLogger()]
-        changes = self.placement | {"default_root_dir": self.folder.path, "max_time": None}
-        steps = module.settings.all_steps
-        trainer = trainers.new_trainer(settings, stage, steps, callbacks, loggers, rank, **changes)
-        trainer.fit(module, self.data, ckpt_path=checkpoint if done else None)
-        _refuse_if_cut_short(stage, trainer)
-        if log:
-            log.history.write()
-            trained = module.transcoder() or module.model
-            save_tensors(self.folder.weights(stage), trained.state_dict())
-
-    @contextmanager
-    def _timed(self, stage: str) -> Iterator[None]:
-        """A resumed job passes its finished stages in no time, so the first figure stays."""
-        started = time.monotonic()
-        yield
-        seconds = {stage: round(time.monotonic() - started, 1)} | self.folder.status().seconds
-        self.folder.set_status(seconds=seconds)

@@ -1,4 +1,7 @@
-"""A sweep's plan: every job's config, written down before the first one starts."""
+"""Plans a sweep: writes down the config of every job, in `sweep.json`, before the first one starts.
+
+With that plan, `resume` can run even the jobs that never started.
+"""
 
 import os
 from pathlib import Path
@@ -10,105 +13,150 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 
 from graphmech.config.settings import Config, validate
 from graphmech.errors import GraphmechError
-from graphmech.launch.composing import Request, one_line_errors, resolve
+from graphmech.launch.composing import Request, resolve
+from graphmech.launch.hydra_errors import one_line_errors
 from graphmech.launch.switches import why_switched_off
 from graphmech.store import PlannedJob, RunFolder, SweepFolder, write_atomically
 from graphmech.tasks.pools import FILE_KEYS
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def jobs_at_once(n_jobs: int, jobs: int, available: int) -> int:
-    """joblib's `n_jobs`, where -1 is every core and -2 all but one."""
-    return max(1, min(jobs, n_jobs if n_jobs > 0 else available + 1 + n_jobs))
-
-
-def is_grid(request: Request) -> bool:
-    """Other sweepers choose their jobs as they go, and each joins the plan as it starts."""
-    return bool(request.composed.hydra.sweeper._target_.endswith(".BasicSweeper"))
-
-
-def planned_job(
-    sweep: SweepFolder, name: str, overrides: list[str], composed: DictConfig, at_once: int
-) -> PlannedJob:
-    job = resolve(composed)
-    if at_once > 1 and job.get("threads") is None:
-        job["threads"] = max(1, cores() // at_once)
-    if job["analysis"].get("pictures") is None:
-        job["analysis"]["pictures"] = False  # a sweep is read through its own report
-    if (logger := job["logger"]).get("kind") == "wandb":
-        # From the folder, since `${now:}` differs between jobs.
-        logger["group"] = logger.get("group") or sweep.path.resolve().name
-        logger["name"] = logger.get("name") or f"{logger['group']}-{name}"
-    paths = [(job, "from_run"), (job, "init_from"), (job["graph"], "file")]
-    for section, key in (*paths, *((job["data"], key) for key in FILE_KEYS)):
-        if section.get(key) is not None:  # so that `resume` works from any folder
-            section[key] = str(Path(str(section[key])).expanduser().resolve())
-    return PlannedJob(name, overrides, job)
-
-
-def excuse_keys_that_act_elsewhere(jobs: list[PlannedJob]) -> None:
-    """A key need not act in every job of a sweep, if it acts in one.
-
-    So `-m model.mlp_ratio=0,4 transcoder.steps=500` also runs the job that has no transcoders.
-    """
-    switched_off = [_switched_off_keys(job.config) for job in jobs]
-    acting: set[str] = set()
-    for job, keys in zip(jobs, switched_off, strict=True):
-        acting |= set(job.config.get("must_act", ())) - keys
-    for job, keys in zip(jobs, switched_off, strict=True):
-        excused = keys & acting
-        if excused:
-            job.config["must_act"] = [key for key in job.config["must_act"] if key not in excused]
-
-
-def _switched_off_keys(config: Config) -> set[str]:
-    try:
-        settings = validate(config)
-    except GraphmechError:  # that job fails when its turn comes, and the others go on
-        return set(config.get("must_act", ()))
-    return {key for key in settings.must_act if why_switched_off(settings, key)}
-
-
-def grid_of(request: Request) -> list[list[str]]:
-    """Each job's overrides. One on the command line replaces the config's own for that key."""
-    hydra = request.composed.hydra
-    written = [f"{key}={value}" for key, value in (hydra.sweeper.params or {}).items()]
-    parser = OverridesParser.create(request.loader)
-    parsed = parser.parse_overrides([*written, *hydra.overrides.task])
-    for override in parsed:
-        if override.is_sweep_override() and not override.is_discrete_sweep():
-            typed = override.input_line
-            raise GraphmechError(f"{typed} has no end of values; list them, or use range()")
-    return BasicSweeper.split_arguments(parsed, None)[0]
-
-
 def plan_sweep(request: Request) -> SweepFolder:
+    """Writes the plan of the sweep that the request describes, and returns the sweep's folder."""
     with one_line_errors():
-        hydra, grid = request.composed.hydra, grid_of(request) if is_grid(request) else []
-        sweep = SweepFolder(Path(hydra.sweep.dir))
-        starts_all = hydra.launcher._target_.endswith("LocalLauncher")  # submitit's
-        most = len(grid) or hydra.sweeper.get("n_jobs", cores())
-        n_jobs = most if starts_all else hydra.launcher.get("n_jobs", 1)
-        at_once = jobs_at_once(n_jobs, most, cores())
+        grid = expand_grid(request) if is_grid(request) else []
+        sweep = SweepFolder(Path(request.composed.hydra.sweep.dir))
+        parallel_jobs = _count_parallel_jobs(request.composed.hydra, len(grid))
         jobs: list[PlannedJob] = []
         for number, overrides in enumerate(grid):
-            composed = request.loader.load_sweep_config(request.composed, overrides)
-            with open_dict(composed):
-                composed.hydra.job.id = composed.hydra.job.num = number
-            HydraConfig.instance().set_config(composed)
+            composed = _compose_job(request, number, overrides)
             name = str(composed.hydra.sweep.subdir)
-            if Path(composed.hydra.sweep.dir) != sweep.path or name in (job.name for job in jobs):
+            is_in_sweep_folder = Path(composed.hydra.sweep.dir) == sweep.path
+            if not is_in_sweep_folder or any(job.name == name for job in jobs):
                 raise GraphmechError(
                     "a sweep's jobs need one common out= and a subfolder each; "
                     "give out one value, and leave hydra.sweep.subdir as it is"
                 )
-            jobs.append(planned_job(sweep, name, overrides, composed, at_once))
-    excuse_keys_that_act_elsewhere(jobs)
-    with RunFolder(sweep.path).locked():
-        RunFolder(sweep.path).refuse_if_used()
-        sweep.write_plan(jobs, at_once)
+            jobs.append(plan_job(sweep, name, overrides, composed, parallel_jobs))
+    allow_keys_used_by_other_jobs(jobs)
+
+    folder = RunFolder(sweep.path)  # a sweep's folder is locked and guarded as a run's is
+    with folder.locked():
+        folder.refuse_if_used()
+        sweep.write_plan(jobs, parallel_jobs)
         write_atomically(sweep.path / "multirun.yaml", OmegaConf.to_yaml(request.composed))
     return sweep
+
+
+def is_grid(request: Request) -> bool:
+    """Returns whether the sweep runs every combination of its values, so that all its jobs are known.
+
+    Other sweepers, such as Optuna's, choose their jobs as they go. Each joins the plan as it starts.
+    """
+    return bool(request.composed.hydra.sweeper._target_.endswith(".BasicSweeper"))
+
+
+def expand_grid(request: Request) -> list[list[str]]:
+    """Returns each job's overrides: `[["a=1", "b=3"], ["a=2", "b=3"]]` for `a=1,2 b=3`.
+
+    A config file may list swept values too. The command line replaces those for the keys that it sets.
+    """
+    hydra_settings = request.composed.hydra
+    swept_in_config = hydra_settings.sweeper.params or {}
+    overrides = [f"{key}={values}" for key, values in swept_in_config.items()]
+    overrides += hydra_settings.overrides.task
+    parsed = OverridesParser.create(request.loader).parse_overrides(overrides)
+    for override in parsed:
+        if override.is_sweep_override() and not override.is_discrete_sweep():
+            raise GraphmechError(
+                f"{override.input_line} has no end of values; list them, or use range()"
+            )
+    batches = BasicSweeper.split_arguments(parsed, max_batch_size=None)
+    return batches[0]  # with no limit on its size, the first batch holds all jobs
+
+
+def _compose_job(request: Request, number: int, overrides: list[str]) -> DictConfig:
+    """Returns one job's composed config, set up as a launcher would, so that `${hydra:...}` resolves."""
+    composed = request.loader.load_sweep_config(request.composed, overrides)
+    with open_dict(composed):
+        composed.hydra.job.id = number
+        composed.hydra.job.num = number
+    HydraConfig.instance().set_config(composed)
+    return composed
+
+
+def plan_job(
+    sweep: SweepFolder, name: str, overrides: list[str], composed: DictConfig, parallel_jobs: int
+) -> PlannedJob:
+    """Returns one job of the plan, with the defaults that suit a sweep wherever the user set nothing."""
+    config = resolve(composed)
+    if parallel_jobs > 1 and config.get("threads") is None:
+        config["threads"] = max(1, cores() // parallel_jobs)
+    if config["analysis"].get("pictures") is None:
+        config["analysis"]["pictures"] = False  # a sweep is read through its own report
+
+    logger = config["logger"]
+    if logger.get("kind") == "wandb":
+        # Named after the folder, since a timestamp such as `${now:}` would differ between the jobs.
+        logger["group"] = logger.get("group") or sweep.path.resolve().name
+        logger["name"] = logger.get("name") or f"{logger['group']}-{name}"
+
+    # With absolute paths, `resume` works from any folder.
+    _make_path_absolute(config, "from_run")
+    _make_path_absolute(config, "init_from")
+    _make_path_absolute(config["graph"], "file")
+    for key in FILE_KEYS:
+        _make_path_absolute(config["data"], key)
+    return PlannedJob(name, overrides, config)
+
+
+def _make_path_absolute(section: Config, key: str) -> None:
+    if section.get(key) is not None:
+        section[key] = str(Path(str(section[key])).expanduser().resolve())
+
+
+def allow_keys_used_by_other_jobs(jobs: list[PlannedJob]) -> None:
+    """Lets a job have an override with no effect, provided that it has one in another job of the sweep.
+
+    So `-m model.mlp_ratio=0,4 transcoder.steps=500` also runs the job that has no transcoders. Such a key
+    is taken off that job's `must_act`, the list of the keys that must have an effect.
+    """
+    unused_keys_by_job = [_switched_off_keys(job.config) for job in jobs]
+    used_somewhere: set[str] = set()
+    for job, unused_keys in zip(jobs, unused_keys_by_job, strict=True):
+        used_somewhere |= set(job.config.get("must_act", ())) - unused_keys
+    for job, unused_keys in zip(jobs, unused_keys_by_job, strict=True):
+        if allowed := unused_keys & used_somewhere:
+            job.config["must_act"] = [key for key in job.config["must_act"] if key not in allowed]
+
+
+def _switched_off_keys(config: Config) -> set[str]:
+    """Returns the overridden keys that the config's other settings leave with no effect."""
+    try:
+        settings = validate(config)
+    except GraphmechError:
+        # This job will fail when its turn comes, so none of its keys has an effect.
+        return set(config.get("must_act", ()))
+    return {key for key in settings.must_act if why_switched_off(settings, key)}
+
+
+def _count_parallel_jobs(hydra_settings: DictConfig, grid_size: int) -> int:
+    """Returns how many jobs will share this machine at a time."""
+    # A sweeper with no grid hands the launcher `n_jobs` jobs at a time.
+    max_jobs = grid_size or hydra_settings.sweeper.get("n_jobs", cores())
+    # submitit's local launcher starts all that it is handed at once.
+    starts_all_at_once = hydra_settings.launcher._target_.endswith("LocalLauncher")
+    n_jobs = max_jobs if starts_all_at_once else hydra_settings.launcher.get("n_jobs", 1)
+    return jobs_at_once(n_jobs, max_jobs, cores())
+
+
+def jobs_at_once(n_jobs: int, max_jobs: int, core_count: int) -> int:
+    """Returns the count that joblib's `n_jobs` stands for: -1 is every core, and -2 all but one."""
+    requested = n_jobs if n_jobs > 0 else core_count + 1 + n_jobs
+    return max(1, min(max_jobs, requested))
+
+
+def cores() -> int:
+    """Returns the number of CPU cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM as one exception."""
+"""Turns Ctrl-C and SIGTERM into one exception, so that a job can record that it was interrupted."""
 
 import signal
 import threading
@@ -6,29 +6,42 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+_DEFAULT_HANDLERS: dict[int, Any] = {
+    signal.SIGINT: signal.default_int_handler,
+    signal.SIGTERM: signal.SIG_DFL,
+}
+
 
 class Interrupted(BaseException):
-    """Not a KeyboardInterrupt, which Lightning would turn into an exit of its own."""
+    """A signal asked the process to stop.
+
+    It is not a KeyboardInterrupt, which Lightning would turn into an exit of its own.
+    """
 
     def __init__(self, signal_number: int) -> None:
         self.signal_number = signal_number
 
+    @property
+    def exit_code(self) -> int:
+        """The code by which a shell reports that this signal ended a process."""
+        return 128 + self.signal_number
+
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Ctrl-C and SIGTERM raise `Interrupted`, unless a launcher has taken charge of them."""
+    """Makes Ctrl-C and SIGTERM raise `Interrupted` in the block, unless a launcher handles them itself."""
 
-    def interrupt(number: int, frame: Any) -> None:
-        raise Interrupted(number)
+    def raise_interrupted(signal_number: int, frame: Any) -> None:
+        raise Interrupted(signal_number)
 
-    untouched: dict[int, Any] = {signal.SIGINT: signal.default_int_handler}
-    untouched[signal.SIGTERM] = signal.SIG_DFL
-    on_main = threading.current_thread() is threading.main_thread()
-    ours = [n for n, handler in untouched.items() if on_main and signal.getsignal(n) == handler]
-    for number in ours:
-        signal.signal(number, interrupt)
+    replaced_signals = []
+    if threading.current_thread() is threading.main_thread():  # no other thread may set handlers
+        for signal_number, default_handler in _DEFAULT_HANDLERS.items():
+            if signal.getsignal(signal_number) == default_handler:
+                signal.signal(signal_number, raise_interrupted)
+                replaced_signals.append(signal_number)
     try:
         yield
     finally:
-        for number in ours:
-            signal.signal(number, untouched[number])
+        for signal_number in replaced_signals:
+            signal.signal(signal_number, _DEFAULT_HANDLERS[signal_number])

@@ -1,183 +1,250 @@
-"""Running the jobs of a sweep: one failure stops no other, and the machine is shared out."""
+"""Runs the jobs of a sweep, so that one job's failure stops no other, and parallel jobs share the GPUs.
+
+`start` plans a new sweep and hands its jobs to a Hydra launcher, which may run them here, in parallel or
+on Slurm. `resume_sweep` runs the unfinished jobs of a plan on this machine, without Hydra. Either way,
+each job goes through `run_planned_job`, and the sweep ends with one report over all of them.
+"""
 
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import BrokenExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
-from subprocess import Popen
 
 from filelock import FileLock, Timeout
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
+from hydra.types import TaskFunction
 from omegaconf import DictConfig
 
 from graphmech.config.settings import Config
 from graphmech.console import show_messages
 from graphmech.errors import GraphmechError, first_line
-from graphmech.launch.children import cause_of_death, start_child
-from graphmech.launch.composing import Request, one_line_errors
-from graphmech.launch.job import carry_on
-from graphmech.launch.planning import cores, is_grid, plan_sweep, planned_job
+from graphmech.launch.children import Child, describe_exit, start_child
+from graphmech.launch.composing import Request
+from graphmech.launch.hydra_errors import one_line_errors
+from graphmech.launch.job import resume
+from graphmech.launch.planning import cores, is_grid, plan_job, plan_sweep
 from graphmech.store import History, PlannedJob, SweepFolder
 from graphmech.store.completeness import is_whole
 
 logger = logging.getLogger(__name__)
 
+_POLL_SECONDS = 0.1
+
 
 def start(request: Request) -> None:
-    """Plan the sweep, hand its jobs to Hydra's launcher, and report."""
-    composed, context, sweep = request.composed, request.context, plan_sweep(request)
-    context.callbacks.on_multirun_start(config=composed)
+    """Plans the sweep, runs its jobs through Hydra's launcher, and writes its report."""
+    hydra_callbacks = request.context.callbacks
+    sweep = plan_sweep(request)
+    hydra_callbacks.on_multirun_start(config=request.composed)
     try:
         with one_line_errors():
             _launch(request, sweep)
     except BrokenExecutor:  # joblib kills all its workers when one dies
         logger.warning("A job's process died, so each job that is left gets a process of its own")
-        left = (job for job in sweep.plan() if sweep.folder_of(job).status().state != "failed")
-        _run_apart(sweep, _unfinished(sweep, left), None)
+        jobs = [job for job in sweep.plan() if sweep.folder_of(job).status().state != "failed"]
+        _run_in_child_processes(sweep, _unfinished_jobs(sweep, jobs), device=None)
     except RuntimeError as error:
+        # submitit is optional, so its errors are told by their module and not imported.
         if not type(error).__module__.startswith("submitit"):
             raise
         logs = sweep.path / ".submitit"
         logger.error("submitit gave up: %s Its logs are in %s", first_line(error), logs)
-    context.callbacks.on_multirun_end(config=composed)
-    conclude(sweep)
+    hydra_callbacks.on_multirun_end(config=request.composed)
+    _report_and_check(sweep)
 
 
 def _launch(request: Request, sweep: SweepFolder) -> None:
-    composed, context = request.composed, request.context
-    task = partial(_launched, SweepFolder(sweep.path.resolve()))
+    # The path is made absolute, since a launcher may run a job in another working directory.
+    task_function = partial(_run_job_for_hydra, SweepFolder(sweep.path.resolve()))
     if is_grid(request):
-        launcher = Plugins.instance().instantiate_launcher(context, task, composed)
-        grid = [job.overrides for job in sweep.plan()]
-        size = max(0, composed.hydra.sweeper.max_batch_size or 0) or len(grid)
-        for first in range(0, len(grid), size):
-            for returned in launcher.launch(grid[first : first + size], first):
-                _ = returned.return_value  # raises what the job did
+        _launch_grid(request, sweep, task_function)
     else:
-        sweeper = Plugins.instance().instantiate_sweeper(
-            hydra_context=context, task_function=task, config=composed
-        )
-        sweeper.sweep(list(composed.hydra.overrides.task))
-        if best := sweep.best_settings():
-            logger.info(best)
+        _run_adaptive_sweeper(request, sweep, task_function)
 
 
-def _launched(sweep: SweepFolder, composed: DictConfig) -> float:
-    """Returns the job's objective at its last validation, or NaN if it has none.
+def _launch_grid(request: Request, sweep: SweepFolder, task_function: TaskFunction) -> None:
+    """Hands the planned jobs to the launcher, in batches if `hydra.sweeper.max_batch_size` is set."""
+    composed = request.composed
+    launcher = Plugins.instance().instantiate_launcher(request.context, task_function, composed)
+    grid = [job.overrides for job in sweep.plan()]
+    batch_size = composed.hydra.sweeper.max_batch_size
+    if batch_size is None or batch_size <= 0:
+        batch_size = len(grid)
+    for first_index in range(0, len(grid), batch_size):
+        batch = grid[first_index : first_index + batch_size]
+        for job_return in launcher.launch(batch, first_index):
+            _ = job_return.return_value  # reading this raises any exception that ended the job
 
-    Optuna stops at a NaN, so a sweeper that has a direction gets the worst value instead.
-    """
-    hydra = HydraConfig.get()
-    name = str(hydra.sweep.subdir)
-    if name not in (job.name for job in sweep.plan()):
-        overrides = list(hydra.overrides.task)
-        sweep.add_to_plan(planned_job(sweep, name, overrides, composed, sweep.at_once()))
+
+def _run_adaptive_sweeper(
+    request: Request, sweep: SweepFolder, task_function: TaskFunction
+) -> None:
+    """Lets a sweeper such as Optuna's choose and launch the jobs, and prints the best settings."""
+    sweeper = Plugins.instance().instantiate_sweeper(
+        hydra_context=request.context, task_function=task_function, config=request.composed
+    )
+    sweeper.sweep(list(request.composed.hydra.overrides.task))
+    if best_settings := sweep.best_settings():
+        logger.info(best_settings)
+
+
+def _run_job_for_hydra(sweep: SweepFolder, composed: DictConfig) -> float:
+    """Runs the job that Hydra's launcher has set up, and returns its objective at its last validation."""
+    hydra_settings = HydraConfig.get()
+    name = str(hydra_settings.sweep.subdir)
+    if not any(job.name == name for job in sweep.plan()):
+        # An adaptive sweeper has just chosen this job. The jobs to come are unknown, so unlike in a
+        # grid, every override must have an effect in this job itself.
+        overrides = list(hydra_settings.overrides.task)
+        sweep.add_to_plan(plan_job(sweep, name, overrides, composed, sweep.at_once()))
     job = sweep.job_named(name)
-    run_planned(sweep, job, sweep.at_once() > 1)
-    folder, objective = sweep.folder_of(job), job.config.get("objective")
+    run_planned_job(sweep, job, share_gpus=sweep.at_once() > 1)
+
+    folder = sweep.folder_of(job)
     if folder.status().state == "done":
-        if (found := History(folder.history_file).last(objective)) is not None:
-            return found
-        logger.warning("Job %s never logged objective=%s on validation data", name, objective)
-    direction = str(hydra.sweeper.get("direction", "")).rpartition(".")[2]
-    return {"minimize": math.inf, "maximize": -math.inf}.get(direction, math.nan)
+        metric = job.config.get("objective")
+        objective = History(folder.history_file).last(metric)
+        if objective is not None:
+            return objective
+        logger.warning("Job %s never logged objective=%s on validation data", name, metric)
+    return _missing_objective(str(hydra_settings.sweeper.get("direction", "")))
 
 
-def run_planned(
+def _missing_objective(direction: str) -> float:
+    """Returns what stands for the objective of a job that has none: the worst value, or else NaN.
+
+    Optuna would stop at a NaN. Its `direction` is, for example, "maximize" or "Direction.maximize".
+    """
+    worst_values = {"minimize": math.inf, "maximize": -math.inf}
+    return worst_values.get(direction.rpartition(".")[2], math.nan)
+
+
+def run_planned_job(
     sweep: SweepFolder, job: PlannedJob, share_gpus: bool = False, device: str | None = None
 ) -> None:
-    """Starts or resumes it, so a requeued job carries on. An error stays in the job's folder."""
+    """Starts the job, or resumes it if it has begun, as after Slurm has requeued it.
+
+    An error is logged and kept in the job's folder, but not raised. With `share_gpus`, jobs that run at
+    the same time are spread over the machine's GPUs.
+    """
     show_messages()  # a launcher's worker is a fresh process
     logger.info("Job %s: %s", job.name, " ".join(job.overrides))
+    folder = sweep.folder_of(job)
     try:
-        with ExitStack() as stack:
-            if share_gpus and device in (None, "cuda"):
-                import torch
+        if share_gpus and device in (None, "cuda"):
+            import torch
 
-                slot = stack.enter_context(free_slot(sweep.path))
-                device = own_gpu(job.config, slot, torch.cuda.device_count()) or device
-            carry_on(sweep.folder_of(job), job.config, device)
+            with free_slot(sweep.path) as slot:
+                gpu = gpu_for_slot(job.config, slot, torch.cuda.device_count())
+                resume(folder, job.config, gpu or device)
+        else:
+            resume(folder, job.config, device)
     except GraphmechError as error:
         logger.error("Job %s did not finish: %s", job.name, error)
 
 
 @contextmanager
 def free_slot(folder: Path) -> Iterator[int]:
-    """The lowest number that no running job holds. Job numbers would collide as jobs overtake."""
+    """Yields the lowest number that no running job of the sweep holds, and holds it by a file lock.
+
+    The slot chooses the job's GPU. The job's own number would not do, since jobs overtake one another.
+    """
     for slot in count():
-        with suppress(Timeout), FileLock(folder / f".slot{slot}.lock", timeout=0):
+        lock = FileLock(folder / f".slot{slot}.lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            continue
+        try:
             yield slot
-            return
+        finally:
+            lock.release()
+        return
 
 
-def own_gpu(config: Config, slot: int, gpus: int) -> str | None:
+def gpu_for_slot(config: Config, slot: int, gpu_count: int) -> str | None:
+    """Returns a device such as "cuda:1", or None unless the job wants one of several GPUs."""
     trainer = config["trainer"]
-    if gpus < 2 or trainer.get("devices") != 1 or trainer.get("accelerator") == "cpu":
+    if gpu_count < 2 or trainer.get("devices") != 1 or trainer.get("accelerator") == "cpu":
         return None
-    return f"cuda:{slot % gpus}"
+    return f"cuda:{slot % gpu_count}"
 
 
 def resume_sweep(sweep: SweepFolder, device: str | None = None) -> None:
-    """On this machine, with as many jobs at once as the sweep had."""
-    left = _unfinished(sweep, sweep.plan())
-    if min(sweep.at_once(), len(left), cores()) > 1:
-        _run_apart(sweep, left, device)
+    """Runs the unfinished jobs on this machine, as many at once as the sweep had, and writes the report."""
+    jobs = _unfinished_jobs(sweep, sweep.plan())
+    parallel_jobs = min(sweep.at_once(), len(jobs), cores())
+    if parallel_jobs > 1:
+        _run_in_child_processes(sweep, jobs, device)
     else:
-        for job in left:
-            run_planned(sweep, job, device=device)
-    conclude(sweep)
+        for job in jobs:
+            run_planned_job(sweep, job, device=device)
+    _report_and_check(sweep)
 
 
-def _unfinished(sweep: SweepFolder, jobs: Iterable[PlannedJob]) -> list[PlannedJob]:
-    left = []
+def _unfinished_jobs(sweep: SweepFolder, jobs: Iterable[PlannedJob]) -> list[PlannedJob]:
+    """Returns the jobs that still have work to do. One that is damaged beyond repair is marked failed."""
+    unfinished = []
     for job in jobs:
         folder = sweep.folder_of(job)
         try:
-            left += [] if folder.exists() and is_whole(folder) else [job]
+            if not (folder.exists() and is_whole(folder)):
+                unfinished.append(job)
         except GraphmechError as error:
             logger.error("Job %s cannot be finished: %s", job.name, error)
             with suppress(GraphmechError):
                 folder.set_status(state="failed", error=str(error))
-    return left
+    return unfinished
 
 
-def _run_apart(sweep: SweepFolder, jobs: list[PlannedJob], device: str | None) -> None:
-    """Each in a process of its own, so that one that is killed takes no other with it."""
-    waiting = jobs[::-1]
-    running: dict[Popen[bytes], PlannedJob] = {}
+def _run_in_child_processes(sweep: SweepFolder, jobs: list[PlannedJob], device: str | None) -> None:
+    """Runs each job in a process of its own, so that one that is killed takes no other with it.
+
+    A job whose process ends badly, even by a signal, counts as failed. `resume` tries it again.
+    """
+    max_running = min(sweep.at_once(), cores())
+    waiting = deque(jobs)
+    running: dict[Child, PlannedJob] = {}
     try:
         while waiting or running:
-            if waiting and len(running) < min(sweep.at_once(), cores()):
-                job = waiting.pop()
-                running[start_child("job", sweep.path, job.name, device or "")] = job
-            for child in [child for child in running if child.poll() is not None]:
-                folder = sweep.folder_of(running.pop(child))
+            if waiting and len(running) < max_running:
+                job = waiting.popleft()
+                child = start_child("job", sweep.path, job.name, device or "")
+                running[child] = job
+            ended = [child for child in running if child.poll() is not None]
+            for child in ended:
+                job = running.pop(child)
                 child.communicate()
                 if child.returncode:
-                    cause = f"its process {cause_of_death(child.returncode)}"
-                    folder.set_status(state="failed", error=cause)
-            time.sleep(0.1)
+                    cause = f"its process {describe_exit(child.returncode)}"
+                    sweep.folder_of(job).set_status(state="failed", error=cause)
+            time.sleep(_POLL_SECONDS)
     finally:
         for child in running:
             child.terminate()
             child.wait()
 
 
-def conclude(sweep: SweepFolder) -> None:
-    """Write the sweep's report, and raise if any job is not done."""
+def _report_and_check(sweep: SweepFolder) -> None:
+    """Writes the sweep's report, and then raises if any job is not done."""
     from graphmech.report.sweep_report import write_sweep_report
 
-    logger.info("Sweep report: %s", write_sweep_report(sweep.jobs(), sweep.path).resolve())
+    report = write_sweep_report(sweep.jobs(), sweep.path)
+    logger.info("Sweep report: %s", report.resolve())
+
     rows = sweep.jobs().results()
-    if left := [row for row in rows if row["state"] != "done"]:
-        names = ", ".join(row["job"] for row in left)
+    unfinished = [row for row in rows if row["state"] != "done"]
+    if unfinished:
+        names = ", ".join(row["job"] for row in unfinished)
+        first = unfinished[0]
         raise GraphmechError(
-            f"{len(left)} of {len(rows)} jobs did not finish ({names}); "
-            f"job {left[0]['job']}: {left[0]['error'] or left[0]['state']}"
+            f"{len(unfinished)} of {len(rows)} jobs did not finish ({names}); "
+            f"job {first['job']}: {first['error'] or first['state']}"
         )

@@ -1,4 +1,7 @@
-"""Tells a new job what its model was trained on before, so that it measures none of that."""
+"""Tells a new job what its model was trained on in earlier runs, so that it measures none of that.
+
+An example is known by its mark, which is a hash. `graphmech/training/trained_on.py` finds the marks.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -12,27 +15,34 @@ from graphmech.tasks.example_files import read_prompts
 from graphmech.training.trained_on import listed_for_training, trained_on
 
 
-def with_what_was_seen(setup: Setup) -> Setup:
-    """The setup with its model's past. Raises if the job would measure what may be in that past."""
+def with_earlier_training(setup: Setup) -> Setup:
+    """Returns the setup with `seen` filled in: the hashes of the model's earlier training examples.
+
+    Part of that training may be unknown, because a file or a folder has been lost. This then raises if
+    an example that the job would measure could have been in that part.
+    """
     settings = setup.settings
     if settings.origin.kind == "imported":
         return replace(setup, seen=listed_for_training(setup))
     parent = parent_of(settings)
     if parent is None:
         return setup
-    prompts = settings.evaluates.prompts if settings.evaluates else None
-    # Between two samplers the hash of a graph keeps the splits apart, so nothing need be drawn again.
-    trained = trained_on(parent, with_samples=bool(setup.files or prompts))
-    setup = replace(setup, seen=trained.marks, earlier_trainings=parent.trainings())
-    if trained.gaps:
-        trained.refuse_doubtful(_not_sampled(setup, prompts))
+
+    prompts_file = settings.evaluates.prompts if settings.evaluates else None
+    # A sampled graph's hash decides its split, so sampled test examples were never sampled for
+    # training. Only examples from outside make it necessary to draw the training batches again.
+    has_outside_examples = bool(setup.files or prompts_file)
+    training = trained_on(parent, with_samples=has_outside_examples)
+    setup = replace(setup, seen=training.marks, earlier_trainings=parent.trainings())
+    if training.gaps:
+        training.refuse_doubtful(_hashes_of_fixed_examples(setup, prompts_file))
     return setup
 
 
-def _not_sampled(setup: Setup, prompts: str | None) -> Marks:
-    """The examples that the job would measure, but for those that it samples."""
-    if prompts:
-        given = read_prompts(setup.task, Path(prompts))
-        return numpy.array([example.mark for example in given], numpy.uint64)
-    measured = [pool.marks for split, pool in setup.source.pools.items() if split != "train"]
-    return numpy.concatenate([NO_MARKS, *measured])
+def _hashes_of_fixed_examples(setup: Setup, prompts_file: str | None) -> Marks:
+    """Returns the hashes of the user's prompts, or else of the job's fixed validation and test examples."""
+    if prompts_file:
+        examples = read_prompts(setup.task, Path(prompts_file))
+        return numpy.array([example.mark for example in examples], numpy.uint64)
+    hashes = [pool.marks for split, pool in setup.source.pools.items() if split != "train"]
+    return numpy.concatenate([NO_MARKS, *hashes])
