@@ -153,3 +153,12 @@ def test_a_config_file_that_hydra_would_ignore_is_refused(tmp_path):
     (tmp_path / "experiment" / "smoke.yaml").write_text("seed: 1")
     with pytest.raises(GraphmechError, match="rename it"):
         compose([], tmp_path)
+
+
+def test_a_config_in_another_encoding_does_not_hide_deeper_ones(tmp_path):
+    (tmp_path / "recipe" / "parts").mkdir(parents=True)
+    (tmp_path / "recipe" / "mine.yaml").write_text("defaults: [parts/short]\n", "utf-16")
+    (tmp_path / "recipe" / "parts" / "short.yaml").write_text(
+        "# @package _global_\ntrain: {steps: 7}\n"
+    )
+    assert compose(["recipe=mine"], tmp_path)["train"]["steps"] == 7

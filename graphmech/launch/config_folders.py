@@ -72,12 +72,12 @@ def _as_utf8_folder(folder: Path) -> Path:
 
     Hydra reads no other encoding.
     """
-    files = [*folder.glob("*.yaml"), *folder.glob("*/*.yaml")]
-    utf8_contents = {file: read_text(file).encode() for file in files}
-    if all(content == file.read_bytes() for file, content in utf8_contents.items()):
+    # Every job does this, and the folder may be a whole project, so only two levels are inspected.
+    inspected = [*folder.glob("*.yaml"), *folder.glob("*/*.yaml")]
+    if all(read_text(file).encode() == file.read_bytes() for file in inspected):
         return folder
     copy = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, copy, ignore_errors=True)
-    for file, content in utf8_contents.items():
-        write_atomically(copy / file.relative_to(folder), content)
+    for file in {*inspected, *folder.rglob("*.yaml")}:  # rglob alone would skip linked folders
+        write_atomically(copy / file.relative_to(folder), read_text(file).encode())
     return copy
