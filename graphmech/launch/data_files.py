@@ -47,7 +47,9 @@ def with_data_files(config: Config) -> Config:
 
     has_only_test_file = "train_file" not in paths
     if has_only_test_file and settings.origin.kind != "imported":
-        labels = _labels_unless_sampling_covers_them(settings, paths["test_file"])
+        labels = _labels_unless_sampling_covers_them(
+            settings, paths["test_file"], settings.graph.nodes
+        )
         if labels is None:
             return config
     else:
@@ -77,7 +79,9 @@ def _labels_in_files(settings: Settings, paths: Collection[Path]) -> list[str]:
     return _checked_and_sorted(labels, task)
 
 
-def _labels_unless_sampling_covers_them(settings: Settings, test_file: Path) -> list[str] | None:
+def _labels_unless_sampling_covers_them(
+    settings: Settings, test_file: Path, node_count: int
+) -> list[str] | None:
     """Returns the test file's sorted node labels, or None if the job can keep its graph settings.
 
     A job that has only a test file trains on sampled graphs, provided that those have all its nodes.
@@ -88,13 +92,13 @@ def _labels_unless_sampling_covers_them(settings: Settings, test_file: Path) -> 
     if _nodes_take_several_tokens(task):
         return None  # `NamedNodes` cannot describe those
     labels = labels_in(task, test_file)
-    sampled_labels = {str(node) for node in range(settings.graph.nodes)}
+    sampled_labels = {str(node) for node in range(node_count)}
     if labels <= sampled_labels:
         return None
     logger.warning(
         "The test file names nodes that the %s of graph.nodes lack, so nothing can be sampled, "
         "and training takes four tenths of that file",
-        settings.graph.nodes,
+        node_count,
     )
     return _checked_and_sorted(labels, task)
 

@@ -130,7 +130,7 @@ def _format_for_tokenizer(
     `7,2|4,7/4,2=4,7,2` into `7 2 | 4 7 / 4 2 = 4 7 2`.
     """
     prompt = opened_with(opening_tokens, prompt_format["prompt"], vocabulary)
-    fitted = prompt_format | {"vocabulary": vocabulary, "prompt": prompt}
+    fitted: Config = prompt_format | {"vocabulary": vocabulary, "prompt": prompt}
 
     keywords = {word for key in _TEMPLATE_KEYS for word in keywords_in(fitted[key])}
     missing_keywords = keywords.difference(vocabulary)
