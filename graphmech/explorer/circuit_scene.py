@@ -1,134 +1,283 @@
-"""A circuit and its hand-off map, over the same columns: positions across, layers up."""
+"""The two pictures of activation patching. Both have the same token positions across, and layers up.
 
-from collections import Counter, defaultdict
-from dataclasses import replace
+`circuit_scene` draws a circuit: its sites, each a head or an MLP at one position, and the links between
+them. `handoff_scene` draws the hand-off map: the effect of patching the residual stream at each depth
+and position. Scores are drawn as shares of the gap, which is how far the edit of the prompt moves the
+logit difference.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from graphmech.api.explanation import Explanation
-from graphmech.explorer.prompt_scene import LEFT, Columns, Widths, shorten
-from graphmech.explorer.scene import Label, Point, Scene, Shape, arrow, box, shade
-from graphmech.graphs.graph import Edge
+from graphmech.explorer.columns import LEFT_MARGIN, TokenAxis
+from graphmech.explorer.highlights import evidence_indices, wrong_edge_of_prediction
+from graphmech.explorer.labels import shorten
+from graphmech.explorer.scene import WHITE, Label, LegendEntry, Point, Scene, Shape, effect_colour
+from graphmech.explorer.shapes import LineStyle, arrow, box, circle
 from graphmech.measurements.blocks import layer_names
 from graphmech.patching.circuit import Circuit
 from graphmech.patching.links import Link
 from graphmech.patching.sites import Site
 from graphmech.report.style import BLUE, GREEN, GREY, INK, PURPLE
-from graphmech.tasks.mistakes import explain_slip
 
-MIN_LINK_SHARE, MAX_LINKS = 0.04, 24
-SHOWN_EFFECT = 0.05
-_COLUMN, _LAYER, _CELL = 38, 64, 24
-_MLP_RISE = 0.42
-"""An MLP is drawn this far above its layer's heads."""
-_LINK_COLOURS = {"query": PURPLE, "key": GREEN, "value": BLUE}
-_FED_BACK = "#c9a227"
+MIN_SHOWN_EFFECT = 0.05
+"""A smaller effect of patching gets no number in the hand-off map, and earns its token no column."""
+_MAX_STRONG_LINKS = 24
+_MIN_STRONG_LINK_SHARE = 0.04
 
+# Sizes in pixels.
+_MIN_SCENE_WIDTH = 480
+_WIDTH_PER_SITE = 38
+_LAYER_HEIGHT = 64
+_MAP_ROW_HEIGHT = 24
 
-def wrong_edge(why: Explanation) -> Edge | None:
-    """The one that the first prediction walks, if it is the answer's first wrong step."""
-    example = why.first.example
-    said = replace(example, answer=(*example.answer, why.contrast.predicted[0]))
-    slip = None if why.task.can_be_right(said) else explain_slip(why.task, said)
-    return slip.edge if slip else None
+# Heights in layers.
+_MLP_ABOVE_HEADS = 0.42
+_OUTPUT_ABOVE_LAST_LAYER = 1.15
 
-
-def circuit_columns(why: Explanation, circuit: Circuit) -> Columns:
-    """The query, and each edge that is evidence, holds a site or has an effect."""
-    task, example = why.task, why.first.example
-    wanted = {*why.edited, *(site.position for site in circuit.sites)}
-    wanted |= set((why.effects.abs() >= SHOWN_EFFECT).any(0).nonzero()[:, 0].tolist())
-    evidence = why.evidence.edges if why.evidence else ()
-    marked = {*evidence, example.graph.index.get(wrong_edge(why) or (-1, -1))}
-    for edge, span in enumerate(task.layout.spans(example)):
-        if wanted.intersection(span.whole) or edge in marked:
-            wanted.update(span.source, span.target)
-    wanted |= {at for at, role in enumerate(task.layout.roles(example)) if role.segment != "list"}
-    wanted |= {at + 1 for at in wanted if at + 2 in wanted}
-    crowds = Counter((site.position, site.layer, site.head is None) for site in circuit.sites)
-    widths: Widths = []
-    for position in sorted(wanted):
-        most = max((n for (at, *_), n in crowds.items() if at == position), default=1)
-        widths += [(None, 22)] * (position > 1 and position - 1 not in wanted)
-        widths.append((position, _COLUMN * most))
-    return Columns(task, example, evidence, widths, wrong_edge(why))
+# A link's colour and bend say which input of its target it enters.
+_GOLD = "#c9a227"
+_LINK_COLOURS = {
+    "query": PURPLE,
+    "key": GREEN,
+    "value": BLUE,
+    "mlp": GREY,
+    "output": GREY,
+    "thought": _GOLD,
+}
+_LINK_BENDS = {"query": 0.3, "key": -0.07, "value": 0.07}
 
 
-def _framed(why: Explanation, columns: Columns, base: float) -> Scene:
-    scene = Scene(max(columns.right + 10, 480), base + columns.label_height + 38)
-    columns.draw(scene, base, {at: f"→{shorten(why.other_tokens[at])}" for at in why.edited})
-    return scene
+class _CircuitLayout(NamedTuple):
+    axis: TokenAxis
+    layers: int
+
+    def y(self, height: float) -> float:
+        """Returns the y of a height in layers. The embeddings are at 0, and the first heads at 1."""
+        return 24 + (self.layers + _OUTPUT_ABOVE_LAST_LAYER - height) * _LAYER_HEIGHT
+
+    def embedding(self, position: int) -> Point:
+        return self.axis.x(position), self.y(0)
+
+    def output(self) -> Point:
+        return self.axis.columns[-1].centre, self.y(self.layers + _OUTPUT_ABOVE_LAST_LAYER)
 
 
-def is_strong(why: Explanation, rank: int, link: Link) -> bool:
-    return rank < MAX_LINKS and abs(link.score) >= MIN_LINK_SHARE * why.gap
+def is_strong(link: Link, rank: int, gap: float) -> bool:
+    """Tells whether a link is always drawn. The page shows the others when their site is selected."""
+    return rank < _MAX_STRONG_LINKS and abs(link.score) >= _MIN_STRONG_LINK_SHARE * gap
 
 
-def circuit_scene(why: Explanation, circuit: Circuit, with_weak_links: bool = False) -> Scene:
-    columns, layers = circuit_columns(why, circuit), len(why.effects) - 1
+def circuit_scene(
+    explanation: Explanation, circuit: Circuit, with_weak_links: bool = False
+) -> Scene:
+    """Returns the picture of a circuit, from the edited tokens at the bottom to the output at the top."""
+    axis = _token_axis(explanation, circuit)
+    layout = _CircuitLayout(axis, layers=len(explanation.effects) - 1)
+    centres = _site_centres(layout, circuit)
+    scene = _scene_with_axis(explanation, axis, labels_top=layout.y(0) + 12)
+    _draw_layers(scene, layout)
 
-    def y(height: float) -> float:
-        return 24 + (layers + 1.15 - height) * _LAYER
-
-    scene, span = _framed(why, columns, y(0) + 12), columns.right - LEFT
-    for layer, name in enumerate(layer_names(layers)):
-        middle = y(layer and layer + _MLP_RISE / 2)
-        band = Shape(box((LEFT + span / 2, middle), span, 0.88 * _LAYER), INK, opacity=0.045)
-        scene.add("band", Label((LEFT - 8, middle), name, anchor="end"), *[band] * bool(layer))
-    together = defaultdict(list)
-    for site in sorted(circuit.sites, key=lambda site: site.head or 0):
-        together[site.layer, site.position, site.head is None].append(site)
-    places: dict[Site | None, Point] = {None: (columns.centres[-1], y(layers + 1.15))}
-    for (layer, at, is_mlp), sites in together.items():
-        for n, site in enumerate(sites):
-            aside = _COLUMN * (n - (len(sites) - 1) / 2)
-            places[site] = columns.x(at) + aside, y(layer + 1 + _MLP_RISE * is_mlp)
+    # The strongest link comes last, so that it lies on top.
     for rank, link in reversed(list(enumerate(circuit.links))):
-        if with_weak_links or is_strong(why, rank, link):
-            start = places[link.source] if link.source else (columns.x(link.position), y(0))
-            kind = "by-key" if link.enters == "key" else link.enters
-            end = places[link.target]
-            if link.enters == "thought":
-                end = columns.x(link.position + 1), y(0)
-            scene.add(f"wire {kind}", *_wire(link, why.gap, start, end), link=rank)
-    scene.add("edited", *(Shape(box((columns.x(at), y(0)), 10, 10, 5), INK) for at in why.edited))
-    said = "{}, not {}".format(*map(shorten, why.predictions))
-    scene.add("output", Label((columns.right, 12), said, 13, bold=True, anchor="end"))
-    for number, site in enumerate(circuit.sites):
-        strength = abs(site.score / why.gap) ** 0.5
-        outline = box(places[site], 34, 22, 2 if site.head is None else 11)
-        name = "MLP" if site.head is None else f"{site.layer + 1}.{site.head + 1}"
-        label = Label(places[site], name, 11, "#fff" if strength > 0.65 else INK)
-        fill = shade(strength if site.score > 0 else -strength)
-        scene.add("site", Shape(outline, fill, GREY), label, site=number)
-    keys = [(kind.capitalize(), colour, False) for kind, colour in _LINK_COLOURS.items()]
-    keys.append(("MLP or output", GREY, False))
-    if why.contrast.model.settings.feeds_back:
-        keys.append(("Next thought", _FED_BACK, False))
-    scene.add_key((4, 12), keys)
+        if with_weak_links or is_strong(link, rank, explanation.gap):
+            start, end = _link_ends(link, layout, centres)
+            # The CSS class "key" is taken, by the legend.
+            css_class = "by-key" if link.enters == "key" else link.enters
+            shapes = _link_arrow(link, explanation.gap, start, end)
+            scene.add(f"wire {css_class}", *shapes, link=rank)
+
+    dots = [circle(layout.embedding(position), radius=5) for position in explanation.edited]
+    scene.add("edited", *(Shape(dot, fill=INK) for dot in dots))
+    clean_prediction, corrupted_prediction = explanation.predictions
+    outcome = f"{shorten(clean_prediction)}, not {shorten(corrupted_prediction)}"
+    scene.add("output", Label((axis.right, 12), outcome, size=13, bold=True, anchor="end"))
+
+    for index, site in enumerate(circuit.sites):
+        scene.add("site", *_site_parts(site, explanation.gap, centres[site]), site=index)
+    scene.add_legend((4, 12), _legend(explanation))
     return scene
 
 
-def _wire(link: Link, gap: float, start: Point, end: Point) -> list[Shape]:
-    # Links between the same two sites, and those that pass sites in one column, must bow apart.
-    bend = {"query": 0.3, "key": -0.07, "value": 0.07}.get(link.enters, 0.0)
-    if link.enters != "query" and abs(start[0] - end[0]) < 1.5 * _COLUMN:
-        bend -= 0.25 * (start[1] - end[1] > 0.8 * _LAYER)
+def handoff_scene(explanation: Explanation, circuit: Circuit) -> Scene:
+    """Returns the hand-off map as a heat map, over the same columns as this circuit's picture."""
+    axis = _token_axis(explanation, circuit)
+    depths = len(explanation.effects)
+    scene = _scene_with_axis(explanation, axis, labels_top=depths * _MAP_ROW_HEIGHT + 6)
+    row_names = layer_names(depths - 1)
+    for depth, effects in enumerate(explanation.effects.tolist()):
+        y = (depths - depth - 0.5) * _MAP_ROW_HEIGHT
+        scene.add("row", Label((LEFT_MARGIN - 8, y), row_names[depth], anchor="end"))
+        for column in axis.columns:
+            effect = 0 if column.position is None else round(effects[column.position], 2)
+            scene.add("cell", *_cell_parts(effect, (column.centre, y), column.width))
+    return scene
+
+
+def _cell_parts(effect: float, centre: Point, width: float) -> list[Shape | Label]:
+    cell = Shape(box(centre, width - 2, _MAP_ROW_HEIGHT - 2), fill=effect_colour(effect))
+    if abs(effect) >= MIN_SHOWN_EFFECT:
+        is_dark = abs(effect) > 0.6
+        return [cell, Label(centre, f"{effect:.2f}", size=11, colour=WHITE if is_dark else INK)]
+    return [cell]
+
+
+def _token_axis(explanation: Explanation, circuit: Circuit) -> TokenAxis:
+    """Returns the columns of both pictures. Each is wide enough for its sites to stand side by side."""
+    task = explanation.task
+    example = explanation.first.example
+    evidence = evidence_indices(explanation.evidence)
+    wrong_edge = wrong_edge_of_prediction(explanation)
+    highlighted_edges = set(evidence)
+    if wrong_edge in example.graph.index:
+        highlighted_edges.add(example.graph.index[wrong_edge])
+
+    positions = _shown_positions(explanation, circuit, highlighted_edges)
+    widths = dict.fromkeys(positions, _WIDTH_PER_SITE)
+    for sites in _side_by_side(circuit):
+        position = sites[0].position
+        widths[position] = max(widths[position], _WIDTH_PER_SITE * len(sites))
+    return TokenAxis(task, example, widths, evidence, wrong_edge)
+
+
+def _shown_positions(
+    explanation: Explanation, circuit: Circuit, highlighted_edges: set[int]
+) -> set[int]:
+    """Returns the positions that get a column. Most of a long list of edges plays no part."""
+    layout = explanation.task.layout
+    example = explanation.first.example
+
+    # The tokens that are edited, that hold a site, or at which patching has an effect.
+    shown = set(explanation.edited)
+    shown.update(site.position for site in circuit.sites)
+    has_effect = (explanation.effects.abs() >= MIN_SHOWN_EFFECT).any(0)
+    shown.update(has_effect.nonzero()[:, 0].tolist())
+
+    # Both nodes of each edge that has such a token, or that is highlighted.
+    for edge, span in enumerate(layout.spans(example)):
+        if shown.intersection(span.whole) or edge in highlighted_edges:
+            shown.update(span.source, span.target)
+
+    # All that is outside the list of edges, such as the query and the answer so far.
+    for position, role in enumerate(layout.roles(example)):
+        if role.segment != "list":
+            shown.add(position)
+
+    # A single token between two that are shown, since an ellipsis would hardly be narrower.
+    in_between = {position + 1 for position in shown if position + 2 in shown}
+    return shown | in_between
+
+
+def _side_by_side(circuit: Circuit) -> list[list[Site]]:
+    """Returns the sites in groups that share a spot: one layer's heads at one position, or one MLP."""
+    groups = defaultdict(list)
+    for site in sorted(circuit.sites, key=lambda site: site.head or 0):
+        is_mlp = site.head is None
+        groups[site.layer, site.position, is_mlp].append(site)
+    return list(groups.values())
+
+
+def _scene_with_axis(explanation: Explanation, axis: TokenAxis, labels_top: float) -> Scene:
+    """Returns a scene with only the columns. Below an edited token stands what replaces it."""
+    width = max(axis.right + 10, _MIN_SCENE_WIDTH)
+    height = labels_top + axis.label_height + 38
+    scene = Scene(width, height)
+    edits = {
+        position: f"→{shorten(explanation.other_tokens[position])}"
+        for position in explanation.edited
+    }
+    axis.draw(scene, labels_top, edits)
+    return scene
+
+
+def _draw_layers(scene: Scene, layout: _CircuitLayout) -> None:
+    """Draws the name of each row, and a grey band behind each layer's heads and MLP."""
+    embedding_name, *names = layer_names(layout.layers)
+    name_x = LEFT_MARGIN - 8
+    scene.add("band", Label((name_x, layout.y(0)), embedding_name, anchor="end"))
+    width = layout.axis.right - LEFT_MARGIN
+    for height, name in enumerate(names, start=1):
+        y = layout.y(height + _MLP_ABOVE_HEADS / 2)
+        outline = box((LEFT_MARGIN + width / 2, y), width, 0.88 * _LAYER_HEIGHT)
+        band = Shape(outline, fill=INK, opacity=0.045)
+        scene.add("band", Label((name_x, y), name, anchor="end"), band)
+
+
+def _site_centres(layout: _CircuitLayout, circuit: Circuit) -> dict[Site, Point]:
+    centres = {}
+    for sites in _side_by_side(circuit):
+        middle = (len(sites) - 1) / 2
+        for index, site in enumerate(sites):
+            x = layout.axis.x(site.position) + _WIDTH_PER_SITE * (index - middle)
+            height: float = site.layer + 1
+            if site.head is None:
+                height += _MLP_ABOVE_HEADS
+            centres[site] = (x, layout.y(height))
+    return centres
+
+
+def _site_parts(site: Site, gap: float, centre: Point) -> list[Shape | Label]:
+    """Returns a site's box, which is coloured by its score, and its name."""
+    if site.head is None:
+        name = "MLP"
+        corner_radius = 2
+    else:
+        name = f"{site.layer + 1}.{site.head + 1}"
+        corner_radius = 11
+    strength = abs(site.score / gap) ** 0.5  # the square root keeps weak sites visible
+    fill = effect_colour(strength if site.score > 0 else -strength)
+    is_dark = strength > 0.65
+    return [
+        Shape(box(centre, 34, 22, corner_radius), fill=fill, stroke=GREY),
+        Label(centre, name, size=11, colour=WHITE if is_dark else INK),
+    ]
+
+
+def _link_ends(
+    link: Link, layout: _CircuitLayout, centres: Mapping[Site, Point]
+) -> tuple[Point, Point]:
+    start = layout.embedding(link.position) if link.source is None else centres[link.source]
+    if link.enters == "thought":  # a latent thought is the input at the next position
+        return start, layout.embedding(link.position + 1)
+    if link.target is None:
+        return start, layout.output()
+    return start, centres[link.target]
+
+
+def _link_arrow(link: Link, gap: float, start: Point, end: Point) -> list[Shape]:
+    """Returns a link's arrow. It is wider for a larger score, and dashed for a negative one."""
+    start_x, start_y = start
+    end_x, end_y = end
+    # Links between the same two sites bend differently, so that they stay apart.
+    bend = _LINK_BENDS.get(link.enters, 0.0)
+    # A link that goes straight up must bend around the sites on its way. A query's does so already.
+    is_vertical = abs(start_x - end_x) < 1.5 * _WIDTH_PER_SITE
+    may_pass_sites = start_y - end_y > 0.8 * _LAYER_HEIGHT
+    if is_vertical and may_pass_sites and link.enters != "query":
+        bend -= 0.25
+
     share = min(1.0, abs(link.score / gap))
-    colour = _FED_BACK if link.enters == "thought" else _LINK_COLOURS.get(link.enters, GREY)
-    look = Shape([], "none", colour, 1 + 4 * share, 0.8, link.score < 0)
-    return arrow(start, end, bend, (0, 16 if link.target else 2), 7 + 7 * share, look)
+    colour = _LINK_COLOURS[link.enters]
+    return arrow(
+        start,
+        end,
+        LineStyle(colour, width=1 + 4 * share, opacity=0.8, dashed=link.score < 0),
+        bend=bend,
+        start_margin=0,
+        end_margin=2 if link.target is None else 16,
+        head_length=7 + 7 * share,
+    )
 
 
-def map_scene(why: Explanation, circuit: Circuit) -> Scene:
-    columns, depths = circuit_columns(why, circuit), len(why.effects)
-    scene = _framed(why, columns, depths * _CELL + 6)
-    rows = zip(layer_names(depths - 1), why.effects.tolist(), strict=True)
-    cells = list(zip(columns.positions, columns.centres, columns.widths, strict=True))
-    for depth, (name, row) in enumerate(rows):
-        y = (depths - depth - 0.5) * _CELL
-        scene.add("row", Label((LEFT - 8, y), name, anchor="end"))
-        for position, x, width in cells:
-            effect = 0 if position is None else round(row[position], 2)
-            label = Label((x, y), f"{effect:.2f}", 11, "#fff" if abs(effect) > 0.6 else INK)
-            cell = Shape(box((x, y), width - 2, _CELL - 2), shade(effect))
-            scene.add("cell", cell, *[label] * (abs(effect) >= SHOWN_EFFECT))
-    return scene
+def _legend(explanation: Explanation) -> list[LegendEntry]:
+    entries = [
+        LegendEntry("Query", _LINK_COLOURS["query"]),
+        LegendEntry("Key", _LINK_COLOURS["key"]),
+        LegendEntry("Value", _LINK_COLOURS["value"]),
+        LegendEntry("MLP or output", _LINK_COLOURS["mlp"]),
+    ]
+    if explanation.contrast.model.settings.feeds_back:
+        entries.append(LegendEntry("Next thought", _LINK_COLOURS["thought"]))
+    return entries

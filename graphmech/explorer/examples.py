@@ -1,6 +1,10 @@
-"""A run's report, with the steps that it shows as examples traced anew."""
+"""Writes a run's report together with its examples.
 
-from collections.abc import Iterator
+The `report` package runs no model, so the parts of a report that need one are made here. They are the
+sample prompt at its top, and the section of examples. Each example is one token of an answer, traced
+anew from a stored prompt, with its own page and pictures in `traces/<number>/`.
+"""
+
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,9 +13,9 @@ from graphmech.api.prediction import Prediction
 from graphmech.api.run import Run
 from graphmech.api.trace import Trace
 from graphmech.errors import GraphmechError
-from graphmech.explorer.prompt_scene import graph_scene
-from graphmech.explorer.steps import answer_in_words
-from graphmech.explorer.trace_files import write_for_print, write_trace_files
+from graphmech.explorer.graph_scene import graph_with_answer
+from graphmech.explorer.sentences import grade_clause
+from graphmech.explorer.trace_files import write_for_print, write_step_files
 from graphmech.measurements.blocks import Block, Drawn, Heading, Link
 from graphmech.measurements.examples import PROMPTS_FILE
 from graphmech.measurements.stored import StoredFindings
@@ -21,80 +25,115 @@ from graphmech.report.run_report import Sample, write_run_report
 from graphmech.rules.record import SCRIPT_FILE
 from graphmech.rules.script import script
 from graphmech.store import read_json, write_atomically
-from graphmech.tasks import Setup
+from graphmech.tasks import Example, Setup, Task
 from graphmech.tasks.mistakes import explain_slip
 from graphmech.tasks.parsing import parse_prompt
 
-_FIRST_EXAMPLES = 20
-_CIRCUIT = (
+_SAMPLE_CANDIDATES = 20
+"""The sample prompt is chosen from this many test examples."""
+_INTRODUCTION = (
+    "Each is one step of one answer. Orange marks the ground truth: the edges that a right answer "
+    "rests on, by the task's rules. What the model itself does is in the other colours."
+)
+_CIRCUIT_CAPTION = (
     "The step's circuit, its hand-off map and the prompt's graph. These sites carry an edit of one "
     "edge to the answer. A head's query and key decide where it looks, and its value is what it copies."
 )
 
 
 def report_with_examples(run: Run, how: Drawing) -> dict[str, Path]:
-    """Made anew from the run's stored results. Returns the pictures, by name."""
+    """Writes a run's report anew from its stored results, and returns the pictures' paths by name."""
     if not run.folder.metrics_file.exists():
         raise GraphmechError(f"{run.path} has no results yet; run `graphmech resume {run.path}`")
-    found = StoredFindings(run.folder, run.task)
-    # A run may ship without its script, or have lost it. One that is there may have been edited.
-    if (program := run.known_program()) and not (run.path / SCRIPT_FILE).exists():
-        write_atomically(run.path / SCRIPT_FILE, script(program.record, run.task))
-    has_examples = "examples" in found.notes and found.has_results("examples")
-    examples = list(_examples(run, how)) if has_examples else []
-    return write_run_report(found, run.setup, sample_of(run, run.setup), examples, how)
+    findings = StoredFindings(run.folder, run.task)
+    _write_script_if_missing(run)
+    examples = []
+    if "examples" in findings.notes and findings.has_results("examples"):
+        examples = _write_examples(run, how)
+    return write_run_report(findings, run.setup, sample_of(run, run.setup), examples, how)
+
+
+def _write_script_if_missing(run: Run) -> None:
+    """Writes the run's program as a script. One that is there may have been edited, and is left alone."""
+    program = run.known_program()
+    path = run.path / SCRIPT_FILE
+    if program and not path.exists():
+        write_atomically(path, script(program.record, run.task))
 
 
 def sample_of(reasoner: Reasoner, setup: Setup) -> Sample:
-    """The shortest of the first test prompts that one edge does not settle, right or wrong."""
-    task, examples = reasoner.task, setup.source.examples("test", _FIRST_EXAMPLES)
-    shown = min(examples, key=lambda one: (len(task.walked(one)) == 1, len(one.prompt)))
-    [answered] = reasoner.with_answers([shown])
-    slip = explain_slip(task, answered)
-    walked, wrong = task.walked(answered), slip.edge if slip else None
-    scene = graph_scene(task, answered, None, walked, "The model's answer", wrong)
-    prompt, answer = map(task.vocab.decode, (answered.prompt, answered.answer))
-    grade = f"wrong: {slip.why}" if slip else "right" if task.is_right(answered) else "wrong"
-    return Sample(scene.svg("graph", "The prompt's graph", 0), prompt, answer, grade)
+    """Returns the prompt that introduces the task in a report, with the model's answer, right or wrong.
+
+    It is a short test prompt. If possible, its right answer takes more than a single edge.
+    """
+    task = reasoner.task
+    candidates = setup.source.examples("test", _SAMPLE_CANDIDATES)
+    nontrivial = [example for example in candidates if len(task.walked(example)) != 1]
+    shortest = min(nontrivial or candidates, key=lambda example: len(example.prompt))
+    [answered] = reasoner.with_answers([shortest])
+
+    scene = graph_with_answer(task, answered, evidence=None)
+    picture = scene.svg("graph", "The prompt's graph", min_scale=0)
+    prompt = task.vocab.decode(answered.prompt)
+    answer = task.vocab.decode(answered.answer)
+    return Sample(picture, prompt, answer, _short_grade(task, answered))
 
 
-def _examples(run: Run, how: Drawing) -> Iterator[Block]:
-    yield (
-        "Each is one step of one answer. Orange marks the ground truth: the edges that a right answer "
-        "rests on, by the task's rules. What the model itself does is in the other colours."
-    )
-    for place, prompt in enumerate(read_json(run.path / PROMPTS_FILE), start=1):
-        yield from _example(run, place, prompt, how)
+def _short_grade(task: Task, answered: Example) -> str:
+    if slip := explain_slip(task, answered):
+        return f"wrong: {slip.why}"
+    return "right" if task.is_right(answered) else "wrong"
 
 
-def _example(run: Run, place: int, prompt: str, how: Drawing) -> Iterator[Block]:
-    trace, out = _at_first_slip(run, prompt), run.path / "traces" / str(place)
-    write_trace_files(trace, out, f"../../report.html#example-{place}", how.pictures)
-    if how.printed:
-        write_for_print(trace, run.path / "figures", f"{place}.{how.printed}")
-    question = run.task.layout.question_text(trace.example)
-    yield Heading(f"{place}. `… {question}`", f"example-{place}")
-    yield f"The model answers `{trace.answer.text}`, {answer_in_words(trace)}"
-    yield Link(f"traces/{place}/trace.html", "Explore this step")
-    if place == 1 and isinstance(trace.explanation, Explanation):
-        about = f"{_CIRCUIT} {trace.explanation.caveat}"
-        yield Drawn(f"circuit_{place}", about, out / "circuit.png")
-    if isinstance(trace, Trace) and (place == 1 or not trace.answer.correct):
+def _write_examples(run: Run, how: Drawing) -> list[Block]:
+    """Traces each stored prompt and writes its files. Returns the report's section about them."""
+    blocks: list[Block] = [_INTRODUCTION]
+    for number, prompt in enumerate(read_json(run.path / PROMPTS_FILE), start=1):
+        step = _step_to_show(run, prompt)
+        folder = run.path / "traces" / str(number)
+        link_to_report = f"../../report.html#example-{number}"
+        write_step_files(step, folder, link_to_report, with_pictures=how.pictures)
+        if how.printed:
+            write_for_print(step, run.path / "figures", number, file_format=how.printed)
+        blocks.extend(_example_blocks(step, number, folder))
+    return blocks
+
+
+def _step_to_show(run: Run, prompt: str) -> Prediction:
+    """Returns the token after a stored prompt or, if the model's answer is wrong, its first wrong token."""
+    answer = run.task.vocab.encode(run.answer(prompt).text)
+    answered = replace(parse_prompt(run.task, prompt), answer=answer)
+    # A stored prompt mostly ends before the first wrong token already. In run folders of format 1, it
+    # ends where the answer leaves the shortest paths, which may be a harmless detour.
+    first_wrong_index = run.task.first_slip(answered)
+    if first_wrong_index is not None:
+        prompt = run.task.vocab.decode(answered.prompt + answer[:first_wrong_index])
+
+    if run.model.settings.feeds_back:  # latent thoughts have no attribution graph
+        return run.next_token(prompt)
+    # The only stage that a job can skip is the training of transcoders.
+    has_no_transcoders = bool(run.status["skipped"])
+    return run.trace(prompt, neurons=has_no_transcoders)
+
+
+def _example_blocks(step: Prediction, number: int, folder: Path) -> list[Block]:
+    """Returns what the report shows of one example. Only the first, and wrong answers, get pictures."""
+    question = step.task.layout.question_text(step.example)
+    blocks: list[Block] = [
+        Heading(f"{number}. `… {question}`", f"example-{number}"),
+        f"The model answers `{step.answer.text}`, {grade_clause(step)}",
+        Link(f"traces/{number}/trace.html", "Explore this step"),
+    ]
+    is_first = number == 1
+    if is_first and isinstance(step.explanation, Explanation):
+        caption = f"{_CIRCUIT_CAPTION} {step.explanation.caveat}"
+        blocks.append(Drawn(f"circuit_{number}", caption, folder / "circuit.png"))
+    if isinstance(step, Trace) and (is_first or not step.answer.correct):
         caption = (
             "The step's trace. A dot stands for the features that are kept at one layer and "
             "position, and bolder means more influence. They have a replacement score of "
-            f"{trace.pruned_scores.replacement:.2f}: that share of the influence starts at "
+            f"{step.pruned_scores.replacement:.2f}: that share of the influence starts at "
             "tokens and passes only through them."
         )
-        yield Drawn(f"trace_{place}", caption, out / "trace.png")
-
-
-def _at_first_slip(run: Run, prompt: str) -> Prediction:
-    """For a wrong answer, format 1 stored the step at which it left the shortest ones."""
-    answered = parse_prompt(run.task, prompt)
-    answered = replace(answered, answer=run.task.vocab.encode(run.answer(prompt).text))
-    if (slip := run.task.first_slip(answered)) is not None:
-        prompt = run.task.vocab.decode(answered.prompt + answered.answer[:slip])
-    if run.model.settings.feeds_back:
-        return run.next_token(prompt)
-    return run.trace(prompt, neurons=bool(run.status["skipped"]))
+        blocks.append(Drawn(f"trace_{number}", caption, folder / "trace.png"))
+    return blocks

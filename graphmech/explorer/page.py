@@ -1,22 +1,33 @@
-"""trace.html: one step's causal circuit and its trace. The scripts and styles are in assets/."""
+"""Builds `trace.html`, the interactive page of one step, which is one token of an answer.
+
+The page is a single file that opens offline. `assets/explorer.html` is its template. Into it go the
+pictures as SVG, the scripts, and one JSON object from which those scripts fill the tabs.
+"""
 
 from dataclasses import dataclass
 from html import escape
-from operator import itemgetter
+from typing import Any
 
 from graphmech.api.explanation import Explanation
 from graphmech.api.prediction import Prediction
 from graphmech.api.trace import Trace
-from graphmech.explorer.circuit_scene import circuit_scene, map_scene
-from graphmech.explorer.prompt_scene import edge_name, token_labels
+from graphmech.explorer.circuit_scene import MIN_SHOWN_EFFECT, circuit_scene, handoff_scene
+from graphmech.explorer.circuit_view import circuit_view
+from graphmech.explorer.graph_scene import graph_with_answer
+from graphmech.explorer.highlights import evidence_indices
+from graphmech.explorer.labels import edge_label, token_labels
 from graphmech.explorer.rounds_view import rounds_view
-from graphmech.explorer.steps import answer_graph, answer_in_words, answer_tokens, step_in_words
-from graphmech.explorer.trace_scene import summary_scene, trace_scene
+from graphmech.explorer.scene import Scene
+from graphmech.explorer.sentences import edit_headline, grade_clause, step_sentence
+from graphmech.explorer.summary_scene import summary_scene
+from graphmech.explorer.trace_scene import trace_scene
 from graphmech.explorer.trace_view import trace_view
-from graphmech.explorer.views import circuit_view, fault_in, program_view
+from graphmech.explorer.views import fault_in, program_view
 from graphmech.report.pages import render
 from graphmech.tracing.frozen import NOT_THROUGH_THOUGHTS
 from graphmech.tracing.pruning import Wire
+
+_TABS_BY_PREFERENCE = ("program", "circuit", "trace", "rounds")
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,40 +44,120 @@ class Explorer:
 
 
 def explore(trace: Prediction, back: str | None = None) -> Explorer:
-    """The interactive view of a step. `back` is a link to the page that leads there."""
-    why = trace.explanation if isinstance(trace.explanation, Explanation) else None
-    graph, marked = trace.example.graph, trace.evidence.edges if trace.evidence else ()
-    names = [edge_name(trace.task, graph, edge) for edge in graph.edges]
-    edges = [
-        {"name": name, "place": place, "evidence": place in marked, "without": without}
-        for place, (name, without) in enumerate(zip(names, trace.edge_deletions, strict=True))
-    ]
-    scenes, view = {"graph": answer_graph(trace)}, None
-    if isinstance(trace, Trace):
-        view = trace_view(trace)
-        wires = [Wire(*(link[key] for key in Wire._fields)) for link in view["links"]]
-        sizes = {node["id"]: node["influence"] for node in view["nodes"]}
-        scenes |= {"summary": summary_scene(trace), "trace": trace_scene(trace, sizes, wires)}
-    if why:
-        scenes["circuit"] = circuit_scene(why, why.circuit(), with_weak_links=True)
-        scenes["map"] = map_scene(why, why.circuit())
-    program, words = trace.known_program(), trace.task.vocab.words
-    layout, written = trace.task.layout, trace.completed.answer
-    drawn = {*graph.nodes, *trace.example.query.nodes, *layout.written_nodes(written)}
-    lines = program_view(trace, program) if program else []
+    """Returns the interactive page of a step, from `run.trace` or from `run.next_token`.
+
+    `back` is the address of the report that links to this page, if one does.
+    """
+    step = trace
+    # Where patching is not possible, `step.explanation` is a text that gives the reason.
+    explanation = step.explanation if isinstance(step.explanation, Explanation) else None
+    data = _script_data(step, explanation)
+    html = render(
+        "explorer.html",
+        step=step,
+        explanation=explanation,
+        data=data,
+        scenes=_scenes(step, explanation, data["trace"]),
+        first_tab=_first_tab(data),
+        answer_tokens=_answer_tokens(step),
+        grade_clause=grade_clause(step),
+        step_sentence=step_sentence(step),
+        edit_headline=edit_headline(explanation) if explanation else None,
+        reason_for_no_trace=NOT_THROUGH_THOUGHTS,
+        min_shown_effect=MIN_SHOWN_EFFECT,
+        back=back,
+    )
+    return Explorer(html)
+
+
+def _script_data(step: Prediction, explanation: Explanation | None) -> dict[str, Any]:
+    """Returns the object that the page's scripts know as `data`. A tab with nothing to show has None."""
+    _, probability = step.traced
     data = {
-        "tokens": token_labels(trace.task, trace.example),
-        "rounds": rounds_view(trace),
-        "edges": sorted(edges, key=itemgetter("without")),
-        "probability": trace.traced[1],
-        "circuit": why and circuit_view(trace, why),
-        "trace": view,
-        "program": lines or None,
-        "fault": program and fault_in(trace, program, lines),
-        "edgeAt": [token.edge for token in trace.layout],
-        "nodeWords": {node: [words[token] for token in layout.names[node]] for node in drawn},
+        "tokens": token_labels(step.task, step.example),
+        "edgeAt": [token.edge for token in step.layout],
+        "nodeWords": _words_by_node(step),
+        "probability": probability,
+        "edges": _ranked_edges(step),
+        "trace": trace_view(step) if isinstance(step, Trace) else None,
+        "circuit": circuit_view(step, explanation) if explanation else None,
+        "program": None,
+        "fault": None,
     }
-    said = {"step": step_in_words(trace), "grade": answer_in_words(trace), "back": back}
-    said["no_trace"] = NOT_THROUGH_THOUGHTS
-    shown = {"trace": trace, "why": why, "answer": answer_tokens(trace), "scenes": scenes}
-    return Explorer(render("explorer.html", data=data, **said, **shown))
+    if program := step.known_program():
+        lines = program_view(step, program)
+        if lines:
+            data["program"] = lines
+            data["fault"] = fault_in(step, program, lines)
+    data["rounds"] = rounds_view(step)
+    return data
+
+
+def _words_by_node(step: Prediction) -> dict[int, list[str]]:
+    """Returns the tokens that spell each node of the prompt's graph, of its query and of the answer."""
+    layout = step.task.layout
+    words = step.task.vocab.words
+    answer_nodes = layout.written_nodes(step.completed.answer)
+    nodes = {*step.example.graph.nodes, *step.example.query.nodes, *answer_nodes}
+    return {node: [words[token] for token in layout.names[node]] for node in nodes}
+
+
+def _ranked_edges(step: Prediction) -> list[dict[str, Any]]:
+    """Returns a record for each listed edge, starting with the one whose deletion matters most.
+
+    `place` is its index in the prompt's list, and `without` the token's probability once it is deleted.
+    """
+    graph = step.example.graph
+    evidence = evidence_indices(step.evidence)
+    records: list[dict[str, Any]] = [
+        {
+            "name": edge_label(step.task, graph, edge),
+            "place": index,
+            "evidence": index in evidence,
+            "without": step.edge_deletions[index],
+        }
+        for index, edge in enumerate(graph.edges)
+    ]
+    return sorted(records, key=lambda record: record["without"])
+
+
+def _scenes(
+    step: Prediction, explanation: Explanation | None, trace_data: dict[str, Any]
+) -> dict[str, Scene]:
+    scenes = {"graph": graph_with_answer(step.task, step.completed, step.evidence)}
+    if isinstance(step, Trace):
+        # The picture has just the nodes and links of the scripts' data, in the same order.
+        influence = {node["id"]: node["influence"] for node in trace_data["nodes"]}
+        links = [
+            Wire(link["source"], link["target"], link["weight"], link["score"])
+            for link in trace_data["links"]
+        ]
+        scenes["trace"] = trace_scene(step, influence, links)
+        scenes["summary"] = summary_scene(step)
+    if explanation:
+        circuit = explanation.circuit()
+        scenes["circuit"] = circuit_scene(explanation, circuit, with_weak_links=True)
+        scenes["handoff"] = handoff_scene(explanation, circuit)
+    return scenes
+
+
+def _first_tab(data: dict[str, Any]) -> str:
+    """Returns the tab on which the page opens: the first that has something to show."""
+    for tab in _TABS_BY_PREFERENCE:
+        if data[tab]:
+            return tab
+    return "program"
+
+
+def _answer_tokens(step: Prediction) -> list[tuple[str, str]]:
+    """Returns each token of the model's answer, with its CSS classes."""
+    traced_index = len(step.example.answer) if step.traces_the_prediction else None
+    tokens = []
+    for index, token in enumerate(step.completed.answer):
+        css_classes = []
+        if index == traced_index:
+            css_classes.append("traced")
+        if index == step.slip:  # the first wrong token
+            css_classes.append("slip")
+        tokens.append((step.task.vocab.words[token], " ".join(css_classes)))
+    return tokens

@@ -1,4 +1,8 @@
-"""What `graphmech trace` prints and writes."""
+"""What `graphmech trace` prints and writes for one step, which is one token of an answer.
+
+Every step gets the page, `trace.html`. A `Trace` also gets the files of its attribution graph, and a step
+that can be patched gets those of its circuit.
+"""
 
 import textwrap
 from dataclasses import replace
@@ -7,14 +11,14 @@ from pathlib import Path
 from graphmech.api.explanation import Explanation
 from graphmech.api.prediction import Prediction
 from graphmech.api.trace import Trace
-from graphmech.explorer.circuit_scene import circuit_scene, map_scene, wrong_edge
+from graphmech.explorer.circuit_json import circuit_json
+from graphmech.explorer.circuit_scene import circuit_scene, handoff_scene
 from graphmech.explorer.graph_json import graph_json
+from graphmech.explorer.graph_scene import graph_with_answer, graph_with_edit
+from graphmech.explorer.images import TitledScene, save_image
 from graphmech.explorer.page import explore
-from graphmech.explorer.prompt_scene import graph_scene
-from graphmech.explorer.scene import Scene, save
-from graphmech.explorer.steps import answer_graph, step_in_words
+from graphmech.explorer.sentences import edit_headline, step_sentence
 from graphmech.explorer.trace_scene import pruned_scene
-from graphmech.explorer.views import circuit_json
 from graphmech.measurements import Table
 from graphmech.patching.circuit import HEADLINE_SIZE, Circuit
 from graphmech.store.files import replacing, write_atomically, write_json, write_table
@@ -23,108 +27,175 @@ from graphmech.tracing.frozen import NOT_THROUGH_THOUGHTS
 _CIRCUIT_FILES = ("circuit.json", "circuit.png")
 TRACE_FILES = ("graph.json", "graph-metadata.json", "trace.png", "trace.html", *_CIRCUIT_FILES)
 
+_PRINTED_PREDICTIONS = 3
+
 
 def write_trace(trace: Prediction, out: str | Path) -> Path:
-    """Write the trace's files into `out`, with the circuit's if the step has one."""
-    with replacing(out := Path(out).expanduser(), TRACE_FILES):
-        write_trace_files(trace, out)
-    return out
+    """Writes a step's files into the folder `out`, in place of any earlier ones, and returns that."""
+    folder = Path(out).expanduser()
+    with replacing(folder, TRACE_FILES):
+        write_step_files(trace, folder)
+    return folder
 
 
 def write_circuit(why: Explanation, out: str | Path, size: int = HEADLINE_SIZE) -> Path:
-    """Write `circuit.json` and `circuit.png` into `out`."""
-    with replacing(out := Path(out).expanduser(), _CIRCUIT_FILES):
-        _write_circuit_files(why, out, size)
-    return out
+    """Writes `circuit.json` and `circuit.png` for the top `size` sites, and returns the folder `out`."""
+    folder = Path(out).expanduser()
+    with replacing(folder, _CIRCUIT_FILES):
+        _write_circuit_files(why, folder, size, with_picture=True)
+    return folder
 
 
-def write_trace_files(
-    trace: Prediction, out: Path, back: str | None = None, with_pictures: bool = True
+def write_step_files(
+    step: Prediction, folder: Path, back: str | None = None, with_pictures: bool = True
 ) -> None:
-    """`back` is a link from the explorer to the page that leads there."""
-    if isinstance(trace, Trace):
-        graph = graph_json(trace)
-        write_json(out / "graph.json", graph, indent=None)
-        write_json(out / "graph-metadata.json", {"graphs": [graph["metadata"]]})
-        if with_pictures:
-            save(_trace_scenes(trace), textwrap.wrap(step_in_words(trace), 80), out / "trace.png")
-    if isinstance(trace.explanation, Explanation):
-        _write_circuit_files(trace.explanation, out, HEADLINE_SIZE, with_pictures)
-    write_atomically(out / "trace.html", explore(trace, back).html)
+    """Writes all the files that a step has. `back` is the address of the report that links to its page."""
+    if isinstance(step, Trace):
+        _write_attribution_files(step, folder, with_pictures)
+    if isinstance(step.explanation, Explanation):
+        _write_circuit_files(step.explanation, folder, HEADLINE_SIZE, with_pictures)
+    write_atomically(folder / "trace.html", explore(step, back).html)
 
 
-def _write_circuit_files(why: Explanation, out: Path, size: int, with_picture: bool = True) -> None:
-    circuit = why.circuit(size)
-    write_json(out / "circuit.json", circuit_json(why, circuit), indent=None)
+def _write_attribution_files(trace: Trace, folder: Path, with_picture: bool) -> None:
+    graph = graph_json(trace)
+    write_json(folder / "graph.json", graph, indent=None)
+    write_json(folder / "graph-metadata.json", {"graphs": [graph["metadata"]]})
     if with_picture:
-        said = str(why)
-        save(_circuit_scenes(why, circuit), [said[0].upper() + said[1:]], out / "circuit.png")
+        heading = textwrap.wrap(step_sentence(trace), width=80)
+        save_image(list(_trace_scenes(trace).values()), folder / "trace.png", heading)
 
 
-def _trace_scenes(trace: Trace) -> list[tuple[str, Scene]]:
+def _write_circuit_files(
+    explanation: Explanation, folder: Path, size: int, with_picture: bool
+) -> None:
+    circuit = explanation.circuit(size)
+    write_json(folder / "circuit.json", circuit_json(explanation, circuit), indent=None)
+    if with_picture:
+        scenes = list(_circuit_scenes(explanation, circuit).values())
+        save_image(scenes, folder / "circuit.png", heading=[edit_headline(explanation)])
+
+
+def _trace_scenes(trace: Trace) -> dict[str, TitledScene]:
+    """Returns the scenes of `trace.png` from left to right, by name."""
     title = f"Replacement score of these features: {trace.pruned_scores.replacement:.2f}"
-    return [(title, pruned_scene(trace)), ("The prompt's graph", answer_graph(trace))]
+    graph = graph_with_answer(trace.task, trace.completed, trace.evidence)
+    return {
+        "trace": TitledScene(title, pruned_scene(trace)),
+        "graph": TitledScene("The prompt's graph", graph),
+    }
 
 
-def _circuit_scenes(why: Explanation, circuit: Circuit) -> list[tuple[str, Scene]]:
-    first = why.first.example
-    added = [edge for edge in why.second.example.graph.edges if edge not in first.graph.index]
-    title = f"Kept alone {circuit.kept_alone:.2f}, removed {circuit.removed:.2f}"
-    graph = graph_scene(why.task, first, why.evidence, added, "After the edit", wrong_edge(why))
+def _circuit_scenes(explanation: Explanation, circuit: Circuit) -> dict[str, TitledScene]:
+    """Returns the scenes of `circuit.png` from left to right, by name."""
+    title = (
+        f"{len(circuit.sites)} sites. "
+        f"Kept alone {circuit.kept_alone:.2f}, removed {circuit.removed:.2f}"
+    )
+    handoff = handoff_scene(explanation, circuit)
+    return {
+        "circuit": TitledScene(title, circuit_scene(explanation, circuit)),
+        "handoff": TitledScene("Effect of patching the stream", handoff),
+        "edit": TitledScene("The prompt's graph", graph_with_edit(explanation)),
+    }
+
+
+def write_for_print(step: Prediction, folder: Path, number: int, file_format: str) -> None:
+    """Writes each scene as a figure of its own, such as `trace_1.pdf`, with its numbers in a CSV file.
+
+    The table beside either picture of the prompt's graph has the listed edges, and not the dashed ones.
+    """
+    scenes: dict[str, TitledScene] = {}
+    tables: dict[str, Table] = {}
+    if isinstance(step, Trace):
+        scenes.update(_trace_scenes(step))
+        tables["trace"] = _link_table(step)
+        tables["graph"] = _edge_table(step)
+    explanation = step.explanation
+    if isinstance(explanation, Explanation):
+        scenes.update(_circuit_scenes(explanation, explanation.circuit()))
+        tables["circuit"] = _site_table(explanation)
+        tables["handoff"] = _handoff_table(explanation)
+        tables["edit"] = _edge_table(step)
+    for name, scene in scenes.items():
+        path = folder / f"{name}_{number}.{file_format}"
+        save_image([scene], path)
+        write_table(path.with_suffix(".csv"), tables[name])
+
+
+def _edge_table(step: Prediction) -> Table:
     return [
-        (f"{len(circuit.sites)} sites. {title}", circuit_scene(why, circuit)),
-        ("Effect of patching the stream", map_scene(why, circuit)),
-        ("The prompt's graph", graph),
+        {"source": step.task.node_text(source), "target": step.task.node_text(target)}
+        for source, target in step.example.graph.edges
     ]
 
 
-def write_for_print(trace: Prediction, out: Path, ending: str) -> None:
-    """Each scene as a file of its own, such as `trace_1.pdf`, with its numbers beside it."""
-    text = trace.task.node_text
-    edges = [{"source": text(u), "target": text(v)} for u, v in trace.example.graph.edges]
-    scenes, tables = list[tuple[str, Scene]](), dict[str, Table]()
-    if isinstance(trace, Trace):
-        at, name = trace.graph.nodes.position.tolist(), trace.describe
-        scenes += _trace_scenes(trace)
-        tables["trace"] = [
-            {"source": name(a), "from": at[a], "target": name(b), "to": at[b], "influence": score}
-            for a, b, _, score in trace.pruned.wires
-        ]
-        tables["graph"] = edges
-    if isinstance(why := trace.explanation, Explanation):
-        scenes += _circuit_scenes(why, why.circuit())
-        sites = why.circuit().sites
-        tables["circuit"] = [{"site": why.describe(site), "score": site.score} for site in sites]
-        tables["handoff"] = [
-            {"depth": depth, "position": position, "effect": effect}
-            for depth, row in enumerate(why.effects.tolist())
-            for position, effect in enumerate(row)
-        ]
-        tables["edit"] = edges
-    for (stem, rows), scene in zip(tables.items(), scenes, strict=True):
-        save([scene], [], path := out / f"{stem}_{ending}")
-        write_table(path.with_suffix(".csv"), rows)
+def _link_table(trace: Trace) -> Table:
+    positions = trace.graph.nodes.position.tolist()
+    return [
+        {
+            "source": trace.describe(link.source),
+            "from": positions[link.source],
+            "target": trace.describe(link.target),
+            "to": positions[link.target],
+            "influence": link.score,
+        }
+        for link in trace.pruned.wires
+    ]
+
+
+def _site_table(explanation: Explanation) -> Table:
+    sites = explanation.circuit().sites
+    return [{"site": explanation.describe(site), "score": site.score} for site in sites]
+
+
+def _handoff_table(explanation: Explanation) -> Table:
+    return [
+        {"depth": depth, "position": position, "effect": effect}
+        for depth, effects in enumerate(explanation.effects.tolist())
+        for position, effect in enumerate(effects)
+    ]
 
 
 def trace_as_text(trace: Prediction) -> str:
-    likeliest = ", ".join(f"{token} (p={p:.3f})" for token, p in list(trace.prediction.items())[:3])
-    lines = [f"Answer: {trace.answer}", f"Next token: {likeliest}"]
-    lines.append(f"Traced: {step_in_words(trace)}")
+    """Returns the summary of a step that `graphmech trace` prints."""
+    likeliest = list(trace.prediction.items())[:_PRINTED_PREDICTIONS]
+    next_tokens = ", ".join(f"{token} (p={probability:.3f})" for token, probability in likeliest)
+    lines = [
+        f"Answer: {trace.answer}",
+        f"Next token: {next_tokens}",
+        f"Traced: {step_sentence(trace)}",
+    ]
     if trace.slip is not None and trace.slip != len(trace.example.answer):
-        answer, decode = trace.completed.answer, trace.task.vocab.decode
-        start = trace.task.layout.question_text(replace(trace.example, answer=answer[: trace.slip]))
-        wrong = decode([answer[trace.slip]])
-        lines.append(f"The first wrong step is {wrong}; to trace it, end the prompt with {start!r}")
+        lines.append(_how_to_trace_the_mistake(trace, trace.slip))
+
     if not isinstance(trace, Trace):
         lines.append(f"No attribution graph: {NOT_THROUGH_THOUGHTS}")
     elif capped := trace.attribution.capped:
         lines.append(f"The {capped:,} weakest features count as errors; see --max-features")
-    if isinstance(why := trace.explanation, str):
-        return "\n".join([*lines, f"No circuit: {why}"])
-    circuit = why.circuit()
-    lines.append(f"Patching: {why}. {why.caveat}".removesuffix(". "))
-    lines.append(
+
+    if isinstance(trace.explanation, Explanation):
+        lines.extend(_patching_lines(trace.explanation))
+    else:
+        lines.append(f"No circuit: {trace.explanation}")
+    return "\n".join(lines)
+
+
+def _how_to_trace_the_mistake(step: Prediction, first_wrong_index: int) -> str:
+    answer = step.completed.answer
+    wrong_token = step.task.vocab.decode([answer[first_wrong_index]])
+    before_mistake = replace(step.example, answer=answer[:first_wrong_index])
+    ending = step.task.layout.question_text(before_mistake)
+    return f"The first wrong step is {wrong_token}; to trace it, end the prompt with {ending!r}"
+
+
+def _patching_lines(explanation: Explanation) -> list[str]:
+    edit = f"Patching: {explanation}"
+    if explanation.caveat:
+        edit += f". {explanation.caveat}"
+    circuit = explanation.circuit()
+    effects = (
         f"{len(circuit.sites)} sites alone carry {circuit.kept_alone:.2f} of that effect, "
         f"and removing them has an effect of {circuit.removed:.2f}"
     )
-    return "\n".join(lines)
+    return [edit, effects]

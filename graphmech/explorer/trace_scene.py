@@ -1,123 +1,218 @@
-"""A trace, with tokens across and layers up, and its summary by role."""
+"""The picture of an attribution graph, with token positions across and layers up.
+
+Row 0 holds the embeddings, and the top row the logits. A cell is one position of one row. The page draws
+each node by itself, with `trace_scene`. Image files have one dot for each cell, with `pruned_scene`.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from graphmech.api.summary import ROLES
 from graphmech.api.trace import Trace
-from graphmech.explorer.prompt_scene import LEFT, Columns, Widths, shorten
-from graphmech.explorer.scene import Label, Point, Scene, Shape, Steps, box, polyline
+from graphmech.explorer.columns import LEFT_MARGIN, TokenAxis
+from graphmech.explorer.highlights import evidence_indices, wrong_edge_of_answer
+from graphmech.explorer.labels import shorten
+from graphmech.explorer.scene import WHITE, Label, Point, Scene, Shape
+from graphmech.explorer.shapes import LineStyle, box, circle, diamond, polyline, stroked
 from graphmech.measurements.blocks import layer_names
-from graphmech.report.style import BLUE, GREY, INK, ORANGE, RED
-from graphmech.tasks.mistakes import explain_slip
+from graphmech.report.style import BLUE, GREY, INK, RED
 from graphmech.tracing import Kind
 from graphmech.tracing.pruning import Wire
 
-_ROW, _SLOT, _PER_STACK, _OUTPUT_WIDTH = 62, 8, 7, 76
+# Sizes in pixels.
+_ROW_HEIGHT = 62
+_NODE_SPACING = 8
+_LOGIT_SPACING = 76
+
+_MAX_NODES_PER_STACK = 7
+"""A cell's nodes stand above one another in a stack. If there are more, stacks stand side by side."""
+_LONG_PROMPT_TOKENS = 50
+"""From this length, columns are narrower."""
+_PALE_GREY = "#eceef1"
 
 
-def trace_scene(trace: Trace, sizes: Mapping[int, float], wires: Sequence[Wire]) -> Scene:
-    """`sizes` holds the nodes to draw, each with its influence."""
-    nodes = {node: trace.graph.nodes[node] for node in sizes}
-    top = trace.attribution.frozen.layers + 1
-    cells, stacks = defaultdict(list), [1] * len(trace.tokens)
-    for node in sorted(sizes, key=lambda node: -sizes[node]):
-        cells[nodes[node].position, nodes[node].layer + 1].append(node)
-    for (position, row), cell in cells.items():
-        stacks[position] = max(stacks[position], math.ceil(len(cell) / _PER_STACK) * (row < top))
-    narrow = (10 if token.role.kind == "separator" else 14 for token in trace.layout)
-    least = [20 if len(stacks) < 50 else width for width in narrow]
-    slip = explain_slip(trace.task, trace.completed)
-    wrong, marked = slip.edge if slip else None, trace.evidence.edges if trace.evidence else ()
-    widths: Widths = [(at, max(least[at], _SLOT * count + 2.0)) for at, count in enumerate(stacks)]
-    columns = Columns(trace.task, trace.example, marked, widths, wrong)
-    places = dict[int, Point]()
+class _Cell(NamedTuple):
+    position: int
+    row: int
 
-    def y(row: int) -> float:
-        return (top - row + 0.5) * _ROW
 
-    for (position, row), cell in cells.items():
-        across = math.ceil(len(cell) / _PER_STACK)
-        last = max(columns.x(position), LEFT + (len(cell) - 0.5) * _OUTPUT_WIDTH)
-        for rank, node in enumerate(cell):
-            level, aside = divmod(rank, across)  # the strongest sit on the row's line
-            x = columns.x(position) + (aside - (across - 1) / 2) * _SLOT
-            stacked = x, y(row) + math.ceil(level / 2) * _SLOT * (-1) ** level
-            places[node] = (last - rank * _OUTPUT_WIDTH, y(row)) if row == top else stacked
-    width = max([columns.right, *(x for x, _ in places.values())]) + _OUTPUT_WIDTH / 2
-    scene = Scene(width, y(0) + 20 + columns.label_height + 16 * bool(columns.wrong_text))
-    columns.draw(scene, y(0) + 14)
-    for row, name in enumerate([*layer_names(top - 1), "Output"]):
-        rule = Shape(polyline((LEFT, y(row)), (width, y(row))), stroke="#eceef1")
-        scene.add("row", rule, Label((LEFT - 6, y(row)), name, anchor="end"))
-    strongest, most = max((wire.score for wire in wires), default=1), max([1e-12, *sizes.values()])
-    for number, (source, target, weight, score) in reversed(list(enumerate(wires))):
-        strength, line = math.sqrt(score / strongest), polyline(places[source], places[target])
-        look = BLUE if weight > 0 else RED, 0.4 + 2.6 * strength, 0.08 + 0.75 * strength
-        edge = columns.edges[nodes[source].position]
-        scene.add("link", Shape(line, "none", *look), link=number, edge=edge)
-    for node, (kind, _, position, feature, activation) in nodes.items():
-        (x, at) = places[node]
-        r = 2.2 + 3 * math.sqrt(activation if kind == Kind.LOGIT else sizes[node] / most)
-        disc = box((x, at), 2 * r, 2 * r, r * (kind == Kind.FEATURE))
-        shape = Shape(disc, BLUE if kind == Kind.FEATURE else INK, "#fff", 0.6)
-        if kind == Kind.ERROR:
-            corners = (x - r, at), (x, at - r), (x + r, at), (x, at + r), (x - r, at)
-            shape = shape._replace(steps=polyline(*corners), fill=GREY)
-        scene.add(f"node {kind.name.lower()}", shape, node=node, edge=columns.edges[position])
-        if kind == Kind.LOGIT:
-            said = f"{shorten(trace.task.vocab.words[feature])} ({activation:.2f})"
-            scene.add("logit-label", Label((x, at - 14), said, 11, bold=True))
+class _Layout(NamedTuple):
+    axis: TokenAxis
+    logit_row: int
+
+    def y(self, row: int) -> float:
+        return (self.logit_row - row + 0.5) * _ROW_HEIGHT
+
+
+def trace_scene(trace: Trace, influence: Mapping[int, float], links: Sequence[Wire]) -> Scene:
+    """Returns a picture of the nodes in `influence`, and of the links, which come strongest first."""
+    cells = defaultdict(list)
+    for node in sorted(influence, key=lambda node: -influence[node]):
+        record = trace.graph.nodes[node]
+        cells[_Cell(record.position, row=record.layer + 1)].append(node)
+
+    logit_row = trace.attribution.frozen.layers + 1
+    axis = _token_axis(trace, cells, logit_row)
+    layout = _Layout(axis, logit_row)
+    centres = _node_centres(layout, cells)
+
+    rightmost = max([axis.right, *(x for x, _ in centres.values())])
+    height = layout.y(0) + 20 + axis.label_height
+    if axis.wrong_step_note:
+        height += 16
+    scene = Scene(rightmost + _LOGIT_SPACING / 2, height)
+    axis.draw(scene, labels_top=layout.y(0) + 14)
+    _draw_rows(scene, layout)
+    _draw_links(scene, trace, axis, links, centres)
+    _draw_nodes(scene, trace, axis, influence, centres)
     return scene
 
 
 def pruned_scene(trace: Trace) -> Scene:
-    """One dot stands for all that is kept at a layer and position, since there may be thousands."""
-    nodes, pruned = trace.graph.nodes, trace.pruned
-    cells = list(zip(nodes.position.tolist(), nodes.layer.tolist(), strict=True))
-    dot_of: dict[tuple[int, int], int] = {}
-    for node in pruned.node_mask.nonzero()[:, 0].tolist():
-        dot_of.setdefault(cells[node], node)
-    flows, sizes = defaultdict[tuple[int, int], float](float), defaultdict[int, float](float)
-    for source, target, _, score in pruned.wires:
-        flows[dot_of[cells[source]], dot_of[cells[target]]] += score
-    least = trace.settings.draw_cutoff * max(flows.values(), default=0)
-    wires = [Wire(*ends, 1, flow) for ends, flow in flows.items() if flow and flow >= least]
-    for wire in wires:
-        for node in wire[:2]:
-            sizes[node] += wire.score
-    return trace_scene(trace, sizes, sorted(wires, key=lambda wire: -wire.score))
+    """Returns a picture of the pruned graph, with one dot for each cell: it may have thousands of nodes.
+
+    A cell's dot is drawn as its first node. A link shows the influence that flows between two cells.
+    That has no sign, so every link gets the colour of a positive weight.
+    """
+    nodes = trace.graph.nodes
+    cell_of = list(zip(nodes.position.tolist(), nodes.layer.tolist(), strict=True))
+    first_node_in: dict[tuple[int, int], int] = {}
+    for node in trace.pruned.node_mask.nonzero()[:, 0].tolist():
+        first_node_in.setdefault(cell_of[node], node)
+
+    flows: dict[tuple[int, int], float] = defaultdict(float)
+    for link in trace.pruned.wires:
+        source = first_node_in[cell_of[link.source]]
+        target = first_node_in[cell_of[link.target]]
+        flows[source, target] += link.score
+
+    min_flow = trace.settings.draw_cutoff * max(flows.values(), default=0)
+    links = []
+    influence: dict[int, float] = defaultdict(float)
+    for (source, target), flow in flows.items():
+        if flow > 0 and flow >= min_flow:
+            links.append(Wire(source, target, weight=1, score=flow))
+            influence[source] += flow
+            influence[target] += flow
+    links.sort(key=lambda link: -link.score)
+    return trace_scene(trace, influence, links)
 
 
-def summary_scene(trace: Trace) -> Scene:
-    (boxes, flows), width, tops = trace.summary(), 226, (330, 206, 82, 2)
-    roles = [role for role in (*ROLES, "errors") if any(group.role == role for group in boxes)]
-    scene = Scene(max(4, len(roles)) * 250, 362)
-    middle = (len(roles) - 1) / 2
-    columns = [roles.index(group.role) if group.role in roles else middle for group in boxes]
-    xs = [250 * max(0, n) + 2 + width / 2 for n in columns]
-    heights = [26 + 15 * len(group.labels) for group in boxes]
-    most = max((flow for *_, flow in flows), default=0)
-    for a, b, flow in (one for one in flows if one[2] >= 0.02 * most > 0):
-        start, level = tops[boxes[a].depth], boxes[a].depth == boxes[b].depth
-        end = tops[boxes[b].depth] + heights[b] * (not level)
-        curve = [(xs[a], start - 35), (xs[b], end + (-35 if level else 35)), (xs[b], end)]
-        steps: Steps = [("M", [(xs[a], start)]), ("C", curve)]
-        scene.add("flow", Shape(steps, "none", GREY, 0.6 + 9 * flow / most, 0.5))
-    for one, x, height in zip(boxes, xs, heights, strict=True):
-        top, left = tops[one.depth], x - width / 2 + 8
-        colours = ("#fdf3ea", ORANGE) if one.role == ROLES[0] else ("#f3f7fc", BLUE)
-        title, share = one.title, f"{one.influence:.0%}"
-        if one.role == "output":
-            title = trace.describe(one.nodes[0])
-            share = f"+{len(one.nodes) - 1}" * (len(one.nodes) > 1)
-        labels = [
-            Label((left, top + 13), title, 11, INK, True, "start"),
-            Label((left + width - 16, top + 13), share, 11, anchor="end"),
-        ]
-        for line, text in enumerate(one.labels):
-            cut = text if len(text) <= 35 else f"{text[:34]}…"
-            labels.append(Label((left, top + 29 + 15 * line), cut, 11, GREY, anchor="start"))
-        scene.add("box", Shape(box((x, top + height / 2), width, height, 5), *colours), *labels)
-    return scene
+def _stack_count(nodes: Sequence[int]) -> int:
+    return math.ceil(len(nodes) / _MAX_NODES_PER_STACK)
+
+
+def _token_axis(trace: Trace, cells: Mapping[_Cell, Sequence[int]], logit_row: int) -> TokenAxis:
+    """Returns a column for every token, wide enough for the stacks of its fullest cell."""
+    widths: dict[int, float] = {}
+    for position, token in enumerate(trace.layout):
+        if len(trace.layout) < _LONG_PROMPT_TOKENS:
+            widths[position] = 20
+        elif token.role.kind == "separator":
+            widths[position] = 10
+        else:
+            widths[position] = 14
+    for (position, row), nodes in cells.items():
+        if row != logit_row:
+            widths[position] = max(widths[position], _NODE_SPACING * _stack_count(nodes) + 2)
+
+    evidence = evidence_indices(trace.evidence)
+    wrong_edge = wrong_edge_of_answer(trace.task, trace.completed)
+    return TokenAxis(trace.task, trace.example, widths, evidence, wrong_edge)
+
+
+def _node_centres(layout: _Layout, cells: Mapping[_Cell, Sequence[int]]) -> dict[int, Point]:
+    centres = {}
+    for (position, row), nodes in cells.items():
+        cell_centre = (layout.axis.x(position), layout.y(row))
+        if row == layout.logit_row:
+            centres.update(_place_logits(nodes, cell_centre))
+        else:
+            centres.update(_place_in_stacks(nodes, cell_centre))
+    return centres
+
+
+def _place_logits(nodes: Sequence[int], cell_centre: Point) -> dict[int, Point]:
+    """Returns the logits' centres. They run leftwards from their cell, with room for their labels."""
+    x, y = cell_centre
+    # On a short prompt they start further right, so that the last stays out of the margin.
+    first_x = max(x, LEFT_MARGIN + (len(nodes) - 0.5) * _LOGIT_SPACING)
+    return {node: (first_x - rank * _LOGIT_SPACING, y) for rank, node in enumerate(nodes)}
+
+
+def _place_in_stacks(nodes: Sequence[int], cell_centre: Point) -> dict[int, Point]:
+    """Returns the centres of one cell's nodes, which come strongest first.
+
+    The strongest sit on the row's line. Weaker ones go above and below it in turn, ever further out.
+    """
+    x, y = cell_centre
+    stacks = _stack_count(nodes)
+    middle_stack = (stacks - 1) / 2
+    centres = {}
+    for rank, node in enumerate(nodes):
+        level, stack = divmod(rank, stacks)
+        distance = math.ceil(level / 2) * _NODE_SPACING
+        is_above = level % 2 == 1
+        node_x = x + (stack - middle_stack) * _NODE_SPACING
+        node_y = y - distance if is_above else y + distance
+        centres[node] = (node_x, node_y)
+    return centres
+
+
+def _draw_rows(scene: Scene, layout: _Layout) -> None:
+    names = [*layer_names(layout.logit_row - 1), "Output"]
+    for row, name in enumerate(names):
+        y = layout.y(row)
+        line = Shape(polyline((LEFT_MARGIN, y), (scene.width, y)), stroke=_PALE_GREY)
+        scene.add("row", line, Label((LEFT_MARGIN - 6, y), name, anchor="end"))
+
+
+def _draw_links(
+    scene: Scene, trace: Trace, axis: TokenAxis, links: Sequence[Wire], centres: Mapping[int, Point]
+) -> None:
+    max_score = max((link.score for link in links), default=1)
+    # The strongest link comes last, so that it lies on top.
+    for index, link in reversed(list(enumerate(links))):
+        strength = math.sqrt(link.score / max_score)
+        colour = BLUE if link.weight > 0 else RED
+        line = LineStyle(colour, width=0.4 + 2.6 * strength, opacity=0.08 + 0.75 * strength)
+        outline = polyline(centres[link.source], centres[link.target])
+        edge = axis.edge_at[trace.graph.nodes[link.source].position]
+        scene.add("link", stroked(outline, line), link=index, edge=edge)
+
+
+def _draw_nodes(
+    scene: Scene,
+    trace: Trace,
+    axis: TokenAxis,
+    influence: Mapping[int, float],
+    centres: Mapping[int, Point],
+) -> None:
+    max_influence = max([1e-12, *influence.values()])
+    for node in influence:
+        record = trace.graph.nodes[node]
+        is_logit = record.kind == Kind.LOGIT
+        # A logit's activation is its probability.
+        size = record.activation if is_logit else influence[node] / max_influence
+        shape = _node_shape(record.kind, centres[node], radius=2.2 + 3 * math.sqrt(size))
+        edge = axis.edge_at[record.position]
+        scene.add(f"node {record.kind.name.lower()}", shape, node=node, edge=edge)
+        if is_logit:
+            x, y = centres[node]
+            text = f"{shorten(trace.task.vocab.words[record.feature])} ({record.activation:.2f})"
+            scene.add("logit-label", Label((x, y - 14), text, size=11, bold=True))
+
+
+def _node_shape(kind: Kind, centre: Point, radius: float) -> Shape:
+    """Returns a disc for a feature, a diamond for an error, and a square for an embedding or a logit."""
+    if kind == Kind.FEATURE:
+        outline = circle(centre, radius)
+        fill = BLUE
+    elif kind == Kind.ERROR:
+        outline = diamond(centre, radius)
+        fill = GREY
+    else:
+        outline = box(centre, 2 * radius, 2 * radius)
+        fill = INK
+    return Shape(outline, fill=fill, stroke=WHITE, stroke_width=0.6)

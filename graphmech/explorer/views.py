@@ -1,191 +1,186 @@
-"""A step's program and its causal circuit as plain data, for the explorer and for circuit.json."""
+"""The data behind the page's Program tab: what the model's fitted program does on this prompt.
 
+A program is a list of lines: first its rules, and then its answer lines. A rule says which edges some
+attention heads look at. It "keeps" those edges, and its variables then hold their source or target nodes.
+An answer line says which token comes next.
+
+One run of a rule, at one position, is a call. A rule that searches the graph makes one call in each
+round, which is a latent thought or a pass of a looped model. `assets/program.js` shows this data.
+"""
+
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
-from graphmech.api.explanation import Explanation
 from graphmech.api.prediction import Prediction
 from graphmech.api.program import Program
-from graphmech.explorer.circuit_scene import is_strong
-from graphmech.explorer.trace_view import card_view
-from graphmech.patching.circuit import Circuit
-from graphmech.patching.sites import Site
 from graphmech.rules.judging import calls_of
 from graphmech.rules.language import EITHER, FRONTIER, SOURCE, TARGET, Rule
 from graphmech.rules.printing import Printer
 from graphmech.theories.look_tests import attention_of, tokens_read_by
 from graphmech.theories.results import LEAST_ATTENTION
-from graphmech.theories.steps import Passage, last_step
-from graphmech.theories.theory import Call
+from graphmech.theories.steps import Passage, Step, last_step
+from graphmech.theories.theory import Call, Outcome
 
-_LEAST_SHOWN = 0.02
+_MIN_SHOWN_ATTENTION = 0.02
 
 
-def program_view(trace: Prediction, program: Program) -> list[dict[str, Any]]:
-    """One for each entry of the listing. A rule has a view for each token and loop at which it looks."""
-    steps = Passage(trace.task, trace.example, program.theory.recalls).steps
-    outcomes = {step: program.theory.try_run(step) for step in steps}
-    entries, lines = iter(Printer(program.language).entries()), []
-    for rule in program.language.rules:
-        calls = {
-            (call.position, call.heads): call
-            for step, outcome in outcomes.items()
-            for call in calls_of(rule, step, outcome)
-        }
-        views = [_call_view(trace, rule, call) for _, call in sorted(calls.items())]
-        # A walk that has run out of edges has nothing more to show.
-        views = [view for view in views if view["edges"] or view["loop"] <= 1]
-        lines.append(next(entries)._asdict() | {"views": views, "spansThoughts": rule.thinks})
-    said = sorted(program.theory.names.words_of(outcomes[steps[-1]].said))
-    for answer, entry in zip(program.language.answers, entries, strict=True):
-        says = {"rules": said, "model": trace.prediction}
-        lines.append(entry._asdict() | {"says": says if answer.role == steps[-1].role else None})
+def program_view(step: Prediction, program: Program) -> list[dict[str, Any]]:
+    """Returns a record for each line of the program, with its `sentence`, `code` and `heads`.
+
+    A rule also has `views`, one for each of its calls. An answer line has `says`: the next token by the
+    rules and by the model, or None if another answer line applies at this step.
+    """
+    # Run the program after the prompt, and again after each token of the answer so far.
+    steps_so_far = Passage(step.task, step.example, program.theory.recalls).steps
+    outcomes = {earlier: program.theory.try_run(earlier) for earlier in steps_so_far}
+    current = steps_so_far[-1]
+
+    rules = program.language.rules
+    printed_lines = Printer(program.language).entries()
+    printed_rules = printed_lines[: len(rules)]
+    printed_answers = printed_lines[len(rules) :]
+
+    lines = []
+    for rule, printed in zip(rules, printed_rules, strict=True):
+        calls = _call_views(step, rule, outcomes)
+        lines.append({**printed._asdict(), "views": calls, "spansThoughts": rule.thinks})
+    allowed_words = sorted(program.theory.names.words_of(outcomes[current].said))
+    for answer, printed in zip(program.language.answers, printed_answers, strict=True):
+        says = None
+        if answer.role == current.role:
+            says = {"rules": allowed_words, "model": step.prediction}
+        lines.append({**printed._asdict(), "says": says})
     return lines
 
 
-def _call_view(trace: Prediction, rule: Rule, call: Call) -> dict[str, Any]:
-    kept = [trace.example.graph.edges[place] for place in sorted(call.kept)]
-    sources, targets = {u for u, _ in kept}, {v for _, v in kept}
-    ends = {SOURCE: sources, TARGET: targets, EITHER: sources | targets}
-    holds = {
-        FRONTIER if rule.walks_from else keep.name: sorted(ends[keep.end])
-        for keep in rule.keeps
-        if keep.end in ends
-    }
-    patterns = [trace.patterns[head][call.position] for head in call.heads]
-    loop, label = _round_of(trace, rule, call)
-    return {
-        "position": call.position,
-        "loop": loop,
-        "label": label,
-        "edges": sorted(call.kept),
-        "heads": _strong(torch.stack(patterns).mean(0)),
-        "holds": holds,
-    }
+def _call_views(
+    step: Prediction, rule: Rule, outcomes: Mapping[Step, Outcome]
+) -> list[dict[str, Any]]:
+    """Returns a record for each call of a rule, in the order of their positions and heads."""
+    # The run for a later token repeats the calls at earlier positions. Each is kept once.
+    calls = {}
+    for theory_step, outcome in outcomes.items():
+        for call in calls_of(rule, theory_step, outcome):
+            calls[call.position, call.heads] = call
+
+    views = []
+    for _, call in sorted(calls.items()):
+        round_number, round_label = _round_of(step, rule, call)
+        if round_number > 1 and not call.kept:
+            continue  # a search that has run out of edges has nothing more to show
+        views.append(
+            {
+                "position": call.position,
+                "loop": round_number,
+                "label": round_label,
+                "edges": sorted(call.kept),
+                "heads": _mean_attention(step, call),
+                "holds": _variables_after(step, rule, call),
+            }
+        )
+    return views
 
 
-def _round_of(trace: Prediction, rule: Rule, call: Call) -> tuple[int, str]:
-    """Returns which of a walk's looks a call is, from 1, and the model's thought or loop in which it runs."""
+def _round_of(step: Prediction, rule: Rule, call: Call) -> tuple[int, str]:
+    """Returns the round of a search in which a call runs, from 1, and a label such as "Thought 2".
+
+    Returns 0 and no label for a rule that does not search.
+    """
     if rule.thinks:
-        thought = call.position + 2 - len(trace.example.prompt) + rule.repeats
-        return thought, f"Thought {thought}"
-    if not rule.walks_from:
-        return 0, ""
-    head = call.heads[0]
-    return rule.heads.index(head) + 1, f"Loop {trace.reasoner.model.settings.loop_at(head.layer)}"
+        # The thoughts end the prompt, and each is computed at the position before its own.
+        first_thought_position = len(step.example.prompt) - rule.repeats
+        thought_position = call.position + 1
+        thought_number = thought_position - first_thought_position + 1
+        return thought_number, f"Thought {thought_number}"
+    if rule.walks_from:
+        # In a looped model, the rule lists one head for each round. It need not start in loop 1.
+        head = call.heads[0]
+        loop = step.reasoner.model.settings.loop_at(head.layer)
+        return rule.heads.index(head) + 1, f"Loop {loop}"
+    return 0, ""
+
+
+def _mean_attention(step: Prediction, call: Call) -> dict[int, float]:
+    """Returns the real attention of a call's heads, by key position, without the smallest weights."""
+    patterns = [step.patterns[layer, head, call.position] for layer, head in call.heads]
+    weights = torch.stack(patterns).mean(0).tolist()
+    return {
+        position: round(weight, 2)
+        for position, weight in enumerate(weights)
+        if weight >= _MIN_SHOWN_ATTENTION
+    }
+
+
+def _variables_after(step: Prediction, rule: Rule, call: Call) -> dict[str, list[int]]:
+    """Returns the nodes that each of a rule's variables holds after a call: `{"successors": [2, 5]}`."""
+    kept_edges = [step.example.graph.edges[index] for index in call.kept]
+    sources = {source for source, _ in kept_edges}
+    targets = {target for _, target in kept_edges}
+    nodes_by_end = {SOURCE: sources, TARGET: targets, EITHER: sources | targets}
+    variables = {}
+    for variable in rule.keeps:
+        if variable.end in nodes_by_end:
+            name = FRONTIER if rule.walks_from else variable.name
+            variables[name] = sorted(nodes_by_end[variable.end])
+    return variables
 
 
 def fault_in(
     trace: Prediction, program: Program, lines: list[dict[str, Any]]
 ) -> tuple[int, str] | None:
-    """At the first wrong step: the entry of the listing to open, and what went wrong there."""
-    said = next(iter(trace.prediction))
-    answers = [number for number, line in enumerate(lines) if line.get("says")]
-    if trace.slip != len(trace.example.answer) or not answers:
+    """Returns the index of the line that best explains a mistake, and a sentence on what went wrong.
+
+    `lines` is what `program_view` returned. Returns None unless this step is the answer's first wrong
+    token, and some answer line applies to it.
+    """
+    is_first_wrong_token = trace.slip == len(trace.example.answer)
+    answer_line = next((index for index, line in enumerate(lines) if line.get("says")), None)
+    if not is_first_wrong_token or answer_line is None:
         return None
-    if said in (allowed := lines[answers[0]]["says"]["rules"]):
-        return answers[0], f"The rules allow {said} too, so they cannot see this mistake either."
-    shares = _attention_by_rule(trace, program)
+
+    predicted = next(iter(trace.prediction))
+    allowed = lines[answer_line]["says"]["rules"]
+    if predicted in allowed:
+        sentence = f"The rules allow {predicted} too, so they cannot see this mistake either."
+        return answer_line, sentence
+
     rules_say = f"The rules say {' or '.join(allowed) or 'nothing'}."
-    number = min(shares, key=shares.__getitem__, default=None)
-    if number is None or shares[number] >= LEAST_ATTENTION:
+    shares = _attention_on_kept_edges(trace, program)
+    worst_rule = min(shares, key=lambda rule: shares[rule], default=None)
+    if worst_rule is None or shares[worst_rule] >= LEAST_ATTENTION:
         elsewhere = "No rule's heads are seen to stray, so the fault lies elsewhere."
-        return answers[0], f"{rules_say} {elsewhere}"
-    return number, (
-        f"{rules_say} The model strays most from rule {number + 1} ({lines[number]['heads']}), with only "
-        f"{shares[number]:.2f} of that attention on the edges that the rule keeps."
+        return answer_line, f"{rules_say} {elsewhere}"
+    blame = (
+        f"The model strays most from rule {worst_rule + 1} ({lines[worst_rule]['heads']}), with only "
+        f"{shares[worst_rule]:.2f} of that attention on the edges that the rule keeps."
     )
+    return worst_rule, f"{rules_say} {blame}"
 
 
-def _attention_by_rule(trace: Prediction, program: Program) -> dict[int, float]:
-    """Returns, for each rule that looks at the traced step, the least attention on its kept edges."""
-    step = last_step(trace.task, trace.example, program.theory.recalls)
-    outcome, listing = program.theory.try_run(step), program.merging.in_passage(step.passage)
+def _attention_on_kept_edges(step: Prediction, program: Program) -> dict[int, float]:
+    """Returns how well the real heads follow each rule at this step, by the rule's index.
+
+    That is the share of their attention to edges which falls on the edges that the rule keeps. A rule
+    with several calls gets its lowest share, and a rule that keeps no edge gets none.
+    """
+    theory = program.theory
+    theory_step = last_step(step.task, step.example, theory.recalls)
+    outcome = theory.try_run(theory_step)
+    # For each token of the prompt's list, the edge that the model has gathered there.
+    listed_tokens = program.merging.in_passage(theory_step.passage)
+
     shares: dict[int, float] = {}
-    for number, rule in enumerate(program.language.rules):
-        for call in (call for call in calls_of(rule, step, outcome) if call.kept):
-            tokens = tokens_read_by(call, outcome.calls, step, listing, program.theory.model)
-            patterns = trace.patterns[:, :, call.position].cpu()
-            attention = attention_of(call.heads, patterns, tokens, program.theory.model)
-            share = attention @ tokens.holding(call.kept).float() / attention.sum().clamp(min=1e-9)
-            shares[number] = min(float(share), shares.get(number, 1))
+    for index, rule in enumerate(program.language.rules):
+        for call in calls_of(rule, theory_step, outcome):
+            if not call.kept:
+                continue
+            # Heads can also find an edge at a token of the scratchpad.
+            tokens = tokens_read_by(call, outcome.calls, theory_step, listed_tokens, theory.model)
+            patterns = step.patterns[:, :, call.position].cpu()
+            attention = attention_of(call.heads, patterns, tokens, theory.model)
+            on_kept_edges = attention @ tokens.holding(call.kept).float()
+            share = float(on_kept_edges / attention.sum().clamp(min=1e-9))
+            shares[index] = min(share, shares.get(index, 1))
     return shares
-
-
-def _strong(weights: Float[Tensor, " key"]) -> dict[int, float]:
-    return {at: round(one, 2) for at, one in enumerate(weights.tolist()) if one >= _LEAST_SHOWN}
-
-
-_FEATURES_PER_SITE = 4
-_LEAST_LOOK = 0.05
-
-
-def circuit_view(trace: Prediction, why: Explanation) -> dict[str, Any]:
-    """Scores are shares of the gap. A link names its ends by their place in `sites`."""
-    circuit = why.circuit()
-    links = [
-        link | {"strong": is_strong(why, rank, circuit.links[rank])}
-        for rank, link in enumerate(_links(circuit, None, None))
-    ]
-    sites = [_site(trace, why, circuit, site) for site in circuit.sites]
-    return {"sites": sites, "links": links, "edited": why.edited}
-
-
-def _site(trace: Prediction, why: Explanation, circuit: Circuit, site: Site) -> dict[str, Any]:
-    record = site._asdict() | {"name": why.describe(site), "score": round(site.score / why.gap, 3)}
-    if site.head is not None:
-        weights = trace.patterns[site.layer][site.head, site.position]
-        looks = [(at, round(w, 2)) for at, w in enumerate(weights.tolist()) if w >= _LEAST_LOOK]
-        looks.sort(key=lambda look: -look[1])
-        return record | {"looks": looks}
-    split = circuit.features(site)
-    shown, rest = split.features[:_FEATURES_PER_SITE], split.features[_FEATURES_PER_SITE:]
-    record["features"] = [
-        {"name": f"L{layer + 1} #{feature}", "score": round(score / why.gap, 3)}
-        | {"card": card_view(why.cards()[layer][feature])}
-        for layer, feature, score in shown
-    ]
-    others = sum(feature.score for feature in rest) / why.gap
-    return record | {"others": round(others, 3), "error": round(split.error / why.gap, 3)}
-
-
-_FEATURES_LISTED = 8
-
-
-def circuit_json(why: Explanation, circuit: Circuit) -> dict[str, Any]:
-    """Layers, heads and positions count from 0. A link names its ends by their place in `sites`."""
-    told = ("against", "tokens", "edited", "predictions", "followed", "gap")
-    return {
-        "prompt": " ".join(why.tokens),
-        **{name: getattr(why, name) for name in told},
-        "effects": why.effects.double().round(decimals=5).tolist(),
-        "kept_alone": circuit.kept_alone,
-        "removed": circuit.removed,
-        "sites": [_site_json(why, circuit, site) for site in circuit.sites],
-        "links": _links(circuit, "embedding", "output"),
-        "curves": why.curves(),
-    }
-
-
-def _site_json(why: Explanation, circuit: Circuit, site: Site) -> dict[str, Any]:
-    record = site._asdict() | {"name": why.describe(site)}
-    if site.head is None:
-        split = circuit.features(site)
-        listed, rest = split.features[:_FEATURES_LISTED], split.features[_FEATURES_LISTED:]
-        record["features"] = [feature._asdict() for feature in listed]
-        record["other_features"] = sum(feature.score for feature in rest)
-        record["error"] = split.error
-    return record
-
-
-def _links(circuit: Circuit, start: str | None, end: str | None) -> list[dict[str, Any]]:
-    """`start` and `end` stand for the ends that are no site."""
-    place: dict[Site | None, int] = {site: number for number, site in enumerate(circuit.sites)}
-    return [
-        link._asdict()
-        | {"source": place.get(link.source, start), "target": place.get(link.target, end)}
-        for link in circuit.links
-    ]

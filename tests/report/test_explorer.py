@@ -1,4 +1,4 @@
-"""trace.html in headless Chromium."""
+"""Opens the explorer's page, trace.html, in headless Chromium, and uses it as a reader would."""
 
 import re
 from itertools import combinations
@@ -17,12 +17,14 @@ PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
 
 @pytest.fixture(scope="module")
 def step(learned_run):
+    """Returns a trace of `PROMPT`, and its page's HTML."""
     trace = learned_run.trace(PROMPT, against=PROMPT.replace("5 7", "2 7"))
     return trace, graphmech.explore(trace).html
 
 
 @pytest.fixture
 def first_example(page, demo_folder):
+    """Returns the browser's page, opened at the first example of the demo's report."""
     page.goto((demo_folder / "traces" / "1" / "trace.html").as_uri())
     set_in_a_wide_typeface(page)
     return page
@@ -30,7 +32,8 @@ def first_example(page, demo_folder):
 
 def test_the_causal_circuit(page, step):
     trace, html = step
-    why, circuit = trace.explanation, trace.explanation.circuit()
+    why = trace.explanation
+    circuit = why.circuit()
     page.set_content(html)
     page.click("[data-view=circuit]")
     assert page.locator("#circuit").is_visible() and not page.locator("#trace").is_visible()
@@ -58,22 +61,23 @@ def test_slide_hover_and_click(page, step):
     trace, html = step
     page.set_content(html)
     page.click("[data-view=trace]")
-    shown, counts = page.locator("#trace .node:not(.hidden)"), []
+    shown = page.locator("#trace .node:not(.hidden)")
+    counts = []
     for value in (page.get_attribute("#threshold", "min"), "0.8"):
         page.fill("#threshold", value)
         counts.append(shown.count())
         kept = torch.zeros(len(trace.graph.nodes), dtype=torch.bool)
-        kept[shown.evaluate_all("all => all.map(one => Number(one.dataset.node))")] = True
-        said = float(page.inner_text("#shown").split()[-1].rstrip("."))
-        assert said == pytest.approx(graph_scores(trace.graph, kept).replacement, abs=0.006)
-    assert counts[0] < counts[1] and said < trace.scores.replacement - 0.01
+        kept[shown.evaluate_all("nodes => nodes.map(node => Number(node.dataset.node))")] = True
+        shown_score = float(page.inner_text("#shown").split()[-1].rstrip("."))
+        assert shown_score == pytest.approx(graph_scores(trace.graph, kept).replacement, abs=0.006)
+    assert counts[0] < counts[1] and shown_score < trace.scores.replacement - 0.01
 
     page.locator("#trace .column").nth(1 + 3 * 4).hover(position={"x": 3, "y": 3})
     assert page.locator("#graph .edge.lit").get_attribute("data-edge") == "4"
     page.mouse.move(0, 0)
     page.locator('#graph .edge[data-edge="2"]').focus()
     lit = page.locator("#trace .column").evaluate_all(
-        "all => all.flatMap((one, n) => one.matches('.lit') ? [n] : [])"
+        "columns => columns.flatMap((column, index) => column.matches('.lit') ? [index] : [])"
     )
     assert lit == [7, 8, 9]
 
@@ -107,7 +111,8 @@ def test_an_output_is_labelled_and_shows_a_few_inputs_and_then_more(first_exampl
 
 def test_no_card_denies_an_edge_that_crosses_positions(first_example):
     first_example.click("[data-view=trace]")
-    found = first_example.evaluate(
+    # For each node's card: whether it lists a link to another position, and whether it denies any.
+    cards = first_example.evaluate(
         """() => trace.nodes.map((node) => {
           node.element.dispatchEvent(new MouseEvent("click", { bubbles: true }));
           const places = [...card.querySelectorAll(".inputs .quiet, .outputs .quiet")];
@@ -115,7 +120,7 @@ def test_no_card_denies_an_edge_that_crosses_positions(first_example):
           return [crosses, card.textContent.includes("None of")];
         })"""
     )
-    assert [True, True] not in found and [True, False] in found and [False, True] in found
+    assert [True, True] not in cards and [True, False] in cards and [False, True] in cards
 
 
 @pytest.mark.parametrize(
@@ -162,7 +167,7 @@ def test_the_way_from_the_report_and_back(page, demo_folder):
 
 
 def test_everything_is_within_a_few_keys(first_example):
-    page, stops = first_example, []
+    page = first_example
 
     def focused(selector):
         return page.evaluate("(selector) => document.activeElement.matches(selector)", selector)
@@ -180,7 +185,7 @@ def test_everything_is_within_a_few_keys(first_example):
             start.focus()
             page.keyboard.press(key)
             name = page.evaluate("document.activeElement.getAttribute('aria-label')")
-            assert focused(kind) and not start.evaluate("one => one === document.activeElement")
+            assert focused(kind) and not start.evaluate("item => item === document.activeElement")
             page.keyboard.press("Space")
             assert page.inner_text("#card h3").lower() == name.lower()
             page.keyboard.press("Escape")
@@ -245,13 +250,16 @@ def test_it_opens_on_the_rules_beside_the_real_heads(page, step, learned_run):
     assert page.locator("#lines li").count() == 4
     assert sorted(page.locator("#graph .vertex.held").all_text_contents()) == ["2", "5"]
     assert "successors holds 2, 5" in page.inner_text("#holds")
-    read = page.locator("#graph .edge.read").evaluate_all("all => all.map(one => one.dataset.edge)")
-    assert sorted(read) == ["0", "2"]
-    heights = page.locator("#strip b").evaluate_all(
-        "all => all.map(one => parseFloat(one.style.height))"
+    read = page.locator("#graph .edge.read").evaluate_all(
+        "edges => edges.map(edge => edge.dataset.edge)"
     )
-    heads, seen = learned_run.program().rules[0].heads, learned_run.activations(PROMPT)
-    real = sum(seen[f"pattern.{layer}.{head}"][-1] for layer, head in heads) / len(heads)
+    assert sorted(read) == ["0", "2"]
+    heights = page.locator("#strip .attention-bar").evaluate_all(
+        "bars => bars.map(bar => parseFloat(bar.style.height))"
+    )
+    heads = learned_run.program().rules[0].heads
+    activations = learned_run.activations(PROMPT)
+    real = sum(activations[f"pattern.{layer}.{head}"][-1] for layer, head in heads) / len(heads)
     assert heights == pytest.approx((100 * real).tolist(), abs=2.1)
     assert (
         page.locator("#strip > span", has_text=re.compile("^S$")).get_attribute("data-edge") is None
@@ -262,9 +270,9 @@ def test_it_opens_on_the_rules_beside_the_real_heads(page, step, learned_run):
 
 def test_a_wrong_answer_opens_at_its_fault_with_a_circuit(page, demo_folder):
     page.set_viewport_size({"width": 1280, "height": 720})
-    pages = (one.read_text("utf-8") for one in sorted(demo_folder.glob("traces/*/trace.html")))
-    wrong = [one for one in pages if "which is wrong" in one]
-    assert wrong and not any("No causal circuit" in one for one in wrong)
+    pages = (file.read_text("utf-8") for file in sorted(demo_folder.glob("traces/*/trace.html")))
+    wrong = [html for html in pages if "which is wrong" in html]
+    assert wrong and not any("No causal circuit" in html for html in wrong)
     page.set_content(wrong[0])
     assert "The rules" in page.inner_text("#fault")
     page.click("[data-view=trace]")
@@ -294,7 +302,7 @@ def test_a_query_of_one_token_lights_with_no_edge(page, tmp_path):
     page.click("[data-view=trace]")
     page.locator('#graph .edge[data-edge="2"]').focus()
     lit = page.locator("#trace .column.lit").evaluate_all(
-        "all => all.map(one => one.dataset.position)"
+        "columns => columns.map(column => column.dataset.position)"
     )
     assert lit == ["7", "8"] and page.locator("#trace .logit.lit").count() == 0
 
@@ -312,7 +320,7 @@ def test_the_middle_of_every_arrow_lights_that_edge(first_example):
     page = first_example
     page.click("[data-view=circuit]")
     middles = page.locator("#graph .edge").evaluate_all(
-        """all => all.map((edge) => {
+        """edges => edges.map((edge) => {
           const shaft = edge.firstChild, middle = shaft.getPointAtLength(shaft.getTotalLength() / 2);
           const { x, y } = middle.matrixTransform(shaft.getScreenCTM());
           return [edge.dataset.edge, x, y];

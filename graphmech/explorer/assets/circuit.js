@@ -1,56 +1,92 @@
-// The causal circuit.
+// The Causal circuit tab. `data.circuit` comes from circuit_view.py.
+//
+// A site is an attention head or an MLP at one position. A link's `source` and `target` are indices of
+// sites, or null where it starts at the model's input or ends at its output.
 
 const circuit = data.circuit;
+const HEAD_INPUTS = ["query", "key", "value"];
 
 function startCircuit() {
-  attach(circuit.sites, "#circuit", "site");
-  attach(circuit.links, "#circuit", "link");
-  selectable(byId("circuit"), circuit.sites, showSite);
-  onSelection.push(() => {
-    const number = circuit.sites.indexOf(selected);
-    for (const link of circuit.links) {
-      const touching = link.source === number || link.target === number;
-      link.element.classList.toggle("hidden", !link.strong && !touching);
-      link.element.classList.toggle("faded", number >= 0 && !touching);
-    }
-    circuit.sites.forEach((site) => site.element.classList.toggle("selected", site === selected));
-  });
+  const picture = byId("circuit");
+  attachElements(circuit.sites, picture, "site");
+  attachElements(circuit.links, picture, "link");
+  makeSelectable(picture, circuit.sites, fillSiteCard);
+  selectionListeners.push(updateCircuitPicture);
 }
 
-function showSite(site) {
-  add(card, "p", {}, `Its score, an estimate of the share of the change that it carries, is ${signed(site.score)}.`);
-  if (site.looks?.length) {
-    add(card, "p", { class: "looks" }, `In this prompt it looks at ${site.looks.map(([at, weight]) => `${where(at)} by ${weight.toFixed(2)}`).join(", ")}.`);
+/** Shows the strong links. If a site is selected, it shows all of that site's links and fades the rest. */
+function updateCircuitPicture() {
+  const selectedIndex = circuit.sites.indexOf(selectedItem);
+  const isSiteSelected = selectedIndex >= 0;
+  for (const link of circuit.links) {
+    const touchesSelected = link.source === selectedIndex || link.target === selectedIndex;
+    link.element.classList.toggle("hidden", !link.strong && !touchesSelected);
+    link.element.classList.toggle("faded", isSiteSelected && !touchesSelected);
   }
-  const number = circuit.sites.indexOf(site);
-  showWires("Inputs", circuit.links.filter((link) => link.target === number), "source");
-  showWires("Outputs", circuit.links.filter((link) => link.source === number), "target");
-  if (!site.features) return;
-  add(card, "h4", {}, "Its score, by feature");
-  for (const feature of site.features) {
-    const details = add(card, "details", { class: "feature" });
-    add(details, "summary", {}, `${signed(feature.score)} ${feature.name}${feature.card?.telling ? `: ${feature.card.label}` : ""}`);
-    if (feature.card) addFeatureCard(details, feature.card);
-    else add(details, "p", {}, "It never fired on the examples that pick the labels.");
-  }
-  card.querySelector("details")?.setAttribute("open", "");
-  add(card, "p", { class: "quiet" }, `Other features give ${signed(site.others)}, and what no feature explains ${signed(site.error)}.`);
+  for (const site of circuit.sites) site.element.classList.toggle("selected", site === selectedItem);
 }
 
-function endInWords(link, end) {
-  if (end === "target") return link.enters === "thought" ? `the next thought, ${where(link.position + 1)}` : "the output";
-  return `${circuit.edited.includes(link.position) ? "the edited token" : "the thought"} ${where(link.position)}`;
+function fillSiteCard(site) {
+  const score = signed(site.score);
+  add(card, "p", {}, `Its score, an estimate of the share of the change that it carries, is ${score}.`);
+  if (site.looks?.length) addHeadAttention(site);
+
+  const index = circuit.sites.indexOf(site);
+  const inputs = circuit.links.filter((link) => link.target === index);
+  const outputs = circuit.links.filter((link) => link.source === index);
+  addSiteLinks("Inputs", inputs, "source");
+  addSiteLinks("Outputs", outputs, "target");
+  if (site.features) addMlpFeatures(site);
 }
 
-function showWires(title, links, end) {
-  if (!links.length) return;
+function addHeadAttention(site) {
+  const attended = site.looks.map(
+    ([position, weight]) => `${describePosition(position)} by ${weight.toFixed(2)}`,
+  );
+  add(card, "p", { class: "looks" }, `In this prompt it looks at ${attended.join(", ")}.`);
+}
+
+/** Adds a table of links. `farEnd` says which end of them, "source" or "target", the table names. */
+function addSiteLinks(title, links, farEnd) {
+  if (links.length === 0) return;
   add(card, "h4", {}, `${title}, with the exact effect of patching each`);
   const table = add(card, "table");
   for (const link of links) {
-    const other = circuit.sites[link[end]], row = add(table, "tr");
-    if (other) addButton(add(row, "td"), other.name, () => openCard(other, showSite));
-    else add(row, "td", {}, endInWords(link, end));
-    add(row, "td", { class: "quiet" }, ["mlp", "output", "thought"].includes(link.enters) ? "" : `by ${link.enters}`);
-    addWeight(row, link.effect);
+    const otherSite = circuit.sites[link[farEnd]];
+    addLinkRow(table, {
+      name: otherSite ? otherSite.name : describeInputOrOutput(link, farEnd),
+      onOpen: otherSite ? () => openCard(otherSite, fillSiteCard) : null,
+      note: HEAD_INPUTS.includes(link.enters) ? `by ${link.enters}` : "",
+      value: link.effect,
+    });
   }
+}
+
+/** Returns the name of a link's end that is no site. */
+function describeInputOrOutput(link, end) {
+  if (end === "source") {
+    const input = circuit.edited.includes(link.position) ? "the edited token" : "the thought";
+    return `${input} ${describePosition(link.position)}`;
+  }
+  if (link.enters === "thought") return `the next thought, ${describePosition(link.position + 1)}`;
+  return "the output";
+}
+
+function addMlpFeatures(site) {
+  add(card, "h4", {}, "Its score, by feature");
+  site.features.forEach((feature, rank) => {
+    const details = add(card, "details", { class: "feature" });
+    details.open = rank === 0;
+    let title = `${signed(feature.score)} ${feature.name}`;
+    if (feature.card?.telling) title += `: ${feature.card.label}`; // only a label that beats chance
+    add(details, "summary", {}, title);
+    if (feature.card) {
+      addFeatureDescription(details, feature.card);
+    } else {
+      add(details, "p", {}, "It never fired on the examples that pick the labels.");
+    }
+  });
+  const others = signed(site.others);
+  const error = signed(site.error);
+  add(card, "p", { class: "quiet" }, `Other features give ${others}, and what no feature explains ${error}.`);
 }

@@ -1,57 +1,146 @@
-// The rules, one by one: what each keeps, beside where the real heads looked.
+// The Program tab: what each line of the model's program does, beside where the real heads looked.
+//
+// `data.program` has the lines (see views.py). An answer line has `says`. A rule has `views`, which are
+// its calls, each with:
+//   position   the token from which the heads look
+//   loop       the round of a search, from 1, or 0 if the rule does not search
+//   label      the name of that round, such as "Thought 2"
+//   edges      the indices of the edges that the rule keeps
+//   holds      the nodes in each of the rule's variables
+//   heads      the real heads' attention, by key position
 
-let shownLine = data.fault?.[0] ?? 0, shownView = 0;
-const nodeNames = (nodes) => nodes.map((node) => data.nodeWords[node].join(" ")).join(", ") || "nothing";
-const likely = (weights) => Object.entries(weights).filter(([, weight]) => weight >= 0.02).sort((a, b) => b[1] - a[1])
-  .map(([word, weight]) => `${word} (${weight.toFixed(2)})`).join(", ");
+const MIN_LISTED_PROBABILITY = 0.02;
 
-// A rule opens at the last token at which it runs, and there in its first loop.
-function showLine(number, place = data.program[number].views?.findLastIndex((view) => view.loop <= 1)) {
-  const line = data.program[(shownLine = number)], views = line.views ?? [], view = views[(shownView = place)];
-  const hadFocus = document.activeElement.closest("#strip, #loops");
-  [...byId("lines").children].forEach((item, at) => item.firstElementChild.setAttribute("aria-pressed", at === number));
-  byId("code").textContent = line.code;
-  byId("loops").replaceChildren();
-  views.forEach(({ loop, label, position }, at) => loop && (line.spansThoughts || position === view.position)
-    && addButton(byId("loops"), label, () => showLine(number, at), { "aria-pressed": at === place }));
-  byId("strip").replaceChildren();
-  data.tokens.forEach((text, position) => {
-    const own = views.findIndex((other) => other.position === position), edge = data.edgeAt[position];
-    const cell = add(byId("strip"), "span", edge === null ? {} : { "data-edge": edge });
-    cell.classList.toggle("viewer", position === view?.position);
-    cell.classList.toggle("kept", view?.edges.includes(edge) ?? false);
-    add(add(cell, "i"), "b").style.height = `${100 * (view?.heads[position] ?? 0)}%`;
-    if (own >= 0) addButton(cell, text, () => showLine(number, own), { "aria-pressed": position === view.position });
-    else add(cell, "code", {}, text);
-  });
-  hadFocus?.querySelector("[aria-pressed=true]")?.focus();
-  const said = view ? Object.entries(view.holds).map(([name, nodes]) => `At ${where(view.position)}, ${name} holds ${nodeNames(nodes)}.`)
-    : line.says ? [`The rules say ${line.says.rules.join(" or ") || "nothing"}.`, `The model says ${likely(line.says.model)}.`]
-    : ["This does not run on this step."];
-  byId("holds").textContent = said.join(" ");
-  const named = view?.loop ? view.holds.frontier : Object.values(view?.holds ?? {}).flat();
-  markGraph(view?.edges, (node) => named.includes(Number(node)) || data.nodeWords[node].some((word) => line.says?.rules.includes(word)));
-}
-
-function markGraph(kept = [], isHeld = () => false, isTrue = () => false) {
-  for (const vertex of document.querySelectorAll("#graph .vertex")) {
-    vertex.classList.toggle("held", isHeld(vertex.dataset.vertex));
-    vertex.classList.toggle("true", isTrue(vertex.dataset.vertex));
-  }
-  for (const edge of data.edges) edge.element.classList.toggle("read", kept.includes(edge.place));
-}
+// At a wrong step, `data.fault` starts with the index of the line to blame, and the tab opens there.
+let shownLineIndex = data.fault ? data.fault[0] : 0;
+let shownCallIndex = 0;
 
 function startProgram() {
-  const buttons = [...byId("lines").querySelectorAll("button")];
-  buttons.forEach((button, number) => button.addEventListener("click", () => showLine(number)));
-  addEventListener("keydown", (event) => {
-    if (byId("program-view").hidden || !arrowOf(event) || event.target.closest("svg")) return;
-    const [across, down] = arrowOf(event);
-    if (down && buttons[shownLine + down]) {
-      buttons[shownLine + down].focus();
-      showLine(shownLine + down);
-    } else if (across && data.program[shownLine].views?.[shownView + across]) showLine(shownLine, shownView + across);
-    else return;
-    event.preventDefault();
+  lineButtons().forEach((button, index) => button.addEventListener("click", () => showLine(index)));
+  onArrowKeyInTab(byId("program-view"), (direction) => {
+    if (direction.y !== 0) return moveToLine(shownLineIndex + direction.y);
+    return moveToCall(shownCallIndex + direction.x);
   });
+}
+
+function lineButtons() {
+  return [...byId("lines").querySelectorAll("button")];
+}
+
+function callsOf(line) {
+  return line.views ?? [];
+}
+
+/** Shows the line at this index if there is one, and returns whether there is. */
+function moveToLine(index) {
+  const button = lineButtons()[index];
+  if (!button) return false;
+  button.focus();
+  showLine(index);
+  return true;
+}
+
+/** Shows the current line's call at this index if there is one, and returns whether there is. */
+function moveToCall(index) {
+  const calls = callsOf(data.program[shownLineIndex]);
+  if (!calls[index]) return false;
+  showCall(index);
+  return true;
+}
+
+/** Shows a line. A rule opens at the last token at which it runs, and there in its first round. */
+function showLine(index) {
+  const line = data.program[index];
+  shownLineIndex = index;
+  pressOnly(lineButtons(), index);
+  byId("code").textContent = line.code;
+  showCall(callsOf(line).findLastIndex((call) => call.loop <= 1));
+}
+
+/** Shows one call of the current line. If it has none, as an answer line has none, `call` is undefined. */
+function showCall(index) {
+  const line = data.program[shownLineIndex];
+  const call = callsOf(line)[index];
+  shownCallIndex = index;
+
+  // The buttons are made anew, so the keyboard's focus must be handed on to the new one.
+  const focusedGroup = document.activeElement.closest("#strip, #loops");
+  showRoundButtons(line, call);
+  showTokenStrip(line, call);
+  focusedGroup?.querySelector("[aria-pressed=true]")?.focus();
+
+  byId("holds").textContent = describeResult(line, call);
+  markGraph({ keptEdges: call?.edges, heldNodes: resultNodes(line, call) });
+}
+
+/** Makes a button for each round of the search that the shown call is a part of. */
+function showRoundButtons(line, shownCall) {
+  const group = byId("loops");
+  group.replaceChildren();
+  callsOf(line).forEach((call, index) => {
+    // A looped model runs a whole search at each token. With thoughts, one search spans several tokens.
+    const isSameSearch = line.spansThoughts || call.position === shownCall?.position;
+    if (call.loop > 0 && isSameSearch) {
+      addButton(group, call.label, () => showCall(index), { "aria-pressed": call === shownCall });
+    }
+  });
+}
+
+/** Shows the prompt's tokens, each below a bar for the attention that it gets from the real heads. */
+function showTokenStrip(line, shownCall) {
+  const strip = byId("strip");
+  strip.replaceChildren();
+  data.tokens.forEach((text, position) => {
+    const edgeIndex = data.edgeAt[position];
+    const isQuery = position === shownCall?.position;
+    const cell = add(strip, "span", edgeIndex === null ? {} : { "data-edge": edgeIndex });
+    cell.classList.toggle("query", isQuery);
+    cell.classList.toggle("kept", shownCall?.edges.includes(edgeIndex) ?? false);
+
+    const attention = shownCall?.heads[position] ?? 0;
+    const track = add(cell, "span", { class: "attention-track" });
+    const bar = add(track, "span", { class: "attention-bar" });
+    bar.style.height = `${100 * attention}%`;
+
+    // A token at which the rule runs is a button, which shows the rule's first call there.
+    const callIndex = callsOf(line).findIndex((call) => call.position === position);
+    if (callIndex >= 0) {
+      addButton(cell, text, () => showCall(callIndex), { "aria-pressed": isQuery });
+    } else {
+      add(cell, "code", {}, text);
+    }
+  });
+}
+
+/** Returns what a rule's variables hold after a call, or what an answer line says. */
+function describeResult(line, call) {
+  if (call) {
+    const token = describePosition(call.position);
+    const sentences = Object.entries(call.holds).map(
+      ([variable, nodes]) => `At ${token}, ${variable} holds ${describeNodes(nodes)}.`,
+    );
+    return sentences.join(" ");
+  }
+  if (line.says) {
+    const allowed = line.says.rules.join(" or ") || "nothing";
+    return `The rules say ${allowed}. The model says ${describeLikelyTokens(line.says.model)}.`;
+  }
+  return "This does not run on this step.";
+}
+
+/** Returns the nodes that a rule's variables hold after a call, or that an answer line names. */
+function resultNodes(line, call) {
+  if (call) return Object.values(call.holds).flat();
+  if (!line.says) return [];
+  const nodes = Object.keys(data.nodeWords).map(Number);
+  return nodes.filter((node) => data.nodeWords[node].some((word) => line.says.rules.includes(word)));
+}
+
+/** Returns the likeliest tokens with their probabilities, such as "5 (0.91), 2 (0.08)". */
+function describeLikelyTokens(probabilityByToken) {
+  return Object.entries(probabilityByToken)
+    .filter(([, probability]) => probability >= MIN_LISTED_PROBABILITY)
+    .sort(([, first], [, second]) => second - first)
+    .map(([token, probability]) => `${token} (${probability.toFixed(2)})`)
+    .join(", ");
 }
