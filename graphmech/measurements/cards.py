@@ -1,11 +1,12 @@
-"""Feature cards: where a feature fires most, and the fact about the task that best predicts it.
+"""Feature cards: where each transcoder feature fires most, and a label for what it stands for.
 
-Labels are computed from token roles and node ids. One half of the examples picks the label, and the
-other half scores it.
+Each token has a list of facts, which are true statements about it such as "target of an edge from 4".
+They are computed from the task, with no language model. A feature's label is the fact that best
+predicts its firing, by F1. One half of the examples picks the label, and the other half scores it.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 
 import torch
@@ -13,35 +14,50 @@ from jaxtyping import Float
 from torch import Tensor
 
 from graphmech.measurements import Measurement, Metric, Result, Subject, mean_of
-from graphmech.measurements.fidelity import record
+from graphmech.measurements.fidelity import recorded_batches
 from graphmech.models import Reasoner, Transcoder
 from graphmech.tasks import Example, Task
 
 CARDS_FILE = "cards.json"
-TOP_EXAMPLES = 4
+
+_TOP_ACTIVATIONS = 4
+"""How many of a feature's highest activations its card lists."""
 _CONTEXT_TOKENS = 9
+"""How many tokens are shown before the one at which a feature fires."""
+_MIN_F1_GAIN = 0.1
+"""By how much a label must beat chance to be worth showing."""
 _MIN_SUPPORT = 3
-_LEAST_GAIN = 0.1
+"""A fact that is true of fewer tokens would fit a feature by luck, and is no candidate label."""
 _MAX_FACTS = 8192
-_ANY = "any token"
+"""Only so many of the commonest facts are candidates, as a count is kept for each fact and feature."""
+
+_ANY_TOKEN = "any token"
+"""The fact that is true of every token. Its F1 is the level of chance."""
+_ANY_TOKEN_ROW = 0
+"""It is always the first candidate, so its row of the counts says how often each feature fires."""
+
+Facts = list[str]
+"""The statements that are true of one token."""
 
 
 @dataclass(frozen=True)
 class Card:
+    """What is known of one feature."""
+
     label: str
     f1: float | None
-    """Of "the label holds" as a predictor of "the feature fires", on held-out examples."""
+    """The F1 of "the label holds" as a predictor of "the feature fires", on held-out examples."""
     chance_f1: float | None
     """The same for a label that always holds."""
     rate: float
     """The share of tokens on which it fires."""
     top: list[tuple[float, str]]
-    """Its highest activations, each with the text up to and with that token."""
+    """Its highest activations, each with the text that leads up to that token and ends with it."""
 
     @property
     def is_telling(self) -> bool:
         """Whether the label does clearly better than chance. Only then is a feature named by it."""
-        return self.f1 is not None and self.f1 >= (self.chance_f1 or 0) + _LEAST_GAIN
+        return self.f1 is not None and self.f1 >= (self.chance_f1 or 0) + _MIN_F1_GAIN
 
 
 class Cards(Measurement):
@@ -55,8 +71,8 @@ class Cards(Measurement):
             "cards/f1",
             "Labels' F1",
             "how well the fact that labels a feature predicts its firing, on held-out examples",
-            ("cards/features", "feature"),
-            {"a label that always holds": "cards/chance_f1"},
+            cases=("cards/features", "feature"),
+            controls={"a label that always holds": "cards/chance_f1"},
             compared=False,
         ),
     )
@@ -65,110 +81,217 @@ class Cards(Measurement):
         examples = subject.setup.source.examples("val", subject.settings.analysis.card_examples)
         cards = feature_cards(subject, subject.features, examples)
         scored = [card for layer in cards for card in layer if card and card.f1 is not None]
-        metrics = {"cards/f1": mean_of(card.f1 for card in scored), "cards/features": len(scored)}
-        metrics["cards/chance_f1"] = mean_of(card.chance_f1 for card in scored)
-        records = [[card and asdict(card) for card in layer] for layer in cards]
-        return Result(metrics, files={CARDS_FILE: records})
-
-
-def token_facts(task: Task, example: Example) -> list[list[str]]:
-    """For each token, the true statements that a feature there could stand for."""
-    text, arrow = task.node_text, example.graph.arrow
-    tokens, words = task.layout.tokens(example), task.vocab.words
-    known: dict[str, int] = {}
-    facts = []
-    for position, (role, edge, node) in enumerate(tokens):
-        token = example.tokens[position]
-        true = [_ANY, f"token {words[token]}"]
-        if node is not None:
-            true += ["any node", f"node {text(node)}"]
-        if edge is not None:
-            u, v = map(text, example.graph.edges[edge])
-            where = {"source": "source of", "target": "target of"}.get(role.kind, "after")
-            true += ["in the edge list", f"{where} an edge", f"{where} an edge from {u}"]
-            true.append(f"in an edge from {u}")
-            if role.kind != "source":
-                true += [f"{where} an edge into {v}", f"{where} edge {u}{arrow}{v}"]
-                true += [f"in an edge into {v}", f"in edge {u}{arrow}{v}"]
-        elif role.segment != "list":
-            where = "in the answer" if role.segment == "answer" else f"at {words[token]}"
-            if role.segment == "query" and node is not None:
-                known[role.name], where = node, f"at the {role.name}"
-            true += ["after the edge list", where]
-            for name, asked in known.items():
-                true += [f"{name} is {text(asked)}", f"{where}, {name} is {text(asked)}"]
-                true += [f"answer is at the {name}"] * (role.segment == "answer" and node == asked)
-            if role.segment == "answer" and node is not None:
-                true.append(f"answer is at {text(node)}")
-            if len(example.prompt) - 1 <= position < len(tokens) - 1:
-                true.append(f"next token is {words[example.tokens[position + 1]]}")
-        facts.append(true)
-    return facts
-
-
-class _Counts:
-    """How often each fact holds, and how often it holds where each feature fires."""
-
-    def __init__(self, facts: dict[str, int], features: int) -> None:
-        self.facts = facts
-        self.held = torch.zeros(len(facts))
-        self.both = torch.zeros(len(facts), features)
-
-    def add(self, true: Sequence[Sequence[str]], fires: Float[Tensor, "token feature"]) -> None:
-        held = ((fact, at) for at, facts in enumerate(true) for fact in facts)
-        pairs = [(self.facts[fact], at) for fact, at in held if fact in self.facts]
-        places, ones = torch.tensor(pairs).T, torch.ones(len(pairs))
-        shape = (len(self.facts), len(true))
-        holds = torch.sparse_coo_tensor(places, ones, shape, check_invariants=False)
-        self.held += torch.bincount(places[0], minlength=len(self.facts))
-        self.both += torch.sparse.mm(holds, fires)
-
-    def f1(self) -> Float[Tensor, "fact feature"]:
-        return 2 * self.both / (self.held[:, None] + self.both[self.facts[_ANY]]).clamp(min=1)
+        figures = {
+            "cards/f1": mean_of(card.f1 for card in scored),
+            "cards/features": len(scored),
+            "cards/chance_f1": mean_of(card.chance_f1 for card in scored),
+        }
+        records = [[asdict(card) if card else None for card in layer] for layer in cards]
+        return Result(figures, files={CARDS_FILE: records})
 
 
 def feature_cards(
     reasoner: Reasoner, transcoder: Transcoder, examples: Sequence[Example]
 ) -> list[list[Card | None]]:
-    """By layer and feature. A feature that never fires on the labelling half has no card."""
-    model, task = reasoner.model, reasoner.task
-    halves = examples[: len(examples) // 2], examples[len(examples) // 2 :]
-    facts_of = {id(example): token_facts(task, example)[1:-1] for example in examples}
-    support = Counter(f for one in halves[0] for true in facts_of[id(one)] for f in true)
-    common = [fact for fact, n in support.most_common(_MAX_FACTS) if n >= _MIN_SUPPORT]
-    facts = {fact: n for n, fact in enumerate(dict.fromkeys([_ANY, *common]))}
-    width = transcoder.layers * transcoder.features
-    fit, held_out = _Counts(facts, width), _Counts(facts, width)
-    places: list[tuple[Example, int]] = []
-    top_values, top_places = torch.zeros(0, width), torch.zeros(0, width, dtype=torch.long)
-    for counts, half in zip((fit, held_out), halves, strict=True):
-        for batch in record(model, transcoder, half):
-            values = transcoder.encode(batch.mlp_inputs).detach().transpose(0, 1).flatten(1).cpu()
-            by_token = [t for example in batch.examples for t in facts_of[id(example)]]
-            counts.add(by_token, (values > 0).float())
-            best, rows = values.topk(min(TOP_EXAMPLES, len(values)), dim=0)
-            pooled = torch.cat([top_values, best])
-            top_values, order = pooled.topk(min(TOP_EXAMPLES, len(pooled)), dim=0)
-            top_places = torch.cat([top_places, rows + len(places)]).gather(0, order)
-            for example in batch.examples:
-                places += [(example, at) for at in range(1, len(example.tokens) - 1)]
+    """Returns the cards by layer and feature.
 
-    labels, chosen, scores = list(facts), fit.f1().argmax(0).tolist(), held_out.f1()
-    rates = (fit.both[0] + held_out.both[0]) / len(places)
-    cards: list[Card | None] = []
-    for feature, fact in enumerate(chosen):
-        scored = bool(held_out.both[0, feature] or held_out.held[fact])
-        top = zip(top_values[:, feature].tolist(), top_places[:, feature].tolist(), strict=True)
-        card = Card(
-            labels[fact],
-            round(float(scores[fact, feature]), 3) if scored else None,
-            round(float(scores[0, feature]), 3) if scored else None,
-            round(float(rates[feature]), 5),
-            [(round(value, 3), _context(task, *places[row])) for value, row in top if value > 0],
+    A feature that never fires on the half of the examples that picks the labels has None.
+    """
+    task = reasoner.task
+    middle = len(examples) // 2
+    fitting_half, held_out_half = examples[:middle], examples[middle:]
+    # Activations are recorded at every position but the first and the last.
+    facts_by_id = {id(example): token_facts(task, example)[1:-1] for example in examples}
+
+    def facts_by_token(batch: Sequence[Example]) -> list[Facts]:
+        return [facts for example in batch for facts in facts_by_id[id(example)]]
+
+    labels = _candidate_labels(facts_by_token(fitting_half))
+    # From here on, the features of all layers are numbered in one sequence.
+    feature_count = transcoder.layers * transcoder.features
+    fitting = _FactCounts(labels, feature_count)
+    held_out = _FactCounts(labels, feature_count)
+    top = _TopActivations(feature_count)
+    for counts, half in ((fitting, fitting_half), (held_out, held_out_half)):
+        for batch in recorded_batches(reasoner.model, transcoder, half):
+            by_layer = transcoder.encode(batch.mlp_inputs).detach()
+            activations = by_layer.transpose(0, 1).flatten(1).cpu()
+            counts.add(facts_by_token(batch.examples), activations)
+            top.add(batch.examples, activations)
+
+    cards = _cards_from_counts(task, fitting, held_out, top)
+    layer_starts = range(0, feature_count, transcoder.features)
+    return [cards[start : start + transcoder.features] for start in layer_starts]
+
+
+def token_facts(task: Task, example: Example) -> list[Facts]:
+    """Returns, for each token, the true statements that a feature there could stand for.
+
+    In `<START> 4 5 S 4 E 5 PATH 4 5`, the first 5 has "token 5", "node 5", "in the edge list",
+    "target of an edge from 4" and so on. The last 5 has "in the answer" and "goal is 5", among others.
+    """
+    tokens, words = task.layout.tokens(example), task.vocab.words
+    # The nodes that the query has named so far, by their role, as in {"start": 4, "goal": 5}.
+    query_nodes: dict[str, int] = {}
+    facts_by_token = []
+    for position, (role, edge, node) in enumerate(tokens):
+        word = words[example.tokens[position]]
+        facts = [_ANY_TOKEN, f"token {word}"]
+        if node is not None:
+            facts += ["any node", f"node {task.node_text(node)}"]
+
+        if edge is not None:
+            facts += _edge_facts(task, example, edge, role.kind)
+        elif role.segment != "list":
+            is_in_answer = role.segment == "answer"
+            if is_in_answer:
+                location = "in the answer"
+            elif role.segment == "query" and node is not None:
+                query_nodes[role.name] = node
+                location = f"at the {role.name}"
+            else:
+                location = f"at {word}"
+            facts += _query_facts(task, location, query_nodes, node if is_in_answer else None)
+            predicts_answer_token = len(example.prompt) - 1 <= position < len(tokens) - 1
+            if predicts_answer_token:
+                facts.append(f"next token is {words[example.tokens[position + 1]]}")
+        facts_by_token.append(facts)
+    return facts_by_token
+
+
+def _edge_facts(task: Task, example: Example, edge: int, role_kind: str) -> Facts:
+    """Returns the facts of a token that is part of a listed edge."""
+    source, target = map(task.node_text, example.graph.edges[edge])
+    relation = f"{role_kind} of" if role_kind in ("source", "target") else "after"
+    facts = [
+        "in the edge list",
+        f"{relation} an edge",
+        f"{relation} an edge from {source}",
+        f"in an edge from {source}",
+    ]
+    if role_kind != "source":  # at the source, the model has not seen the target yet
+        whole_edge = f"{source}{example.graph.arrow}{target}"
+        facts += [
+            f"{relation} an edge into {target}",
+            f"{relation} edge {whole_edge}",
+            f"in an edge into {target}",
+            f"in edge {whole_edge}",
+        ]
+    return facts
+
+
+def _query_facts(
+    task: Task, location: str, query_nodes: dict[str, int], answer_node: int | None
+) -> Facts:
+    """Returns the facts of a token after the edge list.
+
+    `answer_node` is the node that the token writes, if it is in the answer and writes one.
+    """
+    facts = ["after the edge list", location]
+    for role_name, node in query_nodes.items():
+        statement = f"{role_name} is {task.node_text(node)}"
+        facts += [statement, f"{location}, {statement}"]
+        if answer_node == node:
+            facts.append(f"answer is at the {role_name}")
+    if answer_node is not None:
+        facts.append(f"answer is at {task.node_text(answer_node)}")
+    return facts
+
+
+def _candidate_labels(facts_by_token: Iterable[Facts]) -> list[str]:
+    """Returns the facts that are common enough to be a label, with `_ANY_TOKEN` first."""
+    support = Counter(fact for facts in facts_by_token for fact in facts)
+    common = [fact for fact, count in support.most_common(_MAX_FACTS) if count >= _MIN_SUPPORT]
+    return [_ANY_TOKEN, *(fact for fact in common if fact != _ANY_TOKEN)]
+
+
+class _FactCounts:
+    """Counts the tokens at which each candidate label is true, and at which a feature fires too."""
+
+    def __init__(self, labels: Sequence[str], feature_count: int) -> None:
+        self.labels = labels
+        self.row_of = {label: row for row, label in enumerate(labels)}
+        self.is_true: Float[Tensor, " label"] = torch.zeros(len(labels))
+        self.is_true_and_fires: Float[Tensor, "label feature"] = torch.zeros(
+            len(labels), feature_count
         )
-        cards.append(card if fit.both[0, feature] else None)
-    return [cards[at : at + transcoder.features] for at in range(0, width, transcoder.features)]
+
+    def add(
+        self, facts_by_token: Sequence[Facts], activations: Float[Tensor, "token feature"]
+    ) -> None:
+        # A token has few of the many labels, so which is true where is a sparse matrix.
+        entries = []
+        for token, facts in enumerate(facts_by_token):
+            entries += [(self.row_of[fact], token) for fact in facts if fact in self.row_of]
+        indices = torch.tensor(entries).T
+        shape = (len(self.labels), len(facts_by_token))
+        label_at_token = torch.sparse_coo_tensor(
+            indices, torch.ones(len(entries)), shape, check_invariants=False
+        )
+        self.is_true += torch.bincount(indices[0], minlength=len(self.labels))
+        self.is_true_and_fires += torch.sparse.mm(label_at_token, (activations > 0).float())
+
+    @property
+    def fires(self) -> Float[Tensor, " feature"]:
+        """The number of tokens at which each feature fires."""
+        return self.is_true_and_fires[_ANY_TOKEN_ROW]
+
+    def f1(self) -> Float[Tensor, "label feature"]:
+        """Returns the F1 of each label as a predictor of each feature's firing."""
+        return 2 * self.is_true_and_fires / (self.is_true[:, None] + self.fires).clamp(min=1)
 
 
-def _context(task: Task, example: Example, position: int) -> str:
-    return task.vocab.decode(example.tokens[max(0, position - _CONTEXT_TOKENS) : position + 1])
+class _TopActivations:
+    """Keeps each feature's highest activations so far, and the tokens at which they were seen."""
+
+    def __init__(self, feature_count: int) -> None:
+        # The example and position of every token so far. `token_indices` points into this list.
+        self.tokens: list[tuple[Example, int]] = []
+        self.values = torch.zeros(0, feature_count)
+        self.token_indices = torch.zeros(0, feature_count, dtype=torch.long)
+
+    def add(self, examples: Sequence[Example], activations: Float[Tensor, "token feature"]) -> None:
+        new_values, new_rows = activations.topk(min(_TOP_ACTIVATIONS, len(activations)), dim=0)
+        values = torch.cat([self.values, new_values])
+        token_indices = torch.cat([self.token_indices, new_rows + len(self.tokens)])
+        self.values, winners = values.topk(min(_TOP_ACTIVATIONS, len(values)), dim=0)
+        self.token_indices = token_indices.gather(0, winners)
+        for example in examples:
+            self.tokens += [(example, position) for position in range(1, len(example.tokens) - 1)]
+
+    def in_context(self, task: Task, feature: int) -> list[tuple[float, str]]:
+        """Returns a feature's highest activations, each with the text that ends at its token."""
+        values = self.values[:, feature].tolist()
+        token_indices = self.token_indices[:, feature].tolist()
+        contexts = []
+        for value, token_index in zip(values, token_indices, strict=True):
+            if value > 0:
+                example, position = self.tokens[token_index]
+                context = example.tokens[max(0, position - _CONTEXT_TOKENS) : position + 1]
+                contexts.append((round(value, 3), task.vocab.decode(context)))
+        return contexts
+
+
+def _cards_from_counts(
+    task: Task, fitting: _FactCounts, held_out: _FactCounts, top: _TopActivations
+) -> list[Card | None]:
+    """Returns each feature's card, with the label that is best on the fitting half."""
+    best_rows = fitting.f1().argmax(0).tolist()
+    held_out_f1 = held_out.f1()
+    firing_rates = (fitting.fires + held_out.fires) / len(top.tokens)
+    cards: list[Card | None] = []
+    for feature, row in enumerate(best_rows):
+        if not fitting.fires[feature]:
+            cards.append(None)
+            continue
+        # F1 is undefined if, on the held-out half, the feature never fires and the label never holds.
+        has_f1 = bool(held_out.fires[feature] or held_out.is_true[row])
+        card = Card(
+            label=fitting.labels[row],
+            f1=round(float(held_out_f1[row, feature]), 3) if has_f1 else None,
+            chance_f1=round(float(held_out_f1[_ANY_TOKEN_ROW, feature]), 3) if has_f1 else None,
+            rate=round(float(firing_rates[feature]), 5),
+            top=top.in_context(task, feature),
+        )
+        cards.append(card)
+    return cards

@@ -1,4 +1,4 @@
-"""graphmech's own measurements by name, and those that a config chooses."""
+"""Lists graphmech's own measurements by name, and builds those that a config chooses."""
 
 from typing import get_args
 
@@ -21,28 +21,48 @@ from graphmech.measurements.reliance import Reliance
 from graphmech.measurements.reward import Reward
 from graphmech.measurements.subject import Need
 
-_OF_THE_MODEL = Accuracy(), Reward(), Frontier(), Program(), Mechanism(), Reliance(), Memorization()
-_OF_TRANSCODERS = Fidelity(), Circuits(), Merging(), Cards(), Examples()
-OF_A_JOB = {type(taken).__name__.lower(): taken for taken in (*_OF_THE_MODEL, *_OF_TRANSCODERS)}
-BUILT_IN = OF_A_JOB | {"answers": Answers()}
-"""Only an evaluation adds the last."""
+OF_A_JOB: dict[str, Measurement] = {
+    "accuracy": Accuracy(),
+    "reward": Reward(),
+    "frontier": Frontier(),
+    "program": Program(),
+    "mechanism": Mechanism(),
+    "reliance": Reliance(),
+    "memorization": Memorization(),
+    "fidelity": Fidelity(),
+    "circuits": Circuits(),
+    "merging": Merging(),
+    "cards": Cards(),
+    "examples": Examples(),
+}
+"""The measurements that a job takes by default, in the order of their sections in its report."""
+
+BUILT_IN: dict[str, Measurement] = OF_A_JOB | {"answers": Answers()}
+"""All of graphmech's own measurements. Only `graphmech evaluate` adds `answers`."""
 
 
 def chosen_measurements(settings: Settings) -> dict[str, Measurement]:
-    if settings.measurements is None:
+    """Builds the measurements that the config chooses, a user's among them, and returns them by name."""
+    if settings.measurements is None:  # an older run's config lists none
         return dict(OF_A_JOB)
     measurements: dict[str, Measurement] = {}
-    for name, node in settings.chosen_measurements.items():
-        measurements[name] = build(f"measurements.{name}", node, Measurement)
-        # A stored result is read back by its name, so the name must keep its meaning.
-        if name in BUILT_IN and not isinstance(measurements[name], type(BUILT_IN[name])):
-            raise GraphmechError(
-                f"measurements.{name} is the name of one of graphmech's own measurements; "
-                f"give {type(measurements[name]).__name__} a name of its own"
-            )
-        if not {*(needs := measurements[name].needs)} <= {*get_args(Need)}:
-            raise GraphmechError(
-                f"{type(measurements[name]).__name__}.needs is {needs!r}; use a tuple of "
-                "'world', 'transcoders', 'right answers', 'rounds' and 'reward'"
-            )
+    for name, config in settings.chosen_measurements.items():
+        measurement = build(f"measurements.{name}", config, Measurement)
+        _check_name_and_needs(name, measurement)
+        measurements[name] = measurement
     return measurements
+
+
+def _check_name_and_needs(name: str, measurement: Measurement) -> None:
+    class_name = type(measurement).__name__
+    # A stored result is read back by its name, so a built-in name must keep its meaning.
+    if name in BUILT_IN and not isinstance(measurement, type(BUILT_IN[name])):
+        raise GraphmechError(
+            f"measurements.{name} is the name of one of graphmech's own measurements; "
+            f"give {class_name} a name of its own"
+        )
+    if not set(measurement.needs).issubset(get_args(Need)):
+        raise GraphmechError(
+            f"{class_name}.needs is {measurement.needs!r}; use a tuple of "
+            "'world', 'transcoders', 'right answers', 'rounds' and 'reward'"
+        )

@@ -1,3 +1,9 @@
+"""Chooses the steps that a run's report draws and links to the explorer.
+
+A step is the prediction of one answer token. It is held here as an example whose answer is cut off
+just before that token. Only the steps' prompts are stored, and `explorer/examples.py` traces them.
+"""
+
 from dataclasses import replace
 from itertools import islice
 
@@ -7,7 +13,8 @@ from graphmech.patching.choosing import contrasting
 from graphmech.tasks import Example
 
 PROMPTS_FILE = "traces/prompts.json"
-_STEPS_TRIED = 20
+_SPARE_CANDIDATES = 20
+"""How many more right answers are looked at than are shown, in search of minimal pairs."""
 
 
 class Examples(TracedMeasurement):
@@ -16,27 +23,50 @@ class Examples(TracedMeasurement):
     title = "Examples"
 
     def measure(self, subject: Subject) -> Result:
-        task, count = subject.task, subject.settings.analysis.shown_traces
-        mistakes = (example for example in subject.answered if not task.is_right(example))
-        most_wrong = (count + 1) // 2
-        slips = ((example, task.first_slip(example)) for example in islice(mistakes, count))
-        wrong = [replace(example, answer=example.answer[:slip]) for example, slip in slips]
-        tried = subject.right[: _STEPS_TRIED + count]
-        if subject.model.settings.has_rounds:  # a near goal would leave most loops or thoughts idle
-            tried.sort(key=task.difficulty, reverse=True)
-        right = [
-            replace(one, answer=one.answer[:place])
-            for one in tried
-            for place in islice((n for n, step in enumerate(task.evidence(one)) if step), 1)
-        ]
-        # Steps with a minimal pair go first, so that their circuits can be shown too.
-        paired = islice((one for one in right if _is_followed(subject, one)), count)
-        right = list(dict.fromkeys([*paired, *right]))[: max(1, count - len(wrong[:most_wrong]))]
-        prompts = [task.vocab.decode(one.tokens) for one in (right + wrong)[:count]]
+        count = subject.settings.analysis.shown_traces
+        wrong_steps = _first_wrong_steps(subject, count)
+        right_steps = _first_right_steps(subject, count)
+        # Half of the places, rounded up, are kept for wrong steps, but a right one always gets the first.
+        wrong_places = min(len(wrong_steps), (count + 1) // 2)
+        right_places = max(1, count - wrong_places)
+        shown = (right_steps[:right_places] + wrong_steps)[:count]
+        prompts = [subject.task.vocab.decode(step.tokens) for step in shown]
         return Result({}, files={PROMPTS_FILE: prompts})
 
 
-def _is_followed(subject: Subject, step: Example) -> bool:
+def _first_wrong_steps(subject: Subject, count: int) -> list[Example]:
+    """Returns up to `count` wrong answers, each cut off before the token at which it goes wrong."""
+    task = subject.task
+    mistakes = (example for example in subject.answered if not task.is_right(example))
+    return [
+        replace(example, answer=example.answer[: task.first_slip(example)])
+        for example in islice(mistakes, count)
+    ]
+
+
+def _first_right_steps(subject: Subject, count: int) -> list[Example]:
+    """Returns right answers, each cut off before its first token that rests on listed edges.
+
+    Up to `count` steps that have a minimal pair come first, as the report can show their circuits too.
+    """
+    task = subject.task
+    candidates = subject.right[: count + _SPARE_CANDIDATES]
+    if subject.model.settings.has_rounds:  # a near goal would leave most loops or thoughts idle
+        candidates.sort(key=task.difficulty, reverse=True)
+    steps = []
+    for example in candidates:
+        with_evidence = [step for step, evidence in enumerate(task.evidence(example)) if evidence]
+        if with_evidence:
+            steps.append(replace(example, answer=example.answer[: with_evidence[0]]))
+    with_a_pair = islice((step for step in steps if _has_solved_pair(subject, step)), count)
+    return list(dict.fromkeys([*with_a_pair, *steps]))
+
+
+def _has_solved_pair(subject: Subject, step: Example) -> bool:
+    """Returns whether the step has a minimal pair, on both prompts of which the model is right.
+
+    The pair's second prompt has one edge edited, so that another token is right.
+    """
     try:
         first, second, contrast = contrasting(subject, step, None)
     except GraphmechError:

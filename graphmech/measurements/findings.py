@@ -1,4 +1,8 @@
-"""The terms in which a measurement says what it found: metrics, verdicts, and a model's findings."""
+"""The terms in which a measurement says what it found.
+
+A `Metric` declares how one named number is shown. `Findings` hold one model's numbers and tables.
+A `Verdict` answers a question about the model from those, in words.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -8,91 +12,122 @@ from typing import Any, Literal, TypeVar
 import pandas
 
 from graphmech.measurements.blocks import Bounds
-from graphmech.measurements.tally import Scalars, Table, under
+from graphmech.measurements.tally import Scalars, Table
 from graphmech.tasks import Task
 from graphmech.words import counted as counted
 
+# The usual values of `Metric.bounds`.
 SHARE: Bounds = (0, 1)
 SIGNED_SHARE: Bounds = (-1, 1)
 POSITIVE: Bounds = (0, math.inf)
+
 MIN_CASES = 20
-"""No verdict is drawn from fewer."""
-FAILS, HOW, TRUST = "Where does it fail?", "How does it do it?", "Can the traces be trusted?"
-"""Questions that several measurements answer."""
+"""No verdict is drawn from a smaller sample."""
+
+# The values of `Verdict.question` that several measurements answer.
+FAILS = "Where does it fail?"
+HOW = "How does it do it?"
+TRUST = "Can the traces be trusted?"
 
 T = TypeVar("T")
 Tone = Literal["good", "mixed", "bad", "plain"]
+"""Whether a verdict is good or bad news, which sets its colour. A plain one is neither."""
 
 
 @dataclass(frozen=True)
 class Metric:
-    """One named number, as the console, the reports and the timeline show it."""
+    """Declares one named number, and how the console, the reports and the timeline show it."""
 
     name: str
     label: str
     meaning: str = ""
     """What it is, as the end of a sentence that starts with its label and "is"."""
     cases: tuple[str, str] | None = None
-    """The metric that counts its cases, and what they are."""
+    """The figure that holds its sample size, and the unit, as in `("circuit/traces", "trace")`."""
     controls: Mapping[str, str | float] = field(default_factory=dict)
-    """Its rivals by label, the strongest first. Each is a metric's name or a constant."""
+    """Its baselines by label, each a figure's name or a constant.
+
+    List the strongest first, since sweeps and timelines show only the first that was measured.
+    """
     bounds: Bounds | None = SHARE
     """The values that are possible. Without them, no interval is drawn."""
     compared: bool = True
     """Whether sweeps and timelines draw it."""
     curve: str = ""
-    """The title of the training panel that draws it."""
+    """The title of the panel of training curves in which it is drawn, if it is."""
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """A measurement's answer to one question about the model."""
+
     tone: Tone
     answer: str
-    """A short sentence without figures. A sweep counts the jobs that share it."""
+    """A short sentence without numbers. A sweep counts the jobs that share it."""
     evidence: str = ""
+    """A sentence with the numbers that decide the answer."""
     cases: float | None = None
+    """The size of the sample behind it. Below `MIN_CASES`, reports withhold the answer."""
     details: str = ""
+    """Further sentences, which only the measurement's own section shows."""
     question: str = ""
-    """By default, the first line of the measurement's docstring."""
+    """The question that it answers. By default, that is the first line of the measurement's docstring."""
     warning: str = ""
-    """Put above all verdicts, none of which is then good news."""
+    """A text to put above all verdicts, none of which is then shown as good news."""
     is_final: bool = False
-    """Whether it leaves the other questions without meaning."""
+    """Whether it leaves the other questions without meaning, as when the model has no skill at all."""
 
 
 class Findings(dict[str, float]):
-    """The metrics of one model that are defined, and its tables. In a sweep, `task` is None."""
+    """One model's figures by name, without the undefined ones, and its tables.
+
+    This class holds results that are still in memory. Its subclass `StoredFindings` reads them from a
+    run folder, and so also has the run's JSON files and training curves. In a sweep, `task` is None.
+    """
 
     def __init__(
         self, metrics: Scalars, tables: Mapping[str, Table] | None = None, task: Task | None = None
     ) -> None:
-        super().__init__(under("", metrics))
-        self._tables, self.task = tables or {}, task
+        super().__init__({name: value for name, value in metrics.items() if value is not None})
+        self._tables = tables or {}
+        self.task = task
 
     def table(self, name: str) -> pandas.DataFrame:
-        """Empty if there is none of that name."""
+        """Returns the table of that name, or an empty one if there is none."""
         return pandas.DataFrame(self._tables.get(name))
 
     def record(self, file: str, kind: Callable[..., T]) -> T:
-        """A JSON file of the results, as an object of that kind."""
+        """Raises KeyError, as these findings have no files. `StoredFindings` reads a JSON file here."""
         raise KeyError(file)
 
     def curve(self, name: str) -> pandas.DataFrame:
-        """The `stage`, `step` and `value` of each time that a metric was logged in training."""
+        """Returns a figure's training curve, which is empty unless the findings are stored ones."""
         return pandas.DataFrame(columns=["stage", "step", "value"])
 
     def text(self, name: str, places: int | None = None) -> str:
+        """Returns a figure as text, which is "undefined" if it is missing."""
         return number(self.get(name), places)
 
     def controls_of(self, metric: Metric) -> dict[str, float]:
-        known = {label: one for label, one in metric.controls.items() if not isinstance(one, str)}
-        known |= {label: self[str(one)] for label, one in metric.controls.items() if one in self}
-        return {label: known[label] for label in metric.controls if label in known}
+        """Returns the value of each of a metric's controls by label, without the unmeasured ones."""
+        values = {}
+        for label, control in metric.controls.items():
+            if not isinstance(control, str):
+                values[label] = control
+            elif control in self:
+                values[label] = self[control]
+        return values
 
 
 def number(value: Any, places: int | None = None) -> str:
-    if value is None or value != value:
+    """Returns a number as reports write it: "2,000", "0.934", "17.5" or "undefined"."""
+    if value is None or math.isnan(value):
         return "undefined"
     if places is None:
-        places = 0 if isinstance(value, int) else 3 if abs(value) < 2 else 1
-    return f"{value:z,.{places}f}"
+        places = 0 if isinstance(value, int) else decimal_places(abs(value))
+    return f"{value:z,.{places}f}"  # `z` writes -0.000 as 0.000
+
+
+def decimal_places(size: float) -> int:
+    """Returns 3 for a number that may be a share, and 1 for a larger one."""
+    return 3 if size < 2 else 1

@@ -1,4 +1,9 @@
-"""How sure a mean over seeds is, or a gap between two shares."""
+"""Confidence intervals and significance tests.
+
+`Uncertain` is a mean over seeds with its standard error, and gives a t-interval. `FTest` asks whether
+several settings differ, and `seeds_to_decide` is its power analysis. `is_higher` compares two
+proportions within one run.
+"""
 
 import math
 from bisect import bisect_left
@@ -7,50 +12,72 @@ from statistics import fmean, harmonic_mean
 from typing import Any, NamedTuple
 
 import pandas
-from scipy.stats import f as fisher
-from scipy.stats import ncf
-from scipy.stats import t as student
+from scipy import stats
 
 from graphmech.measurements.blocks import Bounds
 
 UNBOUNDED: Bounds = (-math.inf, math.inf)
-LEVEL, POWER = 0.05, 0.8
-MOST_SEEDS = 1000
-_NO_SPREAD = 1e-12
+SIGNIFICANCE_LEVEL = 0.05
+POWER = 0.8
+"""The chance of detecting a real effect that `seeds_to_decide` aims for."""
+MAX_SEEDS = 1000
+"""`seeds_to_decide` looks no further than this."""
+_MIN_ERROR = 1e-12
+"""A standard error up to this is only rounding, and means that the seeds agree exactly."""
+
+
+def _noise_is_known(error: float) -> bool:
+    """Returns False if the error is NaN or zero. Seeds that agree exactly say nothing of their noise."""
+    return error > _MIN_ERROR
 
 
 class Uncertain(NamedTuple):
+    """An estimate of a mean."""
+
     mean: float
     error: float
     """The standard error."""
     seeds: int
+    """The number of independent values behind it."""
 
     @classmethod
     def of(cls, values: pandas.Series, seed_keys: Sequence[str] = ()) -> "Uncertain":
-        """`seed_keys` are levels of the index. Values that share one of those seeds are not independent.
+        """Estimates the mean of the values, which are independent unless they share a seed.
 
-        So each key gets the error of its own means, and the errors are added, which errs on the safe side.
+        `seed_keys` names the levels of the values' index that hold seeds. With 3 values of `seed` and
+        4 of `graph.seed`, the 12 values are not 12 independent samples. So one error is taken from the 3
+        means by `seed` and one from the 4 by `graph.seed`. Their squares are added, which errs on the
+        safe side.
         """
-        groups = [values.groupby(level=key).mean() for key in seed_keys]
-        shared = [means for means in groups if 1 < len(means) < len(values)] or [values]
-        error = math.sqrt(sum(means.sem() ** 2 for means in shared))
-        return cls(values.mean(), error, min(map(len, shared)))
+        samples = []
+        for key in seed_keys:
+            means = values.groupby(level=key).mean()
+            # A key adds nothing if it has only one seed, or if no two values share a seed.
+            if 1 < len(means) < len(values):
+                samples.append(means)
+        if not samples:
+            samples = [values]
+        error = math.sqrt(sum(sample.sem() ** 2 for sample in samples))
+        return cls(values.mean(), error, seeds=min(len(sample) for sample in samples))
 
     def less(self, other: "Uncertain") -> "Uncertain":
-        """For settings with no seed in common."""
-        error, seeds = math.hypot(self.error, other.error), min(self.seeds, other.seeds)
-        return Uncertain(self.mean - other.mean, error, seeds)
+        """Returns the difference of two independent estimates, which have no seed in common."""
+        error = math.hypot(self.error, other.error)
+        return Uncertain(self.mean - other.mean, error, min(self.seeds, other.seeds))
 
-    def interval(self, bounds: Bounds = UNBOUNDED, level: float = LEVEL) -> tuple[float, float]:
-        """Student's, cut to what is possible. Seeds that agree exactly say nothing of their noise."""
-        if self.seeds < 2 or not self.error > _NO_SPREAD:
+    def interval(
+        self, bounds: Bounds = UNBOUNDED, level: float = SIGNIFICANCE_LEVEL
+    ) -> tuple[float, float]:
+        """Returns Student's t-interval, cut to the bounds, or two NaNs if the noise is unknown."""
+        if self.seeds < 2 or not _noise_is_known(self.error):
             return math.nan, math.nan
-        half = student.ppf(1 - level / 2, self.seeds - 1) * self.error
-        return max(bounds[0], self.mean - half), min(bounds[1], self.mean + half)
+        half_width = stats.t.ppf(1 - level / 2, self.seeds - 1) * self.error
+        lowest, highest = bounds
+        return max(lowest, self.mean - half_width), min(highest, self.mean + half_width)
 
 
 def interval(values: Any, bounds: Bounds = UNBOUNDED) -> tuple[float, float]:
-    """The 95% t-interval of a mean. A bootstrap's would be far too narrow."""
+    """Returns the 95% t-interval of a mean. With few values, a bootstrap's would be far too narrow."""
     return Uncertain.of(pandas.Series(values, dtype=float).dropna()).interval(bounds)
 
 
@@ -63,56 +90,63 @@ class FTest(NamedTuple):
     """
 
     differences: Sequence[Uncertain]
-    """Each rests on two seeds or more."""
-    free_differences: int
-    """How many of them settle the rest: 4 of the 10 among five settings."""
+    """The pairwise differences, each of which rests on two seeds or more."""
+    degrees_of_freedom: int
+    """How many of them are linearly independent: 4 of the 10 among five settings."""
 
     @property
     def effect(self) -> float:
-        """This is the root mean square of the differences."""
+        """The root mean square of the differences."""
         return math.sqrt(fmean(difference.mean**2 for difference in self.differences))
 
     @property
     def error(self) -> float:
-        """This is what `effect` would be from the seeds' noise alone."""
+        """What `effect` would be from the seeds' noise alone."""
         return math.sqrt(fmean(difference.error**2 for difference in self.differences))
 
     @property
     def seeds(self) -> float:
-        """Pairs with few seeds count for more here, since most of the noise is theirs."""
+        """The effective number of seeds. Pairs with few count for more, as most of the noise is theirs."""
         return 1 + harmonic_mean([difference.seeds - 1 for difference in self.differences])
 
     @property
     def p_value(self) -> float:
-        """It is NaN where the seeds agree exactly, since that says nothing of their noise."""
-        if not self.error > _NO_SPREAD:
+        """The test's p-value, or NaN where the seeds agree exactly."""
+        if not _noise_is_known(self.error):
             return math.nan
-        noise_freedom = self.free_differences * (self.seeds - 1)
         statistic = (self.effect / self.error) ** 2
-        return float(fisher.sf(statistic, self.free_differences, noise_freedom))
+        noise_freedom = self.degrees_of_freedom * (self.seeds - 1)
+        return float(stats.f.sf(statistic, self.degrees_of_freedom, noise_freedom))
 
     def seeds_to_decide(self, level: float) -> int:
+        """Returns how many seeds would detect the effect seen here, if it and the noise are real."""
         spread = self.error * math.sqrt(self.seeds)
-        return seeds_to_decide(self.effect, spread, level, self.free_differences)
+        return seeds_to_decide(self.effect, spread, level, self.degrees_of_freedom)
 
 
 def seeds_to_decide(
-    effect: float, spread: float, level: float = LEVEL, free_differences: int = 1
+    effect: float, spread: float, level: float = SIGNIFICANCE_LEVEL, degrees_of_freedom: int = 1
 ) -> int:
-    """The fewest seeds with which an `FTest` finds the effect four times in five, if it is the true one.
+    """Returns the fewest seeds with which an `FTest` detects a true effect four times in five.
 
-    `spread` is the standard deviation of one seed's difference. `MOST_SEEDS` stands for that many or more.
+    `spread` is the standard deviation of one seed's difference. `MAX_SEEDS` stands for that many or more.
     """
 
     def is_enough(seeds: int) -> bool:
-        freedoms = free_differences, free_differences * (seeds - 1)
-        noncentrality = free_differences * seeds * (effect / spread) ** 2
-        return not ncf.sf(fisher.isf(level, *freedoms), *freedoms, noncentrality) < POWER
+        noise_freedom = degrees_of_freedom * (seeds - 1)
+        critical_value = stats.f.isf(level, degrees_of_freedom, noise_freedom)
+        noncentrality = degrees_of_freedom * seeds * (effect / spread) ** 2
+        power = stats.ncf.sf(critical_value, degrees_of_freedom, noise_freedom, noncentrality)
+        return power >= POWER or math.isnan(power)  # scipy gives NaN for an enormous effect
 
-    return 2 + bisect_left(range(2, MOST_SEEDS), True, key=is_enough)
+    seed_counts = range(2, MAX_SEEDS)
+    return seed_counts.start + bisect_left(seed_counts, True, key=is_enough)
 
 
 def is_higher(share: float, other: float, cases: float, least_gap: float) -> bool:
-    """Tells whether one share of so many cases beats another by `least_gap`, and by three standard errors."""
+    """Returns whether `share` beats `other` by `least_gap`, and by three standard errors.
+
+    Both are proportions of samples of the size `cases`.
+    """
     variance = (share * (1 - share) + other * (1 - other)) / cases
     return share - other >= max(least_gap, 3 * math.sqrt(variance))

@@ -1,139 +1,43 @@
-"""What a swept key changed, and how sure that is. Seeds are the only source of that certainty."""
+"""Compares one metric between the jobs of a sweep, to find what each swept key changed.
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+The jobs are the rows of a DataFrame, which has a column for each swept key and each figure. Two values
+of a key are compared only between jobs that agree in all other keys, and within each seed if they can be.
+"""
+
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
-import networkx
-import numpy
 import pandas
 
-from graphmech.measurements import significance
-from graphmech.measurements.findings import Metric, counted, number
-from graphmech.measurements.significance import FTest, Uncertain
+from graphmech.measurements.findings import Metric, number
+from graphmech.measurements.significance import UNBOUNDED, Uncertain
+from graphmech.report.changes import Change, Gap, with_equal_decimals
 from graphmech.store.comparing import SEED_KEYS
 
-
-class Gap(NamedTuple):
-    """How a metric differs between two values of a key."""
-
-    values: tuple[str, str]
-    means: tuple[float, float]
-    difference: Uncertain
-    is_paired: bool
-    control: str
-    """What the metric's control does meanwhile, as the end of a sentence."""
+_CONSTANT = "_constant"
+"""A column of zeros. pandas cannot group or merge by an empty list of keys, so each list gets this too."""
 
 
-class Change(NamedTuple):
-    """What one key does to a metric. It is tested once, over all of its values."""
-
-    key: str
-    gaps: Sequence[Gap]
-    """Those that rest on several seeds, unless none does."""
-    value_count: int
-    """How many values the key has, with those that are in no gap."""
-    span: float
-    """The largest change that is possible."""
-    family: int = 1
-    """How many changes its page tests."""
-
-    @property
-    def seeds(self) -> int:
-        return min(gap.difference.seeds for gap in self.gaps)
-
-    @property
-    def widest(self) -> Gap:
-        return max(self.gaps, key=lambda gap: abs(gap.difference.mean))
-
-    @property
-    def level(self) -> float:
-        """By Bonferroni's rule, the page's tests share one 5% chance of a false alarm."""
-        return significance.LEVEL / self.family
-
-    @property
-    def _compared_values(self) -> networkx.Graph:
-        return networkx.Graph([gap.values for gap in self.gaps])
-
-    @property
-    def test(self) -> FTest:
-        compared = self._compared_values
-        free_differences = len(compared) - networkx.number_connected_components(compared)
-        return FTest([gap.difference for gap in self.gaps], free_differences)
-
-    @property
-    def is_shown(self) -> bool:
-        return self.seeds > 1 and self.test.p_value < self.level
-
-    def __str__(self) -> str:
-        return " ".join([*self._what_moved(), *self._how_sure()])
-
-    def _what_moved(self) -> Iterator[str]:
-        gap, compared_count = self.widest, len(self._compared_values)
-        before, after = _written_alike(gap.means)
-        which = ""
-        if compared_count < self.value_count:
-            which = (
-                f", the widest gap among the {compared_count} of its {self.value_count} values "
-                "that have enough jobs to compare"
-            )
-        elif compared_count > 2:
-            which = f", the widest gap among its {compared_count} values"
-        yield (
-            f"From {self.key}={gap.values[0]} to {gap.values[1]}{which}, it goes from "
-            f"{before} to {after}{gap.control}."
-        )
-        if not all(gap.is_paired for gap in self.gaps):
-            yield "Values with no seed in common are compared unpaired."
-
-    def _how_sure(self) -> Iterator[str]:
-        if self.seeds < 2:
-            yield "That rests on a single seed."
-            return
-        most_seeds = max(gap.difference.seeds for gap in self.gaps)
-        seeds = str(self.seeds) if self.seeds == most_seeds else f"{self.seeds} to {most_seeds}"
-        if math.isnan(self.test.p_value):
-            yield f"The {seeds} seeds agree exactly, so their noise is unknown."
-            return
-        verdict = "matters" if self.is_shown else "is not shown to matter"
-        evidence = self._interval() if len(self.gaps) == 1 else self._p_value()
-        yield f"{self.key} {verdict}: over {seeds} seeds, {evidence}."
-        if self.is_shown and len(self.gaps) > 1:
-            yield "That test does not say which of the values differ."
-        if not self.is_shown and self.test.effect:
-            needed = self.test.seeds_to_decide(self.level)
-            if needed < significance.MOST_SEEDS:
-                yield f"If an effect of this size is real, {counted(needed, 'seed')} would decide."
-
-    def _interval(self) -> str:
-        low, high = self.widest.difference.interval((-self.span, self.span), self.level)
-        widened = f", widened for the {self.family} tests on this page," if self.family > 1 else ""
-        return f"the 95% interval of the change{widened} is {low:+.3f} to {high:+.3f}"
-
-    def _p_value(self) -> str:
-        p_value = self.test.p_value
-        found = "p < 0.000001" if p_value < 1e-6 else f"p = {_two_digits(p_value)}"
-        tests = f"each of the {self.family} tests on this page" if self.family > 1 else "it"
-        return (
-            f"one F-test of the {len(self._compared_values)} values gives {found}, where {tests} "
-            f"needs p < {_two_digits(self.level)}"
-        )
+def seed_keys(keys: Sequence[str]) -> list[str]:
+    """Returns the keys that are seeds. Jobs that differ only in those are repeats of one setting."""
+    return [key for key in keys if key in SEED_KEYS]
 
 
-def _written_alike(ends: tuple[float, float]) -> list[str]:
-    """Writes both with as many decimals, as in 1.0 and 5.7."""
-    places = 1 if max(ends) >= 2 else 3
-    return [number(float(end), places) for end in ends]
+def setting_keys(keys: Sequence[str]) -> list[str]:
+    """Returns the keys that are not seeds."""
+    return [key for key in keys if key not in SEED_KEYS]
 
 
-def _two_digits(probability: float) -> str:
-    """Writes 0.0000712 as 0.000071."""
-    return numpy.format_float_positional(probability, 2, fractional=False, trim="-")
+class Control(NamedTuple):
+    """The baseline that is shown beside a metric."""
+
+    label: str
+    column: str
 
 
 class Comparison(NamedTuple):
-    """One metric over jobs, with only the keys that can affect it."""
+    """One metric over a sweep's jobs, with the swept keys that can affect it."""
 
     jobs: pandas.DataFrame
     keys: Sequence[str]
@@ -143,89 +47,125 @@ class Comparison(NamedTuple):
     def of(
         cls, jobs: pandas.DataFrame, keys: Sequence[str], metric: Metric, uses_transcoders: bool
     ) -> "Comparison":
-        """Jobs that hold the same weights, and differ in nothing that bears on it, become their mean."""
-        names = [name for name in (metric.name, *metric.controls.values()) if name in jobs]
-        jobs = jobs.assign(**{str(name): pandas.to_numeric(jobs[name]) for name in names})
-        if not uses_transcoders:
-            keys = [key for key in keys if not key.startswith(("transcoder", "trace."))]
-            settings = ["model_of", *(key for key in keys if key != "seed")]
-            means = jobs.groupby(settings, dropna=False)[metric.name].transform("mean")
-            jobs = jobs.assign(**{metric.name: means}).drop_duplicates(settings)
+        """Returns a comparison in which one model does not count as several independent ones.
+
+        A sweep may train many transcoders on one model. A metric that uses no transcoders cannot depend
+        on their keys, so those are dropped, and jobs with the same weights and settings become their mean.
+        The column `model_of` names, for each job, the first job that has the same weights.
+        """
+        names = [metric.name, *metric.controls.values()]
+        columns = [str(name) for name in names if name in jobs]
+        jobs = jobs.assign(**{column: pandas.to_numeric(jobs[column]) for column in columns})
+        if uses_transcoders:
+            return cls(jobs, keys, metric)
+
+        keys = [key for key in keys if not key.startswith(("transcoder", "trace."))]
+        # With the weights fixed, `seed` only draws the examples, while `graph.seed` changes the world.
+        identity = ["model_of", *(key for key in keys if key != "seed")]
+        means = jobs.groupby(identity, dropna=False)[metric.name].transform("mean")
+        jobs = jobs.assign(**{metric.name: means}).drop_duplicates(identity)
         return cls(jobs, keys, metric)
 
     @property
-    def control(self) -> tuple[str, str] | None:
-        """The label and the name of the strongest one that was measured."""
-        measured = self.jobs.dropna(axis=1, how="all")
-        return next(((k, str(v)) for k, v in self.metric.controls.items() if v in measured), None)
+    def control(self) -> Control | None:
+        """The first of the metric's controls that any job measured. A metric lists its strongest first."""
+        measured_columns = self.jobs.dropna(axis=1, how="all").columns
+        for label, name in self.metric.controls.items():
+            if name in measured_columns:
+                return Control(label, str(name))
+        return None
 
     def summary(self) -> str:
-        metric, control = self.metric, self.control
-        against = f", against {self._range(control[1])} for {control[0]}" if control else ""
-        return f"{metric.label} is {self._range(metric.name)}{against}."
+        """Returns a sentence such as "Accuracy is 0.580 to 0.910, against 0.260 for chance."."""
+        sentence = f"{self.metric.label} is {self._range_text(self.metric.name)}"
+        if control := self.control:
+            sentence += f", against {self._range_text(control.column)} for {control.label}"
+        return f"{sentence}."
+
+    def _range_text(self, column: str) -> str:
+        lowest, highest = with_equal_decimals(self.jobs[column].min(), self.jobs[column].max())
+        return lowest if lowest == highest else f"{lowest} to {highest}"
+
+    def rows_by_value(self) -> Iterator[list[Any]]:
+        """Yields a row for each value of each key: its number of jobs, their mean, and their control's."""
+        measured_jobs = self.jobs.dropna(subset=self.metric.name)
+        control = self.control
+        for key in setting_keys(self.keys):
+            for value, jobs in measured_jobs.groupby(key, sort=False):
+                control_mean = jobs[control.column].mean() if control else None
+                yield [f"{key}={value}", len(jobs), jobs[self.metric.name].mean(), control_mean]
 
     def changes(self) -> list[Change]:
-        changes = (self.change_by(key) for key in self.keys if key not in SEED_KEYS)
-        return list(filter(None, changes))
-
-    def by_value(self) -> Iterator[list[Any]]:
-        """For each value of each key: its jobs, their mean, and their control's."""
-        for key in (key for key in self.keys if key not in SEED_KEYS):
-            for value, rows in self.jobs.dropna(subset=self.metric.name).groupby(key, sort=False):
-                control = rows[self.control[1]].mean() if self.control else None
-                yield [f"{key}={value}", len(rows), rows[self.metric.name].mean(), control]
-
-    def _range(self, name: str) -> str:
-        ends = self.jobs[name].min(), self.jobs[name].max()
-        return " to ".join(dict.fromkeys(_written_alike(ends)))
+        """Returns the change by each key that is not a seed, where there is one."""
+        changes = [self.change_by(key) for key in setting_keys(self.keys)]
+        return [change for change in changes if change is not None]
 
     def change_by(self, key: str) -> Change | None:
-        """Between jobs that differ in `key` alone. None if no two such have the metric."""
-        jobs = self.jobs.dropna(subset=self.metric.name).assign(_all=0)
-        by_value = dict(list(jobs.groupby(key, sort=False)))
-        pairs = (self._gap(key, by_value, values) for values in combinations(by_value, 2))
-        gaps = [gap for gap in pairs if gap is not None]
+        """Returns what the key changes, or None if no two jobs with the metric differ in it alone."""
+        jobs = self.jobs.dropna(subset=self.metric.name).assign(**{_CONSTANT: 0})
+        jobs_by_value = dict(list(jobs.groupby(key, sort=False)))
+        gaps = []
+        for first, second in combinations(jobs_by_value, 2):
+            if gap := self._gap(key, (first, second), jobs_by_value[first], jobs_by_value[second]):
+                gaps.append(gap)
         if not gaps:
             return None
-        testable = [gap for gap in gaps if gap.difference.seeds > 1]
-        low, high = self.metric.bounds or significance.UNBOUNDED
-        return Change(key, testable or gaps, len(by_value), high - low)
+        testable_gaps = [gap for gap in gaps if gap.difference.seeds > 1]
+        lowest, highest = self.metric.bounds or UNBOUNDED
+        return Change(key, testable_gaps or gaps, len(jobs_by_value), highest - lowest)
 
     def _gap(
-        self, key: str, by_value: Mapping[str, pandas.DataFrame], values: tuple[str, str]
+        self,
+        key: str,
+        values: tuple[str, str],
+        first_jobs: pandas.DataFrame,
+        second_jobs: pandas.DataFrame,
     ) -> Gap | None:
-        """Compares two values, or gives None if they never meet under the same other settings."""
-        others = [other for other in self.keys if other != key]
-        seeds = [other for other in others if other in SEED_KEYS]
-        settings = ["_all", *(other for other in others if other not in seeds)]
-        unmatched = [by_value[value] for value in values]
-        sides = _in_common(unmatched, settings + seeds)
-        is_paired = not sides[0].empty
+        """Compares the jobs of two values of a key, or returns None if they share no other settings."""
+        other_keys = [other for other in self.keys if other != key]
+        seeds, settings = seed_keys(other_keys), setting_keys(other_keys)
+        # A paired comparison matches the seeds too. If no seeds match, the settings alone must do.
+        first, second = _matching_jobs(first_jobs, second_jobs, settings + seeds)
+        is_paired = not first.empty
         if not is_paired:
-            sides = _in_common(unmatched, settings)
-        if sides[0].empty:
+            first, second = _matching_jobs(first_jobs, second_jobs, settings)
+        if first.empty:
             return None
-        before, after = (side.groupby(["_all", *seeds])[self.metric.name].mean() for side in sides)
+
+        # Each seed gives one value, which is its mean over the other settings.
+        before = first.groupby([_CONSTANT, *seeds])[self.metric.name].mean()
+        after = second.groupby([_CONSTANT, *seeds])[self.metric.name].mean()
         if is_paired:
             difference = Uncertain.of(after - before, seeds)
         else:
             difference = Uncertain.of(after, seeds).less(Uncertain.of(before, seeds))
-        control = ""
-        if self.control:
-            label, name = self.control
-            rival = " to ".join(number(float(side[name].mean())) for side in sides)
-            control = f", while {label} goes from {rival}"
-        return Gap(values, (before.mean(), after.mean()), difference, is_paired, control)
+
+        control_clause = ""
+        if control := self.control:
+            control_before = number(float(first[control.column].mean()))
+            control_after = number(float(second[control.column].mean()))
+            control_clause = (
+                f", while {control.label} goes from {control_before} to {control_after}"
+            )
+        return Gap(values, (before.mean(), after.mean()), difference, is_paired, control_clause)
 
 
-def _in_common(sides: Sequence[pandas.DataFrame], keys: Sequence[str]) -> list[pandas.DataFrame]:
-    """The rows of each side for which the other has one with the same values of those keys."""
-    return [one.merge(other[keys].drop_duplicates()) for one, other in (sides, sides[::-1])]
+def _matching_jobs(
+    first: pandas.DataFrame, second: pandas.DataFrame, keys: Sequence[str]
+) -> tuple[pandas.DataFrame, pandas.DataFrame]:
+    """Returns the jobs of each side for which the other side has one with the same values of the keys."""
+    columns = [_CONSTANT, *keys]
+    matched_first = first.merge(second[columns].drop_duplicates())
+    matched_second = second.merge(first[columns].drop_duplicates())
+    return matched_first, matched_second
 
 
 def changes_on_a_page(comparisons: Sequence[Comparison]) -> list[list[Change]]:
-    """Gives each comparison's changes, with their tests corrected for all the others on the page."""
+    """Returns each comparison's changes, with their tests corrected for all the others on the page."""
     by_comparison = [comparison.changes() for comparison in comparisons]
-    tested = sum(change.seeds > 1 for changes in by_comparison for change in changes)
-    family = max(1, tested)
-    return [[change._replace(family=family) for change in changes] for changes in by_comparison]
+    tested = [change for changes in by_comparison for change in changes if change.seeds > 1]
+    test_count = max(1, len(tested))
+    return [
+        [change._replace(tests_on_page=test_count) for change in changes]
+        for changes in by_comparison
+    ]

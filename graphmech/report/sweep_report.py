@@ -1,31 +1,40 @@
-"""The results.csv and report.html of a sweep, or of several runs and sweeps."""
+"""The results.csv and report.html of a sweep, or of several runs and sweeps that are compared.
+
+`_Sweep` loads the jobs and compares their metrics. Each function after it makes one part of the page,
+in the order in which the page shows them.
+"""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas
 
-from graphmech.measurements import Metric, counted
-from graphmech.measurements.blocks import Abreast, Block, Grid, Heading, Link
+from graphmech.measurements import Measurement, Metric
+from graphmech.measurements.blocks import Abreast, Block, Grid, Heading, Link, Listing, Picture
 from graphmech.measurements.findings import HOW
 from graphmech.measurements.program import stored_listing
 from graphmech.measurements.stored import StoredFindings
+from graphmech.report.changes import Change
 from graphmech.report.check_report import Crossing, crossing_blocks
-from graphmech.report.comparisons import Comparison, changes_on_a_page
-from graphmech.report.pages import Drawing, Section, write_page
+from graphmech.report.comparisons import Comparison, changes_on_a_page, setting_keys
+from graphmech.report.pages import Drawing, Page, Section, write_page
 from graphmech.report.run_report import listings_of
-from graphmech.report.sweep_pictures import by_key, pooled_curves, short_labels
-from graphmech.report.verdicts import Question, counted_questions, judge, warnings_in
+from graphmech.report.sweep_pictures import metric_picture, pooled_curves, short_labels
+from graphmech.report.verdicts import (
+    Answer,
+    Question,
+    collect_verdicts,
+    sweep_questions,
+    warnings_in,
+)
 from graphmech.store import write_table
-from graphmech.store.comparing import SEED_KEYS
 from graphmech.store.sweep import JobTable, SweepFolder
+from graphmech.words import counted
 
-Compared = defaultdict[str, list[tuple[Comparison, str]]]
-"""By measurement: each metric over the jobs, and that in words."""
-_NAMED_IN_A_WARNING, _PROGRAMS_SHOWN = 8, 6
+_MAX_JOBS_IN_A_WARNING = 8
+_MAX_PROGRAMS_SHOWN = 6
 _HOW_TO_READ = (
     "Each dot is one seed, and the line joins their means. An upright line is the mean's 95% "
     "t-interval, cut to the values that are possible; few seeds make it wide."
@@ -35,185 +44,308 @@ _HOW_TO_READ = (
 def write_sweep_report(
     table: JobTable, out: Path, printed: str | None = None, crossings: Sequence[Crossing] = ()
 ) -> Path:
-    """For `-m seed=0,1 model.heads=2,4`, a row for each of the four jobs, and each metric by heads."""
+    """Writes results.csv and report.html, and returns the path of the page.
+
+    For `-m seed=0,1 model.heads=2,4`, the table has a row for each of the four jobs, and the page draws
+    each metric against the number of heads. `printed` is "pdf" or "svg", to add the files for a paper.
+    """
     sweep = _Sweep(table)
     write_table(out / "results.csv", sweep.rows)
-    heading = f"Sweep over {', '.join(sweep.keys) or 'one setting'}"
-    sections = [Section("abreast", "Side by side", list(sweep.abreast()), True)]
-    sections.append(
-        Section(
-            "crossed", "Each program on the other model", list(crossing_blocks(crossings)), True
-        )
-    )
-    sections += [Section("jobs", "Jobs", list(sweep.states(out)), True), *sweep.sections()]
-    write_page(
-        out,
-        sections,
-        Drawing(printed=printed),
+
+    if sweep.is_sweep:
+        heading = f"Sweep over {', '.join(sweep.keys) or 'one setting'}"
+    else:
+        heading = f"Comparison of {counted(len(sweep.rows), 'run')}"
+    about = list(_about(sweep))
+    if best_settings := SweepFolder(out).best_settings():
+        about.append(best_settings)
+    crossed = list(crossing_blocks(crossings))
+    sections = [
+        Section("abreast", "Side by side", list(_side_by_side_blocks(sweep)), is_open=True),
+        Section("crossed", "Each program on the other model", crossed, is_open=True),
+        Section("jobs", "Jobs", list(_job_state_blocks(sweep, out)), is_open=True),
+    ]
+    for name, measurement in sweep.measurements.items():
+        sections.append(Section(name, measurement.title, list(_measurement_blocks(sweep, name))))
+
+    page = Page(
         name=out.resolve().name,
-        heading=heading if table.is_sweep else f"Comparison of {counted(len(sweep.rows), 'run')}",
-        about=[*sweep.about(), *filter(None, [SweepFolder(out).best_settings()])],
-        warnings=list(sweep.warnings()),
-        questions=sweep.questions(),
+        heading=heading,
+        about=about,
+        sections=sections,
+        warnings=list(_warnings(sweep)),
+        questions=_questions(sweep),
     )
+    write_page(out, page, Drawing(printed=printed))
     return out / "report.html"
 
 
+class _ComparedMetric(NamedTuple):
+    """One metric over the jobs, and what each key does to it."""
+
+    comparison: Comparison
+    changes: Sequence[Change]
+
+    @property
+    def text(self) -> str:
+        return " ".join([self.comparison.summary(), *(str(change) for change in self.changes)])
+
+
 class _Sweep:
-    """All the jobs are in `rows`. The others hold those that are done, by name."""
+    """The jobs of a sweep, and what was found in the finished ones. A `job` is a job's name."""
 
     def __init__(self, table: JobTable) -> None:
-        self.rows, self.keys, self.models = table.results(), table.keys, table.models()
-        self.is_sweep, folders = table.is_sweep, {job.name: job.folder for job in table.jobs}
-        done = [row for row in self.rows if row["state"] == "done"]
-        self.found = {row["job"]: StoredFindings(folders[row["job"]]) for row in done}
-        self.judged = {job: judge(found) for job, found in self.found.items()}
-        self.named = {row["job"]: _named(row, self.keys) for row in self.rows}
-        self.programs = {job: one for job, of in self.found.items() for one in listings_of(of)[:1]}
-        self.measurements = {k: m for of in self.found.values() for k, m in of.measurements.items()}
-        done = [row | dict.fromkeys(_voided(self.found[row["job"]])) for row in done]
-        jobs = pandas.DataFrame(done, columns=None if done else ["job", *self.keys])
+        self.keys = table.keys
+        self.is_sweep = table.is_sweep
+
+        # These cover all jobs, whatever their state. `rows` is the content of results.csv.
+        self.rows = table.results()
+        self.first_job_with_same_model = table.models()
+        self.titles = {row["job"]: self._title_of(row) for row in self.rows}
+
+        # The rest cover only the finished jobs.
+        folders = {job.name: job.folder for job in table.jobs}
+        finished_rows = {row["job"]: row for row in self.rows if row["state"] == "done"}
+        self.findings = {job: StoredFindings(folders[job]) for job in finished_rows}
+        self.verdicts = {job: collect_verdicts(findings) for job, findings in self.findings.items()}
+        self.programs: dict[str, Listing] = {}
+        self.measurements: dict[str, Measurement] = {}
+        for job, findings in self.findings.items():
+            if listings := listings_of(findings):
+                self.programs[job] = listings[0]
+            self.measurements |= findings.measurements
+
+        # The verdicts above needed all figures, but only the valid ones are compared.
+        valid_rows = []
+        for job, findings in self.findings.items():
+            invalid_names = _invalid_figures(findings)
+            for name in invalid_names:
+                findings.pop(name, None)
+            valid_rows.append(finished_rows[job] | dict.fromkeys(invalid_names))
+        self.jobs = self._as_data_frame(valid_rows)
+        self.compared_metrics = self._compare_metrics()
+
+    def _title_of(self, row: Mapping[str, Any]) -> str:
+        """Returns a job's name with its settings, as in "3 (seed=1, model.heads=4)"."""
+        if not self.keys:
+            return row["job"]
+        return f"{row['job']} ({_settings_text(row, self.keys)})"
+
+    def _as_data_frame(self, rows: Sequence[Mapping[str, Any]]) -> pandas.DataFrame:
+        """Returns the jobs as `Comparison.of` takes them, with the keys' values as short labels."""
+        jobs = pandas.DataFrame(rows) if rows else pandas.DataFrame([], columns=["job", *self.keys])
         labels = {key: short_labels(jobs[key]) for key in self.keys}
-        self.jobs = jobs.assign(model_of=jobs.job.map(self.models), **labels)
-        self.compared = self._compared()
+        return jobs.assign(model_of=jobs["job"].map(self.first_job_with_same_model), **labels)
 
-    def about(self) -> Iterator[str]:
-        yield f"{len(self.found)} of {counted(len(self.rows), 'job')} are done."
-        if self.keys and not self.is_sweep:
-            yield f"They differ in {', '.join(self.keys)}."
-        worlds = (found.folder.world() for found in self.found.values())
-        if (count := len({frozenset(one.graph.edges) for one in worlds if one})) > 1:
-            yield f"They hold {count} different worlds. `graph.seed` keeps one world across seeds."
-        changes = (c for some in self.compared.values() for one, _ in some for c in one.changes())
-        if len(self.found) == 2 or max((change.seeds for change in changes), default=2) < 2:
-            yield "With one seed on each side, a difference cannot be told from chance."
-        if (distinct := self.jobs.model_of.nunique()) < len(self.found):
-            held = "only one model" if distinct == 1 else f"{distinct} distinct models"
-            yield (
-                f"The finished jobs hold {held}, as the table of jobs shows. Where a figure depends on "
-                "the model alone, jobs that share their weights and their settings count once."
-            )
-
-    def warnings(self) -> Iterator[str]:
-        for row in (row for row in self.rows if row["state"] != "done"):
-            cause = ": ".join(filter(None, [row["state"], row["error"]]))
-            yield f"Job {self.named[row['job']]}: {cause}"
-        if flagged := [self.named[job] for job in self.found if warnings_in(self.judged[job])]:
-            more = ", and more that the table marks" * (len(flagged) > _NAMED_IN_A_WARNING)
-            yield (
-                f"What follows includes {counted(len(flagged), 'model')} that "
-                f"{'has' if len(flagged) == 1 else 'have'} not learned the task: job "
-                f"{', '.join(flagged[:_NAMED_IN_A_WARNING])}{more}."
-            )
-
-    def questions(self) -> list[Question]:
-        """Each measurement's first comparison goes under the first question that it answers."""
-        verdicts = [pair for judged in self.judged.values() for pair in judged]
-        first = {name: verdict.question for name, verdict in reversed(verdicts)}
-        questions = counted_questions({self.named[job]: one for job, one in self.judged.items()})
-        for question in questions:
-            for name in (name for name in self.measurements if first.get(name) == question.text):
-                question.answers.extend((name, said) for _, said in self.compared[name][:1])
-        return questions
-
-    def _curves(self, name: str) -> list[Block]:
-        curves = {job: found.pooled_curve(name) for job, found in self.found.items()}
-        return list(filter(None, [pooled_curves(self.jobs, self.keys, curves)]))
-
-    def abreast(self) -> Iterator[Block]:
-        """The accuracy of every setting, and for each kind of program the first seed that has it."""
-        yield from self._curves("accuracy")
-        kinds = {
-            job: verdict.answer
-            for job in self.programs
-            for name, verdict in self.judged[job]
-            if name == "program" and verdict.question == HOW
-        }
-        jobs = self.jobs.assign(kind=self.jobs.job.map(kinds)).dropna(subset="kind")
-        for kind, alike in jobs.groupby("kind", sort=False):
-            yield f"{kind} ({counted(len(alike), 'job')}: {', '.join(alike.job.map(self.named))})"
-        if len(self.found) == 2:
-            yield from self._both_programs()
-            return
-        if len(jobs) > 2:
-            jobs = jobs.drop_duplicates(["kind", *(k for k in self.keys if k not in SEED_KEYS)])
-        if shown := list(jobs.job[:_PROGRAMS_SHOWN]):
-            yield Abreast({f"The program of {self.named[j]}": self.programs[j] for j in shown})
-
-    def _both_programs(self) -> Iterator[Block]:
-        """Two runs show their programs whether or not those are confirmed. Each says which it is."""
-        listings = {}
-        for job, found in self.found.items():
-            if "program/rules" in found and (listing := stored_listing(found)):
-                listings[f"The program of {self.named[job]}"] = listing
-        if listings:
-            yield Abreast(listings)
-
-    def states(self, out: Path) -> Iterator[Block]:
-        cells = []
-        for row in self.rows:
-            link = job = row["job"]
-            state = [row["state"], *["not learned"] * bool(warnings_in(self.judged.get(job, [])))]
-            state += [f"the model of {self.models[job]}"] * (self.models[job] != job)
-            if job in self.found:
-                path = os.path.relpath(self.found[job].folder.report_file, out)
-                link = Link(Path(path).as_posix(), job)
-            cells.append([link, *map(row.get, self.keys), ", ".join(state)])
-        yield Grid("job-states", ["Job", *self.keys, "State"], cells)
-        yield Link("results.csv", "Every figure of every job")
-
-    def _defined(self, name: str) -> list[Metric]:
-        metrics, models = self.measurements[name].metrics, self.found.values()
-        return [metric for metric in metrics if any(metric.name in found for found in models)]
-
-    def _compared(self) -> Compared:
-        comparisons = [
-            (name, Comparison.of(self.jobs, self.keys, metric, "transcoders" in measurement.needs))
-            for name, measurement in self.measurements.items()
-            for metric in self._defined(name)
-            if metric.compared
-        ]
-        compared = Compared(list)
-        page = changes_on_a_page([comparison for _, comparison in comparisons])
-        for (name, comparison), changes in zip(comparisons, page, strict=True):
-            sentences = [comparison.summary(), *map(str, changes)]
-            compared[name].append((comparison, " ".join(sentences)))
-        return compared
-
-    def sections(self) -> Iterator[Section]:
-        jobs, keys, labels = self.jobs, self.keys, short_labels(self.jobs.job)
-        if self.is_sweep and keys:
-            labels = [", ".join(f"{key}={job[key]}" for key in keys) for _, job in jobs.iterrows()]
+    def _compare_metrics(self) -> dict[str, list[_ComparedMetric]]:
+        """Returns the comparisons by measurement. Their tests are corrected for each other."""
+        names, comparisons = [], []
         for name, measurement in self.measurements.items():
-            blocks: list[Block] = []
-            if shown := self._defined(name):
-                models = zip(labels, self.found.values(), strict=True)
-                rows = [[label, *(found.get(m.name) for m in shown)] for label, found in models]
-                header = ["Job", *(metric.label for metric in shown)]
-                blocks += [Grid(f"{name}-metrics", header, rows), _HOW_TO_READ]
-            for comparison, said in self.compared[name]:
-                picture, metric, control = by_key(comparison), comparison.metric, comparison.control
-                meaning = metric.meaning or "your own figure"
-                blocks += [Heading(metric.label), f"This is {meaning}. {said}", picture]
-                rival = control[0].capitalize() if control else ""
-                if rows := list(comparison.by_value()):
-                    blocks.append(
-                        Grid(picture.name, ["Setting", "Jobs", metric.label, rival], rows)
+            uses_transcoders = "transcoders" in measurement.needs
+            for metric in self.measured_metrics(name):
+                if metric.compared:
+                    names.append(name)
+                    comparisons.append(
+                        Comparison.of(self.jobs, self.keys, metric, uses_transcoders)
                     )
-            if name != "accuracy":  # whose curves stand beside the programs
-                blocks += self._curves(name)
-            yield Section(name, measurement.title, blocks)
+
+        by_measurement: dict[str, list[_ComparedMetric]] = {name: [] for name in self.measurements}
+        all_changes = changes_on_a_page(comparisons)
+        for name, comparison, changes in zip(names, comparisons, all_changes, strict=True):
+            by_measurement[name].append(_ComparedMetric(comparison, changes))
+        return by_measurement
+
+    def measured_metrics(self, name: str) -> list[Metric]:
+        """Returns those of a measurement's metrics for which some job has a value."""
+        return [
+            metric
+            for metric in self.measurements[name].metrics
+            if any(metric.name in findings for findings in self.findings.values())
+        ]
+
+    def curves_picture(self, name: str) -> Picture | None:
+        """Returns one picture of every job's curve for that measurement, if it has curves."""
+        pictures = {job: findings.pooled_curve(name) for job, findings in self.findings.items()}
+        return pooled_curves(self.jobs, self.keys, pictures)
+
+    def has_not_learned(self, job: str) -> bool:
+        """Returns whether the job is finished, and its verdicts warn that its model is a weak one."""
+        return job in self.verdicts and bool(warnings_in(self.verdicts[job]))
 
 
-def _voided(found: StoredFindings) -> list[str]:
-    """Takes out the figures of what failed its tests, such as an unconfirmed program, and names them."""
-    failed = (one for one in found.measurements.values() if not one.holds(found))
-    metrics = [metric for one in failed for metric in one.metrics]
-    names = [str(name) for one in metrics for name in (one.name, *one.controls.values())]
-    for name in names:
-        found.pop(name, None)
+def _invalid_figures(findings: StoredFindings) -> list[str]:
+    """Returns the names of the metrics and controls that do not describe the model.
+
+    They are those of a measurement that failed its own tests, such as an unconfirmed program.
+    """
+    names = []
+    for measurement in findings.measurements.values():
+        if not measurement.holds(findings):
+            for metric in measurement.metrics:
+                names += [metric.name, *(str(control) for control in metric.controls.values())]
     return names
 
 
-def _named(row: Mapping[str, Any], keys: Sequence[str]) -> str:
-    return row["job"] + f" ({', '.join(f'{key}={row[key]}' for key in keys)})" * bool(keys)
+def _settings_text(row: Mapping[str, Any], keys: Sequence[str]) -> str:
+    return ", ".join(f"{key}={row[key]}" for key in keys)
+
+
+def _about(sweep: _Sweep) -> Iterator[str]:
+    """Yields the paragraphs below the heading, on what limits the comparison."""
+    finished_count = len(sweep.findings)
+    yield f"{finished_count} of {counted(len(sweep.rows), 'job')} are done."
+    if sweep.keys and not sweep.is_sweep:
+        yield f"They differ in {', '.join(sweep.keys)}."
+
+    worlds = [findings.folder.world() for findings in sweep.findings.values()]
+    world_count = len({frozenset(world.graph.edges) for world in worlds if world})
+    if world_count > 1:
+        yield f"They hold {world_count} different worlds. `graph.seed` keeps one world across seeds."
+
+    compared = [metric for metrics in sweep.compared_metrics.values() for metric in metrics]
+    changes = [change for metric in compared for change in metric.changes]
+    all_rest_on_one_seed = bool(changes) and all(change.seeds < 2 for change in changes)
+    if finished_count == 2 or all_rest_on_one_seed:
+        yield "With one seed on each side, a difference cannot be told from chance."
+
+    model_count = sweep.jobs["model_of"].nunique()
+    if model_count < finished_count:
+        models = "only one model" if model_count == 1 else f"{model_count} distinct models"
+        yield (
+            f"The finished jobs hold {models}, as the table of jobs shows. Where a figure depends on "
+            "the model alone, jobs that share their weights and their settings count once."
+        )
+
+
+def _warnings(sweep: _Sweep) -> Iterator[str]:
+    """Yields a warning for each unfinished job, and one for all the models that have not learned."""
+    for row in sweep.rows:
+        if row["state"] != "done":
+            error = f": {row['error']}" if row["error"] else ""
+            yield f"Job {sweep.titles[row['job']]}: {row['state']}{error}"
+
+    weak_jobs = [sweep.titles[job] for job in sweep.findings if sweep.has_not_learned(job)]
+    if weak_jobs:
+        verb = "has" if len(weak_jobs) == 1 else "have"
+        names = ", ".join(weak_jobs[:_MAX_JOBS_IN_A_WARNING])
+        if len(weak_jobs) > _MAX_JOBS_IN_A_WARNING:
+            names += ", and more that the table marks"
+        yield (
+            f"What follows includes {counted(len(weak_jobs), 'model')} that {verb} not learned the "
+            f"task: job {names}."
+        )
+
+
+def _questions(sweep: _Sweep) -> list[Question]:
+    """Returns the questions, with the number of jobs that give each answer.
+
+    Each measurement's first comparison is added under the first question that the measurement answers.
+    """
+    first_question_of: dict[str, str] = {}
+    for verdicts in sweep.verdicts.values():
+        for name, verdict in verdicts:
+            first_question_of.setdefault(name, verdict.question)
+
+    verdicts_by_title = {sweep.titles[job]: verdicts for job, verdicts in sweep.verdicts.items()}
+    questions = sweep_questions(verdicts_by_title)
+    for question in questions:
+        for name, compared in sweep.compared_metrics.items():
+            if compared and first_question_of.get(name) == question.text:
+                question.answers.append(Answer(name, compared[0].text))
+    return questions
+
+
+def _side_by_side_blocks(sweep: _Sweep) -> Iterator[Block]:
+    """Yields every setting's accuracy curve, the jobs that found each kind of program, and some programs."""
+    if picture := sweep.curves_picture("accuracy"):
+        yield picture
+
+    # A program's kind is the sentence in which its verdict describes it.
+    kind_of_program = {}
+    for job in sweep.programs:
+        for name, verdict in sweep.verdicts[job]:
+            if name == "program" and verdict.question == HOW:
+                kind_of_program[job] = verdict.answer
+    jobs = sweep.jobs.assign(kind=sweep.jobs["job"].map(kind_of_program)).dropna(subset="kind")
+    for kind, jobs_of_kind in jobs.groupby("kind", sort=False):
+        titles = [sweep.titles[job] for job in jobs_of_kind["job"]]
+        yield f"{kind} ({counted(len(titles), 'job')}: {', '.join(titles)})"
+
+    if len(sweep.findings) == 2:
+        programs = _all_stored_programs(sweep)
+    else:
+        if len(jobs) > 2:  # of the seeds that share a setting and a kind, only the first is shown
+            jobs = jobs.drop_duplicates(["kind", *setting_keys(sweep.keys)])
+        programs = {job: sweep.programs[job] for job in jobs["job"].head(_MAX_PROGRAMS_SHOWN)}
+    if programs:
+        yield Abreast(
+            {f"The program of {sweep.titles[job]}": listing for job, listing in programs.items()}
+        )
+
+
+def _all_stored_programs(sweep: _Sweep) -> dict[str, Listing]:
+    """Returns the programs by job, even the unconfirmed ones that `sweep.programs` leaves out.
+
+    A comparison of just two runs shows these. Each listing says whether it is confirmed.
+    """
+    programs = {}
+    for job, findings in sweep.findings.items():
+        listing = stored_listing(findings) if "program/rules" in findings else None
+        if listing:
+            programs[job] = listing
+    return programs
+
+
+def _job_state_blocks(sweep: _Sweep, out: Path) -> Iterator[Block]:
+    """Yields a table of all jobs, with their settings, their states and links to their own reports."""
+    table_rows = []
+    for row in sweep.rows:
+        job = row["job"]
+        name_or_link = job
+        if job in sweep.findings:
+            path = os.path.relpath(sweep.findings[job].folder.report_file, out)
+            name_or_link = Link(Path(path).as_posix(), job)
+        remarks = [row["state"]]
+        if sweep.has_not_learned(job):
+            remarks.append("not learned")
+        if sweep.first_job_with_same_model[job] != job:
+            remarks.append(f"the model of {sweep.first_job_with_same_model[job]}")
+        table_rows.append([name_or_link, *(row.get(key) for key in sweep.keys), ", ".join(remarks)])
+    yield Grid("job-states", ["Job", *sweep.keys, "State"], table_rows)
+    yield Link("results.csv", "Every figure of every job")
+
+
+def _measurement_blocks(sweep: _Sweep, name: str) -> Iterator[Block]:
+    """Yields one measurement's section: its metrics by job, the comparison of each, and its curves."""
+    if metrics := sweep.measured_metrics(name):
+        rows = []
+        for label, findings in zip(_job_labels(sweep), sweep.findings.values(), strict=True):
+            rows.append([label, *(findings.get(metric.name) for metric in metrics)])
+        yield Grid(f"{name}-metrics", ["Job", *(metric.label for metric in metrics)], rows)
+        yield _HOW_TO_READ
+    for compared in sweep.compared_metrics[name]:
+        yield from _comparison_blocks(compared)
+    if name == "accuracy":  # its curves stand at the top of the page, with the programs
+        return
+    if picture := sweep.curves_picture(name):
+        yield picture
+
+
+def _job_labels(sweep: _Sweep) -> list[str]:
+    """Returns a label for each finished job: its settings in a sweep, and otherwise its folder."""
+    if sweep.is_sweep and sweep.keys:
+        return [_settings_text(row, sweep.keys) for _, row in sweep.jobs.iterrows()]
+    return list(short_labels(sweep.jobs["job"]))
+
+
+def _comparison_blocks(compared: _ComparedMetric) -> Iterator[Block]:
+    """Yields what the keys do to one metric, in words, as a picture and as a table."""
+    comparison = compared.comparison
+    metric, control = comparison.metric, comparison.control
+    yield Heading(metric.label)
+    yield f"This is {metric.meaning or 'your own figure'}. {compared.text}"
+    picture = metric_picture(comparison)
+    yield picture
+    if rows := list(comparison.rows_by_value()):
+        control_title = control.label.capitalize() if control else ""
+        yield Grid(picture.name, ["Setting", "Jobs", metric.label, control_title], rows)

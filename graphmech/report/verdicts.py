@@ -1,104 +1,185 @@
-"""The measurements' verdicts, under the rules that hold for all of them."""
+"""Collects the measurements' verdicts, and groups them into the questions at the top of a report.
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+`collect_verdicts` applies the rules that hold for every measurement. `run_questions` then groups one
+run's verdicts by question, and `sweep_questions` counts the jobs that give each answer.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphmech.measurements.findings import FAILS, HOW, MIN_CASES, TRUST, Tone, Verdict, counted
+from graphmech.measurements.findings import FAILS, HOW, MIN_CASES, TRUST, Tone, Verdict
 from graphmech.measurements.stored import StoredFindings
+from graphmech.words import counted
 
-_BRIEF = {
-    "Did": {"good": "Yes.", "mixed": "Yes.", "bad": "No."},
-    "Can": {"good": "Yes.", "bad": "No."},
-}
-_WEIGHTIEST_FIRST = ("bad", "mixed", "good", "plain")
-Judged = list[tuple[str, Verdict]]
-"""Each with the name of the measurement that gave it."""
+_LAST_QUESTIONS = (FAILS, HOW, TRUST)
+"""These follow all others, in this order, since whether a model works comes before how it does."""
+_TONES_BY_PRIORITY = ("bad", "mixed", "good", "plain")
+"""Of several verdicts on one question, the one whose tone comes first here decides it."""
+
+
+class NamedVerdict(NamedTuple):
+    """A verdict, with the name of the measurement that gave it."""
+
+    measurement: str
+    verdict: Verdict
+
+
+class Answer(NamedTuple):
+    section: str
+    """The name of the section that holds the evidence, or "" if there is none to link to."""
+    text: str
 
 
 class Question(NamedTuple):
+    """A box at the top of a report, with a question and its answers. Its tone sets its colour."""
+
     text: str
     tone: Tone
-    answers: list[tuple[str, str]]
-    """Each with the name of the measurement whose section holds the evidence."""
-    brief: str = ""
-    """Yes or no, where the question asks for that."""
+    answers: list[Answer]
+    yes_or_no: str = ""
+    """"Yes." or "No.", where the question can be answered so."""
 
 
-def judge(found: StoredFindings) -> Judged:
-    """No story is told from too few cases, or about a model that gives nothing to explain."""
-    given = [
-        (name, replace(verdict, question=verdict.question or measurement.question))
-        for name, measurement in found.measurements.items()
-        if found.has_results(name)
-        for verdict in measurement.verdicts(found)
+def collect_verdicts(findings: StoredFindings) -> list[NamedVerdict]:
+    """Returns the verdicts of all of a run's measurements, under three rules.
+
+    A model with no skill at its task leaves nothing to explain. A verdict from too few cases is
+    withheld. And once any verdict has a warning, none is shown as good news.
+    """
+    verdicts = []
+    for name, measurement in findings.measurements.items():
+        if findings.has_results(name):
+            for verdict in measurement.verdicts(findings):
+                question = verdict.question or measurement.question
+                verdicts.append(NamedVerdict(name, replace(verdict, question=question)))
+
+    has_no_skill = any(verdict.is_final for _, verdict in verdicts)
+    has_warning = bool(warnings_in(verdicts))
+    return [
+        NamedVerdict(name, _apply_shared_rules(verdict, has_no_skill, has_warning))
+        for name, verdict in verdicts
     ]
-    warned, final = (any(getattr(one, key) for _, one in given) for key in ("warning", "is_final"))
 
-    def ruled(one: Verdict) -> Verdict:
-        if final and not one.is_final and one.tone != "plain":
-            answer, why = "There is nothing to explain.", "The model shows no skill at its task."
-        elif one.cases is not None and one.cases < MIN_CASES:
-            answer = "There are too few cases to tell."
-            why = f"It has {counted(one.cases, 'case')}, and a verdict needs {MIN_CASES}."
+
+def _apply_shared_rules(verdict: Verdict, has_no_skill: bool, has_warning: bool) -> Verdict:
+    # The final verdict is the one that says that the model has no skill, so it stands.
+    if has_no_skill and not verdict.is_final and verdict.tone != "plain":
+        return replace(
+            verdict,
+            tone="plain",
+            answer="There is nothing to explain.",
+            evidence="The model shows no skill at its task.",
+        )
+    if verdict.cases is not None and verdict.cases < MIN_CASES:
+        return replace(
+            verdict,
+            tone="plain",
+            answer="There are too few cases to tell.",
+            evidence=f"It has {counted(verdict.cases, 'case')}, and a verdict needs {MIN_CASES}.",
+        )
+    return _without_good_news(verdict) if has_warning else verdict
+
+
+def _without_good_news(verdict: Verdict) -> Verdict:
+    return replace(verdict, tone="plain") if verdict.tone == "good" else verdict
+
+
+def warnings_in(verdicts: Iterable[NamedVerdict]) -> list[str]:
+    return [verdict.warning for _, verdict in verdicts if verdict.warning]
+
+
+def run_questions(verdicts: Sequence[NamedVerdict]) -> list[Question]:
+    """Groups one run's verdicts by question.
+
+    The verdict that decides a question is its first answer, and only that one comes with its evidence.
+    """
+    questions = []
+    for text in _questions_in_order(verdict for _, verdict in verdicts):
+        on_question = [named for named in verdicts if named.verdict.question == text]
+        on_question.sort(key=lambda named: _TONES_BY_PRIORITY.index(named.verdict.tone))
+        deciding_name, deciding = on_question[0]
+        answers = [Answer(deciding_name, f"{deciding.answer} {deciding.evidence}".strip())]
+        for name, verdict in on_question[1:]:
+            if verdict.answer != deciding.answer:
+                answers.append(Answer(name, verdict.answer))
+
+        if yes_or_no := _yes_or_no(deciding):
+            questions.append(Question(text, deciding.tone, answers, yes_or_no))
         else:
-            return replace(one, tone="plain") if warned and one.tone == "good" else one
-        return replace(one, tone="plain", answer=answer, evidence=why)
-
-    return [(name, ruled(verdict)) for name, verdict in given]
-
-
-def warnings_in(judged: Judged) -> list[str]:
-    return [one.warning for _, one in judged if one.warning]
+            tone = _overall_tone(verdict for _, verdict in on_question)
+            questions.append(Question(text, tone, answers))
+    return questions
 
 
-def _by_question(answers: Iterable[tuple[Verdict, str, str]]) -> list[Question]:
-    tones, texts = defaultdict[str, set[Tone]](set), defaultdict[str, dict[str, str]](dict)
-    for verdict, name, text in answers:
-        tones[verdict.question] |= {verdict.tone} - {"plain"}
-        texts[verdict.question].setdefault(text, name)
-    found = []
-    # Whether it works comes before how.
-    for question in sorted(texts, key=lambda text: (text == TRUST, text == HOW, text == FAILS)):
-        tone: Tone = "mixed" if len(tones[question]) > 1 else next(iter(tones[question]), "plain")
-        said = [(name, text) for text, name in texts[question].items()]
-        found.append(Question(question, tone, said))
-    return found
+def _yes_or_no(verdict: Verdict) -> str:
+    """Returns "Yes." or "No." for a question that starts with "Did" or "Can", and otherwise "".
+
+    A question is only a text, which may be a user's, so its first word is all there is to go by.
+    """
+    first_word = verdict.question.partition(" ")[0]
+    if first_word not in ("Did", "Can"):
+        return ""
+    if verdict.tone == "bad":
+        return "No."
+    # A mixed verdict on "Did the model learn the task?" says that it did, with a caveat.
+    if verdict.tone == "good" or (verdict.tone == "mixed" and first_word == "Did"):
+        return "Yes."
+    return ""
 
 
-def questions(judged: Judged) -> list[Question]:
-    """The verdict that decides each comes first, and it alone has its figures."""
-    found = []
-    for text, tone, *_ in _by_question((one, name, "") for name, one in judged):
-        given = [pair for pair in judged if pair[1].question == text]
-        (name, first), *others = sorted(
-            given, key=lambda pair: _WEIGHTIEST_FIRST.index(pair[1].tone)
-        )
-        answers = [(name, f"{first.answer} {first.evidence}".strip())]
-        answers += [(of, one.answer) for of, one in others if one.answer != first.answer]
-        brief = _BRIEF.get(text.partition(" ")[0], {}).get(first.tone, "")
-        found.append(Question(text, first.tone if brief else tone, answers, brief))
-    return found
+def sweep_questions(verdicts_by_job: Mapping[str, Sequence[NamedVerdict]]) -> list[Question]:
+    """Groups the verdicts of many jobs by question, and says how many jobs give each answer."""
+    has_warning = any(warnings_in(verdicts) for verdicts in verdicts_by_job.values())
+    all_verdicts = []
+    for job, verdicts in verdicts_by_job.items():
+        for name, verdict in verdicts:
+            shown = _without_good_news(verdict) if has_warning else verdict
+            all_verdicts.append(_JobVerdict(job, name, shown))
+
+    questions = []
+    for text in _questions_in_order(entry.verdict for entry in all_verdicts):
+        on_question = [entry for entry in all_verdicts if entry.verdict.question == text]
+        tone = _overall_tone(entry.verdict for entry in on_question)
+        questions.append(Question(text, tone, _counted_answers(on_question)))
+    return questions
 
 
-def counted_questions(jobs: Mapping[str, Judged]) -> list[Question]:
-    """The same questions, with the jobs that give each answer. Two are named, and more are counted."""
-    warned = any(map(warnings_in, jobs.values()))
-    given = [(job, name, one) for job in jobs for name, one in jobs[job]]
-    counts = Counter((name, one.question, one.answer) for _, name, one in given)
-    asked = Counter((name, one.question) for _, name, one in given)
+class _JobVerdict(NamedTuple):
+    job: str
+    measurement: str
+    verdict: Verdict
 
-    def said(job: str, name: str, one: Verdict) -> str:
-        count, of = counts[name, one.question, one.answer], asked[name, one.question]
-        where = job if (count, of) == (1, 2) else f"{count} of {counted(of, 'job')}"
-        return f"In {where}, {one.answer[:1].lower()}{one.answer[1:]}"
 
-    return _by_question(
-        (
-            replace(one, tone="plain") if warned and one.tone == "good" else one,
-            name,
-            said(job, name, one),
-        )
-        for job, name, one in given
-    )
+def _counted_answers(on_question: Sequence[_JobVerdict]) -> list[Answer]:
+    """Returns each distinct answer to one question, as in "In 3 of 4 jobs, it reads them.".
+
+    Where there are just two jobs and they disagree, each is named.
+    """
+    jobs_asked = Counter(name for _, name, _ in on_question)
+    jobs_agreeing = Counter((name, verdict.answer) for _, name, verdict in on_question)
+    answers: dict[str, Answer] = {}
+    for job, name, verdict in on_question:
+        agreeing, asked = jobs_agreeing[name, verdict.answer], jobs_asked[name]
+        is_one_of_two = agreeing == 1 and asked == 2
+        which_jobs = job if is_one_of_two else f"{agreeing} of {counted(asked, 'job')}"
+        text = f"In {which_jobs}, {verdict.answer[:1].lower()}{verdict.answer[1:]}"
+        answers.setdefault(text, Answer(name, text))
+    return list(answers.values())
+
+
+def _questions_in_order(verdicts: Iterable[Verdict]) -> list[str]:
+    """Returns the distinct questions that the verdicts answer, in the order in which a page asks them."""
+    questions = dict.fromkeys(verdict.question for verdict in verdicts)
+    first = [question for question in questions if question not in _LAST_QUESTIONS]
+    last = [question for question in _LAST_QUESTIONS if question in questions]
+    return first + last
+
+
+def _overall_tone(verdicts: Iterable[Verdict]) -> Tone:
+    """Returns the tone on which the verdicts agree, or "mixed" if they differ. Plain ones do not count."""
+    tones = {verdict.tone for verdict in verdicts if verdict.tone != "plain"}
+    if len(tones) > 1:
+        return "mixed"
+    return tones.pop() if tones else "plain"

@@ -27,8 +27,8 @@ def test_two_right_tokens_agree():
     real, replaced = torch.tensor([[0.75, 0.25]] * 2).log(), torch.tensor([[0.25, 0.75]] * 2).log()
     model = SimpleNamespace(unembed=lambda states: states, hidden=lambda *_, **__: replaced)
     task = SimpleNamespace(right_tokens=lambda example: [(0, 1), (0,)])
-    batch = SimpleNamespace(examples=[None], tokens=None, hidden=real, answering=slice(None))
-    found = fidelity_module._agreement(Reasoner(model, task), batch, None)
+    batch = SimpleNamespace(examples=[None], tokens=None, hidden=real, predicts_answer=slice(None))
+    found = fidelity_module._agreement_and_kl(Reasoner(model, task), batch, None)
     assert found.mean(0).tolist() == pytest.approx([0.5, 0.5 * math.log(3)])
 
 

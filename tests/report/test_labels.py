@@ -11,7 +11,7 @@ from graphmech.measurements.blocks import Panel, Picture, Series
 from graphmech.measurements.mechanism import Mechanism
 from graphmech.report.charts import draw
 from graphmech.report.comparisons import Comparison
-from graphmech.report.sweep_pictures import by_key, pooled_curves, short_labels
+from graphmech.report.sweep_pictures import metric_picture, pooled_curves, short_labels
 from tests.support import mostly_slow
 
 FOLDERS = [f"/home/lab/graphs/outputs/2025-03-0{day}_10-15-42_123456" for day in range(1, 5)]
@@ -60,8 +60,8 @@ def test_long_or_many_values_fit(swept, tmp_path, monkeypatch):
     done = done.assign(**metrics, job=names)
     curve = Picture("curve", "", [Panel("", [Series("", [1, 2], [0.4, 0.5])])])
     for picture in (
-        by_key(Comparison(done, list(swept), Accuracy.metrics[0])),
-        by_key(Comparison(done, list(swept), Mechanism.metrics[1])),
+        metric_picture(Comparison(done, list(swept), Accuracy.metrics[0])),
+        metric_picture(Comparison(done, list(swept), Mechanism.metrics[1])),
         pooled_curves(done, list(swept), dict.fromkeys(names, curve)),
     ):
         draw(picture, tmp_path / "picture.png")

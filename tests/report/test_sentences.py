@@ -13,8 +13,8 @@ from graphmech.measurements.significance import interval
 from graphmech.measurements.stored import StoredFindings
 from graphmech.report.comparisons import Comparison
 from graphmech.report.run_report import as_text, metric_row
-from graphmech.report.sweep_pictures import by_key
-from graphmech.report.verdicts import counted_questions, judge, questions
+from graphmech.report.sweep_pictures import metric_picture
+from graphmech.report.verdicts import collect_verdicts, run_questions, sweep_questions
 from graphmech.tasks.parsing import parse_prompt
 from tests.support import setup_of
 
@@ -28,7 +28,7 @@ def judged(run, changes):
     found.update(changes)
     for name in (name for name, value in changes.items() if value is None):
         del found[name]
-    return judge(found)
+    return collect_verdicts(found)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def judged(run, changes):
 )
 def test_the_verdicts_follow_the_numbers(learned_run, changes, tones, said):
     given = judged(learned_run, changes)
-    found = questions(given)
+    found = run_questions(given)
     assert [one.tone for one in found] == tones.split()
     texts = [text for one in found for _, text in one.answers]
     assert said in " ".join(texts + [f"{one.evidence} {one.details}" for _, one in given])
@@ -215,7 +215,7 @@ def test_an_interval_stays_within_what_is_possible():
     assert interval([0.1, 0.2, 0.72]) == pytest.approx((-0.487, 1.167), abs=1e-3)
     assert interval([0.1, 0.2, 0.72], (0, 1)) == (0, 1)
     jobs = pandas.DataFrame(jobs_of({"0.3": [0.1, 0.2, 0.72]}))
-    [panel] = by_key(Comparison(jobs, ["data.edge_drop"], Accuracy.metrics[0])).panels
+    [panel] = metric_picture(Comparison(jobs, ["data.edge_drop"], Accuracy.metrics[0])).panels
     drawn = {one.mark: one.y for one in panel.series}
     assert (drawn["dots"], drawn["spans"]) == ([0.1, 0.2, 0.72], [0, 1])
 
@@ -248,7 +248,7 @@ def test_what_a_key_changed_and_how_sure_that_is(values, said):
 
 def test_a_sweep_with_a_half_trained_model_shows_no_green(learned_run):
     good, mixed = (
-        counted_questions(
+        sweep_questions(
             {
                 str(one): judged(learned_run, {"accuracy/task": one})
                 for one in (0.99, lowest, 0.97, 1)
@@ -267,6 +267,6 @@ def test_a_sweep_with_a_half_trained_model_shows_no_green(learned_run):
 
 def test_two_runs_are_named_where_their_answers_differ(learned_run):
     other = {"program/forward_steps": 0, "program/backward_steps": 1}
-    how = counted_questions({"a": judged(learned_run, {}), "b": judged(learned_run, other)})[3]
+    how = sweep_questions({"a": judged(learned_run, {}), "b": judged(learned_run, other)})[3]
     said = [text for name, text in how.answers if name == "program"]
     assert [text[:4] for text in said] == ["In a", "In b"] and "backward" in said[1]

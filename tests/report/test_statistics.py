@@ -9,7 +9,7 @@ from scipy.stats import f as fisher
 from scipy.stats import f_oneway, permutation_test, ttest_1samp, ttest_rel
 
 from graphmech import Metric
-from graphmech.measurements.significance import MOST_SEEDS, seeds_to_decide
+from graphmech.measurements.significance import MAX_SEEDS, seeds_to_decide
 from graphmech.report.comparisons import Comparison, changes_on_a_page
 from tests.support import mostly_slow
 
@@ -101,8 +101,8 @@ DESIGNS = [
 @pytest.mark.parametrize("sweep", mostly_slow(DESIGNS, DESIGNS[0]))
 def test_false_positives_are_rare_and_a_large_effect_is_found(sweep):
     rng = np.random.default_rng(0)
-    assert np.mean([sweep(rng).is_shown for _ in range(SWEEPS)]) <= MOST
-    assert np.mean([sweep(rng, effect=20).is_shown for _ in range(10)]) >= 0.7
+    assert np.mean([sweep(rng).is_significant for _ in range(SWEEPS)]) <= MOST
+    assert np.mean([sweep(rng, effect=20).is_significant for _ in range(10)]) >= 0.7
 
 
 def test_every_key_and_figure_that_a_page_tests_lowers_the_level():
@@ -110,7 +110,7 @@ def test_every_key_and_figure_that_a_page_tests_lowers_the_level():
     jobs = pandas.DataFrame(product(range(3), range(2), range(2)), columns=keys).assign(x=0.5)
     with_one_seed = Comparison(jobs[jobs.seed == 0], keys, METRIC)
     page = changes_on_a_page([Comparison(jobs, keys, METRIC)] * 2 + [with_one_seed])
-    assert [change.level for change in page[0] + page[1]] == [0.05 / 4] * 4
+    assert [change.significance_level for change in page[0] + page[1]] == [0.05 / 4] * 4
 
 
 @pytest.mark.slow
@@ -122,7 +122,7 @@ def test_a_page_of_several_keys_has_one_chance_in_twenty_of_a_false_alarm():
         of_seed = rng.normal(size=3)[grid.seed]
         jobs = grid.assign(x=effect_of_depth * grid.depth + of_seed + rng.normal(size=len(grid)))
         [changes] = changes_on_a_page([Comparison(jobs, keys, METRIC)])
-        return [change.key for change in changes if change.is_shown]
+        return [change.key for change in changes if change.is_significant]
 
     assert np.mean([bool(keys_that_matter(0)) for _ in range(SWEEPS)]) <= MOST
     assert keys_that_matter(5) == ["depth"]
@@ -171,7 +171,7 @@ def test_a_key_matters_although_its_widest_gap_is_a_noisy_one():
         random_state=0,
     )
     assert within_seeds.pvalue < 0.005
-    said = str(change(as_jobs(table))._replace(family=20))
+    said = str(change(as_jobs(table))._replace(tests_on_page=20))
     assert "the widest gap among its 5 values, it goes from 0.606 to 0.985" in said
     assert "key matters: over 3 seeds, one F-test of the 5 values gives p = 0.000" in said
     assert "each of the 20 tests on this page needs p < 0.0025" in said
@@ -188,7 +188,7 @@ def test_a_value_with_one_seed_is_left_out_of_the_test_and_the_sentence_says_so(
 def test_the_seeds_that_would_decide_among_many_values_do_so_four_times_in_five():
     rng, means = np.random.default_rng(0), np.array([0, 0, 0.5, 1.0])
     # Over the six pairs of values, the mean square of a difference is twice the means' variance.
-    seeds = seeds_to_decide((2 * means.var(ddof=1)) ** 0.5, 2**0.5, free_differences=3)
+    seeds = seeds_to_decide((2 * means.var(ddof=1)) ** 0.5, 2**0.5, degrees_of_freedom=3)
 
     def power(count):
         tables = rng.normal(means[:, None], 1, (20_000, 4, count))
@@ -202,12 +202,12 @@ def test_the_seeds_that_would_decide_among_many_values_do_so_four_times_in_five(
 
 def test_a_page_of_many_changes_declares_one_no_more_often():
     rng = np.random.default_rng(1)
-    changes = [unpaired(rng)._replace(family=10) for _ in range(SWEEPS)]
-    assert sum(one.is_shown for one in changes) <= 2
+    changes = [unpaired(rng)._replace(tests_on_page=10) for _ in range(SWEEPS)]
+    assert sum(one.is_significant for one in changes) <= 2
     lucky = change(
         [{"key": k, "seed": s, "x": k * (1 + s / 10)} for k, s in product(range(2), range(3))]
     )
-    assert lucky.is_shown and "not shown to matter" in str(lucky._replace(family=100))
+    assert lucky.is_significant and "not shown to matter" in str(lucky._replace(tests_on_page=100))
 
 
 @pytest.mark.parametrize("effect", [0.5, 1, 2])
@@ -225,7 +225,7 @@ def test_what_is_said_of_agreement_of_strangers_and_of_the_control():
         {"key": k, "seed": s, "x": 0.9 - 0.33 * k, "blind": 0.6 - 0.34 * k}
         for k, s in product(range(2), range(3))
     ]
-    assert "agree exactly" in str(change(alike)) and not change(alike).is_shown
+    assert "agree exactly" in str(change(alike)) and not change(alike).is_significant
     assert "while a blind solver goes from 0.600 to 0.260" in str(change(alike))
     assert "from 1.0 to 5.5" in str(change(as_jobs([[1, 1], [3, 8]])))
     assert "no seed in common" in str(unpaired(np.random.default_rng(0)))
@@ -234,5 +234,5 @@ def test_what_is_said_of_agreement_of_strangers_and_of_the_control():
 def test_a_tiny_effect_asks_for_no_seeds_and_takes_no_time():
     accuracies = [(0.987, 0.992, 0.9875), (0.9885, 0.9935, 0.9845)]
     rows = [{"key": k, "seed": s, "x": accuracies[k][s]} for k, s in product(range(2), range(3))]
-    assert "would decide" not in str(change(rows)) and not change(rows).is_shown
-    assert seeds_to_decide(1e-17, 1) == MOST_SEEDS and seeds_to_decide(1e9, 1) == 2
+    assert "would decide" not in str(change(rows)) and not change(rows).is_significant
+    assert seeds_to_decide(1e-17, 1) == MAX_SEEDS and seeds_to_decide(1e9, 1) == 2

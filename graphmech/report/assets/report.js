@@ -1,17 +1,31 @@
-// A link opens the section that it leads to, and a click shows a picture at its full size.
+// The behaviour of a report: a link opens the folded section that it leads to, the browser's Back
+// returns to the place that was left, and a click shows a picture at its full size.
+
+// Opens the section that holds the element of a hash such as "#accuracy", and scrolls to the element.
 function reveal(hash) {
   const target = document.getElementById(decodeURIComponent(hash.slice(1)));
-  target?.closest("details")?.setAttribute("open", "");
-  target?.scrollIntoView();
+  if (!target) return;
+  target.closest("details")?.setAttribute("open", "");
+  target.scrollIntoView();
 }
+
+// Puts the place of a link to another page in the address, so that Back reveals that place again.
+// The place is the last heading above the link, or else the link's section.
+function rememberPlace(link) {
+  const section = link.closest("details");
+  const headings = [...section.querySelectorAll("h3[id]")];
+  const isAboveLink = (heading) => heading.compareDocumentPosition(link) & Node.DOCUMENT_POSITION_FOLLOWING;
+  const place = headings.findLast(isAboveLink) ?? section;
+  history.replaceState(null, "", `#${place.id}`);
+}
+
 addEventListener("load", () => reveal(location.hash));
 addEventListener("click", ({ target }) => {
-  if (target.matches("a[href^='#']")) reveal(target.hash);
-  else if (target.matches("details a")) {
-    // The address keeps the place, so that the browser's Back finds it again.
-    const marks = [...target.closest("details").querySelectorAll("h3[id]")];
-    const above = marks.findLast((mark) => mark.compareDocumentPosition(target) & Node.DOCUMENT_POSITION_FOLLOWING);
-    history.replaceState(null, "", `#${(above ?? target.closest("details")).id}`);
+  if (target.matches("a[href^='#']")) {
+    reveal(target.hash);
+  } else if (target.matches("details a")) {
+    rememberPlace(target);
+  } else if (target.matches("figure img")) {
+    target.classList.toggle("full");
   }
-  if (target.matches("figure img")) target.classList.toggle("full");
 });
