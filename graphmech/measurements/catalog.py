@@ -47,7 +47,7 @@ def chosen_measurements(settings: Settings) -> dict[str, Measurement]:
         return dict(OF_A_JOB)
     measurements: dict[str, Measurement] = {}
     for name, config in settings.chosen_measurements.items():
-        measurement = build(f"measurements.{name}", config, Measurement)
+        measurement: Measurement = build(f"measurements.{name}", config, Measurement)
         _check_name_and_needs(name, measurement)
         measurements[name] = measurement
     return measurements
