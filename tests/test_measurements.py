@@ -7,11 +7,11 @@ import pytest
 import torch
 
 import graphmech
-from graphmech import GraphmechError, Measurement, Result, Subject
+from graphmech import GraphmechError, Measurement, Panel, Picture, Result, Series, Subject
 from graphmech.config.settings import validate
 from graphmech.launch.composing import compose
 from graphmech.measurements.catalog import OF_A_JOB, chosen_measurements
-from graphmech.measurements.stored import StoredFindings, write_results
+from graphmech.measurements.stored import Note, Replayed, StoredFindings, write_results
 from graphmech.store.folder import RunFolder
 from tests.forked import forked_command
 from tests.support import QUICK, ROOT, setup_of, tiny_model
@@ -157,3 +157,9 @@ def test_two_measurements_cannot_give_one_name(tmp_path):
         write_results(
             RunFolder(tmp_path), dict.fromkeys("ab", Gives(result)), dict.fromkeys("ab", result)
         )
+
+
+def test_a_users_picture_with_an_empty_panel_is_not_taken_for_a_curve():
+    empty = Picture("empty", "", [Panel("", [])])
+    line = Picture("line", "", [Panel("", [Series("", [0, 1], [0.2, 0.4])])])
+    assert Replayed("mine", Note(blocks=(empty, line))).pooled_curve(None) == line

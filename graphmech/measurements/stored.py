@@ -86,7 +86,8 @@ class Replayed(Measurement):
     def pooled_curve(self, found: Findings) -> Picture | None:
         """Returns the first of its pictures that starts with a line, if there is one."""
         for picture in self.note.pictures:
-            if picture.panels[0].series[0].mark == "line":
+            series = picture.panels[0].series if picture.panels else ()
+            if series and series[0].mark == "line":
                 return picture
         return None
 
