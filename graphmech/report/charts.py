@@ -202,9 +202,9 @@ class _SeriesPainter:
 
     def __init__(self, axes: Axes, panel: Panel, labels: Sequence[str]) -> None:
         self.axes = axes
-        self.labels = labels
-        palette = style.PALETTE if len(labels) <= len(style.PALETTE) else "viridis"
-        self.colours = seaborn.color_palette(palette, len(labels))
+        self.labels = labels or [""]  # a panel of annotations alone still needs one colour
+        palette = style.PALETTE if len(self.labels) <= len(style.PALETTE) else "viridis"
+        self.colours = seaborn.color_palette(palette, len(self.labels))
 
         # Bars or points in one category would hide each other, so the colours share out its width.
         marks = {series.mark for series in panel.series}

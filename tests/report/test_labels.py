@@ -73,3 +73,9 @@ def test_long_or_many_values_fit(swept, tmp_path, monkeypatch):
             assert axes.bbox.width / drawing.dpi > 2
             boxes = [label.get_window_extent() for label in axes.get_xticklabels()]
             assert not any(one.overlaps(other) for one, other in combinations(boxes, 2))
+
+
+def test_a_panel_may_hold_only_a_control(tmp_path):
+    chance = Series("Chance", [0, 1], [0.5, 0.5], "control")
+    draw(Picture("chance", "", [Panel("", [chance])]), tmp_path / "chance.png")
+    assert (tmp_path / "chance.png").exists()
