@@ -62,8 +62,9 @@ class Comparison(NamedTuple):
         keys = [key for key in keys if not key.startswith(("transcoder", "trace."))]
         # With the weights fixed, `seed` only draws the examples, while `graph.seed` changes the world.
         identity = ["model_of", *(key for key in keys if key != "seed")]
-        means = jobs.groupby(identity, dropna=False)[metric.name].transform("mean")
-        jobs = jobs.assign(**{metric.name: means}).drop_duplicates(identity)
+        groups = jobs.groupby(identity, dropna=False)
+        means = {column: groups[column].transform("mean") for column in columns}
+        jobs = jobs.assign(**means).drop_duplicates(identity)
         return cls(jobs, keys, metric)
 
     @property

@@ -236,3 +236,9 @@ def test_a_tiny_effect_asks_for_no_seeds_and_takes_no_time():
     rows = [{"key": k, "seed": s, "x": accuracies[k][s]} for k, s in product(range(2), range(3))]
     assert "would decide" not in str(change(rows)) and not change(rows).is_significant
     assert seeds_to_decide(1e-17, 1) == MAX_SEEDS and seeds_to_decide(1e9, 1) == 2
+
+
+def test_jobs_that_share_a_model_average_their_control_as_they_do_their_metric():
+    jobs = pandas.DataFrame({"model_of": "a", "seed": [0, 1], "x": [0.8, 0.6], "blind": [0.1, 0.3]})
+    comparison = Comparison.of(jobs, ["seed"], METRIC, uses_transcoders=False)
+    assert comparison.summary() == "X is 0.700, against 0.200 for a blind solver."
