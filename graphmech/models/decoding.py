@@ -1,9 +1,13 @@
-"""Running many prompts at once, and decoding with cached keys and values."""
+"""Runs many prompts in batches, and generates their continuations with cached keys and values.
+
+`hidden_states` runs given tokens, and `decode` generates new ones, greedily or with a `Sampling`.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 
@@ -13,23 +17,27 @@ from graphmech.models.precision import full_float32
 from graphmech.models.transcoder import Replacement, Transcoder
 from graphmech.tasks import Tokens
 
-_TOKENS_PER_BATCH, _TOKENS_PER_SAMPLED_BATCH = 4096, 16384
+_TOKENS_PER_BATCH = 4096
+_TOKENS_PER_SAMPLED_BATCH = 16384
+"""Sampling repeats each prompt, and the repeats share one pass over it, so more of them fit."""
 
 
 def pad(rows: Sequence[Tokens], device: torch.device) -> Int[Tensor, "batch pos"]:
-    """Pad on the right, where a causal model cannot see it."""
+    """Returns the rows as one tensor, padded on the right, where a causal model cannot see it."""
     width = max(map(len, rows))
     return torch.tensor([row + (0,) * (width - len(row)) for row in rows], device=device)
 
 
 def length_batches(rows: Sequence[Tokens], budget: int = _TOKENS_PER_BATCH) -> Iterator[list[int]]:
-    """Row numbers in batches of like length, each of at most `budget` padded tokens."""
+    """Yields the rows' indices in batches of similar length, each of at most `budget` padded tokens."""
     batch: list[int] = []
-    for row in sorted(range(len(rows)), key=lambda row: len(rows[row])):
-        if batch and (len(batch) + 1) * len(rows[row]) > budget:
+    shortest_first = sorted(range(len(rows)), key=lambda index: len(rows[index]))
+    for index in shortest_first:
+        padded_size_with_this_row = (len(batch) + 1) * len(rows[index])
+        if batch and padded_size_with_this_row > budget:
             yield batch
             batch = []
-        batch.append(row)
+        batch.append(index)
     if batch:
         yield batch
 
@@ -39,22 +47,15 @@ def length_batches(rows: Sequence[Tokens], budget: int = _TOKENS_PER_BATCH) -> I
 def hidden_states(
     model: GPT, rows: Sequence[Tokens], counts: Sequence[int]
 ) -> list[Float[Tensor, "count d_model"]]:
-    """What the model unembeds at the last few positions of each row."""
-    found = {}
+    """Returns the states after the final norm, at the last `counts[i]` positions of each `rows[i]`."""
+    states = {}
     for batch in if_slow(list(length_batches(rows)), "running prompts"):
-        hidden = model.hidden(pad([rows[row] for row in batch], model.device))
-        for row, stream in zip(batch, hidden, strict=True):
-            found[row] = stream[len(rows[row]) - counts[row] : len(rows[row])].clone()
-    return [found[row] for row in range(len(rows))]
-
-
-class _Cache(Replacement, KeyValueCache):
-    @property
-    def changes_nothing(self) -> bool:
-        return self.transcoder is None and self.mask is None
-
-    def keep_rows(self, rows: list[int]) -> None:
-        self.past = {layer: (key[rows], value[rows]) for layer, (key, value) in self.past.items()}
+        hidden = model.hidden(pad([rows[index] for index in batch], model.device))
+        for index, padded_states in zip(batch, hidden, strict=True):
+            length = len(rows[index])
+            # A view would keep the whole batch in memory.
+            states[index] = padded_states[length - counts[index] : length].clone()
+    return [states[index] for index in range(len(rows))]
 
 
 class Sampling(NamedTuple):
@@ -68,20 +69,27 @@ class Sampling(NamedTuple):
         return cls(temperature, torch.Generator().manual_seed(seed))
 
     def draw(self, logits: Float[Tensor, "row vocab"]) -> Int[Tensor, " row"]:
-        """It draws on the CPU, so that one seed gives the same numbers on every device."""
-        below_the_top = (logits - logits.amax(-1, keepdim=True)).double().cpu()
-        probabilities = (below_the_top / self.temperature).softmax(-1)
-        return torch.multinomial(probabilities, 1, generator=self.generator)[:, 0].to(logits.device)
+        """Draws one token for each row, on the CPU, so that a seed means the same on every device."""
+        # With the top logit at 0, even a tiny temperature cannot overflow.
+        shifted_logits = (logits - logits.amax(-1, keepdim=True)).double().cpu()
+        probabilities = (shifted_logits / self.temperature).softmax(-1)
+        tokens = torch.multinomial(probabilities, 1, generator=self.generator)[:, 0]
+        return tokens.to(logits.device)
 
 
 def next_tokens(
     model: GPT, logits: Float[Tensor, "row vocab"], sampling: Sampling | None
 ) -> Int[Tensor, " row"]:
-    """Chooses each row's token. A thought is never sampled, since it would be read as one later."""
+    """Returns each row's likeliest token or, with `sampling`, a random one.
+
+    The placeholder token of latent thoughts is never sampled. Decoding would feed it back as a plain
+    token, while a later pass over the whole answer would take it for a thought and give other logits.
+    """
     if sampling is None:
         return logits.argmax(-1)
-    every_token = torch.arange(logits.shape[1], device=logits.device)
-    return sampling.draw(logits.masked_fill(model.takes_a_thought(every_token), -torch.inf))
+    vocabulary = torch.arange(logits.shape[1], device=logits.device)
+    is_placeholder = model.takes_a_thought(vocabulary)
+    return sampling.draw(logits.masked_fill(is_placeholder, -torch.inf))
 
 
 @torch.no_grad()
@@ -94,58 +102,106 @@ def decode(
     stand_in: Transcoder | None = None,
     sampling: Sampling | None = None,
 ) -> list[Tokens]:
-    """Returns each prompt's continuation, up to and with `end`, or cut off after `most` tokens.
+    """Returns each prompt's continuation, which includes the stop sequence `end` or has `most` tokens.
 
-    Without `sampling` it is greedy, and so equal prompts are answered once.
+    `stand_in` is a transcoder that replaces every MLP. Without `sampling`, decoding is greedy.
     """
-    asked = list(prompts if sampling else dict.fromkeys(prompts))
-    budget = _TOKENS_PER_SAMPLED_BATCH if sampling else _TOKENS_PER_BATCH
-    batches = list(length_batches([prompt + (0,) * most for prompt in asked], budget))
-    answers: list[Tokens] = [()] * len(asked)
-    for rows in if_slow(batches, "answering"):
-        written = _decode_batch(model, [asked[row] for row in rows], most, end, stand_in, sampling)
-        for row, answer in zip(rows, written, strict=True):
-            answers[row] = answer
-    if sampling:
-        return answers
-    answer_to = dict(zip(asked, answers, strict=True))
+    if sampling is not None:
+        return _decode_in_batches(model, prompts, most, end, stand_in, sampling)
+    # Equal prompts have equal greedy answers, so each is decoded once.
+    distinct_prompts = list(dict.fromkeys(prompts))
+    answers = _decode_in_batches(model, distinct_prompts, most, end, stand_in, None)
+    answer_to = dict(zip(distinct_prompts, answers, strict=True))
     return [answer_to[prompt] for prompt in prompts]
 
 
-def _decode_batch(
+def _decode_in_batches(
     model: GPT,
     prompts: Sequence[Tokens],
-    most: int,
-    end: Tokens,
-    stand_in: Transcoder | None,
+    max_new_tokens: int,
+    stop: Tokens,
+    transcoder: Transcoder | None,
     sampling: Sampling | None,
 ) -> list[Tokens]:
-    cache = _Cache(stand_in)
-    row_of = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
-    tokens = pad(list(row_of), model.device)
-    lengths = tokens.new_tensor(list(map(len, row_of)))
-    visible = torch.arange(tokens.shape[1], device=model.device) < lengths[:, None]
-    hidden = model.hidden(tokens, hooks=cache)[range(len(row_of)), lengths - 1]
-    if len(row_of) < len(prompts):  # equal prompts share their pass, and part from here on
-        rows = [row_of[prompt] for prompt in prompts]
-        hidden, lengths, visible = hidden[rows], lengths[rows], visible[rows]
-        cache.keep_rows(rows)
-
+    budget = _TOKENS_PER_BATCH if sampling is None else _TOKENS_PER_SAMPLED_BATCH
+    at_full_length = [prompt + (0,) * max_new_tokens for prompt in prompts]
     answers: list[Tokens] = [()] * len(prompts)
-    unfinished = list(range(len(prompts)))
-    for written in range(1, most + 1):
-        chosen = next_tokens(model, model.unembed(hidden), sampling)
-        for number, token in zip(unfinished, chosen.tolist(), strict=True):
-            answers[number] += (token,)
-        rows = [row for row, number in enumerate(unfinished) if answers[number][-len(end) :] != end]
-        if not rows or written == most:
-            break
-        if len(rows) < len(unfinished):
-            unfinished = [unfinished[row] for row in rows]
-            chosen, lengths, visible = chosen[rows], lengths[rows], visible[rows]
-            cache.keep_rows(rows)
-        visible = torch.cat([visible, visible.new_ones(len(unfinished), 1)], 1)
-        cache.mask, cache.from_position_0 = visible[:, None, None], False
-        hidden = model.hidden(chosen[:, None], lengths[:, None], cache)[:, 0]
-        lengths = lengths + 1
+    for indices in if_slow(list(length_batches(at_full_length, budget)), "answering"):
+        batch = _DecodingBatch(model, [prompts[index] for index in indices], transcoder)
+        batch_answers = batch.generate(max_new_tokens, stop, sampling)
+        for index, answer in zip(indices, batch_answers, strict=True):
+            answers[index] = answer
     return answers
+
+
+class _DecodingHooks(Replacement, KeyValueCache):
+    """Hooks that cache keys and values, and that replace the MLPs if they are given a transcoder."""
+
+    @property
+    def changes_nothing(self) -> bool:
+        """Whether `GPT.think` may bypass these hooks. There is no mask only while the prompts run."""
+        return self.transcoder is None and self.mask is None
+
+
+class _DecodingBatch:
+    """The sequences that are being continued together. Each tensor has one row for each of them."""
+
+    def __init__(
+        self, model: GPT, prompts: Sequence[Tokens], transcoder: Transcoder | None
+    ) -> None:
+        """Runs the prompts. Equal prompts share one pass, and get rows of their own after it."""
+        self.model = model
+        self.hooks = _DecodingHooks(transcoder)
+        distinct_prompts = list(dict.fromkeys(prompts))
+        tokens = pad(distinct_prompts, model.device)
+        self.lengths = tokens.new_tensor([len(prompt) for prompt in distinct_prompts])
+        self.is_visible = torch.arange(tokens.shape[1], device=model.device) < self.lengths[:, None]
+        """The attention mask over the cached positions, which hides the prompts' padding."""
+        hidden = model.hidden(tokens, hooks=self.hooks)
+        self.last_states = hidden[range(len(distinct_prompts)), self.lengths - 1]
+
+        if len(distinct_prompts) < len(prompts):
+            row_of = {prompt: row for row, prompt in enumerate(distinct_prompts)}
+            self._select_rows([row_of[prompt] for prompt in prompts])
+
+    def generate(
+        self, max_new_tokens: int, stop: Tokens, sampling: Sampling | None
+    ) -> list[Tokens]:
+        """Returns each prompt's answer. A row leaves the batch as soon as its answer ends with `stop`."""
+        answers: list[Tokens] = [()] * len(self.lengths)
+        prompt_in_row = list(range(len(answers)))  # indices into `answers`
+        for new_token_count in range(1, max_new_tokens + 1):
+            tokens = next_tokens(self.model, self.model.unembed(self.last_states), sampling)
+            unfinished_rows = []
+            for row, token in enumerate(tokens.tolist()):
+                prompt_index = prompt_in_row[row]
+                answers[prompt_index] += (token,)
+                if answers[prompt_index][-len(stop) :] != stop:
+                    unfinished_rows.append(row)
+            if not unfinished_rows or new_token_count == max_new_tokens:
+                break
+
+            if len(unfinished_rows) < len(prompt_in_row):
+                prompt_in_row = [prompt_in_row[row] for row in unfinished_rows]
+                tokens = tokens[unfinished_rows]
+                self._select_rows(unfinished_rows)
+            self._append(tokens)
+        return answers
+
+    def _select_rows(self, rows: list[int]) -> None:
+        """Makes the batch consist of these rows, which may repeat."""
+        self.lengths = self.lengths[rows]
+        self.is_visible = self.is_visible[rows]
+        self.last_states = self.last_states[rows]
+        self.hooks.past = {
+            layer: (key[rows], value[rows]) for layer, (key, value) in self.hooks.past.items()
+        }
+
+    def _append(self, tokens: Int[Tensor, " row"]) -> None:
+        """Runs the model on one more token for each row."""
+        self.is_visible = F.pad(self.is_visible, (0, 1), value=True)
+        self.hooks.mask = self.is_visible[:, None, None]
+        self.hooks.pass_includes_position_0 = False
+        positions = self.lengths[:, None]
+        self.last_states = self.model.hidden(tokens[:, None], positions, self.hooks)[:, 0]
+        self.lengths = self.lengths + 1

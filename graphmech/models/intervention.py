@@ -1,7 +1,7 @@
-"""The one way in which a pass is changed: this activation, at these tokens, from this source.
+"""An intervention replaces one activation of the forward pass, at some tokens, with values from a source.
 
-Patches, swaps, ablations and a user's own replacements differ only in the source. This gives head 1
-of layer 2, at the last of five tokens, the output that it had on another prompt:
+Activation patching, ablations and a user's own replacements differ only in the source. This gives head 1
+of layer 2, both counted from 0, at the last of five tokens, the output that it had on another prompt:
 
     at = torch.zeros(1, heads, 5, dtype=torch.bool)
     at[0, 1, -1] = True
@@ -17,10 +17,15 @@ from torch import Tensor
 
 InAttention = Literal["query", "key", "value", "pattern", "mixed", "head_out"]
 Point = Literal["residual", InAttention, "middle", "mlp_in", "mlp_out", "logits"]
-"""In the order of a layer. `residual` is the stream before it, and `middle` the stream before its MLP.
+"""The hook points, in the order in which a layer reaches them. TransformerLens's names are in brackets.
 
-`mixed` is each head's output, before the output weights, and `head_out` after them. The last layer's
-result is one more `residual`. `logits` count as layer 0's.
+- `residual` is the residual stream before the layer (`resid_pre`). One more follows the last layer.
+- `query`, `key`, `value` and `pattern` are those of each head.
+- `mixed` is each head's weighted sum of values (`z`).
+- `head_out` is the same after the output weights (`result`).
+- `middle` is the residual stream between attention and the MLP (`resid_mid`).
+- `mlp_in` is the MLP's input, after its norm, and `mlp_out` is its output.
+- `logits` count as layer 0's. The model does not visit them: the caller that unembeds does.
 """
 Activation = Float[Tensor, "batch *head pos width"]
 
@@ -29,16 +34,22 @@ class Intervention(NamedTuple):
     point: Point
     layer: int
     at: Bool[Tensor, "batch *head pos"] | None
-    """None is everywhere."""
+    """Where the activation is replaced. None is everywhere."""
     source: Activation | Callable[[Activation], Activation]
-    """The new values, or a function from the old ones."""
+    """The new values, or a function that computes them from the old ones."""
     only_reads: bool = False
-    """Whether that function leaves the values as they are. It is then called once, on the last pass."""
+    """Whether that function returns the values unchanged. `GPT.think` then does not call it."""
 
     def applied(self, value: Activation) -> Activation:
-        """A pass that saves work may hold only the first rows, and only the last positions."""
-        last = slice(-value.shape[-2], None)
-        new = self.source(value) if callable(self.source) else self.source[..., last, :]
+        """Returns the activation with this intervention's values in place.
+
+        To save work, a pass may run only the last positions, to which `at` and `source` are then cut.
+        It may also run only the first rows, to which `at` is cut. A tensor `source` must fit the rows.
+        """
+        last_positions = slice(-value.shape[-2], None)
+        source = self.source
+        replacement = source(value) if callable(source) else source[..., last_positions, :]
         if self.at is None:
-            return new
-        return torch.where(self.at[: len(value), ..., last, None].to(value.device), new, value)
+            return replacement
+        is_replaced = self.at[: len(value), ..., last_positions, None]
+        return torch.where(is_replaced.to(value.device), replacement, value)

@@ -1,4 +1,4 @@
-"""Full float32 for the instruments, whatever the program around them has chosen for speed."""
+"""Keeps the analysis in full float32, whatever the program around it has chosen for speed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-_PRODUCTS: tuple[Any, ...] = (
+_MATMUL_BACKENDS: tuple[Any, ...] = (
     torch.backends.cuda.matmul,
     torch.backends.mkldnn.matmul,  # type: ignore[attr-defined]
 )
@@ -30,18 +30,30 @@ def full_float32() -> Iterator[None]:
 
 @contextmanager
 def _without_tf32() -> Iterator[None]:
-    # torch has one switch for all devices and a newer one for each. It refuses to read the first
-    # while a second is less exact, and Lightning does read it, so both kinds are set.
-    by_device = [products.fp32_precision for products in _PRODUCTS]
-    for products in _PRODUCTS:
-        products.fp32_precision = "ieee"
-    for_all = torch.get_float32_matmul_precision()
+    """Sets both of torch's switches for TF32: the global one, and the newer one of each backend.
+
+    torch refuses to read the global switch while a backend's is less exact, and Lightning does read it.
+    So the two must agree, and the backends' are set before the global one is read here.
+    """
+    backend_precisions = [backend.fp32_precision for backend in _MATMUL_BACKENDS]
+    for backend in _MATMUL_BACKENDS:
+        backend.fp32_precision = "ieee"
+    global_precision = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("highest")
     try:
         yield
     finally:
-        torch.set_float32_matmul_precision(for_all)
-        for products, before in zip(_PRODUCTS, by_device, strict=True):
-            products.fp32_precision = "none"  # which follows `torch.backends.fp32_precision`
-            if products.fp32_precision != before:
-                products.fp32_precision = before
+        torch.set_float32_matmul_precision(global_precision)
+        for backend, precision in zip(_MATMUL_BACKENDS, backend_precisions, strict=True):
+            _restore_precision(backend, precision)
+
+
+def _restore_precision(backend: Any, precision: str) -> None:
+    """Gives a backend its earlier precision, by inheritance if that yields the same.
+
+    A backend that is set to "none" inherits `torch.backends.fp32_precision`, and reads as that value.
+    Writing back what was read would cut it off from the user's later changes to that setting.
+    """
+    backend.fp32_precision = "none"
+    if backend.fp32_precision != precision:
+        backend.fp32_precision = precision

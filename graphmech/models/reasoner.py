@@ -1,4 +1,8 @@
-"""A model with its task. Every instrument and measurement takes one, and it needs no folder."""
+"""Pairs a model with its task, so that it can answer examples. Every measurement takes such a pair.
+
+A reference is an example with a right answer. It supplies the prompt, and limits the length of the
+model's own answer.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,8 +19,11 @@ from graphmech.tasks import Example, Task, Tokens
 
 
 class Reasoner:
+    """A model with its task. It needs no run folder."""
+
     def __init__(self, model: GPT, task: Task) -> None:
-        self.model, self.task = model, task
+        self.model = model
+        self.task = task
 
     def with_answers(
         self,
@@ -24,7 +31,7 @@ class Reasoner:
         stand_in: Transcoder | None = None,
         sampling: Sampling | None = None,
     ) -> list[Example]:
-        """With the model's answers in place of their own. `stand_in` replaces every MLP."""
+        """Returns the examples with the model's answers. `stand_in` is a transcoder to replace the MLPs."""
         unanswered = [replace(reference, answer=()) for reference in references]
         return self.continued(unanswered, references, stand_in, sampling)
 
@@ -35,31 +42,44 @@ class Reasoner:
         stand_in: Transcoder | None = None,
         sampling: Sampling | None = None,
     ) -> list[Example]:
-        """Each answer as the model goes on with it, for as long as its reference allows."""
-        limits = list(map(self.task.layout.answer_limit, references))
-        prompts, longest = [example.tokens for example in begun], max(limits, default=0)
-        written = decode(self.model, prompts, longest, self.task.layout.end, stand_in, sampling)
+        """Returns the examples in `begun`, with their partial answers continued by the model.
+
+        Each reference limits the number of new tokens. Those already in the answer do not count.
+        """
+        layout = self.task.layout
+        limits = [layout.answer_limit(reference) for reference in references]
+        prompts = [example.tokens for example in begun]
+        max_new_tokens = max(limits, default=0)
+        continuations = decode(self.model, prompts, max_new_tokens, layout.end, stand_in, sampling)
         return [
-            replace(one, answer=one.answer + tokens[:limit])
-            for one, tokens, limit in zip(begun, written, limits, strict=True)
+            replace(example, answer=example.answer + continuation[:limit])
+            for example, continuation, limit in zip(begun, continuations, limits, strict=True)
         ]
 
     def with_own_notes(self, references: Sequence[Example]) -> list[Example]:
-        """Returns right answers that open with the model's own scratchpad, where that can be read."""
+        """Returns right answers that open with the scratchpad (chain of thought) that the model writes.
+
+        An example is dropped if the model's scratchpad cannot be parsed. For a task without a
+        scratchpad, the references are returned as they are.
+        """
         if self.task.layout.scratchpad_end is None:
             return list(references)
-        both = zip(self.with_answers(references), references, strict=True)
-        return list(filter(None, (self.task.with_notes_of(*pair) for pair in both)))
+        examples = [
+            self.task.with_notes_of(answered, reference)
+            for answered, reference in zip(self.with_answers(references), references, strict=True)
+        ]
+        return [example for example in examples if example is not None]
 
     def answer_states(self, examples: Sequence[Example]) -> list[Float[Tensor, "step d_model"]]:
-        """What the model unembeds to predict each token of each example's answer."""
-        counts = [len(example.answer) for example in examples]
-        return hidden_states(self.model, [example.tokens[:-1] for example in examples], counts)
+        """Returns the states that the model unembeds to predict each token of each example's answer."""
+        inputs = [example.tokens[:-1] for example in examples]
+        answer_lengths = [len(example.answer) for example in examples]
+        return hidden_states(self.model, inputs, answer_lengths)
 
     @torch.no_grad()
     @full_float32()
     def likelihoods(self, examples: Sequence[Example]) -> Iterator[Float[Tensor, " step"]]:
-        """The probability of each token of each example's answer."""
+        """Returns, for each example, the probability that the model gives to each token of its answer."""
         by_example = []
         for example, states in zip(examples, self.answer_states(examples), strict=True):
             probabilities = self.model.unembed(states).softmax(-1)
@@ -69,8 +89,10 @@ class Reasoner:
     @torch.no_grad()
     @full_float32()
     def top_tokens(self, prompts: Sequence[Tokens]) -> dict[Tokens, int]:
-        """The likeliest next token of each prompt."""
-        distinct = list(dict.fromkeys(prompts))
-        states = hidden_states(self.model, distinct, [1] * len(distinct))
-        tops = (int(self.model.unembed(state).argmax()) for state in states)
-        return dict(zip(distinct, tops, strict=True))
+        """Returns the likeliest next token of each prompt."""
+        distinct_prompts = list(dict.fromkeys(prompts))
+        last_states = hidden_states(self.model, distinct_prompts, [1] * len(distinct_prompts))
+        return {
+            prompt: int(self.model.unembed(state).argmax())
+            for prompt, state in zip(distinct_prompts, last_states, strict=True)
+        }

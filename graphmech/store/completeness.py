@@ -1,6 +1,7 @@
-"""What a run has lost, and whether resuming it can make that again."""
+"""Tells whether a run has lost any of its results, and whether resuming it can make them again."""
 
 import logging
+from pathlib import Path
 
 from safetensors import safe_open
 
@@ -12,23 +13,43 @@ logger = logging.getLogger(__name__)
 
 
 def is_whole(folder: RunFolder) -> bool:
-    """Whether it is done and lacks nothing. Raises if it lacks what cannot be made again."""
+    """Returns whether the run is done and has all its results, so that resuming has nothing to do.
+
+    Raises if a file is damaged, or if one is lost that cannot be made again.
+    """
     status = folder.status()
     if status.stage == "backbone":
         return False
-    settings, stages = validate(folder.config()), ["backbone"]
-    if status.stage == "analysis" and "transcoder" not in status.skipped:
-        stages += ["transcoder"] * isinstance(settings.transcoder, TranscoderSettings)
-    # A backbone trained anew need not be the model that the other files describe.
-    for stage in stages:
-        if stage == "backbone" or settings.evaluates or folder.weights(stage).exists():
-            with reading(folder.weights(stage)) as path, safe_open(path, "numpy"):
-                pass
+    settings = validate(folder.config())
+
+    # A backbone that is trained anew need not be the model that the other files describe.
+    _check_weights_are_readable(folder.weights("backbone"))
+    results = [folder.weights("backbone")]
+
+    should_have_transcoders = (
+        isinstance(settings.transcoder, TranscoderSettings)
+        and status.stage == "analysis"
+        and "transcoder" not in status.skipped
+    )
+    if should_have_transcoders:
+        transcoder_file = folder.weights("transcoder")
+        # Lost transcoders are trained again, except by an evaluation, which trains nothing.
+        if transcoder_file.exists() or settings.evaluates is not None:
+            _check_weights_are_readable(transcoder_file)
+        results.append(transcoder_file)
+
     if status.state != "done":
         return False
-    results = [*map(folder.weights, stages), folder.metrics_file]
-    if lost := [path.name for path in results if not path.exists()]:
+    results.append(folder.metrics_file)
+    lost = [path.name for path in results if not path.exists()]
+    if lost:
         logger.warning("%s has lost %s, which is made again", folder.path, ", ".join(lost))
         return False
-    folder.history()
+    folder.history()  # raises if history.csv or metrics.json is damaged
     return True
+
+
+def _check_weights_are_readable(path: Path) -> None:
+    """Raises if a safetensors file is missing or damaged. Opening it checks its header and its length."""
+    with reading(path), safe_open(path, "numpy"):
+        pass

@@ -1,4 +1,18 @@
-"""The run folder: where each file lies, who may write there, and how far the run has got."""
+"""The run folder: where each file lies, who may write there, and how far the run has got.
+
+config.yaml         the whole config, stamped with its format
+status.json         the run's state and stage
+world.json          the graph from which the examples are drawn, or null for fresh graphs
+vocab.json          each token's id
+data/               the examples of the user's data files, and hashes of those trained on earlier
+checkpoints/        each finished stage's weights, and an unfinished stage's training state
+snapshots/          the backbone's weights at chosen steps
+history.csv         every metric that was logged
+metrics.json        the final metrics
+measurements.json   what each measurement produced, including the names of its metrics
+tables/             the measurements' tables
+parent/             a copy of the config and data of the run whose model this run took
+"""
 
 import hashlib
 import os
@@ -18,14 +32,20 @@ from graphmech.config.targets import distrust
 from graphmech.errors import GraphmechError
 from graphmech.graphs.world import World
 from graphmech.store.files import read_json, reading, write_atomically, write_json
-from graphmech.store.formats import stamped, unstamped
+from graphmech.store.formats import add_stamp, read_stamped
 from graphmech.store.history import History
 from graphmech.tasks.example import NO_MARKS, Marks
 from graphmech.tasks.example_files import ExampleFile
 from graphmech.tasks.setup import Setup, data_files, describes_training
 
+SWEEP_PLAN_NAME = "sweep.json"
+_LOCK_TIMEOUT_SECONDS = 0.5
+"""A writer waits this long, since `RunFolder.status` holds the lock for an instant to test it."""
+
 
 class Status(Section):
+    """The content of status.json."""
+
     state: Literal["running", "interrupted", "failed", "done"] = "interrupted"
     stage: Stage | Literal["analysis"] = "backbone"
     error: str | None = None
@@ -35,40 +55,46 @@ class Status(Section):
     wandb_id: str | None = None
 
 
-def has_content(path: Path) -> bool:
-    """Anything but hidden files and the log that Hydra may have put there."""
-    return any(not one.name.startswith(".") and one.suffix != ".log" for one in path.glob("*"))
+def as_path(path: str | os.PathLike[str]) -> Path:
+    """Returns a user's argument as a path with `~` expanded, or raises if it is of another type."""
+    if not isinstance(path, str | os.PathLike):
+        raise GraphmechError(f"{path!r:.60} is no path; give a folder's name or a Run")
+    return Path(path).expanduser()
 
 
-def as_path(given: str | os.PathLike[str]) -> Path:
-    if not isinstance(given, str | os.PathLike):
-        raise GraphmechError(f"{given!r:.60} is no path; give a folder's name or a Run")
-    return Path(given).expanduser()
-
-
-def _digest(path: Path) -> str | None:
+def _hash_if_readable(path: Path) -> str | None:
     with suppress(OSError), path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
     return None
 
 
 class RunFolder:
+    """The folder of one run, which need not exist yet. Use `RunFolder.open` for one that must."""
+
     def __init__(self, path: Path) -> None:
-        self.path, self.report_file = path, path / "report.html"
-        self.world_file, self.vocab_file = path / "world.json", path / "vocab.json"
-        self.history_file, self.metrics_file = path / "history.csv", path / "metrics.json"
+        self.path = path
+        self.config_file = path / "config.yaml"
+        self.status_file = path / "status.json"
+        self.world_file = path / "world.json"
+        self.vocab_file = path / "vocab.json"
+        self.history_file = path / "history.csv"
+        self.metrics_file = path / "metrics.json"
         self.notes_file = path / "measurements.json"
+        self.report_file = path / "report.html"
         self.prompts_file = path / "prompts.txt"
-        """The test examples of an evaluation on given prompts."""
+        """The test examples of an evaluation on the user's own prompts."""
         self.curriculum_file = path / "curriculum.json"
-        """The batches at which a curriculum by mastery grew."""
+        """The batches at which the curriculum moved on, if it waits for the model to master each level."""
         self.initial_weights = self.weights("initial")
-        """Those of `init_from`."""
+        """The parent's weights, from which a run with `init_from` trains on."""
         self.parent_copy = path / "parent"
-        """The `defining_files` of the run that the model came from, and its own `parent_copy`."""
+        """A copy of the parent's `defining_files`. The grandparent's are in `parent/parent`, and so on."""
+        self._lock_file = path / ".lock"
+        self._unfinished_marker = path / ".unfinished"
 
     @classmethod
     def open(cls, path: str | Path) -> "RunFolder":
+        """Returns the folder of an existing run, or raises if there is none at this path."""
         folder = cls(as_path(path))
         if not folder.exists():
             folder.refuse_if_unfinished()
@@ -76,31 +102,38 @@ class RunFolder:
             raise GraphmechError(f"{path} {problem}; give the folder of one run")
         return folder
 
+    def exists(self) -> bool:
+        """Returns whether a run has been started here."""
+        return self.config_file.is_file()
+
     @property
     def sweep_path(self) -> Path | None:
-        parent = self.path.resolve().parent
-        return parent if (parent / "sweep.json").exists() else None
+        """The folder of the sweep that this run is a job of, if there is one."""
+        enclosing = self.path.resolve().parent
+        return enclosing if (enclosing / SWEEP_PLAN_NAME).exists() else None
 
     @property
     def name(self) -> str:
-        return "/".join(self.path.resolve().parts[-2 if self.sweep_path else -1 :])
+        """The folder's name or, for a job of a sweep, "sweep/job"."""
+        part_count = 2 if self.sweep_path else 1
+        return "/".join(self.path.resolve().parts[-part_count:])
 
-    def exists(self) -> bool:
-        return (self.path / "config.yaml").is_file()
+    # Weights and tables
 
     def weights(self, stage: str) -> Path:
-        """A finished stage's result."""
+        """Returns the path of a finished stage's weights."""
         return self.path / "checkpoints" / f"{stage}.safetensors"
 
     def weights_digest(self) -> str | None:
-        """Equal for runs that hold the same model. None until the backbone is trained."""
-        return _digest(self.weights("backbone"))
+        """Returns a hash of the backbone's weights, or None until the backbone is trained."""
+        return _hash_if_readable(self.weights("backbone"))
 
     def checkpoint(self, stage: str) -> Path:
-        """An unfinished stage's whole training state."""
+        """Returns the path of an unfinished stage's whole training state, from which it resumes."""
         return self.path / "checkpoints" / f"{stage}.ckpt"
 
     def snapshot(self, step: int) -> Path:
+        """Returns the path for the backbone's weights at a step, whether or not they were saved."""
         return self.path / "snapshots" / f"{step}.safetensors"
 
     def snapshot_steps(self) -> list[int]:
@@ -110,13 +143,15 @@ class RunFolder:
     def table(self, name: str) -> Path:
         return self.path / "tables" / f"{name}.csv"
 
+    # Who may write here
+
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The operating system frees the lock when its process dies, however it dies."""
-        lock = FileLock(self.path / ".lock")
+        """Holds the folder's lock, or raises if another process does. A process that dies frees it."""
+        lock = FileLock(self._lock_file)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0.5)  # `status` holds it for an instant to look
+            lock.acquire(timeout=_LOCK_TIMEOUT_SECONDS)
         except Timeout:
             raise GraphmechError(
                 f"another process is writing {self.path}; wait for it, or choose another out="
@@ -132,197 +167,263 @@ class RunFolder:
 
     @contextmanager
     def claimed(self, command: str) -> Iterator[None]:
-        """For a command that has no `resume`: if it is cut short, it may be run here again."""
-        marker = self.path / ".unfinished"
+        """Locks an unused folder for a command that cannot be resumed.
+
+        Until the `with` block succeeds, a marker file holds the command's name. So if the command is cut
+        short, it may be run here again, while every other command refuses the folder.
+        """
         with self.locked():
             self.refuse_if_used(command)
-            write_atomically(marker, command)
+            write_atomically(self._unfinished_marker, command)
             yield
-            marker.unlink()
+            self._unfinished_marker.unlink()
 
     def refuse_if_used(self, command: str | None = None) -> None:
-        marker = self.path / ".unfinished"
-        if marker.exists() and marker.read_text("utf-8") == command:
+        """Raises if the folder holds files, unless this same command left them there unfinished."""
+        if command is not None and self._unfinished_command() == command:
             return
         self.refuse_if_unfinished()
-        if has_content(self.path):
+        if self._has_content():
             raise GraphmechError(
                 f"{self.path} already holds files, and nothing is overwritten; "
                 f"choose another out=, or finish a run there with `graphmech resume {self.path}`"
             )
 
     def refuse_if_unfinished(self) -> None:
-        if (marker := self.path / ".unfinished").exists() and has_content(self.path):
+        """Raises if a command that `claimed` the folder was cut short after it had written something."""
+        command = self._unfinished_command()
+        if command is not None and self._has_content():
             raise GraphmechError(
-                f"{self.path} was left unfinished by `graphmech {marker.read_text('utf-8')}`; "
+                f"{self.path} was left unfinished by `graphmech {command}`; "
                 "run that command again as it was, or choose another folder"
             )
 
+    def _unfinished_command(self) -> str | None:
+        if not self._unfinished_marker.exists():
+            return None
+        return self._unfinished_marker.read_text("utf-8")
+
+    def _has_content(self) -> bool:
+        """Returns whether there is anything but hidden files and the log that Hydra may have put here."""
+        return any(
+            not entry.name.startswith(".") and entry.suffix != ".log"
+            for entry in self.path.glob("*")
+        )
+
+    # The config
+
     def write_config(self, config: Config) -> None:
-        text = yaml.safe_dump(stamped(config), sort_keys=False, allow_unicode=True)
-        write_atomically(self.path / "config.yaml", text)
+        text = yaml.safe_dump(add_stamp(config), sort_keys=False, allow_unicode=True)
+        write_atomically(self.config_file, text)
 
     def config(self) -> Config:
+        """Returns the stored config, migrated to the current format."""
+        # A config names classes to import, and someone else may have sent this folder. So from here on,
+        # this process imports no code from it.
         distrust(self.sweep_path or self.path)
-        with reading(self.path / "config.yaml") as path:
-            return unstamped(yaml.safe_load(path.read_text("utf-8")), self.path)
+        with reading(self.config_file) as path:
+            return read_stamped(yaml.safe_load(path.read_text("utf-8")), self.path)
 
     def settings(self) -> Settings:
+        """Returns the validated config. An error names the file."""
         config = self.config()
         try:
             return validate(config)
         except GraphmechError as error:
-            raise GraphmechError(f"{self.path / 'config.yaml'}: {error}") from None
+            raise GraphmechError(f"{self.config_file}: {error}") from None
 
     def format_version(self) -> int:
-        with reading(self.path / "config.yaml") as path:
+        with reading(self.config_file) as path:
             return yaml.safe_load(path.read_text("utf-8"))["format_version"]
 
+    # The runs that the model came from
+
     def defining_files(self) -> list[Path]:
-        """The files from which the run's examples, and so its training batches, can be made again."""
-        files = [self.path / "config.yaml", self.world_file, self.vocab_file]
+        """Returns the files from which the run's examples and training batches can be drawn again."""
+        files = [self.config_file, self.world_file, self.vocab_file]
         if self.curriculum_file.exists():
             files.append(self.curriculum_file)
         return files + sorted(self.path.glob("data/*.safetensors"))
 
     def lineage(self) -> list["RunFolder"]:
-        """This run, the run that its model came from, and so on, as far back as they can be found."""
+        """Returns this run, its parent, its parent's parent and so on, as far as they can be found."""
         runs = [self]
-        while parent := runs[-1]._parent():
+        while parent := runs[-1]._find_parent():
             if any(parent.path.samefile(run.path) for run in runs):
                 break  # a run has been moved to where its parent was
             runs.append(parent)
         return runs
 
-    def _parent(self) -> "RunFolder | None":
-        """The copy of the parent or else, as before format 5, the parent where it was."""
+    def _find_parent(self) -> "RunFolder | None":
+        """Returns this folder's copy of its parent. Before format 5 there is only the original."""
         if self.parent_copy.exists():
             return RunFolder(self.parent_copy)
         settings = self.settings()
         if settings.origin.run is None:
             return None
-        parent = RunFolder(Path(settings.origin.run))
-        step = settings.evaluates.step if settings.evaluates else None
-        theirs = parent.weights("backbone") if step is None else parent.snapshot(step)
-        ours = self.initial_weights if settings.origin.trains else self.weights("backbone")
-        digest = _digest(theirs)
-        if digest is None or digest != _digest(ours):
+        original = RunFolder(Path(settings.origin.run))
+        if not self._took_weights_from(original, settings):
             return None  # it is gone, or another run has taken its place
         try:
-            parent.settings()
+            original.settings()
         except GraphmechError:
             return None  # damage over there must not keep this run from opening
-        return parent
+        return original
+
+    def _took_weights_from(self, other: "RunFolder", settings: Settings) -> bool:
+        """Returns whether the other run still holds the very weights that this run copied."""
+        step = None if settings.evaluates is None else settings.evaluates.step
+        source = other.weights("backbone") if step is None else other.snapshot(step)
+        # A run that trains the model on keeps the copy apart from its own result.
+        copy = self.initial_weights if settings.origin.trains else self.weights("backbone")
+        source_hash = _hash_if_readable(source)
+        return source_hash is not None and source_hash == _hash_if_readable(copy)
 
     def trainings(self) -> tuple[Settings | None, ...]:
-        """The settings of every run that trained this model, latest first. None is one that is lost."""
+        """Returns the settings of every run that trained this model, latest first.
+
+        If the lineage breaks off at a run that cannot be found, a final None stands for the lost runs.
+        """
         lineage = [run.settings() for run in self.lineage()]
-        trainings = tuple(filter(describes_training, lineage))
-        is_whole = lineage[-1].origin.run is None
-        return trainings if is_whole else (*trainings, None)
+        trainings = tuple(settings for settings in lineage if describes_training(settings))
+        oldest_has_a_parent = lineage[-1].origin.run is not None
+        return (*trainings, None) if oldest_has_a_parent else trainings
+
+    # The task and its data
 
     def write_setup(self, setup: Setup) -> None:
-        """The world goes last: a folder that has it needs nothing from outside."""
+        """Stores the vocabulary, the data and the world, so that the run needs no file from outside."""
         task = setup.task
         write_json(self.vocab_file, task.vocab.ids)
-        for key, file in setup.files.items():
-            write_atomically(self._data_file(key), safetensors.numpy.save(vars(file)))
-        if setup.settings.origin.kind != "trained":
+        for key, examples in setup.files.items():
+            write_atomically(self._data_file(key), safetensors.numpy.save(vars(examples)))
+        is_from_scratch = setup.settings.origin.kind == "trained"
+        if not is_from_scratch:
+            # The hashes of the examples that the model was trained on before, which tests must avoid.
             write_atomically(self._data_file("seen"), safetensors.numpy.save({"marks": setup.seen}))
+        # world.json is written last, so that its presence shows that the whole setup is stored.
         write_json(self.world_file, task.world.to_json() if task.has_world else None, indent=None)
 
     def setup(self) -> Setup:
+        """Returns the run's settings, task and data, rebuilt from what `write_setup` stored."""
         settings = self.settings()
-        setup = Setup.of(settings, self.world(), self.kept_examples(data_files(settings)))
+        setup = Setup.of(settings, self.world(), self.stored_examples(data_files(settings)))
         if read_json(self.vocab_file) != setup.task.vocab.ids:
             raise GraphmechError(
                 f"{self.vocab_file} does not match the run's task and world; "
                 "restore the files, and the task's code, as they were for the run"
             )
-        if settings.origin.kind == "trained":
+        is_from_scratch = settings.origin.kind == "trained"
+        if is_from_scratch:
             return setup
-        trainings = self.trainings()
-        earlier = trainings[1:] if describes_training(settings) else trainings
-        return replace(setup, seen=self._seen(), earlier_trainings=earlier)
+        earlier_trainings = self.trainings()
+        if describes_training(settings):
+            earlier_trainings = earlier_trainings[1:]  # the first is this run itself
+        return replace(setup, seen=self._hashes_seen_before(), earlier_trainings=earlier_trainings)
 
-    def _seen(self) -> Marks:
-        """What the model was trained on before this run. Before format 5 an empty list had no file."""
+    def _hashes_seen_before(self) -> Marks:
+        """Returns the hashes of the examples that the model was trained on before this run."""
         with reading(self._data_file("seen")) as path:
-            if not path.exists() and self.format_version() < 5:
+            if not path.exists() and self.format_version() < 5:  # an empty list had no file then
                 return NO_MARKS
             return safetensors.numpy.load_file(path)["marks"]
 
     def _data_file(self, key: str) -> Path:
         return self.path / "data" / f"{key}.safetensors"
 
-    def kept_examples(self, keys: Iterable[str]) -> dict[str, ExampleFile]:
-        """What the data files held, so that the run no longer needs them."""
-        kept = {}
+    def stored_examples(self, keys: Iterable[str]) -> dict[str, ExampleFile]:
+        """Returns the stored copies of the user's data files, for the config keys that name those."""
+        files = {}
         for key in keys:
             with reading(self._data_file(key)) as path:
                 arrays = safetensors.numpy.load_file(path)
-                # Format 3 parted a file by the digit that parts sampled graphs.
-                kept[key] = ExampleFile(**{"tenths": arrays["marks"] % 10} | arrays)
-        return kept
+                # `tenths` puts each example into one of ten buckets, by which a file is split. Format 3
+                # did not store it, and used the last digit of the example's hash, which is in `marks`.
+                arrays.setdefault("tenths", arrays["marks"] % 10)
+                files[key] = ExampleFile(**arrays)
+        return files
 
     def world(self) -> World | None:
-        """None for a run on fresh graphs."""
+        """Returns the graph from which the examples are drawn, or None for a run on fresh graphs."""
         with reading(self.world_file) as path:
-            return None if (record := read_json(path)) is None else World.from_json(record)
+            stored = read_json(path)
+            return None if stored is None else World.from_json(stored)
+
+    # The results
 
     def metrics(self) -> dict[str, float | None]:
-        """Empty until the analysis has run."""
-        if not self.metrics_file.exists() and self._stored_status().state != "done":
+        """Returns the final metrics, which are empty until the analysis has run."""
+        if not self.metrics_file.exists() and not self._is_done():
             return {}
         with reading(self.metrics_file) as path:
             metrics = dict(read_json(path))
-        promised = []
-        if self.notes_file.exists() and self._stored_status().state == "done":
-            with reading(self.notes_file) as path:
-                promised = [name for note in read_json(path).values() for name in note["figures"]]
-        self.check_metrics(metrics, promised, (int, float, type(None)))
+        self.check_metrics(metrics, self._expected_metric_names(), (int, float, type(None)))
         return metrics
+
+    def _expected_metric_names(self) -> list[str]:
+        """Returns the metrics that a finished run's measurements say that they have produced."""
+        if not (self.notes_file.exists() and self._is_done()):
+            return []
+        with reading(self.notes_file) as path:
+            measurements = read_json(path).values()
+            return [name for measurement in measurements for name in measurement["figures"]]
 
     def check_metrics(
         self, metrics: Mapping[str, Any], promised: Iterable[str], kinds: tuple[type, ...]
     ) -> None:
-        faults = [f"lacks {name}" for name in promised if name not in metrics]
-        wrong = (name for name, value in metrics.items() if type(value) not in kinds)
-        faults += [f"has no number for {name}" for name in wrong]
-        if faults:
-            raise GraphmechError(
-                f"{self.metrics_file} {faults[0]}; restore it, or delete it and run "
-                f"`graphmech resume {self.path}`"
-            )
+        """Raises if `metrics` lacks a name in `promised`, or has a value whose type is not in `kinds`."""
+        advice = f"restore it, or delete it and run `graphmech resume {self.path}`"
+        for name in promised:
+            if name not in metrics:
+                raise GraphmechError(f"{self.metrics_file} lacks {name}; {advice}")
+        for name, value in metrics.items():
+            if type(value) not in kinds:
+                raise GraphmechError(f"{self.metrics_file} has no number for {name}; {advice}")
 
     def history(self) -> History:
-        """A finished run's ends with its test figures, so a loss of whole rows shows too."""
+        """Returns the logged metrics, or raises if a finished run's file has lost its last rows."""
         history = History(self.history_file)
-        if self._stored_status().state == "done":
-            defined = sum(value is not None for value in self.metrics().values())
-            history.check(len(history.of("analysis").get(0, ())) >= defined)
+        if self._is_done():
+            # The file ends with one row for each final metric that has a value.
+            expected_count = sum(value is not None for value in self.metrics().values())
+            final_rows = history.of("analysis").get(0, {})  # the analysis logs at step 0
+            history.check(is_whole=len(final_rows) >= expected_count)
         return history
 
-    def _stored_status(self) -> Status:
-        with reading(self.path / "status.json") as path:
-            return Status(**read_json(path)) if path.exists() else self._status_from_files()
-
-    def _status_from_files(self) -> Status:
-        """So that, with status.json lost, another lost file is not taken for one still to come."""
-        if not self.metrics_file.exists():
-            return Status(stage="transcoder" if self.weights("transcoder").exists() else "backbone")
-        history = History(self.history_file)
-        skipped = history.of("analysis") and not history.of("transcoder")
-        return Status(stage="analysis", skipped=("transcoder",) if skipped else ())
+    # The status
 
     def status(self) -> Status:
-        """A run that says "running" while nobody holds its lock was killed."""
+        """Returns the run's status. One that says "running" while nobody holds its lock was killed."""
         status = self._stored_status()
         if status.state == "running":
-            with suppress(OSError), FileLock(self.path / ".lock", timeout=0):
+            # If the run is alive, taking the lock raises a Timeout, which is an OSError.
+            with suppress(OSError), FileLock(self._lock_file, timeout=0):
                 return status.model_copy(update={"state": "interrupted"})
         return status
 
     def set_status(self, **changes: Any) -> None:
-        status = Status(**dict(self._stored_status()) | changes)
-        write_json(self.path / "status.json", status.model_dump())
+        fields = dict(self._stored_status()) | changes
+        write_json(self.status_file, Status(**fields).model_dump())
+
+    def _is_done(self) -> bool:
+        return self._stored_status().state == "done"
+
+    def _stored_status(self) -> Status:
+        with reading(self.status_file) as path:
+            if path.exists():
+                return Status(**read_json(path))
+            return self._infer_status()
+
+    def _infer_status(self) -> Status:
+        """Returns the stage that the run's files show it to have reached, for when status.json is lost.
+
+        Without this the run would count as new, and any other lost file as one that is yet to be written.
+        """
+        if self.metrics_file.exists():
+            history = History(self.history_file)
+            if history.of("analysis") and not history.of("transcoder"):
+                return Status(stage="analysis", skipped=("transcoder",))
+            return Status(stage="analysis")
+        if self.weights("transcoder").exists():
+            return Status(stage="transcoder")
+        return Status(stage="backbone")

@@ -1,4 +1,9 @@
-"""A sweep's folder. Its plan lists every job up front, so that even unstarted ones can be resumed."""
+"""A sweep's folder, and the table in which its jobs are compared.
+
+The folder holds a run folder for each job, and the plan, sweep.json. The plan lists every job before any
+starts, so that even those that never started can be resumed. A job's choices are the config values that
+it is compared on, as text, such as `{"model.layers": "2"}`.
+"""
 
 import math
 from dataclasses import dataclass
@@ -12,24 +17,33 @@ from graphmech.config.settings import Config
 from graphmech.config.targets import distrust
 from graphmech.errors import GraphmechError
 from graphmech.store.files import read_json, reading, write_json
-from graphmech.store.folder import RunFolder
-from graphmech.store.formats import FORMAT_VERSION, unstamped, with_asked_keys
-
-
-def _as_typed(value: str) -> str:
-    return value[1:-1] if value[:1] == value[-1:] == "'" else value.replace("\\", "")
+from graphmech.store.folder import SWEEP_PLAN_NAME, RunFolder
+from graphmech.store.formats import FORMAT_VERSION, read_stamped, with_asked_keys
 
 
 class PlannedJob(NamedTuple):
+    """One job, as sweep.json stores it."""
+
     name: str
-    """Its folder, relative to the sweep's."""
+    """The job's folder, relative to the sweep's."""
     overrides: list[str]
     config: Config
 
     @property
     def choices(self) -> dict[str, str]:
-        pairs = (override.partition("=") for override in self.overrides)
-        return {key.lstrip("+"): _as_typed(value) for key, _, value in pairs}
+        """The overrides by key: `["+seed=1", "task=path"]` gives `{"seed": "1", "task": "path"}`."""
+        choices = {}
+        for override in self.overrides:
+            key, _, value = override.partition("=")
+            choices[key.lstrip("+")] = _unquote(value)
+        return choices
+
+
+def _unquote(value: str) -> str:
+    """Removes the quotes or backslashes with which Hydra protects an override's value, for display."""
+    if value.startswith("'") and value.endswith("'"):
+        return value[1:-1]
+    return value.replace("\\", "")
 
 
 @dataclass(frozen=True)
@@ -38,28 +52,37 @@ class SweepFolder:
 
     @property
     def plan_file(self) -> Path:
-        return self.path / "sweep.json"
+        return self.path / SWEEP_PLAN_NAME
 
     def exists(self) -> bool:
         return self.plan_file.is_file()
 
     def write_plan(self, jobs: list[PlannedJob], at_once: int) -> None:
-        plan = {"at_once": at_once, "jobs": [job._asdict() for job in jobs]}
-        write_json(self.plan_file, {"format_version": FORMAT_VERSION} | plan)
+        plan = {
+            "format_version": FORMAT_VERSION,
+            "at_once": at_once,
+            "jobs": [job._asdict() for job in jobs],
+        }
+        write_json(self.plan_file, plan)
 
     def at_once(self) -> int:
-        """How many jobs were to share one machine."""
+        """Returns how many jobs were planned to run at the same time on one machine."""
         with reading(self.plan_file) as path:
             return int(read_json(path)["at_once"])
 
     def plan(self) -> list[PlannedJob]:
+        """Returns the planned jobs, with their configs migrated to the current format."""
+        # Someone else may have sent this folder, so no code is imported from it, and no job may leave it.
         distrust(self.path)
+        jobs = []
         with reading(self.plan_file) as path:
-            jobs = [PlannedJob(**job) for job in unstamped(read_json(path), self.path)["jobs"]]
-            jobs = [job._replace(config=with_asked_keys(job.config, job.overrides)) for job in jobs]
-            if any(Path(job.name).anchor or ".." in Path(job.name).parts for job in jobs):
-                raise ValueError("a job's folder lies outside the sweep's")
-            return jobs
+            for stored_job in read_stamped(read_json(path), self.path)["jobs"]:
+                job = PlannedJob(**stored_job)
+                job_path = Path(job.name)
+                if job_path.anchor or ".." in job_path.parts:
+                    raise ValueError("a job's folder lies outside the sweep's")
+                jobs.append(job._replace(config=with_asked_keys(job.config, job.overrides)))
+        return jobs
 
     def job_named(self, name: str) -> PlannedJob:
         return next(job for job in self.plan() if job.name == name)
@@ -68,28 +91,32 @@ class SweepFolder:
         return RunFolder(self.path / job.name)
 
     def add_to_plan(self, job: PlannedJob) -> None:
-        """For sweepers that choose each job from the results so far. A requeued job is there already."""
+        """Appends a job to the plan, for sweepers that choose each job from the results so far."""
         with FileLock(self.path / ".plan.lock"):
-            if job.name not in (one.name for one in self.plan()):
-                self.write_plan([*self.plan(), job], self.at_once())
+            jobs = self.plan()
+            is_requeued = any(planned.name == job.name for planned in jobs)
+            if not is_requeued:
+                self.write_plan([*jobs, job], self.at_once())
 
     def best_settings(self) -> str | None:
-        """As Hydra's Optuna sweeper left them."""
+        """Returns a sentence on the best job that Hydra's Optuna sweeper found, or None if it did not run."""
         with reading(self.path / "optimization_results.yaml") as path:
-            found = yaml.safe_load(path.read_text("utf-8")) if path.exists() else {}
-        if "best_value" not in found:
+            results = yaml.safe_load(path.read_text("utf-8")) if path.exists() else {}
+        if "best_value" not in results:
             return None
-        if not math.isfinite(found["best_value"]):
+        best_value = results["best_value"]
+        if not math.isfinite(best_value):
             return "No job gave a value for the objective; name a metric that history.csv holds."
-        settings = " ".join(f"{key}={value}" for key, value in found["best_params"].items())
-        value = found["best_value"]
-        return f"Best settings on validation data: {settings} (objective {value:.4g})."
+        overrides = " ".join(f"{key}={value}" for key, value in results["best_params"].items())
+        return f"Best settings on validation data: {overrides} (objective {best_value:.4g})."
 
     def jobs(self) -> "JobTable":
         return JobTable([Job(job.name, self.folder_of(job), job.choices) for job in self.plan()])
 
 
 class Job(NamedTuple):
+    """One row of a `JobTable`."""
+
     name: str
     folder: RunFolder
     choices: dict[str, str]
@@ -97,37 +124,47 @@ class Job(NamedTuple):
 
 @dataclass(frozen=True)
 class JobTable:
-    """Jobs to be compared: a sweep's, or those of several runs and sweeps."""
+    """Jobs to be compared: a sweep's, or those of several runs and sweeps (see `comparing.py`)."""
 
     jobs: list[Job]
     is_sweep: bool = True
 
     @property
     def keys(self) -> list[str]:
-        """Those in which the jobs differ."""
-        keys = dict.fromkeys(key for job in self.jobs for key in job.choices)
-        return [key for key in keys if len({job.choices.get(key) for job in self.jobs}) > 1]
+        """The config keys in which the jobs differ."""
+        all_keys = dict.fromkeys(key for job in self.jobs for key in job.choices)
+        return [key for key in all_keys if len({job.choices.get(key) for job in self.jobs}) > 1]
 
     def models(self) -> dict[str, str]:
-        """For each job, the first job that has the same weights."""
-        first_with: dict[str, str] = {}
-        return {
-            job.name: first_with.setdefault(job.folder.weights_digest() or job.name, job.name)
-            for job in self.jobs
-        }
+        """Maps each job's name to the name of the first job with the same weights, which may be its own."""
+        first_job_by_hash: dict[str, str] = {}
+        models = {}
+        for job in self.jobs:
+            weights_hash = job.folder.weights_digest()
+            if weights_hash is None:  # it has no trained model yet
+                models[job.name] = job.name
+            else:
+                models[job.name] = first_job_by_hash.setdefault(weights_hash, job.name)
+        return models
 
     def results(self) -> list[dict[str, Any]]:
-        """One row for each job: its swept values, its state, and its figures if it is done."""
-        keys, rows = self.keys, []
-        for name, folder, choices in self.jobs:
-            row: dict[str, Any] = {"job": name, **{key: choices.get(key) for key in keys}}
-            try:
-                row |= {"state": "not started", "error": None}
-                status = folder.status()
-                if folder.exists() or status.error:  # it may have died before writing its config
-                    row |= status.model_dump(include={"state", "error"})
-                row |= folder.metrics() if row["state"] == "done" else {}
-            except GraphmechError as error:
-                row |= {"state": "failed", "error": str(error)}
-            rows.append(row)
+        """Returns one row for each job: its name, its swept values, its state and, if done, its metrics."""
+        keys = self.keys
+        rows = []
+        for job in self.jobs:
+            swept_values = {key: job.choices.get(key) for key in keys}
+            rows.append({"job": job.name, **swept_values, **_outcome(job.folder)})
         return rows
+
+
+def _outcome(folder: RunFolder) -> dict[str, Any]:
+    """Returns a job's state and error, and its metrics if it is done. A damaged job counts as failed."""
+    try:
+        status = folder.status()
+        # A job can fail before it writes its config, so an error also shows that it started.
+        if not folder.exists() and not status.error:
+            return {"state": "not started", "error": None}
+        metrics = folder.metrics() if status.state == "done" else {}
+        return {"state": status.state, "error": status.error, **metrics}
+    except GraphmechError as error:
+        return {"state": "failed", "error": str(error)}

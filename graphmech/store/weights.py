@@ -1,11 +1,15 @@
-"""Weights on disk. Nothing is read in a way that could run pickled code."""
+"""Saves and loads a run's own models: the backbone, which is the GPT, and the transcoders.
+
+Finished weights are safetensors files, and an unfinished stage has a Lightning checkpoint. Neither is
+read in a way that could run pickled code.
+"""
 
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from graphmech.config.settings import OwnNeurons
 from graphmech.errors import GraphmechError
@@ -16,17 +20,19 @@ from graphmech.store.folder import RunFolder
 from graphmech.store.reuse import snapshot_file
 from graphmech.tasks import Setup
 
-_ONE_ROW_FOR_EACH_TOKEN = ("embed.weight", "unembed.weight", "unembed.bias")
+_WEIGHTS_WITH_A_ROW_PER_TOKEN = ("embed.weight", "unembed.weight", "unembed.bias")
 
 
 def save_tensors(
-    path: Path, tensors: dict[str, torch.Tensor], metadata: dict[str, str] | None = None
+    path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None
 ) -> None:
-    own = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
-    write_atomically(path, safetensors.torch.save(own, metadata))
+    # Each is cloned, since safetensors refuses tensors that share memory, as tied embeddings do.
+    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    write_atomically(path, safetensors.torch.save(copies, metadata))
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Returns the Lightning checkpoint of an unfinished stage, or raises if it is damaged."""
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
         return {**checkpoint, "global_step": int(checkpoint["global_step"])}
@@ -36,7 +42,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         ) from None
 
 
-def _read_tensors(path: Path) -> dict[str, torch.Tensor]:
+def _read_tensors(path: Path) -> dict[str, Tensor]:
     tensors = safetensors.torch.load(path.read_bytes())
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise ValueError("it holds values that are not finite")
@@ -49,46 +55,64 @@ def _load_into(module: nn.Module, path: Path) -> None:
 
 
 def untrained_backbone(setup: Setup) -> GPT:
+    """Returns the model with the random weights from which its very first training started."""
     return new_gpt(setup.settings.model, len(setup.task.vocab), setup.settings.origin.weights_seed)
 
 
 def starting_backbone(folder: RunFolder, setup: Setup) -> GPT:
-    """Returns the model as training begins. Under `init_from`, only a new token's weights are untrained."""
+    """Returns the model as this run's training begins: untrained or, under `init_from`, the parent's."""
     model = untrained_backbone(setup)
     if setup.settings.origin.kind != "continued":
         return model
     with reading(folder.initial_weights) as path:
         tensors = _read_tensors(path)
-        ids = setup.task.vocab.ids
-        parents_vocabulary = RunFolder(folder.parent_copy).vocab_file
-        old_ids = read_json(parents_vocabulary) if parents_vocabulary.exists() else ids
-        if old_ids != ids:
-            shared = [word for word in ids if word in old_ids]
-            # Under the parent's seed, a new token would start as the one that had its id.
-            other_seed = setup.settings.origin.weights_seed + len(ids)
-            untrained = new_gpt(setup.settings.model, len(ids), other_seed).state_dict()
-            for name in _ONE_ROW_FOR_EACH_TOKEN:
-                rows = untrained[name].clone()
-                rows[[ids[word] for word in shared]] = tensors[name][[old_ids[w] for w in shared]]
-                tensors[name] = rows
+        parents_vocab_file = RunFolder(folder.parent_copy).vocab_file
+        if parents_vocab_file.exists():  # before format 5, no copy of the parent was kept
+            parents_ids = read_json(parents_vocab_file)
+            if parents_ids != setup.task.vocab.ids:
+                tensors |= _token_weights_for_new_vocabulary(tensors, parents_ids, setup)
         model.load_state_dict(tensors)
     return model
 
 
+def _token_weights_for_new_vocabulary(
+    parents_tensors: dict[str, Tensor], parents_ids: dict[str, int], setup: Setup
+) -> dict[str, Tensor]:
+    """Returns the embedding and unembedding with each token's row at its new id. New tokens are random."""
+    ids = setup.task.vocab.ids
+    shared_tokens = [token for token in ids if token in parents_ids]
+    new_rows = [ids[token] for token in shared_tokens]
+    old_rows = [parents_ids[token] for token in shared_tokens]
+    # Under the parent's seed, a new token would start out as the token that had its id before.
+    other_seed = setup.settings.origin.weights_seed + len(ids)
+    untrained = new_gpt(setup.settings.model, len(ids), other_seed).state_dict()
+
+    token_weights = {}
+    for name in _WEIGHTS_WITH_A_ROW_PER_TOKEN:
+        weight = untrained[name].clone()
+        weight[new_rows] = parents_tensors[name][old_rows]
+        token_weights[name] = weight
+    return token_weights
+
+
 def load_snapshot(folder: RunFolder, setup: Setup, step: int) -> GPT:
+    """Returns the model as it was at a step of its training, frozen."""
     model = untrained_backbone(setup)
     _load_into(model, snapshot_file(folder, step))
     return model.requires_grad_(False)
 
 
 def load_backbone(folder: RunFolder, setup: Setup) -> GPT:
-    """The trained model or, while it trains, its latest checkpoint."""
-    model, final = untrained_backbone(setup), folder.weights("backbone")
-    if final.exists() or folder.status().stage != "backbone":
-        _load_into(model, final)
-    elif folder.checkpoint("backbone").exists():
-        with reading(folder.checkpoint("backbone")) as path:
-            state = read_checkpoint(path)["state_dict"]
+    """Returns the trained model or, while it still trains, its latest checkpoint. Either is frozen."""
+    model = untrained_backbone(setup)
+    final_weights = folder.weights("backbone")
+    checkpoint = folder.checkpoint("backbone")
+    # A run that is past this stage must have its final weights, and `_load_into` reports their loss.
+    if final_weights.exists() or folder.status().stage != "backbone":
+        _load_into(model, final_weights)
+    elif checkpoint.exists():
+        with reading(checkpoint):
+            state = read_checkpoint(checkpoint)["state_dict"]
             model.load_state_dict({name: state[f"model.{name}"] for name in model.state_dict()})
     else:
         raise GraphmechError(
@@ -98,13 +122,14 @@ def load_backbone(folder: RunFolder, setup: Setup) -> GPT:
 
 
 def load_transcoder(folder: RunFolder, setup: Setup) -> Transcoder | None:
-    """None if the run uses neurons, skipped its transcoders, or has not trained them yet."""
-    settings, final = setup.settings, folder.weights("transcoder")
+    """Returns the frozen transcoders, or None if the run uses neurons, skipped them, or has none yet."""
+    settings = setup.settings
     status = folder.status()
     if isinstance(settings.transcoder, OwnNeurons) or "transcoder" in status.skipped:
         return None
-    if not final.exists() and status.stage != "analysis":
+    final_weights = folder.weights("transcoder")
+    if not final_weights.exists() and status.stage != "analysis":
         return None
     transcoder = Transcoder.from_settings(settings.transcoder, settings.model)
-    _load_into(transcoder, final)
+    _load_into(transcoder, final_weights)
     return transcoder.requires_grad_(False)

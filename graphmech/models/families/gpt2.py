@@ -1,94 +1,126 @@
-"""Hugging Face's GPT-2, and nanoGPT, which has the same names and stores its matrices untransposed."""
+"""Converts Hugging Face's GPT-2, and nanoGPT.
 
+The two name their weights alike. They differ in their configs, and in that Hugging Face stores each
+block's matrices transposed.
+"""
+
+from torch import Tensor
+
+from graphmech.models.families.hugging_face import (
+    HARMLESS_TRANSFORMERS_KEYS,
+    convert_embedding_and_unembedding,
+)
 from graphmech.models.families.reading import Options, Weights
 from graphmech.models.gpt import GPT
 
-HARMLESS_IN_TRANSFORMERS = (
-    r"_.*|architectures|transformers_version|(torch_)?dtype|.*_token_id|.*drop(out)?|use_cache"
-    r"|initializer_range|summary_.*|task_specific_params|n_ctx|reorder_and_upcast_attn|id2label"
-    r"|label2id|gradient_checkpointing|output_.*|return_dict|transformers_weights|pretraining_tp|problem_type"
-)
-MASKS = r"h\.\d+\.attn\.(masked_)?bias"
-_GPT2_ALIASES = {
+_GPT2_KEY_ALIASES = {
     "hidden_size": "n_embd",
     "max_position_embeddings": "n_positions",
     "num_attention_heads": "n_head",
     "num_hidden_layers": "n_layer",
 }
+_HARMLESS_NANOGPT_KEYS = r".*dropout.*|.*pdrop|(use_)?flash(_attention|_attn)?|compile|device|dtype"
+_STORED_CAUSAL_MASKS = r"h\.\d+\.attn\.(masked_)?bias"
+_MLP_WEIGHTS = r"h\.\d+\.(ln_2|mlp)\..*"
 
 
 def from_gpt2(weights: Weights, options: Options) -> GPT:
-    for alias, key in _GPT2_ALIASES.items():
+    """Converts Hugging Face's GPT-2. A key that is left out has the default of `GPT2Config`."""
+    for alias, key in _GPT2_KEY_ALIASES.items():
         options.rename(alias, key)
-    width, layers = options.size("n_embd", 768), options.size("n_layer", 12)
+    width = options.take_count("n_embd", 768)
+    layers = options.take_count("n_layer", 12)
     settings = {
-        "heads": options.size("n_head", 12),
-        "context": options.size("n_positions", 1024),
-        "mlp_ratio": options.size("n_inner", 4 * width) / width,
-        "activation": options.activation("activation_function", "gelu_new"),
+        "d_model": width,
+        "layers": layers,
+        "positions": "learned",
+        "heads": options.take_count("n_head", 12),
+        "context": options.take_count("n_positions", 1024),
+        "mlp_ratio": options.take_count("n_inner", 4 * width) / width,
+        "activation": options.take_activation("activation_function", "gelu_new"),
         "norm_eps": options.take("layer_norm_epsilon", 1e-5),
     }
-    options.one_of("scale_attn_weights", [True])
-    for key in ("scale_attn_by_inverse_layer_idx", "add_cross_attention"):
-        options.one_of(key, [False])
-    put_blocks(weights, layers, True, True, is_transposed=True)
-    put_ends(weights, options, options.take("tie_word_embeddings", True))
-    options.close(HARMLESS_IN_TRANSFORMERS)
-    return weights.model(MASKS, d_model=width, layers=layers, positions="learned", **settings)
+    options.require("scale_attn_weights", True)
+    options.require("scale_attn_by_inverse_layer_idx", False)
+    options.require("add_cross_attention", False)
 
-
-def put_blocks(
-    weights: Weights, layers: int, biased: bool, has_mlps: bool, is_transposed: bool
-) -> None:
-    weights.left = {name.removeprefix("transformer."): one for name, one in weights.left.items()}
-    linears = {"out": "attn.c_proj"}
-    linears |= {"mlp.up": "mlp.c_fc", "mlp.down": "mlp.c_proj"} if has_mlps else {}
-    for layer in range(layers):
-        ours, theirs = f"blocks.{layer}", f"h.{layer}"
-        for number in (1, 2)[: 1 + has_mlps]:
-            weights.put(f"{ours}.ln{number}", *weights.pair(f"{theirs}.ln_{number}", biased))
-        for own, name in linears.items():
-            weight, bias = weights.pair(f"{theirs}.{name}", biased)
-            weights.put(f"{ours}.{own}", weight.T if is_transposed else weight, bias)
-        weight, bias = weights.pair(f"{theirs}.attn.c_attn", biased)
-        for part, name in enumerate(("query", "key", "value")):
-            rows = (weight.T if is_transposed else weight).chunk(3)[part]
-            weights.put(f"{ours}.{name}", rows, None if bias is None else bias.chunk(3)[part])
-    weights.put("ln_final", *weights.pair("ln_f", biased))
-    weights.ours["position_embed.weight"] = weights.take("wpe.weight")
-
-
-def put_ends(weights: Weights, options: Options, is_tied: bool, table: str = "wte") -> None:
-    embed = weights.ours["embed.weight"] = weights.take(f"{table}.weight")
-    options.one_of("vocab_size", [len(embed)])
-    is_stored = "lm_head.weight" in weights.left or not is_tied
-    weights.put("unembed", weights.take("lm_head.weight") if is_stored else embed)
-
-
-_HARMLESS = r".*dropout.*|.*pdrop|(use_)?flash(_attention|_attn)?|compile|device|dtype"
+    _convert_transformer(weights, layers, has_biases=True, has_mlps=True, is_transposed=True)
+    is_tied = options.take("tie_word_embeddings", True)
+    convert_embedding_and_unembedding(weights, options, "wte", is_tied)
+    options.refuse_unread_keys(HARMLESS_TRANSFORMERS_KEYS)
+    return weights.build_model(settings, ignored=_STORED_CAUSAL_MASKS)
 
 
 def from_nanogpt(weights: Weights, options: Options) -> GPT:
-    """A fork's further keys are accepted where they say what the weights show."""
-    layers, width = options.size("n_layer"), options.size("n_embd")
-    is_used = options.take("use_mlp", not options.take("attn_only", False))
-    has_mlps = is_used and any(".mlp." in name for name in weights.left)
-    biased = options.take("bias", any(name.endswith("c_attn.bias") for name in weights.left))
-    put_blocks(weights, layers, biased, has_mlps, is_transposed=False)
-    put_ends(weights, options, is_tied=True)
-    inner = len(weights.ours["blocks.0.mlp.up.weight"]) if has_mlps else 0
-    is_tied = weights.ours["embed.weight"].equal(weights.ours["unembed.weight"])
-    shown: dict[str, object] = dict.fromkeys(("tie_weights", "weight_tying"), is_tied)
-    shown |= {"n_inner": inner, "d_mlp": inner, "mlp_ratio": inner / width} if has_mlps else {}
-    for key, value in (shown | {"use_bias": biased}).items():
-        options.one_of(key, [value])
+    """Converts nanoGPT, or a fork of it, which may have no MLPs or MLPs of another width."""
+    layers = options.take_count("n_layer")
+    width = options.take_count("n_embd")
+    is_attention_only = options.take("attn_only", False)
+    config_uses_mlps = options.take("use_mlp", not is_attention_only)
+    has_mlps = config_uses_mlps and any(".mlp." in name for name in weights.unread)
+    stores_biases = any(name.endswith("c_attn.bias") for name in weights.unread)
+    has_biases = options.take("bias", stores_biases)
+
+    _convert_transformer(weights, layers, has_biases, has_mlps, is_transposed=False)
+    convert_embedding_and_unembedding(weights, options, "wte", is_tied=True)
+
+    # Forks add keys for what the weights already show. Those are accepted if they agree.
+    is_tied = weights.converted["embed.weight"].equal(weights.converted["unembed.weight"])
+    options.require("tie_weights", is_tied)
+    options.require("weight_tying", is_tied)
+    d_mlp = 0
+    if has_mlps:
+        d_mlp = len(weights.converted["blocks.0.mlp.up.weight"])
+        options.require("n_inner", d_mlp)
+        options.require("d_mlp", d_mlp)
+        options.require("mlp_ratio", d_mlp / width)
+    options.require("use_bias", has_biases)
+
     settings = {
-        "heads": options.size("n_head"),
-        "context": options.size("block_size"),
-        "activation": options.activation("activation", "gelu"),
+        "d_model": width,
+        "layers": layers,
+        "positions": "learned",
+        "mlp_ratio": d_mlp / width,
+        "heads": options.take_count("n_head"),
+        "context": options.take_count("block_size"),
+        "activation": options.take_activation("activation", "gelu"),
         "norm_eps": options.take("norm_eps", 1e-5),
     }
-    options.close(_HARMLESS)
-    ignored = MASKS + r"|h\.\d+\.(ln_2|mlp)\..*" * (not has_mlps)
-    shape = {"d_model": width, "layers": layers, "mlp_ratio": inner / width}
-    return weights.model(ignored, positions="learned", **shape, **settings)
+    options.refuse_unread_keys(_HARMLESS_NANOGPT_KEYS)
+    ignored = _STORED_CAUSAL_MASKS
+    if not has_mlps:  # a fork may still store the MLPs that it skips
+        ignored += f"|{_MLP_WEIGHTS}"
+    return weights.build_model(settings, ignored)
+
+
+def _convert_transformer(
+    weights: Weights, layers: int, has_biases: bool, has_mlps: bool, is_transposed: bool
+) -> None:
+    """Converts the blocks, the final norm and the position embeddings."""
+    weights.unread = {
+        name.removeprefix("transformer."): tensor for name, tensor in weights.unread.items()
+    }
+
+    def take_linear(module: str) -> tuple[Tensor, Tensor | None]:
+        weight, bias = weights.take_module(module, has_biases)
+        return (weight.T if is_transposed else weight), bias
+
+    for layer in range(layers):
+        ours, theirs = f"blocks.{layer}", f"h.{layer}"
+        weights.put(f"{ours}.ln1", *weights.take_module(f"{theirs}.ln_1", has_biases))
+        if has_mlps:
+            weights.put(f"{ours}.ln2", *weights.take_module(f"{theirs}.ln_2", has_biases))
+        weights.put(f"{ours}.out", *take_linear(f"{theirs}.attn.c_proj"))
+        if has_mlps:
+            weights.put(f"{ours}.mlp.up", *take_linear(f"{theirs}.mlp.c_fc"))
+            weights.put(f"{ours}.mlp.down", *take_linear(f"{theirs}.mlp.c_proj"))
+
+        # c_attn stacks the projections to queries, keys and values.
+        stacked_weight, stacked_bias = take_linear(f"{theirs}.attn.c_attn")
+        for third, projection in enumerate(("query", "key", "value")):
+            weight = stacked_weight.chunk(3)[third]
+            bias = None if stacked_bias is None else stacked_bias.chunk(3)[third]
+            weights.put(f"{ours}.{projection}", weight, bias)
+
+    weights.put("ln_final", *weights.take_module("ln_f", has_biases))
+    weights.put_embedding("position_embed", weights.take("wpe.weight"))

@@ -1,7 +1,7 @@
-"""TransformerLens's state dicts, which is also what our own export holds."""
+"""Converts a TransformerLens state dict and config, such as those that `models/bundle.py` exports."""
 
 import math
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,89 +9,174 @@ from torch import Tensor
 from graphmech.models.families.reading import Options, Weights
 from graphmech.models.gpt import GPT
 
-_SWITCHED_OFF = (
-    "parallel_attn_mlp use_local_attn scale_attn_by_inverse_layer_idx post_embedding_ln use_qk_norm "
-    "use_normalization_before_and_after use_NTK_by_parts_rope use_yarn_rope load_in_4bit "
-    "use_attention_sinks use_logn_attn use_dynamic_ntk_rope"
+_UNSUPPORTED_SWITCHES = (
+    "parallel_attn_mlp",
+    "use_local_attn",
+    "scale_attn_by_inverse_layer_idx",
+    "post_embedding_ln",
+    "use_qk_norm",
+    "use_normalization_before_and_after",
+    "use_NTK_by_parts_rope",
+    "use_yarn_rope",
+    "load_in_4bit",
+    "use_attention_sinks",
+    "use_logn_attn",
+    "use_dynamic_ntk_rope",
 )
-_HARMLESS = (
+_HARMLESS_KEYS = (
     r".*_name|.*device.*|dtype|seed|init.*|use_(attn_result|split_qkv_input|hook_.*|attn_in)|n_params"
     r"|.*checkpoint.*|original_architecture|default_prepend_bos|tokenizer_.*|trust_remote_code"
     r"|tie_word_embeddings|ungroup_grouped_query_attention|n_key_value_heads|NTK_.*|yarn_.*|norm_topk_prob"
     r"|uses_rms_norm|layer_norm_folding"
 )
-_BUFFERS = r"blocks\.\d+\.attn\.(mask|IGNORE|rotary_sin|rotary_cos)"
-_NORMS = {"LN": "layer", "LNPre": "layer", "RMS": "rms", "RMSPre": "rms", None: "none"}
+_STORED_BUFFERS = r"blocks\.\d+\.attn\.(mask|IGNORE|rotary_sin|rotary_cos)"
+_OUR_NORM_NAMES = {"LN": "layer", "LNPre": "layer", "RMS": "rms", "RMSPre": "rms", None: "none"}
+_UNSET = -1
+"""What TransformerLens stores for a number that it infers or does not use."""
+
+
+class _Architecture(NamedTuple):
+    """What the config says about which weights there are, and how they are laid out."""
+
+    d_model: int
+    layers: int
+    heads: int
+    d_head: int
+    normalization_type: str | None
+    is_rotary: bool
+    rotates_halves: bool
+    """Whether RoPE pairs the two halves of a head's dimensions, and not neighbours."""
+    has_mlps: bool
+    is_gated: bool
 
 
 def from_lens(weights: Weights, options: Options) -> GPT:
-    width, layers, d_head = map(options.size, ("d_model", "n_layers", "d_head"))
-    heads = width // d_head
-    options.one_of("n_heads", [heads, -1])
-    has_norms = not options.is_null("normalization_type")
-    norm = options.one_of("normalization_type", _NORMS) if has_norms else None
-    is_rotary = options.one_of("positional_embedding_type", ["standard", "rotary"]) == "rotary"
-    has_mlps, is_gated = not options.take("attn_only", False), options.take("gated_mlp", False)
-    halves = not options.take("rotary_adjacent_pairs", False) and is_rotary
-    inner = options.take("d_mlp", 4 * width)
-    computed: dict[str, Sequence[object]] = {
-        "use_attn_scale": [True],
-        "attn_scale": [math.sqrt(d_head), -1],
-        "attention_dir": ["causal"],
-        "rotary_dim": [d_head],
-        "rotary_scaling_factor": [1],
-        "final_rms": [False] if _NORMS[norm] == "layer" else [False, True],
-        **dict.fromkeys(("attn_scores_soft_cap", "output_logits_soft_cap"), (-1,)),
-        **dict.fromkeys(_SWITCHED_OFF.split(), (False,)),
-    }
-    for key, allowed in computed.items():
-        options.one_of(key, allowed)
+    """Converts a `HookedTransformer`. A key that is left out has the default of its config."""
+    architecture = _take_architecture(options)
+    d_mlp = options.take("d_mlp", 4 * architecture.d_model)
+    _refuse_unsupported_options(options, architecture)
 
-    def put_norm(ours: str, theirs: str) -> None:
-        """One that was folded into the weights after it has none of its own."""
-        scale = weights.take(f"{theirs}.w") if norm in ("LN", "RMS") else torch.ones(width)
-        weights.put(ours, scale, weights.take(f"{theirs}.b") if norm == "LN" else None)
-
-    def grouped(at: str, name: str) -> Tensor:
-        return weights.take(f"{at}.attn.{'_' * (f'{at}.attn._{name}' in weights.left)}{name}")
-
-    for at in (f"blocks.{layer}" for layer in range(layers)):
-        put_norm(f"{at}.ln1", f"{at}.ln1")
-        for name in ("query", "key", "value"):
-            weight, bias = (grouped(at, f"{kind}_{name[0].upper()}") for kind in "Wb")
-            pair = weight.mT.flatten(0, 1), bias.flatten()
-            weights.put_heads(f"{at}.{name}", *pair, heads, d_head, halves and name != "value")
-        weights.put(f"{at}.out", grouped(at, "W_O").flatten(0, 1).T, grouped(at, "b_O"))
-        if has_mlps:
-            put_norm(f"{at}.ln2", f"{at}.ln2")
-            for ours, side in (("up", "in"), ("down", "out")):
-                weight, bias = (weights.take(f"{at}.mlp.{kind}_{side}") for kind in "Wb")
-                weights.put(f"{at}.mlp.{ours}", weight.T, bias)
-            if is_gated:
-                weights.put(f"{at}.mlp.gate", weights.take(f"{at}.mlp.W_gate").T)
-                # TransformerLens adds b_in after the gate's product, and so to the output alone.
-                own, mlp = weights.ours, f"{at}.mlp"
-                down, up = own[f"{mlp}.down.weight"], own[f"{mlp}.up.weight"]
-                late = down @ own[f"{mlp}.up.bias"]
-                weights.put(f"{mlp}.down", down, own[f"{mlp}.down.bias"] + late)
-                weights.put(f"{mlp}.up", up)
-    put_norm("ln_final", "ln_final")
-    embed = weights.ours["embed.weight"] = weights.take("embed.W_E")
+    for layer in range(architecture.layers):
+        block = f"blocks.{layer}"  # their name and ours
+        _convert_norm(weights, f"{block}.ln1", architecture)
+        _convert_attention(weights, block, architecture)
+        if architecture.has_mlps:
+            _convert_norm(weights, f"{block}.ln2", architecture)
+            _convert_mlp(weights, f"{block}.mlp", architecture.is_gated)
+    _convert_norm(weights, "ln_final", architecture)
+    embedding = weights.take("embed.W_E")
+    weights.put_embedding("embed", embedding)
     weights.put("unembed", weights.take("unembed.W_U").T, weights.take("unembed.b_U"))
-    if not is_rotary:
-        weights.ours["position_embed.weight"] = weights.take("pos_embed.W_pos")
-    for key in ("d_vocab", "d_vocab_out"):
-        options.one_of(key, [len(embed), -1])
+    if not architecture.is_rotary:
+        weights.put_embedding("position_embed", weights.take("pos_embed.W_pos"))
+
+    options.require("d_vocab", len(embedding), _UNSET)
+    options.require("d_vocab_out", len(embedding), _UNSET)
     settings = {
-        "context": options.size("n_ctx"),
+        "d_model": architecture.d_model,
+        "layers": architecture.layers,
+        "heads": architecture.heads,
+        "gated": architecture.is_gated,
+        "context": options.take_count("n_ctx"),
         "rope_base": options.take("rotary_base", 10_000),
         "norm_eps": options.take("eps", 1e-5),
-        "norm": _NORMS[norm],
-        "positions": "rope" if is_rotary else "learned",
-        "mlp_ratio": has_mlps * inner / width,
+        "norm": _OUR_NORM_NAMES[architecture.normalization_type],
+        "positions": "rope" if architecture.is_rotary else "learned",
+        "mlp_ratio": d_mlp / architecture.d_model if architecture.has_mlps else 0.0,
         # ReLU is the default of TransformerLens 3. Version 2 has none, and demands the key.
-        "activation": options.activation("act_fn", "relu"),
+        "activation": options.take_activation("act_fn", "relu"),
     }
-    options.close(_HARMLESS)
-    shape = {"d_model": width, "layers": layers, "heads": heads, "gated": is_gated}
-    return weights.model(_BUFFERS, **shape, **settings)
+    options.refuse_unread_keys(_HARMLESS_KEYS)
+    return weights.build_model(settings, ignored=_STORED_BUFFERS)
+
+
+def _take_architecture(options: Options) -> _Architecture:
+    d_model = options.take_count("d_model")
+    layers = options.take_count("n_layers")
+    d_head = options.take_count("d_head")
+    heads = d_model // d_head
+    options.require("n_heads", heads, _UNSET)
+    if options.is_null("normalization_type"):  # null is no norm, while a missing key is "LN"
+        normalization_type = None
+    else:
+        normalization_type = options.take_choice("normalization_type", _OUR_NORM_NAMES)
+    is_rotary = options.take_choice("positional_embedding_type", ["standard", "rotary"]) == "rotary"
+    rotates_neighbours = options.take("rotary_adjacent_pairs", False)
+    return _Architecture(
+        d_model=d_model,
+        layers=layers,
+        heads=heads,
+        d_head=d_head,
+        normalization_type=normalization_type,
+        is_rotary=is_rotary,
+        rotates_halves=is_rotary and not rotates_neighbours,
+        has_mlps=not options.take("attn_only", False),
+        is_gated=options.take("gated_mlp", False),
+    )
+
+
+def _refuse_unsupported_options(options: Options, architecture: _Architecture) -> None:
+    """Raises if the config asks for anything that our forward pass does not compute."""
+    options.require("use_attn_scale", True)
+    options.require("attn_scale", math.sqrt(architecture.d_head), _UNSET)
+    options.require("attention_dir", "causal")
+    options.require("rotary_dim", architecture.d_head)
+    options.require("rotary_scaling_factor", 1)
+    if _OUR_NORM_NAMES[architecture.normalization_type] == "layer":
+        options.require("final_rms", False)  # all our norms are of one kind
+    else:
+        options.require("final_rms", False, True)
+    options.require("attn_scores_soft_cap", _UNSET)
+    options.require("output_logits_soft_cap", _UNSET)
+    for switch in _UNSUPPORTED_SWITCHES:
+        options.require(switch, False)
+
+
+def _convert_norm(weights: Weights, norm: str, architecture: _Architecture) -> None:
+    if architecture.normalization_type == "LN":
+        weights.put(norm, weights.take(f"{norm}.w"), weights.take(f"{norm}.b"))
+    elif architecture.normalization_type == "RMS":
+        weights.put(norm, weights.take(f"{norm}.w"))
+    else:  # there is no norm, or its weights were folded into the matrices after it
+        weights.put(norm, torch.ones(architecture.d_model))
+
+
+def _convert_attention(weights: Weights, block: str, architecture: _Architecture) -> None:
+    for projection, letter in (("query", "Q"), ("key", "K"), ("value", "V")):
+        weight = _take_attention_tensor(weights, block, f"W_{letter}")  # [head, d_model, d_head]
+        bias = _take_attention_tensor(weights, block, f"b_{letter}")  # [head, d_head]
+        weights.put_heads(
+            f"{block}.{projection}",
+            weight.mT.flatten(0, 1),
+            bias.flatten(),
+            architecture.heads,
+            architecture.d_head,
+            rotates_halves=architecture.rotates_halves and projection != "value",
+        )
+    weight = _take_attention_tensor(weights, block, "W_O")  # [head, d_head, d_model]
+    bias = _take_attention_tensor(weights, block, "b_O")
+    weights.put(f"{block}.out", weight.flatten(0, 1).T, bias)
+
+
+def _take_attention_tensor(weights: Weights, block: str, name: str) -> Tensor:
+    """Takes a tensor such as `W_K`, which grouped-query attention stores as `_W_K`."""
+    underscored_name = f"{block}.attn._{name}"
+    if underscored_name in weights.unread:
+        return weights.take(underscored_name)
+    return weights.take(f"{block}.attn.{name}")
+
+
+def _convert_mlp(weights: Weights, mlp: str, is_gated: bool) -> None:
+    up_weight = weights.take(f"{mlp}.W_in").T
+    up_bias = weights.take(f"{mlp}.b_in")
+    down_weight = weights.take(f"{mlp}.W_out").T
+    down_bias = weights.take(f"{mlp}.b_out")
+    if not is_gated:
+        weights.put(f"{mlp}.up", up_weight, up_bias)
+        weights.put(f"{mlp}.down", down_weight, down_bias)
+        return
+    # TransformerLens adds b_in after the product with the gate, while our bias would come before it.
+    # There it only adds a constant to the output, so it is folded into the output's bias.
+    weights.put(f"{mlp}.gate", weights.take(f"{mlp}.W_gate").T)
+    weights.put(f"{mlp}.up", up_weight)
+    weights.put(f"{mlp}.down", down_weight, down_bias + down_weight @ up_bias)

@@ -1,4 +1,8 @@
-"""What every converter takes: a checkpoint's weights and options, of which none may go unnoticed."""
+"""What every converter takes: a checkpoint's config as `Options`, and its tensors as `Weights`.
+
+Both remove each entry as it is taken. So at the end, whatever the converter did not understand is still
+there, and is refused by name.
+"""
 
 import json
 import re
@@ -12,119 +16,191 @@ from graphmech.config.settings import MAX_PROMPT_TOKENS, ModelSettings, validate
 from graphmech.errors import GraphmechError
 from graphmech.models.gpt import GPT
 
-ACTIVATIONS = {"gelu": "gelu", "relu": "relu", "silu": "silu", "swish": "silu"}
-_TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_tanh")
-ACTIVATIONS |= dict.fromkeys(_TANH_GELUS, "gelu_tanh")
+_OUR_ACTIVATION_NAMES = {
+    "gelu": "gelu",
+    "relu": "relu",
+    "silu": "silu",
+    "swish": "silu",
+    "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "gelu_tanh": "gelu_tanh",
+}
 _REQUIRED: Any = object()
+_MAX_LISTED_WEIGHTS = 4
 
 
 class Options:
-    def __init__(self, given: Mapping[str, Any]) -> None:
-        self._left = dict(given)
+    """The keys of a model's config that are still unread. A key that is null counts as left out."""
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self._unread = dict(config)
 
     def take(self, key: str, default: Any = _REQUIRED) -> Any:
-        value = self._left.pop(key, None)
-        if value is None and default is _REQUIRED:
-            raise GraphmechError(f"the model's config lacks {key}; add it with config=FILE.json")
-        return default if value is None else value
-
-    def is_null(self, key: str) -> bool:
-        """Whether the key is given as null, which for a few keys differs from leaving it out."""
-        return key in self._left and self._left[key] is None
-
-    def rename(self, alias: str, key: str) -> None:
-        """Read `alias` as `key`. Where both are given the alias counts, as in transformers."""
-        value = self._left.pop(alias, None)
+        """Removes a key and returns its value. Without a default, the key must be there."""
+        value = self._unread.pop(key, None)
         if value is not None:
-            self._left[key] = value
+            return value
+        if default is _REQUIRED:
+            raise GraphmechError(f"the model's config lacks {key}; add it with config=FILE.json")
+        return default
 
-    def activation(self, key: str, default: str) -> str:
-        """Return our name for the activation function. `default` is the library's own."""
-        return ACTIVATIONS[self.one_of(key, dict.fromkeys([default, *ACTIVATIONS]))]
-
-    def size(self, key: str, default: Any = _REQUIRED) -> int:
-        if type(value := self.take(key, default)) is not int or value < 1:
+    def take_count(self, key: str, default: Any = _REQUIRED) -> int:
+        """Takes a value that must be a positive integer."""
+        value = self.take(key, default)
+        if type(value) is not int or value < 1:
             raise GraphmechError(f"the model's config has {key}={value!r}; give a count from 1")
         return value
 
-    def one_of(self, key: str, allowed: Collection[Any]) -> Any:
-        """The first is what the family means when the key is left out."""
-        if (value := self.take(key, next(iter(allowed)))) not in list(allowed):
+    def take_choice(self, key: str, allowed: Collection[Any]) -> Any:
+        """Takes a value that must be one of `allowed`, of which the first is the default."""
+        choices = list(allowed)
+        value = self.take(key, choices[0])
+        if value not in choices:
             raise GraphmechError(
                 f"the model has {key}={value}, which graphmech does not compute; it takes only "
-                f"{' or '.join(map(str, allowed))}, so if the model does too, say that in config=FILE.json"
+                f"{' or '.join(map(str, choices))}, so if the model does too, say that in config=FILE.json"
             )
         return value
 
-    def close(self, harmless: str) -> None:
-        """`harmless` matches the keys that have no bearing on the logits."""
-        stated = {key: value for key, value in self._left.items() if value is not None}
-        unknown = {key: value for key, value in stated.items() if not re.fullmatch(harmless, key)}
+    def take_activation(self, key: str, default: str) -> str:
+        """Takes the activation function, and returns our name for it. `default` is the library's own."""
+        others = [name for name in _OUR_ACTIVATION_NAMES if name != default]
+        return _OUR_ACTIVATION_NAMES[self.take_choice(key, [default, *others])]
+
+    def require(self, key: str, *allowed: Any) -> None:
+        """Removes a key, and raises unless it was left out or has one of the allowed values."""
+        self.take_choice(key, allowed)
+
+    def is_null(self, key: str) -> bool:
+        """Returns whether the key is given as null, which for a few keys differs from leaving it out."""
+        return key in self._unread and self._unread[key] is None
+
+    def rename(self, alias: str, key: str) -> None:
+        """Reads `alias` as `key`. Where both are given the alias counts, as in transformers."""
+        value = self._unread.pop(alias, None)
+        if value is not None:
+            self._unread[key] = value
+
+    def refuse_unread_keys(self, harmless: str = "") -> None:
+        """Raises if a key is still unread, unless it matches the regular expression `harmless`."""
+        unknown = {
+            key: value
+            for key, value in self._unread.items()
+            if value is not None and not re.fullmatch(harmless, key)
+        }
         if unknown:
+            listed = ", ".join(f"{key}={value}" for key, value in unknown.items())
+            all_null = json.dumps(dict.fromkeys(unknown))
             raise GraphmechError(
-                f"the model has {', '.join(f'{key}={value}' for key, value in unknown.items())}, which "
-                "graphmech does not know; if that has no bearing on its logits, dismiss it with "
-                f"config=FILE.json, a file that holds {json.dumps(dict.fromkeys(unknown))}"
+                f"the model has {listed}, which graphmech does not know; if that has no bearing on its "
+                f"logits, dismiss it with config=FILE.json, a file that holds {all_null}"
             )
 
 
 class Weights:
-    """Gathers our weights from theirs. A bias that the model lacks is 0."""
+    """A checkpoint's tensors on their way into our model.
 
-    def __init__(self, given: Mapping[str, Tensor]) -> None:
-        self.left, self.ours = dict(given), dict[str, Tensor]()
+    A converter takes each out of `unread` by the library's name, and puts it into `converted` by ours.
+    """
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        self.unread = dict(tensors)
+        self.converted: dict[str, Tensor] = {}
 
     def take(self, name: str) -> Tensor:
-        if name not in self.left:
+        """Removes one of the checkpoint's tensors, and returns it in float32."""
+        if name not in self.unread:
             raise GraphmechError(f"the checkpoint lacks the weight {name}; save the whole model")
-        if not (weight := self.left.pop(name).float()).isfinite().all():
+        weight = self.unread.pop(name).float()
+        if not weight.isfinite().all():
             raise GraphmechError(
                 f"the weight {name} holds NaN or infinite values, as after training that diverged; "
                 "take an earlier checkpoint"
             )
         return weight
 
-    def put(self, ours: str, weight: Tensor, bias: Tensor | None = None) -> None:
-        self.ours[f"{ours}.weight"] = weight
-        self.ours[f"{ours}.bias"] = weight.new_zeros(len(weight)) if bias is None else bias
+    def take_module(self, module: str, has_bias: bool) -> tuple[Tensor, Tensor | None]:
+        """Takes the weight and the bias of one of the checkpoint's linear layers or norms."""
+        weight = self.take(f"{module}.weight")
+        bias = self.take(f"{module}.bias") if has_bias else None
+        return weight, bias
 
-    def pair(self, theirs: str, biased: bool) -> tuple[Tensor, Tensor | None]:
-        return self.take(f"{theirs}.weight"), self.take(f"{theirs}.bias") if biased else None
+    def put(self, module: str, weight: Tensor, bias: Tensor | None = None) -> None:
+        """Sets the weight and the bias of one of our linear layers or norms. No bias is a bias of 0."""
+        self.converted[f"{module}.weight"] = weight
+        self.converted[f"{module}.bias"] = weight.new_zeros(len(weight)) if bias is None else bias
+
+    def put_embedding(self, module: str, weight: Tensor) -> None:
+        self.converted[f"{module}.weight"] = weight
 
     def put_heads(
-        self, ours: str, weight: Tensor, bias: Tensor | None, heads: int, d_head: int, halves: bool
+        self,
+        module: str,
+        weight: Tensor,
+        bias: Tensor | None,
+        heads: int,
+        d_head: int,
+        rotates_halves: bool,
     ) -> None:
-        """Shared keys and values are repeated for each head. `halves` are paired as our RoPE pairs them."""
+        """Sets a projection to queries, keys or values, with its rows in our order.
 
-        def spread(rows: Tensor) -> Tensor:
+        Keys and values that several heads share (grouped-query attention) are repeated for each head.
+
+        `rotates_halves` says that the library's RoPE pairs the first half of a head's dimensions with the
+        second. Ours pairs neighbours, so the rows 0 1 2 3 4 5 of such a head become 0 3 1 4 2 5.
+        """
+
+        def in_our_order(rows: Tensor) -> Tensor:
             by_head = rows.unflatten(0, (-1, d_head))
-            if halves:
+            if rotates_halves:
                 by_head = by_head.unflatten(1, (2, -1)).transpose(1, 2).flatten(1, 2)
-            return by_head.repeat_interleave(heads // len(by_head), 0).flatten(0, 1)
+            heads_per_group = heads // len(by_head)
+            return by_head.repeat_interleave(heads_per_group, 0).flatten(0, 1)
 
-        self.put(ours, spread(weight), None if bias is None else spread(bias))
+        self.put(module, in_our_order(weight), None if bias is None else in_our_order(bias))
 
-    def model(self, ignored: str, **settings: Any) -> GPT:
-        """`ignored` matches what is stored beside the weights and follows from the options."""
-        if unused := [name for name in self.left if not re.fullmatch(ignored, name)]:
-            raise GraphmechError(
-                f"the checkpoint has weights that graphmech would not use: {', '.join(unused[:4])}"
-                f"{', ...' * (len(unused) > 4)}; only a plain language model can be imported"
-            )
-        ours, settings["context"] = self.ours, min(settings["context"], MAX_PROMPT_TOKENS)
-        if "position_embed.weight" in ours:
-            ours["position_embed.weight"] = ours["position_embed.weight"][:MAX_PROMPT_TOKENS]
-        settings["tied"] = torch.equal(ours["embed.weight"], ours["unembed.weight"])
-        with torch.device("meta"):  # so that sizes which the weights do not bear out cost nothing
-            checked = validate_section(ModelSettings, "model", settings)
-            model = GPT(checked, len(ours["embed.weight"]))
+    def build_model(self, settings: dict[str, Any], ignored: str) -> GPT:
+        """Returns a frozen `GPT` with the converted weights.
+
+        `settings` are the fields of `ModelSettings`. The context is cut to the longest prompt that we
+        allow, and the weights themselves show whether the embeddings are tied. The regular expression
+        `ignored` matches tensors that may stay unread, such as a stored causal mask.
+        """
+        self._refuse_unread_weights(ignored)
+        state = self.converted
+        if "position_embed.weight" in state:
+            state["position_embed.weight"] = state["position_embed.weight"][:MAX_PROMPT_TOKENS]
+        settings = settings | {
+            "context": min(settings["context"], MAX_PROMPT_TOKENS),
+            "tied": torch.equal(state["embed.weight"], state["unembed.weight"]),
+        }
+        # The meta device allocates nothing, so a config with wrong, huge sizes does no harm.
+        with torch.device("meta"):
+            model_settings = validate_section(ModelSettings, "model", settings)
+            model = GPT(model_settings, vocab_size=len(state["embed.weight"]))
+
         for name, expected in model.state_dict().items():
-            if name not in ours:  # the norm before an MLP that is not there
-                ours[name] = torch.full(expected.shape, float(name.endswith("weight")))
-            if ours[name].shape != expected.shape:
+            if name not in state:  # an attention-only model lacks the norm before each MLP
+                neutral_value = 1.0 if name.endswith("weight") else 0.0
+                state[name] = torch.full(expected.shape, neutral_value)
+            if state[name].shape != expected.shape:
                 raise GraphmechError(
                     f"the weight for {name} must be of shape {list(expected.shape)}, and has "
-                    f"shape {list(ours[name].shape)}; check that the config belongs to these weights"
+                    f"shape {list(state[name].shape)}; check that the config belongs to these weights"
                 )
-        model.load_state_dict({name: one.contiguous() for name, one in ours.items()}, assign=True)
+        contiguous_state = {name: tensor.contiguous() for name, tensor in state.items()}
+        model.load_state_dict(contiguous_state, assign=True)
         return model.requires_grad_(False)
+
+    def _refuse_unread_weights(self, ignored: str) -> None:
+        unused = [name for name in self.unread if not re.fullmatch(ignored, name)]
+        if not unused:
+            return
+        listed = ", ".join(unused[:_MAX_LISTED_WEIGHTS])
+        if len(unused) > _MAX_LISTED_WEIGHTS:
+            listed += ", ..."
+        raise GraphmechError(
+            f"the checkpoint has weights that graphmech would not use: {listed}; "
+            "only a plain language model can be imported"
+        )
