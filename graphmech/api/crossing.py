@@ -1,4 +1,8 @@
-"""Tests each of two runs' programs on the other run's model."""
+"""Tests each run's program on the other run's model, for the report that compares two runs.
+
+A run's program is the set of rules that was fitted to its model. If it holds for another model too,
+then the two have learned the same algorithm in the same heads. One such test is a `Crossing`.
+"""
 
 from collections.abc import Iterator, Mapping
 from itertools import permutations
@@ -9,21 +13,29 @@ from graphmech.errors import GraphmechError
 from graphmech.report.check_report import Crossing
 from graphmech.rules.judging import theory_of
 from graphmech.theories.checking import EXAMPLES, check_theory
+from graphmech.theories.results import CheckResult
 
 
 def crossings(paths: Mapping[str, Path]) -> Iterator[Crossing]:
-    """Yields, for each run, what the tests say of its program on the other's model and test examples."""
+    """Yields the test of each run's program on each other run's model. `paths` is keyed by run name."""
     runs = {name: Run(path) for name, path in paths.items()}
-    for (owner, fitted), (host, tested) in permutations(runs.items()):
-        record = fitted.stored_record()
-        if record is None or record.rules is None:
-            yield Crossing(owner, host, "it has no stored program")
-            continue
-        try:
-            record.checked(tested.task, tested.settings.model)
-            theory = theory_of(record.rules, tested.task, tested.settings.model)
-            count = min(EXAMPLES, tested.settings.analysis.examples)
-            examples = tested.setup.source.examples("test", count)
-            yield Crossing(owner, host, check_theory(tested, theory, examples, None))
-        except (ValueError, GraphmechError) as misfit:
-            yield Crossing(owner, host, str(misfit))
+    for program_name, model_name in permutations(runs, 2):
+        result = _test_program(program_run=runs[program_name], model_run=runs[model_name])
+        yield Crossing(program_name, model_name, result)
+
+
+def _test_program(program_run: Run, model_run: Run) -> CheckResult | str:
+    """Returns how one run's program fares on another's model and test examples, or why it cannot run."""
+    record = program_run.stored_record()
+    if record is None or record.rules is None:
+        return "it has no stored program"
+    task, settings = model_run.task, model_run.settings
+    try:
+        # This raises if the rules name a head, a role or a keyword that the other run lacks.
+        record.checked(task, settings.model)
+        theory = theory_of(record.rules, task, settings.model)
+        count = min(EXAMPLES, settings.analysis.examples)
+        references = model_run.setup.source.examples("test", count)
+        return check_theory(model_run, theory, references, None)
+    except (ValueError, GraphmechError) as error:
+        return str(error)

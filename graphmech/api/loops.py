@@ -1,4 +1,7 @@
-"""What `loops=` does: a looped model and its setup, at another number of loops."""
+"""Implements `loops=`, which runs a looped model for another number of loops.
+
+A looped model runs its first layer once, and then repeats its other layers with the same weights.
+"""
 
 from dataclasses import replace
 from numbers import Integral
@@ -11,18 +14,27 @@ from graphmech.tasks import Setup
 from graphmech.tasks.setup import was_looped
 
 
-def looped(setup: Setup, model: GPT, loops: int) -> tuple[Setup, GPT]:
-    """The setup and the model with so many loops. The weights are shared, and not copied."""
+def change_loops(setup: Setup, model: GPT, loops: int) -> tuple[Setup, GPT]:
+    """Returns a setup and a model with that many loops. The new model shares the old one's weights."""
+    _check_loops(setup, model, loops)
+    if loops == model.settings.loops:
+        return setup, model
+    model = with_loops(model, int(loops))
+    # Transcoders are trained for one depth, so the new model is traced through its own neurons.
+    changes = {"model": model.settings, "transcoder": OwnNeurons(kind="neurons")}
+    return replace(setup, settings=setup.settings.model_copy(update=changes)), model
+
+
+def _check_loops(setup: Setup, model: GPT, loops: int) -> None:
+    """Raises unless the model is a looped one, and can run that many loops."""
     if not was_looped(setup.settings, setup.trainings):
         raise GraphmechError(
             f"loops={loops!r} needs a looped model, and this one runs each layer once; drop it"
         )
-    most = (MAX_DEPTH - 1) // (model.settings.layers - 1)
-    if isinstance(loops, bool) or not isinstance(loops, Integral) or not 1 <= loops <= most:
-        raise GraphmechError(f"loops={loops!r} is not allowed; use a whole number from 1 to {most}")
-    if loops == model.settings.loops:
-        return setup, model
-    model = with_loops(model, int(loops))
-    # Transcoders fit one depth, so the model is traced through its own neurons.
-    changes = {"model": model.settings, "transcoder": OwnNeurons(kind="neurons")}
-    return replace(setup, settings=setup.settings.model_copy(update=changes)), model
+    repeated_layers = model.settings.layers - 1  # The settings refuse loops with only one layer.
+    max_loops = (MAX_DEPTH - 1) // repeated_layers
+    is_whole_number = isinstance(loops, Integral) and not isinstance(loops, bool)
+    if not is_whole_number or not 1 <= loops <= max_loops:
+        raise GraphmechError(
+            f"loops={loops!r} is not allowed; use a whole number from 1 to {max_loops}"
+        )

@@ -1,119 +1,143 @@
-"""Pairs of prompts for a researcher's interventions: minimal pairs, and the researcher's own."""
+"""Finds the minimal pairs that `run.pairs` returns and `run.patch` takes.
+
+A minimal pair is two prompts that differ in one token and need different next tokens. The edited token
+is in the query, or in the evidence, which is the edges that make the next token right.
+`graphmech.patching.pairs` makes the candidates. This file picks one at random from each example, and
+keeps it if the model "follows" it, which means that its top token is right after both prompts.
+"""
 
 import random
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import compress, islice
+from itertools import islice
 
 from graphmech.errors import GraphmechError
+from graphmech.graphs.subgraphs import Split
 from graphmech.models import Reasoner
-from graphmech.patching import pairs
-from graphmech.patching.activations import next_logits
-from graphmech.tasks import Example, Task
-from graphmech.tasks.parsing import parse_prompt
-from graphmech.tracing import check_length
-
-EDITS = ("source", "target", "query")
-_CHECKED_AT_ONCE = 64
-_TAKES_PAIRS = (
-    "patching takes a list of pairs; make one with run.pairs(200), or give your own as "
-    "[(prompt, against), ...]"
+from graphmech.patching.pairs import (
+    Steps,
+    edits_of,
+    followed,
+    pairs_for,
+    query_pairs,
+    steps_with_evidence,
 )
-TextPair = Sequence[str]
-"""A user's own pair: a prompt, and the prompt from which activations are taken."""
+from graphmech.tasks import Evidence, Example, Task
+from graphmech.tasks.source import MAX_DRAWN, ExampleSource
+
+_EDGE_ENDS = ("source", "target")
+_CANDIDATES_PER_BATCH = 64
+_MAX_EXAMPLES_PER_PAIR = 20
+"""The search gives up after this many examples for each pair that was asked for."""
 
 
 @dataclass(frozen=True)
-class PromptPair(pairs.Steps):
-    """Two prompts of equal length. Those of `run.pairs` differ in one token, and the model follows them."""
+class PromptPair(Steps):
+    """Two prompts of equal length, for `run.patch`.
+
+    Attributes:
+        prompt: The prompt that the model runs on.
+        against: The prompt from which activations are taken.
+
+    `first` and `second` hold the same two prompts parsed, each with its right next tokens.
+    """
 
     prompt: str
     against: str
 
 
-def _options(
-    task: Task, reference: Example, edit: str | None, edges_left: int | None
-) -> Iterator[pairs.Steps]:
-    """In a random order."""
-    rng, evidence = random.Random(str(reference.tokens)), task.evidence(reference)
-
-    def is_wanted(step: pairs.Step) -> bool:
-        behind = evidence[len(step.example.answer)]
-        return edges_left is None or (behind is not None and len(behind.edges) == edges_left)
-
-    if edit == "query":
-        found = [pair for pair in pairs.query_pairs(task, reference) if is_wanted(pair.first)]
-        yield from rng.sample(found, len(found))
-        return
-    tries = [
-        (step, behind, one)
-        for step, behind in pairs.steps_with_evidence(task, reference)
-        for one in pairs.edits_of(task, behind)
-        if is_wanted(step) and edit in (None, EDITS[one.end])
-    ]
-    for one in rng.sample(tries, len(tries)):
-        yield from islice(pairs.pairs_for(task, *one), 1)
+def stream_references(source: ExampleSource, split: Split, pair_count: int) -> Iterator[Example]:
+    """Yields a split's examples in which to look for pairs, and draws more only as they are needed."""
+    max_examples = min(_MAX_EXAMPLES_PER_PAIR * pair_count, MAX_DRAWN)
+    for total in range(pair_count, max_examples + 1, pair_count):
+        # A longer list of examples starts with the shorter one, so only its end is new.
+        already_yielded = total - pair_count
+        yield from source.examples(split, total)[already_yielded:]
 
 
-def prompt_pairs(
+def find_pairs(
     reasoner: Reasoner,
     references: Iterable[Example],
     count: int,
     edit: str | None,
     edges_left: int | None,
 ) -> list[PromptPair]:
-    """At most one from each reference, so that they are independent."""
-    if edit not in (None, *EDITS):
+    """Returns up to `count` minimal pairs after both of whose prompts the model is right.
+
+    Each comes from another reference, so that they are independent. `Inspector.pairs` explains `edit`
+    and `edges_left`.
+    """
+    if edit not in (*_EDGE_ENDS, "query", None):
         raise GraphmechError(f"there is no edit {edit!r}; use 'source', 'target', 'query' or None")
-    task, found = reasoner.task, list[PromptPair]()
-    firsts = (next(_options(task, reference, edit, edges_left), None) for reference in references)
-    made = filter(None, firsts)
-    while len(found) < count and (some := list(islice(made, _CHECKED_AT_ONCE))):
-        for pair in pairs.followed(reasoner, some):
-            texts = (task.vocab.decode(step.example.tokens) for step in (pair.first, pair.second))
-            found.append(PromptPair(pair.first, pair.second, *texts))
-    if not found:
+    task = reasoner.task
+    candidates = _draw_candidates(task, references, edit, edges_left)
+    pairs: list[PromptPair] = []
+    while len(pairs) < count:
+        batch = list(islice(candidates, _CANDIDATES_PER_BATCH))
+        if not batch:
+            break
+        pairs += [_with_text(task, pair) for pair in followed(reasoner, batch)]
+    if not pairs:
         raise GraphmechError("the model follows no such pair; change edit, edges_left or prompts")
-    return found[:count]
+    return pairs[:count]
 
 
-def own_pairs(task: Task, given: Sequence[object]) -> list[PromptPair]:
-    """Read a user's pairs, such as `[("4 5 | 4 2 S 4 E 5", "4 5 | 4 2 S 4 E 2")]`."""
-    if not given:
-        raise GraphmechError(_TAKES_PAIRS)
-    read = []
-    for place, pair in enumerate(given):
-        if isinstance(pair, PromptPair):
-            pair = (pair.prompt, pair.against)
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise GraphmechError(_TAKES_PAIRS)
-        try:
-            read.append(_own_pair(task, *pair))
-        except GraphmechError as error:
-            raise GraphmechError(f"the pair at index {place}: {error}") from None
-    return read
+def _draw_candidates(
+    task: Task, references: Iterable[Example], edit: str | None, edges_left: int | None
+) -> Iterator[Steps]:
+    """Yields one random minimal pair from each reference that has any of the wanted kind."""
+    for reference in references:
+        rng = random.Random(str(reference.tokens))  # so that a reference always gives the same pair
+        if edit == "query":
+            pair = _draw_query_pair(task, reference, edges_left, rng)
+        else:
+            pair = _draw_edge_pair(task, reference, edit, edges_left, rng)
+        if pair is not None:
+            yield pair
 
 
-def _own_pair(task: Task, prompt: str, against: str) -> PromptPair:
-    first = parse_prompt(task, prompt)
-    second = parse_prompt(task, against)
-    check_length(first.tokens)
-    if len(first.tokens) != len(second.tokens):
-        raise GraphmechError(
-            f"its prompts have {len(first.tokens)} and {len(second.tokens)} tokens; patching needs "
-            "equal lengths, so change tokens without adding any"
-        )
-    return PromptPair(pairs.step_of(task, first), pairs.step_of(task, second), prompt, against)
+def _draw_query_pair(
+    task: Task, reference: Example, edges_left: int | None, rng: random.Random
+) -> Steps | None:
+    """Returns a random pair that differs in a node of the query, or None if there is none."""
+    evidence_by_step = task.evidence(reference)
+    candidates = []
+    for pair in query_pairs(task, reference):
+        step_index = len(pair.first.example.answer)
+        if _has_edges_left(evidence_by_step[step_index], edges_left):
+            candidates.append(pair)
+    shuffled = rng.sample(candidates, len(candidates))
+    return shuffled[0] if shuffled else None
 
 
-def that_change_the_prediction(reasoner: Reasoner, given: list[PromptPair]) -> list[PromptPair]:
-    """The pairs after whose two prompts the model says different tokens. Others have no effect to carry."""
-    after_first = next_logits(reasoner.model, [pair.first.example.tokens for pair in given])
-    after_second = next_logits(reasoner.model, [pair.second.example.tokens for pair in given])
-    differs = after_first.argmax(1) != after_second.argmax(1)
-    if not differs.any():
-        raise GraphmechError(
-            "the model says the same token after both prompts of every pair, so a patch has no "
-            "difference to carry; end each prompt just before the token that should change"
-        )
-    return list(compress(given, differs.tolist()))
+def _draw_edge_pair(
+    task: Task, reference: Example, end: str | None, edges_left: int | None, rng: random.Random
+) -> Steps | None:
+    """Returns a random pair that differs in that end of an evidence edge, or None if there is none."""
+    attempts = []
+    for step, evidence in steps_with_evidence(task, reference):
+        if not _has_edges_left(evidence, edges_left):
+            continue
+        for edit in edits_of(task, evidence):
+            if end is None or end == _EDGE_ENDS[edit.end]:
+                attempts.append((step, evidence, edit))
+
+    # An edit makes a pair only if some other node in that place changes the right token.
+    for step, evidence, edit in rng.sample(attempts, len(attempts)):
+        pair = next(pairs_for(task, step, evidence, edit), None)
+        if pair is not None:
+            return pair
+    return None
+
+
+def _has_edges_left(evidence: Evidence | None, edges_left: int | None) -> bool:
+    """Returns whether a step's evidence has that many edges. Every step matches `edges_left=None`."""
+    if edges_left is None:
+        return True
+    return evidence is not None and len(evidence.edges) == edges_left
+
+
+def _with_text(task: Task, pair: Steps) -> PromptPair:
+    prompt = task.vocab.decode(pair.first.example.tokens)
+    against = task.vocab.decode(pair.second.example.tokens)
+    return PromptPair(pair.first, pair.second, prompt, against)

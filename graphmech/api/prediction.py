@@ -1,4 +1,8 @@
-"""One next token of a model, with all that can be asked about it without an attribution graph."""
+"""The model's next token after one prompt, with all that the explorer shows about it.
+
+The explorer is the interactive page for one step of an answer. `Prediction` holds what needs no
+attribution graph, and so works for every model. Its subclass `Trace` adds the graph.
+"""
 
 import random
 from collections.abc import Callable
@@ -9,7 +13,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from graphmech.api.answer import Answer, graded, likeliest
+from graphmech.api.answer import Answer, grade_answer, likeliest_tokens
 from graphmech.api.explanation import Explanation
 from graphmech.api.program import Program
 from graphmech.errors import GraphmechError
@@ -20,22 +24,31 @@ from graphmech.patching.activations import Activations
 from graphmech.tasks import Evidence, Example, Task
 from graphmech.tasks.roles import Token
 
+_RIGHT_ANSWERS_DRAWN = 16
+"""How many right answers are drawn in search of one that starts as the user's prompt does."""
+
 
 @dataclass(frozen=True, repr=False)
 class Prediction:
-    """Layers, heads and positions count from 0."""
+    """The model's next token after one prompt, as `run.next_token` returns it.
+
+    `prediction` gives the likeliest tokens, `answer` the whole answer, and `patterns` the attention.
+    `graphmech.explore` shows it all as a page. The "explained token" is the model's top token, except in
+    a `Trace` that was given another as its `target`. Layers, heads and positions count from 0.
+    """
 
     reasoner: Reasoner
     example: Example
-    """The text that the model has read: the prompt and any typed start of the answer."""
+    """What the model has read: the prompt, with any start of the answer that the user gave."""
     completed: Example
-    """The same, with the model's whole answer."""
+    """The same example, with the model's whole answer."""
+    # The next three are functions because their results are slow to compute, and not always needed.
     explain: Callable[[], Explanation]
-    """Patches the same step."""
+    """Returns `run.explain` for this prompt."""
     known_program: Callable[[], Program | None]
     """Returns the model's program, if that needs no new fit."""
     frontier_probe: Callable[[], Probe | None]
-    """Returns the probe that reads the model's thoughts or loops, if it has any."""
+    """Returns a linear probe for the nodes that each loop or latent thought has reached, if any."""
     run_name: str
 
     def __repr__(self) -> str:
@@ -48,86 +61,120 @@ class Prediction:
 
     @property
     def tokens(self) -> list[str]:
+        """Returns the token that the model has read at each position."""
         return [self.task.vocab.words[token] for token in self.example.tokens]
+
+    @cached_property
+    def layout(self) -> list[Token]:
+        """Returns, for each of `tokens`, its `.role` and the index of the `.edge` that it is part of."""
+        return self.task.layout.tokens(self.completed)[: len(self.example.tokens)]
 
     @property
     def answer(self) -> Answer:
-        return graded(self.task, self.completed)
+        """Returns the model's whole answer, with its grades."""
+        return grade_answer(self.task, self.completed)
 
     @cached_property
-    def _activations(self) -> Activations:
-        return Activations.of_each(self.reasoner.model, [self.example.tokens])[0]
-
-    @cached_property
-    def patterns(self) -> Float[Tensor, "layer head query key"]:
-        """Where every head attends."""
-        layers = range(self.reasoner.model.settings.depth)
-        return torch.stack([self._activations[f"pattern.{layer}"] for layer in layers])
-
-    @property
-    def _logits(self) -> Float[Tensor, " vocab"]:
-        return self._activations["logits"][-1]
+    def slip(self) -> int | None:
+        """Returns the index in the model's answer of its first wrong token, or None if it has none."""
+        return self.task.first_slip(self.completed)
 
     @property
     def prediction(self) -> dict[str, float]:
-        """The likeliest next tokens."""
-        return likeliest(self.task, self._logits)
+        """Returns the ten likeliest next tokens with their probabilities, the likeliest first."""
+        return likeliest_tokens(self.task, self._logits)
 
     @property
     def token(self) -> int:
-        """The token that is explained."""
+        """Returns the id of the explained token."""
         return int(self._logits.argmax())
 
     @property
     def traced(self) -> tuple[str, float]:
-        """The word of that token, and its probability."""
-        return self.task.vocab.words[self.token], float(self._logits.softmax(0)[self.token])
+        """Returns the explained token as text, and its probability."""
+        probability = float(self._logits.softmax(0)[self.token])
+        return self.task.vocab.words[self.token], probability
 
     @property
     def traces_the_prediction(self) -> bool:
-        return self.traced[0] == next(iter(self.prediction))
+        """Returns whether the explained token is the top one. It is, unless a trace has another target."""
+        explained_token, _ = self.traced
+        top_token = next(iter(self.prediction))
+        return explained_token == top_token
 
     @cached_property
-    def slip(self) -> int | None:
-        """The place in a wrong answer of its first wrong token."""
-        return self.task.first_slip(self.completed)
+    def patterns(self) -> Float[Tensor, "layer head query key"]:
+        """Returns the attention weights of every head."""
+        layers = range(self.reasoner.model.settings.depth)
+        return torch.stack([self._activations[f"pattern.{layer}"] for layer in layers])
 
     @cached_property
     def explanation(self) -> Explanation | str:
-        """By patching or, where there can be none, the reason."""
+        """Returns the result of `explain()` or, where that raises, the reason, for a page to show."""
         try:
             return self.explain()
         except GraphmechError as error:
             return str(error)
 
     @cached_property
+    def evidence(self) -> Evidence | None:
+        """Returns the prompt's edges that make the next token right, or None if there are none.
+
+        They are read off a right answer, which is the model's own if it can be. If the next token rests
+        on no edge, as a path's first node does, they are those of the first later token that does.
+        """
+        reference = self._right_answer()
+        if reference is None:
+            return None
+        prefix = self.example.answer
+        first_step = len(prefix) if reference.answer[: len(prefix)] == prefix else 0
+        for evidence in self.task.evidence(reference)[first_step:]:
+            if evidence is not None:
+                return evidence
+        return None
+
+    @cached_property
     def edge_deletions(self) -> list[float]:
-        """The token's probability with each listed edge deleted in turn."""
+        """Returns the explained token's probability with each of the prompt's edges deleted in turn."""
         with_token = replace(self.example, answer=(*self.example.answer, self.token))
         return without_each_edge(self.reasoner, with_token)
 
     @cached_property
-    def layout(self) -> list[Token]:
-        return self.task.layout.tokens(self.completed)[: len(self.example.tokens)]
-
-    @cached_property
-    def evidence(self) -> Evidence | None:
-        """Behind the next token that has any: in the model's answer if right, else in a right one."""
-        task, typed = self.task, self.example.answer
-        right = self.completed
-        if not self.answer.correct:
-            rng = random.Random(0)
-            tries = [task.solve(right.graph, right.query, rng) for _ in range(16)]
-            right = replace(right, answer=max(tries, key=lambda t: t[: len(typed)] == typed))
-            if not task.is_right(right):
-                return None
-        start = len(typed) if right.answer[: len(typed)] == typed else 0
-        return next(filter(None, task.evidence(right)[start:]), None)
-
-    @cached_property
     def context_reliance(self) -> float | None:
-        """Of the traced token. None unless it is in a right answer and rests on an edge."""
+        """Returns how far the explained token depends on the prompt's edges, and not on memorized ones.
+
+        That is the share of its probability that is lost when the edge that it needs is deleted, less
+        the share that is lost with an unrelated edge. It is near 1 if the model reads the edge, and near
+        0 if it recalls it. It is None unless the token is part of a right answer and rests on an edge.
+        """
         if not (self.answer.correct and self.traces_the_prediction):
             return None
-        steps = context_reliance(self.reasoner, [self.completed])
-        return next((step.value for step in steps if step.place == len(self.example.answer)), None)
+        step_index = len(self.example.answer)
+        for deletion in context_reliance(self.reasoner, [self.completed]):
+            if deletion.place == step_index:
+                return deletion.value
+        return None
+
+    def _right_answer(self) -> Example | None:
+        """Returns the example with a right answer, or None if its query has none.
+
+        The model's own answer is preferred, and then one that starts as the user's prompt does.
+        """
+        if self.answer.correct:
+            return self.completed
+        graph, query = self.completed.graph, self.completed.query
+        rng = random.Random(0)
+        answers = [self.task.solve(graph, query, rng) for _ in range(_RIGHT_ANSWERS_DRAWN)]
+        prefix = self.example.answer
+        with_prefix = [answer for answer in answers if answer[: len(prefix)] == prefix]
+        reference = replace(self.completed, answer=with_prefix[0] if with_prefix else answers[0])
+        return reference if self.task.is_right(reference) else None
+
+    @cached_property
+    def _activations(self) -> Activations:
+        [activations] = Activations.of_each(self.reasoner.model, [self.example.tokens])
+        return activations
+
+    @property
+    def _logits(self) -> Float[Tensor, " vocab"]:
+        return self._activations["logits"][-1]

@@ -1,4 +1,9 @@
-"""A model's program, ready to read and to run."""
+"""A model's program, ready to read and to run, as `run.program` returns it.
+
+A program is a few rules that were fitted to the model. Each rule says which of the prompt's edges some
+attention heads attend to. `graphmech.rules` finds the rules and prints them as a Python function, and
+`graphmech.theories` runs that function. `Program` and `Rule` let a user do so with prompts as text.
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,51 +26,93 @@ from graphmech.tracing import check_length
 
 
 class Program:
-    """The model's algorithm as a few rules. Layers and heads count from 0, but from 1 in what is printed."""
+    """A model's algorithm as a few rules. Print it to see its verdict and its Python source.
+
+    Attributes:
+        confirmed: Whether it passed every test. If not, it is only partly confirmed: it predicts the
+            model's tokens, but some rule did not pass the tests of its heads.
+        scope: A few sentences on the shapes of graph for which it holds.
+        by_earlier_tests: Whether its verdict is from the weaker tests of version 0.2 or before.
+        record: The rules and the verdict, as `program.json` stores them.
+        language: The rules as data, in the types of `graphmech.rules.language`.
+
+    Layers and heads count from 0 in Python, and from 1 in what is printed.
+    """
 
     def __init__(self, reasoner: Reasoner, record: Record, source: ExampleSource) -> None:
         assert record.rules is not None
-        self._reasoner, self._source = reasoner, source
-        self.task, self.record, self.language = reasoner.task, record, record.rules
+        self._reasoner = reasoner
+        self._source = source
+        self.task = reasoner.task
+        self.record = record
+        self.language = record.rules
         self.confirmed = record.confirmed
-        """False for a program that is only partly confirmed."""
         self.by_earlier_tests = record.by_earlier_tests
         self.scope = record.scope
 
     def __repr__(self) -> str:
-        return f"{comment(standing_of(self.record), 0)}\n{Printer(self.language).text()}"
+        verdict_as_comment = comment(standing_of(self.record), 0)
+        source_code = Printer(self.language).text()
+        return f"{verdict_as_comment}\n{source_code}"
 
     @property
     def rules(self) -> list["Rule"]:
-        sentence = Wording(self.language).sentence
+        """Returns the rules, in the order in which they run."""
+        wording = Wording(self.language)
         return [
-            Rule(rule.role, rule.heads, sentence(rule), rule.confirmed, rule.repeats, self, rule)
-            for rule in self.language.rules
+            Rule(
+                role=definition.role,
+                heads=definition.heads,
+                sentence=wording.sentence(definition),
+                confirmed=definition.confirmed,
+                repeats=definition.repeats,
+                _program=self,
+                _definition=definition,
+            )
+            for definition in self.language.rules
         ]
 
     def say(self, prompt: str) -> set[str]:
-        """Returns the tokens that the rules allow next."""
-        return self.theory.names.words_of(self.theory.run(self.step_after(prompt)).said)
+        """Returns the tokens that the rules allow next. It does not run the model.
 
-    def step_after(self, prompt: str) -> Step:
-        example = parse_prompt(self.task, prompt)
-        check_length(example.tokens)
-        return last_step(self.task, example, self.theory.recalls)
+        For the demo's program, `say("4 5 | 4 2 | 5 7 S 4 E 7 PATH 4")` is `{"5"}`.
+        """
+        outcome = self.theory.run(self._parse_step(prompt))
+        return self.theory.names.words_of(outcome.said)
 
     @cached_property
     def theory(self) -> Theory:
-        """The printed text, ready to run."""
+        """Returns the printed source, compiled into a function that can be run and tested."""
         return theory_of(self.language, self.task, self._reasoner.model.settings)
 
     @cached_property
     def merging(self) -> Merging:
-        """Which of the model's tokens hold which edges."""
+        """Returns a probe that tells at which of a prompt's tokens the model stores each edge.
+
+        A model merges an edge's two nodes into one token, and heads read the edge by attending to that
+        token. The explorer needs this to compare a head's attention with the edges that its rule names.
+        """
         return Merging(self._reasoner, self._source.examples("test", EXAMPLES_EDITED))
+
+    def _parse_step(self, prompt: str) -> Step:
+        """Returns the arguments, such as the edges and the goal, that the rules get after a prompt."""
+        example = parse_prompt(self.task, prompt)
+        check_length(example.tokens)
+        uses_memorized_edges = self.theory.recalls
+        return last_step(self.task, example, uses_memorized_edges)
 
 
 @dataclass(frozen=True)
 class Rule:
-    """What some heads look at, from the tokens of one role."""
+    """One rule of a program, which says which of the prompt's edges some heads attend to.
+
+    Attributes:
+        role: The role of the tokens from which the heads attend, such as "answer".
+        heads: Those heads, each with a `.layer` and a `.head`.
+        sentence: The rule in words.
+        confirmed: Whether the real heads passed the tests of this rule.
+        repeats: How many times it runs, in a model with loops or latent thoughts.
+    """
 
     role: Role
     heads: tuple[Head, ...]
@@ -73,13 +120,18 @@ class Rule:
     confirmed: bool
     repeats: int
     _program: Program = field(repr=False, compare=False)
-    _rule: language.Rule = field(repr=False)
+    _definition: language.Rule = field(repr=False)
 
     def edges(self, prompt: str) -> list[int] | None:
-        """Returns the places in the list of the edges that it keeps after a prompt, in any of its loops.
+        """Returns the indices of the prompt's edges that the heads attend to, by this rule.
 
-        That is None if the program does not need the rule there.
+        After `4 5 | 4 2 | 5 7 S 4 E 7 PATH 4`, a rule for the edges that leave the current node gives
+        [0, 1]. A rule that repeats gives the edges of all its repeats. The result is None if the
+        program does not run this rule after that prompt.
         """
-        step = self._program.step_after(prompt)
-        calls = calls_of(self._rule, step, self._program.theory.run(step))
-        return sorted(set().union(*(call.kept for call in calls))) if calls else None
+        step = self._program._parse_step(prompt)
+        outcome = self._program.theory.run(step)
+        calls = calls_of(self._definition, step, outcome)
+        if not calls:
+            return None
+        return sorted({edge for call in calls for edge in call.kept})

@@ -9,8 +9,10 @@ import torch
 import graphmech
 from experiments.planted import PLANS, planted_model, planted_source
 from graphmech import GraphmechError
-from graphmech.api.interventions import Estimate, ablate, patch
-from graphmech.api.pairs import prompt_pairs
+from graphmech.api.ablation import measure_ablation
+from graphmech.api.estimate import Estimate
+from graphmech.api.pairs import find_pairs
+from graphmech.api.patch import measure_patch
 from graphmech.models.reasoner import Reasoner
 
 PROMPTS = ["4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4", "4 5 | 5 7 S 4 E 7"]
@@ -92,15 +94,15 @@ def test_the_planted_merge_head_carries_source_edits_alone():
     )
     name = f"head_out.{plan.merge}.0"
     of_sources, of_targets = (
-        patch(planted, prompt_pairs(planted, references, 20, edit, None), name, "target")
+        measure_patch(planted, find_pairs(planted, references, 20, edit, None), name, "target")
         for edit in ("source", "target")
     )
     assert of_sources.interval[0] > 0.9 and abs(of_sources.control.mean) < 0.05 > abs(
         of_targets.mean
     )
-    intact, without, control = ablate(planted, references, name, "target", "mean")
+    intact, without, control = measure_ablation(planted, references, name, "target", "mean")
     assert without.interval[1] < intact.interval[0] and control.mean == intact.mean
-    assert ablate(planted, references, name, "goal", "zero").ablated.mean == intact.mean
+    assert measure_ablation(planted, references, name, "goal", "zero").ablated.mean == intact.mean
 
 
 def test_intervals_by_hand():
