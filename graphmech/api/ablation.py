@@ -61,7 +61,7 @@ def measure_ablation(
     means = RoleMeans(reasoner, references, without_head_numbers(names)) if how == "mean" else None
 
     controls = []
-    for control in controls_for(model, selection):
+    for control in controls_for(model, selection, references):
         answered = _answer_ablated(reasoner, references, control.selection, means)
         controls.append(_accuracy(f"without {control.label}", task, answered))
 

@@ -74,7 +74,7 @@ def measure_patch(
     def measure_controls() -> list[Estimate]:
         return [
             Estimate(control.label, patcher.effects(control.selection))
-            for control in controls_for(model, selection)
+            for control in controls_for(model, selection, first_examples)
         ]
 
     label = f"Patching {describe_selection(names, at)}"

@@ -115,7 +115,7 @@ def _check_roles_and_positions(
             refuse(entry)
 
 
-def controls_for(model: GPT, selection: Selection) -> list[Control]:
+def controls_for(model: GPT, selection: Selection, examples: Sequence[Example]) -> list[Control]:
     """Returns the selections with which to compare the user's.
 
     These are other heads of the same layers, at the same positions. If an activation names no head, or
@@ -128,7 +128,7 @@ def controls_for(model: GPT, selection: Selection) -> list[Control]:
     if head_controls:
         return head_controls
 
-    label = f"{_join_names(selection.names)} in as many other places"
+    label = f"{_join_names(selection.names)} {_describe_other_positions(selection, examples)}"
     other_positions_in = partial(_draw_other_positions, selection)
     return [Control(label, selection._replace(positions_in=other_positions_in))]
 
@@ -161,6 +161,16 @@ def _draw_other_positions(selection: Selection, example: Example) -> list[int]:
     others = sorted(set(_all_positions(example)) - set(selected))
     rng = random.Random(str(example.prompt))
     return rng.sample(others, min(len(others), len(selected)))
+
+
+def _describe_other_positions(selection: Selection, examples: Sequence[Example]) -> str:
+    """Returns where a control at other positions acts, which says so if too few positions are left."""
+    shares = [len(selection.positions_in(example)) / len(example.tokens) for example in examples]
+    if min(shares) == 1:
+        return "in no place, since none is left to compare with"
+    if max(shares) > 1 / 2:
+        return "in as many other places as are left"
+    return "in as many other places"
 
 
 def describe_selection(names: Sequence[Name], at: At) -> str:

@@ -86,6 +86,16 @@ def test_a_list_of_heads_acts_as_their_whole_layer_does(learned_run, pairs):
     assert control.label == "head_out.2.0 and head_out.3.1 in the same places"
 
 
+def test_a_control_says_when_too_few_places_are_left_for_it(learned_run, pairs):
+    def control_label(at):
+        return learned_run.patch(pairs[:2], "mlp_out.2", at).control.label
+
+    assert control_label("target") == "mlp_out.2 in as many other places"
+    assert control_label(["source", "target", "separator"]).endswith("as are left")
+    assert "none is left" in control_label(None)
+    assert "none is left" in learned_run.ablate("mlp_out.2", count=2).control.label
+
+
 def test_the_planted_merge_head_carries_source_edits_alone():
     source, plan = planted_source(), PLANS["forward, early"]
     planted, references = (
