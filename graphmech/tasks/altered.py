@@ -1,4 +1,7 @@
-"""The same question, with what should not matter to its answer dealt anew."""
+"""Changes to an example that ought not to matter: the order of its edges, and the labels of its nodes.
+
+A model or a probe whose accuracy falls under such a change was relying on a shortcut.
+"""
 
 import random
 
@@ -8,14 +11,16 @@ from graphmech.tasks.task import Task
 
 
 def reordered(task: Task, example: Example, order: str, rng: random.Random) -> Example:
-    """With its edges in one of the orders of `data.edge_order`."""
+    """Returns the example with its edges listed anew. `order` is a value of `data.edge_order`."""
     graph = in_order(rng, example.graph, example.graph.nodes, order)
     return task.example(graph, example.query, example.answer)
 
 
 def relabelled(task: Task, example: Example, rng: random.Random) -> Example:
-    """With its nodes renamed at random."""
+    """Returns the example with its nodes renamed at random, and solved again."""
     nodes = dict.fromkeys((*example.graph.nodes, *example.query.nodes))
-    new_id = dict(zip(nodes, rng.sample(range(task.graphs.size), len(nodes)), strict=True))
-    graph, query = example.graph.relabelled(new_id), example.query.relabelled(new_id)
+    new_nodes = rng.sample(range(task.graphs.size), len(nodes))
+    new_id = dict(zip(nodes, new_nodes, strict=True))
+    graph = example.graph.relabelled(new_id)
+    query = example.query.relabelled(new_id)
     return task.example(graph, query, task.solve(graph, query, rng))

@@ -1,4 +1,8 @@
-"""Shortest paths where a node is an id token and a letter token: `1 A 1 B | 1 B 2 A ...`."""
+"""The path task where two tokens name each node: `1 A 1 B | 1 B 2 A S 1 A E 2 A PATH 1 A 1 B 2 A <END>`.
+
+In a generated graph they are an id and a letter, neither of which names a node alone. In a graph from a
+file they are the node's label and its attribute.
+"""
 
 from string import ascii_uppercase
 
@@ -14,7 +18,7 @@ class AttributedPathTask(PathTask):
     def __init__(
         self, world: GraphSource, letters: int = 3, hops: Hops = None, test_hops: Hops = None
     ) -> None:
-        """A generated world's nodes share each id among `letters`; a file brings its own."""
+        """`letters` is how many nodes of a generated graph share each id: with 2, `0 A`, `0 B`, `1 A`."""
         attributes = world.attributes if isinstance(world, World) else None
         if isinstance(world, World) and world.file_name is not None and attributes is None:
             raise GraphmechError(
@@ -23,17 +27,24 @@ class AttributedPathTask(PathTask):
             )
         if not isinstance(letters, int) or not 1 <= letters <= len(ascii_uppercase):
             raise GraphmechError(f"task.letters={letters} is out of range; use 1 to 26")
-        self._joiner = "" if attributes is None else " "
-        self.part_names = ("id", "letter" if attributes is None else "attribute")
-        if attributes is not None:
-            self._words = list(zip(world.labels, attributes, strict=True))
+
+        if attributes is None:
+            self.part_names = ("id", "letter")
+            self._node_words = [_id_and_letter(node, letters) for node in range(world.size)]
+            self._text_separator = ""
         else:
-            pairs = (divmod(node, letters) for node in range(world.size))
-            self._words = [(str(number), ascii_uppercase[letter]) for number, letter in pairs]
+            self.part_names = ("id", "attribute")
+            self._node_words = list(zip(world.labels, attributes, strict=True))
+            self._text_separator = " "
         super().__init__(world, hops, test_hops)
 
     def node_words(self) -> list[tuple[str, ...]]:
-        return list(self._words)
+        return list(self._node_words)
 
     def node_text(self, node: int) -> str:
-        return self._joiner.join(self._words[node])
+        return self._text_separator.join(self._node_words[node])
+
+
+def _id_and_letter(node: int, letters: int) -> tuple[str, str]:
+    number, letter = divmod(node, letters)
+    return str(number), ascii_uppercase[letter]

@@ -1,4 +1,4 @@
-"""The step at which a path leaves its start, which is where a search decides most."""
+"""Finds the step at which a path leaves its start. Of all steps, it needs the deepest search."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ def before_the_first_step(task: Task, example: Example) -> tuple[Example, Tokens
     For `S 4 E 7 PATH 4 5 7 <END>` that is `S 4 E 7 PATH 4`, and 5. An answer that walks no edge is
     returned whole, with no tokens.
     """
-    for place, choice in enumerate(task.choices(example)):
-        if choice.edges_left:
-            return replace(example, answer=example.answer[:place]), tuple(choice.right)
+    for index, choice in enumerate(task.choices(example)):
+        if choice.edges_left > 0:
+            return replace(example, answer=example.answer[:index]), tuple(choice.right)
     return example, ()

@@ -1,4 +1,17 @@
-"""Where each token of an example stands, and what it is. Nothing else writes or counts tokens."""
+"""Writes examples as tokens, and says what each token of an example is.
+
+A `Layout` turns each template of a format into a list of `Slot`s, one for each token. The edge template
+`{source} {target}` becomes two slots, for example. A prompt is then
+
+    before[form]   edge   between_edges   edge   after[form]    any thoughts
+    <START>        1 2    |               2 4    S 1 E 4 PATH
+
+and an answer is `step`, `between_steps`, `step` and so on, and then `end`. Filling the slots with nodes
+writes an example (`Layout.example`), and reading off their roles describes it (`Layout.tokens`).
+
+A node's *name* is the tuple of tokens that stands for it, and each of those is a *part* of the name.
+Most tasks' names have one part.
+"""
 
 import random
 import re
@@ -13,85 +26,249 @@ from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Edge, Graph
 from graphmech.tasks.example import Example, Query
 from graphmech.tasks.roles import LISTED, SCRATCHPAD, EdgeSpan, Role, Segment, Token, thought_role
-from graphmech.tasks.templates import Terms, Words, names_in_query, read_templates
+from graphmech.tasks.templates import TaskSyntax, Templates, Words, query_node_names, read_templates
 from graphmech.tasks.vocab import SPECIALS, Tokens, Vocab
 
-_MAX_ANSWER_NODES = 24
-_LAST_PLACE = 6
-"""Where answers are no paths, each place since the last keyword has a role. Later ones share this one's."""
+_MAX_ANSWER_STEPS = 24
+"""A model may write so many steps before it is cut off, or more where the reference answer is long."""
+_MAX_NUMBERED_NODES = 6
+"""In an answer that is no path, so many nodes after a keyword each have a role of their own."""
+_MAX_NODES_TO_CACHE_EDGES = 300
+"""The cache of written edges grows with the square of the number of nodes."""
+_RESERVED_ROLE_NAMES = (*LISTED, "scratchpad", "answer")
 
 
 class Slot(NamedTuple):
-    """The place of one token in a template."""
+    """One token of a template: either a fixed keyword, or one part of the name of a node."""
 
     role: Role
     keyword: int | None = None
+    """The keyword's token, or None in the slot of a node."""
     node: int = 0
-    """Which of the query's, the edge's or the step's nodes it names, unless it is a keyword."""
+    """Which of the template's nodes fills it. In an edge, 0 is the source and 1 the target."""
     part: int = 0
-
-
-def _without_marks(name: str) -> str:
-    return re.sub(r"[#@']", " ", name).strip()
+    """Which token of that node's name fills it."""
 
 
 class Layout:
-    most_tokens = MAX_PROMPT_TOKENS
+    max_tokens = MAX_PROMPT_TOKENS
+    """The model's context length."""
 
     def __init__(
-        self, settings: FormatSettings, terms: Terms, nodes: Sequence[tuple[str, ...]]
+        self, settings: FormatSettings, syntax: TaskSyntax, node_words: Sequence[tuple[str, ...]]
     ) -> None:
-        """`nodes` holds the words of each node's name, such as `[("1", "A"), ("1", "B")]`."""
-        templates, self.lists_edges = read_templates(settings, terms), settings.lists_edges
+        """`node_words` holds the words of each node's name, such as `[("1", "A"), ("1", "B")]`."""
+        templates = read_templates(settings, syntax)
+        self.lists_edges = settings.lists_edges
         self.starts_at_root = templates.starts_at_root
-        keywords = [*SPECIALS * (settings.vocabulary is None), *templates.keywords, *terms.symbols]
-        labels = [word for column in zip(*nodes, strict=True) for word in column]
-        self.vocab, self._words = Vocab(keywords, labels, settings.vocabulary), nodes
-        self.names = [tuple(map(self.vocab.label, words)) for words in nodes]
+        self.vocab = _make_vocab(settings, templates, syntax, node_words)
+        self.thoughts = 0
+        """How many latent thoughts end each prompt."""
+
+        self._set_up_nodes(node_words, syntax)
+        self._set_up_edge_list(templates)
+        self._set_up_queries(templates, syntax)
+        self._set_up_answers(templates, syntax)
+        self._set_up_answer_roles(syntax)
+
+    def _set_up_nodes(self, node_words: Sequence[tuple[str, ...]], syntax: TaskSyntax) -> None:
+        self._node_words = node_words
+        self.names = [tuple(map(self.vocab.label, words)) for words in node_words]
+        """The token ids of each node's name."""
         self.node_of = {name: node for node, name in enumerate(self.names)}
-        for node in (n for n, name in enumerate(self.names) if self.node_of[name] != n):
-            raise GraphmechError(
-                f"several nodes are named {' '.join(nodes[node])!r}; "
-                "set graph.label to an attribute that tells them apart"
-            )
-        parts = terms.part_names or [f"part {n + 1}" for n in range(len(nodes[0]))]
-        self.parts = list(map(_without_marks, parts)) if len(parts) > 1 else [""]
-        """What the tokens of a node's name are called."""
-        self.edge = self._slots(templates.edge, "list", LISTED, " in an edge")
+        for node, name in enumerate(self.names):
+            if self.node_of[name] != node:
+                raise GraphmechError(
+                    f"several nodes are named {' '.join(node_words[node])!r}; "
+                    "set graph.label to an attribute that tells them apart"
+                )
+
+        part_names = syntax.part_names or [f"part {n + 1}" for n in range(len(node_words[0]))]
+        self.parts = [_safe_in_a_role(name) for name in part_names] if len(part_names) > 1 else [""]
+        """What each token of a name is called, such as `["id", "letter"]`. A lone token is called ""."""
+
+    def _set_up_edge_list(self, templates: Templates) -> None:
+        self.edge = self._slots(templates.edge, "list", ["source", "target"], " in an edge")
         separator = Role("list", "separator", "separator")
-        marks = (self.vocab.keyword(str(word)) for word in templates.between_edges)
-        self.between_edges = [Slot(separator, mark) for mark in marks]
-        self.before, self.after = dict[str, list[Slot]](), dict[str, list[Slot]]()
-        for form, sides in templates.prompts.items():
-            names = names_in_query(form, terms, "query node ")
-            self.before[form], self.after[form] = (self._slots(s, "query", names) for s in sides)
-        for opening in self.before.values() if templates.has_start else ():
-            opening[0] = opening[0]._replace(role=Role("list", "opening", opening[0].role.name))
-        self.step, self.between_steps, end = (
-            self._slots(words, "answer", ["answer"] * 2)
-            for words in (templates.step, templates.between_steps, templates.end)
-        )
-        self.end, self.between = self.write(end, ()), self.write(self.between_edges, ())
-        self.steps_are_edges = any(slot.node for slot in self.step)
-        places = [1, 2] if self.steps_are_edges else [0]
-        places = places if terms.answers_are_paths else [*range(1, _LAST_PLACE + 1)]
-        self.answer_roles = [
-            Role("answer", "node", "answer", part, n) for n in places for part in self.parts
+        self.between_edges = [
+            Slot(separator, self.vocab.keyword(str(word))) for word in templates.between_edges
         ]
-        self.repeating_roles = len(self.answer_roles if terms.answers_are_paths else self.parts)
-        """So many of the last come round again. Unless that is all, a keyword starts them anew."""
+        self.between = self.write(self.between_edges, ())
+        """The tokens that separate two edges."""
+        self._edge_cache: dict[Edge, Tokens] = {}
+
+    def _set_up_queries(self, templates: Templates, syntax: TaskSyntax) -> None:
+        self.before: dict[str, list[Slot]] = {}
+        """For each query form, the slots before the edge list."""
+        self.after: dict[str, list[Slot]] = {}
+        """For each query form, the slots after the edge list."""
+        for form, (words_before, words_after) in templates.prompts.items():
+            node_names = query_node_names(form, syntax, "query node ")
+            before = self._slots(words_before, "query", node_names)
+            if templates.opens_with_keyword:
+                before[0] = before[0]._replace(role=Role("list", "opening", before[0].role.name))
+            self.before[form] = before
+            self.after[form] = self._slots(words_after, "query", node_names)
+
+        self._opening, *other_openings = self.before.values()
+        names_no_node = all(slot.keyword is not None for slot in self._opening)
+        is_same_in_all_forms = all(opening == self._opening for opening in other_openings)
+        self.shares_listing = names_no_node and is_same_in_all_forms
+        """Whether all prompts about one graph start alike, up to the end of its edge list."""
+
+    def _set_up_answers(self, templates: Templates, syntax: TaskSyntax) -> None:
+        self.step = self._slots(templates.step, "answer", ["answer", "answer"])
+        self.between_steps = self._slots(templates.between_steps, "answer")
+        self.end = self.write(self._slots(templates.end, "answer"), ())
+        """The tokens that end an answer. Some formats have none."""
+        self.steps_are_edges = any(slot.node == 1 for slot in self.step)
+        """Whether a step writes two nodes, as in `4 7 ; 7 2`."""
         self.scratchpad_end = (
-            self.vocab.keyword(terms.scratchpad_end) if terms.scratchpad_end else None
+            self.vocab.keyword(syntax.scratchpad_end) if syntax.scratchpad_end else None
         )
         self.answer_keywords = {slot.keyword for slot in self.step + self.between_steps}
-        self.answer_keywords |= set(map(self.vocab.keyword, terms.symbols))
-        self._opening, *others = self.before.values()
-        is_fixed = all(slot.keyword is not None for slot in self._opening)
-        self.shares_listing = is_fixed and all(other == self._opening for other in others)
-        """Whether all prompts about one graph start alike, up to the end of its edge list."""
-        self._written_edges: dict[Edge, Tokens] = {}
-        self.thoughts = 0
-        """How many thoughts end each prompt."""
+        """The keywords that an answer may hold before its end."""
+        self.answer_keywords |= {self.vocab.keyword(symbol) for symbol in syntax.symbols}
+
+    def _set_up_answer_roles(self, syntax: TaskSyntax) -> None:
+        """Sets the roles that an answer's node tokens take in turn, and how those repeat.
+
+        A path of nodes    answer answer answer ...
+        A path of edges    answer@1 answer@2 ; answer@1 answer@2 ; ...
+        Any other answer   answer@1 answer@2 ... answer@6 answer@6, and from 1 again after a keyword
+        """
+        if not syntax.answers_are_paths:
+            places = list(range(1, _MAX_NUMBERED_NODES + 1))
+        elif self.steps_are_edges:
+            places = [1, 2]
+        else:
+            places = [0]  # which a role leaves unwritten
+        self.answer_roles = [
+            Role("answer", "node", "answer", part, place) for place in places for part in self.parts
+        ]
+        repeating_places = len(places) if syntax.answers_are_paths else 1
+        self.repeating_roles = repeating_places * len(self.parts)
+        """Once `answer_roles` are used up, so many of the last ones are used again."""
+
+    def _slots(
+        self,
+        words: Words,
+        segment: Segment,
+        node_names: Sequence[str] = (),
+        keyword_suffix: str = "",
+    ) -> list[Slot]:
+        """Returns a template's slots: one for each keyword, and one for each part of each node.
+
+        A node's role is named by `node_names`, and a keyword's by its word and the `keyword_suffix`.
+        """
+        slots = []
+        for word in words:
+            if isinstance(word, str):
+                token = self.vocab.keyword(word)
+                role = Role(segment, "keyword", self.vocab.words[token] + keyword_suffix)
+                slots.append(Slot(role, keyword=token))
+            else:
+                slots += self._node_slots(word, segment, node_names[word])
+        return slots
+
+    def _node_slots(self, node_number: int, segment: Segment, node_name: str) -> list[Slot]:
+        name = _safe_in_a_role(node_name)
+        if segment == "query" and name in _RESERVED_ROLE_NAMES:
+            name = f"query {name}"
+        kind = (
+            LISTED[node_number] if segment == "list" else "node"
+        )  # "source" or "target" in a list
+        return [
+            Slot(Role(segment, kind, name, part_name), node=node_number, part=part)
+            for part, part_name in enumerate(self.parts)
+        ]
+
+    # Nodes and their names.
+
+    def write_nodes(self, nodes: Iterable[int]) -> Tokens:
+        return tuple([token for node in nodes for token in self.names[node]])
+
+    def read_nodes(self, tokens: Tokens) -> list[int] | None:
+        """Returns the nodes that `tokens` name, or None if they hold anything but whole names."""
+        try:
+            return [self.node_of[name] for name in self.split(tokens)]
+        except KeyError:
+            return None
+
+    def split(self, tokens: Tokens) -> list[Tokens]:
+        """Returns the tokens in pieces as long as a node's name. The last piece may be shorter."""
+        length = len(self.parts)
+        return [tokens[start : start + length] for start in range(0, len(tokens), length)]
+
+    @cached_property
+    def joined_names(self) -> dict[str, Tokens]:
+        """The tokens of each node's name, by that name typed as one word, such as `1B`."""
+        names = zip(self._node_words, self.names, strict=True)
+        return {"".join(words): tokens for words, tokens in names}
+
+    # Writing prompts.
+
+    def write(self, slots: Sequence[Slot], nodes: Sequence[int]) -> Tokens:
+        """Returns the tokens of a template whose slots are filled with these nodes."""
+        names = self.names
+        tokens = [
+            names[nodes[node]][part] if keyword is None else keyword
+            for _, keyword, node, part in slots
+        ]
+        return tuple(tokens)
+
+    def _write_edges(self, edges: Sequence[Edge]) -> Tokens:
+        """Returns the edge list. Training writes thousands a second, so each edge is cached."""
+        cache = self._edge_cache if len(self.names) <= _MAX_NODES_TO_CACHE_EDGES else {}
+        for edge in edges:
+            if edge not in cache:
+                cache[edge] = self.between + self.write(self.edge, edge)
+        tokens = [token for edge in edges for token in cache[edge]]
+        return tuple(tokens[len(self.between) :])  # no separator stands before the first edge
+
+    def listing(self, graph: Graph) -> Tokens:
+        """Returns the prefix that all prompts about the graph share. It is empty if the query is first."""
+        if not self.shares_listing:
+            return ()
+        return self.write(self._opening, ()) + self._write_edges(graph.edges)
+
+    def example(
+        self, graph: Graph, query: Query, answer: Tokens = (), listing: Tokens = ()
+    ) -> Example:
+        """Returns an example with its prompt written. Pass the graph's `listing` if it is at hand.
+
+        The edge (1, 2) with `Query("S {} E {} PATH", (1, 2))` is `<START> 1 2 S 1 E 2 PATH`.
+        """
+        listing = listing or self.listing(graph)
+        question = self.write(self.after[query.form], query.nodes)
+        if not self.shares_listing:
+            opening = self.write(self.before[query.form], query.nodes)
+            question = opening + self._write_edges(graph.edges) + question
+        example = Example(graph, query, listing, question, answer)
+        example = self.with_thoughts(example, self.thoughts)
+        self.check_fits(example.prompt)
+        return example
+
+    def truncated(self, listing: Tokens, rng: random.Random) -> Tokens:
+        """Returns the listing with a random number of tokens cut from the start of its edge list."""
+        opening = listing[: len(self._opening)]
+        edge_list = listing[len(self._opening) :]
+        cut = rng.randrange(len(edge_list) + 1)
+        return opening + edge_list[cut:]
+
+    def edge_opening(self, source: int) -> Tokens | None:
+        """Returns a prompt that stops just before the target of its first edge, such as `<START> 4`.
+
+        Returns None if prompts do not open with their edges, or if an edge writes its target first.
+        """
+        kinds = [slot.role.kind for slot in self.edge]
+        target_index = kinds.index("target")
+        source_is_first = "source" in kinds[:target_index]
+        if not (self.shares_listing and self.lists_edges and source_is_first):
+            return None
+        return self.write(self._opening + self.edge[:target_index], [source])
+
+    # Latent thoughts. Each has a placeholder token at the end of the prompt.
 
     def add_thoughts(self, count: int) -> None:
         """Gives the vocabulary a token for a thought, and ends each prompt with so many of them."""
@@ -106,183 +283,164 @@ class Layout:
         thought = self.vocab.thought
         if thought is None:
             return example
-        query = example.question[: len(example.question) - self.thoughts_in(example)]
-        return replace(example, question=query + (thought,) * count)
+        question = example.question[: len(example.question) - self.thoughts_in(example)]
+        return replace(example, question=question + (thought,) * count)
 
-    def _slots(
-        self, words: Words, segment: Segment, names: Sequence[str], where: str = ""
-    ) -> list[Slot]:
-        slots = []
-        for word in words:
-            if isinstance(word, str):
-                token = self.vocab.keyword(word)
-                slots.append(Slot(Role(segment, "keyword", self.vocab.words[token] + where), token))
-                continue
-            name = _without_marks(names[word])
-            if segment == "query" and name in (*LISTED, "scratchpad", "answer"):
-                name = f"query {name}"
-            kind = LISTED[word] if segment == "list" else "node"
-            roles = (Role(segment, kind, name, part) for part in self.parts)
-            slots += [Slot(role, None, word, part) for part, role in enumerate(roles)]
-        return slots
-
-    @cached_property
-    def joined_names(self) -> dict[str, Tokens]:
-        """Nodes' names as one word, such as `1B`."""
-        return dict(zip(map("".join, self._words), self.names, strict=True))
-
-    @cached_property
-    def keyword_roles(self) -> dict[int, Role]:
-        """Of each keyword in an answer. One that the query has too is told apart from that."""
-        in_queries = {slot.keyword for slots in self.after.values() for slot in slots}
-        shared = in_queries & self.answer_keywords
-        return {
-            token: Role("answer", "keyword", word + " in the answer" * (token in shared))
-            for token, word in enumerate(self.vocab.words)
-            if self.vocab.is_keyword(token)
-        }
-
-    @cached_property
-    def all_roles(self) -> set[Role]:
-        templates = (self.edge, self.between_edges, *self.before.values(), *self.after.values())
-        in_prompts = {slot.role for slots in templates for slot in slots}
-        written = [SCRATCHPAD] * (self.scratchpad_end is not None)
-        thoughts = map(thought_role, range(1, self.thoughts + 1))
-        return in_prompts.union(thoughts, self.keyword_roles.values(), self.answer_roles, written)
-
-    def write_nodes(self, nodes: Iterable[int]) -> Tokens:
-        return tuple([token for node in nodes for token in self.names[node]])
-
-    def read_nodes(self, tokens: Tokens) -> list[int] | None:
-        """The nodes that `tokens` name, or None if they are anything else."""
-        names = self.split(tokens)
-        return [self.node_of[name] for name in names] if self.node_of.keys() >= {*names} else None
-
-    def split(self, tokens: Tokens) -> list[Tokens]:
-        """Into pieces as long as a node's name."""
-        return [tokens[at : at + len(self.parts)] for at in range(0, len(tokens), len(self.parts))]
-
-    def write(self, slots: Sequence[Slot], nodes: Sequence[int]) -> Tokens:
-        names = self.names
-        written = [names[nodes[n]][part] if word is None else word for _, word, n, part in slots]
-        return tuple(written)
-
-    def _write_edges(self, edges: Sequence[Edge]) -> Tokens:
-        known = self._written_edges if len(self.names) <= 300 else {}
-        for edge in edges:
-            if edge not in known:
-                known[edge] = self.between + self.write(self.edge, edge)
-        return tuple([token for edge in edges for token in known[edge]][len(self.between) :])
-
-    def listing(self, graph: Graph) -> Tokens:
-        """Empty where the query comes first, so that prompts about one graph have no common start."""
-        if not self.shares_listing:
-            return ()
-        return self.write(self._opening, ()) + self._write_edges(graph.edges)
-
-    def example(
-        self, graph: Graph, query: Query, answer: Tokens = (), listing: Tokens = ()
-    ) -> Example:
-        """The edge (1, 2) with `Query("S {} E {} PATH", (1, 2))` is `<START> 1 2 S 1 E 2 PATH`."""
-        listing = listing or self.listing(graph)
-        question = self.write(self.after[query.form], query.nodes)
-        if not self.shares_listing:
-            opening = self.write(self.before[query.form], query.nodes)
-            question = opening + self._write_edges(graph.edges) + question
-        example = self.with_thoughts(
-            Example(graph, query, listing, question, answer), self.thoughts
-        )
-        self.check_fits(example.prompt)
-        return example
-
-    def truncated(self, listing: Tokens, rng: random.Random) -> Tokens:
-        """The edge list without a random number of its first tokens."""
-        kept = len(self._opening)
-        return listing[:kept] + listing[kept + rng.randrange(len(listing) - kept + 1) :]
-
-    def edge_opening(self, source: int) -> Tokens | None:
-        """A prompt up to where the target of its first edge would stand, if prompts open like that."""
-        kinds = [slot.role.kind for slot in self.edge]
-        if self.shares_listing and self.lists_edges and "source" in kinds[: kinds.index("target")]:
-            return self.write(self._opening + self.edge[: kinds.index("target")], [source])
-        return None
+    # Limits on length.
 
     def check_fits(self, tokens: Tokens) -> None:
-        if len(tokens) > self.most_tokens:
+        """Raises if the tokens are too many for the model's context."""
+        if len(tokens) > self.max_tokens:
             raise GraphmechError(
-                f"the prompt has {len(tokens):,} tokens and the limit is {self.most_tokens:,}, which is "
+                f"the prompt has {len(tokens):,} tokens and the limit is {self.max_tokens:,}, which is "
                 "the model's positions; list fewer edges (data.max_nodes, data.edge_drop)"
             )
 
     def answer_limit(self, reference: Example) -> int:
-        """The most tokens that the model may write before it is cut off.
+        """Returns the most tokens that the model may write before it is cut off.
 
         A model with no end token cannot stop, so it writes as many as the reference answer has.
         """
         if not self.end:
             return max(1, len(reference.answer))
-        usual = _MAX_ANSWER_NODES * len(self.step + self.between_steps) + len(self.end)
-        room = self.most_tokens + 1 - len(reference.prompt)
-        return min(max(usual, 2 * len(reference.answer)), room)
+        usual_limit = _MAX_ANSWER_STEPS * len(self.step + self.between_steps) + len(self.end)
+        limit = max(usual_limit, 2 * len(reference.answer))
+        room = self.max_tokens + 1 - len(reference.prompt)  # the last token is never an input
+        return min(limit, room)
+
+    # Saying what each token is.
 
     def tokens(self, example: Example) -> list[Token]:
-        """What each is. In `<START> 1 2 | ...`, the 2 is `Token(target, edge=0, node=2)`."""
+        """Returns a description of each of the example's tokens: its role, its edge and its node.
 
-        def filled(
-            slots: Sequence[Slot], nodes: Sequence[int], edge: int | None = None
-        ) -> list[Token]:
-            return [
-                Token(role, edge, nodes[n] if word is None else None) for role, word, n, _ in slots
-            ]
-
-        (form, asked), slots = example.query, self.edge + self.between_edges
-        edges = enumerate(example.graph.edges)
-        listed = [token for n, edge in edges for token in filled(slots, edge, n)]
-        del listed[len(listed) - len(self.between_edges) :]
-        prompt = [*filled(self.before[form], asked), *listed, *filled(self.after[form], asked)]
-        thoughts = [Token(thought_role(n + 1)) for n in range(self.thoughts_in(example))]
-        return prompt + thoughts + self.answer_tokens(example.answer)
+        In `<START> 1 2 | ...`, the 2 is `Token(target, edge=0, node=2)`.
+        """
+        form, query_nodes = example.query
+        edges = example.graph.edges
+        tokens = _describe(self.before[form], query_nodes)
+        for index, edge in enumerate(edges):
+            is_last = index == len(edges) - 1
+            slots = self.edge if is_last else self.edge + self.between_edges
+            tokens += _describe(slots, edge, index)
+        tokens += _describe(self.after[form], query_nodes)
+        tokens += [Token(thought_role(n + 1)) for n in range(self.thoughts_in(example))]
+        return tokens + self.answer_tokens(example.answer)
 
     def answer_tokens(self, answer: Tokens) -> list[Token]:
-        found, count, roles = [], 0, self.answer_roles
+        """Returns a description of each token of any answer, which may be wrong or unfinished."""
+        tokens_per_node = len(self.parts)
+        keywords_restart_roles = self.repeating_roles < len(self.answer_roles)
         in_scratchpad = self.scratchpad_end is not None
-        for at, token in enumerate(answer):
-            in_scratchpad &= token != self.scratchpad_end
-            if in_scratchpad and token not in self.keyword_roles:
-                found.append(Token(SCRATCHPAD, None, self.node_of.get((token,))))
-            elif token in self.keyword_roles:
-                found.append(Token(self.keyword_roles[token]))
-                count = 0 if self.repeating_roles < len(roles) else count
+        role_index = 0
+        described = []
+        for position, token in enumerate(answer):
+            if token == self.scratchpad_end:
+                in_scratchpad = False
+
+            if token in self.keyword_roles:
+                described.append(Token(self.keyword_roles[token]))
+                if keywords_restart_roles:
+                    role_index = 0
+            elif in_scratchpad:
+                described.append(Token(SCRATCHPAD, node=self.node_of.get((token,))))
             else:
-                name = answer[at - count % len(self.parts) :][: len(self.parts)]
-                found.append(Token(roles[count], None, self.node_of.get(name)))
-                count += 1 - self.repeating_roles * (count + 1 == len(roles))
-        return found
+                name_start = position - role_index % tokens_per_node
+                node = self.node_of.get(answer[name_start : name_start + tokens_per_node])
+                described.append(Token(self.answer_roles[role_index], node=node))
+                role_index += 1
+                if role_index == len(self.answer_roles):
+                    role_index -= self.repeating_roles
+        return described
 
     def roles(self, example: Example) -> list[Role]:
         return [token.role for token in self.tokens(example)]
 
+    @cached_property
+    def keyword_roles(self) -> dict[int, Role]:
+        """The role that each keyword has where it stands in an answer."""
+        query_keywords = {slot.keyword for slots in self.after.values() for slot in slots}
+        in_query_and_answer = query_keywords & self.answer_keywords
+        roles = {}
+        for token, word in enumerate(self.vocab.words):
+            if self.vocab.is_keyword(token):
+                name = f"{word} in the answer" if token in in_query_and_answer else word
+                roles[token] = Role("answer", "keyword", name)
+        return roles
+
+    @cached_property
+    def all_roles(self) -> set[Role]:
+        """Every role that a token of this layout can have."""
+        templates = (self.edge, self.between_edges, *self.before.values(), *self.after.values())
+        roles = {slot.role for slots in templates for slot in slots}
+        roles.update(thought_role(n + 1) for n in range(self.thoughts))
+        roles.update(self.keyword_roles.values())
+        roles.update(self.answer_roles)
+        if self.scratchpad_end is not None:
+            roles.add(SCRATCHPAD)
+        return roles
+
     def written_nodes(self, answer: Tokens) -> list[int]:
-        """Every whole node of an answer so far, less its scratchpad."""
-        tokens = (token for token in self.answer_tokens(answer) if token.role != SCRATCHPAD)
-        return [node for role, _, node in tokens if node is not None and role.part == self.parts[0]]
+        """Returns every node that an answer has named in full so far, outside its scratchpad."""
+        nodes = []
+        for token in self.answer_tokens(answer):
+            opens_a_name = token.role != SCRATCHPAD and token.role.part == self.parts[0]
+            if opens_a_name and token.node is not None:
+                nodes.append(token.node)
+        return nodes
 
     def current_node(self, answer: Tokens) -> int | None:
-        return next(reversed(self.written_nodes(answer)), None)
+        """Returns the node that a partial answer has reached, or None if it has named none yet."""
+        nodes = self.written_nodes(answer)
+        return nodes[-1] if nodes else None
 
     def question_text(self, example: Example) -> str:
-        """The query and the answer so far, without the edge list."""
+        """Returns the text of the query and the answer so far, without the edge list."""
         roles = zip(example.tokens, self.roles(example), strict=True)
         return self.vocab.decode(token for token, role in roles if role.segment != "list")
 
     def spans(self, example: Example) -> list[EdgeSpan]:
-        """One for each listed edge."""
+        """Returns the token positions of each listed edge."""
         spans = [EdgeSpan([], [], []) for _ in example.graph.edges]
-        for position, (role, edge, _) in enumerate(self.tokens(example)):
-            if edge is not None:
-                spans[edge].whole.append(position)
-                if role.holds_nodes:
-                    getattr(spans[edge], role.kind).append(position)
+        for position, token in enumerate(self.tokens(example)):
+            if token.edge is None:
+                continue
+            span = spans[token.edge]
+            span.whole.append(position)
+            if token.role.kind == "source":
+                span.source.append(position)
+            elif token.role.kind == "target":
+                span.target.append(position)
+
+        # A model may store an edge at the separator after it. The last edge has none, so it is given
+        # the query's first keyword instead, unless that is where the answer is predicted.
         if spans and self.between and len(self.after[example.query.form]) > 1:
-            spans[-1].whole.append(spans[-1].whole[-1] + 1)
+            last_edge = spans[-1].whole
+            last_edge.append(last_edge[-1] + 1)
         return spans
+
+
+def _make_vocab(
+    settings: FormatSettings,
+    templates: Templates,
+    syntax: TaskSyntax,
+    node_words: Sequence[tuple[str, ...]],
+) -> Vocab:
+    keywords = [*templates.keywords, *syntax.symbols]
+    if settings.vocabulary is None:
+        keywords = [*SPECIALS, *keywords]
+    # The first words of all the names come first, and then the second words.
+    labels = [word for words_of_part in zip(*node_words, strict=True) for word in words_of_part]
+    return Vocab(keywords, labels, settings.vocabulary)
+
+
+def _describe(slots: Sequence[Slot], nodes: Sequence[int], edge: int | None = None) -> list[Token]:
+    """Returns a description of each token of a template whose slots are filled with these nodes."""
+    return [
+        Token(role, edge, nodes[node] if keyword is None else None)
+        for role, keyword, node, _ in slots
+    ]
+
+
+def _safe_in_a_role(name: str) -> str:
+    """Returns the name without `#`, `@` and `'`, which have a meaning in the text of a `Role`."""
+    return re.sub(r"[#@']", " ", name).strip()

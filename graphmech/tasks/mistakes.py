@@ -1,4 +1,10 @@
-"""Where an answer first left the best ones, and how."""
+"""Says where an answer went wrong, by two standards.
+
+- A *mistake* is the first step that no best answer takes. A detour is a mistake, though the path may
+  still reach the goal. `first_mistake` classifies it, for counts and tables.
+- A *slip* is the first token after which the answer cannot be right at all, so a detour is no slip.
+  `explain_slip` puts it in words, for someone who reads one example.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,85 +13,138 @@ from graphmech.graphs.graph import Edge
 from graphmech.tasks.example import Example
 from graphmech.tasks.path import PathTask
 from graphmech.tasks.task import Task
-from graphmech.tasks.vocab import END
+from graphmech.tasks.vocab import END, Tokens
+
+_WRONG_TOKEN = "wrong token"
+"""The kind of a mistake or a slip of which nothing more specific can be said."""
 
 
 class Mistake(NamedTuple):
     first_wrong_step: int
-    """A path's steps are its nodes, and step 0 copies the start. Other answers' are their tokens."""
+    """A path's steps are its nodes, and step 0 copies the start. Other answers' steps are tokens."""
     edges_left: int | None
-    """On a shortest path, from the node before that step."""
+    """The distance to the goal just before that step, if the answer is a path."""
     error: str
+    """The kind of mistake, such as "detour"."""
 
 
 def first_mistake(task: Task, answered: Example) -> Mistake | None:
-    """None for a best answer, and for a query that has no answer."""
+    """Returns the answer's first mistake, or None if it is a best answer or the query has no answer."""
     if task.grade(answered)[task.strictest] or not task.has_answer(answered):
         return None
-    if isinstance(task.plain, PathTask) and task.plain.writes_whole_path:
-        return _along_path(task.plain, task.plain.as_walked(task.as_plain(answered)))
-    if (place := task.first_slip(answered)) is None:
+    plain = task.plain
+    if isinstance(plain, PathTask) and plain.writes_whole_path:
+        return _first_mistake_on_path(plain, plain.as_walked(task.as_plain(answered)))
+
+    index = task.first_slip(answered)
+    if index is None:
         return None
-    ends = answered.answer[place:] == task.layout.end
-    return Mistake(place, None, "early end" if ends else "wrong token")
+    ends_there = answered.answer[index:] == task.layout.end
+    return Mistake(index, None, "early end" if ends_there else _WRONG_TOKEN)
+
+
+def _first_mistake_on_path(task: PathTask, answered: Example) -> Mistake:
+    start, goal = answered.query.nodes
+    distances = answered.graph.distances_to(goal)
+    names = task.layout.split(answered.answer)
+    current = None
+    edges_left = distances[start]
+    for step, name in enumerate(names):
+        if error := _error_of_step(task, answered, current, name):
+            return Mistake(step, edges_left, error)
+        current = task.layout.node_of[name]
+        edges_left = distances[current]
+    return Mistake(len(names), edges_left, "no end")
+
+
+def _error_of_step(
+    task: PathTask, answered: Example, current: int | None, name: Tokens
+) -> str | None:
+    """Returns what is wrong with writing `name` after the node `current`, or None if nothing is."""
+    start, goal = answered.query.nodes
+    distances = answered.graph.distances_to(goal)
+    node = task.layout.node_of.get(name)
+    if current == goal:
+        return "passed the goal"
+    if node is None:
+        return "early end" if name[0] == END else "not a node"
+    if current is None:
+        return None if node == start else "wrong start"
+    if (current, node) not in answered.graph.index:
+        return "unlisted edge"
+    if node not in distances:
+        return "dead end"
+    if distances[node] >= distances[current]:
+        return "detour"
+    return None
 
 
 class Slip(NamedTuple):
-    """The token that made an answer wrong. A detour is none."""
-
     kind: str
+    """The kind of slip, such as "dead end"."""
     why: str
+    """The explanation that a reader is shown."""
     edge: Edge | None = None
-    """That the answer walked with it."""
+    """The edge that the answer stepped along as it slipped, if it did."""
 
 
 def explain_slip(task: Task, answered: Example) -> Slip | None:
-    """For `4 2 <END>` where only 4→5 is listed: "4→2 is not listed; 5 would be right"."""
-    if (place := task.first_slip(answered)) is None:
+    """Returns an explanation of the answer's slip, or None if it is right or the query has no answer.
+
+    For `4 2 <END>` where only 4→5 is listed, that is "4→2 is not listed; 5 would be right".
+    """
+    index = task.first_slip(answered)
+    if index is None:
         return None
     if not answered.answer:  # a scratchpad that never ends leaves no path
-        return Slip("wrong token", "the answer stops short")
-    wrong_token = f"token {place + 1} is {task.vocab.words[answered.answer[place]]}"
+        return Slip(_WRONG_TOKEN, "the answer stops short")
+    which_token = f"token {index + 1} is {task.vocab.words[answered.answer[index]]}"
+
     if task.plain is not task:
-        plain = explain_slip(task.plain, task.as_plain(answered))
-        return plain if plain and plain.kind != "wrong token" else Slip("wrong token", wrong_token)
-    layout, answer, graph = task.layout, answered.answer, answered.graph
-    before = answer[: place - place % len(layout.parts) * isinstance(task, PathTask)]
-    options = {layout.names[node]: task.node_text(node) for node in sorted(graph.nodes)}
-    options |= {(token,): task.vocab.words[token] for token in layout.keyword_roles}
-    tried = {text: replace(answered, answer=before + tokens) for tokens, text in options.items()}
-    right = [text for text in tried if task.is_right(tried[text]) or task.can_be_right(tried[text])]
-    instead = f"; {' or '.join(right)} would be right" * bool(right)
-    here, said = layout.current_node(before), layout.split(answer[len(before) :])[0]
-    if not isinstance(task, PathTask) or here is None or said not in (*layout.node_of, (END,)):
-        return Slip("wrong token", wrong_token + instead)
-    if said == (END,):
-        return Slip("early end", f"it ends at {task.node_text(here)}{instead}")
-    if not task.writes_whole_path and task.walked(replace(answered, answer=before)):
-        return Slip("wrong token", wrong_token + instead)  # it goes on after its one step
-    edge = task.walked(replace(answered, answer=before + said))[-1]
-    text = graph.arrow.join(map(task.node_text, edge))
+        # The plain task can explain a bad step. It would number a bad token in its own format, though.
+        slip = explain_slip(task.plain, task.as_plain(answered))
+        if slip and slip.kind != _WRONG_TOKEN:
+            return slip
+        return Slip(_WRONG_TOKEN, which_token)
+
+    if isinstance(task, PathTask):
+        index -= index % len(task.layout.parts)  # back to the start of the node's name
+    before_slip = replace(answered, answer=answered.answer[:index])
+    advice = _advice(task, before_slip)
+    if isinstance(task, PathTask):
+        name = answered.answer[index : index + len(task.layout.parts)]
+        if slip := _slip_on_path(task, before_slip, name):
+            return slip._replace(why=slip.why + advice)
+    return Slip(_WRONG_TOKEN, which_token + advice)
+
+
+def _advice(task: Task, before_slip: Example) -> str:
+    """Returns a clause such as "; 5 or 6 would be right", which is empty if nothing would be."""
+    layout = task.layout
+    candidates = {task.node_text(node): layout.names[node] for node in before_slip.graph.nodes}
+    candidates |= {task.vocab.words[token]: (token,) for token in layout.keyword_roles}
+    right = []
+    for text, tokens in candidates.items():
+        continued = replace(before_slip, answer=before_slip.answer + tokens)
+        if task.is_right(continued) or task.can_be_right(continued):
+            right.append(text)
+    return f"; {' or '.join(right)} would be right" if right else ""
+
+
+def _slip_on_path(task: PathTask, before_slip: Example, name: Tokens) -> Slip | None:
+    """Returns why a path may not go on with `name`, or None if that is neither a step nor the end."""
+    current = task.layout.current_node(before_slip.answer)
+    if current is None:
+        return None
+    if name == (END,):
+        return Slip("early end", f"it ends at {task.node_text(current)}")
+    has_taken_its_only_step = not task.writes_whole_path and bool(task.walked(before_slip))
+    if name not in task.layout.node_of or has_taken_its_only_step:
+        return None
+
+    graph = before_slip.graph
+    edge = task.walked(replace(before_slip, answer=before_slip.answer + name))[-1]
+    edge_text = graph.arrow.join(map(task.node_text, edge))
     if edge in graph.index:
-        return Slip("dead end", f"{text} leads to a dead end{instead}", edge)
-    return Slip("unlisted edge", f"{text} is not listed{instead}", edge)
-
-
-def _along_path(task: PathTask, answered: Example) -> Mistake:
-    (start, goal), graph, here = answered.query.nodes, answered.graph, None
-    distances, names = graph.distances_to(goal), task.layout.split(answered.answer)
-    for step, written in enumerate(names):
-        node, left = task.layout.node_of.get(written), distances[start if here is None else here]
-        if here == goal:
-            error = "passed the goal"
-        elif node is None:
-            error = "early end" if written[0] == END else "not a node"
-        elif here is None:
-            error = "" if node == start else "wrong start"
-        elif (here, node) not in graph.index:
-            error = "unlisted edge"
-        else:
-            error = "dead end" if node not in distances else "detour" * (distances[node] >= left)
-        if error:
-            return Mistake(step, left, error)
-        here = node
-    return Mistake(len(names), distances[start if here is None else here], "no end")
+        return Slip("dead end", f"{edge_text} leads to a dead end", edge)
+    return Slip("unlisted edge", f"{edge_text} is not listed", edge)

@@ -1,4 +1,12 @@
-"""Read a typed example: in the run's format, as a JSON object, or in the path-star benchmark's form."""
+"""Reads one example that a user wrote. It may come in three forms:
+
+    text in the run's format         1 2 | 2 4 S 1 E 4 PATH 1 2 4
+    a JSON object, or *record*       {"edges": [[1, 2], [2, 4]], "start": 1, "goal": 4, "path": [1, 2, 4]}
+    the path-star benchmark's form   1,2|2,4/1,4=1,2,4
+
+Reading has two stages. `RawExample.parse` only takes the text apart, so it works before the graph's nodes
+are known. `RawExample.resolve` then looks the labels up, and gives nodes and tokens.
+"""
 
 import json
 import re
@@ -9,156 +17,219 @@ from typing import Any, NamedTuple
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Edge, Graph
 from graphmech.tasks.example import Example, Query
-from graphmech.tasks.reading import read_prompt, root_above
+from graphmech.tasks.reading import ParsedPrompt, implied_start, read_prompt
 from graphmech.tasks.records import as_edges, as_label, as_list
+from graphmech.tasks.spelling import canonical_label
 from graphmech.tasks.task import Task
-from graphmech.tasks.templates import NODE
-from graphmech.tasks.vocab import END, Tokens, spelling
+from graphmech.tasks.templates import node_count
+from graphmech.tasks.vocab import END, Tokens
 
-Parts = tuple[Sequence[Edge], Query, Tokens]
-"""The edges, the query, and as much of the answer as is given."""
-_PATH_STAR = re.compile(r"(\w+,\w+(?:\|\w+,\w+)*)/(\w+),(\w+)(?:=([\w,]*))?")
+_PATH_STAR = re.compile(
+    r"(?P<edges>\w+,\w+(?:\|\w+,\w+)*)/(?P<start>\w+),(?P<goal>\w+)(?:=(?P<path>[\w,]*))?"
+)
+_MAX_SHOWN_CHARACTERS = 60
 
 
 def parse_prompt(task: Task, text: str) -> Example:
-    """With any start of the answer that it gives."""
+    """Returns the example that a prompt describes, with any start of an answer that it gives."""
     if not isinstance(text, str):
         raise GraphmechError(f"a prompt is text, and this is {type(text).__name__}; give a string")
-    edges, query, answer = Given.of(task, text).parts(task)
-    if without_end(task, answer) != answer and not text.lstrip().startswith("{"):
+    edges, query, answer = RawExample.parse(task, text).resolve(task)
+    answer_so_far = without_end(task, answer)
+    if answer_so_far != answer and not _is_record(text):
         end = task.vocab.words[task.layout.end[0]]
         raise GraphmechError(f"the prompt already holds {end}; stop before the token to predict")
-    return task.example(Graph(tuple(edges), task.graphs.directed), query, without_end(task, answer))
+    return task.example(Graph(tuple(edges), task.graphs.directed), query, answer_so_far)
 
 
 def without_end(task: Task, answer: Tokens) -> Tokens:
+    """Returns the answer up to its end token, or all of it if it has none."""
     end = task.layout.end
-    return answer[: answer.index(end[0])] if end and end[0] in answer else answer
+    if end and end[0] in answer:
+        return answer[: answer.index(end[0])]
+    return answer
 
 
-class Given(NamedTuple):
-    """One example as it was typed: as text in the run's format, or by the labels of its nodes."""
+class RawExample(NamedTuple):
+    """An example whose nodes are still labels.
+
+    Its question is either a `prompt`, or `edges` and `ends`. Its answer, if it has one apart from the
+    prompt, is either an `answer` or a `path`.
+    """
 
     prompt: str | None = None
-    answer: str = ""
+    """Text in the run's format."""
     edges: Sequence[Sequence[str]] = ()
     ends: Sequence[str] = ()
     """The start and the goal, or the goal alone."""
+    answer: str = ""
+    """Text in the run's format."""
     path: Sequence[str] = ()
-    unread: Sequence[str] = ()
-    """Further keys of its JSON object."""
+    unread_keys: Sequence[str] = ()
+    """The keys of its record that were ignored."""
 
-    @classmethod
-    def of(cls, task: Task, text: str) -> "Given":
-        if text.lstrip().startswith("{"):
+    @staticmethod
+    def parse(task: Task, text: str) -> "RawExample":
+        """Returns the example that a text holds, in any of the three forms."""
+        if _is_record(text):
             try:
                 record = json.loads(text)
             except json.JSONDecodeError as error:
                 raise GraphmechError(f"this is no valid JSON object ({error}); mend it") from None
-            return cls._of_record(task, record)
-        may_be_a_star = "/" in text and "/" not in task.vocab.words
-        if may_be_a_star and (star := _PATH_STAR.fullmatch("".join(text.split()))):
-            edges = [edge.split(",") for edge in star[1].split("|")]
-            return cls(None, "", edges, star.group(2, 3), star[4].split(",") if star[4] else ())
-        return cls(text)
-
-    @classmethod
-    def _of_record(cls, task: Task, record: dict[str, Any]) -> "Given":
-        if "prompt" in record:
-            given = cls(str(record["prompt"]))
-            read = ["prompt", "edges"]  # `graphmech sample` prints the edges beside the prompt
-        else:
-            given = cls._of_graph(task, record)
-            read = ["edges", "start", "goal"]
-        key = _key_of_answer(task, record)
-        answered = given._with_answer(task, record.get(key))
-        if answered is not None:
-            given = answered
-            read.append(key)
-        read += [key for key in ("answer", "path") if record.get(key) in (None, "")]
-        return given._replace(unread=sorted(record.keys() - read))
-
-    @classmethod
-    def _of_graph(cls, task: Task, record: dict[str, Any]) -> "Given":
-        ends = (
-            ["goal"] if task.layout.starts_at_root and "start" not in record else ["start", "goal"]
-        )
-        needed = ["edges", *ends] if task.format.lists_edges else ends
-        missing = [json.dumps(key) for key in needed if key not in record]
-        if missing:
-            raise GraphmechError(
-                'a JSON example needs a "prompt", or else "edges", "start", "goal" and perhaps "path"; '
-                f"this one lacks {', '.join(missing)}, and has {', '.join(record)}"
-            )
-        edges = as_edges(record["edges"]) if task.format.lists_edges else []
-        return cls(edges=edges, ends=[as_label(record[key]) for key in ends])
-
-    def _with_answer(self, task: Task, answer: Any) -> "Given | None":
-        """Return the example with that answer, or None if it is prose and so no answer to grade."""
-        if answer is None or answer == "":
-            return self
-        listed = as_list(answer)
-        is_cell = isinstance(answer, str) and spelling(answer) in self.labels(task)
-        if listed is None or is_cell:
-            text = as_label(answer)
-            return None if self._is_prose(task, text) else self._replace(answer=text)
-        words = [as_label(word) for word in listed]
-        if not set(words).isdisjoint(task.symbols):
-            return self._replace(answer=" ".join(words))
-        end = task.vocab.decode(task.layout.end[:1])
-        return self._replace(path=[word for word in words if word != end])
-
-    def _is_prose(self, task: Task, text: str) -> bool:
-        """Whether the text has a word that is neither a keyword, a node nor a number."""
-        try:
-            words = task.vocab.labels_in(text)
-        except GraphmechError:  # it has a quotation mark that is not closed
-            return True
-        known = task.layout.joined_names
-        others = {w for w in words if not (w.isdecimal() or w in known or task.vocab.is_label(w))}
-        return bool(others and others - self.labels(task))
+            return _parse_record(task, record)
+        return _parse_path_star(task, text) or RawExample(prompt=text)
 
     def labels(self, task: Task) -> set[str]:
-        """Return the labels of all the nodes that it names."""
-        named = {*self.ends, *self.path, *(label for edge in self.edges for label in edge)}
-        written = task.vocab.labels_in(f"{self.prompt or ''} {self.answer}")
-        return written | set(map(spelling, named))
+        """Returns the labels of all the nodes that the example names."""
+        in_edges = [label for edge in self.edges for label in edge]
+        in_fields = {canonical_label(label) for label in (*self.ends, *self.path, *in_edges)}
+        in_text = task.vocab.labels_in(f"{self.prompt or ''} {self.answer}")
+        return in_text | in_fields
 
-    def parts(self, task: Task) -> Parts:
-        def node(label: str) -> int:
-            joined = task.layout.joined_names
-            name = joined.get(label) or joined.get(spelling(label)) or (task.vocab.label(label),)
-            return task.layout.node_of[name]
-
-        text, form = self.prompt, task.query_forms[0]
-        if text is not None:
-            edges, query, answer = _read_text(task, f"{text} {self.answer}")
-        elif form.split().count(NODE) == 2:
-            edges = [(node(u), node(v)) for u, v in self.edges if task.format.lists_edges]
-            query = Query(form, _start_and_goal(task, edges, [node(end) for end in self.ends]))
-            answer = task.vocab.encode(self.answer, task.layout.joined_names)
+    def resolve(self, task: Task) -> ParsedPrompt:
+        """Returns the example in the task's nodes and tokens. Raises if it names an unknown node."""
+        if self.prompt is not None:
+            parsed = _read_text(task, f"{self.prompt} {self.answer}")
         else:
+            parsed = self._resolve_edges_and_ends(task)
+        if not self.path:
+            return parsed
+        path = [_node_named(task, label) for label in self.path]
+        plain_answer = (*task.plain.write_nodes(path), END)
+        return parsed._replace(answer=task.write_answer(plain_answer))
+
+    def _resolve_edges_and_ends(self, task: Task) -> ParsedPrompt:
+        form = task.query_forms[0]
+        if node_count(form) != 2:
             raise GraphmechError("this names a start and a goal, which the task does not ask for")
-        if self.path:
-            answer = task.write_answer((*task.plain.write_nodes(map(node, self.path)), END))
-        return edges, query, answer
+        edges = []
+        if task.format.lists_edges:
+            edges = [(_node_named(task, u), _node_named(task, v)) for u, v in self.edges]
+        ends = [_node_named(task, label) for label in self.ends]
+        query = Query(form, _start_and_goal(task, edges, ends))
+        answer = task.vocab.encode(self.answer, task.layout.joined_names)
+        return ParsedPrompt(edges, query, answer)
+
+
+# The first stage: from text to labels.
+
+
+def _is_record(text: str) -> bool:
+    return text.lstrip().startswith("{")
+
+
+def _parse_path_star(task: Task, text: str) -> RawExample | None:
+    """Returns the example if the text is in the path-star benchmark's form, or else None."""
+    if "/" not in text or "/" in task.vocab.words:  # in the vocabulary, it is the run's own format
+        return None
+    match = _PATH_STAR.fullmatch("".join(text.split()))
+    if match is None:
+        return None
+    return RawExample(
+        edges=[edge.split(",") for edge in match["edges"].split("|")],
+        ends=(match["start"], match["goal"]),
+        path=match["path"].split(",") if match["path"] else (),
+    )
+
+
+def _parse_record(task: Task, record: dict[str, Any]) -> RawExample:
+    if "prompt" in record:
+        raw = RawExample(prompt=str(record["prompt"]))
+        read_keys = ["prompt", "edges"]  # `graphmech sample` prints the edges beside the prompt
+    else:
+        raw = _parse_edges_and_ends(task, record)
+        read_keys = ["edges", "start", "goal"]
+
+    answer_key = _key_of_answer(task, record)
+    answered = _with_answer(task, raw, record.get(answer_key))
+    if answered is not None:
+        raw = answered
+        read_keys.append(answer_key)
+
+    # Nothing is lost by ignoring an empty answer, so it earns no warning.
+    read_keys += [key for key in ("answer", "path") if record.get(key) in (None, "")]
+    return raw._replace(unread_keys=sorted(record.keys() - read_keys))
+
+
+def _parse_edges_and_ends(task: Task, record: dict[str, Any]) -> RawExample:
+    start_is_implied = task.layout.starts_at_root and "start" not in record
+    end_keys = ["goal"] if start_is_implied else ["start", "goal"]
+    needed_keys = ["edges", *end_keys] if task.format.lists_edges else end_keys
+    missing = [json.dumps(key) for key in needed_keys if key not in record]
+    if missing:
+        raise GraphmechError(
+            'a JSON example needs a "prompt", or else "edges", "start", "goal" and perhaps "path"; '
+            f"this one lacks {', '.join(missing)}, and has {', '.join(record)}"
+        )
+    edges = as_edges(record["edges"]) if task.format.lists_edges else []
+    return RawExample(edges=edges, ends=[as_label(record[key]) for key in end_keys])
 
 
 def _key_of_answer(task: Task, record: dict[str, Any]) -> str:
-    """Beside a `path`, the `answer` is often a sentence. It counts if it holds the task's keywords."""
+    """Returns which of the keys "answer" and "path" holds the record's answer."""
     if record.get("answer") is None:
         return "path"
     if record.get("path") is None or not task.answers_are_paths:
         return "answer"
+    # Beside a path, the "answer" is often a sentence. It counts only if it holds the task's symbols.
     words = re.findall(r"\w+", str(record["answer"]))
     return "path" if set(words).isdisjoint(task.symbols) else "answer"
 
 
+def _with_answer(task: Task, raw: RawExample, value: Any) -> RawExample | None:
+    """Returns the example with a record's answer added, or None if that is prose and cannot be graded."""
+    if value is None or value == "":
+        return raw
+
+    items = as_list(value)
+    # A grid's cell, such as "(0, 1)", looks like a list but is the label of one node.
+    is_one_node = isinstance(value, str) and canonical_label(value) in raw.labels(task)
+    if items is None or is_one_node:
+        text = as_label(value)
+        return None if _is_prose(task, raw, text) else raw._replace(answer=text)
+
+    words = [as_label(item) for item in items]
+    if not set(words).isdisjoint(task.symbols):
+        # A list such as ["YES"] holds the answer's tokens, and is no path.
+        return raw._replace(answer=" ".join(words))
+    end = task.vocab.decode(task.layout.end[:1])
+    return raw._replace(path=[word for word in words if word != end])
+
+
+def _is_prose(task: Task, raw: RawExample, text: str) -> bool:
+    """Returns whether the text has a word that is neither a keyword, a node nor a number."""
+    try:
+        words = task.vocab.labels_in(text)
+    except GraphmechError:  # it has a quotation mark that is not closed
+        return True
+    unknown_words = {
+        word
+        for word in words
+        if not (word.isdecimal() or word in task.layout.joined_names or task.vocab.is_label(word))
+    }
+    if not unknown_words:
+        return False
+    # The task may not know the graph's nodes yet, so those that the example names count too.
+    return not unknown_words <= raw.labels(task)
+
+
+# The second stage: from labels to nodes and tokens.
+
+
+def _node_named(task: Task, label: str) -> int:
+    joined_names = task.layout.joined_names
+    name = joined_names.get(label) or joined_names.get(canonical_label(label))
+    if name is None:
+        name = (task.vocab.label(label),)
+    return task.layout.node_of[name]
+
+
 def _start_and_goal(task: Task, edges: Sequence[Edge], ends: Sequence[int]) -> tuple[int, ...]:
+    """Returns the query's nodes. Where the format names no start, that is the root above the goal."""
     if not task.layout.starts_at_root:
         return tuple(ends)
     goal = ends[-1]
-    root = root_above(task.layout, edges, goal)
+    root = implied_start(task.layout, edges, goal)
     if len(ends) == 2 and ends[0] != root:
         raise GraphmechError(
             f"the start is {task.node_text(ends[0])}, but the format names no start, and so means the "
@@ -167,32 +238,48 @@ def _start_and_goal(task: Task, edges: Sequence[Edge], ends: Sequence[int]) -> t
     return root, goal
 
 
-def _read_text(task: Task, text: str) -> Parts:
+def _read_text(task: Task, text: str) -> ParsedPrompt:
+    """Returns what a text in the run's format holds."""
     tokens = task.vocab.encode(text, task.layout.joined_names)
     try:
-        edges, query, answer = read_prompt(task.layout, tokens)
-        body = without_end(task, answer)
-        stray = {*filter(task.vocab.is_keyword, body)} - task.layout.answer_keywords
-        if stray or answer[len(body) :] != task.layout.end[: len(answer) - len(body)]:
-            raise GraphmechError(
-                f"{task.vocab.decode(answer)[:60]!r} follows the query, and is no answer; "
-                "give one prompt at a time, and one on each line of a file"
-            )
+        parsed = read_prompt(task.layout, tokens)
+        _check_is_an_answer(task, parsed.answer)
     except GraphmechError as error:
-        raise GraphmechError(_keyword_as_a_name(task, tokens) or str(error)) from None
-    return edges, query, answer
+        raise GraphmechError(
+            _hint_for_node_named_like_keyword(task, tokens) or str(error)
+        ) from None
+    return parsed
 
 
-def _keyword_as_a_name(task: Task, tokens: Tokens) -> str | None:
-    """The likely cause where some of the query's words occur too often, and others do not."""
-    layout, form = task.layout, task.query_forms[0]
-    slots = layout.before[form] + layout.after[form]
-    wanted = Counter(slot.keyword for slot in slots if slot.keyword is not None)
-    words = {token: word for token in wanted if (word := task.vocab.words[token]).isalnum()}
-    spare = [word for token, word in words.items() if tokens.count(token) > wanted[token]]
-    if not spare or tokens.count(next(reversed(words))) > 1:
+def _check_is_an_answer(task: Task, tokens: Tokens) -> None:
+    """Raises if what follows the query holds a prompt's keywords, or goes on after its end."""
+    body = without_end(task, tokens)
+    ending = tokens[len(body) :]
+    keywords = {token for token in body if task.vocab.is_keyword(token)}
+    if not keywords <= task.layout.answer_keywords or ending != task.layout.end[: len(ending)]:
+        excerpt = task.vocab.decode(tokens)[:_MAX_SHOWN_CHARACTERS]
+        raise GraphmechError(
+            f"{excerpt!r} follows the query, and is no answer; "
+            "give one prompt at a time, and one on each line of a file"
+        )
+
+
+def _hint_for_node_named_like_keyword(task: Task, tokens: Tokens) -> str | None:
+    """Returns an error message if an unreadable prompt seems to use a keyword as a node, or else None.
+
+    In `S 2 | 2 4 S S E 4 PATH`, the keyword `S` occurs too often, so it probably names a node too.
+    """
+    form = task.query_forms[0]
+    slots = task.layout.before[form] + task.layout.after[form]
+    expected_counts = Counter(slot.keyword for slot in slots if slot.keyword is not None)
+    keywords = [token for token in expected_counts if task.vocab.words[token].isalnum()]
+    too_frequent = [token for token in keywords if tokens.count(token) > expected_counts[token]]
+    if not too_frequent:
         return None
+    if tokens.count(keywords[-1]) > 1:  # with `PATH` twice, it is more likely two prompts in one
+        return None
+    word = task.vocab.words[too_frequent[0]]
     return (
-        f"{spare[0]} is a keyword of the format, and seems to name a node here too; write such a "
-        f'node in double quotes, as "{spare[0]}", or set other keywords in format.prompt'
+        f"{word} is a keyword of the format, and seems to name a node here too; write such a "
+        f'node in double quotes, as "{word}", or set other keywords in format.prompt'
     )

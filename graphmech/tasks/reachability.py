@@ -1,4 +1,4 @@
-"""Does a path lead from one node to another? `<START> 1 2 | 2 4 | 3 4 S 1 E 4 REACH YES <END>`."""
+"""The task of saying whether a path exists: `<START> 1 2 | 2 4 | 3 4 S 1 E 4 REACH YES <END>`."""
 
 import random
 from collections import defaultdict
@@ -13,22 +13,12 @@ from graphmech.tasks.path import closer_nodes
 from graphmech.tasks.task import Task
 from graphmech.tasks.vocab import END, Tokens
 
-_FORM = "S {} E {} REACH"
-
-
-def _hops(graph: Graph, query: Query) -> int | None:
-    start, goal = query.nodes
-    return graph.distances_to(goal).get(start)
-
-
-def _degrees(graph: Graph, query: Query) -> tuple[int, ...]:
-    sides = (graph.successors, graph.predecessors)
-    return tuple(len(side.get(node, ())) for node in query.nodes for side in sides)
+_QUERY_FORM = "S {} E {} REACH"
 
 
 class ReachabilityTask(Task):
     title = "Saying whether a path exists"
-    query_forms = (_FORM,)
+    query_forms = (_QUERY_FORM,)
     symbols = ("YES", "NO")
     node_names = ("start", "goal")
     difficulty_name = "hops"
@@ -36,28 +26,33 @@ class ReachabilityTask(Task):
     no_query_hint = "it needs both kinds of pair, so change graph.density or data.max_nodes"
 
     def queries(self, graph: Graph, split: Split) -> list[Query]:
-        """All but those that one listed edge settles."""
+        """Returns a query for each pair of nodes, except those that one listed edge settles."""
         pairs = permutations(graph.nodes, 2)
-        return [Query(_FORM, pair) for pair in pairs if pair not in graph.index]
+        return [Query(_QUERY_FORM, pair) for pair in pairs if pair not in graph.index]
 
     def draw(
         self, sampler: Sampler, rng: random.Random, size: int, split: Split
     ) -> tuple[Graph, Sequence[Query]]:
-        """Each yes comes with a no whose ends have the same degrees, so that degrees tell nothing."""
-        graph, made_for = super().draw(sampler, rng, size, split)
-        if made_for:
-            return graph, made_for
-        alike = defaultdict[tuple[int, ...], list[list[Query]]](lambda: [[], []])
-        for query in self.queries(graph, split):
-            alike[_degrees(graph, query)][_hops(graph, query) is None].append(query)
-        asked = []
-        for yes, no in alike.values():
-            count = min(len(yes), len(no))
-            asked += rng.sample(yes, count) + rng.sample(no, count)
-        return graph, asked
+        """Returns a sampled graph, and queries about it of which half have the answer yes.
 
-    def _answer(self, graph: Graph, query: Query) -> Tokens:
-        return self.vocab.keyword("NO" if _hops(graph, query) is None else "YES"), END
+        Each yes comes with a no whose ends have the same degrees, so that degrees tell nothing. A graph
+        that was made for particular queries keeps those instead.
+        """
+        graph, intended_queries = super().draw(sampler, rng, size, split)
+        if intended_queries:
+            return graph, intended_queries
+
+        queries_by_degrees: dict[tuple[int, ...], list[Query]] = defaultdict(list)
+        for query in self.queries(graph, split):
+            queries_by_degrees[_degrees(graph, query)].append(query)
+
+        balanced = []
+        for queries in queries_by_degrees.values():
+            yes = [query for query in queries if _is_reachable(graph, query)]
+            no = [query for query in queries if not _is_reachable(graph, query)]
+            count = min(len(yes), len(no))
+            balanced += rng.sample(yes, count) + rng.sample(no, count)
+        return graph, balanced
 
     def solve(self, graph: Graph, query: Query, rng: random.Random) -> Tokens:
         return self._answer(graph, query)
@@ -65,20 +60,50 @@ class ReachabilityTask(Task):
     def grade(self, example: Example) -> dict[str, bool]:
         return {"exact": example.answer == self._answer(example.graph, example.query)}
 
+    def _answer(self, graph: Graph, query: Query) -> Tokens:
+        return self.vocab.keyword("YES" if _is_reachable(graph, query) else "NO"), END
+
     def evidence(self, example: Example) -> list[Evidence | None]:
-        """For a yes, one shortest path. A no rests on no edge in particular."""
-        graph, (here, goal) = example.graph, example.query.nodes
-        distances, walked = graph.distances_to(goal), []
-        while distances.get(here):
-            after = closer_nodes(graph, distances, here)[0]
-            walked.append(graph.index[here, after])
-            here = after
-        if not walked:
+        """Returns one shortest path as the evidence for a yes. A no rests on no edge in particular."""
+        graph, query = example.graph, example.query
+        edges = _edges_of_a_shortest_path(graph, query)
+        if not edges:
             return [None, None]
-        # Where one edge is on every path, that is the one that the answer cannot do without.
-        cuts = (edge for edge in walked if _hops(graph.without(edge), example.query) is None)
-        return [Evidence(tuple(walked), next(cuts, walked[0])), None]
+        # An edge that lies on every path is the most needed. If there is none, the first one serves.
+        bottlenecks = (edge for edge in edges if not _is_reachable(graph.without(edge), query))
+        return [Evidence(edges, needed=next(bottlenecks, edges[0])), None]
 
     def difficulty(self, example: Example) -> int:
-        """0 for a no."""
-        return _hops(example.graph, example.query) or 0
+        """Returns the hops of a shortest path, or 0 if there is none."""
+        start, goal = example.query.nodes
+        return example.graph.distances_to(goal).get(start, 0)
+
+
+def _is_reachable(graph: Graph, query: Query) -> bool:
+    start, goal = query.nodes
+    return start in graph.distances_to(goal)
+
+
+def _degrees(graph: Graph, query: Query) -> tuple[int, ...]:
+    """Returns the out-degree and the in-degree of the start, and then those of the goal."""
+    start, goal = query.nodes
+    return (
+        len(graph.successors[start]),
+        len(graph.predecessors[start]),
+        len(graph.successors[goal]),
+        len(graph.predecessors[goal]),
+    )
+
+
+def _edges_of_a_shortest_path(graph: Graph, query: Query) -> tuple[int, ...]:
+    """Returns the indices of the edges along one shortest path, or none if there is no path."""
+    node, goal = query.nodes
+    distances = graph.distances_to(goal)
+    if node not in distances:
+        return ()
+    edges = []
+    while node != goal:
+        next_node = closer_nodes(graph, distances, node)[0]
+        edges.append(graph.index[node, next_node])
+        node = next_node
+    return tuple(edges)

@@ -1,6 +1,7 @@
-"""The layout's inverse: from tokens back to the edges and the query that they were written from."""
+"""The inverse of `layout.py`: reads a prompt's tokens back into the edges and the query behind them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Edge, Graph
@@ -9,44 +10,46 @@ from graphmech.tasks.layout import Layout, Slot
 from graphmech.tasks.roots import roots_above
 from graphmech.tasks.vocab import Tokens
 
-
-def _match(layout: Layout, slots: Sequence[Slot], tokens: Tokens, at: int) -> dict[int, int] | None:
-    """The nodes that fill the slots, by their numbers, if the tokens from `at` on fit them."""
-    nodes = {}
-    for place, (_, word, node, part) in enumerate(slots, at):
-        if word is None and not part:
-            if (found := layout.node_of.get(tokens[place : place + len(layout.parts)])) is None:
-                return None
-            nodes[node] = found
-        elif word is not None and tokens[place : place + 1] != (word,):
-            return None
-    return nodes
+_MAX_SHOWN_TOKENS = 12
 
 
-def read_prompt(layout: Layout, tokens: Tokens) -> tuple[list[Edge], Query, Tokens]:
-    """A prompt's edges and query, and what follows. Its first keywords and its last may be left out."""
-    closers, rest = {after[0].keyword for after in layout.after.values() if after}, tokens
-    for form, before in layout.before.items():
-        while before and before[0].keyword is not None and tokens[:1] != (before[0].keyword,):
-            before = before[1:]
-        if (nodes := _match(layout, before, tokens, 0)) is None:
+class ParsedPrompt(NamedTuple):
+    edges: Sequence[Edge]
+    query: Query
+    answer: Tokens
+    """Whatever follows the query, which may be nothing or only the start of an answer."""
+
+
+def read_prompt(layout: Layout, tokens: Tokens) -> ParsedPrompt:
+    """Returns a prompt's edges, its query and what follows. Raises if it fits no query form.
+
+    A user may leave out the keywords that open the prompt, such as `<START>`, and the one that closes
+    it, such as `PATH`.
+    """
+    unread = tokens
+    for form in layout.before:
+        before = _without_omitted_opening(layout.before[form], tokens)
+        nodes_before = _match(layout, before, tokens, 0)
+        if nodes_before is None:
             continue
-        edges, at = _read_edges(layout, tokens, len(before), closers)
-        rest, after = tokens[at:], layout.after[form]
-        is_optional = after[-1].keyword is not None and bool(nodes or len(after) > 1)
-        for ending in (after, after[:-1])[: 1 + is_optional]:
-            if (more := _match(layout, ending, tokens, at)) is not None:
-                asked = tuple(node for _, node in sorted((nodes | more).items()))
-                if layout.starts_at_root:
-                    asked = (root_above(layout, edges, asked[0]), *asked)
-                return edges, Query(form, asked), rest[len(ending) :]
-    forms = " or ".join(repr(_sketch(layout, form)) for form in layout.before)
-    problem = f"cannot read the query {layout.vocab.decode(rest[:12])!r}" if rest else "no query"
+
+        edges, position = _EdgeListReader(layout, tokens).read(start=len(before))
+        unread = tokens[position:]
+
+        for after in _accepted_endings(layout.after[form], query_has_begun=bool(nodes_before)):
+            nodes_after = _match(layout, after, tokens, position)
+            if nodes_after is not None:
+                query = _make_query(layout, form, nodes_before | nodes_after, edges)
+                return ParsedPrompt(edges, query, answer=unread[len(after) :])
+
+    forms = " or ".join(repr(_outline(layout, form)) for form in layout.before)
+    excerpt = layout.vocab.decode(unread[:_MAX_SHOWN_TOKENS])
+    problem = f"cannot read the query {excerpt!r}" if unread else "no query"
     raise GraphmechError(f"{problem} in the prompt; write it as {forms}")
 
 
-def root_above(layout: Layout, edges: Sequence[Edge], goal: int) -> int:
-    """Return the start of a prompt that names only its goal."""
+def implied_start(layout: Layout, edges: Sequence[Edge], goal: int) -> int:
+    """Returns the start of a prompt that names only its goal, which is the one root above that goal."""
     roots = roots_above(Graph(tuple(edges)), goal)
     if len(roots) != 1:
         raise GraphmechError(
@@ -56,38 +59,111 @@ def root_above(layout: Layout, edges: Sequence[Edge], goal: int) -> int:
     return roots[0]
 
 
-def _sketch(layout: Layout, form: str) -> str:
-    """Such as `<edges> S <node> E <node> PATH`."""
+def _match(
+    layout: Layout, slots: Sequence[Slot], tokens: Tokens, start: int
+) -> dict[int, int] | None:
+    """Returns the nodes with which the tokens from `start` on fill a template, or None if they do not.
 
-    def spelled(slots: Sequence[Slot]) -> list[str]:
-        shown = (slot.keyword for slot in slots if not slot.part and slot.role.kind != "opening")
-        return ["<node>" if keyword is None else layout.vocab.words[keyword] for keyword in shown]
+    The slots of `S {} E {}` and the tokens `S 4 E 7` give `{0: 4, 1: 7}`.
+    """
+    nodes = {}
+    for position, slot in enumerate(slots, start):
+        if slot.keyword is not None:
+            if tokens[position : position + 1] != (slot.keyword,):
+                return None
+        elif slot.part == 0:  # a whole name is read at its first slot
+            name = tokens[position : position + len(layout.parts)]
+            if name not in layout.node_of:
+                return None
+            nodes[slot.node] = layout.node_of[name]
+    return nodes
 
-    edges = ["<edges>"] * layout.lists_edges
-    return " ".join(spelled(layout.before[form]) + edges + spelled(layout.after[form]))
+
+def _without_omitted_opening(slots: list[Slot], tokens: Tokens) -> list[Slot]:
+    """Returns the slots before the edge list, less the leading keywords that the prompt leaves out."""
+    while slots and slots[0].keyword is not None and tokens[:1] != (slots[0].keyword,):
+        slots = slots[1:]
+    return slots
 
 
-def _read_edges(
-    layout: Layout, tokens: Tokens, at: int, closers: set[int | None]
-) -> tuple[list[Edge], int]:
-    edges, between, size = [], layout.between, len(layout.edge)
+def _accepted_endings(slots: list[Slot], query_has_begun: bool) -> list[list[Slot]]:
+    """Returns the slots after the edge list, and then those without their last if that is optional.
 
-    def is_boundary(at: int) -> bool:
-        ends_the_list = at >= len(tokens) or tokens[at] in closers
-        return ends_the_list or tokens[at : at + len(between)] == between
+    A last keyword is optional unless it is the whole query, as the `T` of the substructure task is.
+    """
+    is_whole_query = len(slots) == 1 and not query_has_begun
+    if slots[-1].keyword is None or is_whole_query:
+        return [slots]
+    return [slots, slots[:-1]]
 
-    while layout.lists_edges and at < len(tokens) and tokens[at] not in closers:
-        nodes = _match(layout, layout.edge, tokens, at)
-        if nodes is not None and is_boundary(at + size):
-            edges.append((nodes[0], nodes[1]))
-            at += size
-        elif between and is_boundary(at):
-            at += len(between)
+
+def _make_query(layout: Layout, form: str, nodes: dict[int, int], edges: Sequence[Edge]) -> Query:
+    query_nodes = tuple(nodes[number] for number in sorted(nodes))
+    if layout.starts_at_root:
+        [goal] = query_nodes
+        return Query(form, (implied_start(layout, edges, goal), goal))
+    return Query(form, query_nodes)
+
+
+def _outline(layout: Layout, form: str) -> str:
+    """Returns how a prompt is written, for error messages: `<edges> S <node> E <node> PATH`."""
+
+    def words_of(slots: Sequence[Slot]) -> list[str]:
+        shown = [slot for slot in slots if slot.part == 0 and slot.role.kind != "opening"]
+        words = layout.vocab.words
+        return ["<node>" if slot.keyword is None else words[slot.keyword] for slot in shown]
+
+    edges = ["<edges>"] if layout.lists_edges else []
+    return " ".join(words_of(layout.before[form]) + edges + words_of(layout.after[form]))
+
+
+class _EdgeListReader:
+    """Reads the edge list in a prompt's tokens. Spare separators between the edges are skipped."""
+
+    def __init__(self, layout: Layout, tokens: Tokens) -> None:
+        self.layout = layout
+        self.tokens = tokens
+        self.closing_keywords = {after[0].keyword for after in layout.after.values() if after}
+        """The keywords that can follow the list, such as the `S` that opens a query."""
+
+    def read(self, start: int) -> tuple[list[Edge], int]:
+        """Returns the edges from `start` on, and the position of the first token after them."""
+        layout = self.layout
+        if not layout.lists_edges:
+            return [], start
+        edges = []
+        position = start
+        while not self._list_ends_at(position):
+            nodes = _match(layout, layout.edge, self.tokens, position)
+            if nodes is not None and self._edge_may_end_at(position + len(layout.edge)):
+                edges.append((nodes[0], nodes[1]))
+                position += len(layout.edge)
+            elif layout.between and self._separator_is_at(position):
+                position += len(layout.between)
+            else:
+                raise self._bad_edge_error(position)
+        return edges, position
+
+    def _list_ends_at(self, position: int) -> bool:
+        return position >= len(self.tokens) or self.tokens[position] in self.closing_keywords
+
+    def _separator_is_at(self, position: int) -> bool:
+        """Returns whether the separator stands here, which an empty one does everywhere."""
+        separator = self.layout.between
+        return self.tokens[position : position + len(separator)] == separator
+
+    def _edge_may_end_at(self, position: int) -> bool:
+        return self._list_ends_at(position) or self._separator_is_at(position)
+
+    def _bad_edge_error(self, start: int) -> GraphmechError:
+        layout = self.layout
+        decode = layout.vocab.decode
+        advice = f"write two nodes, such as {decode(layout.write(layout.edge, (0, 1)))!r}"
+        if layout.between:
+            advice += f", and put {decode(layout.between)} between edges"
+            end = start + 1
+            while not self._edge_may_end_at(end):
+                end += 1
         else:
-            end = next(n for n in range(at + 1, len(tokens) + 1) if is_boundary(n))
-            sample, decode = layout.write(layout.edge, (0, 1)), layout.vocab.decode
-            found = decode(tokens[at : end if between else at + size])
-            advice = f"write two nodes, such as {decode(sample)!r}"
-            advice += f", and put {decode(between)} between edges" if between else ""
-            raise GraphmechError(f"{found!r} is not an edge; {advice}")
-    return edges, at
+            end = start + len(layout.edge)
+        return GraphmechError(f"{decode(self.tokens[start:end])!r} is not an edge; {advice}")

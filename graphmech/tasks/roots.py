@@ -4,7 +4,7 @@ from graphmech.graphs.graph import Graph
 
 
 def roots_above(graph: Graph, goal: int) -> list[int]:
-    """Return the nodes that no edge enters, and from which the goal can be reached.
+    """Returns the nodes that no edge enters, and from which the goal can be reached.
 
     For the edges 4→7, 7→2 and 5→6 and the goal 2, that is `[4]`.
     """

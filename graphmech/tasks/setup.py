@@ -1,4 +1,7 @@
-"""A job's settings with the task and the examples that they describe. It needs no torch."""
+"""Builds the task and the datasets that a job's settings describe.
+
+`Setup.of(settings)` is the way in, and `Setup.source` then supplies the examples. None of it needs torch.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -13,50 +16,75 @@ from graphmech.graphs.sources import GraphSource, make_source
 from graphmech.tasks.example import NO_MARKS, Marks
 from graphmech.tasks.example_files import ExampleFile
 from graphmech.tasks.formatted import Formatted
-from graphmech.tasks.pools import FILE_KEYS, file_pools, kept_apart, world_pools
-from graphmech.tasks.scratchpad import with_a_scratchpad
+from graphmech.tasks.pools import FILE_KEYS, Pools, file_pools, without_leaks, world_pools
+from graphmech.tasks.scratchpad import make_scratchpad_task
 from graphmech.tasks.source import ExampleSource
 from graphmech.tasks.task import Task
 
 
 def make_task(settings: Settings, graphs: GraphSource) -> Task:
+    """Returns the configured task, with the format, scratchpad and latent thoughts that are set."""
     arguments = dict(settings.task)
-    scratchpad = arguments.pop("scratchpad", None)
+    scratchpad_kind = arguments.pop("scratchpad", None)
     task: Task = build("task", arguments, Task, graphs)
-    if scratchpad:
-        task = with_a_scratchpad(task, settings.format, scratchpad)
+    if scratchpad_kind:
+        task = make_scratchpad_task(task, settings.format, scratchpad_kind)
     elif settings.format != FormatSettings():
         task = Formatted(task, settings.format)
-    task.layout.most_tokens = settings.model.context
+    task.layout.max_tokens = settings.model.context
     if settings.model.thoughts is not None:
         task.layout.add_thoughts(settings.model.thoughts)
     return task
 
 
 def data_files(settings: Settings) -> dict[str, Path]:
+    """Returns the paths of `data.train_file` and `data.test_file` by key, for those that are set."""
     paths = {key: getattr(settings.data, key) for key in FILE_KEYS}
     return {key: Path(path).expanduser() for key, path in paths.items() if path}
 
 
 def describes_training(settings: Settings) -> bool:
-    """Whether the run trains its model or, for an import, says how the model was trained."""
+    """Returns whether the run trains its model or, for an import, says how the model was trained."""
     return settings.origin.trains or settings.origin.kind == "imported"
 
 
 def was_looped(settings: Settings, trainings: Iterable[Settings | None]) -> bool:
-    """Whether the model shares layers between loops, even if this run gives it only one loop."""
+    """Returns whether the model repeats its layers in loops, in this run or in any that trained it."""
     return any(run.model.loops > 1 for run in (settings, *trainings) if run)
 
 
 @dataclass(frozen=True)
 class Setup:
+    """A job's settings, with the task and the data that they describe."""
+
     settings: Settings
     task: Task
     files: Mapping[str, ExampleFile] = field(default_factory=dict)
+    """The contents of the data files, under the keys of `FILE_KEYS`."""
     seen: Marks = field(default_factory=NO_MARKS.copy)
-    """What the model was trained on before this run, and so is never measured on."""
+    """The hashes of the examples that earlier runs trained the model on. It is never tested on those."""
     earlier_trainings: tuple[Settings | None, ...] = ()
-    """The settings of each run that trained the model before this one. None is one that is lost."""
+    """The settings of each run that trained the model before this one, or None where they are lost."""
+
+    @classmethod
+    def of(
+        cls,
+        settings: Settings,
+        graphs: GraphSource | None = None,
+        kept: Mapping[str, ExampleFile] = {},
+    ) -> "Setup":
+        """Returns the setup for these settings.
+
+        A run folder keeps its graph source and its data files. Pass those as `graphs` and `kept`, and
+        they are not generated or read again.
+        """
+        graphs = graphs or make_source(settings.graph, settings.origin.world_seed)
+        task = make_task(settings, graphs)
+        files = {
+            key: kept.get(key) or ExampleFile.read(task, path)
+            for key, path in data_files(settings).items()
+        }
+        return cls(settings, task, files)
 
     @property
     def trainings(self) -> tuple[Settings | None, ...]:
@@ -68,30 +96,28 @@ class Setup:
             return (self.settings, *self.earlier_trainings)
         return self.earlier_trainings
 
-    @classmethod
-    def of(
-        cls,
-        settings: Settings,
-        graphs: GraphSource | None = None,
-        kept: Mapping[str, ExampleFile] = {},
-    ) -> "Setup":
-        """What `graphs` and `kept` leave out is generated or read as the settings say."""
-        graphs = graphs or make_source(settings.graph, settings.origin.world_seed)
-        task, paths = make_task(settings, graphs), data_files(settings)
-        files = {key: kept.get(key) or ExampleFile.read(task, path) for key, path in paths.items()}
-        return cls(settings, task, files)
-
     @cached_property
     def source(self) -> ExampleSource:
-        settings, pools = self.settings, {}
+        """The supply of examples for training, validation and test."""
+        settings = self.settings
+        return ExampleSource(self.task, settings.data, settings.seed, self._pools(), self.seen)
+
+    def _pools(self) -> Pools:
+        """Returns a finite dataset for each split whose examples are not sampled."""
+        settings = self.settings
+        # `NamedNodes` is a list of labels with no edges, so it has no graphs to sample.
         can_sample = not isinstance(settings.graph, NamedNodes)
+
+        pools: Pools = {}
         if not settings.format.lists_edges and "train_file" not in self.files:
             pools = world_pools(self.task)
         if self.files:
             must_train = settings.origin.trains and not can_sample
-            order = settings.data.file_order
-            pools |= file_pools(self.task, self.files, self.seen, order, must_train)
-        pools = kept_apart(pools, self.seen)
-        if not can_sample:
-            pools.setdefault("train", pools["val"])  # for transcoders, which the test never fits
-        return ExampleSource(self.task, settings.data, settings.seed, pools, self.seen)
+            edge_order = settings.data.file_order
+            pools |= file_pools(self.task, self.files, self.seen, edge_order, must_train)
+        pools = without_leaks(pools, self.seen)
+
+        if not can_sample and "train" not in pools:
+            # The model is not trained here, but its transcoders are. They must not see the test split.
+            pools["train"] = pools["val"]
+        return pools

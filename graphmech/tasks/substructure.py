@@ -1,4 +1,9 @@
-"""Every match of a pattern: `<START> 1 2 | 1 3 | 2 3 | 2 4 T 1 2 3 <END>`."""
+"""The task of listing every match of a pattern: `<START> 1 2 | 1 3 | 2 3 | 2 4 T 1 2 3 <END>`.
+
+The query is a pattern's name, such as `T` for a triangle. A *match* is a tuple of the graph's nodes, one
+for each node of the pattern, that has all the pattern's edges. An answer lists the matches with commas
+between them, and is graded as a set of sets of nodes.
+"""
 
 import random
 import re
@@ -10,12 +15,17 @@ from graphmech.graphs.graph import Graph
 from graphmech.graphs.patterns import Match, Pattern
 from graphmech.graphs.sources import GraphSource, Sampler
 from graphmech.graphs.subgraphs import Split
-from graphmech.tasks.example import Evidence, Example, Query
+from graphmech.tasks.example import Evidence, Example, Query, StepKind
 from graphmech.tasks.task import Task
 from graphmech.tasks.vocab import END, Tokens
 
-_TRIES = 60
 _MAX_PATTERN_NODES = 6
+_MAX_TRIES_PER_DRAW = 60
+_MAX_TRIES_IN_CHECK = 20_000
+"""How often a match is sought at random, before the world is taken to have none."""
+
+_MatchesByNodes = dict[frozenset[int], list[Match]]
+"""For each set of nodes that matches, the orders in which it does. A symmetric pattern has several."""
 
 
 class SubstructureTask(Task):
@@ -31,33 +41,36 @@ class SubstructureTask(Task):
         empty_share: float = 0.1,
         densest_of: int = 1,
     ) -> None:
-        """`shapes` maps a symbol to its edges; `patterns` names the symbols to learn."""
+        """`shapes` gives the edges of each known pattern by name, and `patterns` names those to learn.
+
+        `empty_share` is the share of graphs that have no match. Graphs with many matches are hard and
+        rare, so each training graph is the densest of between 1 and `densest_of` sampled ones.
+        """
         names = [patterns] if isinstance(patterns, str) else list(patterns)
-        if not names or not set(names) <= set(shapes):
-            raise GraphmechError(
-                f"task.patterns={names} is not a choice among {list(shapes)}; "
-                "pick from those, or add a shape to task.shapes"
-            )
-        if len({name.upper() for name in names}) < len(names):
-            raise GraphmechError(f"task.patterns={names} repeats a symbol; name each once")
+        _check_pattern_names(names, known_names=list(shapes))
         if not 0 <= empty_share < 1:
             raise GraphmechError(f"task.empty_share={empty_share} must be from 0 to below 1")
         if not isinstance(densest_of, int) or densest_of < 1:
             raise GraphmechError(f"task.densest_of={densest_of} must be a whole number from 1")
-        self.patterns = {name: _read_shape(name, shapes[name]) for name in names}
-        self.query_forms = tuple(self.patterns)
+
         self._shapes = shapes
-        self.empty_share, self.densest_of = empty_share, densest_of
+        self.patterns = {name: _make_pattern(name, shapes[name]) for name in names}
+        self.empty_share = empty_share
+        self.densest_of = densest_of
+        self.query_forms = tuple(self.patterns)
         self.smallest_subgraph = max(pattern.size for pattern in self.patterns.values())
         super().__init__(world)
         self._comma = self.vocab.keyword(",")
+
         rng = random.Random(0)
         for name, pattern in self.patterns.items():
-            if not any(pattern.random_match(self.world.graph, rng) for _ in range(20_000)):
+            if not self._random_match_in_world(pattern, rng, _MAX_TRIES_IN_CHECK):
                 raise GraphmechError(
                     f"found no match of pattern {name} in the world; "
                     "raise graph.density or change task.patterns"
                 )
+
+    # Asking and solving.
 
     def queries(self, graph: Graph, split: Split) -> list[Query]:
         return [Query(name) for name in self.patterns]
@@ -65,128 +78,190 @@ class SubstructureTask(Task):
     def draw(
         self, sampler: Sampler, rng: random.Random, size: int, split: Split
     ) -> tuple[Graph, Sequence[Query]]:
-        """Few random subgraphs hold a match, so most are grown around one."""
+        """Picks a pattern, and returns a graph for it with that one query, or with none if it fails.
+
+        Few random subgraphs hold a match, so a graph that should have one is grown around one.
+        """
         name = rng.choice(self.query_forms)
         pattern = self.patterns[name]
-        want_empty = rng.random() < self.empty_share
-        # Answers of several matches are the hard ones, so training gets more of them.
-        wanted = rng.randint(1, self.densest_of) if split == "train" and not want_empty else 1
-        fitting = []
-        for _ in range(_TRIES):
-            around = () if want_empty else self._find_in_world(pattern, rng)
-            graph = sampler.sample(rng, size, around)
-            if graph.edges and want_empty != bool(_matches(pattern, graph)):
-                fitting.append(graph)
-                if len(fitting) == wanted:
+        should_match = rng.random() >= self.empty_share
+        candidate_count = 1
+        if should_match and split == "train":
+            candidate_count = rng.randint(1, self.densest_of)
+
+        candidates = []
+        for _ in range(_MAX_TRIES_PER_DRAW):
+            core: Match = ()
+            if should_match:
+                core = self._random_match_in_world(pattern, rng, _MAX_TRIES_PER_DRAW)
+            graph = sampler.sample(rng, size, core)
+            if graph.edges and bool(_find_matches(pattern, graph)) == should_match:
+                candidates.append(graph)
+                if len(candidates) == candidate_count:
                     break
-        if not fitting:
+        if not candidates:
             return graph, []
-        return max(fitting, key=lambda graph: len(graph.edges)), [Query(name)]
+        return max(candidates, key=lambda candidate: len(candidate.edges)), [Query(name)]
 
-    def _find_in_world(self, pattern: Pattern, rng: random.Random) -> Match:
-        tries = (pattern.random_match(self.world.graph, rng) for _ in range(_TRIES))
-        return next(filter(None, tries), ())
+    def _random_match_in_world(self, pattern: Pattern, rng: random.Random, tries: int) -> Match:
+        """Returns a match in the world, or an empty tuple if so many tries find none."""
+        for _ in range(tries):
+            if match := pattern.random_match(self.world.graph, rng):
+                return match
+        return ()
 
-    def _found(self, graph: Graph, query: Query) -> dict[frozenset[int], list[Match]]:
-        return _matches(self.patterns[query.form], graph)
+    def _matches(self, graph: Graph, query: Query) -> _MatchesByNodes:
+        return _find_matches(self.patterns[query.form], graph)
 
     def solve(self, graph: Graph, query: Query, rng: random.Random) -> Tokens:
-        chosen = [rng.choice(orders) for orders in self._found(graph, query).values()]
-        rng.shuffle(chosen)
-        tokens = [token for match in chosen for token in (self._comma, *self.write_nodes(match))]
-        return (*tokens[1:], END)
+        matches = [rng.choice(orders) for orders in self._matches(graph, query).values()]
+        rng.shuffle(matches)
+        tokens: list[int] = []
+        for match in matches:
+            if tokens:
+                tokens.append(self._comma)
+            tokens += self.write_nodes(match)
+        return (*tokens, END)
 
     def guess(self, believed: Graph, query: Query, rng: random.Random) -> Tokens:
-        # The query names no node, so knowing only the world leaves "none" as the best guess.
-        return (END,) if believed is self.world.graph else self.solve(believed, query, rng)
+        if believed is self.world.graph:
+            # The query names no node, so knowing only the world leaves "none" as the best guess.
+            return (END,)
+        return self.solve(believed, query, rng)
 
-    def _written(self, answer: Tokens) -> list[Match] | None:
+    # Judging any answer.
+
+    def _parse_answer(self, answer: Tokens) -> list[Match] | None:
+        """Returns the groups of nodes between an answer's commas, or None if it is malformed."""
         if answer[-1:] != (END,):
             return None
-        if len(answer) == 1:
+        if answer == (END,):
             return []
-        cuts = [at for at, token in enumerate(answer) if token == self._comma]
-        spans = zip([-1, *cuts], [*cuts, len(answer) - 1], strict=True)
-        groups = [self.read_nodes(answer[before + 1 : after]) for before, after in spans]
-        return [tuple(group) for group in groups if group] if all(groups) else None
+        commas = [index for index, token in enumerate(answer) if token == self._comma]
+        groups = []
+        start = 0
+        for end in [*commas, len(answer) - 1]:
+            nodes = self.read_nodes(answer[start:end])
+            if not nodes:
+                return None
+            groups.append(tuple(nodes))
+            start = end + 1
+        return groups
 
     def grade(self, example: Example) -> dict[str, bool]:
-        written = self._written(example.answer)
+        groups = self._parse_answer(example.answer)
         size = self.patterns[example.query.form].size
-        if written is None or any(len(match) != size for match in written):
+        if groups is None or any(len(group) != size for group in groups):
             return {"exact": False}
-        found = self._found(example.graph, example.query)
-        return {"exact": set(map(frozenset, written)) == set(found)}
+        matches = self._matches(example.graph, example.query)
+        return {"exact": {frozenset(group) for group in groups} == set(matches)}
 
     def can_be_right(self, example: Example) -> bool:
-        """Matches, and the nodes of each, may come in any order."""
-        found, group = self._found(example.graph, example.query), list[int | None]()
+        """Returns whether each finished group of nodes is a match, and the last one is part of one."""
+        matches = self._matches(example.graph, example.query)
+        group: list[int | None] = []
         for token in example.answer:
-            is_comma = token == self._comma
-            if is_comma and frozenset(group) not in found:
+            if token == self._comma:
+                if frozenset(group) not in matches:
+                    return False
+                group = []
+                continue
+            node = self.layout.node_of.get((token,))
+            if node in group:
                 return False
-            group = [] if is_comma else [*group, self.layout.node_of.get((token,))]
-            if len(set(group)) < len(group) or not any(match.issuperset(group) for match in found):
+            group.append(node)
+            if not any(nodes.issuperset(group) for nodes in matches):
                 return False
         return True
 
+    def difficulty(self, example: Example) -> int:
+        return len(self._matches(example.graph, example.query))
+
+    # Describing a right answer.
+
     def right_tokens(self, example: Example) -> list[Tokens]:
-        left = dict(self._found(example.graph, example.query))
+        """Returns, for each token of the answer, those that would continue a match not yet written."""
+        unwritten = dict(self._matches(example.graph, example.query))
         right: list[Tokens] = []
-        for match in self._written(example.answer) or []:
-            options = [order for orders in left.values() for order in orders]
-            for slot, node in enumerate(match):
-                right.append(self.write_nodes({option[slot]: None for option in options}))
-                options = [option for option in options if option[slot] == node]
-            del left[frozenset(match)]
-            right.append((self._comma,))
-        return [*right[:-1], (END,)]
+        for match in self._parse_answer(example.answer) or []:
+            if right:
+                right.append((self._comma,))
+            candidates = [order for orders in unwritten.values() for order in orders]
+            for index, node in enumerate(match):
+                next_nodes = dict.fromkeys([candidate[index] for candidate in candidates])
+                right.append(self.write_nodes(next_nodes))
+                candidates = [candidate for candidate in candidates if candidate[index] == node]
+            del unwritten[frozenset(match)]
+        return [*right, (END,)]
 
     def evidence(self, example: Example) -> list[Evidence | None]:
-        graph, pattern = example.graph, self.patterns[example.query.form]
-        found = self._found(graph, example.query)
-        steps: list[Evidence | None] = []
-        for written in self._written(example.answer) or []:
-            orders = found[frozenset(written)]
-            match = written if written in orders else orders[0]
-            pairs = [(match[a], match[b]) for a, b in pattern.edges]
-            edges = tuple(dict.fromkeys(graph.index[pair] for pair in pairs))
-            for place, node in enumerate(written):
-                # Of the node's edges, the one that ties it to the earliest written node.
-                touching = [pair for pair in pairs if node in pair]
-                needed = min(touching, key=lambda pair: sum(map(written.index, pair)))
-                steps.append(Evidence(edges, graph.index[needed], "later" if place else "first"))
-            steps.append(None)
-        return steps or [None]
+        groups = self._parse_answer(example.answer)
+        if not groups:
+            return [None]
+        evidence: list[Evidence | None] = []
+        for group in groups:
+            evidence += self._evidence_for_match(example, group)
+            evidence.append(None)  # for the comma or the end
+        return evidence
+
+    def _evidence_for_match(self, example: Example, group: Match) -> list[Evidence]:
+        """Returns the evidence for each node of one written match, which is all the match's edges."""
+        graph = example.graph
+        orders = self._matches(graph, example.query)[frozenset(group)]
+        match = group if group in orders else orders[0]  # a right answer may use any order
+        edges = [(match[a], match[b]) for a, b in self.patterns[example.query.form].edges]
+        edge_indices = tuple(dict.fromkeys(graph.index[edge] for edge in edges))
+
+        evidence = []
+        for index, node in enumerate(group):
+            # Of its own edges, a node most needs the one to the node that is written earliest.
+            edges_of_node = [edge for edge in edges if node in edge]
+            needed = min(
+                edges_of_node, key=lambda edge: group.index(edge[0]) + group.index(edge[1])
+            )
+            kind: StepKind = "first" if index == 0 else "later"
+            evidence.append(Evidence(edge_indices, graph.index[needed], kind))
+        return evidence
 
     def evidence_names(self, query: Query) -> tuple[str, ...]:
         return tuple(f"{a}{self.world.graph.arrow}{b}" for a, b in self._shapes[query.form])
 
-    def difficulty(self, example: Example) -> int:
-        return len(self._found(example.graph, example.query))
-
 
 @lru_cache(maxsize=256)
-def _matches(pattern: Pattern, graph: Graph) -> dict[frozenset[int], list[Match]]:
-    found: dict[frozenset[int], list[Match]] = {}
+def _find_matches(pattern: Pattern, graph: Graph) -> _MatchesByNodes:
+    matches: _MatchesByNodes = {}
     for match in pattern.matches(graph):
-        found.setdefault(frozenset(match), []).append(match)
-    return found
+        matches.setdefault(frozenset(match), []).append(match)
+    return matches
 
 
-def _read_shape(name: str, edges: Sequence[Sequence[str]]) -> Pattern:
-    """Slots are numbered by first mention, which is also the order in which a match is written."""
-    problem = None
+def _check_pattern_names(names: list[str], known_names: list[str]) -> None:
+    if not names or not set(names) <= set(known_names):
+        raise GraphmechError(
+            f"task.patterns={names} is not a choice among {known_names}; "
+            "pick from those, or add a shape to task.shapes"
+        )
+    if len({name.upper() for name in names}) < len(names):
+        raise GraphmechError(f"task.patterns={names} repeats a symbol; name each once")
+
+
+def _make_pattern(name: str, edges: Sequence[Sequence[str]]) -> Pattern:
+    """Returns the pattern of a shape such as `[[a, b], [b, c]]`. Raises if it is not usable.
+
+    Its nodes are numbered by first mention, which is also the order in which a match is written.
+    """
+
+    def unusable(advice: str) -> GraphmechError:
+        return GraphmechError(f"task.shapes.{name} is not a usable pattern; {advice}")
+
     if not re.fullmatch(r"\w+", name):
-        problem = "its symbol must be letters or digits"
-    elif not edges or any(len(edge) != 2 or edge[0] == edge[1] for edge in edges):
-        problem = "write its edges as pairs of different names, such as [[a,b],[b,c]]"
-    else:
-        slots = list(dict.fromkeys(slot for edge in edges for slot in edge))
-        pattern = Pattern(tuple((slots.index(a), slots.index(b)) for a, b in edges))
-        if len(slots) > _MAX_PATTERN_NODES:
-            problem = f"use at most {_MAX_PATTERN_NODES} nodes"
-        elif all(pattern.links[1:]):
-            return pattern
-    problem = problem or "order its edges so that each new node touches an earlier one"
-    raise GraphmechError(f"task.shapes.{name} is not a usable pattern; {problem}")
+        raise unusable("its symbol must be letters or digits")
+    if not edges or any(len(edge) != 2 or edge[0] == edge[1] for edge in edges):
+        raise unusable("write its edges as pairs of different names, such as [[a,b],[b,c]]")
+    nodes = list(dict.fromkeys(node for edge in edges for node in edge))
+    if len(nodes) > _MAX_PATTERN_NODES:
+        raise unusable(f"use at most {_MAX_PATTERN_NODES} nodes")
+    pattern = Pattern(tuple((nodes.index(a), nodes.index(b)) for a, b in edges))
+    if not all(pattern.links[1:]):
+        raise unusable("order its edges so that each new node touches an earlier one")
+    return pattern
