@@ -327,3 +327,13 @@ def test_a_spoiled_checkpoint_is_refused_with_its_cause(spoil, words, tmp_path):
     spoil(tmp_path / "model.safetensors")
     with pytest.raises(GraphmechError, match=words):
         graphmech.import_model(tmp_path, out=tmp_path / "run")
+
+
+def test_a_config_need_not_name_its_weights_and_must_not_misname_them(tmp_path):
+    expected = theirs(tmp_path, "gpt2")
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"transformers_weights": None}))
+    assert_same_logits(read_model(tmp_path), expected)
+    (tmp_path / "config.json").write_text(json.dumps(config | {"transformers_weights": 7}))
+    with pytest.raises(GraphmechError, match="holds none of 7"):
+        read_model(tmp_path)

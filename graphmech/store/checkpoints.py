@@ -157,8 +157,8 @@ def _weight_file_in(folder: Path) -> Path:
     config_file = folder / "config.json"
     config = read_json_object(config_file) if config_file.exists() else {}
     names = list(_WEIGHT_FILE_NAMES)
-    if "transformers_weights" in config:
-        names = [config["transformers_weights"]]
+    if config.get("transformers_weights") is not None:
+        names = [str(config["transformers_weights"])]
     for name in names:
         if os.path.lexists(folder / name):  # a broken link counts, so that it is reported as one
             return folder / name
