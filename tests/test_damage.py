@@ -16,6 +16,7 @@ from safetensors.torch import load_file
 import graphmech
 from graphmech import GraphmechError, cli
 from graphmech.api import inspector
+from graphmech.store.sweep import SweepFolder
 from graphmech.store.weights import untrained_backbone
 from tests.support import (
     BACKBONE_ONLY,
@@ -192,3 +193,8 @@ def test_valid_json_that_is_wrong_is_named(name, old, new, words, learned_run, t
     file.write_text(file.read_text().replace(old, new))
     with pytest.raises(GraphmechError, match=f"{name}.*({words})"):
         graphmech.load_run(tmp_path / "run").program()
+
+
+def test_an_empty_file_of_optuna_results_names_no_best_job(tmp_path):
+    (tmp_path / "optimization_results.yaml").touch()
+    assert SweepFolder(tmp_path).best_settings() is None

@@ -101,8 +101,8 @@ class SweepFolder:
     def best_settings(self) -> str | None:
         """Returns a sentence on the best job that Hydra's Optuna sweeper found, or None if it did not run."""
         with reading(self.path / "optimization_results.yaml") as path:
-            results = yaml.safe_load(path.read_text("utf-8")) if path.exists() else {}
-        if "best_value" not in results:
+            results = yaml.safe_load(path.read_text("utf-8")) if path.exists() else None
+        if results is None or "best_value" not in results:  # an empty file loads as None too
             return None
         best_value = results["best_value"]
         if not math.isfinite(best_value):
