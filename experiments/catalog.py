@@ -10,7 +10,7 @@ from graphmech import timeline, write_report
 from graphmech.measurements.stored import StoredFindings
 from graphmech.rules.printing import Printer, comment
 from graphmech.rules.record import PROGRAM_FILE, Record
-from graphmech.rules.script import standing_of
+from graphmech.rules.script import verdict_and_scope
 from graphmech.store import RunFolder
 from graphmech.store.files import write_atomically
 from graphmech.store.sweep import PlannedJob, SweepFolder
@@ -81,7 +81,9 @@ class Sweep:
         for name, run in runs.items():
             record = StoredFindings(run).record(PROGRAM_FILE, Record.read)
             if record.rules:
-                text = f"{comment(standing_of(record), 0)}\n{Printer(record.rules).function()}\n"
+                text = (
+                    f"{comment(verdict_and_scope(record), 0)}\n{Printer(record.rules).function()}\n"
+                )
                 write_atomically(RESULTS / self.name / f"{name}.txt", text)
 
     def _labelled(self, job: PlannedJob, table: str) -> pandas.DataFrame:

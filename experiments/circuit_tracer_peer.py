@@ -19,7 +19,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file
 
 import graphmech
-from graphmech.tracing.graph import AttributionGraph, Inputs, Kind, Nodes
+from graphmech.tracing.graph import AttributionGraph, Kind, LayerEdges, Nodes
 
 MISSING = "circuit-tracer cannot be imported here, so it is left out"
 TOLERANCE = 1e-4
@@ -97,7 +97,7 @@ def as_ours(graph: Any) -> AttributionGraph:
     for level in range(layers + 1):
         targets = ((layer == level) & (kind != Kind.ERROR)).nonzero()[:, 0]
         weights = graph.adjacency_matrix[order[targets]][:, order[layer < level]]
-        blocks.append(Inputs(targets, weights.T))
+        blocks.append(LayerEdges(targets, weights.T))
     return AttributionGraph(Nodes(kind, layer, position, feature, strength), blocks)
 
 

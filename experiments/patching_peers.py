@@ -17,7 +17,7 @@ from torch import Tensor
 import graphmech
 from graphmech.models.decoding import pad
 from graphmech.patching.passes import Contrast
-from graphmech.patching.sites import POINTS
+from graphmech.patching.sites import INTEGRATION_STEPS
 from graphmech.tasks.vocab import Tokens
 
 Prompts = tuple[Tokens, Tokens, Contrast]
@@ -83,4 +83,6 @@ def eap_scores(lens: Any, pairs: Sequence[Prompts], batch_size: int) -> None:
             torch, "zeros", lambda *shape, **rest: zeros(*shape, **rest | {"device": "cpu"})
         ),
     ):
-        attribute.get_scores_eap_ig(lens, graph.from_model(lens), batches, margin, POINTS, True)
+        attribute.get_scores_eap_ig(
+            lens, graph.from_model(lens), batches, margin, INTEGRATION_STEPS, True
+        )

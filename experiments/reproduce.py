@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from experiments.catalog import ROOT, SWEEP_CONFIGS, SWEEPS, Sweep
 from experiments.redraw import redraw
-from graphmech.launch.planning import cores
+from graphmech.launch.planning import usable_core_count
 
 
 def in_order(names: Sequence[str]) -> list[Sweep]:
@@ -56,7 +56,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sweeps", nargs="*", help=f"all, if none is named: {', '.join(SWEEPS)}")
     parser.add_argument("--estimate", action="store_true", help="say how long it takes, and stop")
-    parser.add_argument("--cores", type=int, default=cores(), help="how many sweeps run at once")
+    parser.add_argument(
+        "--cores", type=int, default=usable_core_count(), help="how many sweeps run at once"
+    )
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.sweeps if name not in SWEEPS]:
         parser.error(f"there is no sweep {unknown[0]}; choose from {', '.join(SWEEPS)}")

@@ -49,7 +49,7 @@ class CoconutBatches(BatchMaker):
         replaced = min(most, 1 + int(most * progress / _REPLACED_BY))
         rows = self.backbone_examples(index, rank, progress)
         shortened = [[self._shortened(example, replaced) for example in row] for row in rows]
-        return self._packed(shortened, self.loops)
+        return self.pack(shortened, self.loops)
 
     def _shortened(self, example: Example, replaced: int) -> Example:
         task = self.source.task
@@ -57,7 +57,7 @@ class CoconutBatches(BatchMaker):
         before_the_start = slice(1 + replaced, task.difficulty(example))
         steps_left = frontiers(example.graph, example.query.nodes[1])[before_the_start]
         notes = task.write_nodes(node for frontier in steps_left for node in frontier)
-        written, _ = task.parted(example)
+        written, _ = task.split_at_then(example)
         mark_and_path = example.answer[len(written or []) :]
         return task.layout.with_thoughts(replace(example, answer=notes + mark_and_path), replaced)
 
@@ -109,7 +109,7 @@ def graded(job: Pipeline) -> Scalars:
         answers = [answer for example, answer in both if task.difficulty(example) == look_ahead]
         figures[f"look_ahead_{look_ahead}"] = mean_of(map(task.is_right, answers))
     if isinstance(task, Scratchpad):  # the thoughts are tested where the model's own notes end
-        subject.examples = subject.with_own_notes(subject.examples)
+        subject.examples = subject.with_own_scratchpad(subject.examples)
     return figures | thoughts.measure(subject)
 
 

@@ -190,10 +190,10 @@ def _demo(parser: _Parser, arguments: Sequence[str]) -> None:
     parser.add_argument("--out", required=True, help="the folder to write")
     options = parser.parse_args(arguments)
 
-    from graphmech.report.run_report import as_text
+    from graphmech.report.run_report import terminal_summary
 
     demo = graphmech.write_demo(options.out, options.name)
-    print(as_text(demo.folder, demo.setup))
+    print(terminal_summary(demo.folder, demo.setup))
 
 
 def _sample(parser: _Parser, arguments: Sequence[str]) -> None:
@@ -225,10 +225,10 @@ def _trace(parser: _Parser, arguments: Sequence[str]) -> None:
     options = parser.parse_args(arguments)
 
     from graphmech.explorer.trace_files import TRACE_FILES, trace_as_text, write_trace
-    from graphmech.store.files import refuse_others_files
+    from graphmech.store.files import refuse_to_overwrite_user_files
 
     out = Path(options.out).expanduser()
-    refuse_others_files(out, TRACE_FILES)
+    refuse_to_overwrite_user_files(out, TRACE_FILES)
     loaded_run = graphmech.load_run(options.run, options.device)
     graph_options = {
         "node_threshold": options.node_threshold,

@@ -17,8 +17,8 @@ T = TypeVar("T")
 ASIDE = {"aside": True}
 """Pass this as `extra` to log a remark that is not a result, and so goes to standard error."""
 
-_PATIENCE = 1.5
-"""The seconds that a loop may take before `if_slow` shows its progress bar."""
+_SLOW_AFTER_SECONDS = 1.5
+"""The seconds that a loop may take before `with_progress_if_slow` shows its progress bar."""
 _TERMINAL_REDRAW_SECONDS = 0.2
 _LOG_FILE_REDRAW_SECONDS = 30
 """Long, since in a log file each redraw of a progress bar adds a line."""
@@ -80,7 +80,7 @@ def progress_bar(name: str, total: int, shown: bool = True, initial: int = 0) ->
     )
 
 
-def if_slow(items: Sequence[T], doing: str) -> Iterable[T]:
+def with_progress_if_slow(items: Sequence[T], doing: str) -> Iterable[T]:
     """Returns the items with a progress bar, labelled `doing`, that appears only if they take long."""
-    interval = _TERMINAL_REDRAW_SECONDS if sys.stderr.isatty() else _PATIENCE
-    return tqdm(items, desc=doing, leave=False, delay=_PATIENCE, mininterval=interval)
+    interval = _TERMINAL_REDRAW_SECONDS if sys.stderr.isatty() else _SLOW_AFTER_SECONDS
+    return tqdm(items, desc=doing, leave=False, delay=_SLOW_AFTER_SECONDS, mininterval=interval)

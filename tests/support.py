@@ -31,7 +31,7 @@ from graphmech.models.transcoder import Neurons, Transcoder
 from graphmech.patching.activations import Activations
 from graphmech.store.weights import read_checkpoint
 from graphmech.tracing.attribution import attribute
-from graphmech.tracing.graph import AttributionGraph, Inputs, Kind, Nodes
+from graphmech.tracing.graph import AttributionGraph, Kind, LayerEdges, Nodes
 from graphmech.training.losses import NextTokenLoss
 
 ROOT = Path(__file__).parents[1]
@@ -152,7 +152,7 @@ def hand_graph(length, layers, others, edges):
     blocks = []
     for level in range(layers + 1):
         targets = ((layer == level) & (kind != Kind.ERROR)).nonzero()[:, 0]
-        blocks.append(Inputs(targets, dense[: int((layer < level).sum()), targets]))
+        blocks.append(LayerEdges(targets, dense[: int((layer < level).sum()), targets]))
     return AttributionGraph(nodes, blocks)
 
 

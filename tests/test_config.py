@@ -12,7 +12,7 @@ from graphmech.store.folder import RunFolder
 from graphmech.store.weights import load_backbone, load_transcoder, untrained_backbone
 from graphmech.tasks.setup import Setup
 from graphmech.training.loggers import JobLog
-from graphmech.training.trainer import Rank, compute_settings
+from graphmech.training.trainer import Rank, training_environment
 from tests.support import setup_of
 
 CHOICES = sorted(f"{file.parent.name}={file.stem}" for file in conf_dir().glob("*/*.yaml"))
@@ -42,7 +42,7 @@ def test_every_config_trains_a_step_of_each_stage(choice, tmp_path):
         "callbacks": {},
     }
     job = Pipeline(RunFolder(tmp_path), Setup(setup.settings.model_copy(update=quiet), setup.task))
-    with compute_settings(1), JobLog(job.folder, job.settings) as log:
+    with training_environment(1), JobLog(job.folder, job.settings) as log:
         job.fit("backbone", Rank(), log)
         trained, before = load_backbone(job.folder, setup), untrained_backbone(setup)
         assert not torch.equal(trained.block(0).value.weight, before.block(0).value.weight)

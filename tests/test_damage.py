@@ -197,4 +197,4 @@ def test_valid_json_that_is_wrong_is_named(name, old, new, words, learned_run, t
 
 def test_an_empty_file_of_optuna_results_names_no_best_job(tmp_path):
     (tmp_path / "optimization_results.yaml").touch()
-    assert SweepFolder(tmp_path).best_settings() is None
+    assert SweepFolder(tmp_path).describe_best_job() is None

@@ -14,7 +14,7 @@ from graphmech.measurements.subject import Subject
 from graphmech.models.transcoder import Neurons
 from graphmech.training.datamodule import GraphDataModule
 from graphmech.training.optimizer import MuonAdamW
-from graphmech.training.transcoders import empty_buffer, fill
+from graphmech.training.transcoders import empty_buffer, fill_buffer
 from tests.second_device import AWAY, SecondDevice, lightning_on_second_device
 from tests.support import QUICK, batch_loss, mostly_slow, random_transcoder, setup_of
 
@@ -77,7 +77,7 @@ def test_training_keeps_to_the_models_device(run):
     before = model.embed.weight.detach().clone()
     MuonAdamW(model, run.settings.train.optimizer).step()
     assert not torch.equal(before, model.embed.weight)
-    assert fill(empty_buffer(model, 64), model, data.activation_batches(1)).device == AWAY
+    assert fill_buffer(empty_buffer(model, 64), model, data.activation_batches(1)).device == AWAY
 
 
 def test_lightning_copies_a_batch_without_blocking():

@@ -15,7 +15,7 @@ import graphmech
 from graphmech import GraphmechError, Kind
 from graphmech.models.transcoder import neurons_of
 from graphmech.store import checkpoints
-from graphmech.store.checkpoints import read_model
+from graphmech.store.importing import read_model
 from graphmech.store.tokenizers import read_tokenizer
 from graphmech.tracing.attribution import attribute
 from tests.support import ROOT, command_here

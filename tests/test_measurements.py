@@ -10,7 +10,7 @@ import graphmech
 from graphmech import GraphmechError, Measurement, Panel, Picture, Result, Series, Subject
 from graphmech.config.settings import validate
 from graphmech.launch.composing import compose
-from graphmech.measurements.catalog import OF_A_JOB, chosen_measurements
+from graphmech.measurements.catalog import DEFAULT_MEASUREMENTS, chosen_measurements
 from graphmech.measurements.stored import Note, Replayed, StoredFindings, write_results
 from graphmech.store.folder import RunFolder
 from tests.forked import forked_command
@@ -77,7 +77,7 @@ def test_only_the_named_measurements_run_and_a_stage_that_none_needs_is_skipped(
     assert run.trace("4 5 S 4 E 5").scores.replacement > 0
 
 
-@pytest.mark.parametrize("name", OF_A_JOB)
+@pytest.mark.parametrize("name", DEFAULT_MEASUREMENTS)
 def test_no_measurement_depends_on_another(name, unbroken):
     settings = unbroken.settings
     subject = Subject(
@@ -93,7 +93,7 @@ def test_no_measurement_depends_on_another(name, unbroken):
 
 def test_the_shipped_list_is_the_default_of_older_configs():
     shipped = chosen_measurements(validate(compose([])))
-    assert list(map(type, shipped.values())) == list(map(type, OF_A_JOB.values()))
+    assert list(map(type, shipped.values())) == list(map(type, DEFAULT_MEASUREMENTS.values()))
 
 
 def test_fresh_graphs_have_no_world_to_recall(tmp_path):

@@ -15,7 +15,7 @@ from graphmech.launch.inheriting import inherit
 from graphmech.launch.planning import plan_sweep
 from graphmech.measurements.accuracy import Accuracy
 from graphmech.report.comparisons import Comparison
-from graphmech.store.comparing import jobs_of
+from graphmech.store.comparing import comparison_table
 from tests.support import ROOT, command_here
 
 MEASURE = ("analysis.only=[accuracy]", "analysis.examples=10", "analysis.pictures=false")
@@ -217,4 +217,4 @@ def test_keys_that_an_older_config_lacks_are_no_difference(learned_run, tmp_path
     config = shutil.copytree(learned_run.path, tmp_path / "newer") / "config.yaml"
     text = config.read_text().replace("\nseed: 0", "\nseed: 1", 1)
     config.write_text(text.replace("\ngraph:\n", "\ngraph:\n  format: null\n  comments: null\n", 1))
-    assert jobs_of([learned_run.path, config.parent]).keys == ["seed"]
+    assert comparison_table([learned_run.path, config.parent]).keys == ["seed"]

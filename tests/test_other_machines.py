@@ -90,7 +90,7 @@ def test_ranks_leave_their_group_before_any_is_killed(monkeypatch, tmp_path):
     monkeypatch.setattr(
         torch.distributed, "destroy_process_group", lambda: alive.append(children[0].poll())
     )
-    with pytest.raises(KeyError), ranks.other_ranks(tmp_path, "backbone", 2, ""):
+    with pytest.raises(KeyError), ranks.start_other_ranks(tmp_path, "backbone", 2, ""):
         raise KeyError
     assert alive == [None] and children[0].returncode
 
@@ -156,7 +156,7 @@ def test_a_command_that_was_cut_short_is_finished_by_the_same_command(
 ):
     with monkeypatch.context() as cut:
         cut.setattr(pages, "render", kill)
-        cut.setattr("graphmech.explorer.examples.report_with_examples", kill)
+        cut.setattr("graphmech.explorer.examples.write_report_with_examples", kill)
         for command in (
             lambda: graphmech.write_demo(tmp_path / "demo"),
             lambda: graphmech.compare(unbroken, out=tmp_path / "both"),
@@ -166,7 +166,9 @@ def test_a_command_that_was_cut_short_is_finished_by_the_same_command(
     for name, command in (("demo", "demo"), ("both", "report")):
         with pytest.raises(GraphmechError, match=f"left unfinished by `graphmech {command}`"):
             graphmech.resume(tmp_path / name)
-    monkeypatch.setattr("graphmech.explorer.examples.report_with_examples", lambda *_, **__: None)
+    monkeypatch.setattr(
+        "graphmech.explorer.examples.write_report_with_examples", lambda *_, **__: None
+    )
     assert graphmech.write_demo(tmp_path / "demo").status["state"] == "done"
     assert graphmech.compare(unbroken, out=tmp_path / "both").exists()
     with pytest.raises(GraphmechError, match="nothing is overwritten"):

@@ -33,7 +33,7 @@ from graphmech.launch.planning import plan_sweep
 from graphmech.store import RunFolder, write_atomically
 from graphmech.training.batches import BatchMaker
 from graphmech.training.loggers import JobLog
-from graphmech.training.trainer import Rank, compute_settings
+from graphmech.training.trainer import Rank, training_environment
 from tests.support import mostly_slow, setup_of
 
 CHANGE_NO_RESULT = {
@@ -288,7 +288,7 @@ class Trial:
 
     def _weights(self, stage):
         pipeline = self._pipeline
-        with compute_settings(1), JobLog(pipeline.folder, pipeline.settings) as log:
+        with training_environment(1), JobLog(pipeline.folder, pipeline.settings) as log:
             pipeline.fit(stage, Rank(), log)
         return pipeline.folder.weights(stage).read_bytes()
 

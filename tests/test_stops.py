@@ -10,7 +10,7 @@ from lightning import Callback
 
 import graphmech
 from graphmech import GraphmechError
-from graphmech.training.trainer import default_threads, placement
+from graphmech.training.trainer import default_threads, device_overrides
 from tests.forked import forked_command
 from tests.support import (
     BACKBONE_ONLY,
@@ -147,6 +147,6 @@ def test_a_job_takes_no_more_threads_than_slurm_granted(monkeypatch):
 
 def test_a_job_that_began_on_a_gpu_resumes_where_there_is_none():
     settings = setup_of("trainer.devices=[3]").settings
-    assert placement(settings, None, resumed=True) == {"devices": 1}
-    assert placement(settings, None, resumed=False) == {}
-    assert placement(settings, "cpu", resumed=True) == {"accelerator": "cpu", "devices": 1}
+    assert device_overrides(settings, None, resumed=True) == {"devices": 1}
+    assert device_overrides(settings, None, resumed=False) == {}
+    assert device_overrides(settings, "cpu", resumed=True) == {"accelerator": "cpu", "devices": 1}

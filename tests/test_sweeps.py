@@ -10,7 +10,7 @@ import yaml
 import graphmech
 from graphmech import GraphmechError
 from graphmech.launch.composing import Request
-from graphmech.launch.planning import cores, jobs_at_once, plan_sweep
+from graphmech.launch.planning import jobs_at_once, plan_sweep
 from graphmech.launch.sweep import free_slot, gpu_for_slot
 from graphmech.measurements.significance import interval
 from tests.forked import Forked, forked_command
@@ -74,7 +74,7 @@ def test_joblib_shares_out_threads_and_gives_each_job_its_wandb_run(tmp_path):
     assert "Traceback" not in done.stderr
     configs = [yaml.safe_load((sweep / job / "config.yaml").read_text()) for job in "02"]
     assert [(config["threads"], config["logger"]["group"]) for config in configs] == [
-        (max(1, cores() // 2), "grid")
+        (max(1, usable_core_count() // 2), "grid")
     ] * 2
     assert len({file.name for file in sweep.glob("*/wandb/offline-run-*/*.wandb")}) == 2
 

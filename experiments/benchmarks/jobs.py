@@ -12,7 +12,7 @@ from graphmech.launch.pipeline import Pipeline
 from graphmech.store.folder import RunFolder
 from graphmech.store.reuse import copy_from_parent
 from graphmech.training.loggers import JobLog
-from graphmech.training.trainer import compute_settings
+from graphmech.training.trainer import training_environment
 
 
 @contextmanager
@@ -22,5 +22,5 @@ def scratch_job(*overrides: str) -> Iterator[tuple[Pipeline, JobLog]]:
     with tempfile.TemporaryDirectory() as path:
         pipeline = Pipeline(RunFolder(Path(path)), setup)
         copy_from_parent(setup.settings, pipeline.folder)
-        with compute_settings(pipeline.threads), JobLog(pipeline.folder, setup.settings) as log:
+        with training_environment(pipeline.threads), JobLog(pipeline.folder, setup.settings) as log:
             yield pipeline, log

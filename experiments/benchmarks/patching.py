@@ -42,7 +42,7 @@ def timed_pairs(run: graphmech.Run) -> list[peers.Prompts]:
     for pairs in minimal_pairs(run.task, run.setup.source.examples("test", 200)).by_answer:
         first, second = pairs[0].first.example.tokens, pairs[0].second.example.tokens
         top = run.top_tokens([first, second])
-        if pairs[0].is_followed_by(top[first], top[second]):
+        if pairs[0].is_right_on_both(top[first], top[second]):
             found.append((first, second, Contrast.of(run.model, first, second)))
     return found[:SCORE_PAIRS]
 

@@ -24,7 +24,7 @@ def _comparable(program: Rules) -> tuple[list[Any], list[Any], list[Any]]:
     program = program.renamed(numbered)
     conditions = [[(set(f.matches), f.is_preference) for f in r.filters] for r in program.rules]
     answers = [(set(a.guards), set(a.votes), set(a.among), set(a.but)) for a in program.answers]
-    return [rule.unit for rule in program.rules], conditions, answers
+    return [rule.head_group for rule in program.rules], conditions, answers
 
 
 def measure(path: str) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from graphmech.api.selection import (
 from graphmech.errors import GraphmechError
 from graphmech.models import Intervention, Reasoner
 from graphmech.patching.ablation import RoleMeans
-from graphmech.patching.activations import Intervene, Name
+from graphmech.patching.activations import ActivationName, Intervene
 from graphmech.tasks import Example, Task
 
 
@@ -74,7 +74,7 @@ def measure_ablation(
     )
 
 
-def _check_method(names: Sequence[Name], how: str) -> None:
+def _check_method(names: Sequence[ActivationName], how: str) -> None:
     """Raises unless every activation can be ablated in that way."""
     for name in names:
         # An attention pattern has a column for each token, so prompts of different lengths share no mean.
@@ -97,7 +97,7 @@ def _answer_ablated(
             batch = [unfinished[row] for row in rows]
             mask = selection.mask(batch)
             return [
-                name.changed(model, mask, zero if means is None else means.at(name, batch))
+                name.overwrite_with(model, mask, zero if means is None else means.at(name, batch))
                 for name in selection.names
             ]
 

@@ -12,11 +12,11 @@ from graphmech.api.run import Run
 from graphmech.errors import GraphmechError
 from graphmech.report.check_report import Crossing
 from graphmech.rules.judging import theory_of
-from graphmech.theories.checking import EXAMPLES, check_theory
+from graphmech.theories.checking import MAX_TEST_EXAMPLES, check_theory
 from graphmech.theories.results import CheckResult
 
 
-def crossings(paths: Mapping[str, Path]) -> Iterator[Crossing]:
+def cross_check_programs(paths: Mapping[str, Path]) -> Iterator[Crossing]:
     """Yields the test of each run's program on each other run's model. `paths` is keyed by run name."""
     runs = {name: Run(path) for name, path in paths.items()}
     for program_name, model_name in permutations(runs, 2):
@@ -32,9 +32,9 @@ def _test_program(program_run: Run, model_run: Run) -> CheckResult | str:
     task, settings = model_run.task, model_run.settings
     try:
         # This raises if the rules name a head, a role or a keyword that the other run lacks.
-        record.checked(task, settings.model)
+        record.checked_against_task(task, settings.model)
         theory = theory_of(record.rules, task, settings.model)
-        count = min(EXAMPLES, settings.analysis.examples)
+        count = min(MAX_TEST_EXAMPLES, settings.analysis.examples)
         references = model_run.setup.source.examples("test", count)
         return check_theory(model_run, theory, references, None)
     except (ValueError, GraphmechError) as error:

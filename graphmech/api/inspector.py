@@ -33,7 +33,7 @@ from graphmech.api.user_input import (
     parse_prompts,
     patchable_pairs,
 )
-from graphmech.config.settings import MAX_CASES, OwnNeurons, TraceSettings
+from graphmech.config.settings import MAX_CASES, MlpNeurons, TraceSettings
 from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import Split
 from graphmech.measurements import Scalars, Subject, under
@@ -53,11 +53,11 @@ from graphmech.patching.activations import (
     next_logits,
     replacing,
 )
-from graphmech.patching.choosing import contrasting
+from graphmech.patching.choosing import choose_contrast
 from graphmech.rules.record import PROGRAM_FILE, Record
 from graphmech.tasks import Example, Setup, Tokens
 from graphmech.tasks.parsing import parse_prompt
-from graphmech.theories.checking import EXAMPLES
+from graphmech.theories.checking import MAX_TEST_EXAMPLES
 from graphmech.theories.theory import GivenTheory, Theory, function_of
 from graphmech.tracing import Logit, attribute, check_length, prune
 from graphmech.tracing.frozen import NOT_THROUGH_THOUGHTS
@@ -247,7 +247,7 @@ class Inspector(Reasoner):
         second_example = None if against is None else parse_prompt(self.task, against)
         example = self._parse_one(prompt)
         check_length(example.tokens)
-        first, second, contrast = contrasting(self, example, second_example)
+        first, second, contrast = choose_contrast(self, example, second_example)
         return Explanation(
             task=self.task,
             first=first,
@@ -358,7 +358,7 @@ class Inspector(Reasoner):
         if neurons:
             return self._neurons
         has_mlps = bool(self.settings.model.d_mlp)
-        config_asks_for_neurons = isinstance(self.settings.transcoder, OwnNeurons)
+        config_asks_for_neurons = isinstance(self.settings.transcoder, MlpNeurons)
         if self.transcoder is self._neurons and has_mlps and not config_asks_for_neurons:
             logger.warning("This model has no trained transcoders, so its neurons are traced")
         return self.transcoder
@@ -541,7 +541,7 @@ class Inspector(Reasoner):
         if prompts is not None:
             return Check.of(self, runnable, self._user_references(prompts), None)
         if count is None:
-            count = min(EXAMPLES, self.settings.analysis.examples)
+            count = min(MAX_TEST_EXAMPLES, self.settings.analysis.examples)
         references = self._measurement_input("test", None, count).examples
         return Check.of(self, runnable, references, self.setup.source)
 

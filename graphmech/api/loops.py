@@ -6,7 +6,7 @@ A looped model runs its first layer once, and then repeats its other layers with
 from dataclasses import replace
 from numbers import Integral
 
-from graphmech.config.settings import MAX_DEPTH, OwnNeurons
+from graphmech.config.settings import MAX_DEPTH, MlpNeurons
 from graphmech.errors import GraphmechError
 from graphmech.models import GPT
 from graphmech.models.loops import with_loops
@@ -21,7 +21,7 @@ def change_loops(setup: Setup, model: GPT, loops: int) -> tuple[Setup, GPT]:
         return setup, model
     model = with_loops(model, int(loops))
     # Transcoders are trained for one depth, so the new model is traced through its own neurons.
-    changes = {"model": model.settings, "transcoder": OwnNeurons(kind="neurons")}
+    changes = {"model": model.settings, "transcoder": MlpNeurons(kind="neurons")}
     return replace(setup, settings=setup.settings.model_copy(update=changes)), model
 
 

@@ -15,7 +15,7 @@ from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import Split
 from graphmech.models import Reasoner
 from graphmech.patching.pairs import (
-    Steps,
+    StepPair,
     edits_of,
     followed,
     pairs_for,
@@ -32,7 +32,7 @@ _MAX_EXAMPLES_PER_PAIR = 20
 
 
 @dataclass(frozen=True)
-class PromptPair(Steps):
+class PromptPair(StepPair):
     """Two prompts of equal length, for `run.patch`.
 
     Attributes:
@@ -84,7 +84,7 @@ def find_pairs(
 
 def _draw_candidates(
     task: Task, references: Iterable[Example], edit: str | None, edges_left: int | None
-) -> Iterator[Steps]:
+) -> Iterator[StepPair]:
     """Yields one random minimal pair from each reference that has any of the wanted kind."""
     for reference in references:
         rng = random.Random(str(reference.tokens))  # so that a reference always gives the same pair
@@ -98,7 +98,7 @@ def _draw_candidates(
 
 def _draw_query_pair(
     task: Task, reference: Example, edges_left: int | None, rng: random.Random
-) -> Steps | None:
+) -> StepPair | None:
     """Returns a random pair that differs in a node of the query, or None if there is none."""
     evidence_by_step = task.evidence(reference)
     candidates = []
@@ -112,7 +112,7 @@ def _draw_query_pair(
 
 def _draw_edge_pair(
     task: Task, reference: Example, end: str | None, edges_left: int | None, rng: random.Random
-) -> Steps | None:
+) -> StepPair | None:
     """Returns a random pair that differs in that end of an evidence edge, or None if there is none."""
     attempts = []
     for step, evidence in steps_with_evidence(task, reference):
@@ -137,7 +137,7 @@ def _has_edges_left(evidence: Evidence | None, edges_left: int | None) -> bool:
     return evidence is not None and len(evidence.edges) == edges_left
 
 
-def _with_text(task: Task, pair: Steps) -> PromptPair:
+def _with_text(task: Task, pair: StepPair) -> PromptPair:
     prompt = task.vocab.decode(pair.first.example.tokens)
     against = task.vocab.decode(pair.second.example.tokens)
     return PromptPair(pair.first, pair.second, prompt, against)

@@ -27,7 +27,7 @@ from graphmech.api.selection import (
 from graphmech.errors import GraphmechError
 from graphmech.models import GPT, Intervention, Reasoner
 from graphmech.models.intervention import Point
-from graphmech.patching.activations import Name, next_logits
+from graphmech.patching.activations import ActivationName, next_logits
 
 
 @dataclass(frozen=True, repr=False)
@@ -84,7 +84,9 @@ def measure_patch(
 class _Patcher:
     """Runs both prompts of every pair once, and then patches any part of the activations it cached."""
 
-    def __init__(self, model: GPT, pairs: Sequence[PromptPair], names: Sequence[Name]) -> None:
+    def __init__(
+        self, model: GPT, pairs: Sequence[PromptPair], names: Sequence[ActivationName]
+    ) -> None:
         self._model = model
         self._first_examples = [pair.first.example for pair in pairs]
         self._first_prompts = [example.tokens for example in self._first_examples]
@@ -122,21 +124,21 @@ class _Patcher:
     def _caching_hooks(self, rows: list[int]) -> list[Intervention]:
         """Returns hooks that cache the activations of one batch of second prompts."""
 
-        def store(name: Name, activation: Tensor) -> None:
+        def store(name: ActivationName, activation: Tensor) -> None:
             self._second_cache[_cache_key(name, rows)] = activation
 
-        return [name.watched(partial(store, name)) for name in self._cached_names]
+        return [name.read_with(partial(store, name)) for name in self._cached_names]
 
     def _patching_hooks(self, selection: Selection, rows: list[int]) -> list[Intervention]:
         """Returns hooks that put the cached activations into one batch of first prompts."""
         mask = selection.mask([self._first_examples[row] for row in rows])
         return [
-            name.changed(self._model, mask, self._second_cache[_cache_key(name, rows)])
+            name.overwrite_with(self._model, mask, self._second_cache[_cache_key(name, rows)])
             for name in selection.names
         ]
 
 
-def _cache_key(name: Name, rows: list[int]) -> tuple[Point, int, int]:
+def _cache_key(name: ActivationName, rows: list[int]) -> tuple[Point, int, int]:
     """Returns the key of one activation of one batch, where `rows` are the batch's indices in the pairs.
 
     `next_logits` batches prompts by length, and a pair's prompts are equally long. So the first and the

@@ -52,7 +52,7 @@ class Prediction:
     run_name: str
 
     def __repr__(self) -> str:
-        token, probability = self.traced
+        token, probability = self.explained_token
         return f"<Prediction of {token} (p={probability:.3f}) after {len(self.tokens)} tokens>"
 
     @property
@@ -75,7 +75,7 @@ class Prediction:
         return grade_answer(self.task, self.completed)
 
     @cached_property
-    def slip(self) -> int | None:
+    def first_wrong_index(self) -> int | None:
         """Returns the index in the model's answer of its first wrong token, or None if it has none."""
         return self.task.first_slip(self.completed)
 
@@ -90,15 +90,15 @@ class Prediction:
         return int(self._logits.argmax())
 
     @property
-    def traced(self) -> tuple[str, float]:
+    def explained_token(self) -> tuple[str, float]:
         """Returns the explained token as text, and its probability."""
         probability = float(self._logits.softmax(0)[self.token])
         return self.task.vocab.words[self.token], probability
 
     @property
-    def traces_the_prediction(self) -> bool:
+    def explains_the_top_token(self) -> bool:
         """Returns whether the explained token is the top one. It is, unless a trace has another target."""
-        explained_token, _ = self.traced
+        explained_token, _ = self.explained_token
         top_token = next(iter(self.prediction))
         return explained_token == top_token
 
@@ -147,7 +147,7 @@ class Prediction:
         the share that is lost with an unrelated edge. It is near 1 if the model reads the edge, and near
         0 if it recalls it. It is None unless the token is part of a right answer and rests on an edge.
         """
-        if not (self.answer.correct and self.traces_the_prediction):
+        if not (self.answer.correct and self.explains_the_top_token):
             return None
         step_index = len(self.example.answer)
         for deletion in context_reliance(self.reasoner, [self.completed]):

@@ -13,12 +13,12 @@ from graphmech.rules import language
 from graphmech.rules.judging import calls_of, theory_of
 from graphmech.rules.printing import Printer, comment
 from graphmech.rules.record import Record
-from graphmech.rules.script import standing_of
+from graphmech.rules.script import verdict_and_scope
 from graphmech.rules.wording import Wording
 from graphmech.tasks import Role
 from graphmech.tasks.parsing import parse_prompt
 from graphmech.tasks.source import ExampleSource
-from graphmech.theories.edge_tokens import EXAMPLES_EDITED, Merging
+from graphmech.theories.edge_tokens import PROBE_EXAMPLES, EdgeLocator
 from graphmech.theories.heads import Head
 from graphmech.theories.steps import Step, last_step
 from graphmech.theories.theory import Theory
@@ -51,7 +51,7 @@ class Program:
         self.scope = record.scope
 
     def __repr__(self) -> str:
-        verdict_as_comment = comment(standing_of(self.record), 0)
+        verdict_as_comment = comment(verdict_and_scope(self.record), 0)
         source_code = Printer(self.language).text()
         return f"{verdict_as_comment}\n{source_code}"
 
@@ -86,13 +86,13 @@ class Program:
         return theory_of(self.language, self.task, self._reasoner.model.settings)
 
     @cached_property
-    def merging(self) -> Merging:
+    def edge_locator(self) -> EdgeLocator:
         """Returns a probe that tells at which of a prompt's tokens the model stores each edge.
 
         A model merges an edge's two nodes into one token, and heads read the edge by attending to that
         token. The explorer needs this to compare a head's attention with the edges that its rule names.
         """
-        return Merging(self._reasoner, self._source.examples("test", EXAMPLES_EDITED))
+        return EdgeLocator(self._reasoner, self._source.examples("test", PROBE_EXAMPLES))
 
     def _parse_step(self, prompt: str) -> Step:
         """Returns the arguments, such as the edges and the goal, that the rules get after a prompt."""

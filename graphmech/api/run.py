@@ -142,8 +142,8 @@ class Run(Inspector):
         with reading(self.path / PROGRAM_FILE) as path:
             record = Record.read(**read_json(path))
             # These raise if the rules do not fit this model, or are not those that the metrics describe.
-            record.checked(self.task, self.settings.model)
-            record.beside(under("program/", self.metrics))
+            record.checked_against_task(self.task, self.settings.model)
+            record.checked_against_metrics(under("program/", self.metrics))
         return record
 
     @cached_property
@@ -158,7 +158,7 @@ class Run(Inspector):
 
     def _was_trained_on(self, examples: Sequence[Example]) -> Mask:
         """Returns, for each example, whether its hash is among those that the model was trained on."""
-        hashes = numpy.array([example.mark for example in examples], numpy.uint64)
+        hashes = numpy.array([example.split_hash for example in examples], numpy.uint64)
         # Drawing the training batches again is slow. It is skipped if no hash is in the training split.
         if may_be_sampled_for_training(hashes).any():
             return self._whole_training_set.holds(hashes)

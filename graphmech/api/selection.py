@@ -15,7 +15,7 @@ from torch import Tensor
 
 from graphmech.errors import GraphmechError
 from graphmech.models import GPT
-from graphmech.patching.activations import Name
+from graphmech.patching.activations import ActivationName
 from graphmech.tasks import Example, Role, Task
 
 Names = str | Iterable[str]
@@ -29,7 +29,7 @@ PositionsIn = Callable[[Example], list[int]]
 class Selection(NamedTuple):
     """Some activations, at some positions of each example."""
 
-    names: list[Name]
+    names: list[ActivationName]
     positions_in: PositionsIn
 
     def mask(self, batch: Sequence[Example]) -> Bool[Tensor, "batch pos"]:
@@ -48,7 +48,7 @@ class Control(NamedTuple):
     selection: Selection
 
 
-def parse_names(model: GPT, activations: Names) -> list[Name]:
+def parse_names(model: GPT, activations: Names) -> list[ActivationName]:
     """Returns the activations that the user named, without repeats. Raises if the model lacks one."""
     if isinstance(activations, str) or not isinstance(activations, Iterable):
         texts = [activations]
@@ -56,10 +56,10 @@ def parse_names(model: GPT, activations: Names) -> list[Name]:
         texts = list(activations)
     if not texts:
         raise GraphmechError("the list of activations is empty; name one, such as 'residual.1'")
-    return list(dict.fromkeys(Name.of(model, text) for text in texts))
+    return list(dict.fromkeys(ActivationName.of(model, text) for text in texts))
 
 
-def without_head_numbers(names: Sequence[Name]) -> list[Name]:
+def without_head_numbers(names: Sequence[ActivationName]) -> list[ActivationName]:
     """Returns each whole activation once: `head_out.2.0` and `head_out.2.1` become `head_out.2`."""
     return list(dict.fromkeys(name._replace(head=None) for name in names))
 
@@ -133,7 +133,9 @@ def controls_for(model: GPT, selection: Selection, examples: Sequence[Example]) 
     return [Control(label, selection._replace(positions_in=other_positions_in))]
 
 
-def _other_head_sets(names: Sequence[Name], head_count: int) -> list[list[Name]]:
+def _other_head_sets(
+    names: Sequence[ActivationName], head_count: int
+) -> list[list[ActivationName]]:
     """Returns each way to shift all the named heads by one offset, such that none lands on a named head.
 
     With four heads in a layer, heads 0 and 1 give one set, of heads 2 and 3. There are no sets unless
@@ -173,10 +175,10 @@ def _describe_other_positions(selection: Selection, examples: Sequence[Example])
     return "in as many other places"
 
 
-def describe_selection(names: Sequence[Name], at: At) -> str:
+def describe_selection(names: Sequence[ActivationName], at: At) -> str:
     """Returns the user's choice in words, such as "head_out.2.1 and mlp_out.2 at target"."""
     return f"{_join_names(names)} at {'every position' if at is None else at}"
 
 
-def _join_names(names: Sequence[Name]) -> str:
+def _join_names(names: Sequence[ActivationName]) -> str:
     return " and ".join(map(str, names))

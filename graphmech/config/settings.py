@@ -245,7 +245,7 @@ class TrainSettings(Section):
         return self
 
 
-class OwnNeurons(Choice):
+class MlpNeurons(Choice):
     """`transcoder=neurons`: no transcoder is trained, and the MLPs' own neurons are the features."""
 
     group = "transcoder"
@@ -379,7 +379,7 @@ class Settings(Section):
     data: DataSettings
     model: ModelSettings
     train: TrainSettings
-    transcoder: Annotated[TranscoderSettings | OwnNeurons, Field(discriminator="kind")]
+    transcoder: Annotated[TranscoderSettings | MlpNeurons, Field(discriminator="kind")]
     trace: TraceSettings
     analysis: AnalysisSettings
     measurements: dict[str, Target | None] | None = None

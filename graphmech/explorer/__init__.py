@@ -21,7 +21,7 @@ The pictures:
 The page, `trace.html`. Each `*_view` function returns the data behind one of its tabs:
     page.py            Puts the page together. Its template, scripts and styles are in `assets/`.
     sentences.py       What the page, the report and the terminal say about a step.
-    views.py           The tab of the model's program.
+    program_view.py           The tab of the model's program.
     rounds_view.py     The tab of its thoughts or loops.
     circuit_view.py    The tab of the circuit.
     trace_view.py      The tab of the attribution graph.
@@ -42,7 +42,7 @@ Terms:
     site          An attention head or an MLP, at one position. A circuit is the sites that matter most.
     hand-off map  The effect of patching the residual stream, at each depth and position.
     edge          An edge of the prompt's graph. Its index is its place in the prompt's list.
-    link          An edge of a circuit or of an attribution graph. The latter's type is `Wire`.
+    link          An edge of a circuit or of an attribution graph.
     evidence      The edges that a right answer rests on. The page calls them the ground truth.
     slip          The first wrong token of an answer. The page calls it the first wrong step.
 """

@@ -20,8 +20,8 @@ from graphmech.measurements.blocks import Block, Drawn, Heading, Link
 from graphmech.measurements.examples import PROMPTS_FILE
 from graphmech.measurements.stored import StoredFindings
 from graphmech.models import Reasoner
-from graphmech.report.pages import Drawing
-from graphmech.report.run_report import Sample, write_run_report
+from graphmech.report.pages import PictureOptions
+from graphmech.report.run_report import OpeningExample, write_run_report
 from graphmech.rules.record import SCRIPT_FILE
 from graphmech.rules.script import script
 from graphmech.store import read_json, write_atomically
@@ -41,7 +41,7 @@ _CIRCUIT_CAPTION = (
 )
 
 
-def report_with_examples(run: Run, how: Drawing) -> dict[str, Path]:
+def write_report_with_examples(run: Run, how: PictureOptions) -> dict[str, Path]:
     """Writes a run's report anew from its stored results, and returns the pictures' paths by name."""
     if not run.folder.metrics_file.exists():
         raise GraphmechError(f"{run.path} has no results yet; run `graphmech resume {run.path}`")
@@ -61,7 +61,7 @@ def _write_script_if_missing(run: Run) -> None:
         write_atomically(path, script(program.record, run.task))
 
 
-def sample_of(reasoner: Reasoner, setup: Setup) -> Sample:
+def sample_of(reasoner: Reasoner, setup: Setup) -> OpeningExample:
     """Returns the prompt that introduces the task in a report, with the model's answer, right or wrong.
 
     It is a short test prompt. If possible, its right answer takes more than a single edge.
@@ -76,7 +76,7 @@ def sample_of(reasoner: Reasoner, setup: Setup) -> Sample:
     picture = scene.svg("graph", "The prompt's graph", min_scale=0)
     prompt = task.vocab.decode(answered.prompt)
     answer = task.vocab.decode(answered.answer)
-    return Sample(picture, prompt, answer, _short_grade(task, answered))
+    return OpeningExample(picture, prompt, answer, _short_grade(task, answered))
 
 
 def _short_grade(task: Task, answered: Example) -> str:
@@ -85,7 +85,7 @@ def _short_grade(task: Task, answered: Example) -> str:
     return "right" if task.is_right(answered) else "wrong"
 
 
-def _write_examples(run: Run, how: Drawing) -> list[Block]:
+def _write_examples(run: Run, how: PictureOptions) -> list[Block]:
     """Traces each stored prompt and writes its files. Returns the report's section about them."""
     blocks: list[Block] = [_INTRODUCTION]
     for number, prompt in enumerate(read_json(run.path / PROMPTS_FILE), start=1):

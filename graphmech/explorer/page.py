@@ -16,16 +16,16 @@ from graphmech.explorer.circuit_view import circuit_view
 from graphmech.explorer.graph_scene import graph_with_answer
 from graphmech.explorer.highlights import evidence_indices
 from graphmech.explorer.labels import edge_label, token_labels
+from graphmech.explorer.program_view import blame_line, program_view
 from graphmech.explorer.rounds_view import rounds_view
 from graphmech.explorer.scene import Scene
 from graphmech.explorer.sentences import edit_headline, grade_clause, step_sentence
 from graphmech.explorer.summary_scene import summary_scene
 from graphmech.explorer.trace_scene import trace_scene
 from graphmech.explorer.trace_view import trace_view
-from graphmech.explorer.views import fault_in, program_view
 from graphmech.report.pages import render
 from graphmech.tracing.frozen import NOT_THROUGH_THOUGHTS
-from graphmech.tracing.pruning import Wire
+from graphmech.tracing.pruning import WeightedLink
 
 _TABS_BY_PREFERENCE = ("program", "circuit", "trace", "rounds")
 
@@ -72,7 +72,7 @@ def explore(trace: Prediction, back: str | None = None) -> Explorer:
 
 def _script_data(step: Prediction, explanation: Explanation | None) -> dict[str, Any]:
     """Returns the object that the page's scripts know as `data`. A tab with nothing to show has None."""
-    _, probability = step.traced
+    _, probability = step.explained_token
     data = {
         "tokens": token_labels(step.task, step.example),
         "edgeAt": [token.edge for token in step.layout],
@@ -88,7 +88,7 @@ def _script_data(step: Prediction, explanation: Explanation | None) -> dict[str,
         lines = program_view(step, program)
         if lines:
             data["program"] = lines
-            data["fault"] = fault_in(step, program, lines)
+            data["fault"] = blame_line(step, program, lines)
     data["rounds"] = rounds_view(step)
     return data
 
@@ -129,7 +129,7 @@ def _scenes(
         # The picture has just the nodes and links of the scripts' data, in the same order.
         influence = {node["id"]: node["influence"] for node in trace_data["nodes"]}
         links = [
-            Wire(link["source"], link["target"], link["weight"], link["score"])
+            WeightedLink(link["source"], link["target"], link["weight"], link["score"])
             for link in trace_data["links"]
         ]
         scenes["trace"] = trace_scene(step, influence, links)
@@ -151,13 +151,13 @@ def _first_tab(data: dict[str, Any]) -> str:
 
 def _answer_tokens(step: Prediction) -> list[tuple[str, str]]:
     """Returns each token of the model's answer, with its CSS classes."""
-    traced_index = len(step.example.answer) if step.traces_the_prediction else None
+    traced_index = len(step.example.answer) if step.explains_the_top_token else None
     tokens = []
     for index, token in enumerate(step.completed.answer):
         css_classes = []
         if index == traced_index:
             css_classes.append("traced")
-        if index == step.slip:  # the first wrong token
+        if index == step.first_wrong_index:  # the first wrong token
             css_classes.append("slip")
         tokens.append((step.task.vocab.words[token], " ".join(css_classes)))
     return tokens

@@ -20,20 +20,20 @@ def grade_clause(step: Prediction) -> str:
 
 def step_sentence(step: Prediction) -> str:
     """Returns a sentence that says which token is explained, and where it stands in the answer."""
-    token, probability = step.traced
+    token, probability = step.explained_token
     subject = f"The token {token} (p={probability:.3f})"
-    if not step.traces_the_prediction:
+    if not step.explains_the_top_token:
         top_token, top_probability = next(iter(step.prediction.items()))
         instead = f"it predicts {top_token} (p={top_probability:.3f})"
         return f"{subject}, which the model does not choose: {instead}."
     if step.answer.correct is None:
         return f"{subject}, in an answer to a query for which {step.task.no_answer}."
-    if step.slip is None:
+    if step.first_wrong_index is None:
         return f"{subject}, in a right answer."
     index_in_answer = len(step.example.answer)
-    if index_in_answer < step.slip:
+    if index_in_answer < step.first_wrong_index:
         return f"{subject}, before the first wrong step of the answer."
-    if index_in_answer > step.slip:
+    if index_in_answer > step.first_wrong_index:
         return f"{subject}, after the first wrong step of the answer."
     return f"{subject}, which is the first wrong step of the answer."
 

@@ -166,8 +166,8 @@ def trace_as_text(trace: Prediction) -> str:
         f"Next token: {next_tokens}",
         f"Traced: {step_sentence(trace)}",
     ]
-    if trace.slip is not None and trace.slip != len(trace.example.answer):
-        lines.append(_how_to_trace_the_mistake(trace, trace.slip))
+    if trace.first_wrong_index is not None and trace.first_wrong_index != len(trace.example.answer):
+        lines.append(_how_to_trace_the_mistake(trace, trace.first_wrong_index))
 
     if not isinstance(trace, Trace):
         lines.append(f"No attribution graph: {NOT_THROUGH_THOUGHTS}")

@@ -18,7 +18,7 @@ from graphmech.explorer.shapes import LineStyle, box, circle, diamond, polyline,
 from graphmech.measurements.blocks import layer_names
 from graphmech.report.style import BLUE, GREY, INK, RED
 from graphmech.tracing import Kind
-from graphmech.tracing.pruning import Wire
+from graphmech.tracing.pruning import WeightedLink
 
 # Sizes in pixels.
 _ROW_HEIGHT = 62
@@ -45,7 +45,9 @@ class _Layout(NamedTuple):
         return (self.logit_row - row + 0.5) * _ROW_HEIGHT
 
 
-def trace_scene(trace: Trace, influence: Mapping[int, float], links: Sequence[Wire]) -> Scene:
+def trace_scene(
+    trace: Trace, influence: Mapping[int, float], links: Sequence[WeightedLink]
+) -> Scene:
     """Returns a picture of the nodes in `influence`, and of the links, which come strongest first."""
     cells = defaultdict(list)
     for node in sorted(influence, key=lambda node: -influence[node]):
@@ -92,7 +94,7 @@ def pruned_scene(trace: Trace) -> Scene:
     influence: dict[int, float] = defaultdict(float)
     for (source, target), flow in flows.items():
         if flow > 0 and flow >= min_flow:
-            links.append(Wire(source, target, weight=1, score=flow))
+            links.append(WeightedLink(source, target, weight=1, score=flow))
             influence[source] += flow
             influence[target] += flow
     links.sort(key=lambda link: -link.score)
@@ -169,7 +171,11 @@ def _draw_rows(scene: Scene, layout: _Layout) -> None:
 
 
 def _draw_links(
-    scene: Scene, trace: Trace, axis: TokenAxis, links: Sequence[Wire], centres: Mapping[int, Point]
+    scene: Scene,
+    trace: Trace,
+    axis: TokenAxis,
+    links: Sequence[WeightedLink],
+    centres: Mapping[int, Point],
 ) -> None:
     max_score = max((link.score for link in links), default=1)
     # The strongest link comes last, so that it lies on top.

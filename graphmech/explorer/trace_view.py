@@ -18,11 +18,11 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from graphmech.api.trace import Trace
-from graphmech.console import if_slow
+from graphmech.console import with_progress_if_slow
 from graphmech.measurements.cards import Card
 from graphmech.tracing import AttributionGraph, Kind
 from graphmech.tracing.attention import AttentionExplainer, HeadSplit, head_splits
-from graphmech.tracing.pruning import Wire, cumulative_shares, scores_of_each
+from graphmech.tracing.pruning import WeightedLink, cumulative_shares, graph_scores_by_mask
 
 # These bound the page's size, and the time that it takes to build and to draw.
 _MAX_OPTIONAL_NODES = 500
@@ -121,7 +121,7 @@ def _replacement_by_percent(
     is_on_page[on_page] = True
     thresholds = torch.arange(max_percent + 1, dtype=torch.float64) / 100
     is_drawn = is_on_page[:, None] & (needed_from[:, None] < thresholds)  # [node, threshold]
-    return [round(scores.replacement, 3) for scores in scores_of_each(graph, is_drawn)]
+    return [round(scores.replacement, 3) for scores in graph_scores_by_mask(graph, is_drawn)]
 
 
 def _node_view(trace: Trace, node: int, needed_from: float) -> dict[str, Any]:
@@ -138,7 +138,9 @@ def _node_view(trace: Trace, node: int, needed_from: float) -> dict[str, Any]:
     }
 
 
-def _strongest_links(graph: AttributionGraph, on_page: Int[Tensor, " on_page"]) -> list[Wire]:
+def _strongest_links(
+    graph: AttributionGraph, on_page: Int[Tensor, " on_page"]
+) -> list[WeightedLink]:
     """Returns each node's strongest inputs and outputs among the page's nodes, strongest first.
 
     A link's score is the influence that flows along it. Each node's influence is divided among all its
@@ -148,7 +150,7 @@ def _strongest_links(graph: AttributionGraph, on_page: Int[Tensor, " on_page"]) 
     for block in graph.inputs:
         total_input_weight[block.targets] = block.weights.abs().sum(0).clamp(min=1e-10)
     influence_per_weight = (graph.influence + graph.logit_weights) / total_input_weight
-    weights = graph.among(on_page).adjacency()  # [target, source]
+    weights = graph.subgraph(on_page).adjacency()  # [target, source]
     scores = weights.abs() * influence_per_weight[on_page, None]
 
     top_inputs = scores.topk(min(_MAX_INPUTS_PER_NODE, len(on_page)), dim=1).indices
@@ -159,7 +161,7 @@ def _strongest_links(graph: AttributionGraph, on_page: Int[Tensor, " on_page"]) 
     targets, sources = (is_chosen & (scores > 0)).nonzero().unbind(1)
 
     links = map(
-        Wire,
+        WeightedLink,
         on_page[sources].tolist(),
         on_page[targets].tolist(),
         weights[targets, sources].tolist(),
@@ -168,7 +170,7 @@ def _strongest_links(graph: AttributionGraph, on_page: Int[Tensor, " on_page"]) 
     return sorted(links, key=lambda link: (link.score, link.source, link.target), reverse=True)
 
 
-def _link_view(link: Wire, carrier: _Carrier | None) -> dict[str, Any]:
+def _link_view(link: WeightedLink, carrier: _Carrier | None) -> dict[str, Any]:
     view: dict[str, Any] = {
         "source": link.source,
         "target": link.target,
@@ -183,8 +185,8 @@ def _link_view(link: Wire, carrier: _Carrier | None) -> dict[str, Any]:
 
 
 def _links_to_explain(
-    graph: AttributionGraph, links: Sequence[Wire], targets: set[int]
-) -> list[Wire]:
+    graph: AttributionGraph, links: Sequence[WeightedLink], targets: set[int]
+) -> list[WeightedLink]:
     """Returns each target's strongest inputs from other positions. The links come strongest first."""
     positions = graph.nodes.position.tolist()
     chosen = []
@@ -198,7 +200,7 @@ def _links_to_explain(
     return chosen
 
 
-def _carriers(trace: Trace, links: Sequence[Wire]) -> dict[Wire, _Carrier]:
+def _carriers(trace: Trace, links: Sequence[WeightedLink]) -> dict[WeightedLink, _Carrier]:
     """Returns, for each link, the attention that carries most of it."""
     # All the links from one source are split by head in a single pass.
     links_by_source = defaultdict(list)
@@ -206,7 +208,9 @@ def _carriers(trace: Trace, links: Sequence[Wire]) -> dict[Wire, _Carrier]:
         links_by_source[link.source].append(link)
 
     carriers = {}
-    for source, outgoing in if_slow(list(links_by_source.items()), "splitting edges by head"):
+    for source, outgoing in with_progress_if_slow(
+        list(links_by_source.items()), "splitting edges by head"
+    ):
         splits = head_splits(trace.attribution, source, [link.target for link in outgoing])
         for link, split in zip(outgoing, splits, strict=True):
             carriers[link] = _main_carrier(split, query=trace.graph.nodes[link.target].position)
@@ -225,7 +229,7 @@ def _attention_views(trace: Trace, entries: set[_AttentionEntry]) -> dict[str, A
     """Returns each entry's attention score, its weight and its largest query × key terms, by its id."""
     explainer = AttentionExplainer(trace.attribution)
     views = {}
-    for entry in if_slow(sorted(entries), "splitting attention scores"):
+    for entry in with_progress_if_slow(sorted(entries), "splitting attention scores"):
         terms = explainer.terms(entry.layer, entry.head, entry.query, entry.key)
         largest_terms = [
             {

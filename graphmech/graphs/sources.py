@@ -139,7 +139,7 @@ def make_source(settings: kinds.GraphSettings, seed: int) -> GraphSource:
     return generate_world(settings, seed)
 
 
-def sampler_of(graphs: GraphSource, settings: DataSettings, training: bool = False) -> Sampler:
+def make_sampler(graphs: GraphSource, settings: DataSettings, training: bool = False) -> Sampler:
     if isinstance(graphs, World):
         return SubgraphSampler(graphs, settings)
     return FreshSampler(graphs, settings, training)

@@ -41,10 +41,10 @@ def drop_and_shuffle_edges(
 ) -> Graph:
     """Returns the graph as a prompt lists it, following `data.edge_drop` and `data.edge_order`."""
     drop_count = round(settings.edge_drop * len(graph.edges))
-    return in_order(rng, graph, nodes, settings.edge_order, drop_count)
+    return shuffle_edges(rng, graph, nodes, settings.edge_order, drop_count)
 
 
-def in_order(
+def shuffle_edges(
     rng: random.Random, graph: Graph, nodes: Sequence[int], order: str, drop_count: int = 0
 ) -> Graph:
     """Returns the graph with its edges shuffled, and `drop_count` random ones left out.

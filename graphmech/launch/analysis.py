@@ -9,11 +9,11 @@ from collections.abc import Mapping
 
 from graphmech.api.run import Run
 from graphmech.console import progress_bar
-from graphmech.explorer.examples import report_with_examples, sample_of
+from graphmech.explorer.examples import sample_of, write_report_with_examples
 from graphmech.measurements import Measurement, Result, Subject
 from graphmech.measurements.stored import StoredFindings, write_results
-from graphmech.report.pages import Drawing
-from graphmech.report.run_report import as_text, write_run_report
+from graphmech.report.pages import PictureOptions
+from graphmech.report.run_report import terminal_summary, write_run_report
 from graphmech.store import RunFolder
 from graphmech.training.loggers import JobLog
 
@@ -48,9 +48,9 @@ class Analysis:
         write_results(self.folder, self.measurements, self.results)
         findings = StoredFindings(self.folder, setup.task)
         sample = sample_of(self.subject, setup)
-        write_run_report(findings, setup, sample, (), Drawing(pictures=False))
+        write_run_report(findings, setup, sample, (), PictureOptions(pictures=False))
         self.already_printed = list(self.results)
-        logger.info("\n%s\n", as_text(self.folder, setup))
+        logger.info("\n%s\n", terminal_summary(self.folder, setup))
 
     def finish(self, log: JobLog) -> None:
         """Takes the remaining measurements, and writes all the results and the full report."""
@@ -81,5 +81,5 @@ class Analysis:
             for name, rows in result.tables.items()
         }
         draws_pictures = self.subject.settings.analysis.pictures is not False  # None means yes
-        pictures = report_with_examples(run, Drawing(pictures=draws_pictures))
+        pictures = write_report_with_examples(run, PictureOptions(pictures=draws_pictures))
         log.log_media(tables, pictures)

@@ -15,7 +15,7 @@ from graphmech.launch.data_files import with_data_files
 from graphmech.launch.evaluation_config import Prompts, evaluation_config, prompts_as_file
 from graphmech.launch.overrides import key_of, keys_of, refuse_overrides
 from graphmech.store import RunFolder
-from graphmech.store.reuse import given_prompts, trained_run
+from graphmech.store.reuse import read_user_prompts, trained_run
 
 if TYPE_CHECKING:
     from graphmech.api.check import Check
@@ -49,7 +49,7 @@ def check(
     with prompts_as_file(prompts) as prompts_file:
         config = evaluation_config(run, overrides, prompts_file, config_dir=config_dir)
         setup = job.checked_setup(with_data_files(config))
-        user_prompts = given_prompts(setup, folder)
+        user_prompts = read_user_prompts(setup, folder)
 
     # Imported only now, since they load torch.
     from graphmech.api.check import Check
@@ -57,14 +57,14 @@ def check(
     from graphmech.models.devices import checked_device
     from graphmech.report.check_report import write_check_report
     from graphmech.store.weights import load_backbone
-    from graphmech.theories.checking import EXAMPLES
+    from graphmech.theories.checking import MAX_TEST_EXAMPLES
     from graphmech.theories.theory import Theory, function_of
 
     functions = [function_of(theory) for theory in functions_or_files]
     loaded_theories = [Theory(function, setup.task, setup.settings.model) for function in functions]
     count = setup.settings.analysis.examples
     if _COUNT_KEY not in keys_of(overrides):
-        count = min(count, EXAMPLES)
+        count = min(count, MAX_TEST_EXAMPLES)
     model = load_backbone(parent, setup).to(checked_device(device))
     subject = Subject(setup, model, transcoder=None, split="test", count=count, given=user_prompts)
     # With a source, a theory is also tried on graphs of other shapes than the examples have.

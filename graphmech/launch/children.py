@@ -69,13 +69,13 @@ def describe_exit(return_code: int) -> str:
 
 
 @contextmanager
-def other_ranks(folder: Path, stage: str, processes: int, device: str) -> Iterator["Rank"]:
+def start_other_ranks(folder: Path, stage: str, processes: int, device: str) -> Iterator["Rank"]:
     """Starts DDP ranks 1 and up, yields rank 0 for this process, and ends the others afterwards.
 
     Lightning's `ddp` starts them by running the user's command again, which would repeat a whole sweep
     and cannot serve `resume` or a notebook. Here each is told just the run folder and the stage.
     """
-    from graphmech.training.trainer import PATIENCE, Rank, leave_group
+    from graphmech.training.trainer import SHUTDOWN_TIMEOUT_SECONDS, Rank, leave_process_group
 
     if processes == 1:
         yield Rank()
@@ -97,9 +97,9 @@ def other_ranks(folder: Path, stage: str, processes: int, device: str) -> Iterat
             ) from error
         raise
     finally:
-        leave_group()
+        leave_process_group()
         # After an error here, the other ranks will never finish, so they are killed at once.
-        seconds_to_finish = 0 if sys.exception() else PATIENCE
+        seconds_to_finish = 0 if sys.exception() else SHUTDOWN_TIMEOUT_SECONDS
         for child in children:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(timeout=seconds_to_finish)

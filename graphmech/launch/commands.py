@@ -18,7 +18,7 @@ from graphmech.launch.extending import extend_sweep
 from graphmech.launch.inheriting import inherit
 from graphmech.launch.sweep import resume_sweep
 from graphmech.store import RunFolder, SweepFolder, write_atomically
-from graphmech.store.comparing import jobs_of
+from graphmech.store.comparing import comparison_table
 from graphmech.tasks import Example, Task
 from graphmech.tasks.audit import Audit, audit
 from graphmech.tasks.source import MAX_DRAWN
@@ -108,18 +108,18 @@ def compare(
     if not compared_paths:
         raise GraphmechError("there is nothing to compare; give the folders of runs or sweeps")
     folder = RunFolder(Path(out).expanduser())
-    table = jobs_of(compared_paths)
+    table = comparison_table(compared_paths)
     folder.refuse_if_used("report")
     _check_vector_format(format)
 
-    from graphmech.api.crossing import crossings
+    from graphmech.api.crossing import cross_check_programs
     from graphmech.report.sweep_report import write_sweep_report
 
     cross_checks = []
     states = [row["state"] for row in table.results()]
     if len(states) == 2 and all(state == "done" for state in states):
         path_of_job = {compared.name: compared.folder.path for compared in table.jobs}
-        cross_checks = list(crossings(path_of_job))
+        cross_checks = list(cross_check_programs(path_of_job))
     with folder.claimed("report"):
         return write_sweep_report(table, folder.path, format, cross_checks)
 
@@ -146,11 +146,11 @@ def write_report(path: str | Path, device: str | None = None, format: str | None
         return directory / "report.html"
 
     folder = RunFolder.open(path)
-    from graphmech.explorer.examples import report_with_examples
-    from graphmech.report.pages import Drawing
+    from graphmech.explorer.examples import write_report_with_examples
+    from graphmech.report.pages import PictureOptions
 
     with folder.locked():
-        report_with_examples(graphmech.load_run(path, device), Drawing(printed=format))
+        write_report_with_examples(graphmech.load_run(path, device), PictureOptions(printed=format))
     return folder.report_file
 
 
@@ -172,8 +172,8 @@ def write_demo(out: str | Path, name: str = "default") -> "graphmech.Run":
     demo_path = load_demo(name).path
     folder.refuse_if_used("demo")
 
-    from graphmech.explorer.examples import report_with_examples
-    from graphmech.report.pages import Drawing
+    from graphmech.explorer.examples import write_report_with_examples
+    from graphmech.report.pages import PictureOptions
 
     # These two make a folder count as a finished run, so a copy that is cut short must lack them.
     copied_last = ("config.yaml", "status.json")
@@ -181,5 +181,5 @@ def write_demo(out: str | Path, name: str = "default") -> "graphmech.Run":
         for file in sorted(demo_path.rglob("*.*"), key=lambda file: file.name in copied_last):
             write_atomically(folder.path / file.relative_to(demo_path), file.read_bytes())
         run = graphmech.load_run(folder.path)
-        report_with_examples(run, Drawing(redraw=False))
+        write_report_with_examples(run, PictureOptions(redraw=False))
     return run

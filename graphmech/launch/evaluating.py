@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import graphmech
-from graphmech.console import if_slow
+from graphmech.console import with_progress_if_slow
 from graphmech.errors import GraphmechError
 from graphmech.launch import job
 from graphmech.launch.data_files import with_data_files
 from graphmech.launch.evaluation_config import Prompts, evaluation_config, prompts_as_file
 from graphmech.launch.overrides import refuse_overrides
 from graphmech.store import RunFolder, read_json, write_json
-from graphmech.store.reuse import given_prompts
+from graphmech.store.reuse import read_user_prompts
 from graphmech.tasks import Example
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ def timeline(
             run, overrides, prompts_file, last_step, _TIMELINE_MEASUREMENTS, config_dir
         )
         setup = job.checked_setup(with_data_files(config))
-        user_prompts = given_prompts(setup, folder)
+        user_prompts = read_user_prompts(setup, folder)
 
     # The record tells a repeated call, which may go on in this folder, from a different one.
     record = {
@@ -97,7 +97,7 @@ def timeline(
     from graphmech.models.transcoder import neurons_of
     from graphmech.report.timeline import write_timeline
     from graphmech.store.weights import load_snapshot
-    from graphmech.training.trainer import compute_settings, default_threads
+    from graphmech.training.trainer import default_threads, training_environment
 
     measurements = chosen_measurements(setup.settings)
     torch_device = checked_device(device)
@@ -115,9 +115,9 @@ def timeline(
         write_results(step_folder, measurements, results)
 
     threads = setup.settings.threads or default_threads(1)
-    with folder.claimed("timeline"), compute_settings(threads):
+    with folder.claimed("timeline"), training_environment(threads):
         write_json(record_file, record)
-        for step in if_slow(steps, "snapshots"):
+        for step in with_progress_if_slow(steps, "snapshots"):
             step_folder = RunFolder(folder.path / "steps" / str(step))
             if not step_folder.metrics_file.exists():
                 measure_snapshot(step, step_folder)

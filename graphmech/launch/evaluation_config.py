@@ -19,7 +19,7 @@ from graphmech.launch.config_folders import shipped_measurements
 from graphmech.launch.inheriting import keep_parents_node_count
 from graphmech.launch.overrides import key_of, keys_of, refuse_overrides
 from graphmech.store import RunFolder, write_json
-from graphmech.store.reuse import snapshot_file, trained_run, whole_config
+from graphmech.store.reuse import config_with_defaults, snapshot_file, trained_run
 from graphmech.tasks.setup import was_looped
 
 Prompts = str | Path | Sequence[str] | None
@@ -80,7 +80,7 @@ def evaluation_config(
         refuse_overrides(overrides, ["analysis.examples"], reason)
 
     overridden_keys = keys_of(overrides)
-    parent_config = whole_config(parent)
+    parent_config = config_with_defaults(parent)
     parent_path = str(parent.path.resolve())
     base = _base_config(parent_config, parent_path, step, default_measurements)
     config = _compose_onto(base, overrides, config_dir)

@@ -16,7 +16,7 @@ from graphmech.launch.composing import compose
 from graphmech.launch.config_folders import shipped_measurements
 from graphmech.launch.overrides import key_of, keys_of, refuse_overrides
 from graphmech.store import RunFolder
-from graphmech.tasks.templates import keywords_in, opened_with, without_word
+from graphmech.tasks.templates import keywords_in, with_bos_tokens, without_word
 from graphmech.tasks.vocab import END, SPECIALS
 
 logger = logging.getLogger(__name__)
@@ -67,7 +67,7 @@ def import_model(
         job_config = compose(job_overrides, config_dir)
 
     # Imported only now, since they load torch.
-    from graphmech.store.checkpoints import read_model
+    from graphmech.store.importing import read_model
     from graphmech.store.tokenizers import read_tokenizer
     from graphmech.store.weights import save_tensors
 
@@ -129,7 +129,7 @@ def _format_for_tokenizer(
     if the vocabulary lacks them. The tokenizer of Bachmann and Nagarajan, for one, turns
     `7,2|4,7/4,2=4,7,2` into `7 2 | 4 7 / 4 2 = 4 7 2`.
     """
-    prompt = opened_with(opening_tokens, prompt_format["prompt"], vocabulary)
+    prompt = with_bos_tokens(opening_tokens, prompt_format["prompt"], vocabulary)
     fitted: Config = prompt_format | {"vocabulary": vocabulary, "prompt": prompt}
 
     keywords = {word for key in _TEMPLATE_KEYS for word in keywords_in(fitted[key])}

@@ -22,8 +22,8 @@ from graphmech.config.settings import Config, validate
 from graphmech.errors import GraphmechError
 from graphmech.launch.implied_keys import with_custom_graph_keys, with_implied_curriculum
 from graphmech.launch.overrides import group_of, keys_of
-from graphmech.store.reuse import trained_run, whole_config
-from graphmech.tasks.scratchpad import MARK
+from graphmech.store.reuse import config_with_defaults, trained_run
+from graphmech.tasks.scratchpad import THEN
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +94,7 @@ def _open_parent(config: Config) -> _Parent:
         raise GraphmechError("from_run reuses a model and init_from trains it on; give one of them")
     is_trained_further = init_from is not None
     folder = trained_run(str(init_from if is_trained_further else from_run))
-    return _Parent(str(folder.path.resolve()), whole_config(folder), is_trained_further)
+    return _Parent(str(folder.path.resolve()), config_with_defaults(folder), is_trained_further)
 
 
 def _check_override(override: str, keys: Sequence[str], config: Config, parent: _Parent) -> None:
@@ -158,8 +158,8 @@ def keep_parents_node_count(graph: Config, parent_graph: Config, overridden_keys
 def _add_scratchpad_token(inherited: Config) -> None:
     """Adds the token that ends a scratchpad to an imported model's vocabulary, if the task needs it."""
     vocabulary = inherited["format"]["vocabulary"]
-    if vocabulary and inherited["task"].get("scratchpad") and MARK not in vocabulary:
-        inherited["format"]["vocabulary"] = [*vocabulary, MARK]
+    if vocabulary and inherited["task"].get("scratchpad") and THEN not in vocabulary:
+        inherited["format"]["vocabulary"] = [*vocabulary, THEN]
 
 
 def _value_at(config: Config, dotted_key: str) -> Any:

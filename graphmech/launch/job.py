@@ -27,13 +27,13 @@ from graphmech.launch.signals import interruptible
 from graphmech.launch.trained_on import with_earlier_training
 from graphmech.launch.unused_overrides import refuse_unused_overrides
 from graphmech.store import RunFolder, write_atomically
-from graphmech.store.completeness import is_whole
+from graphmech.store.completeness import is_complete
 from graphmech.store.reuse import (
     check_tokens,
     copy_from_parent,
-    keep_prompts,
     parents_examples,
     parents_world,
+    write_user_prompts,
 )
 from graphmech.tasks import Setup
 from graphmech.tasks.pools import remarks_on
@@ -160,7 +160,7 @@ def resume(folder: RunFolder, config: Config | None = None, device: str | None =
     with folder.locked():
         # A command such as `import` that was cut short cannot be resumed, and must be run again.
         folder.refuse_if_unfinished()
-        if folder.exists() and is_whole(folder):
+        if folder.exists() and is_complete(folder):
             return
         with _recording_failures(folder):
             if _has_begun(folder):
@@ -193,7 +193,7 @@ def _run_pipeline(pipeline: "Pipeline") -> None:
     folder.set_status(state="running", error=None)
     if not folder.world_file.exists():
         copy_from_parent(pipeline.settings, folder)
-        keep_prompts(pipeline.prompts, pipeline.setup.task, folder)
+        write_user_prompts(pipeline.prompts, pipeline.setup.task, folder)
         folder.write_setup(pipeline.setup)
     pipeline.run()
     folder.set_status(state="done")

@@ -21,13 +21,13 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from graphmech.config.settings import Stage, TranscoderSettings
 from graphmech.errors import GraphmechError
 from graphmech.launch.analysis import Analysis
-from graphmech.launch.children import other_ranks
+from graphmech.launch.children import start_other_ranks
 from graphmech.launch.switches import can_be_traced
 from graphmech.measurements import Subject
 from graphmech.measurements.catalog import chosen_measurements
-from graphmech.report.run_report import as_text
+from graphmech.report.run_report import terminal_summary
 from graphmech.store import RunFolder
-from graphmech.store.reuse import given_prompts, stored_program
+from graphmech.store.reuse import read_user_prompts, stored_program
 from graphmech.store.weights import (
     load_backbone,
     load_snapshot,
@@ -63,12 +63,12 @@ class Pipeline:
         self.setup = setup
         self.settings = setup.settings
         self.data = GraphDataModule(setup)
-        self.prompts = given_prompts(setup, folder)
+        self.prompts = read_user_prompts(setup, folder)
         """The user's own prompts to measure on. Empty if the job draws its test examples."""
         self.measurements = chosen_measurements(self.settings)
         self.callbacks = self._build_callbacks()
         self.requested_device = device
-        self.placement = trainers.placement(self.settings, device, resumed)
+        self.device_overrides = trainers.device_overrides(self.settings, device, resumed)
         """The arguments that tell a Lightning Trainer which devices to use."""
 
         trial_trainer = self._build_trial_trainer()
@@ -102,10 +102,10 @@ class Pipeline:
 
     def _build_trial_trainer(self) -> Trainer:
         """Returns a Trainer that is never run. It checks the `trainer` keys, and resolves any `auto`."""
-        with trainers.compute_settings(1):
+        with trainers.training_environment(1):
             loggers = target_loggers(self.settings, self.folder, "check")
             return trainers.new_trainer(
-                self.settings, "check", 1, loggers=loggers, **self.placement
+                self.settings, "check", 1, loggers=loggers, **self.device_overrides
             )
 
     def _check_feasible(self) -> None:
@@ -121,7 +121,7 @@ class Pipeline:
     def run(self) -> None:
         """Runs the whole job, and prints a summary of its results."""
         folder = self.folder
-        with trainers.compute_settings(self.threads), JobLog(folder, self.settings) as log:
+        with trainers.training_environment(self.threads), JobLog(folder, self.settings) as log:
             self._train("backbone", log)
 
             analysis = Analysis(folder, self.measurements, self._load_subject())
@@ -138,7 +138,7 @@ class Pipeline:
             folder.set_status(stage="analysis")
             with self._timed("analysis"):
                 analysis.finish(log)
-        logger.info("\n%s", as_text(folder, self.setup, analysis.already_printed))
+        logger.info("\n%s", terminal_summary(folder, self.setup, analysis.already_printed))
 
     def _load_subject(self) -> Subject:
         """Returns what the measurements take: the trained model, its test examples and its baselines."""
@@ -163,11 +163,11 @@ class Pipeline:
         """Trains a stage on all its DDP ranks or, if its weights exist, only logs its stored curves."""
         with self._timed(stage):
             if self.folder.weights(stage).exists():
-                log.catch_up(stage)
+                log.replay_to_wandb(stage)
             else:
                 self.folder.set_status(stage=stage)
                 device = self.requested_device or ""
-                with other_ranks(self.folder.path, stage, self.processes, device) as rank:
+                with start_other_ranks(self.folder.path, stage, self.processes, device) as rank:
                     self.fit(stage, rank, log)
             self.folder.checkpoint(stage).unlink(missing_ok=True)
 
@@ -185,12 +185,12 @@ class Pipeline:
         # `ResumePoint` enforces the time limit, since the Trainer would end the stage as if it were done.
         max_time = self.settings.trainer.get("max_time")
         resume_point = ResumePoint(checkpoint, module.settings.checkpoint_every, max_time)
-        trainer_arguments = self.placement | {
+        trainer_arguments = self.device_overrides | {
             "default_root_dir": self.folder.path,
             "max_time": None,
         }
         callbacks = [*self.callbacks.get(stage, []), resume_point]
-        loggers = log.loggers(stage, steps_done) if log else [DummyLogger()]
+        loggers = log.start_stage(stage, steps_done) if log else [DummyLogger()]
         steps = module.settings.all_steps
         trainer = trainers.new_trainer(
             self.settings, stage, steps, callbacks, loggers, rank, **trainer_arguments

@@ -90,7 +90,7 @@ def plan_job(
     """Returns one job of the plan, with the defaults that suit a sweep wherever the user set nothing."""
     config = resolve(composed)
     if parallel_jobs > 1 and config.get("threads") is None:
-        config["threads"] = max(1, cores() // parallel_jobs)
+        config["threads"] = max(1, usable_core_count() // parallel_jobs)
     if config["analysis"].get("pictures") is None:
         config["analysis"]["pictures"] = False  # a sweep is read through its own report
 
@@ -142,11 +142,11 @@ def _switched_off_keys(config: Config) -> set[str]:
 def _count_parallel_jobs(hydra_settings: DictConfig, grid_size: int) -> int:
     """Returns how many jobs will share this machine at a time."""
     # A sweeper with no grid hands the launcher `n_jobs` jobs at a time.
-    max_jobs = grid_size or hydra_settings.sweeper.get("n_jobs", cores())
+    max_jobs = grid_size or hydra_settings.sweeper.get("n_jobs", usable_core_count())
     # submitit's local launcher starts all that it is handed at once.
     starts_all_at_once = hydra_settings.launcher._target_.endswith("LocalLauncher")
     n_jobs = max_jobs if starts_all_at_once else hydra_settings.launcher.get("n_jobs", 1)
-    return jobs_at_once(n_jobs, max_jobs, cores())
+    return jobs_at_once(n_jobs, max_jobs, usable_core_count())
 
 
 def jobs_at_once(n_jobs: int, max_jobs: int, core_count: int) -> int:
@@ -155,7 +155,7 @@ def jobs_at_once(n_jobs: int, max_jobs: int, core_count: int) -> int:
     return max(1, min(max_jobs, requested))
 
 
-def cores() -> int:
+def usable_core_count() -> int:
     """Returns the number of CPU cores that this process may use."""
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))

@@ -29,9 +29,9 @@ from graphmech.launch.children import Child, describe_exit, start_child
 from graphmech.launch.composing import Request
 from graphmech.launch.hydra_errors import one_line_errors
 from graphmech.launch.job import resume
-from graphmech.launch.planning import cores, is_grid, plan_job, plan_sweep
+from graphmech.launch.planning import is_grid, plan_job, plan_sweep, usable_core_count
 from graphmech.store import History, PlannedJob, SweepFolder
-from graphmech.store.completeness import is_whole
+from graphmech.store.completeness import is_complete
 
 logger = logging.getLogger(__name__)
 
@@ -91,8 +91,8 @@ def _run_adaptive_sweeper(
         hydra_context=request.context, task_function=task_function, config=request.composed
     )
     sweeper.sweep(list(request.composed.hydra.overrides.task))
-    if best_settings := sweep.best_settings():
-        logger.info(best_settings)
+    if describe_best_job := sweep.describe_best_job():
+        logger.info(describe_best_job)
 
 
 def _run_job_for_hydra(sweep: SweepFolder, composed: DictConfig) -> float:
@@ -180,7 +180,7 @@ def gpu_for_slot(config: Config, slot: int, gpu_count: int) -> str | None:
 def resume_sweep(sweep: SweepFolder, device: str | None = None) -> None:
     """Runs the unfinished jobs on this machine, as many at once as the sweep had, and writes the report."""
     jobs = _unfinished_jobs(sweep, sweep.plan())
-    parallel_jobs = min(sweep.at_once(), len(jobs), cores())
+    parallel_jobs = min(sweep.at_once(), len(jobs), usable_core_count())
     if parallel_jobs > 1:
         _run_in_child_processes(sweep, jobs, device)
     else:
@@ -195,7 +195,7 @@ def _unfinished_jobs(sweep: SweepFolder, jobs: Iterable[PlannedJob]) -> list[Pla
     for job in jobs:
         folder = sweep.folder_of(job)
         try:
-            if not (folder.exists() and is_whole(folder)):
+            if not (folder.exists() and is_complete(folder)):
                 unfinished.append(job)
         except GraphmechError as error:
             logger.error("Job %s cannot be finished: %s", job.name, error)
@@ -209,7 +209,7 @@ def _run_in_child_processes(sweep: SweepFolder, jobs: list[PlannedJob], device: 
 
     A job whose process ends badly, even by a signal, counts as failed. `resume` tries it again.
     """
-    max_running = min(sweep.at_once(), cores())
+    max_running = min(sweep.at_once(), usable_core_count())
     waiting = deque(jobs)
     running: dict[Child, PlannedJob] = {}
     try:

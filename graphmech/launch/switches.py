@@ -7,7 +7,7 @@ data, so a sweep can apply them before any job starts.
 Each `_why_..._key_off` function takes `name`, the key without its group: "rope_base" for `model.rope_base`.
 """
 
-from graphmech.config.settings import ModelSettings, OwnNeurons, Settings, Stage
+from graphmech.config.settings import MlpNeurons, ModelSettings, Settings, Stage
 from graphmech.launch.config_folders import shipped_measurements
 from graphmech.launch.overrides import group_of
 
@@ -110,7 +110,7 @@ def _why_transcoder_key_off(settings: Settings, name: str) -> str | None:
         return "a model with latent thoughts is not traced, and so has no transcoders; drop it"
     if name in ("", "kind"):  # the name is empty for a preset, such as transcoder=topk
         return None
-    if isinstance(transcoder, OwnNeurons):
+    if isinstance(transcoder, MlpNeurons):
         return "transcoder=neurons trains no transcoder; drop it"
     if name == "k" and transcoder.activation != "topk":
         return "only top-k transcoders use it; drop it, or set transcoder=topk"
@@ -124,7 +124,7 @@ def _why_callback_key_off(settings: Settings, name: str) -> str | None:
     stage_name, _, within_stage = name.partition(".")
     if stage_name == "backbone" and not settings.origin.trains:
         return "this job does not train its model; drop it"
-    uses_neurons = isinstance(settings.transcoder, OwnNeurons)
+    uses_neurons = isinstance(settings.transcoder, MlpNeurons)
     if stage_name == "transcoder" and (uses_neurons or not can_be_traced(settings.model)):
         return "this job trains no transcoder; drop it"
 

@@ -10,7 +10,7 @@ import numpy
 
 from graphmech.store.reuse import parent_of
 from graphmech.tasks import Setup
-from graphmech.tasks.example import NO_MARKS, Marks
+from graphmech.tasks.example import NO_HASHES, Hashes
 from graphmech.tasks.example_files import read_prompts
 from graphmech.training.trained_on import listed_for_training, trained_on
 
@@ -39,10 +39,10 @@ def with_earlier_training(setup: Setup) -> Setup:
     return setup
 
 
-def _hashes_of_fixed_examples(setup: Setup, prompts_file: str | None) -> Marks:
+def _hashes_of_fixed_examples(setup: Setup, prompts_file: str | None) -> Hashes:
     """Returns the hashes of the user's prompts, or else of the job's fixed validation and test examples."""
     if prompts_file:
         examples = read_prompts(setup.task, Path(prompts_file))
-        return numpy.array([example.mark for example in examples], numpy.uint64)
+        return numpy.array([example.split_hash for example in examples], numpy.uint64)
     hashes = [pool.marks for split, pool in setup.source.pools.items() if split != "train"]
-    return numpy.concatenate([NO_MARKS, *hashes])
+    return numpy.concatenate([NO_HASHES, *hashes])

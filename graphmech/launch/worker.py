@@ -22,7 +22,7 @@ from graphmech.store import RunFolder, SweepFolder
 def train_as_rank(path: str, stage_name: str, device: str, port: str, rank_number: str) -> None:
     """Trains one stage of a run as a DDP rank above 0. Only rank 0 writes files."""
     from graphmech.launch.pipeline import Pipeline
-    from graphmech.training.trainer import Rank, compute_settings, leave_group
+    from graphmech.training.trainer import Rank, leave_process_group, training_environment
 
     folder = RunFolder(Path(path))
     stage: Stage = "backbone" if stage_name == "backbone" else "transcoder"
@@ -34,12 +34,12 @@ def train_as_rank(path: str, stage_name: str, device: str, port: str, rank_numbe
     os.write(sys.stdout.fileno(), b"\n" + READY)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
-    with compute_settings(pipeline.threads):
+    with training_environment(pipeline.threads):
         try:
             pipeline.fit(stage, rank, log=None)
         except GraphmechError:
             sys.exit(1)  # rank 0 meets the same error, and reports it
-        leave_group()
+        leave_process_group()
 
 
 def run_sweep_job(path: str, name: str, device: str) -> None:

@@ -102,7 +102,7 @@ class Listing(NamedTuple):
     """Remarks to show below them."""
 
 
-class Abreast(NamedTuple):
+class SideBySide(NamedTuple):
     """Several programs side by side, each under its title."""
 
     listings: dict[str, Listing]
@@ -121,7 +121,7 @@ class Link(NamedTuple):
     text: str = ""
 
 
-Block = str | Heading | Picture | Drawn | Grid | Listing | Abreast | Link
+Block = str | Heading | Picture | Drawn | Grid | Listing | SideBySide | Link
 """A string is a paragraph, in which backticks mark code."""
 
 

@@ -79,7 +79,7 @@ class Cards(Measurement):
 
     def measure(self, subject: Subject) -> Result:
         examples = subject.setup.source.examples("val", subject.settings.analysis.card_examples)
-        cards = feature_cards(subject, subject.features, examples)
+        cards = feature_cards(subject, subject.required_transcoder, examples)
         scored = [card for layer in cards for card in layer if card and card.f1 is not None]
         figures = {
             "cards/f1": mean_of(card.f1 for card in scored),

@@ -21,7 +21,7 @@ from graphmech.measurements.reliance import Reliance
 from graphmech.measurements.reward import Reward
 from graphmech.measurements.subject import Need
 
-OF_A_JOB: dict[str, Measurement] = {
+DEFAULT_MEASUREMENTS: dict[str, Measurement] = {
     "accuracy": Accuracy(),
     "reward": Reward(),
     "frontier": Frontier(),
@@ -37,14 +37,14 @@ OF_A_JOB: dict[str, Measurement] = {
 }
 """The measurements that a job takes by default, in the order of their sections in its report."""
 
-BUILT_IN: dict[str, Measurement] = OF_A_JOB | {"answers": Answers()}
+BUILT_IN: dict[str, Measurement] = DEFAULT_MEASUREMENTS | {"answers": Answers()}
 """All of graphmech's own measurements. Only `graphmech evaluate` adds `answers`."""
 
 
 def chosen_measurements(settings: Settings) -> dict[str, Measurement]:
     """Builds the measurements that the config chooses, a user's among them, and returns them by name."""
     if settings.measurements is None:  # an older run's config lists none
-        return dict(OF_A_JOB)
+        return dict(DEFAULT_MEASUREMENTS)
     measurements: dict[str, Measurement] = {}
     for name, config in settings.chosen_measurements.items():
         measurement: Measurement = build(f"measurements.{name}", config, Measurement)

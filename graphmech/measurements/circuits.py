@@ -18,7 +18,7 @@ from torchmetrics.functional import spearman_corrcoef
 
 from graphmech.measurements import Result, Scalars, Subject, Table, TracedMeasurement, mean_of
 from graphmech.measurements.blocks import Block, Panel, Picture, Series
-from graphmech.measurements.findings import TRUST, Findings, Metric, Verdict
+from graphmech.measurements.findings import TRUST_QUESTION, Findings, Metric, Verdict
 from graphmech.measurements.merging.merges import HEADLINE_RATIO
 from graphmech.tasks import Example
 from graphmech.tracing import Attribution, Kind, attribute
@@ -96,10 +96,10 @@ class Circuits(TracedMeasurement):
         )
         if selected_loss - random_loss >= _MIN_EXTRA_LOSS:
             answer = "The features that they select account for the answer."
-            yield Verdict("good", answer, evidence, cases, question=TRUST)
+            yield Verdict("good", answer, evidence, cases, question=TRUST_QUESTION)
         else:
             answer = "The features that they select do not account for the answer."
-            yield Verdict("bad", answer, evidence, cases, question=TRUST)
+            yield Verdict("bad", answer, evidence, cases, question=TRUST_QUESTION)
 
     def describe(self, found: Findings) -> Iterator[Block]:
         text = found.text
@@ -128,7 +128,7 @@ def _trace_a_random_step(subject: Subject, example: Example, rng: random.Random)
     steps = [step for step, evidence in enumerate(subject.task.evidence(example)) if evidence]
     step = rng.choice(steps or [0])
     tokens = example.prompt + example.answer[:step]
-    return attribute(subject.model, subject.features, tokens, None, subject.max_features)
+    return attribute(subject.model, subject.required_transcoder, tokens, None, subject.max_features)
 
 
 def _scores(subject: Subject, attribution: Attribution) -> Scalars:

@@ -9,7 +9,7 @@ from itertools import islice
 
 from graphmech.errors import GraphmechError
 from graphmech.measurements import Result, Subject, TracedMeasurement
-from graphmech.patching.choosing import contrasting
+from graphmech.patching.choosing import choose_contrast
 from graphmech.tasks import Example
 
 PROMPTS_FILE = "traces/prompts.json"
@@ -68,7 +68,7 @@ def _has_solved_pair(subject: Subject, step: Example) -> bool:
     The pair's second prompt has one edge edited, so that another token is right.
     """
     try:
-        first, second, contrast = contrasting(subject, step, None)
+        first, second, contrast = choose_contrast(subject, step, None)
     except GraphmechError:
         return False
     return contrast.predicted[0] in first.right and contrast.predicted[1] in second.right

@@ -62,7 +62,7 @@ class Fidelity(Measurement):
     )
 
     def measure(self, subject: Subject) -> Result:
-        transcoder = subject.features
+        transcoder = subject.required_transcoder
         if not subject.final:
             return Result(fidelity(subject, transcoder, subject.examples))
         examples = subject.examples[:MAX_EXAMPLES]

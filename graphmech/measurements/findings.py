@@ -25,9 +25,9 @@ MIN_CASES = 20
 """No verdict is drawn from a smaller sample."""
 
 # The values of `Verdict.question` that several measurements answer.
-FAILS = "Where does it fail?"
-HOW = "How does it do it?"
-TRUST = "Can the traces be trusted?"
+FAILS_QUESTION = "Where does it fail?"
+HOW_QUESTION = "How does it do it?"
+TRUST_QUESTION = "Can the traces be trusted?"
 
 T = TypeVar("T")
 Tone = Literal["good", "mixed", "bad", "plain"]

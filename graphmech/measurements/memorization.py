@@ -19,7 +19,7 @@ from torch import Tensor
 
 from graphmech.measurements import Findings, Measurement, Metric, Result, Subject
 from graphmech.measurements.blocks import Block, Panel, Picture, Series, layer_names
-from graphmech.measurements.reliance import READING
+from graphmech.measurements.reliance import READING_PANEL
 from graphmech.measurements.tally import Table, defined, mean_of
 from graphmech.models import Transcoder
 from graphmech.models.gpt import GPT, Hooks, new_gpt
@@ -89,7 +89,7 @@ class Memorization(Measurement):
             "the share of a node's k neighbours among the k nodes that the model expects most",
             cases=_CASES,
             controls={"chance": "memorization/chance"},
-            curve=READING,
+            curve=READING_PANEL,
         ),
     )
 

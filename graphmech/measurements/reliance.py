@@ -24,7 +24,7 @@ from graphmech.tasks.altered import relabelled
 from graphmech.tasks.example import STEP_KINDS, Evidence, Example, Query, StepKind
 from graphmech.words import counted
 
-READING = "Reading and recalling"
+READING_PANEL = "Reading and recalling"
 """The title of the panel of training curves that sets reliance beside memorization."""
 
 # The context reliance from which the model is said to read the edges, or to read them in part.
@@ -51,7 +51,7 @@ class Reliance(Measurement):
             cases=("causal/predictions", "prediction"),
             controls={"a pure memorizer": 0, "a pure reader": 1},
             bounds=SIGNED_SHARE,
-            curve=READING,
+            curve=READING_PANEL,
         ),
     )
 

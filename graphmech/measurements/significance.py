@@ -1,6 +1,6 @@
 """Confidence intervals and significance tests.
 
-`Uncertain` is a mean over seeds with its standard error, and gives a t-interval. `FTest` asks whether
+`NoisyValue` is a mean over seeds with its standard error, and gives a t-interval. `FTest` asks whether
 several settings differ, and `seeds_to_decide` is its power analysis. `is_higher` compares two
 proportions within one run.
 """
@@ -31,7 +31,7 @@ def _noise_is_known(error: float) -> bool:
     return error > _MIN_ERROR
 
 
-class Uncertain(NamedTuple):
+class NoisyValue(NamedTuple):
     """An estimate of a mean."""
 
     mean: float
@@ -41,7 +41,7 @@ class Uncertain(NamedTuple):
     """The number of independent values behind it."""
 
     @classmethod
-    def of(cls, values: pandas.Series, seed_keys: Sequence[str] = ()) -> "Uncertain":
+    def of(cls, values: pandas.Series, seed_keys: Sequence[str] = ()) -> "NoisyValue":
         """Estimates the mean of the values, which are independent unless they share a seed.
 
         `seed_keys` names the levels of the values' index that hold seeds. With 3 values of `seed` and
@@ -60,10 +60,10 @@ class Uncertain(NamedTuple):
         error = math.sqrt(sum(sample.sem() ** 2 for sample in samples))
         return cls(values.mean(), error, seeds=min(len(sample) for sample in samples))
 
-    def less(self, other: "Uncertain") -> "Uncertain":
+    def less(self, other: "NoisyValue") -> "NoisyValue":
         """Returns the difference of two independent estimates, which have no seed in common."""
         error = math.hypot(self.error, other.error)
-        return Uncertain(self.mean - other.mean, error, min(self.seeds, other.seeds))
+        return NoisyValue(self.mean - other.mean, error, min(self.seeds, other.seeds))
 
     def interval(
         self, bounds: Bounds = UNBOUNDED, level: float = SIGNIFICANCE_LEVEL
@@ -78,7 +78,7 @@ class Uncertain(NamedTuple):
 
 def interval(values: Any, bounds: Bounds = UNBOUNDED) -> tuple[float, float]:
     """Returns the 95% t-interval of a mean. With few values, a bootstrap's would be far too narrow."""
-    return Uncertain.of(pandas.Series(values, dtype=float).dropna()).interval(bounds)
+    return NoisyValue.of(pandas.Series(values, dtype=float).dropna()).interval(bounds)
 
 
 class FTest(NamedTuple):
@@ -86,10 +86,10 @@ class FTest(NamedTuple):
 
     It is built from the difference between each two settings, so a failed job costs only its own
     pairs. Where all settings share all seeds, it is exactly the repeated-measures analysis of
-    variance. For two settings, it is the t-test that `Uncertain.interval` stands for.
+    variance. For two settings, it is the t-test that `NoisyValue.interval` stands for.
     """
 
-    differences: Sequence[Uncertain]
+    differences: Sequence[NoisyValue]
     """The pairwise differences, each of which rests on two seeds or more."""
     degrees_of_freedom: int
     """How many of them are linearly independent: 4 of the 10 among five settings."""

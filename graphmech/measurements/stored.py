@@ -16,7 +16,7 @@ from graphmech.config.section import Section
 from graphmech.errors import GraphmechError, first_line
 from graphmech.measurements import Findings, Metric, Scalars, Verdict, fidelity, memorization
 from graphmech.measurements.blocks import Block, Link, Picture
-from graphmech.measurements.catalog import BUILT_IN, OF_A_JOB
+from graphmech.measurements.catalog import BUILT_IN, DEFAULT_MEASUREMENTS
 from graphmech.measurements.measurement import FILE_NAME, Measurement, Result
 from graphmech.measurements.subject import Need, Subject
 from graphmech.store import RunFolder, read_json, reading, write_atomically, write_json, write_table
@@ -100,7 +100,7 @@ class StoredFindings(Findings):
         self.folder = folder
         if folder.status().state == "done":
             self._check_against_history()
-        with reading(folder.notes_file) as path:
+        with reading(folder.measurements_file) as path:
             stored_notes = read_json(path) if path.exists() else self._upgrade_from_format_1()
             self.notes = {name: Note(**fields) for name, fields in stored_notes.items()}
             self.measurements = {
@@ -126,7 +126,7 @@ class StoredFindings(Findings):
         if world := self.folder.world():
             source_count = sum(1 for neighbours in world.graph.successors.values() if neighbours)
             self["memorization/nodes"] = min(memorization.MAX_SOURCES, source_count)
-        return {name: {} for name in OF_A_JOB if name not in _ADDED_AFTER_FORMAT_1}
+        return {name: {} for name in DEFAULT_MEASUREMENTS if name not in _ADDED_AFTER_FORMAT_1}
 
     @property
     def declared_metrics(self) -> list[Metric]:
@@ -190,7 +190,7 @@ def write_results(
     stored_notes = {
         name: json.loads(note.model_dump_json(exclude_unset=True)) for name, note in notes.items()
     }
-    write_json(folder.notes_file, stored_notes)
+    write_json(folder.measurements_file, stored_notes)
     write_json(folder.metrics_file, figures)
     return figures
 

@@ -66,7 +66,7 @@ class Subject(Reasoner):
             return self.setup.source.examples(self.split, self.count)
         rng = self.setup.source.rng("given")
         training_hashes = set(self.setup.seen.tolist())
-        unseen = [example for example in self.given if example.mark not in training_hashes]
+        unseen = [example for example in self.given if example.split_hash not in training_hashes]
         solved = [self.task.solved(example, rng) for example in unseen]
         return [example for example in solved if self.task.is_right(example)]
 
@@ -109,7 +109,7 @@ class Subject(Reasoner):
         return any(choice.offered for choice in self.choices)
 
     @property
-    def features(self) -> Transcoder:
+    def required_transcoder(self) -> Transcoder:
         """`transcoder`, for a measurement that needs "transcoders" and so knows that it is not None."""
         assert self.transcoder is not None
         return self.transcoder
@@ -117,7 +117,7 @@ class Subject(Reasoner):
     @property
     def max_features(self) -> int:
         """The most features that one attribution graph may hold."""
-        return self.features.feature_cap(self.settings.trace.max_features)
+        return self.required_transcoder.feature_cap(self.settings.trace.max_features)
 
     def if_final(self, limit: T) -> T | None:
         """Returns the limit after training, and None during training, for use as in `examples[:limit]`.

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from graphmech.console import if_slow
+from graphmech.console import with_progress_if_slow
 from graphmech.models.gpt import GPT, KeyValueCache
 from graphmech.models.precision import full_float32
 from graphmech.models.transcoder import Replacement, Transcoder
@@ -49,7 +49,7 @@ def hidden_states(
 ) -> list[Float[Tensor, "count d_model"]]:
     """Returns the states after the final norm, at the last `counts[i]` positions of each `rows[i]`."""
     states = {}
-    for batch in if_slow(list(length_batches(rows)), "running prompts"):
+    for batch in with_progress_if_slow(list(length_batches(rows)), "running prompts"):
         hidden = model.hidden(pad([rows[index] for index in batch], model.device))
         for index, padded_states in zip(batch, hidden, strict=True):
             length = len(rows[index])
@@ -88,7 +88,7 @@ def next_tokens(
     if sampling is None:
         return logits.argmax(-1)
     vocabulary = torch.arange(logits.shape[1], device=logits.device)
-    is_placeholder = model.takes_a_thought(vocabulary)
+    is_placeholder = model.is_thought_placeholder(vocabulary)
     return sampling.draw(logits.masked_fill(is_placeholder, -torch.inf))
 
 
@@ -126,7 +126,7 @@ def _decode_in_batches(
     budget = _TOKENS_PER_BATCH if sampling is None else _TOKENS_PER_SAMPLED_BATCH
     at_full_length = [prompt + (0,) * max_new_tokens for prompt in prompts]
     answers: list[Tokens] = [()] * len(prompts)
-    for indices in if_slow(list(length_batches(at_full_length, budget)), "answering"):
+    for indices in with_progress_if_slow(list(length_batches(at_full_length, budget)), "answering"):
         batch = _DecodingBatch(model, [prompts[index] for index in indices], transcoder)
         batch_answers = batch.generate(max_new_tokens, stop, sampling)
         for index, answer in zip(indices, batch_answers, strict=True):

@@ -100,7 +100,7 @@ class GPT(nn.Module):
         if hooks is None:
             hooks = Hooks()
         stream = self.embeddings(tokens, positions)
-        stream = self.think(stream, self.takes_a_thought(tokens), positions, hooks)
+        stream = self.think(stream, self.is_thought_placeholder(tokens), positions, hooks)
         return self.hidden_from(0, stream, positions, hooks)
 
     def embeddings(self, tokens: Int[Tensor, "batch pos"], positions: Positions) -> Stream:
@@ -162,7 +162,9 @@ class GPT(nn.Module):
         gains = torch.stack([stream_gain(layer, residuals[layer]) for layer in layers])
         return gains if self.settings.stream_norm else torch.ones_like(gains)
 
-    def takes_a_thought(self, tokens: Int[Tensor, "*batch pos"]) -> Bool[Tensor, "*batch pos"]:
+    def is_thought_placeholder(
+        self, tokens: Int[Tensor, "*batch pos"]
+    ) -> Bool[Tensor, "*batch pos"]:
         """Marks the placeholders of latent thoughts, whose token is the last of the vocabulary."""
         if not self.settings.feeds_back:
             return torch.zeros_like(tokens, dtype=torch.bool)

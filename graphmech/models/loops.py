@@ -5,7 +5,7 @@ from copy import copy
 
 import torch
 
-from graphmech.console import if_slow
+from graphmech.console import with_progress_if_slow
 from graphmech.models.decoding import length_batches, pad
 from graphmech.models.gpt import GPT, Hooks
 from graphmech.tasks import Example
@@ -37,7 +37,7 @@ def top_tokens_by_loops(
     depths = {loops: with_loops(model, loops).settings.depth for loops in loop_counts}
     inputs = [example.tokens[:-1] for example in examples]
     predicted: dict[tuple[int, int], list[int]] = {}  # by count of loops and index of the example
-    for batch in if_slow(list(length_batches(inputs)), "running prompts"):
+    for batch in with_progress_if_slow(list(length_batches(inputs)), "running prompts"):
         hooks = Hooks(keep=["residual"])
         deepest_model.hidden(pad([inputs[index] for index in batch], model.device), hooks=hooks)
         for loops, depth in depths.items():

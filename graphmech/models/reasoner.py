@@ -56,7 +56,7 @@ class Reasoner:
             for example, continuation, limit in zip(begun, continuations, limits, strict=True)
         ]
 
-    def with_own_notes(self, references: Sequence[Example]) -> list[Example]:
+    def with_own_scratchpad(self, references: Sequence[Example]) -> list[Example]:
         """Returns right answers that open with the scratchpad (chain of thought) that the model writes.
 
         An example is dropped if the model's scratchpad cannot be parsed. For a task without a

@@ -21,7 +21,7 @@ from torch import Tensor
 from graphmech.models import GPT, Hooks, Intervention, Reasoner, Stream, length_batches, pad
 from graphmech.models.intervention import Activation
 from graphmech.models.precision import full_float32
-from graphmech.patching.activations import Name, next_logits
+from graphmech.patching.activations import ActivationName, next_logits
 from graphmech.tasks import Example, Task
 
 _TOKENS_PER_BATCH = 1024
@@ -34,7 +34,7 @@ class RoleMeans:
     """
 
     def __init__(
-        self, reasoner: Reasoner, examples: Sequence[Example], names: Sequence[Name]
+        self, reasoner: Reasoner, examples: Sequence[Example], names: Sequence[ActivationName]
     ) -> None:
         """Runs the model on the examples. A name covers all its heads, so list a tensor only once."""
         self._reasoner = reasoner
@@ -42,16 +42,16 @@ class RoleMeans:
         self._role_ids = {role: role_id for role_id, role in enumerate(all_roles, start=1)}
         role_of_each_token = self._role_ids_of(examples).flatten()
         self._token_counts = role_of_each_token.bincount(minlength=len(self._role_ids) + 1)
-        self._sums: dict[Name, Float[Tensor, "role *head width"]] = {}
+        self._sums: dict[ActivationName, Float[Tensor, "role *head width"]] = {}
 
         def add_up_batch(rows: list[int]) -> list[Intervention]:
             batch = [examples[row] for row in rows]
-            return [name.watched(partial(self._add_to_sums, name, batch)) for name in names]
+            return [name.read_with(partial(self._add_to_sums, name, batch)) for name in names]
 
         # The pass is run only so that its hooks fill the sums.
         next_logits(reasoner.model, [example.tokens for example in examples], add_up_batch)
 
-    def at(self, name: Name, examples: Sequence[Example]) -> Activation:
+    def at(self, name: ActivationName, examples: Sequence[Example]) -> Activation:
         """Returns the activation that the examples would have if each token had its role's mean."""
         sums = self._sums[name.without_head]
         counts = self._token_counts.clamp(min=1)
@@ -67,7 +67,9 @@ class RoleMeans:
         ]
         return pad(ids, self._reasoner.model.device)
 
-    def _add_to_sums(self, name: Name, batch: Sequence[Example], activation: Activation) -> None:
+    def _add_to_sums(
+        self, name: ActivationName, batch: Sequence[Example], activation: Activation
+    ) -> None:
         by_token = activation.movedim(-2, 1).flatten(0, 1)  # [batch * pos, *head, width]
         key = name.without_head
         if key not in self._sums:
@@ -119,12 +121,12 @@ def mean_ablations(reasoner: Reasoner, references: Sequence[Example]) -> Ablatio
     return Ablations(intact_total / steps, losses, steps)
 
 
-def _all_units(model: GPT) -> list[Name]:
+def _all_units(model: GPT) -> list[ActivationName]:
     """Returns the output of each unit, layer by layer: the heads, and then the MLP."""
     units = []
     for layer in range(model.settings.depth):
-        units += [Name("mixed", layer, head) for head in range(model.settings.heads)]
-        units.append(Name("mlp_out", layer))
+        units += [ActivationName("mixed", layer, head) for head in range(model.settings.heads)]
+        units.append(ActivationName("mlp_out", layer))
     return units
 
 
@@ -143,14 +145,18 @@ def _right_token_mask(
 
 
 def _run_ablated(
-    model: GPT, tokens: Int[Tensor, "batch pos"], stream_below: Stream, unit: Name, mean: Activation
+    model: GPT,
+    tokens: Int[Tensor, "batch pos"],
+    stream_below: Stream,
+    unit: ActivationName,
+    mean: Activation,
 ) -> Stream:
     """Returns the last hidden states, with the unit's output replaced by `mean` at every token.
 
     `stream_below` is the intact model's residual stream at the input of the unit's layer.
     """
     everywhere = torch.ones_like(tokens, dtype=torch.bool)
-    hooks = Hooks(interventions=[unit.changed(model, everywhere, mean)])
+    hooks = Hooks(interventions=[unit.overwrite_with(model, everywhere, mean)])
     if model.settings.feeds_back:
         # Latent thoughts carry the change back down to the first layer, so no layer can be skipped.
         return model.hidden(tokens, hooks=hooks)

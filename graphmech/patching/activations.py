@@ -3,7 +3,7 @@
 A name is a hook point, a layer and perhaps a head. To read an activation or to replace it, we hand the
 forward pass an `Intervention` at that hook point. The parts of this file build on each other:
 
-- `Name` parses a name, and makes the interventions that read or overwrite its activation.
+- `ActivationName` parses a name, and makes the interventions that read or overwrite its activation.
 - `next_logits` runs many prompts under interventions. It sorts them into batches by length, so it takes
   a function that makes the interventions for each batch.
 - `replacing` makes such a function from a user's `replace={"mlp_out.4": 0}`.
@@ -18,7 +18,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from graphmech.console import if_slow
+from graphmech.console import with_progress_if_slow
 from graphmech.errors import GraphmechError, suggestion
 from graphmech.models import GPT, Hooks, length_batches, pad
 from graphmech.models.intervention import Activation, Intervention, Point
@@ -60,7 +60,7 @@ def _describe_names(model: GPT) -> str:
     )
 
 
-class Name(NamedTuple):
+class ActivationName(NamedTuple):
     """The name of an activation. `head_out.2.1` is head 1 of the hook point `head_out` in layer 2."""
 
     point: Point
@@ -69,7 +69,7 @@ class Name(NamedTuple):
     """None stands for all heads, or for a hook point that has no heads."""
 
     @classmethod
-    def of(cls, model: GPT, text: object) -> "Name":
+    def of(cls, model: GPT, text: object) -> "ActivationName":
         """Parses a name that a user gave, and raises `UnknownActivation` if the model lacks it."""
         names = _activation_names(model)
         names_of_heads = []
@@ -92,11 +92,13 @@ class Name(NamedTuple):
         return f"{self.point}.{self.layer}.{self.head}"
 
     @property
-    def without_head(self) -> "Name":
+    def without_head(self) -> "ActivationName":
         """The name of the whole tensor, with all its heads."""
-        return Name(self.point, self.layer)
+        return ActivationName(self.point, self.layer)
 
-    def changed(self, model: GPT, at: Bool[Tensor, "batch pos"], source: Tensor) -> Intervention:
+    def overwrite_with(
+        self, model: GPT, at: Bool[Tensor, "batch pos"], source: Tensor
+    ) -> Intervention:
         """Returns an intervention that overwrites this activation with `source`, at the tokens in `at`.
 
         If the name has a head, the other heads are left as they are.
@@ -108,7 +110,7 @@ class Name(NamedTuple):
             at = at[:, None, :] & head_mask[:, None]  # [batch, head, pos]
         return Intervention(self.point, self.layer, at, source)
 
-    def watched(self, see: Callable[[Tensor], object]) -> Intervention:
+    def read_with(self, see: Callable[[Tensor], object]) -> Intervention:
         """Returns an intervention that changes nothing, and calls `see` with the tensor of all heads."""
 
         def show(activation: Tensor) -> Tensor:
@@ -137,7 +139,9 @@ def next_logits(
     in one call, and use them in the next.
     """
     logits = torch.zeros(len(prompts), model.unembed.out_features)
-    for rows in if_slow(list(length_batches(prompts, _TOKENS_PER_BATCH)), "running prompts"):
+    for rows in with_progress_if_slow(
+        list(length_batches(prompts, _TOKENS_PER_BATCH)), "running prompts"
+    ):
         hooks = Hooks(interventions=intervene(rows))
         batch = [prompts[row] for row in rows]
         hidden = model.hidden(pad(batch, model.device), hooks=hooks)
@@ -153,7 +157,7 @@ def next_logits(
 
 def replacing(model: GPT, prompts: Sequence[Tokens], replace: Replacements) -> Intervene:
     """Turns a user's replacements, such as `{"mlp_out.4": lambda old: 2 * old}`, into interventions."""
-    replacements = [(Name.of(model, text), new) for text, new in (replace or {}).items()]
+    replacements = [(ActivationName.of(model, text), new) for text, new in (replace or {}).items()]
 
     def intervene(rows: list[int]) -> list[Intervention]:
         lengths = [len(prompts[row]) for row in rows]
@@ -167,7 +171,7 @@ def replacing(model: GPT, prompts: Sequence[Tokens], replace: Replacements) -> I
 
 
 def _replace_in_batch(
-    name: Name, replacement: Replacement, lengths: list[int], batch: Activation
+    name: ActivationName, replacement: Replacement, lengths: list[int], batch: Activation
 ) -> Activation:
     """Returns a copy of the batch with the replacement made in each prompt.
 
@@ -181,7 +185,7 @@ def _replace_in_batch(
     return batch
 
 
-def _checked_replacement(name: Name, new: Tensor | float, old: Tensor) -> Tensor:
+def _checked_replacement(name: ActivationName, new: Tensor | float, old: Tensor) -> Tensor:
     """Returns `new` as a tensor that can overwrite `old`, or raises an error that says why it cannot."""
     mismatch = f"{name} has shape {list(old.shape)} and its replacement gives"
     try:
@@ -220,14 +224,14 @@ class Activations(Mapping[str, Tensor]):
         """Runs the prompts with the replacements, and returns the activations of each."""
         caches = [cls(model) for _ in prompts]
         replacements_for = replacing(model, prompts, replace)
-        names = [Name.of(model, text) for text in _activation_names(model)]
+        names = [ActivationName.of(model, text) for text in _activation_names(model)]
 
-        def store(name: Name, rows: list[int], batch: Activation) -> None:
+        def store(name: ActivationName, rows: list[int], batch: Activation) -> None:
             for row, padded_row in zip(rows, batch, strict=True):
                 caches[row]._tensors[str(name)] = name.view_in(padded_row, len(prompts[row]))
 
         def replace_then_store(rows: list[int]) -> list[Intervention]:
-            recorders = [name.watched(partial(store, name, rows)) for name in names]
+            recorders = [name.read_with(partial(store, name, rows)) for name in names]
             return [*replacements_for(rows), *recorders]
 
         next_logits(model, prompts, replace_then_store)
@@ -243,6 +247,6 @@ class Activations(Mapping[str, Tensor]):
         return len(self._tensors)
 
     def __getitem__(self, name: str) -> Tensor:
-        parsed = Name.of(self._model, name)
+        parsed = ActivationName.of(self._model, name)
         all_heads = self._tensors[str(parsed.without_head)]
         return all_heads if parsed.head is None else all_heads[parsed.head]

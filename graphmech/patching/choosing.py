@@ -4,7 +4,7 @@ Patching never explains a token by itself. It explains why the model predicts th
 another token there. So a user who asks about one prompt needs a second, of the same length, after which
 the model predicts something else.
 
-If the user gives that prompt, `contrasting` only checks it. Otherwise we try the step's minimal pairs
+If the user gives that prompt, `choose_contrast` only checks it. Otherwise we try the step's minimal pairs
 (see `pairs.py`), and take the most telling of those that change the prediction. Where there is none,
 the error says why, and what to try instead.
 """
@@ -35,7 +35,7 @@ _MAX_EDGES_TRIED = 8
 _OR_GIVE_A_PROMPT = "or give a second prompt to set it against"
 
 
-def contrasting(
+def choose_contrast(
     reasoner: Reasoner, example: Example, against: Example | None
 ) -> tuple[Step, Step, Contrast]:
     """Returns the first prompt's step, the second prompt's, and the model's recorded runs on both.
@@ -125,7 +125,7 @@ def _best_pair(reasoner: Reasoner, pairs: list[Pair], predicted: int) -> Pair:
     def merits(pair: Pair) -> tuple[int, ...]:
         """Returns what speaks for a pair, with the weightiest reason first."""
         second_token = top_tokens[pair.second.example.tokens]
-        is_right_on_both = pair.is_followed_by(predicted, second_token)
+        is_right_on_both = pair.is_right_on_both(predicted, second_token)
         # An edited source must first be copied to the rest of its edge, and an edge late in the path
         # must pass through each stage of the search. So such an edit shows the most of the model.
         edits_source = pair.edit.end == SOURCE

@@ -43,7 +43,7 @@ HEADLINE_SIZE = 16
 """The size of the circuit that the metrics and pictures show."""
 SIZES = (1, 2, 4, 8, HEADLINE_SIZE, 32, 64)
 """The sizes at which a curve is measured."""
-ENOUGH = 0.9
+MIN_KEPT_ALONE = 0.9
 """A circuit counts as sufficient if it keeps this share of the gap alone."""
 RANKINGS = ("scores", "change", "random", "trace", "trace_change")
 """The ways to rank sites, which `rankings` describes."""
@@ -191,12 +191,12 @@ def curves(
 
 
 def fewest_sites(contrast: Contrast, scores: SiteScores) -> int | None:
-    """Returns the size of the smallest circuit that keeps `ENOUGH` alone, or None if none tried does."""
+    """Returns the size of the smallest circuit that keeps `MIN_KEPT_ALONE`, or None if none tried does."""
     # The small sizes are tried by themselves first, since they are cheap and often suffice.
     small_sizes = range(1, HEADLINE_SIZE + 1)
     large_sizes = range(HEADLINE_SIZE + 1, LARGEST_SEARCHED + 1)
     for sizes in (small_sizes, large_sizes):
-        is_enough = kept_alone(contrast, top_sets(scores, sizes)) >= ENOUGH
+        is_enough = kept_alone(contrast, top_sets(scores, sizes)) >= MIN_KEPT_ALONE
         if is_enough.any():
             return sizes[int(is_enough.nonzero()[0])]
     return None

@@ -14,7 +14,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from graphmech.console import if_slow
+from graphmech.console import with_progress_if_slow
 from graphmech.models import Intervention
 from graphmech.models.precision import full_float32
 from graphmech.patching.pairs import SOURCE, Pair
@@ -43,7 +43,9 @@ def patch_groups(contrast: Contrast, groups: Groups) -> Effects:
     # Before the first difference, both prompts have the same stream.
     groups = groups & (torch.arange(contrast.length) >= contrast.start)
     effects, needs_rerun = _effects_known_in_advance(contrast, groups)
-    for batch in if_slow(_batch_groups(contrast, groups, needs_rerun), "patching the stream"):
+    for batch in with_progress_if_slow(
+        _batch_groups(contrast, groups, needs_rerun), "patching the stream"
+    ):
         depths, indices_in_batch = needs_rerun[:, batch].nonzero().unbind(1)
         group_indices = batch[indices_in_batch]
         effects[depths, group_indices] = _patch_stream(contrast, depths, groups[group_indices])

@@ -21,7 +21,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from graphmech.console import if_slow
+from graphmech.console import with_progress_if_slow
 from graphmech.models import Heads, Stream
 from graphmech.models.intervention import Point
 from graphmech.models.precision import full_float32
@@ -76,7 +76,9 @@ def links_among(contrast: Contrast, sites: Sequence[Site]) -> list[Link]:
     candidates = _score_links(contrast, sites)
     candidates.sort(key=lambda candidate: -abs(candidate.score))
     links = []
-    for source, target, enters, score in if_slow(candidates[:MAX_LINKS], "patching links"):
+    for source, target, enters, score in with_progress_if_slow(
+        candidates[:MAX_LINKS], "patching links"
+    ):
         effect = _PathPatch(contrast, source, target, enters).effect()
         links.append(Link(source.site, target, enters, source.position, score, effect))
     return links
@@ -93,7 +95,7 @@ def _score_links(contrast: Contrast, sites: Sequence[Site]) -> list[_Candidate]:
         [-1 if source.site is None else _order_in_pass(source.site) for source in sources]
     )
     candidates = []
-    for target in if_slow((*sites, None), "scoring links"):
+    for target in with_progress_if_slow((*sites, None), "scoring links"):
         target_order = math.inf if target is None else _order_in_pass(target)
         is_upstream = source_order < target_order
         for enters, gradient in _gradients_by_input(gradients, target):

@@ -66,19 +66,19 @@ class Edit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Steps:
+class StepPair:
     """A pair of prompts that differ in one token, and that have no right next token in common."""
 
     first: Step = field(repr=False)
     second: Step = field(repr=False)
 
-    def is_followed_by(self, first_token: int, second_token: int) -> bool:
+    def is_right_on_both(self, first_token: int, second_token: int) -> bool:
         """Returns whether a model that predicts these tokens is right after both prompts."""
         return first_token in self.first.right and second_token in self.second.right
 
 
 @dataclass(frozen=True)
-class Pair(Steps):
+class Pair(StepPair):
     """A pair whose prompts differ in one token of an evidence edge."""
 
     evidence: Evidence
@@ -106,7 +106,7 @@ class PairSet(NamedTuple):
         return [pair for pairs in self.by_answer for pair in pairs]
 
 
-AnyPair = TypeVar("AnyPair", bound=Steps)
+AnyPair = TypeVar("AnyPair", bound=StepPair)
 
 
 def followed(reasoner: Reasoner, pairs: Sequence[AnyPair]) -> list[AnyPair]:
@@ -114,10 +114,10 @@ def followed(reasoner: Reasoner, pairs: Sequence[AnyPair]) -> list[AnyPair]:
     prompts = [step.example.tokens for pair in pairs for step in (pair.first, pair.second)]
     top_tokens = reasoner.top_tokens(prompts)
 
-    def is_followed(pair: Steps) -> bool:
+    def is_followed(pair: StepPair) -> bool:
         first_token = top_tokens[pair.first.example.tokens]
         second_token = top_tokens[pair.second.example.tokens]
-        return pair.is_followed_by(first_token, second_token)
+        return pair.is_right_on_both(first_token, second_token)
 
     return [pair for pair in pairs if is_followed(pair)]
 
@@ -281,7 +281,7 @@ def _differing_indices(first: Tokens, second: Tokens) -> list[int]:
     return [index for index, (a, b) in enumerate(zip(first, second, strict=True)) if a != b]
 
 
-def query_pairs(task: Task, reference: Example) -> Iterator[Steps]:
+def query_pairs(task: Task, reference: Example) -> Iterator[StepPair]:
     """Yields pairs that differ in one token of the query: at most one for each step and each token."""
     queries_by_position = _queries_one_token_away(task, reference)
     for index in range(len(reference.answer)):
@@ -293,7 +293,7 @@ def query_pairs(task: Task, reference: Example) -> Iterator[Steps]:
                     continue
                 second = step_of(task, edited)
                 if _needs_another_token(second, than=first):
-                    yield Steps(first, second)
+                    yield StepPair(first, second)
                     break
 
 

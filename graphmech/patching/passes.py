@@ -78,7 +78,7 @@ def record_passes(model: GPT, prompts: Sequence[Tokens]) -> list[Pass]:
     hooks = Hooks(keep=("residual", "key", "value", "mixed", "mlp_in", "mlp_out"))
     tokens = pad(prompts, model.device)
     logits = model.unembed(model.hidden(tokens, hooks=hooks)[:, -1])
-    is_thought = model.takes_a_thought(tokens)
+    is_thought = model.is_thought_placeholder(tokens)
     cache = {point: torch.stack(by_layer, 1) for point, by_layer in hooks.seen.items()}
     return [
         Pass(

@@ -25,13 +25,13 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from graphmech.console import if_slow
+from graphmech.console import with_progress_if_slow
 from graphmech.models import Stream
 from graphmech.models.intervention import Intervention, Point
 from graphmech.models.precision import full_float32
 from graphmech.patching.passes import HEAD_UNITS, MLP_UNIT, Contrast, Pass, Rerun, rows_per_rerun
 
-POINTS = 8
+INTEGRATION_STEPS = 8
 """The number of interpolated inputs over which the gradients are averaged."""
 
 _RECORDED: tuple[Point, ...] = ("residual", "query", "key", "value", "mixed", "middle", "mlp_out")
@@ -122,10 +122,10 @@ class Gradients:
 
 
 def _interpolated_embeddings(contrast: Contrast) -> Float[Tensor, "alpha live d_model"]:
-    """Returns the midpoints of `POINTS` equal stretches, from the second prompt to the first."""
+    """Returns the midpoints of `INTEGRATION_STEPS` equal stretches, from the second prompt to the first."""
     first = contrast.first.residuals[0, contrast.start :]
     second = contrast.second.residuals[0, contrast.start :]
-    alphas = (torch.arange(POINTS).to(first) + 0.5) / POINTS
+    alphas = (torch.arange(INTEGRATION_STEPS).to(first) + 0.5) / INTEGRATION_STEPS
     return torch.lerp(second, first, alphas[:, None, None])
 
 
@@ -198,7 +198,7 @@ def removed(contrast: Contrast, sets: SiteSets) -> Float[Tensor, " row"]:
     lowest_layers = patches_layer.int().argmax(1)
     rows = rows[lowest_layers[rows].argsort(stable=True)]
     batches = rows.split(rows_per_rerun(contrast.length - contrast.start))
-    for batch in if_slow(batches, "patching sites"):
+    for batch in with_progress_if_slow(batches, "patching sites"):
         start = int(_positions_in(sets[batch]).nonzero()[0])
         rerun = _rerun_with_patches(
             contrast, contrast.first, contrast.live_from(start), sets[batch]

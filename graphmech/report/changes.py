@@ -12,7 +12,7 @@ import networkx
 import numpy
 
 from graphmech.measurements.findings import decimal_places, number
-from graphmech.measurements.significance import MAX_SEEDS, SIGNIFICANCE_LEVEL, FTest, Uncertain
+from graphmech.measurements.significance import MAX_SEEDS, SIGNIFICANCE_LEVEL, FTest, NoisyValue
 from graphmech.words import counted
 
 
@@ -22,7 +22,7 @@ class Gap(NamedTuple):
     values: tuple[str, str]
     means: tuple[float, float]
     """The metric's mean under each of the two values."""
-    difference: Uncertain
+    difference: NoisyValue
     """The second mean less the first."""
     is_paired: bool
     """Whether the difference was taken within each seed."""

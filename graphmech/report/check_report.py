@@ -15,7 +15,7 @@ from graphmech.measurements.blocks import Block, Grid, Listing
 from graphmech.measurements.findings import Findings, Tone
 from graphmech.measurements.program.tables import evidence, tables_of
 from graphmech.measurements.tally import Scalars, Table
-from graphmech.report.pages import Drawing, Page, Section, write_page
+from graphmech.report.pages import Page, PictureOptions, Section, write_page
 from graphmech.report.verdicts import Answer, Question
 from graphmech.rules.printing import Entry
 from graphmech.store import write_json, write_table
@@ -67,7 +67,7 @@ def write_check_report(
         questions=summaries,
         glossary=_GLOSSARY,
     )
-    write_page(out, page, Drawing())
+    write_page(out, page, PictureOptions())
 
 
 def _write_merged_tables(

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pandas
 
 from graphmech.measurements.findings import Metric, number
-from graphmech.measurements.significance import UNBOUNDED, Uncertain
+from graphmech.measurements.significance import UNBOUNDED, NoisyValue
 from graphmech.report.changes import Change, Gap, with_equal_decimals
 from graphmech.store.comparing import SEED_KEYS
 
@@ -137,9 +137,9 @@ class Comparison(NamedTuple):
         before = first.groupby([_CONSTANT, *seeds])[self.metric.name].mean()
         after = second.groupby([_CONSTANT, *seeds])[self.metric.name].mean()
         if is_paired:
-            difference = Uncertain.of(after - before, seeds)
+            difference = NoisyValue.of(after - before, seeds)
         else:
-            difference = Uncertain.of(after, seeds).less(Uncertain.of(before, seeds))
+            difference = NoisyValue.of(after, seeds).less(NoisyValue.of(before, seeds))
 
         control_clause = ""
         if control := self.control:

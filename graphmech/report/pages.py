@@ -16,7 +16,7 @@ import pandas
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from graphmech.measurements.blocks import Abreast, Block, Drawn, Grid, Link, Listing, Picture
+from graphmech.measurements.blocks import Block, Drawn, Grid, Link, Listing, Picture, SideBySide
 from graphmech.measurements.findings import number
 from graphmech.measurements.tally import Table
 from graphmech.report import latex
@@ -56,14 +56,14 @@ class Page(NamedTuple):
 
     # Only a run's report has the rest.
     example: Any = None
-    """The `run_report.Sample` with which the page opens."""
+    """The `run_report.OpeningExample` with which the page opens."""
     program: Listing | None = None
     """The model's program, which stands beside that example."""
     explorer_link: str | None = None
     config_yaml: str | None = None
 
 
-class Drawing(NamedTuple):
+class PictureOptions(NamedTuple):
     """The options for a page's pictures."""
 
     pictures: bool = True
@@ -74,7 +74,7 @@ class Drawing(NamedTuple):
     """"pdf" or "svg", to also write each picture in that format, and each table and program as LaTeX."""
 
 
-def write_page(out: Path, page: Page, options: Drawing) -> dict[str, Path]:
+def write_page(out: Path, page: Page, options: PictureOptions) -> dict[str, Path]:
     """Writes `report.html` and its files to the folder, and returns the pictures' paths by name."""
     writer = _BlockWriter(out, options)
     if page.program:
@@ -92,7 +92,7 @@ def write_page(out: Path, page: Page, options: Drawing) -> dict[str, Path]:
 class _BlockWriter:
     """Writes the files that belong to the blocks of one page."""
 
-    def __init__(self, out: Path, options: Drawing) -> None:
+    def __init__(self, out: Path, options: PictureOptions) -> None:
         self.out = out
         self.options = options
         self.picture_paths: dict[str, Path] = {}
@@ -132,7 +132,7 @@ class _BlockWriter:
             self.program_count += 1
             name = "program" if self.program_count == 1 else f"program_{self.program_count}"
             self._write_latex(name, latex.program(block))
-        elif isinstance(block, Abreast):
+        elif isinstance(block, SideBySide):
             for listing in block.listings.values():
                 self._write_for_a_paper(listing)
 

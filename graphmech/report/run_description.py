@@ -6,7 +6,7 @@ from graphmech.config.graph import NamedNodes
 from graphmech.config.settings import Settings
 from graphmech.measurements import Measurement
 from graphmech.measurements.blocks import Block, Link
-from graphmech.measurements.catalog import BUILT_IN, OF_A_JOB
+from graphmech.measurements.catalog import BUILT_IN, DEFAULT_MEASUREMENTS
 from graphmech.measurements.stored import StoredFindings
 from graphmech.tasks import Setup
 from graphmech.tasks.pools import remarks_on
@@ -141,7 +141,9 @@ def _missing_measurements_paragraphs(findings: StoredFindings, setup: Setup) -> 
         )
         return
     possible = [
-        name for name, measurement in OF_A_JOB.items() if applies_to_run(measurement, setup)
+        name
+        for name, measurement in DEFAULT_MEASUREMENTS.items()
+        if applies_to_run(measurement, setup)
     ]
     if left_out := [name for name in possible if name not in findings.measurements]:
         yield f"Not measured here: {_as_code(left_out)}. `from_run=` measures the same model anew."

@@ -1,4 +1,4 @@
-"""A run's report: `write_run_report` writes the page, and `as_text` gives it in short for the terminal.
+"""A run's report: `write_run_report` writes the page, and `terminal_summary` gives it in short.
 
 The page opens with an example, the model's program and the verdicts. Each measurement then has a
 section, and the training curves come last.
@@ -17,9 +17,16 @@ from markupsafe import Markup
 from graphmech.measurements import Measurement
 from graphmech.measurements.blocks import Block, Grid, Listing, Panel, Picture, Series
 from graphmech.measurements.catalog import BUILT_IN
-from graphmech.measurements.findings import HOW, POSITIVE, TRUST, Findings, Metric, number
+from graphmech.measurements.findings import (
+    HOW_QUESTION,
+    POSITIVE,
+    TRUST_QUESTION,
+    Findings,
+    Metric,
+    number,
+)
 from graphmech.measurements.stored import StoredFindings
-from graphmech.report.pages import Drawing, Page, Section, write_page
+from graphmech.report.pages import Page, PictureOptions, Section, write_page
 from graphmech.report.run_description import applies_to_run, describe_run, pending_measurements
 from graphmech.report.verdicts import (
     Answer,
@@ -35,7 +42,7 @@ from graphmech.store.history import LOSSES
 from graphmech.tasks import Setup
 from graphmech.words import counted
 
-_STANDING_QUESTIONS = {"program": HOW, "circuits": TRUST}
+_STANDING_QUESTIONS = {"program": HOW_QUESTION, "circuits": TRUST_QUESTION}
 """The questions that a finished run's report always asks, by the measurement that should answer each."""
 _CURVES_OF_THE_TRAINING_LOOP = (
     *(Metric(name, label, bounds=POSITIVE, curve="Loss") for name, label in LOSSES.items()),
@@ -46,7 +53,7 @@ _CURVES_OF_THE_TRAINING_LOOP = (
 _TERMINAL_WIDTH = 110
 
 
-class Sample(NamedTuple):
+class OpeningExample(NamedTuple):
     """One example of the task, as the model answers it."""
 
     graph: Markup
@@ -72,9 +79,9 @@ _METRIC_COLUMNS = ("On test data", "Result", "Cases", "Beside it", "What it is")
 def write_run_report(
     findings: StoredFindings,
     setup: Setup,
-    example: Sample,
+    example: OpeningExample,
     traced_examples: Sequence[Block],
-    options: Drawing,
+    options: PictureOptions,
 ) -> dict[str, Path]:
     """Writes a run's report.html, and returns the paths of its pictures by name.
 
@@ -211,7 +218,7 @@ def _with_controls(
     return series
 
 
-def as_text(folder: RunFolder, setup: Setup, printed: Collection[str] = ()) -> str:
+def terminal_summary(folder: RunFolder, setup: Setup, printed: Collection[str] = ()) -> str:
     """Returns the top of a run's report for the terminal: its warnings, its program and its verdicts.
 
     `printed` names the measurements to leave out, because the job has printed them before.

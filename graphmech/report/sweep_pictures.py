@@ -11,7 +11,7 @@ from dataclasses import replace
 import pandas
 
 from graphmech.measurements.blocks import Panel, Picture, Series
-from graphmech.measurements.significance import Uncertain
+from graphmech.measurements.significance import NoisyValue
 from graphmech.report.charts import wrapped
 from graphmech.report.comparisons import Comparison, seed_keys, setting_keys
 
@@ -58,7 +58,7 @@ def metric_picture(comparison: Comparison) -> Picture:
             interval_ends: list[float] = []
             for _, jobs_at_x in jobs_by_x:
                 indexed_by_seed = jobs_at_x.set_index(seeds) if seeds else jobs_at_x
-                estimate = Uncertain.of(indexed_by_seed[metric.name].dropna(), seeds)
+                estimate = NoisyValue.of(indexed_by_seed[metric.name].dropna(), seeds)
                 interval_ends += estimate.interval(metric.bounds)
             # An error bar is two points with the same x: its lower end, and then its upper end.
             yield Series("", means.index.repeat(2), interval_ends, "spans")

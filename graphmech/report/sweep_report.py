@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import pandas
 
 from graphmech.measurements import Measurement, Metric
-from graphmech.measurements.blocks import Abreast, Block, Grid, Heading, Link, Listing, Picture
-from graphmech.measurements.findings import HOW
+from graphmech.measurements.blocks import Block, Grid, Heading, Link, Listing, Picture, SideBySide
+from graphmech.measurements.findings import HOW_QUESTION
 from graphmech.measurements.program import stored_listing
 from graphmech.measurements.stored import StoredFindings
 from graphmech.report.changes import Change
 from graphmech.report.check_report import Crossing, crossing_blocks
 from graphmech.report.comparisons import Comparison, changes_on_a_page, setting_keys
-from graphmech.report.pages import Drawing, Page, Section, write_page
+from graphmech.report.pages import Page, PictureOptions, Section, write_page
 from graphmech.report.run_report import listings_of
 from graphmech.report.sweep_pictures import metric_picture, pooled_curves, short_labels
 from graphmech.report.verdicts import (
@@ -57,8 +57,8 @@ def write_sweep_report(
     else:
         heading = f"Comparison of {counted(len(sweep.rows), 'run')}"
     about = list(_about(sweep))
-    if best_settings := SweepFolder(out).best_settings():
-        about.append(best_settings)
+    if describe_best_job := SweepFolder(out).describe_best_job():
+        about.append(describe_best_job)
     crossed = list(crossing_blocks(crossings))
     sections = [
         Section("abreast", "Side by side", list(_side_by_side_blocks(sweep)), is_open=True),
@@ -76,7 +76,7 @@ def write_sweep_report(
         warnings=list(_warnings(sweep)),
         questions=_questions(sweep),
     )
-    write_page(out, page, Drawing(printed=printed))
+    write_page(out, page, PictureOptions(printed=printed))
     return out / "report.html"
 
 
@@ -264,7 +264,7 @@ def _side_by_side_blocks(sweep: _Sweep) -> Iterator[Block]:
     kind_of_program = {}
     for job in sweep.programs:
         for name, verdict in sweep.verdicts[job]:
-            if name == "program" and verdict.question == HOW:
+            if name == "program" and verdict.question == HOW_QUESTION:
                 kind_of_program[job] = verdict.answer
     jobs = sweep.jobs.assign(kind=sweep.jobs["job"].map(kind_of_program)).dropna(subset="kind")
     for kind, jobs_of_kind in jobs.groupby("kind", sort=False):
@@ -278,7 +278,7 @@ def _side_by_side_blocks(sweep: _Sweep) -> Iterator[Block]:
             jobs = jobs.drop_duplicates(["kind", *setting_keys(sweep.keys)])
         programs = {job: sweep.programs[job] for job in jobs["job"].head(_MAX_PROGRAMS_SHOWN)}
     if programs:
-        yield Abreast(
+        yield SideBySide(
             {f"The program of {sweep.titles[job]}": listing for job, listing in programs.items()}
         )
 

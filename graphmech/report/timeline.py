@@ -11,7 +11,7 @@ import pandas
 
 from graphmech.measurements.blocks import Block, Grid, Heading, Link, Panel, Picture, Series
 from graphmech.measurements.stored import StoredFindings
-from graphmech.report.pages import Drawing, Page, Section, write_page
+from graphmech.report.pages import Page, PictureOptions, Section, write_page
 from graphmech.report.run_report import listings_of
 from graphmech.report.sweep_pictures import pooled_curves
 from graphmech.report.verdicts import collect_verdicts, run_questions
@@ -51,7 +51,7 @@ def write_timeline(out: Path, task: Task | None, printed: str | None = None) -> 
         about=[f"{summary}.", link],
         sections=sections,
     )
-    picture_paths = write_page(out, page, Drawing(printed=printed))
+    picture_paths = write_page(out, page, PictureOptions(printed=printed))
     if "timeline" in picture_paths:
         write_atomically(out / "timeline.png", picture_paths["timeline"].read_bytes())
     return pandas.DataFrame(rows).apply(pandas.to_numeric)

@@ -9,11 +9,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from graphmech.measurements.findings import FAILS, HOW, MIN_CASES, TRUST, Tone, Verdict
+from graphmech.measurements.findings import (
+    FAILS_QUESTION,
+    HOW_QUESTION,
+    MIN_CASES,
+    TRUST_QUESTION,
+    Tone,
+    Verdict,
+)
 from graphmech.measurements.stored import StoredFindings
 from graphmech.words import counted
 
-_LAST_QUESTIONS = (FAILS, HOW, TRUST)
+_LAST_QUESTIONS = (FAILS_QUESTION, HOW_QUESTION, TRUST_QUESTION)
 """These follow all others, in this order, since whether a model works comes before how it does."""
 _TONES_BY_PRIORITY = ("bad", "mixed", "good", "plain")
 """Of several verdicts on one question, the one whose tone comes first here decides it."""

@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 from graphmech.rules.language import HeadGroup, Rule
 from graphmech.rules.step_arrays import EdgeMask
 from graphmech.rules.watching import Observations
-from graphmech.theories.results import LEAST_ATTENTION, LEAST_LIFT
+from graphmech.theories.results import MIN_ATTENTION, MIN_ATTENTION_LIFT
 
 EPSILON = 1e-9
 """Stands in for a divisor of 0."""
@@ -92,7 +92,7 @@ class AttentionFit:
 
     def passes_attention_test(self, rules: tuple[Rule, ...], rule: Rule) -> bool:
         share = self.share_on_kept(rules, rule)
-        return share.actual >= max(LEAST_ATTENTION, LEAST_LIFT * share.if_uniform)
+        return share.actual >= max(MIN_ATTENTION, MIN_ATTENTION_LIFT * share.if_uniform)
 
     def _listed_count(self, rule: Rule) -> Int[numpy.ndarray, " step"]:
         """Returns how many edges are listed at each step of the rule's role, and at least 1."""
@@ -103,7 +103,7 @@ class AttentionFit:
         self, rules: tuple[Rule, ...], rule: Rule
     ) -> list[tuple[Attention, EdgeMask]]:
         """Pairs each of a rule's attention patterns with the edges that the rule keeps at that time."""
-        patterns = self._patterns(rule.unit, bool(rule.walks_from), rule.reads_notes)
+        patterns = self._patterns(rule.head_group, bool(rule.walks_from), rule.reads_notes)
         kept_by_loop = self.observations.attention[rule.role].runner.kept_edges(rules, rule)
         if rule.walks_from:
             return list(zip(patterns, kept_by_loop, strict=True))

@@ -55,7 +55,7 @@ def choose_answers(
     The search for a later role may edit a rule that an earlier answer uses. That answer is not
     scored again, so the totals are estimates. Only the tests of the printed text give a verdict.
     """
-    draft_trials = {rule.unit: trials[rule.unit] for rule in draft}
+    draft_trials = {rule.head_group: trials[rule.head_group] for rule in draft}
     program = Rules(draft)
     score = penalty = 0.0
     for role in _roles_to_answer(drafter.observations):
@@ -121,11 +121,11 @@ class _AnswerSearch:
 
     def _with_one_rule_edited(self, program: Rules) -> Iterator[Rules]:
         """Yields the program after each promising edit to a rule that its answer depends on."""
-        used_groups = {rule.unit for rule in program.without_unused().rules}
+        used_groups = {rule.head_group for rule in program.without_unused().rules}
         for index, rule in enumerate(program.rules):
             has_fixed_filters = rule.walks_from or rule.fetches
-            was_steered = rule.unit in self._evidence.trial_rows
-            if rule.unit in used_groups and was_steered and not has_fixed_filters:
+            was_steered = rule.head_group in self._evidence.trial_rows
+            if rule.head_group in used_groups and was_steered and not has_fixed_filters:
                 for edited in self._best_edits(program.rules[:index], rule):
                     yield program.with_rule(index, edited)
 

@@ -34,7 +34,7 @@ from graphmech.rules.language import (
 )
 from graphmech.rules.rule_edits import MAX_MATCHES, neighbouring_rules, rule_length
 from graphmech.rules.watching import Observations
-from graphmech.theories.results import LEAST_LIFT
+from graphmech.theories.results import MIN_ATTENTION_LIFT
 from graphmech.theories.steps import CURRENT
 
 _SIMILARITY_PER_MATCH = 0.015
@@ -147,7 +147,7 @@ class Drafter:
         following = []
         for head in rule.heads:
             share = self.attention_fit.share_on_kept(rules, replace(rule, heads=(head,)))
-            if share.actual > LEAST_LIFT * share.if_uniform:
+            if share.actual > MIN_ATTENTION_LIFT * share.if_uniform:
                 following.append(head)
         return replace(rule, heads=tuple(following)) if following else rule
 

@@ -26,7 +26,7 @@ from graphmech.rules.shortfalls import AloneTest
 from graphmech.rules.trials import Trials, run_trials
 from graphmech.rules.watching import Observations
 from graphmech.tasks import Example, Task
-from graphmech.theories.results import LEAST_ALONE
+from graphmech.theories.results import MIN_ALONE
 
 MAX_VOCABULARY = 5_000
 MAX_TOKENS = 512
@@ -34,7 +34,7 @@ _MIN_ACCURACY_GAIN = 0.03
 """A rule that no answer uses stays only if its heads restore this share of the model's accuracy."""
 
 
-def beyond_limits(task: Task, examples: Sequence[Example]) -> str | None:
+def why_too_large(task: Task, examples: Sequence[Example]) -> str | None:
     """Returns why the task is too large for a fit, or None if it is within the limits."""
     longest = max(len(example.tokens) for example in examples)
     if len(task.vocab) <= MAX_VOCABULARY and longest <= MAX_TOKENS:
@@ -83,7 +83,7 @@ def _drop_needless_rules(full_program: Rules, alone_test: AloneTest) -> Rules:
     program = full_program.without_unused()
     for rule in reversed(full_program.rules):
         accuracy = alone_test.retained_accuracy(program.heads)
-        if accuracy >= LEAST_ALONE:
+        if accuracy >= MIN_ALONE:
             break
         # Asking for any one of the rule's sets brings it back, with the rules that it depends on.
         names = program.made_names + rule.made_names[:1]

@@ -19,7 +19,7 @@ from graphmech.theories.theory import Call, Outcome, Theory, function_in
 
 
 def theory_of(program: Rules, task: Task, model: ModelSettings) -> Theory:
-    """Prints the rules, and runs that text. Stored rules must have passed `Record.checked`."""
+    """Prints the rules, and runs that text. Stored rules must have passed `Record.checked_against_task`."""
     return Theory(function_in(Printer(program).text(), SCRIPT_FILE), task, model)
 
 
@@ -30,7 +30,7 @@ def calls_of(rule: Rule, step: Step, outcome: Outcome) -> list[Call]:
 
 def _is_call_of(rule: Rule, call: Call, step: Step) -> bool:
     if rule.thinks:
-        is_at_its_tokens = call.position in step.passage.forming
+        is_at_its_tokens = call.position in step.passage.positions_forming_thoughts
     else:
         is_at_its_tokens = step.passage.tokens[call.position].role == rule.role
     return is_at_its_tokens and set(call.heads) <= set(rule.heads)
@@ -61,7 +61,7 @@ def with_verdicts(program: Rules, result: CheckResult) -> Record:
     )
 
 
-def steps_of_search(program: Rules, task: Task, result: CheckResult) -> tuple[int, int]:
+def confirmed_search_depths(program: Rules, task: Task, result: CheckResult) -> tuple[int, int]:
     """Returns how many edges deep the model is shown to search, forward and backward.
 
     The rules describe steps of a search, and only those count that the tests have confirmed.

@@ -124,7 +124,7 @@ class Rule:
         return hash((self.heads, self.role, self.filters, self.keeps, self.walks_from, self.stops))
 
     @property
-    def unit(self) -> HeadGroup:
+    def head_group(self) -> HeadGroup:
         """The rule's heads and role. No two rules of a program have the same."""
         return HeadGroup(self.heads, self.role)
 
@@ -312,9 +312,11 @@ class Rules:
         rules = rules_needed_for(self.rules, answer.used_names)
         ordered: list[Rule | Guard] = []
         for guard in answer.guards:
-            needed_by_guard = {rule.unit for rule in rules_needed_for(rules, guard.used_names)}
+            needed_by_guard = {
+                rule.head_group for rule in rules_needed_for(rules, guard.used_names)
+            }
             for rule in rules:
-                if rule.unit in needed_by_guard and rule not in ordered:
+                if rule.head_group in needed_by_guard and rule not in ordered:
                     ordered.append(rule)
             ordered.append(guard)
         return ordered + [rule for rule in rules if rule not in ordered]

@@ -21,7 +21,7 @@ def passages_to_fit(reasoner: Reasoner, references: Sequence[Example]) -> list[P
     task = reasoner.task
     if task.notes_are_free:
         # No scratchpad is the right one, so the model is studied on those that it writes itself.
-        references = reasoner.with_own_notes(references) or references
+        references = reasoner.with_own_scratchpad(references) or references
     recalls = _relies_on_memory(reasoner, references)
     passages = passages_of(task, references, recalls)
     return passages + _last_steps_on_a_cycle(task, references, recalls)

@@ -45,7 +45,7 @@ from graphmech.rules.wording import Wording
 from graphmech.theories.heads import heads_of
 from graphmech.theories.standalone import most_votes, name_of_role
 from graphmech.theories.steps import CURRENT, THOUGHTS
-from graphmech.theories.theory import FUNCTION
+from graphmech.theories.theory import FUNCTION_NAME
 
 LINE_WIDTH = 100
 _INDENT = " " * 4
@@ -88,7 +88,7 @@ class Printer:
             paragraphs.append(f"if at == {role}:\n{_indent(self._branch(answer))}")
         paragraphs.append("return set()")
         body = "\n\n".join(paragraphs)
-        return f"def {FUNCTION}({', '.join(self._parameters())}):\n{_indent(body)}"
+        return f"def {FUNCTION_NAME}({', '.join(self._parameters())}):\n{_indent(body)}"
 
     def entries(self) -> list[Entry]:
         """Returns each rule, and then each answer with its guards."""
@@ -111,14 +111,14 @@ class Printer:
 
     def _branch(self, answer: Answer) -> str:
         """Returns the code that runs after the tokens of one answer's role."""
-        index_of = {rule.unit: index for index, rule in enumerate(self._program.rules)}
+        index_of = {rule.head_group: index for index, rule in enumerate(self._program.rules)}
         paragraphs = []
         for statement in (*self._program.execution_order(answer), *self._unused_rules(answer)):
             if isinstance(statement, Guard):
                 paragraphs.append(self._guard(statement))
                 continue
             # The statement makes only the sets that this branch needs, but the whole rule is printed.
-            index = index_of[statement.unit]
+            index = index_of[statement.head_group]
             rule = self._program.rules[index]
             title = f"{index + 1}. {heads_of(rule.heads).capitalize()}"
             explanation = comment(f"{title}: {self.words.sentence(rule)}", depth=2)
@@ -134,14 +134,16 @@ class Printer:
         """
         rules = self._program.rules
         branch_roles = [other.role for other in self._program.answers]
-        used_by_any_answer = {rule.unit for rule in self._program.without_unused().rules}
+        used_by_any_answer = {rule.head_group for rule in self._program.without_unused().rules}
         unused_names = []
         for rule in rules:
             branch_role = rule.role if rule.role in branch_roles else branch_roles[-1]
-            if branch_role == answer.role and rule.unit not in used_by_any_answer:
+            if branch_role == answer.role and rule.head_group not in used_by_any_answer:
                 unused_names += rule.made_names
-        printed = {rule.unit for rule in rules_needed_for(rules, answer.used_names)}
-        return [rule for rule in rules_needed_for(rules, unused_names) if rule.unit not in printed]
+        printed = {rule.head_group for rule in rules_needed_for(rules, answer.used_names)}
+        return [
+            rule for rule in rules_needed_for(rules, unused_names) if rule.head_group not in printed
+        ]
 
     # Rules
 

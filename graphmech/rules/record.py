@@ -1,7 +1,8 @@
 """A program as it is stored in program.json. It is data, so opening one runs no code that came with it.
 
-A stored program is checked in three stages. `Record.read` checks the file itself, `Record.checked`
-that it suits a task and a model, and `Record.beside` that it agrees with the run's metrics.
+A stored program is checked in three stages. `Record.read` checks the file itself,
+`Record.checked_against_task` that it suits a task and a model, and `Record.checked_against_metrics`
+that it agrees with the run's metrics.
 """
 
 import json
@@ -58,13 +59,13 @@ class Record(Section):
             _raise_first(structural_errors(record.rules))
         return record
 
-    def checked(self, task: Task, model: ModelSettings) -> Self:
+    def checked_against_task(self, task: Task, model: ModelSettings) -> Self:
         """Returns the record, or raises a `ValueError` if it names what the task or the model lacks."""
         if self.rules is not None:
             _raise_first(unknown_name_errors(self.rules, task, model))
         return self
 
-    def beside(self, metrics: Mapping[str, float | None]) -> Self:
+    def checked_against_metrics(self, metrics: Mapping[str, float | None]) -> Self:
         """Returns the record, or raises a `ValueError` if the metrics were measured on another program.
 
         Their names come without a prefix, as `confirmed` and `rules`.

@@ -121,7 +121,7 @@ class Runner:
         kept = candidates.copy()
         for filter_ in rule.filters:
             kept = _apply_filter(filter_, kept, values)
-        if steered := self.arrays.steered.get(rule.unit):
+        if steered := self.arrays.steered.get(rule.head_group):
             in_this_loop = steered.loops == loop
             kept[steered.rows[in_this_loop]] = steered.edges[in_this_loop]
         return kept
@@ -134,7 +134,7 @@ class Runner:
     def _fetched_edges(self, fetch: Rule) -> EdgeMask:
         """Returns the edges that a fetch has copied into any node of the scratchpad."""
         fetched = _ends_among(self.arrays.values[TARGET], self.value((), ALL_NOTES))
-        if steered := self.arrays.steered.get(fetch.unit):
+        if steered := self.arrays.steered.get(fetch.head_group):
             fetched[steered.rows] = steered.edges
         return fetched
 

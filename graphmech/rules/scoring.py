@@ -16,7 +16,7 @@ from graphmech.rules.evidence import RoleEvidence
 from graphmech.rules.language import EITHER, RECALLED_PREFIX, Rule, Rules, rules_needed_for
 from graphmech.rules.rule_edits import rule_length
 from graphmech.rules.shortfalls import AloneTest, RecordedTests
-from graphmech.theories.results import LEAST_ALONE
+from graphmech.theories.results import MIN_ALONE
 
 _COST_PER_NAME = 0.02
 _SIMILARITY_WEIGHT = 2
@@ -64,7 +64,7 @@ class Scorer:
             return 0
         heads = self._heads_of_earlier_answers | program.without_unused().heads
         accuracy = self._alone_test.retained_accuracy(heads, self._evidence.role)
-        alone_penalty = _total_penalty([LEAST_ALONE + _SAFETY_MARGIN - accuracy])
+        alone_penalty = _total_penalty([MIN_ALONE + _SAFETY_MARGIN - accuracy])
         return self._penalty_without_alone(program) + alone_penalty
 
     def best_of(self, programs: Sequence[Rules]) -> Rules:

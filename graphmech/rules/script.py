@@ -15,18 +15,18 @@ from graphmech.tasks import Task
 from graphmech.tasks.layout import Slot
 from graphmech.theories import standalone
 from graphmech.theories.steps import names_of
-from graphmech.theories.theory import FUNCTION
+from graphmech.theories.theory import FUNCTION_NAME
 
 _HEADER = f'''"""The model's algorithm, as graphmech recovered it. It needs nothing but Python.
 
-`{FUNCTION}` is a theory of the model, in which `look(heads, kept)` claims that those heads attend to
+`{FUNCTION_NAME}` is a theory of the model, in which `look(heads, kept)` claims that those heads attend to
 those edges. Edit it, and test it with `graphmech check RUN program.py --out DIR`.
 
 `say(prompt)` gives the tokens that it allows next, and so does `python program.py "PROMPT"`.
 """
 '''
 _SAY = f"""def say(prompt: str) -> set[str]:
-    return said_by({FUNCTION}, prompt, TASK)"""
+    return said_by({FUNCTION_NAME}, prompt, TASK)"""
 _MAIN = """if __name__ == "__main__":
     import sys
 
@@ -35,7 +35,7 @@ _MAIN = """if __name__ == "__main__":
 """
 
 
-def standing_of(record: Record) -> str:
+def verdict_and_scope(record: Record) -> str:
     """Returns a stored program's verdict and scope, as they are printed above it."""
     if record.by_earlier_tests:
         verdict = "Confirmed" if record.confirmed else "Not confirmed"
@@ -53,7 +53,7 @@ def script(record: Record, task: Task) -> str:
     description = _describe_task(task, record.rules.recalls)
     sections = [
         f"{_HEADER}\n{imports}",
-        f"{comment(standing_of(record), depth=0)}\n{Printer(record.rules).function()}",
+        f"{comment(verdict_and_scope(record), depth=0)}\n{Printer(record.rules).function()}",
         _SAY,
         helper_functions,
         f"TASK = {pprint.pformat(description, width=LINE_WIDTH, compact=True, sort_dicts=False)}",

@@ -29,9 +29,9 @@ from graphmech.rules.step_arrays import NodeSets, RowMask, set_sizes
 from graphmech.rules.watching import Observations
 from graphmech.tasks import Role
 from graphmech.theories import results
-from graphmech.theories.evening import Variant, tops_when_even
 from graphmech.theories.heads import Head
 from graphmech.theories.steps import Passage
+from graphmech.theories.uniform_attention import Variant, top_tokens_under_uniform_attention
 
 _MIN_STEPS_TO_ESTIMATE = 15
 _PASSAGES_FOR_ALONE = 100
@@ -65,8 +65,8 @@ class RecordedTests:
         agrees = (unsteered & evidence.model_says[evidence.unsteered]) != 0
         false_positives = set_sizes(unsteered & ~evidence.right_answers)[has_choice].sum()
         shortfalls = [
-            results.LEAST_SAID - agrees[has_choice].mean(),
-            false_positives / evidence.wrong_tokens_on_offer - results.MOST_LET_IN,
+            results.MIN_SAID - agrees[has_choice].mean(),
+            false_positives / evidence.wrong_tokens_on_offer - results.MAX_LET_IN,
         ]
 
         # A rule is tested only at the steps at which no guard has returned before it.
@@ -77,7 +77,7 @@ class RecordedTests:
                 is_reached = is_reached & ~fires[evidence.unsteered]
                 continue
             rule = statement
-            if rule.unit not in evidence.trial_rows:
+            if rule.head_group not in evidence.trial_rows:
                 continue
             # The attention of a fetch was recorded only at the steps of its own role.
             if rule.role == evidence.role or not rule.fetches:
@@ -95,7 +95,9 @@ class RecordedTests:
         tested_steps = self._evidence.step_indices[is_tested]
         is_counted = numpy.isin(recorded_steps, tested_steps, kind="table")
         on_kept, on_kept_if_uniform, on_edges = self._attention_sums(rules, rule) @ is_counted
-        required = max(results.LEAST_ATTENTION * on_edges, results.LEAST_LIFT * on_kept_if_uniform)
+        required = max(
+            results.MIN_ATTENTION * on_edges, results.MIN_ATTENTION_LIFT * on_kept_if_uniform
+        )
         return (required - on_kept) / max(on_edges, EPSILON)
 
     def _steering_shortfalls(
@@ -106,7 +108,7 @@ class RecordedTests:
         Both ask how often the steered model says what the steered program does. They differ in
         which trials they count.
         """
-        rows = self._evidence.trial_rows[rule.unit]
+        rows = self._evidence.trial_rows[rule.head_group]
         program_after = predicted[rows.steered]
         program_before = predicted[rows.unsteered, None]
         model_after = self._evidence.model_says[rows.steered]
@@ -127,20 +129,20 @@ class RecordedTests:
             steered = 0
         if unmoved is None:  # a rule that nearly always changes it has done nothing wrong
             unmoved = 1
-        return results.LEAST_STEERED - steered, results.LEAST_UNMOVED - unmoved
+        return results.MIN_STEERED - steered, results.MIN_UNMOVED - unmoved
 
     def _compute_kept_without_steering(
         self, rules: tuple[Rule, ...], rule: Rule
     ) -> _KeptWithoutSteering:
         evidence = self._evidence
-        rows = evidence.trial_rows[rule.unit]
+        rows = evidence.trial_rows[rule.head_group]
         shape = rows.steered.shape
         if rule.fetches:  # every trial of a fetch counts, as one that steers it to a new edge
             return _KeptWithoutSteering(numpy.ones(shape, bool), numpy.zeros(shape, bool))
 
         kept_by_loop = evidence.runner.kept_edges(rules, rule)
         unsteered = numpy.stack([kept[rows.unsteered] for kept in kept_by_loop])
-        trials = evidence.arrays.steered[rule.unit]
+        trials = evidence.arrays.steered[rule.head_group]
         step_count, trials_per_step = shape
         step_of_trial = numpy.arange(step_count).repeat(trials_per_step)
         loop_of_trial = trials.loops.clip(max=len(unsteered) - 1)
@@ -197,7 +199,9 @@ class AloneTest:
 
     def _compute_right_when_ablated(self, free_heads: frozenset[Head]) -> Counter[Role]:
         def ablated_tokens(passage: Passage) -> list[int]:
-            [tokens] = tops_when_even(self._model, passage, [Variant(free=free_heads)])
+            [tokens] = top_tokens_under_uniform_attention(
+                self._model, passage, [Variant(free=free_heads)]
+            )
             return tokens
 
         return self._count_right(ablated_tokens)

@@ -59,7 +59,7 @@ def run_trials(
     observations: Observations, draft: Sequence[Rule], already_steered: Container[HeadGroup]
 ) -> dict[HeadGroup, Trials]:
     """Returns the trials of each rule of a draft, except those whose heads are already steered."""
-    rules = {rule.unit: rule for rule in draft if rule.unit not in already_steered}
+    rules = {rule.head_group: rule for rule in draft if rule.head_group not in already_steered}
     trials = {}
     jobs = []
     for group, rule in rules.items():
@@ -74,7 +74,7 @@ def run_trials(
         steers = [planned.steer for plan in plans for planned in plan]
         results = iter(recorded.recording.steered(recorded.step.position, steers))
         for (rule, step_index), plan in zip(step_jobs, plans, strict=True):
-            rule_trials = trials[rule.unit]
+            rule_trials = trials[rule.head_group]
             for trial_index, planned in enumerate(plan):
                 rule_trials.loops[step_index, trial_index] = planned.loop
                 rule_trials.edges[step_index, trial_index, list(planned.edges)] = True
@@ -124,7 +124,7 @@ def _plan_trials(rule: Rule, recorded: RecordedStep, rng: random.Random) -> list
         steer = Steer(rule.heads, position, tokens, tokens.holding(edges))
         # A walk is steered in just one thought or loop.
         if rule.thinks:
-            steer = steer._replace(position=recorded.step.passage.forming[loop])
+            steer = steer._replace(position=recorded.step.passage.positions_forming_thoughts[loop])
         elif rule.walks_from:
             steer = steer._replace(heads=(rule.heads[loop],))
         plan.append(_PlannedTrial(loop, edges, steer))

@@ -19,7 +19,7 @@ _ARGUMENTS_THAT_ARE_NOT_NODES = ("edges", "at", "look", THOUGHTS)
 def structural_errors(program: Rules) -> Iterator[str]:
     """Yields what is wrong with a program whatever its task."""
     yield from _spelling_errors(program)
-    if len({rule.unit for rule in program.rules}) < len(program.rules):
+    if len({rule.head_group for rule in program.rules}) < len(program.rules):
         yield "two rules stand for the same heads"
 
     # A join, which only old programs have, makes a set for each edge. That counts as one more end.

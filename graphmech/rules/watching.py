@@ -21,7 +21,7 @@ from graphmech.rules.running import Runner
 from graphmech.rules.step_arrays import RowIndices, StepArrays
 from graphmech.tasks import Role
 from graphmech.tasks.roles import SCRATCHPAD, thinking_role
-from graphmech.theories.edge_tokens import EdgeTokens, Merging
+from graphmech.theories.edge_tokens import EdgeLocator, EdgeTokens
 from graphmech.theories.steering import Recording
 from graphmech.theories.steps import Passage, Step
 
@@ -44,7 +44,7 @@ class RecordedStep(NamedTuple):
         """Returns the position of the role's latest token. For thinking, that of the first thought."""
         passage = self.step.passage
         if is_thinking(role):
-            return passage.forming[0]
+            return passage.positions_forming_thoughts[0]
         positions = passage.positions[role.typed, None]
         return max(position for position in positions if position <= self.step.position)
 
@@ -86,7 +86,7 @@ class Observations:
         self.passages = passages
         self.steps = [step for passage in passages for step in passage.steps]
         self.arrays = StepArrays(reasoner.task, self.steps)
-        self._merging = Merging(reasoner, [passage.example for passage in passages])
+        self._merging = EdgeLocator(reasoner, [passage.example for passage in passages])
 
         self.model_tokens: list[int] = []
         """The token with the highest logit at each step."""
@@ -130,7 +130,7 @@ class Observations:
         """Turns the attention patterns at a role's token into each head's attention on each edge."""
         position = recorded.position_of(role)
         if is_thinking(role):
-            thought_positions = recorded.step.passage.forming
+            thought_positions = recorded.step.passage.positions_forming_thoughts
             patterns = torch.stack([recorded.recording.attention(at) for at in thought_positions])
         else:
             patterns = recorded.recording.attention(position)
@@ -217,7 +217,7 @@ def _roles_to_watch(step: Step, model: ModelSettings) -> list[Role]:
         if token.edge is not None:
             break
         after_list.insert(0, token.role)
-    thoughts = len(passage.forming)
+    thoughts = len(passage.positions_forming_thoughts)
     if model.feeds_back and thoughts:
         # One role stands for the thoughts, and for the token before them, which forms the first.
         after_list[-thoughts - 1 :] = [thinking_role(thoughts)]

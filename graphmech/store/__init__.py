@@ -9,7 +9,7 @@ Read in this order:
 - `completeness.py` tells whether a run has lost any of its results.
 - `reuse.py` copies what a run takes from its parent, and reads a user's own prompts.
 - `sweep.py` has a sweep's folder and plan, and `comparing.py` puts any runs into one table.
-- `checkpoints.py` and `tokenizers.py` read a model from another library, for `graphmech import`.
+- `importing.py` and `tokenizers.py` read a model from another library, for `graphmech import`.
 
 Terms of our own:
 

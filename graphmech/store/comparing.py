@@ -30,7 +30,7 @@ _IGNORED_KEYS = {
 """The keys within those groups that change no result."""
 
 
-def jobs_of(paths: Sequence[Any]) -> JobTable:
+def comparison_table(paths: Sequence[Any]) -> JobTable:
     """Returns a table of all the runs in these run and sweep folders, each of them once.
 
     If some key only ever changes together with others, no difference can be credited to it. The keys are

@@ -12,7 +12,7 @@ from graphmech.store.folder import RunFolder
 logger = logging.getLogger(__name__)
 
 
-def is_whole(folder: RunFolder) -> bool:
+def is_complete(folder: RunFolder) -> bool:
     """Returns whether the run is done and has all its results, so that resuming has nothing to do.
 
     Raises if a file is damaged, or if one is lost that cannot be made again.

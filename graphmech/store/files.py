@@ -3,8 +3,9 @@
 - `write_atomically`, `write_json` and `write_table` leave a file complete or absent, whenever the process
   dies.
 - `reading` and `read_json` turn any failure to read into one line that names the file.
-- `replacing` and `refuse_others_files` let a command overwrite its own earlier output, and never a user's
-  file. They tell the two apart by a manifest: a hidden file with the hash of each file that was written.
+- `replacing` and `refuse_to_overwrite_user_files` let a command overwrite its own earlier output, and
+  never a user's file. They tell the two apart by a manifest: a hidden file with the hash of each file
+  that was written.
 """
 
 import csv
@@ -120,7 +121,7 @@ def replacing(out: Path, patterns: Sequence[str]) -> Iterator[None]:
     The glob `patterns` cover all that the command may write in the folder `out`. Old files are deleted
     even if the block does not write them again, so that none is taken for part of the new output.
     """
-    manifest = refuse_others_files(out, patterns)
+    manifest = refuse_to_overwrite_user_files(out, patterns)
     # Written now too, so that a read-only folder gives a clear error before anything is deleted.
     write_json(out / _MANIFEST_NAME, manifest)
     for name in _hash_matching_files(out, patterns):
@@ -131,7 +132,7 @@ def replacing(out: Path, patterns: Sequence[str]) -> Iterator[None]:
         write_json(out / _MANIFEST_NAME, manifest | _hash_matching_files(out, patterns))
 
 
-def refuse_others_files(out: Path, patterns: Sequence[str]) -> dict[str, str]:
+def refuse_to_overwrite_user_files(out: Path, patterns: Sequence[str]) -> dict[str, str]:
     """Raises if a file that matches the patterns was not written by graphmech, or was edited since.
 
     Otherwise it returns the folder's manifest.

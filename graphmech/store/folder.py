@@ -34,7 +34,7 @@ from graphmech.graphs.world import World
 from graphmech.store.files import read_json, reading, write_atomically, write_json
 from graphmech.store.formats import add_stamp, read_stamped
 from graphmech.store.history import History
-from graphmech.tasks.example import NO_MARKS, Marks
+from graphmech.tasks.example import NO_HASHES, Hashes
 from graphmech.tasks.example_files import ExampleFile
 from graphmech.tasks.setup import Setup, data_files, describes_training
 
@@ -79,7 +79,7 @@ class RunFolder:
         self.vocab_file = path / "vocab.json"
         self.history_file = path / "history.csv"
         self.metrics_file = path / "metrics.json"
-        self.notes_file = path / "measurements.json"
+        self.measurements_file = path / "measurements.json"
         self.report_file = path / "report.html"
         self.prompts_file = path / "prompts.txt"
         """The test examples of an evaluation on the user's own prompts."""
@@ -321,11 +321,11 @@ class RunFolder:
             earlier_trainings = earlier_trainings[1:]  # the first is this run itself
         return replace(setup, seen=self._hashes_seen_before(), earlier_trainings=earlier_trainings)
 
-    def _hashes_seen_before(self) -> Marks:
+    def _hashes_seen_before(self) -> Hashes:
         """Returns the hashes of the examples that the model was trained on before this run."""
         with reading(self._data_file("seen")) as path:
             if not path.exists() and self.format_version() < 5:  # an empty list had no file then
-                return NO_MARKS
+                return NO_HASHES
             return safetensors.numpy.load_file(path)["marks"]
 
     def _data_file(self, key: str) -> Path:
@@ -362,9 +362,9 @@ class RunFolder:
 
     def _expected_metric_names(self) -> list[str]:
         """Returns the metrics that a finished run's measurements say that they have produced."""
-        if not (self.notes_file.exists() and self._is_done()):
+        if not (self.measurements_file.exists() and self._is_done()):
             return []
-        with reading(self.notes_file) as path:
+        with reading(self.measurements_file) as path:
             measurements = read_json(path).values()
             return [name for measurement in measurements for name in measurement["figures"]]
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy
 
-from graphmech.config.settings import Config, OwnNeurons, Settings, validate
+from graphmech.config.settings import Config, MlpNeurons, Settings, validate
 from graphmech.errors import GraphmechError
 from graphmech.graphs.world import World
 from graphmech.rules.record import PROGRAM_FILE, Record
@@ -20,7 +20,7 @@ from graphmech.store.folder import RunFolder
 from graphmech.store.history import History
 from graphmech.tasks import Example, Setup, Task
 from graphmech.tasks.example_files import ExampleFile, read_prompts
-from graphmech.tasks.scratchpad import MARK
+from graphmech.tasks.scratchpad import THEN
 from graphmech.tasks.setup import data_files
 from graphmech.tasks.vocab import THOUGHT_WORD
 
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 _INHERITED_PROGRAM_FILE = "stored_program.json"
 _MAX_SUGGESTED_STEPS = 4
-_OPTIONAL_TOKENS = {MARK, THOUGHT_WORD}
+_OPTIONAL_TOKENS = {THEN, THOUGHT_WORD}
 """The tokens that end a scratchpad and stand for a thought. Further training may add or drop them."""
 
 
@@ -42,7 +42,7 @@ def trained_run(path: str | Path) -> RunFolder:
     return folder
 
 
-def whole_config(parent: RunFolder) -> Config:
+def config_with_defaults(parent: RunFolder) -> Config:
     """Returns a run's stored config, with the defaults of any keys that graphmech has gained since."""
     stored = parent.config()
     with_defaults = validate(stored).model_dump(mode="json")
@@ -146,7 +146,7 @@ def copy_from_parent(settings: Settings, folder: RunFolder) -> None:
     copied_stages = ["backbone"]
 
     if settings.evaluates is not None:
-        uses_transcoders = not isinstance(settings.transcoder, OwnNeurons)
+        uses_transcoders = not isinstance(settings.transcoder, MlpNeurons)
         if uses_transcoders and parent.weights("transcoder").exists():
             _copy_file(parent.weights("transcoder"), folder.weights("transcoder"))
             copied_stages.append("transcoder")
@@ -211,7 +211,7 @@ def stored_program(folder: RunFolder) -> Record | None:
     return program if program.rules else None  # format 3 stored formulas alone
 
 
-def given_prompts(setup: Setup, folder: RunFolder) -> list[Example]:
+def read_user_prompts(setup: Setup, folder: RunFolder) -> list[Example]:
     """Returns the user's own prompts for an evaluation, or none if the run draws its test examples.
 
     Raises if not one of them can be measured.
@@ -228,7 +228,7 @@ def given_prompts(setup: Setup, folder: RunFolder) -> list[Example]:
             f"for every prompt in {path.name}, {setup.task.no_answer}; there is nothing to grade"
         )
 
-    hashes = numpy.array([prompt.mark for prompt in prompts], numpy.uint64)
+    hashes = numpy.array([prompt.split_hash for prompt in prompts], numpy.uint64)
     trained_on_count = numpy.isin(hashes, setup.seen).sum()
     if trained_on_count == len(prompts):
         raise GraphmechError(
@@ -242,7 +242,7 @@ def given_prompts(setup: Setup, folder: RunFolder) -> list[Example]:
     return prompts
 
 
-def keep_prompts(prompts: Sequence[Example], task: Task, folder: RunFolder) -> None:
+def write_user_prompts(prompts: Sequence[Example], task: Task, folder: RunFolder) -> None:
     """Writes the user's own prompts, if there are any, into the run's folder."""
     if prompts:
         lines = (f"{task.vocab.decode(example.prompt)}\n" for example in prompts)

@@ -98,7 +98,7 @@ class SweepFolder:
             if not is_requeued:
                 self.write_plan([*jobs, job], self.at_once())
 
-    def best_settings(self) -> str | None:
+    def describe_best_job(self) -> str | None:
         """Returns a sentence on the best job that Hydra's Optuna sweeper found, or None if it did not run."""
         with reading(self.path / "optimization_results.yaml") as path:
             results = yaml.safe_load(path.read_text("utf-8")) if path.exists() else None

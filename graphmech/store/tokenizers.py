@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphmech.errors import GraphmechError
-from graphmech.store.checkpoints import read_json_object
+from graphmech.store.importing import read_json_object
 
 
 class Tokenizer(NamedTuple):

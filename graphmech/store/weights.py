@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from graphmech.config.settings import OwnNeurons
+from graphmech.config.settings import MlpNeurons
 from graphmech.errors import GraphmechError
 from graphmech.models import Transcoder
 from graphmech.models.gpt import GPT, new_gpt
@@ -125,7 +125,7 @@ def load_transcoder(folder: RunFolder, setup: Setup) -> Transcoder | None:
     """Returns the frozen transcoders, or None if the run uses neurons, skipped them, or has none yet."""
     settings = setup.settings
     status = folder.status()
-    if isinstance(settings.transcoder, OwnNeurons) or "transcoder" in status.skipped:
+    if isinstance(settings.transcoder, MlpNeurons) or "transcoder" in status.skipped:
         return None
     final_weights = folder.weights("transcoder")
     if not final_weights.exists() and status.stage != "analysis":

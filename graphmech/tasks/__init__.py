@@ -36,7 +36,6 @@ evidence    The listed edges that make an answer token right.
 plain task  A task in the default format. A task in any other format leaves the judging to it.
 notes       The nodes of a scratchpad, which is a chain of thought that is written as tokens.
 thought     A step of latent reasoning: a position whose input is a vector that the model computed.
-mark        The hash of an example's graph, by which the train, val and test splits are kept apart.
 """
 
 from graphmech.tasks.example import Choice, Evidence, Example, Query

@@ -5,14 +5,14 @@ A model or a probe whose accuracy falls under such a change was relying on a sho
 
 import random
 
-from graphmech.graphs.subgraphs import in_order
+from graphmech.graphs.subgraphs import shuffle_edges
 from graphmech.tasks.example import Example
 from graphmech.tasks.task import Task
 
 
 def reordered(task: Task, example: Example, order: str, rng: random.Random) -> Example:
     """Returns the example with its edges listed anew. `order` is a value of `data.edge_order`."""
-    graph = in_order(rng, example.graph, example.graph.nodes, order)
+    graph = shuffle_edges(rng, example.graph, example.graph.nodes, order)
     return task.example(graph, example.query, example.answer)
 
 

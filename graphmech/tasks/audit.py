@@ -24,9 +24,9 @@ from graphmech.tasks.source import ExampleSource
 from graphmech.tasks.task import Task
 from graphmech.tasks.vocab import Tokens
 
-AUDITED = 1000
+MAX_AUDITED_EXAMPLES = 1000
 """How many examples the audit describes, and tests its baselines on."""
-FITTED = 2000
+MAX_FITTED_EXAMPLES = 2000
 """How many other examples the probe and the task's cues are fitted on."""
 _MIN_GAIN_OVER_CONTROL = 0.05
 """By how much the probe must beat its main control to have found a cue that is worth locating."""
@@ -88,9 +88,9 @@ class Audit:
 
 
 def audit(source: ExampleSource, split: Split) -> Audit:
-    """Returns the statistics and the baseline accuracies of up to `AUDITED` examples of the split."""
+    """Returns the statistics and baseline accuracies of a split's first `MAX_AUDITED_EXAMPLES`."""
     task = source.task
-    examples = source.examples(split, AUDITED)
+    examples = source.examples(split, MAX_AUDITED_EXAMPLES)
     lengths = [len(example.tokens) for example in examples]
     levels = Counter(task.difficulty(example) for example in examples)
     steps = [step for example in examples for step in task.evidence(example) if step]
@@ -135,7 +135,7 @@ def cue_accuracies(
     source: ExampleSource,
     test_examples: Sequence[Example],
     controls: Iterable[str],
-    max_fitted: int = FITTED,
+    max_fitted: int = MAX_FITTED_EXAMPLES,
 ) -> dict[str, float]:
     """Returns the test accuracy of the probe, of its `controls`, and of each of the task's own cues.
 
@@ -164,14 +164,14 @@ def _other_examples(
     source: ExampleSource, excluded: Sequence[Example], per_split: int
 ) -> Iterator[Example]:
     """Yields examples of each split in turn, except those that share a graph with an excluded one."""
-    excluded_hashes = {example.mark for example in excluded}
+    excluded_hashes = {example.split_hash for example in excluded}
     splits: list[Split] = ["train", "val", "test"]
     if source.pools and "train" not in source.pools:
         # The test examples come from a file and the training ones do not, so their cues may differ.
         splits.remove("train")
     for split in splits:
         for example in source.examples(split, per_split):
-            if example.mark not in excluded_hashes:
+            if example.split_hash not in excluded_hashes:
                 yield example
 
 

@@ -75,14 +75,14 @@ class Example:
         return self.listing + self.question + self.answer
 
     @property
-    def mark(self) -> int:
+    def split_hash(self) -> int:
         """The hash by which the splits are kept apart. See `split_hash`."""
         return split_hash(self.graph, self.query)
 
 
-Marks = numpy.ndarray
+Hashes = numpy.ndarray
 """An array of the hashes of examples."""
-NO_MARKS: Marks = numpy.zeros(0, numpy.uint64)
+NO_HASHES: Hashes = numpy.zeros(0, numpy.uint64)
 
 
 def split_hash(graph: Graph, query: Query) -> int:

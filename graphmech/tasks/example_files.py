@@ -17,11 +17,11 @@ from typing import NamedTuple
 
 import numpy
 
-from graphmech.console import if_slow
+from graphmech.console import with_progress_if_slow
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
 from graphmech.graphs.reading.text import read_text
-from graphmech.tasks.example import Example, Marks, Query
+from graphmech.tasks.example import Example, Hashes, Query
 from graphmech.tasks.parsing import RawExample, without_end
 from graphmech.tasks.scratchpad import Scratchpad
 from graphmech.tasks.task import Task
@@ -52,7 +52,7 @@ class ExampleFile:
     """The numbers of all examples, end to end. `_pack` says what they are."""
     starts: numpy.ndarray
     """Example `n` is `numbers[starts[n] : starts[n + 1]]`."""
-    marks: Marks
+    marks: Hashes
     """The hash of each example's graph."""
     tenths: numpy.ndarray
     """Each example's bucket, from 0 to 9, of which splits are made. One graph is in one bucket."""
@@ -82,7 +82,7 @@ class ExampleFile:
             task.layout.check_fits(example.tokens[:-1])
             numbers.extend(_pack(task, example))
             starts.append(len(numbers))
-            hashes.append(example.mark)
+            hashes.append(example.split_hash)
 
         fits_16_bits = max(len(task.vocab), task.graphs.size) < 2**16
         return cls(
@@ -114,7 +114,7 @@ def _unpack(task: Task, numbers: list[int]) -> Example:
     return task.example(Graph(edges, task.graphs.directed), query, tuple(body[answer_start:]))
 
 
-def _buckets(hashes: Marks) -> numpy.ndarray:
+def _buckets(hashes: Hashes) -> numpy.ndarray:
     """Returns a bucket from 0 to 9 for each hash."""
     # The last digit of its hash picks a sampled graph's split. So all the graphs in a file that
     # `graphmech sample` wrote may share that digit, and the one before it is used instead.
@@ -159,7 +159,7 @@ def _read_examples(task: Task, path: Path, max_count: int) -> Iterator[Example]:
     entries = _all_entries(task, path, max_count)
     unread_keys: set[str] = set()
     rng = random.Random("scratchpads")
-    for number, text in if_slow(list(entries.texts.items()), f"reading {path.name}"):
+    for number, text in with_progress_if_slow(list(entries.texts.items()), f"reading {path.name}"):
         with _errors_located_at(path, f"{entries.unit} {number}"):
             raw = RawExample.parse(task, text)
             example = _make_example(task, raw, rng)

@@ -2,7 +2,7 @@
 
 They come from a user's files (`file_pools`) or, where prompts list no edges, from all the queries about
 the world (`world_pools`). `without_leaks` then makes sure that nothing is both trained and tested on.
-It compares examples by their `mark`, which is the hash of their graph.
+It compares examples by their `split_hash`, which is the hash of their graph.
 """
 
 import random
@@ -15,7 +15,7 @@ from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
 from graphmech.graphs.subgraphs import SPLITS, Split, split_of
 from graphmech.tasks.altered import reordered
-from graphmech.tasks.example import Example, Marks, split_hash
+from graphmech.tasks.example import Example, Hashes, split_hash
 from graphmech.tasks.example_files import ExampleFile
 from graphmech.tasks.task import Task
 
@@ -38,11 +38,11 @@ class Pool(NamedTuple):
 
     rows: numpy.ndarray
     """The number of each example, to be passed to `example`."""
-    marks: Marks
+    marks: Hashes
     """The hash of each example."""
     example: Callable[[int], Example]
 
-    def without(self, hashes: Marks) -> "Pool":
+    def without(self, hashes: Hashes) -> "Pool":
         kept = ~numpy.isin(self.marks, hashes)
         return Pool(self.rows[kept], self.marks[kept], self.example)
 
@@ -53,7 +53,7 @@ Pools = dict[Split, Pool]
 def file_pools(
     task: Task,
     files: Mapping[str, ExampleFile],
-    seen: Marks,
+    seen: Hashes,
     edge_order: str | None,
     must_train: bool,
 ) -> Pools:
@@ -122,7 +122,7 @@ def world_pools(task: Task) -> Pools:
     return pools
 
 
-def without_leaks(pools: Mapping[Split, Pool], seen: Marks) -> Pools:
+def without_leaks(pools: Mapping[Split, Pool], seen: Hashes) -> Pools:
     """Returns the pools with no example that is both trained and tested on. Raises if one is left empty.
 
     Training loses what validation or test has, and those two lose what was `seen` in earlier training.
@@ -144,7 +144,7 @@ def without_leaks(pools: Mapping[Split, Pool], seen: Marks) -> Pools:
     return cleaned
 
 
-def remarks_on(files: Mapping[str, ExampleFile], seen: Marks) -> list[str]:
+def remarks_on(files: Mapping[str, ExampleFile], seen: Hashes) -> list[str]:
     """Returns messages that tell the user what became of each file's examples."""
     remarks = []
     for key, file in files.items():

@@ -80,7 +80,7 @@ class Role(str):
         return self.name if self.is_keyword else str(self)
 
     @classmethod
-    def stored_as(cls, text: str) -> "Role":
+    def from_text(cls, text: str) -> "Role":
         """Parses a role from its text, such as `answer@2#id`, as a stored program holds it.
 
         A keyword's text does not tell its segment, so every keyword is taken to be in the query.
@@ -100,7 +100,7 @@ class Role(str):
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
         """Lets a pydantic model read a field of this type from a string."""
-        return core_schema.no_info_after_validator_function(cls.stored_as, core_schema.str_schema())
+        return core_schema.no_info_after_validator_function(cls.from_text, core_schema.str_schema())
 
 
 SCRATCHPAD = Role("scratchpad", "node", "scratchpad")

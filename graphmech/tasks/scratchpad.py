@@ -22,7 +22,7 @@ from graphmech.tasks.path import PathTask
 from graphmech.tasks.task import Task
 from graphmech.tasks.vocab import END, Tokens
 
-MARK = "THEN"
+THEN = "THEN"
 """The keyword that ends the scratchpad."""
 _WALK_STOPS_ONE_IN = 6
 """A random walk stops after each note with a chance of one in so many."""
@@ -37,10 +37,10 @@ class Scratchpad(Formatted):
             raise GraphmechError(
                 "task.scratchpad needs task=path, with a format that lists the edges; drop it"
             )
-        self._path_task = Formatted(plain, settings, symbols=(MARK,))
+        self._path_task = Formatted(plain, settings, symbols=(THEN,))
         """Handles what follows `THEN`. It has this task's vocabulary and format, but no scratchpad."""
-        super().__init__(plain, settings, symbols=(MARK,), scratchpad_end=MARK)
-        self._then = self.vocab.keyword(MARK)
+        super().__init__(plain, settings, symbols=(THEN,), scratchpad_end=THEN)
+        self._then = self.vocab.keyword(THEN)
 
     # What each kind of scratchpad says about its notes.
 
@@ -64,7 +64,7 @@ class Scratchpad(Formatted):
 
     # Taking answers apart and putting them together.
 
-    def parted(self, example: Example) -> tuple[list[int] | None, Example]:
+    def split_at_then(self, example: Example) -> tuple[list[int] | None, Example]:
         """Splits an answer at `THEN`. Returns the notes, and the example with only the path as its answer.
 
         The notes are None if they hold anything but nodes. With no `THEN`, the whole answer is notes.
@@ -87,14 +87,14 @@ class Scratchpad(Formatted):
 
     def with_notes_of(self, answered: Example, reference: Example) -> Example | None:
         """Returns `reference` with the notes of `answered`, or None if those cannot be read."""
-        notes, _ = self.parted(answered)
+        notes, _ = self.split_at_then(answered)
         if notes is None or self._then not in answered.answer:
             return None
-        _, path_example = self.parted(reference)
+        _, path_example = self.split_at_then(reference)
         return replace(reference, answer=self._write_scratchpad(notes) + path_example.answer)
 
     def as_plain(self, example: Example) -> Example:
-        _, path_example = self.parted(example)
+        _, path_example = self.split_at_then(example)
         return self._path_task.as_plain(path_example)
 
     def write_answer(self, plain: Tokens) -> Tokens:
@@ -108,7 +108,7 @@ class Scratchpad(Formatted):
         return self._write_scratchpad(notes) + self._path_task.solve(graph, query, rng)
 
     def completions(self, example: Example, draws: int) -> Iterator[Tokens]:
-        notes, path_example = self.parted(example)
+        notes, path_example = self.split_at_then(example)
         if notes is None:
             return
         completed_notes = self._completed_notes(example, notes)
@@ -120,19 +120,19 @@ class Scratchpad(Formatted):
             yield scratchpad + path
 
     def can_be_right(self, example: Example) -> bool:
-        notes, path_example = self.parted(example)
+        notes, path_example = self.split_at_then(example)
         if notes is None and self._then not in example.answer:
             return False  # the scratchpad has broken off, as with `<END>`, and no path has begun
         return self._path_task.can_be_right(path_example)
 
     def right_tokens(self, example: Example) -> list[Tokens]:
-        notes, path_example = self.parted(example)
+        notes, path_example = self.split_at_then(example)
         in_scratchpad = self._right_tokens_in_scratchpad(example, notes or [])
         return in_scratchpad + self._path_task.right_tokens(path_example)
 
     def choices(self, example: Example) -> list[Choice]:
         """Returns the choice at each token. In the scratchpad, every node and `THEN` are on offer."""
-        notes, path_example = self.parted(example)
+        notes, path_example = self.split_at_then(example)
         offered = frozenset((*self.write_nodes(example.graph.nodes), self._then))
         in_scratchpad = [
             Choice(frozenset(right), offered)
@@ -145,7 +145,7 @@ class Scratchpad(Formatted):
         return [self._right_tokens_after(example, notes[:count]) for count in range(len(notes) + 1)]
 
     def evidence(self, example: Example) -> list[Evidence | None]:
-        notes, path_example = self.parted(example)
+        notes, path_example = self.split_at_then(example)
         notes = notes or []
         for_notes = [
             self._evidence_for_note(example, note, notes[:index])
@@ -241,7 +241,7 @@ class WanderingScratchpad(Scratchpad):
 
         A distribution is a tuple in which tokens are repeated in proportion to their probability.
         """
-        notes, path_example = self.parted(example)
+        notes, path_example = self.split_at_then(example)
         # `_path_targets` can follow only a path with one token for each step, and one for its end.
         has_simple_path_format = self.format.step == "{node}" and len(self.layout.end) == 1
         if notes is None or not has_simple_path_format:

@@ -13,7 +13,7 @@ from graphmech.config.graph import NamedNodes
 from graphmech.config.settings import Settings
 from graphmech.config.targets import build
 from graphmech.graphs.sources import GraphSource, make_source
-from graphmech.tasks.example import NO_MARKS, Marks
+from graphmech.tasks.example import NO_HASHES, Hashes
 from graphmech.tasks.example_files import ExampleFile
 from graphmech.tasks.formatted import Formatted
 from graphmech.tasks.pools import FILE_KEYS, Pools, file_pools, without_leaks, world_pools
@@ -61,7 +61,7 @@ class Setup:
     task: Task
     files: Mapping[str, ExampleFile] = field(default_factory=dict)
     """The contents of the data files, under the keys of `FILE_KEYS`."""
-    seen: Marks = field(default_factory=NO_MARKS.copy)
+    seen: Hashes = field(default_factory=NO_HASHES.copy)
     """The hashes of the examples that earlier runs trained the model on. It is never tested on those."""
     earlier_trainings: tuple[Settings | None, ...] = ()
     """The settings of each run that trained the model before this one, or None where they are lost."""

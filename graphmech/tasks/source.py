@@ -14,9 +14,9 @@ from graphmech.config.settings import MAX_PROMPT_TOKENS, DataSettings
 from graphmech.config.targets import users_errors
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
-from graphmech.graphs.sources import FreshGraphs, Sampler, sampler_of
+from graphmech.graphs.sources import FreshGraphs, Sampler, make_sampler
 from graphmech.graphs.subgraphs import SPLITS, Split, fingerprint, split_of
-from graphmech.tasks.example import NO_MARKS, Example, Marks, Query
+from graphmech.tasks.example import NO_HASHES, Example, Hashes, Query
 from graphmech.tasks.pools import Pool
 from graphmech.tasks.task import Task
 
@@ -36,7 +36,7 @@ class ExampleSource:
     seed: int
     pools: Mapping[Split, Pool] = field(default_factory=dict)
     """The datasets of the splits that are not sampled."""
-    seen: Marks = field(default_factory=NO_MARKS.copy)
+    seen: Hashes = field(default_factory=NO_HASHES.copy)
     """The hashes of the examples that earlier runs trained the model on."""
     _drawn: dict[tuple[str, Split], tuple[random.Random, list[Example]]] = field(
         default_factory=dict, compare=False, repr=False
@@ -102,11 +102,11 @@ class ExampleSource:
 
     @cached_property
     def sampler(self) -> Sampler:
-        return sampler_of(self.task.graphs, self.settings)
+        return make_sampler(self.task.graphs, self.settings)
 
     @cached_property
     def _training_sampler(self) -> Sampler:
-        return sampler_of(self.task.graphs, self.settings, training=True)
+        return make_sampler(self.task.graphs, self.settings, training=True)
 
     def _usable_queries(
         self, graph: Graph, intended_queries: Sequence[Query] | None, split: Split

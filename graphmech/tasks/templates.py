@@ -206,7 +206,7 @@ def _find_ambiguity(
 # Editing the text of a template, to fit the vocabulary of an imported model.
 
 
-def opened_with(opening: Sequence[str], prompt: str, vocabulary: Sequence[str]) -> str:
+def with_bos_tokens(opening: Sequence[str], prompt: str, vocabulary: Sequence[str]) -> str:
     """Returns a prompt template that starts with the `opening`, which is a tokenizer's BOS tokens.
 
     They take the place of our `<START>` if the model's vocabulary lacks that. So with `["<s>"]`, the

@@ -32,7 +32,7 @@ The files, in the order in which to read them:
 - `look_tests.py` has the tests of each look: *attention*, *steered*, *unmoved* and *order*. It counts
   into `look_evidence.py`, which judges them. `counting.py` has the counters that all tests use.
 - `edge_tokens.py` finds which tokens hold which edges. `steering.py` runs the model with steered heads,
-  and `evening.py` with uniform attention.
+  and `uniform_attention.py` with uniform attention.
 - `scope.py` tries a theory on the graphs that `shapes.py` draws, and shrinks its counterexamples.
 - `sentences.py` puts the results into words, and `heads.py` names attention heads.
 - `standalone.py` is copied into each `program.py`, where it runs a theory without graphmech.

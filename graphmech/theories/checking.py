@@ -22,12 +22,12 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from graphmech.console import if_slow
+from graphmech.console import with_progress_if_slow
 from graphmech.models import GPT, Reasoner
 from graphmech.models.precision import full_float32
 from graphmech.tasks import Example
 from graphmech.tasks.source import ExampleSource
-from graphmech.theories.edge_tokens import Merging
+from graphmech.theories.edge_tokens import EdgeLocator
 from graphmech.theories.look_tests import LookTests
 from graphmech.theories.results import CheckResult
 from graphmech.theories.scope import find_scope
@@ -36,7 +36,7 @@ from graphmech.theories.steps import Passage, Step, passages_of
 from graphmech.theories.theory import Outcome, Theory
 from graphmech.theories.whole_theory_tests import WholeTheoryTests
 
-EXAMPLES = 300
+MAX_TEST_EXAMPLES = 300
 """The most examples that a theory is tested on, unless a user asks for more."""
 _MAX_EXAMPLES_WITHOUT_CHOICE = 100
 """From so many examples, steps without a choice are taken for a look that lacks cases."""
@@ -54,7 +54,7 @@ def check_theory(
     """
     if reasoner.task.notes_are_free:
         # Any scratchpad is right in such a task, so the model is tested on those that it writes itself.
-        references = reasoner.with_own_notes(references) or references
+        references = reasoner.with_own_scratchpad(references) or references
     result = run_tests(reasoner, theory, references)
     result.shapes, result.counterexamples = find_scope(reasoner, theory, references, source)
     return result
@@ -66,17 +66,19 @@ def run_tests(reasoner: Reasoner, theory: Theory, references: Sequence[Example])
     passages = passages_of(reasoner.task, references, theory.recalls)
     # The theory runs before the model does, so that a mistake in it is reported at once.
     outcomes = _run_theory(theory, passages)
-    merging = Merging(reasoner, references)  # finds the tokens in which this model stores each edge
+    edge_locator = EdgeLocator(
+        reasoner, references
+    )  # finds the tokens in which this model stores each edge
     whole_theory_tests = WholeTheoryTests(model, theory, outcomes)
     look_tests = LookTests(theory, outcomes)
 
     # Only steps with a choice are tested at first, since any theory is right at the others.
-    for passage in if_slow(passages, "testing the theory"):
+    for passage in with_progress_if_slow(passages, "testing the theory"):
         steps = [step for step in passage.steps if step in outcomes and step.has_choice]
         if not steps:
             continue
         recording = Recording(model, passage)
-        list_tokens = merging.in_passage(passage)
+        list_tokens = edge_locator.in_passage(passage)
         for step in steps:
             whole_theory_tests.test_said(step, recording)
             look_tests.test_step(step, recording, list_tokens)
@@ -84,7 +86,7 @@ def run_tests(reasoner: Reasoner, theory: Theory, references: Sequence[Example])
 
     look_tests.close_tests_with_enough_cases()
     if look_tests.has_open_tests:
-        _test_looks_without_a_choice(look_tests, model, merging, passages, outcomes)
+        _test_looks_without_a_choice(look_tests, model, edge_locator, passages, outcomes)
 
     return CheckResult(
         name=theory.name,
@@ -103,7 +105,7 @@ def _run_theory(theory: Theory, passages: Sequence[Passage]) -> dict[Step, Outco
 def _test_looks_without_a_choice(
     look_tests: LookTests,
     model: GPT,
-    merging: Merging,
+    edge_locator: EdgeLocator,
     passages: Sequence[Passage],
     outcomes: Mapping[Step, Outcome],
 ) -> None:
@@ -113,7 +115,7 @@ def _test_looks_without_a_choice(
     """
     for passage in passages[:_MAX_EXAMPLES_WITHOUT_CHOICE]:
         recording = Recording(model, passage)
-        list_tokens = merging.in_passage(passage)
+        list_tokens = edge_locator.in_passage(passage)
         for step in passage.steps:
             if step not in outcomes or step.has_choice:
                 continue

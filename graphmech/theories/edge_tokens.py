@@ -4,7 +4,7 @@ A model *merges* an edge when it copies both its ends into the residual stream o
 `1 2 | 3 4`, most models merge the first edge into the 2. Some merge it into the `|`, and some into the 3
 or the 4. A head that attends to that 3 then reads the edge from 1 to 2.
 
-`Merging` probes a model for this once, and then gives the `EdgeTokens` of any passage. A *slot* is one
+`EdgeLocator` probes a model for this once, and then gives the `EdgeTokens` of any passage. A *slot* is one
 token's place in the pattern that the list repeats: here the source, the target and the separator.
 """
 
@@ -20,7 +20,7 @@ from graphmech.models import Hooks, Reasoner, pad
 from graphmech.tasks import Example, Task
 from graphmech.theories.steps import Passage
 
-EXAMPLES_EDITED = 12
+PROBE_EXAMPLES = 12
 """On so many examples a model is probed."""
 _MIN_CHANGE = 0.25
 """A token carries an edited node if it changes by this share of what the node's own token does."""
@@ -57,7 +57,7 @@ class EdgeTokens(NamedTuple):
         return EdgeTokens(holds, kinds)
 
 
-class Merging:
+class EdgeLocator:
     """Probes where one model stores each edge, by editing an edge and seeing which tokens change."""
 
     def __init__(self, reasoner: Reasoner, examples: Sequence[Example]) -> None:
@@ -70,7 +70,7 @@ class Merging:
             example for example in examples if len(example.graph.edges) > _PROBED_EDGE + 1
         ]
         if long_enough:
-            self.holds_previous_edge = _probe_slots(reasoner, long_enough[:EXAMPLES_EDITED])
+            self.holds_previous_edge = _probe_slots(reasoner, long_enough[:PROBE_EXAMPLES])
 
     def in_passage(self, passage: Passage) -> EdgeTokens:
         """Returns which token of the passage's edge list holds which edge."""

@@ -93,8 +93,8 @@ class LookEvidence:
     def _tests(self) -> dict[str, Test]:
         # This is above 1 for a look that keeps most edges. Such a look is meant to fail, since a head
         # that chose nothing would fit it as well. No single step need be a witness of that.
-        lifted_control = results.LEAST_LIFT * (self.uniform_attention.value or 0)
-        min_attention = max(results.LEAST_ATTENTION, lifted_control)
+        lifted_control = results.MIN_ATTENTION_LIFT * (self.uniform_attention.value or 0)
+        min_attention = max(results.MIN_ATTENTION, lifted_control)
         steered = self.model_follows["steered"]
         unmoved = _cases_of_unmoved(
             self.model_follows["unmoved"], self.model_follows["unmoved at a kept edge"]
@@ -104,10 +104,10 @@ class LookEvidence:
                 "attention", self.attention, self.uniform_attention, min_attention
             ),
             "steered": self._judge(
-                "steered", steered, self.follows_when_spread, results.LEAST_STEERED
+                "steered", steered, self.follows_when_spread, results.MIN_STEERED
             ),
             "unmoved": self._judge(
-                "unmoved", unmoved, self.stays_when_steered, results.LEAST_UNMOVED
+                "unmoved", unmoved, self.stays_when_steered, results.MIN_UNMOVED
             ),
         }
         # One step out of order is a failure, so this test needs no threshold and no number of cases.
@@ -128,7 +128,7 @@ def _cases_of_unmoved(at_other_edges: Ratio, at_kept_edges: Ratio) -> Ratio:
     """
     if at_other_edges.cases >= MIN_CASES:
         return at_other_edges
-    if at_other_edges.cases and not at_other_edges.reaches(results.LEAST_UNMOVED):
+    if at_other_edges.cases and not at_other_edges.reaches(results.MIN_UNMOVED):
         return at_other_edges
     return at_kept_edges
 

@@ -55,7 +55,7 @@ class LookTests:
         evidence = self.evidence[call.look]
         evidence.heads.update(call.heads)
         evidence.roles.add(step.passage.tokens[call.position].role)
-        if call.position in step.passage.forming:
+        if call.position in step.passage.positions_forming_thoughts:
             evidence.forms_thoughts = True
 
     def test_step(self, step: Step, recording: Recording, list_tokens: EdgeTokens) -> None:
@@ -139,7 +139,7 @@ class _StepTests:
             new_cases = 1 if call is calls[0] else 0
             evidence.attention.add(on_kept, out_of=on_edges, cases=new_cases)
             evidence.uniform_attention.add(on_kept_if_uniform, out_of=on_edges)
-            if on_kept < results.LEAST_ATTENTION * on_edges:
+            if on_kept < results.MIN_ATTENTION * on_edges:
                 most_attended = edge_tokens.holds[attention.argmax()].nonzero()[:, 0].tolist()
                 evidence.witnesses["attention"].offer(
                     self.step,
@@ -341,7 +341,7 @@ def tokens_read_by(
 def _can_feed(earlier: Call, later: Call, step: Step, model: ModelSettings) -> bool:
     """Tells whether any head of one call runs in time for some head of another to read its result."""
     # A latent thought carries what any layer has found to the bottom of the next position.
-    is_fed_back = model.feeds_back and earlier.position in step.passage.forming
+    is_fed_back = model.feeds_back and earlier.position in step.passage.positions_forming_thoughts
     if is_fed_back and earlier.position < later.position:
         return True
     # A call's heads are sorted by layer.

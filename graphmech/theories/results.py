@@ -15,21 +15,21 @@ from graphmech.theories.heads import Head
 
 MIN_CASES = 20
 """A test with fewer cases is "not tested", which is no pass."""
-LEAST_SAID = 0.9
+MIN_SAID = 0.9
 """Said: the share of steps at which the theory must allow the model's token."""
-MOST_LET_IN = 0.5
+MAX_LET_IN = 0.5
 """Said: the largest share of the wrong tokens on offer that it may allow, its false-positive rate."""
-LEAST_ALONE = 0.9
+MIN_ALONE = 0.9
 """Alone: the share of its accuracy that the model must retain with only the named heads left free."""
 MIN_RECOVERY = 0.5
 """Alone: the share that those heads must win back of what uniform attention in all heads costs."""
-LEAST_ATTENTION = 0.6
+MIN_ATTENTION = 0.6
 """Attention: the share of a look's attention on edges that must fall on those that it keeps."""
-LEAST_LIFT = 2
+MIN_ATTENTION_LIFT = 2
 """Attention: that share must also be so many times what uniform attention would give them."""
-LEAST_STEERED = 0.75
+MIN_STEERED = 0.75
 """Steered: the share of cases in which the model must give the theory's new answer."""
-LEAST_UNMOVED = 0.8
+MIN_UNMOVED = 0.8
 """Unmoved: the share of cases in which the model must stay with the theory's unchanged answer."""
 
 CONTROLS = {
@@ -156,7 +156,7 @@ class ShapeResult(NamedTuple):
     @property
     def holds(self) -> bool:
         """Tells whether the theory meets the thresholds of the test `said` on these graphs."""
-        return self.agree >= LEAST_SAID and (self.let_in or 0) <= MOST_LET_IN
+        return self.agree >= MIN_SAID and (self.let_in or 0) <= MAX_LET_IN
 
 
 @dataclass

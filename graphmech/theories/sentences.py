@@ -22,11 +22,11 @@ CONTROL_LABELS = {
 }
 """What each test's control is, as in "0.31 with all heads even"."""
 _THRESHOLDS_IN_WORDS = {
-    "said": f"{results.LEAST_SAID}, with at most half of the wrong choices let in",
-    "alone": f"{results.LEAST_ALONE}, and half the way up from that",
-    "attention": f"{results.LEAST_ATTENTION}, and twice that",
-    "steered": str(results.LEAST_STEERED),
-    "unmoved": str(results.LEAST_UNMOVED),
+    "said": f"{results.MIN_SAID}, with at most half of the wrong choices let in",
+    "alone": f"{results.MIN_ALONE}, and half the way up from that",
+    "attention": f"{results.MIN_ATTENTION}, and twice that",
+    "steered": str(results.MIN_STEERED),
+    "unmoved": str(results.MIN_UNMOVED),
 }
 """What each test needs to pass. "That" is the control, which the sentence before has given."""
 

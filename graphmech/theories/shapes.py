@@ -26,7 +26,7 @@ from typing import NamedTuple
 
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Edge, Graph
-from graphmech.graphs.subgraphs import in_order
+from graphmech.graphs.subgraphs import shuffle_edges
 from graphmech.tasks import Example, Query, Task
 from graphmech.tasks.roots import roots_above
 from graphmech.tasks.source import ExampleSource
@@ -196,7 +196,7 @@ def _draw_shape(name: str, size: int, count: int, source: ExampleSource, draw: _
         graph, query = drawn
         if source.may_be_trained_on(graph) or not start_is_unambiguous(task, graph, query):
             continue
-        as_listed = in_order(rng, graph, graph.nodes, source.settings.edge_order)
+        as_listed = shuffle_edges(rng, graph, graph.nodes, source.settings.edge_order)
         try:
             example = task.solved(task.example(as_listed, query), rng)
             task.layout.check_fits(example.tokens)

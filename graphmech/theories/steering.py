@@ -78,7 +78,7 @@ class Recording:
         self.logits: Float[Tensor, "step vocab"] = model.unembed(hidden[0, self.first_step :])
         self._top_tokens: list[int] = self.logits.argmax(1).tolist()
 
-        self.is_thought: Bool[Tensor, "1 pos"] = model.takes_a_thought(tokens)
+        self.is_thought: Bool[Tensor, "1 pos"] = model.is_thought_placeholder(tokens)
         thought_positions = self.is_thought[0].nonzero()[:, 0].tolist()
         self._thinking_start = thought_positions[0] - 1 if thought_positions else self.first_step
         """The position whose state becomes the first latent thought, if the model takes any."""

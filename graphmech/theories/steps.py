@@ -193,7 +193,7 @@ class Passage:
         return turned_round | as_listed
 
     @cached_property
-    def forming(self) -> list[int]:
+    def positions_forming_thoughts(self) -> list[int]:
         """Returns, for each thought, the position at which it is formed: the one before its own token."""
         return [
             position - 1

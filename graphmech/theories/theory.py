@@ -28,7 +28,7 @@ from graphmech.theories.heads import Head
 from graphmech.theories.standalone import is_required, unknown_value
 from graphmech.theories.steps import THOUGHTS, LabelledEdge, Step, names_of
 
-FUNCTION = "what_next"
+FUNCTION_NAME = "what_next"
 """The name of the function that a theory's file must define."""
 GivenTheory = Callable[..., Any] | str | Path
 """A theory as a user gives it: a function, or the path of a file."""
@@ -129,7 +129,7 @@ class Theory:
     @property
     def name(self) -> str:
         """Returns the function's name or, if that is the usual one, the name of its file."""
-        if self.code.co_name == FUNCTION:
+        if self.code.co_name == FUNCTION_NAME:
             return Path(self.code.co_filename).name
         return self.code.co_name
 
@@ -317,7 +317,7 @@ class _LookRecorder:
         if type(thought) is not int or not 1 <= thought <= count:
             hint = f"its thoughts go from 1 to {count}" if count else "it is given no thoughts"
             raise _Mistake(f"the model has no thought {thought!r:.40}; {hint}")
-        return self.step.passage.forming[thought - 1]
+        return self.step.passage.positions_forming_thoughts[thought - 1]
 
     def _latest_position_of(self, role: str | None, node: str | None) -> int:
         """Returns the position of the last token so far that has this role and, if given, this node."""
@@ -401,7 +401,7 @@ def function_of(theory: GivenTheory) -> Callable[..., Any]:
         source = path.read_bytes()
     except OSError as error:
         cause = f"cannot read the theory {str(theory)!r:.200}: {error.strerror}"
-        raise TheoryError(f"{cause}; name a Python file that defines {FUNCTION}") from None
+        raise TheoryError(f"{cause}; name a Python file that defines {FUNCTION_NAME}") from None
     return function_in(source, str(path))
 
 
@@ -422,9 +422,9 @@ def function_in(source: str | bytes, file: str) -> Callable[..., Any]:
     except (Exception, SystemExit) as error:
         line = _line_of(error, code)
         raise TheoryError(f"{file}, line {line}: {_error_in_words(error)}") from None
-    if not callable(namespace.get(FUNCTION)):
-        raise TheoryError(f"{file} defines no function {FUNCTION}; give your theory that name")
-    return namespace[FUNCTION]
+    if not callable(namespace.get(FUNCTION_NAME)):
+        raise TheoryError(f"{file} defines no function {FUNCTION_NAME}; give your theory that name")
+    return namespace[FUNCTION_NAME]
 
 
 def _code_of(function: Callable[..., Any]) -> CodeType:

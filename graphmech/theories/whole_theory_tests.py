@@ -14,7 +14,6 @@ from graphmech.models import GPT
 from graphmech.theories import results
 from graphmech.theories.counting import Ratio, ShortestWitness, judge
 from graphmech.theories.edge_tokens import EdgeTokens
-from graphmech.theories.evening import Variant, tops_when_even
 from graphmech.theories.heads import Head
 from graphmech.theories.look_tests import tokens_read_by
 from graphmech.theories.results import MIN_CASES, Test
@@ -22,6 +21,7 @@ from graphmech.theories.sentences import alternatives_in_words
 from graphmech.theories.steering import Recording, Steer
 from graphmech.theories.steps import Passage, Step
 from graphmech.theories.theory import Outcome, Theory
+from graphmech.theories.uniform_attention import Variant, top_tokens_under_uniform_attention
 
 
 class WholeTheoryTests:
@@ -81,7 +81,9 @@ class WholeTheoryTests:
             Variant(),
             Variant(steers=self._transplant_steers(passage, list_tokens)),
         ]
-        alone, all_uniform, transplanted = tops_when_even(self.model, passage, variants)
+        alone, all_uniform, transplanted = top_tokens_under_uniform_attention(
+            self.model, passage, variants
+        )
         for step in steps:
             index = passage.steps.index(step)
             self.accuracy_alone.add(alone[index] in step.right)
@@ -118,8 +120,8 @@ class WholeTheoryTests:
         return {"said": self._judge_said(), "alone": self._judge_alone()}
 
     def _judge_said(self) -> Test:
-        agrees_enough = self.agreement.reaches(results.LEAST_SAID)
-        has_few_false_positives = (self.false_positives.value or 0) <= results.MOST_LET_IN
+        agrees_enough = self.agreement.reaches(results.MIN_SAID)
+        has_few_false_positives = (self.false_positives.value or 0) <= results.MAX_LET_IN
         shortest = self.false_positive_witness if agrees_enough else self.disagreement_witness
         return judge(
             self.agreement,
@@ -144,7 +146,7 @@ class WholeTheoryTests:
         if retained is None or retained_by_uniform is None or steps_that_need_attention < MIN_CASES:
             return test
         recovered_enough = retained_by_uniform + results.MIN_RECOVERY * (1 - retained_by_uniform)
-        threshold = max(results.LEAST_ALONE, recovered_enough)
+        threshold = max(results.MIN_ALONE, recovered_enough)
         return test.decided(retained >= threshold, self.alone_witness.witness)
 
     def _retained(self, ablated_accuracy: Ratio) -> float | None:

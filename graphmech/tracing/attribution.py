@@ -30,7 +30,7 @@ from graphmech.models import GPT, Stream, Transcoder
 from graphmech.models.precision import full_float32
 from graphmech.models.transcoder import Features
 from graphmech.tracing.frozen import Directions, FrozenModel
-from graphmech.tracing.graph import AttributionGraph, Inputs, Kind, Nodes
+from graphmech.tracing.graph import AttributionGraph, Kind, LayerEdges, Nodes
 from graphmech.tracing.pruning import top_share
 from graphmech.tracing.sources import Sources
 
@@ -206,7 +206,9 @@ def _logit_nodes(frozen: FrozenModel, logits: Sequence[Logit]) -> Nodes:
     )
 
 
-def _edges_by_layer(sources: Sources, nodes: Nodes, expand: float, by_head: bool) -> list[Inputs]:
+def _edges_by_layer(
+    sources: Sources, nodes: Nodes, expand: float, by_head: bool
+) -> list[LayerEdges]:
     """Returns the edges into each layer's features, from the lowest layer up, and then into the logits."""
     logits = nodes.where(Kind.LOGIT)
     features = nodes.where(Kind.FEATURE)
@@ -244,7 +246,7 @@ def _most_influential(
 
 def _edges_into(
     sources: Sources, nodes: Nodes, targets: Int[Tensor, " n"], by_head: bool
-) -> Inputs:
+) -> LayerEdges:
     """Returns the incoming edges of some features of one layer, or of the logits."""
     frozen = sources.frozen
     layer = int(nodes.layer[targets[0]])
@@ -261,7 +263,9 @@ def _edges_into(
         attentions_below=min(layer + 1, frozen.layers),
         through_heads=through_heads,
     )
-    return Inputs(targets, weights.cpu(), None if through_heads is None else through_heads.cpu())
+    return LayerEdges(
+        targets, weights.cpu(), None if through_heads is None else through_heads.cpu()
+    )
 
 
 def _read_directions(sources: Sources, nodes: Nodes, targets: Int[Tensor, " n"]) -> Directions:

@@ -9,7 +9,7 @@ node hand what it has down to its sources, by those shares. What reaches a node 
 logit of probability 1 has the edges +3 from a feature and -1 from an error, their influence is 0.75 and
 0.25, and the feature hands its 0.75 on to its own sources.
 
-Edges only run from lower layers to higher ones. So we store one matrix of `Inputs` for each layer, and a
+Edges only run from lower layers to higher ones. So we store one matrix of `LayerEdges` for each layer, and a
 single sweep from the top down sums over all paths.
 """
 
@@ -101,7 +101,7 @@ class Nodes:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class LayerEdges:
     """The edges into some nodes of one layer, from all the nodes of the layers below."""
 
     targets: Int[Tensor, " target"]
@@ -140,10 +140,10 @@ class AttributionGraph:
     """
 
     nodes: Nodes
-    inputs: list[Inputs]
+    inputs: list[LayerEdges]
     """The edges into each layer, from the lowest up to the logits."""
 
-    def among(self, keep: Int[Tensor, " n"]) -> "AttributionGraph":
+    def subgraph(self, keep: Int[Tensor, " n"]) -> "AttributionGraph":
         """Returns the subgraph of the nodes in `keep`, which must ascend. Node `keep[i]` becomes node i.
 
         It holds only the weights, without `through_heads`, and a layer may be left with no targets.
@@ -156,7 +156,7 @@ class AttributionGraph:
             kept_columns = (new_rows[edges.targets] >= 0).nonzero()[:, 0]
             weights = edges.weights.index_select(0, kept_sources)
             weights = weights.gather(1, kept_columns.expand(len(weights), -1))
-            inputs.append(Inputs(new_rows[edges.targets[kept_columns]], weights))
+            inputs.append(LayerEdges(new_rows[edges.targets[kept_columns]], weights))
         return AttributionGraph(self.nodes.select(keep), inputs)
 
     def adjacency(self) -> Float[Tensor, "target source"]:

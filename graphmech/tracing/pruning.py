@@ -24,7 +24,7 @@ from graphmech.models.precision import full_float32
 from graphmech.tracing.graph import AttributionGraph, Kind, Nodes
 
 
-class Wire(NamedTuple):
+class WeightedLink(NamedTuple):
     """One edge of a pruned graph. `PrunedGraph` describes the fields."""
 
     source: int
@@ -46,11 +46,11 @@ class PrunedGraph:
     """The influence that flows along each edge."""
 
     @property
-    def wires(self) -> list[Wire]:
+    def wires(self) -> list[WeightedLink]:
         """The same edges, one by one."""
         columns = (self.sources, self.targets, self.weights, self.scores)
         rows = zip(*(column.tolist() for column in columns), strict=True)
-        return [Wire(*row) for row in rows]
+        return [WeightedLink(*row) for row in rows]
 
 
 class _EdgeList(NamedTuple):
@@ -120,7 +120,7 @@ def _strongest_edges(
     graph: AttributionGraph, kept_nodes: Int[Tensor, " n"], share: float
 ) -> _EdgeList:
     """Returns the fewest edges among the kept nodes that carry `share` of the influence between them."""
-    subgraph = graph.among(kept_nodes)
+    subgraph = graph.subgraph(kept_nodes)
     influence = subgraph.influence + subgraph.logit_weights
     scores_by_layer = [edges.shares * influence[edges.targets] for edges in subgraph.inputs]
     all_scores = torch.cat([scores.flatten() for scores in scores_by_layer])
@@ -160,11 +160,11 @@ def graph_scores(graph: AttributionGraph, kept: Bool[Tensor, " node"] | None = N
     """Returns the graph's replacement and completeness scores. Features outside `kept` count as errors."""
     if kept is None:
         kept = torch.ones(len(graph.nodes), dtype=torch.bool)
-    return scores_of_each(graph, kept[:, None])[0]
+    return graph_scores_by_mask(graph, kept[:, None])[0]
 
 
 @full_float32()
-def scores_of_each(graph: AttributionGraph, kept: Bool[Tensor, "node mask"]) -> list[Scores]:
+def graph_scores_by_mask(graph: AttributionGraph, kept: Bool[Tensor, "node mask"]) -> list[Scores]:
     """Returns `graph_scores` for several masks at once, which are the columns of `kept`.
 
     The graph should be fully expanded. Influence that stops at a feature with no incoming edges counts

@@ -22,7 +22,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from graphmech.console import if_slow
+from graphmech.console import with_progress_if_slow
 from graphmech.models import Transcoder
 from graphmech.models.precision import full_float32
 from graphmech.models.transcoder import Features
@@ -169,7 +169,9 @@ class Sources:
         """
         weights = directions.new_zeros(self._first_rows[mlps_below], len(directions))
         size = self._readers_per_chunk(directions)
-        for start in if_slow(range(0, len(directions), size), f"tracing layer {attentions_below}"):
+        for start in with_progress_if_slow(
+            range(0, len(directions), size), f"tracing layer {attentions_below}"
+        ):
             chunk = slice(start, start + size)
             self._fill_contributions(
                 directions[chunk],

@@ -122,7 +122,7 @@ class BatchMaker:
         layout = self.source.task.layout
         rows = self.backbone_examples(index, rank, progress)
         rows = [[layout.with_thoughts(example, thoughts) for example in row] for row in rows]
-        return self._packed(rows, rounds.loops, repeats)
+        return self.pack(rows, rounds.loops, repeats)
 
     def backbone_examples(self, index: int, rank: int, progress: float) -> list[list[Example]]:
         """Returns the examples of one supervised batch, row by row."""
@@ -279,7 +279,7 @@ class BatchMaker:
         rng = self.source.rng("activations", *rng_key)
         if split in self.source.pools:
             count = graphs * min(max_queries, _POOL_EXAMPLES_PER_ROW)
-            return self._packed(self._rows_from_pool(split, rng, count), self.loops)
+            return self.pack(self._rows_from_pool(split, rng, count), self.loops)
 
         if not self.source.task.layout.shares_listing:
             max_queries = 1  # each further query would take a whole row
@@ -288,7 +288,7 @@ class BatchMaker:
         for graph, queries in graphs_with_queries:
             chosen_queries = rng.sample(queries, min(len(queries), max_queries))
             rows += self._rows_about(graph, chosen_queries, rng, truncate_probability=0.0)
-        return self._packed(rows, self.loops)
+        return self.pack(rows, self.loops)
 
     # From queries to rows, and from rows to a batch
 
@@ -318,7 +318,7 @@ class BatchMaker:
             return [examples]
         return [[example] for example in examples]
 
-    def _packed(self, rows: Sequence[Sequence[Example]], loops: int, repeats: int = 0) -> Batch:
+    def pack(self, rows: Sequence[Sequence[Example]], loops: int, repeats: int = 0) -> Batch:
         """Gives the examples their targets, and packs them into a batch."""
         packed_rows = [self.loss.pack(self.source.task, row, loops, repeats) for row in rows]
         is_looped = self.loops > 1

@@ -5,7 +5,7 @@ Measurements run on it too, to show what a result would look like if nothing had
 
 import torch
 
-from graphmech.config.settings import OwnNeurons, TranscoderSettings
+from graphmech.config.settings import MlpNeurons, TranscoderSettings
 from graphmech.models import GPT, Transcoder, neurons_of
 from graphmech.store.weights import untrained_backbone
 from graphmech.tasks import Setup
@@ -21,7 +21,7 @@ def untrained_control(setup: Setup, device: torch.device) -> tuple[GPT, Transcod
     if not steps:
         return None
     model = untrained_backbone(setup).requires_grad_(False)
-    if isinstance(settings.transcoder, OwnNeurons):  # the MLPs' neurons serve as the features
+    if isinstance(settings.transcoder, MlpNeurons):  # the MLPs' neurons serve as the features
         return model.to(device), neurons_of(model)
 
     data = GraphDataModule(setup)

@@ -53,7 +53,7 @@ def states_at_predictors(
 ) -> PredictorStates:
     """Runs the model on a batch. `keep_loops` also asks for the states after the earlier loops."""
     depth = None if batch.loops is None else depth_with_loops(model, batch.loops)
-    if model.settings.feeds_back and model.takes_a_thought(batch.tokens).any():
+    if model.settings.feeds_back and model.is_thought_placeholder(batch.tokens).any():
         final = hidden_in_stages(model, batch, depth, thought_gradient)
         return PredictorStates(final, after_loops=[])
 

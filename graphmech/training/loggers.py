@@ -83,14 +83,14 @@ class JobLog:
             exit_code = 0 if error_type is None else 1
             weights_and_biases.finish_wandb(self.wandb_run, exit_code)
 
-    def loggers(self, stage: Stage, steps_done: int) -> list[Logger]:
+    def start_stage(self, stage: Stage, steps_done: int) -> list[Logger]:
         """Prepares to log a stage from `steps_done` on, and returns the loggers for its Trainer.
 
         What an interrupted run logged after that step is dropped, since those steps come again.
         """
         self._check_history_reaches(stage, steps_done)
         self.history.rewind(stage, steps_done)
-        self.catch_up(stage)
+        self.replay_to_wandb(stage)
 
         loggers = target_loggers(self.settings, self.folder, stage)
         if self.wandb_run is not None:
@@ -106,7 +106,7 @@ class JobLog:
             is_whole = last_logged_step > steps_done - interval
             self.history.check(is_whole)
 
-    def catch_up(self, stage: Stage) -> None:
+    def replay_to_wandb(self, stage: Stage) -> None:
         """Sends a stage's history so far to W&B, unless the W&B run was resumed and has it already."""
         if self.wandb_run is not None and not self.wandb_run.resumed:
             logger = StageWandbLogger(self.wandb_run, stage)

@@ -112,7 +112,9 @@ def hidden_in_stages(
 
 def _stage_of_each_token(model: GPT, batch: Batch) -> Grid:
     """Returns the stage in which each token of the packed batch runs."""
-    thought_number = thought_numbers(model.takes_a_thought(batch.tokens))  # from 1, and else 0
+    thought_number = thought_numbers(
+        model.is_thought_placeholder(batch.tokens)
+    )  # from 1, and else 0
     is_thought = thought_number > 0
     last_stage = thought_number.max() + 1
 
@@ -217,7 +219,7 @@ def _stage_inputs(
 
 def _last_stage_inputs(model: GPT, tokens: Grid, positions: Grid, states: QueryStates) -> Stream:
     """Returns its query's state as the input of each last thought, and embeddings for the answers."""
-    is_thought = model.takes_a_thought(tokens)
+    is_thought = model.is_thought_placeholder(tokens)
     # Each query's tokens begin with its thought, so counting thoughts tells a token's query.
     query_index = (is_thought.cumsum(dim=1) - 1).clamp(min=0)
     d_model = states.shape[2]

@@ -13,12 +13,12 @@ import numpy
 from jaxtyping import Bool
 
 from graphmech.config.settings import Settings
-from graphmech.console import if_slow
+from graphmech.console import with_progress_if_slow
 from graphmech.errors import GraphmechError
 from graphmech.graphs.subgraphs import split_of
 from graphmech.store import RunFolder, read_json
 from graphmech.tasks import Setup
-from graphmech.tasks.example import NO_MARKS, Marks
+from graphmech.tasks.example import NO_HASHES, Hashes
 
 Mask = Bool[numpy.ndarray, " example"]
 
@@ -26,7 +26,7 @@ _ASSUMED_RANKS = 8
 """The most DDP ranks that a run is taken to have had, if `trainer.devices` left that to the machine."""
 
 
-def may_be_sampled_for_training(marks: Marks) -> Mask:
+def may_be_sampled_for_training(marks: Hashes) -> Mask:
     """Returns whether each mark assigns its graph to the training split."""
     return numpy.array([split_of(mark) == "train" for mark in marks.tolist()], dtype=bool)
 
@@ -40,7 +40,7 @@ class Gap:
     cause: str
     fix: str
 
-    def may_hold(self, marks: Marks) -> Mask:
+    def may_contain(self, marks: Hashes) -> Mask:
         """Returns whether each example may have been trained on in this part."""
         pools = (
             self.setup.source.pools
@@ -59,18 +59,18 @@ class Gap:
 class TrainedOn:
     """What a model was trained on, in its own run and in all the runs before that."""
 
-    marks: Marks
+    marks: Hashes
     gaps: list[Gap]
 
-    def holds(self, marks: Marks) -> Mask:
+    def holds(self, marks: Hashes) -> Mask:
         """Returns whether the model was trained on each example. Raises if that is unknown for one."""
         self.refuse_doubtful(marks)
         return numpy.isin(marks, self.marks)
 
-    def refuse_doubtful(self, marks: Marks) -> None:
+    def refuse_doubtful(self, marks: Hashes) -> None:
         """Raises if an example is not known to have been trained on, but may have been in a gap."""
         for gap in self.gaps:
-            is_doubtful = gap.may_hold(marks) & ~numpy.isin(marks, self.marks)
+            is_doubtful = gap.may_contain(marks) & ~numpy.isin(marks, self.marks)
             if is_doubtful.any():
                 raise GraphmechError(
                     f"{is_doubtful.sum():,} of the {len(marks):,} given examples may have been "
@@ -85,7 +85,7 @@ def trained_on(folder: RunFolder, with_samples: bool) -> TrainedOn:
     Sampled examples are included only `with_samples`, since it takes time to draw them again.
     """
     runs = folder.lineage()  # this run, its parent, and so on
-    marks: list[Marks] = []
+    marks: list[Hashes] = []
     gaps: list[Gap] = []
     for run in runs:
         setup = run.setup()
@@ -108,14 +108,14 @@ def trained_on(folder: RunFolder, with_samples: bool) -> TrainedOn:
     return TrainedOn(numpy.unique(numpy.concatenate(marks)), gaps)
 
 
-def listed_for_training(setup: Setup) -> Marks:
+def listed_for_training(setup: Setup) -> Hashes:
     """Returns the marks of one run's training examples, if those are a finite dataset such as a file."""
     origin = setup.settings.origin
     if origin.trains and "train" in setup.source.pools:
         return setup.source.pools["train"].marks
     if origin.kind == "imported" and "train_file" in setup.files:
         return setup.files["train_file"].marks
-    return NO_MARKS
+    return NO_HASHES
 
 
 def _has_lost_its_parent(earliest: RunFolder, setup: Setup) -> bool:
@@ -132,7 +132,7 @@ def _has_lost_its_parent(earliest: RunFolder, setup: Setup) -> bool:
     return not stored_its_parents_marks
 
 
-def _redraw_samples(setup: Setup, folder: RunFolder) -> Marks:
+def _redraw_samples(setup: Setup, folder: RunFolder) -> Hashes:
     """Draws every training batch of one run again, and returns the marks of their examples."""
     # Imported only now, since it loads torch.
     from graphmech.training.batches import BatchMaker
@@ -146,15 +146,17 @@ def _redraw_samples(setup: Setup, folder: RunFolder) -> Marks:
     all_batches = train.all_steps * batches_per_step
 
     marks: set[int] = set()
-    for index in if_slow(range(supervised_batches), "finding what the model was trained on"):
+    for index in with_progress_if_slow(
+        range(supervised_batches), "finding what the model was trained on"
+    ):
         progress = index / supervised_batches
         for rank in ranks:
             rows = batches.backbone_examples(index, rank, progress)
-            marks.update(row[0].mark for row in rows)  # a row's examples have one graph
+            marks.update(row[0].split_hash for row in rows)  # a row's examples have one graph
     for index in range(supervised_batches, all_batches):
         for rank in ranks:
             prompts = batches.reward_prompts(index, rank)
-            marks.update(example.mark for example in prompts.references)
+            marks.update(example.split_hash for example in prompts.references)
     return numpy.fromiter(marks, numpy.uint64)
 
 

@@ -35,7 +35,7 @@ from graphmech.training.stage import StepBar
 
 # The DDP ranks
 
-PATIENCE = 10
+SHUTDOWN_TIMEOUT_SECONDS = 10
 """How many seconds a rank waits for the others when they shut down."""
 _DDP_TIMEOUT = timedelta(minutes=10)
 
@@ -72,15 +72,15 @@ class _OneMachine(LightningEnvironment):
         return 0
 
 
-def leave_group() -> None:
-    """Destroys this rank's DDP process group, or gives up after `PATIENCE` seconds.
+def leave_process_group() -> None:
+    """Destroys this rank's DDP process group, or gives up after `SHUTDOWN_TIMEOUT_SECONDS` seconds.
 
     Call it while the other ranks are still alive, since NCCL waits for them.
     """
     if torch.distributed.is_initialized():
         thread = threading.Thread(target=torch.distributed.destroy_process_group, daemon=True)
         thread.start()
-        thread.join(PATIENCE)
+        thread.join(SHUTDOWN_TIMEOUT_SECONDS)
 
 
 # A process's threads and warnings
@@ -115,7 +115,7 @@ def default_threads(processes: int) -> int:
 
 
 @contextmanager
-def compute_settings(threads: int) -> Iterator[None]:
+def training_environment(threads: int) -> Iterator[None]:
     """Sets torch's thread count and silences Lightning's advice, and puts both back afterwards."""
     with _thread_count(threads), _quiet_lightning():
         yield
@@ -305,7 +305,7 @@ def configured_callbacks(
     ]
 
 
-def placement(settings: Settings, requested_device: Device, resumed: bool) -> dict[str, Any]:
+def device_overrides(settings: Settings, requested_device: Device, resumed: bool) -> dict[str, Any]:
     """Returns the Trainer's arguments that depend on where the job runs now. They are never stored.
 
     A device such as "cpu" or "cuda" keeps the configured number of ranks, and with it the batches.

@@ -49,7 +49,7 @@ def empty_buffer(model: GPT, tokens: int) -> Buffer:
 
 
 @torch.no_grad()
-def fill(buffer: Buffer, model: GPT, batches: Iterable[Batch]) -> Buffer:
+def fill_buffer(buffer: Buffer, model: GPT, batches: Iterable[Batch]) -> Buffer:
     """Runs the model on batches until the buffer is full, and returns it. They must be enough for that.
 
     Padding is left out, and so is each example's first token, which no transcoder replaces.
@@ -133,7 +133,7 @@ class TranscoderModule(StageModule):
     def _estimate_means_and_scales(self) -> tuple[Tensor, Tensor]:
         buffer = empty_buffer(self.model, min(_TOKENS_FOR_STATISTICS, self.settings.buffer_tokens))
         batches = self.data.activation_batches(self.settings.queries, "scaling")
-        activations = fill(buffer, self.model, batches).cpu()
+        activations = fill_buffer(buffer, self.model, batches).cpu()
         means = activations.mean(dim=2)
         # MLP outputs differ tenfold between layers, which one L1 weight could not serve.
         variance_per_layer = activations[_OUTPUTS].var(dim=1).mean(dim=1)
@@ -172,7 +172,7 @@ class TranscoderModule(StageModule):
         return store.buffer
 
     def _fill_normalized(self, buffer: Buffer, batches: Iterable[Batch]) -> None:
-        fill(buffer, self.model, batches)
+        fill_buffer(buffer, self.model, batches)
         buffer -= self.means[:, :, None]
         buffer[_OUTPUTS] /= self.scales[:, None, None]
 

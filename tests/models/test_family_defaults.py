@@ -9,7 +9,7 @@ import transformers
 from graphmech import Kind
 from graphmech.models.bundle import lens_config, to_bundle
 from graphmech.models.transcoder import neurons_of
-from graphmech.store.checkpoints import read_model
+from graphmech.store.importing import read_model
 from graphmech.tracing.attribution import attribute
 from tests.support import from_bundle
 from tests.test_import import TOKENS, WORDS, assert_same_logits, theirs

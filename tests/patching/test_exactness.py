@@ -15,7 +15,7 @@ from graphmech.patching.ablation import mean_ablations
 from graphmech.patching.circuit import Circuit, fewest_sites
 from graphmech.patching.handoff import handoff_map, patch_groups
 from graphmech.patching.passes import Contrast
-from graphmech.patching.sites import POINTS, Gradients, kept_alone, removed, top_sets
+from graphmech.patching.sites import INTEGRATION_STEPS, Gradients, kept_alone, removed, top_sets
 from graphmech.tracing.attribution import Logit, attribute
 from graphmech.tracing.graph import Kind
 from tests.support import activations, random_transcoder, setup_of
@@ -128,9 +128,9 @@ class Case:
         )
 
     def on_the_way(self, **patches):
-        for point in range(POINTS):
+        for point in range(INTEGRATION_STEPS):
             between = torch.lerp(
-                self.second.streams[0], self.first.streams[0], (point + 0.5) / POINTS
+                self.second.streams[0], self.first.streams[0], (point + 0.5) / INTEGRATION_STEPS
             )
             yield Plain(self.model, self.tokens, embeddings=between.requires_grad_(), **patches)
 
@@ -175,7 +175,9 @@ def test_scores_are_integrated_gradients(case):
     for plain in case.on_the_way():
         gradients = torch.autograd.grad(case.margin(plain), list(plain.sites.values()))
         for site, gradient in zip(plain.sites, gradients, strict=True):
-            expected[site] += (case.first.sites[site] - case.second.sites[site]) @ gradient / POINTS
+            expected[site] += (
+                (case.first.sites[site] - case.second.sites[site]) @ gradient / INTEGRATION_STEPS
+            )
     torch.testing.assert_close(case.gradients.scores, expected)
 
 
@@ -220,7 +222,7 @@ def test_links_are_the_paths_that_they_name(case):
         assert link.effect == pytest.approx(case.effect(inputs={entry: change}), abs=1e-9)
         nudge = torch.zeros_like(change).requires_grad_()
         total = sum(case.margin(plain) for plain in case.on_the_way(inputs={entry: nudge}))
-        [gradient] = torch.autograd.grad(total / POINTS, nudge)
+        [gradient] = torch.autograd.grad(total / INTEGRATION_STEPS, nudge)
         assert link.score == pytest.approx(-float((gradient * change).sum()))
 
 

@@ -12,7 +12,7 @@ from graphmech.measurements.accuracy import Accuracy
 from graphmech.measurements.significance import interval
 from graphmech.measurements.stored import StoredFindings
 from graphmech.report.comparisons import Comparison
-from graphmech.report.run_report import as_text, metric_row
+from graphmech.report.run_report import metric_row, terminal_summary
 from graphmech.report.sweep_pictures import metric_picture
 from graphmech.report.verdicts import collect_verdicts, run_questions, sweep_questions
 from graphmech.tasks.parsing import parse_prompt
@@ -87,8 +87,8 @@ def test_the_verdicts_follow_the_numbers(learned_run, changes, tones, said):
 
 
 def test_the_console_says_everything_once_and_briefly(learned_run):
-    whole = as_text(learned_run.folder, learned_run.setup)
-    rest = as_text(learned_run.folder, learned_run.setup, printed=("accuracy", "program"))
+    whole = terminal_summary(learned_run.folder, learned_run.setup)
+    rest = terminal_summary(learned_run.folder, learned_run.setup, printed=("accuracy", "program"))
     assert len(whole.splitlines()) < 30 and whole.count("`successors` holds") == 1
     assert "be trusted? No." in rest and "successors" not in rest and "learn the task" not in rest
 
@@ -181,7 +181,7 @@ def test_a_query_with_no_path_is_not_graded_wrong(learned_run, tmp_path, capsys)
 
 def test_a_target_is_what_the_header_and_the_ranking_describe(learned_run):
     trace = learned_run.trace(PROMPT, target="2")
-    page, (token, probability) = graphmech.explore(trace).html, trace.traced
+    page, (token, probability) = graphmech.explore(trace).html, trace.explained_token
     assert token == "2" and probability == pytest.approx(learned_run.predict(PROMPT)["2"], rel=1e-3)
     assert "What leads to <code>2</code>" in page and "does not choose: it predicts 5" in page
     assert trace.context_reliance is None
@@ -190,7 +190,7 @@ def test_a_target_is_what_the_header_and_the_ranking_describe(learned_run):
 
 
 def test_each_slow_part_of_a_trace_shows_progress(learned_run, monkeypatch, capsys):
-    monkeypatch.setattr(console, "_PATIENCE", 0)
+    monkeypatch.setattr(console, "_SLOW_AFTER_SECONDS", 0)
     graphmech.explore(learned_run.trace(PROMPT))
     shown = capsys.readouterr().err
     for doing in (
@@ -202,7 +202,7 @@ def test_each_slow_part_of_a_trace_shows_progress(learned_run, monkeypatch, caps
         assert doing in shown
 
 
-def jobs_of(values, **others):
+def comparison_table(values, **others):
     return [
         {"job": f"{drop}/{seed}", "data.edge_drop": drop, "seed": str(seed), "accuracy/task": value}
         | others
@@ -214,7 +214,7 @@ def jobs_of(values, **others):
 def test_an_interval_stays_within_what_is_possible():
     assert interval([0.1, 0.2, 0.72]) == pytest.approx((-0.487, 1.167), abs=1e-3)
     assert interval([0.1, 0.2, 0.72], (0, 1)) == (0, 1)
-    jobs = pandas.DataFrame(jobs_of({"0.3": [0.1, 0.2, 0.72]}))
+    jobs = pandas.DataFrame(comparison_table({"0.3": [0.1, 0.2, 0.72]}))
     [panel] = metric_picture(Comparison(jobs, ["data.edge_drop"], Accuracy.metrics[0])).panels
     drawn = {one.mark: one.y for one in panel.series}
     assert (drawn["dots"], drawn["spans"]) == ([0.1, 0.2, 0.72], [0, 1])
@@ -240,9 +240,9 @@ def test_an_interval_stays_within_what_is_possible():
 def test_what_a_key_changed_and_how_sure_that_is(values, said):
     swept = ["data.edge_drop", "seed"]
     assert said in str(
-        Comparison(pandas.DataFrame(jobs_of(values)), swept, Accuracy.metrics[0]).change_by(
-            swept[0]
-        )
+        Comparison(
+            pandas.DataFrame(comparison_table(values)), swept, Accuracy.metrics[0]
+        ).change_by(swept[0])
     )
 
 

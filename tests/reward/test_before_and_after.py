@@ -53,7 +53,7 @@ def test_the_verdict_says_that_the_notes_became_a_search_and_they_did(before, af
 
     def walks_back_to_the_start(answered):
         graph, (start, goal) = to_networkx(answered.graph), answered.query.nodes
-        notes, _ = after.task.parted(answered)
+        notes, _ = after.task.split_at_then(answered)
         goes_backward = all(graph.has_edge(later, note) for note, later in pairwise(notes))
         return goes_backward and notes[0] == goal and notes[-1] == start
 

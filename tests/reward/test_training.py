@@ -60,7 +60,7 @@ def test_the_wanderers_notes_go_either_way_and_do_not_seek_the_start(demonstrati
     ways = Counter()
     for example in demonstrations:
         graph, start = to_networkx(example.graph), example.query.nodes[0]
-        notes, _ = TASK.parted(example)
+        notes, _ = TASK.split_at_then(example)
         assert notes[0] == example.query.nodes[1]
         for note, following in pairwise(notes):
             assert graph.has_edge(note, following) or graph.has_edge(following, note)
@@ -76,7 +76,7 @@ def test_the_wanderers_notes_do_not_depend_on_the_start():
     def notes_from(start, seed):
         query = Query(TASK.query_forms[0], (start, 3))
         answer = TASK.demonstration(graph, query, random.Random(seed))
-        return TASK.parted(TASK.example(graph, query, answer))[0]
+        return TASK.split_at_then(TASK.example(graph, query, answer))[0]
 
     assert all(notes_from(0, seed) == notes_from(2, seed) for seed in range(50))
 
@@ -85,7 +85,7 @@ def test_where_no_step_is_noted_the_wanderers_path_is_a_guess(demonstrations):
     is_right, chances = [], []
     for example in demonstrations:
         graph, (start, goal) = to_networkx(example.graph), example.query.nodes
-        notes, path = TASK.parted(example)
+        notes, path = TASK.split_at_then(example)
         if graph.out_degree(start) > 1 and set(graph.succ[start]).isdisjoint(notes):
             [first_step] = TASK.read_nodes(path.answer[1:2])
             is_right.append(nx.has_path(graph, first_step, goal))
@@ -118,7 +118,7 @@ def test_the_reward_never_reads_the_notes():
     rng, mark = random.Random(0), TASK.vocab.keyword("THEN")
     any_token = [token for token in range(len(TASK.vocab)) if token != mark]
     for example in SETUP.source.examples("test", 30):
-        right_path = TASK.parted(example)[1].answer
+        right_path = TASK.split_at_then(example)[1].answer
         wrong_path = (right_path[0], right_path[-1])
         nonsense = tuple(rng.choices(any_token, k=rng.randrange(10)))
         search = example.answer[: example.answer.index(mark)]

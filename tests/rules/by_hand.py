@@ -17,7 +17,7 @@ from graphmech.tasks.roles import Role
 from graphmech.theories.heads import Head
 from graphmech.theories.steps import passages_of
 
-ROLE = Role.stored_as
+ROLE = Role.from_text
 ANSWER = ROLE("answer")
 AT_THE_GOAL = Guard(("current", "goal"), False, "'<END>'")
 
@@ -63,7 +63,7 @@ def program_of(task, fitted):
     model = new_gpt(settings, len(task.vocab), 0)
     verdict = dict(confirmed=True, partly_confirmed=True, scope="", by_earlier_tests=False)
     record = Record.read(**Record.model_construct(rules=fitted, **verdict).stored())
-    return Program(Reasoner(model, task), record.checked(task, model.settings), None)
+    return Program(Reasoner(model, task), record.checked_against_task(task, model.settings), None)
 
 
 ANSWER_SIZES = [(2, 3, 0, 0), (2, 2, 1, 1), (2, 1, 0, 1), (2, 0, 2, 0)]

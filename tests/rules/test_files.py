@@ -12,7 +12,7 @@ import pytest
 import graphmech
 from graphmech import GraphmechError
 from graphmech.api.program import Program
-from graphmech.report.run_report import as_text
+from graphmech.report.run_report import terminal_summary
 from graphmech.rules.language import Guard
 from graphmech.rules.record import Record
 from graphmech.rules.script import script
@@ -32,7 +32,9 @@ def test_the_shipped_program_reads_well_and_answers_as_the_model_does(learned_ru
     for so_far, said in [("", "4"), ("4", "5"), ("4 5", "7"), ("4 5 7", "<END>")]:
         prompt = f"{PROMPT[:-1]} {so_far}"
         assert program.say(prompt) == {said} == {next(iter(learned_run.predict(prompt)))}
-    assert last.sentence in " ".join(as_text(learned_run.folder, learned_run.setup).split())
+    assert last.sentence in " ".join(
+        terminal_summary(learned_run.folder, learned_run.setup).split()
+    )
 
 
 def test_the_readme_opens_with_the_shipped_program(learned_run):
@@ -80,7 +82,7 @@ def test_a_run_without_a_confirmed_program_says_so(smoke_run):
     assert smoke_run.program() is None and not (smoke_run.path / "program.py").exists()
     page = " ".join((smoke_run.path / "report.html").read_text().split())
     assert "No program was found" in page and f"{smoke_run.metrics['program/said']:.3f}" in page
-    assert "The model's program" not in as_text(smoke_run.folder, smoke_run.setup)
+    assert "The model's program" not in terminal_summary(smoke_run.folder, smoke_run.setup)
     assert smoke_run.folder.table("shapes").exists()
 
 

@@ -107,6 +107,6 @@ def test_any_task_is_fitted_tested_and_written(overrides, tmp_path, monkeypatch)
         weights *= 3  # so that its heads matter
     found = Program().take(Subject(setup, model, None, "test", 20))
     stored = json.loads(json.dumps(found.files["program.json"]))
-    rules = Record.read(**stored).checked(task, model.settings).rules
+    rules = Record.read(**stored).checked_against_task(task, model.settings).rules
     assert rules.answers and found.figures["program/said_steps"] > 0
     assert_every_way_says_the_same(rules, task, setup.source.examples("val", 3), tmp_path)

@@ -5,7 +5,7 @@ import pytest
 from experiments.planted import PLANS, planted_model, planted_source
 from graphmech.models import Reasoner
 from graphmech.rules.fitting import fit_rules
-from graphmech.rules.judging import steps_of_search, theory_of
+from graphmech.rules.judging import confirmed_search_depths, theory_of
 from graphmech.theories.checking import check_theory
 from tests.support import mostly_slow
 
@@ -21,6 +21,6 @@ def test_it_finds_the_heads_the_conditions_and_the_direction(name):
     theory = theory_of(found, TASK, reasoner.model.settings)
     result = check_theory(reasoner, theory, SOURCE.examples("test", 100), None)
     steps = {"forward": (1, 0), "backward": (0, 1), "together": (0, 0)}
-    assert result.confirmed and steps_of_search(found, TASK, result) == steps[plan.search]
+    assert result.confirmed and confirmed_search_depths(found, TASK, result) == steps[plan.search]
     other = PLANS["backward, late" if plan.search == "forward" else "forward, early"]
     assert other.mismatches(found)

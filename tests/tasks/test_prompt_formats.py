@@ -101,7 +101,7 @@ def test_a_packed_batch_has_the_loss_of_its_examples_alone(setup):
     model, maker = tiny_model(setup.task), BatchMaker(setup.source, train)
     examples = setup.source.examples("val", 3)
 
-    batch = maker._packed([[example] for example in examples], 1)
+    batch = maker.pack([[example] for example in examples], 1)
     expected = -torch.cat(list(Reasoner(model, setup.task).likelihoods(examples))).log().mean()
     assert batch_loss(model, batch).item() == pytest.approx(expected.item(), rel=1e-4)
     assert batch_loss(

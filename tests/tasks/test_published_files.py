@@ -213,7 +213,7 @@ def test_a_path_with_no_scratchpad_is_right_and_is_given_one(name):
     assert faults(setup) == [0, 0, 0]
     assert paths(setup) == paths(setup_on(FILES / name, *own_format))
     for example in stored(setup):
-        notes, goal = setup.task.parted(example)[0], example.query.nodes[1]
+        notes, goal = setup.task.split_at_then(example)[0], example.query.nodes[1]
         assert set(notes) == {goal} | nx.ancestors(to_networkx(example.graph), goal)
 
 

@@ -6,11 +6,11 @@ import torch
 from experiments.planted import PLANS, SOURCE, TOKEN, _Builder, planted_model, planted_source
 from graphmech.models import Hooks, Intervention, Reasoner
 from graphmech.tasks.parsing import parse_prompt
-from graphmech.theories.edge_tokens import Merging
-from graphmech.theories.evening import Variant, tops_when_even
+from graphmech.theories.edge_tokens import EdgeLocator
 from graphmech.theories.heads import Head
 from graphmech.theories.steering import Recording, Steer, pointed
 from graphmech.theories.steps import Passage
+from graphmech.theories.uniform_attention import Variant, top_tokens_under_uniform_attention
 from tests.support import setup_of, tiny_model
 
 PROMPT = "4 5 | 4 2 | 5 7 | 3 6 S 4 E 7 PATH 4 5"
@@ -33,7 +33,7 @@ def test_pointing_moves_the_attention_on_edges_and_keeps_its_split():
 def test_a_steered_rerun_is_the_whole_pass_with_that_attention(learned_run, back):
     model, task = learned_run.model, learned_run.task
     passage = Passage(task, parse_prompt(task, PROMPT), recalls=False)
-    listing = Merging(learned_run, [passage.example]).in_passage(passage)
+    listing = EdgeLocator(learned_run, [passage.example]).in_passage(passage)
     last = passage.steps[1].position
     heads, position = (Head(2, 0), Head(3, 1)), last - back
     steers = [Steer(heads, position, listing, listing.holding([edge])) for edge in (1, 3)]
@@ -57,7 +57,9 @@ def test_even_heads_cannot_choose_an_edge_and_free_ones_change_nothing(learned_r
     own, even = [], []
     for example in learned_run.setup.source.examples("test", 20):
         passage = Passage(task, example, recalls=False)
-        free, all_even = tops_when_even(model, passage, [Variant(every_head), Variant()])
+        free, all_even = top_tokens_under_uniform_attention(
+            model, passage, [Variant(every_head), Variant()]
+        )
         recording = Recording(model, passage)
         assert free == [recording.top(step.position) for step in passage.steps]
         own.append(free[1] in task.right_tokens(example)[1])
@@ -74,7 +76,7 @@ def test_an_edge_is_read_at_the_token_into_which_it_is_merged():
     passage = Passage(task, parse_prompt(task, "1 2 | 3 4 | 5 6 S 1 E 4 PATH"), recalls=False)
 
     def edges_at(positions, model):
-        holds = Merging(Reasoner(model, task), examples).in_passage(passage).holds
+        holds = EdgeLocator(Reasoner(model, task), examples).in_passage(passage).holds
         return [holds[position].nonzero().flatten().tolist() for position in positions]
 
     sources, targets = (1, 4, 7), (2, 5, 8)
@@ -86,7 +88,7 @@ def test_an_edge_is_read_at_the_token_into_which_it_is_merged():
 def test_a_scratchpads_node_holds_the_edges_that_were_fetched_into_it():
     task = setup_of("experiment=search_scratchpad").task
     passage = Passage(task, parse_prompt(task, "1 2 | 3 2 | 2 4 S 1 E 4 PATH 4 2 3"), recalls=False)
-    listing = Merging(Reasoner(tiny_model(task), task), []).in_passage(passage)
+    listing = EdgeLocator(Reasoner(tiny_model(task), task), []).in_passage(passage)
     last = len(passage.tokens) - 1
     noted = listing.with_notes({last - 2: [2], last - 1: [0, 1], last: []})
     assert not listing.holds[-3:].any()

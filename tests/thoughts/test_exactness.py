@@ -13,8 +13,8 @@ from graphmech.patching.circuit import top_sites
 from graphmech.patching.handoff import handoff_map
 from graphmech.patching.links import links_among
 from graphmech.patching.passes import Contrast
-from graphmech.patching.sites import POINTS, Gradients, kept_alone, removed
-from graphmech.theories.edge_tokens import Merging
+from graphmech.patching.sites import INTEGRATION_STEPS, Gradients, kept_alone, removed
+from graphmech.theories.edge_tokens import EdgeLocator
 from graphmech.theories.heads import Head
 from graphmech.theories.steering import Recording, Steer, pointed
 from graphmech.theories.steps import passages_of
@@ -206,12 +206,12 @@ def test_a_sites_score_has_the_gradient_that_passes_through_later_thoughts(contr
     first, second = (model.embed.weight[list(tokens)] for tokens in (FIRST, SECOND))
     for layer, position in [(1, 5), (0, 7), (0, 2)]:
         nudge, total = torch.zeros(16, dtype=torch.float64, requires_grad=True), 0
-        for point in range(POINTS):
+        for point in range(INTEGRATION_STEPS):
             changes = {("mlp_out", layer, position): lambda old, nudge=nudge: old + nudge}
-            between = torch.lerp(second, first, (point + 0.5) / POINTS)
+            between = torch.lerp(second, first, (point + 0.5) / INTEGRATION_STEPS)
             total = total + contrast.margin(by_appending(model, FIRST, changes, between)[-1])
         moved = (contrast.first.mlp_outputs - contrast.second.mlp_outputs)[layer, position]
-        expected = moved @ torch.autograd.grad(total / POINTS, nudge)[0]
+        expected = moved @ torch.autograd.grad(total / INTEGRATION_STEPS, nudge)[0]
         assert scores[layer, HEADS, position] == pytest.approx(float(expected), abs=1e-8)
 
 
@@ -230,9 +230,12 @@ def test_steering_as_a_thought_is_formed_reaches_the_answer():
     setup = setup_of(*SMALL, "model.thoughts=3")
     model = thinking_model(len(setup.task.vocab))
     [passage] = passages_of(setup.task, setup.source.examples("test", 1), False)
-    listing = Merging(Reasoner(model, setup.task), []).in_passage(passage)
+    listing = EdgeLocator(Reasoner(model, setup.task), []).in_passage(passage)
     step, target = passage.steps[1], listing.holding([1])
-    steers = [Steer((Head(1, 0),), at, listing, target) for at in (*passage.forming, step.position)]
+    steers = [
+        Steer((Head(1, 0),), at, listing, target)
+        for at in (*passage.positions_forming_thoughts, step.position)
+    ]
     recording = Recording(model, passage)
     for steer, steered in zip(steers, recording.steered(step.position, steers), strict=True):
 

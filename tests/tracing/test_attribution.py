@@ -118,7 +118,7 @@ def test_an_earlier_logit_has_the_graph_of_the_shorter_prompt(reference):
     alone = attribute(
         reference.model, reference.transcoder, reference.tokens[:5], [Logit(4, 3)]
     ).graph
-    early = both.among((both.nodes.position <= 4).nonzero()[:, 0])
+    early = both.subgraph((both.nodes.position <= 4).nonzero()[:, 0])
     torch.testing.assert_close(early.adjacency(), alone.adjacency())
 
 

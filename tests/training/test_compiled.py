@@ -26,7 +26,7 @@ def test_no_count_of_loops_is_compiled_anew():
 
     with torch.compiler.set_stance(force_backend=counting_backend):
         for loops in range(2, 13):
-            batch = batches._packed(batches.backbone_examples(loops, 0, 1.0), loops)
+            batch = batches.pack(batches.backbone_examples(loops, 0, 1.0), loops)
             compiled = loss_and_gradient(batch, module._compiled_block)
             assert compiled == pytest.approx(loss_and_gradient(batch, None), abs=1e-4)
     assert len(graphs) == 2  # the first block's, and the one for all later blocks

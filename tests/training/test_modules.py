@@ -10,7 +10,7 @@ from graphmech.tasks.vocab import START
 from graphmech.training.datamodule import GraphDataModule
 from graphmech.training.optimizer import MuonAdamW, orthogonalize, warmup_stable_decay
 from graphmech.training.transcoder_losses import ghost_gradient_loss, paper_losses, scaled_losses
-from graphmech.training.transcoders import TranscoderModule, empty_buffer, fill
+from graphmech.training.transcoders import TranscoderModule, empty_buffer, fill_buffer
 from tests.support import batch_loss, random_transcoder, setup_of, tiny_model
 
 
@@ -86,7 +86,7 @@ def test_the_buffer_holds_neither_padding_nor_position_0():
     batch = next(data.activation_batches(12, 0))
     real = batch.is_real & (batch.tokens != START)
     assert not batch.is_real.all()
-    buffer = fill(empty_buffer(model, int(real.sum())), model, [batch])
+    buffer = fill_buffer(empty_buffer(model, int(real.sum())), model, [batch])
     recorder = Hooks(batch.mask(), keep=["mlp_out"])
     model(batch.tokens, batch.positions, recorder)
     torch.testing.assert_close(buffer[1, 1], recorder.seen["mlp_out"][1].detach()[real])

@@ -14,7 +14,7 @@ import torch
 import graphmech
 from graphmech import GraphmechError, Subject
 from graphmech.config.settings import ModelSettings
-from graphmech.explorer.views import fault_in
+from graphmech.explorer.program_view import blame_line
 from graphmech.graphs.search import frontier_width
 from graphmech.measurements.accuracy import scratchpad
 from graphmech.models import Hooks, Intervention, Reasoner
@@ -23,7 +23,7 @@ from graphmech.rules.language import Answer, Rules
 from graphmech.tasks.audit import cue_accuracies
 from graphmech.tasks.parsing import parse_prompt
 from graphmech.tasks.roles import SCRATCHPAD
-from graphmech.theories.edge_tokens import Merging
+from graphmech.theories.edge_tokens import EdgeLocator
 from graphmech.training.losses import NextTokenLoss
 from graphmech.training.mastery import Mastery
 from tests.rules.by_hand import program_of, rule
@@ -147,7 +147,7 @@ def test_a_scratchpad_holds_the_goals_ancestors_and_only_the_path_is_graded():
         replace(setup.source.examples("test", 1)[0], answer=())
     ).endswith("PATH")
     for example in setup.source.examples("test", 20):
-        graph, (written, path) = to_networkx(example.graph), task.parted(example)
+        graph, (written, path) = to_networkx(example.graph), task.split_at_then(example)
         assert set(written[1:]) == nx.ancestors(graph, written[0])
         assert all(set(graph.succ[one]) & set(written[:n]) for n, one in enumerate(written) if n)
         assert task.is_right(replace(example, answer=example.answer[len(written) :]))
@@ -173,7 +173,7 @@ def test_a_wrong_step_is_not_blamed_on_a_head_that_reads_its_edge_in_the_scratch
         rule(2, "source !scratchpad", role=SCRATCHPAD, opened="source"), reads_notes=True
     )
     program = program_of(task, Rules((fills, reads), (Answer(SCRATCHPAD, votes=("opened",)),)))
-    program.merging = Merging(Reasoner(tiny_model(task), task), [])
+    program.edge_locator = EdgeLocator(Reasoner(tiny_model(task), task), [])
     last = len(example.tokens) - 1
     patterns = torch.zeros(12, 2, last + 1, last + 1)
     patterns[1, 0, last - 1, 8] = patterns[1, 0, last, 5] = 1  # each note fetches its own edge
@@ -182,7 +182,7 @@ def test_a_wrong_step_is_not_blamed_on_a_head_that_reads_its_edge_in_the_scratch
     trace = SimpleNamespace(
         task=task, example=example, patterns=patterns, prediction={"5": 1.0}, slip=2
     )
-    entry, sentence = fault_in(trace, program, lines)
+    entry, sentence = blame_line(trace, program, lines)
     # The edge 2→3 is held by the noted 3, and not by the noted 4.
     assert (entry, "only 0.00" in sentence) == ((2, False) if noted == "3" else (1, True))
 

@@ -1,6 +1,6 @@
 // The Program tab: what each line of the model's program does, beside where the real heads looked.
 //
-// `data.program` has the lines (see views.py). An answer line has `says`. A rule has `views`, which are
+// `data.program` has the lines (see program_view.py). An answer line has `says`. A rule has `views`, which are
 // its calls, each with:
 //   position   the token from which the heads look
 //   loop       the round of a search, from 1, or 0 if the rule does not search

@@ -14,7 +14,7 @@ import torch
 
 from graphmech.measurements import Findings, Metric, Scalars, Subject, Verdict, mean_of, under
 from graphmech.measurements.blocks import Panel, Picture, Series
-from graphmech.measurements.findings import FAILS, POSITIVE
+from graphmech.measurements.findings import FAILS_QUESTION, POSITIVE
 from graphmech.tasks import Choice
 from graphmech.words import counted
 
@@ -119,7 +119,7 @@ def verdicts(findings: Findings) -> Iterator[Verdict]:
         answer = (
             f"It chooses reliably up to {edges} from the goal, which is the most that was tested."
         )
-        yield Verdict("plain", answer, question=FAILS)
+        yield Verdict("plain", answer, question=FAILS_QUESTION)
         return
 
     where = f"more than {edges} from the goal" if reach else "even next to the goal"
@@ -132,7 +132,7 @@ def verdicts(findings: Findings) -> Iterator[Verdict]:
         f"{opening} it picks a right edge {metrics['beyond']:.2f} of the time, "
         f"where chance is {metrics['beyond/chance']:.2f} ({counted(choices_beyond, 'choice')})."
     )
-    yield Verdict("plain", answer, evidence, question=FAILS)
+    yield Verdict("plain", answer, evidence, question=FAILS_QUESTION)
 
 
 def pictures(findings: Findings) -> Iterator[Picture]:

@@ -14,7 +14,13 @@ from graphmech.measurements.accuracy.grades import share_right
 from graphmech.measurements.significance import is_higher
 from graphmech.tasks import Example
 from graphmech.tasks.altered import relabelled, reordered
-from graphmech.tasks.audit import ALTERATIONS, AUDITED, CONTROL, FITTED, cue_accuracies
+from graphmech.tasks.audit import (
+    ALTERATIONS,
+    CONTROL,
+    MAX_AUDITED_EXAMPLES,
+    MAX_FITTED_EXAMPLES,
+    cue_accuracies,
+)
 from graphmech.words import counted
 
 _MIN_DROP = 0.1
@@ -84,8 +90,10 @@ def _may_have_cues(subject: Subject) -> bool:
 
 def _accuracy_of_cues(subject: Subject) -> Scalars:
     """Returns the best cue's accuracy. Its control is the classifier on shuffled, relabelled prompts."""
-    examples = subject.examples[:AUDITED]
-    training_size = min(FITTED, _FITTED_PER_TEST_EXAMPLE * subject.settings.analysis.examples)
+    examples = subject.examples[:MAX_AUDITED_EXAMPLES]
+    training_size = min(
+        MAX_FITTED_EXAMPLES, _FITTED_PER_TEST_EXAMPLE * subject.settings.analysis.examples
+    )
     accuracies = cue_accuracies(subject.setup.source, examples, [CONTROL], training_size)
     # The result also holds the controls, which are no cues.
     of_cues = [accuracy for name, accuracy in accuracies.items() if name not in ALTERATIONS]

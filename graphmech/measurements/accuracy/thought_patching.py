@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from graphmech.models import Intervention, Reasoner
-from graphmech.patching.activations import Name, next_logits
+from graphmech.patching.activations import ActivationName, next_logits
 from graphmech.tasks import Example
 
 Thoughts = Float[Tensor, "prompt depth thought d_model"]
@@ -37,7 +37,10 @@ def record_thoughts(reasoner: Reasoner, prompts: Sequence[Example]) -> Thoughts:
 
     def recorders(batch: list[int]) -> list[Intervention]:
         """Returns the hooks for one batch, which is given as indices into `prompts`."""
-        return [Name("residual", depth).watched(partial(record, batch, depth)) for depth in depths]
+        return [
+            ActivationName("residual", depth).read_with(partial(record, batch, depth))
+            for depth in depths
+        ]
 
     next_logits(model, [prompt.tokens for prompt in prompts], recorders)
     return thoughts

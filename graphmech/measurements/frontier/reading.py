@@ -19,7 +19,7 @@ from graphmech.tasks import Example, Setup, Task
 from graphmech.tasks.first_step import before_the_first_step
 from graphmech.tasks.path import PathTask
 
-FITTED_ON = 600
+FITTING_EXAMPLES = 600
 """How many validation examples the probe is fitted on."""
 MAX_LABELS = 200
 """The probe has one output for each node label, and needs examples of them all."""
@@ -64,7 +64,7 @@ class Probe(NamedTuple):
         choice sees no test prompt, so it cannot flatter the accuracy that is reported.
         """
         task = rounds.task
-        examples = setup.source.examples("val", FITTED_ON, "frontier")
+        examples = setup.source.examples("val", FITTING_EXAMPLES, "frontier")
         prompts = [before_the_first_step(task, example)[0] for example in examples]
         inputs = _probe_inputs(rounds.states(prompts))
         probes = []

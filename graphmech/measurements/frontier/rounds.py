@@ -12,7 +12,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from graphmech.models import Intervention, Reasoner
-from graphmech.patching.activations import Name, next_logits
+from graphmech.patching.activations import ActivationName, next_logits
 from graphmech.tasks import Example
 
 States = Float[Tensor, "prompt round d_model"]
@@ -42,8 +42,8 @@ class Rounds:
             """Returns the hooks for one batch, which is given as indices into `prompts`."""
             hooks = []
             for round_index in range(self.count):
-                hook_point = Name("residual", self._depth(round_index))
-                hooks.append(hook_point.watched(partial(record, batch, round_index)))
+                hook_point = ActivationName("residual", self._depth(round_index))
+                hooks.append(hook_point.read_with(partial(record, batch, round_index)))
             return hooks
 
         next_logits(self.model, [prompt.tokens for prompt in prompts], recorders)

@@ -33,7 +33,7 @@ DISTANCE = 2
 """How many edges before the goal the transplanted frontier lies."""
 _WIDTHS = (2, 3, 4)
 """How many nodes that frontier may have."""
-_CASES = 60
+_CASES_PER_WIDTH = 60
 """How many donors are made for each width."""
 _ARMS = 3
 _GOAL_ARM = 0
@@ -54,7 +54,7 @@ def run_transplants(rounds: Rounds, round_index: int, source: ExampleSource) -> 
     cases = []
     for width in _WIDTHS:
         if _labels_needed(width) <= rounds.task.graphs.size:
-            cases += [_Case(source, width, rng) for _ in range(_CASES)]
+            cases += [_Case(source, width, rng) for _ in range(_CASES_PER_WIDTH)]
     if not cases:
         return []
 

@@ -31,8 +31,8 @@ from graphmech.measurements.blocks import Block
 from graphmech.measurements.mechanism.circuit_tests import trace_ranker
 from graphmech.measurements.mechanism.patched import patch_pairs
 from graphmech.measurements.mechanism.section import patching_verdict, ranking_verdict, section
-from graphmech.measurements.reliance import READING
-from graphmech.patching.circuit import ENOUGH, HEADLINE_SIZE, LARGEST_SEARCHED
+from graphmech.measurements.reliance import READING_PANEL
+from graphmech.patching.circuit import HEADLINE_SIZE, LARGEST_SEARCHED, MIN_KEPT_ALONE
 from graphmech.patching.pairs import minimal_pairs
 
 _FOLLOWED_PAIRS = ("mechanism/followed_pairs", "pair")
@@ -49,7 +49,7 @@ class Mechanism(TracedMeasurement):
             "the share of one-edge edits for which both answers are right",
             cases=("mechanism/pairs", "pair"),
             controls={"a pure memorizer": 0},
-            curve=READING,
+            curve=READING_PANEL,
         ),
         Metric(
             "mechanism/kept_alone",
@@ -87,7 +87,7 @@ class Mechanism(TracedMeasurement):
         Metric(
             "mechanism/circuit_size",
             "Circuit size",
-            f"the fewest sites that carry {ENOUGH} alone",
+            f"the fewest sites that carry {MIN_KEPT_ALONE} alone",
             cases=_FOLLOWED_PAIRS,
             bounds=(1, LARGEST_SEARCHED),
         ),
@@ -110,7 +110,7 @@ class Mechanism(TracedMeasurement):
         ranker = None
         if subject.final and not subject.lacks("transcoders"):
             ranker = trace_ranker(
-                subject.model, subject.features, subject.max_features, analysis.expand
+                subject.model, subject.required_transcoder, subject.max_features, analysis.expand
             )
         max_pairs = subject.if_final(self.pairs or analysis.pairs)
         pair_set = minimal_pairs(subject.task, subject.examples, max_pairs)

@@ -13,7 +13,7 @@ import pandas
 import torch
 
 from graphmech.measurements.mechanism.handoffs import MIN_PAIRS, Handoff, first_holding
-from graphmech.measurements.significance import Uncertain
+from graphmech.measurements.significance import NoisyValue
 from graphmech.measurements.tally import Scalars, defined, mean_of
 from graphmech.patching.handoff import OTHER_EDGES, QUERY
 from graphmech.patching.pairs import Pair
@@ -159,7 +159,7 @@ def _lead(first_edge: Sequence[Handoff], last_edge: Sequence[Handoff]) -> Scalar
     return {"lead": lead.mean, "lead/low": defined(low), "lead/high": defined(high)}
 
 
-def _layers_held_by_query(handoffs: Sequence[Handoff]) -> Uncertain:
+def _layers_held_by_query(handoffs: Sequence[Handoff]) -> NoisyValue:
     """Returns the mean and standard error of the effect at the query, summed over layers.
 
     The last layer is left out, since the effect after it is always 1.
@@ -168,4 +168,4 @@ def _layers_held_by_query(handoffs: Sequence[Handoff]) -> Uncertain:
     for handoff in handoffs:
         summed_effect = float(handoff.by_group[1:-1, QUERY].sum())
         by_prompt[handoff.pair.first.example.prompt].append(summed_effect)
-    return Uncertain.of(pandas.Series([fmean(sums) for sums in by_prompt.values()]))
+    return NoisyValue.of(pandas.Series([fmean(sums) for sums in by_prompt.values()]))

@@ -10,12 +10,12 @@ import pandas
 
 from graphmech.measurements import Findings, Verdict, under
 from graphmech.measurements.blocks import Block, Grid, Heading, Panel, Picture, Series, layer_names
-from graphmech.measurements.findings import HOW, MIN_CASES, TRUST, Tone
+from graphmech.measurements.findings import HOW_QUESTION, MIN_CASES, TRUST_QUESTION, Tone
 from graphmech.measurements.mechanism.handoffs import HOLDING_THRESHOLD
 from graphmech.measurements.mechanism.patched import MIN_FOLLOWED_SHARE, is_explainable
 from graphmech.measurements.merging import PART_LABELS
 from graphmech.measurements.merging.merges import HEADLINE_RATIO
-from graphmech.patching.circuit import ENOUGH, HEADLINE_SIZE
+from graphmech.patching.circuit import HEADLINE_SIZE, MIN_KEPT_ALONE
 from graphmech.patching.handoff import GROUPS
 from graphmech.words import counted
 
@@ -47,7 +47,7 @@ def patching_verdict(metrics: Mapping[str, float]) -> Verdict:
         else:
             steps = counted(metrics["steps"], "step")
             why = f"In {steps}, no edit of one edge changes the right answer."
-        return Verdict("plain", "Patching finds no circuit.", details=why, question=HOW)
+        return Verdict("plain", "Patching finds no circuit.", details=why, question=HOW_QUESTION)
 
     if "kept_alone/change" in metrics:
         control = f"{metrics['kept_alone/change']:z.2f} for those that change most"
@@ -59,7 +59,9 @@ def patching_verdict(metrics: Mapping[str, float]) -> Verdict:
     )
     details = f"{how_many_followed} {_merge_sentence(metrics)}"
     answer = "Patching finds a circuit."
-    return Verdict("plain", answer, evidence, followed_pairs, details=details, question=HOW)
+    return Verdict(
+        "plain", answer, evidence, followed_pairs, details=details, question=HOW_QUESTION
+    )
 
 
 def _merge_sentence(metrics: Mapping[str, float]) -> str:
@@ -89,7 +91,7 @@ def ranking_verdict(metrics: Mapping[str, float]) -> Verdict:
         f"of its effect over {counted(cases, 'pair')}, against "
         f"{by_patching:z.2f} for patching's and {by_change:z.2f} for the change alone."
     )
-    threshold = ENOUGH * by_patching
+    threshold = MIN_KEPT_ALONE * by_patching
     tone: Tone
     if by_trace < threshold:
         tone, answer = "bad", "They miss sites that matter."
@@ -98,7 +100,7 @@ def ranking_verdict(metrics: Mapping[str, float]) -> Verdict:
     else:
         tone = "plain"
         answer = "They rank sites well, but so does the size of the change, with no trace."
-    return Verdict(tone, answer, evidence, cases, question=TRUST)
+    return Verdict(tone, answer, evidence, cases, question=TRUST_QUESTION)
 
 
 def section(findings: Findings) -> Iterator[Block]:

@@ -61,7 +61,7 @@ class Merging(TracedMeasurement):
 
     def measure(self, subject: Subject) -> Result:
         analysis = subject.settings.analysis
-        transcoder = subject.features
+        transcoder = subject.required_transcoder
         tally = trace_merging(
             subject,
             transcoder,

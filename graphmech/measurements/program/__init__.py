@@ -31,13 +31,13 @@ from graphmech.measurements.program.verdict import (
     predates_steering,
     program_verdict,
 )
-from graphmech.rules.fitting import beyond_limits, fit_rules
-from graphmech.rules.judging import steps_of_search, theory_of, with_verdicts
+from graphmech.rules.fitting import fit_rules, why_too_large
+from graphmech.rules.judging import confirmed_search_depths, theory_of, with_verdicts
 from graphmech.rules.language import Rules
 from graphmech.rules.printing import Printer
 from graphmech.rules.record import PROGRAM_FILE, SCRIPT_FILE, Record
-from graphmech.rules.script import script, standing_of
-from graphmech.theories.checking import EXAMPLES, check_theory
+from graphmech.rules.script import script, verdict_and_scope
+from graphmech.theories.checking import MAX_TEST_EXAMPLES, check_theory
 from graphmech.theories.results import CONTROLS
 from graphmech.theories.sentences import CONTROL_LABELS
 
@@ -118,7 +118,7 @@ class Program(Measurement):
     def measure(self, subject: Subject) -> Result:
         count = subject.settings.analysis.program_examples
         fitting_examples = subject.setup.source.examples("val", count, "program")
-        if reason := beyond_limits(subject.task, [*fitting_examples, *subject.examples]):
+        if reason := why_too_large(subject.task, [*fitting_examples, *subject.examples]):
             return Result({}, reason=reason)
         stored = subject.stored_program
         if stored and (reason := _why_unsuited(stored, subject)):
@@ -153,7 +153,7 @@ class Program(Measurement):
 def _why_unsuited(record: Record, subject: Subject) -> str | None:
     """Returns why a stored program cannot run on this data, or None if it can."""
     try:
-        record.checked(subject.task, subject.model.settings)
+        record.checked_against_task(subject.task, subject.model.settings)
     except ValueError as error:
         return f"the stored program does not suit this data ({error}); set analysis.refit=true"
     return None
@@ -163,7 +163,9 @@ def _test_program(program: Rules, subject: Subject) -> Result:
     """Tests a program against the model, and returns its metrics, its tables and its files."""
     task = subject.task
     theory = theory_of(program, task, subject.model.settings)
-    result = check_theory(subject, theory, subject.examples[:EXAMPLES], subject.setup.source)
+    result = check_theory(
+        subject, theory, subject.examples[:MAX_TEST_EXAMPLES], subject.setup.source
+    )
     record = with_verdicts(program, result)
     assert record.rules is not None
     metrics: Scalars = result.figures | {
@@ -175,7 +177,9 @@ def _test_program(program: Rules, subject: Subject) -> Result:
     }
     files: dict[str, object] = {PROGRAM_FILE: record.stored()}
     if record.partly_confirmed:
-        metrics["forward_steps"], metrics["backward_steps"] = steps_of_search(program, task, result)
+        metrics["forward_steps"], metrics["backward_steps"] = confirmed_search_depths(
+            program, task, result
+        )
         files[SCRIPT_FILE] = script(record, task)
     prefixed = {f"program/{name}": value for name, value in metrics.items()}
     return Result(prefixed, tables_of(result), files=files)
@@ -191,13 +195,15 @@ def stored_listing(
 
     def read_and_verify(**fields: object) -> Record:
         # `beside` refuses a program that does not match its metrics, such as one that was edited.
-        return Record.read(**fields).beside(under(prefix, findings))
+        return Record.read(**fields).checked_against_metrics(under(prefix, findings))
 
     record = findings.record(file, read_and_verify)
     if record.rules is None:
         return None
     printer = Printer(record.rules)
-    return Listing(printer.entries(), printer.text(), printer.words.notes(), [standing_of(record)])
+    return Listing(
+        printer.entries(), printer.text(), printer.words.notes(), [verdict_and_scope(record)]
+    )
 
 
 def _has_script(findings: Findings) -> bool:

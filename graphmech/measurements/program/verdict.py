@@ -7,7 +7,7 @@ program says. Runs of earlier releases had no such test, so they get a more caut
 from collections.abc import Mapping
 
 from graphmech.measurements import Findings, Verdict, under
-from graphmech.measurements.findings import HOW
+from graphmech.measurements.findings import HOW_QUESTION
 from graphmech.words import counted, listed
 
 _HOW_TO_REFIT = "`graphmech evaluate` with `analysis.refit=true` fits and tests its rules anew."
@@ -34,7 +34,7 @@ def program_verdict(findings: Findings) -> Verdict:
     if not is_at_least_partly_confirmed(findings):
         answer = "The stored program does not hold here." if was_stored else "No program was found."
         why = faults[0].replace("The theory", "The best one", 1) if faults else ""
-        return Verdict("plain", answer, why, question=HOW)
+        return Verdict("plain", answer, why, question=HOW_QUESTION)
 
     answer = _search_sentence(metrics)
     evidence = [_alone_sentence(metrics)]
@@ -44,7 +44,7 @@ def program_verdict(findings: Findings) -> Verdict:
         answer += " That is only partly confirmed."
         evidence += faults
     details = "The program was fitted before, on other data." if was_stored else ""
-    return Verdict("plain", answer, " ".join(evidence), details=details, question=HOW)
+    return Verdict("plain", answer, " ".join(evidence), details=details, question=HOW_QUESTION)
 
 
 def _search_sentence(metrics: Mapping[str, float]) -> str:
@@ -78,10 +78,10 @@ def _steering_sentence(metrics: Mapping[str, float]) -> str:
 def _verdict_by_earlier_tests(metrics: Mapping[str, float]) -> Verdict:
     if not metrics["confirmed"]:
         evidence = f"The best one failed the earlier tests. {_HOW_TO_REFIT}"
-        return Verdict("plain", "No program was found.", evidence, question=HOW)
+        return Verdict("plain", "No program was found.", evidence, question=HOW_QUESTION)
     if "rules" in metrics:
         caveat = "That is by the earlier tests, which did not steer its heads."
         answer = f"{_search_sentence(metrics)} {caveat}"
     else:
         answer = "Its weighted formulas passed the earlier tests, and it has no rules."
-    return Verdict("plain", answer, _HOW_TO_REFIT, question=HOW)
+    return Verdict("plain", answer, _HOW_TO_REFIT, question=HOW_QUESTION)

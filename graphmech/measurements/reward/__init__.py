@@ -26,7 +26,7 @@ from graphmech.measurements import (
 )
 from graphmech.measurements.accuracy import scratchpad
 from graphmech.measurements.accuracy.grades import share_right
-from graphmech.measurements.blocks import Abreast, Block, Grid, Listing, Panel, Picture, Series
+from graphmech.measurements.blocks import Block, Grid, Listing, Panel, Picture, Series, SideBySide
 from graphmech.measurements.program import SUMMARY_METRICS, Program, stored_listing
 from graphmech.measurements.reward import notes, sampled
 from graphmech.measurements.significance import is_higher
@@ -130,7 +130,7 @@ class Reward(Measurement):
                 f"and {after['notes/steps']:,} after it, until they come next to the start."
             )
         if programs := _programs_by_title(findings):
-            yield Abreast(programs)
+            yield SideBySide(programs)
 
 
 def _pass_at_k_metrics(before: Subject, after: Subject) -> Scalars:

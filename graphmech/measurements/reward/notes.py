@@ -27,7 +27,7 @@ def measure(task: Task, answered: Sequence[Example]) -> Scalars:
     has_arrived = []
     for example in answered:
         graph = example.graph
-        notes, _ = task.parted(example)
+        notes, _ = task.split_at_then(example)
         if notes is None:  # the scratchpad holds other things than nodes
             notes = []
         start = example.query.nodes[0]

@@ -9,5 +9,5 @@ is left over is an error, so that no model is silently computed wrong.
 - `lens.py` converts TransformerLens's models.
 - `hugging_face.py` has what the converters of GPT-2 and Llama share.
 
-`store/checkpoints.py` reads the files and chooses the converter.
+`store/importing.py` reads the files and chooses the converter.
 """

@@ -35,7 +35,9 @@ class Variant(NamedTuple):
     """The heads that are pointed at edges, after their attention has been made uniform."""
 
 
-def tops_when_even(model: GPT, passage: Passage, variants: Sequence[Variant]) -> list[list[int]]:
+def top_tokens_under_uniform_attention(
+    model: GPT, passage: Passage, variants: Sequence[Variant]
+) -> list[list[int]]:
     """Returns, for each variant of uniform attention, the model's top token at each step of a passage."""
     tokens = pad([passage.example.tokens] * len(variants), model.device)
     hidden = model.hidden(tokens, hooks=_UniformAttention(model, passage, variants))

@@ -19,7 +19,7 @@ from graphmech.rules.judging import calls_of
 from graphmech.rules.language import EITHER, FRONTIER, SOURCE, TARGET, Rule
 from graphmech.rules.printing import Printer
 from graphmech.theories.look_tests import attention_of, tokens_read_by
-from graphmech.theories.results import LEAST_ATTENTION
+from graphmech.theories.results import MIN_ATTENTION
 from graphmech.theories.steps import Passage, Step, last_step
 from graphmech.theories.theory import Call, Outcome
 
@@ -127,7 +127,7 @@ def _variables_after(step: Prediction, rule: Rule, call: Call) -> dict[str, list
     return variables
 
 
-def fault_in(
+def blame_line(
     trace: Prediction, program: Program, lines: list[dict[str, Any]]
 ) -> tuple[int, str] | None:
     """Returns the index of the line that best explains a mistake, and a sentence on what went wrong.
@@ -135,7 +135,7 @@ def fault_in(
     `lines` is what `program_view` returned. Returns None unless this step is the answer's first wrong
     token, and some answer line applies to it.
     """
-    is_first_wrong_token = trace.slip == len(trace.example.answer)
+    is_first_wrong_token = trace.first_wrong_index == len(trace.example.answer)
     answer_line = next((index for index, line in enumerate(lines) if line.get("says")), None)
     if not is_first_wrong_token or answer_line is None:
         return None
@@ -149,7 +149,7 @@ def fault_in(
     rules_say = f"The rules say {' or '.join(allowed) or 'nothing'}."
     shares = _attention_on_kept_edges(trace, program)
     worst_rule = min(shares, key=lambda rule: shares[rule], default=None)
-    if worst_rule is None or shares[worst_rule] >= LEAST_ATTENTION:
+    if worst_rule is None or shares[worst_rule] >= MIN_ATTENTION:
         elsewhere = "No rule's heads are seen to stray, so the fault lies elsewhere."
         return answer_line, f"{rules_say} {elsewhere}"
     blame = (
@@ -169,7 +169,7 @@ def _attention_on_kept_edges(step: Prediction, program: Program) -> dict[int, fl
     theory_step = last_step(step.task, step.example, theory.recalls)
     outcome = theory.try_run(theory_step)
     # For each token of the prompt's list, the edge that the model has gathered there.
-    listed_tokens = program.merging.in_passage(theory_step.passage)
+    listed_tokens = program.edge_locator.in_passage(theory_step.passage)
 
     shares: dict[int, float] = {}
     for index, rule in enumerate(program.language.rules):
