@@ -186,6 +186,10 @@ class SubstructureTask(Task):
         for match in self._parse_answer(example.answer) or []:
             if right:
                 right.append((self._comma,))
+            if frozenset(match) not in unwritten:
+                # A data file's answer may repeat a match, and is still right as a set.
+                right += [(token,) for token in self.write_nodes(match)]
+                continue
             candidates = [order for orders in unwritten.values() for order in orders]
             for index, node in enumerate(match):
                 next_nodes = dict.fromkeys([candidate[index] for candidate in candidates])

@@ -100,6 +100,13 @@ def test_the_papers_figure_9():
         assert task.grade(answered(task, f"{FIGURE_9} T", f"{text} <END>")) == {"exact": exact}
 
 
+def test_an_answer_that_repeats_a_match_can_be_trained_on():
+    task = setup_of("task=substructure").task
+    example = answered(task, "1 2 | 1 3 | 2 3 T", "1 2 3 , 1 2 3 <END>")
+    assert task.grade(example) == {"exact": True}
+    assert task.soft_targets(example) == [(token,) for token in example.answer]
+
+
 def test_about_a_tenth_of_pattern_examples_are_empty():
     examples = setup_of("task=substructure").source.examples("train", 600)
     assert sum(len(example.answer) == 1 for example in examples) / 600 == pytest.approx(
