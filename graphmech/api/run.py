@@ -89,6 +89,11 @@ class Run(Inspector):
                 f"this run was opened with loops={loops}, which its folder does not have; give "
                 f"run.path in its place, and 'model.loops={loops}' to evaluate or timeline"
             )
+        if self.step is not None:
+            raise GraphmechError(
+                f"this run was opened with step={self.step}, but its folder stands for the last "
+                f"step; give run.path in its place, and step={self.step} to evaluate or load_run"
+            )
         return str(self.path)
 
     @property

@@ -16,7 +16,7 @@ from graphmech.store.files import write_table
 from graphmech.store.history import History
 from graphmech.store.weights import read_checkpoint, untrained_backbone
 from graphmech.training.datamodule import GraphDataModule
-from tests.support import QUICK, batch_loss, from_bundle
+from tests.support import QUICK, ROOT, batch_loss, from_bundle
 
 PROMPT = "1 5 | 4 5 | 5 7 | 2 3 S 4 E 7 PATH 4"
 METRIC_KEYS = {
@@ -164,6 +164,13 @@ def test_a_run_folder_is_never_overwritten(moved):
         graphmech.run_job("experiment=smoke", f"out={moved}")
     graphmech.resume(moved)
     assert (moved / "metrics.json").stat().st_mtime_ns == before
+
+
+def test_a_snapshot_is_not_taken_for_the_final_weights(tmp_path):
+    run = graphmech.load_run(ROOT / "tests" / "data" / "rewarded")
+    snapshot = graphmech.load_run(run, step=run.snapshots[0])
+    with pytest.raises(GraphmechError, match=f"opened with step={snapshot.step}"):
+        graphmech.evaluate(snapshot, out=tmp_path / "early")
 
 
 def test_a_label_is_no_formula_in_csv(tmp_path):
