@@ -14,7 +14,7 @@ from graphmech.patching.circuit import Circuit
 from graphmech.patching.pairs import minimal_pairs
 from graphmech.patching.passes import Contrast
 from graphmech.patching.sites import Gradients
-from tests.support import mostly_slow, paragraph_of
+from tests.support import paragraph_of
 
 SOURCE = planted_source(seed=1)
 TASK, REFERENCES = SOURCE.task, SOURCE.examples("test", 100)
@@ -36,9 +36,7 @@ def heads(name):
     return {(row["layer"] - 1, row["head"] and row["head"] - 1): row for row in rows}
 
 
-@pytest.mark.parametrize(
-    "name", mostly_slow(PLANS, "forward, early", "decoys", "twin heads", "dormant backup")
-)
+@pytest.mark.parametrize("name", PLANS)
 def test_it_names_the_layers_the_direction_and_the_sites(name):
     plan, figures = PLANS[name], patched(name).figures()
     assert figures["mechanism/followed"] == figures["mechanism/merged"] == 1

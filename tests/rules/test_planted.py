@@ -7,13 +7,12 @@ from graphmech.models import Reasoner
 from graphmech.rules.fitting import fit_rules
 from graphmech.rules.judging import confirmed_search_depths, theory_of
 from graphmech.theories.checking import check_theory
-from tests.support import mostly_slow
 
 SOURCE = planted_source(seed=1)
 TASK = SOURCE.task
 
 
-@pytest.mark.parametrize("name", mostly_slow(PLANS, "decoys", "twin heads"))
+@pytest.mark.parametrize("name", PLANS)
 def test_it_finds_the_heads_the_conditions_and_the_direction(name):
     plan, reasoner = PLANS[name], Reasoner(planted_model(TASK, PLANS[name]), TASK)
     found = fit_rules(reasoner, SOURCE.examples("val", 120))

@@ -12,7 +12,6 @@ from graphmech.theories.counting import Ratio
 from graphmech.theories.look_evidence import _cases_of_unmoved
 from graphmech.theories.sentences import faults_of, summary_of, verdict_of
 from graphmech.theories.theory import Theory
-from tests.support import mostly_slow
 
 SOURCE = planted_source(seed=1)
 TASK = SOURCE.task
@@ -123,7 +122,7 @@ def test_the_true_theory_is_confirmed(name):
     ]
 
 
-@pytest.mark.parametrize("name", mostly_slow(PLANS, "forward, early"))
+@pytest.mark.parametrize("name", PLANS)
 def test_wrong_theories_are_refuted_although_they_say_the_right_answers(name):
     plan = PLANS[name]
     first, second = heads_of(plan)
