@@ -126,6 +126,9 @@ class _Parser(argparse.ArgumentParser):
     def add_device(self) -> None:
         self.add_argument("--device", help="cpu, cuda or cuda:N")
 
+    def add_config_dir(self, help_text: str = "a folder of your own configs") -> None:
+        self.add_argument("--config-dir", "-cd", help=help_text)
+
 
 def _split_off_keywords(
     parser: _Parser, words: Sequence[str], defaults: dict[str, Any]
@@ -150,7 +153,7 @@ def _split_off_keywords(
     return overrides, keywords
 
 
-class _MeasuringCall(NamedTuple):
+class _ModelAndOverrides(NamedTuple):
     """The arguments for a public function that measures a model, such as `graphmech.evaluate`."""
 
     model_path: str
@@ -158,18 +161,18 @@ class _MeasuringCall(NamedTuple):
     keywords: dict[str, Any]
 
 
-def _parse_measuring_call(
-    parser: _Parser, arguments: Sequence[str], keyword_names: list[str], model_name: str = "run"
-) -> _MeasuringCall:
+def _parse_model_and_overrides(
+    parser: _Parser, arguments: Sequence[str], keyword_names: list[str], model_metavar: str = "run"
+) -> _ModelAndOverrides:
     """Parses `RUN [OVERRIDES] out=DIR`, the form that evaluate, check, timeline and import share.
 
-    `keyword_names` are the subcommand's other keywords, and `model_name` is what its help calls RUN.
+    `keyword_names` are the subcommand's other keywords, and `model_metavar` is what its help calls RUN.
     """
-    parser.add_argument("run", metavar=model_name, help="the model's folder or file")
+    parser.add_argument("model_path", metavar=model_metavar, help="the model's folder or file")
     keyword_help = ", ".join(f"{name}=" for name in keyword_names)
     parser.add_argument("words", nargs="*", help=f"config overrides, out=DIR, {keyword_help}")
     parser.add_argument("--out", help="the same as out=")
-    parser.add_argument("--config-dir", "-cd", help="a folder of your own configs")
+    parser.add_config_dir()
     parser.add_device()
     options = parser.parse_intermixed_args(arguments)
 
@@ -178,7 +181,7 @@ def _parse_measuring_call(
     if not keywords["out"]:
         parser.error("the results need a folder; add out=DIR")
     keywords |= {"config_dir": options.config_dir, "device": options.device}
-    return _MeasuringCall(options.run, overrides, keywords)
+    return _ModelAndOverrides(options.model_path, overrides, keywords)
 
 
 # The subcommands.
@@ -199,7 +202,7 @@ def _demo(parser: _Parser, arguments: Sequence[str]) -> None:
 def _sample(parser: _Parser, arguments: Sequence[str]) -> None:
     """Print examples as JSON Lines, and the setting's audit on stderr. Nothing is trained."""
     parser.add_argument("overrides", nargs="*", help="config overrides, n=200 and split=test")
-    parser.add_argument("--config-dir", "-cd", help="a folder of your own configs")
+    parser.add_config_dir()
     options = parser.parse_intermixed_args(arguments)
 
     defaults = {"n": 200, "split": "test"}
@@ -237,7 +240,8 @@ def _trace(parser: _Parser, arguments: Sequence[str]) -> None:
         "max_features": options.max_features,
     }
     asks_for_graph = options.neurons or any(value is not None for value in graph_options.values())
-    # A model with latent thoughts has no attribution graph, but all the explorer's other views.
+    # A model with latent thoughts has no attribution graph. `next_token` gives the explorer's other
+    # views without one. If the user asks for a graph all the same, `trace` raises and says why.
     if loaded_run.model.settings.feeds_back and not asks_for_graph:
         trace = loaded_run.next_token(options.prompt, options.against)
     else:
@@ -251,7 +255,7 @@ def _trace(parser: _Parser, arguments: Sequence[str]) -> None:
 def _check(parser: _Parser, arguments: Sequence[str]) -> None:
     """Test theories of a trained run. Each is a Python file that defines `what_next`."""
     parser.epilog = "The theories' files follow the run, before or after any overrides."
-    run_path, theories_and_overrides, keywords = _parse_measuring_call(
+    run_path, theories_and_overrides, keywords = _parse_model_and_overrides(
         parser, arguments, ["prompts"]
     )
     for result in graphmech.check(run_path, *theories_and_overrides, **keywords):
@@ -261,14 +265,16 @@ def _check(parser: _Parser, arguments: Sequence[str]) -> None:
 
 def _evaluate(parser: _Parser, arguments: Sequence[str]) -> None:
     """Measure a trained run on shifted settings or on a file of prompts, into a new folder."""
-    run_path, overrides, keywords = _parse_measuring_call(parser, arguments, ["prompts", "step"])
+    run_path, overrides, keywords = _parse_model_and_overrides(
+        parser, arguments, ["prompts", "step"]
+    )
     evaluation = graphmech.evaluate(run_path, *overrides, **keywords)
     print(f"Answers: {evaluation.folder.table('answers').resolve()}")
 
 
 def _timeline(parser: _Parser, arguments: Sequence[str]) -> None:
     """Measure each snapshot of a run, and plot the figures by training step."""
-    run_path, overrides, keywords = _parse_measuring_call(parser, arguments, ["prompts"])
+    run_path, overrides, keywords = _parse_model_and_overrides(parser, arguments, ["prompts"])
     graphmech.timeline(run_path, *overrides, **keywords)
     print(f"Report: {Path(keywords['out'], 'report.html').resolve()}")
 
@@ -277,7 +283,7 @@ def _resume(parser: _Parser, arguments: Sequence[str]) -> None:
     """Finish an interrupted run, or every unfinished job of a sweep."""
     parser.add_argument("path", help="a run or sweep folder")
     parser.add_argument("more", nargs="*", help="more values for a sweep, such as seed=0,1,2,3")
-    parser.add_argument("--config-dir", "-cd", help="the folder of your own configs, if it had one")
+    parser.add_config_dir("the folder of your own configs, if it had one")
     parser.add_device()
     options = parser.parse_intermixed_args(arguments)
 
@@ -304,8 +310,8 @@ def _report(parser: _Parser, arguments: Sequence[str]) -> None:
 
 def _import(parser: _Parser, arguments: Sequence[str]) -> None:
     """Make a run from a Hugging Face, nanoGPT or TransformerLens checkpoint, and measure it."""
-    checkpoint, overrides, keywords = _parse_measuring_call(
-        parser, arguments, ["vocab", "config"], model_name="checkpoint"
+    checkpoint, overrides, keywords = _parse_model_and_overrides(
+        parser, arguments, ["vocab", "config"], model_metavar="checkpoint"
     )
     graphmech.import_model(checkpoint, *overrides, **keywords)
 

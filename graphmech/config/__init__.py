@@ -8,9 +8,9 @@ keys under one name, such as `train`. A **kind** is one of several types that a 
 Read the files in this order:
 
     section.py    the base classes of all sections, and number types with a range
-    settings.py   `Settings`, most of its sections, and `validate`, which makes it from a config
     graph.py      the `graph` section, with one kind for each source of graphs
     format.py     the `format` section, which says how an example is written as tokens
     origin.py     the `origin` section, which records where a run's model came from
+    settings.py   `Settings`, the other sections, and `validate`, which makes it from a config
     targets.py    imports and builds targets, but never from a run folder
 """

@@ -155,7 +155,8 @@ class OwnKind(_Source):
         extras = self.model_extra or {}
         if self.class_keys is not None:
             return {key: value for key, value in extras.items() if key in self.class_keys}
-        # For an older run, take every key that Hydra cannot have merged in from the defaults.
+        # An older run did not record them. Hydra has merged the default `graph` section into the user's,
+        # and that holds the keys of a file and of a random graph. All other keys are the class's.
         not_arguments = {"_target_", *GraphFile.model_fields, *FreshRandom.model_fields}
         return {key: value for key, value in extras.items() if key not in not_arguments}
 

@@ -15,7 +15,7 @@ class Origin(Section):
     The kinds are:
 
         trained     this run trains it from random weights
-        continued   this run trains it on from another run's weights (`init_from`)
+        continued   this run trains it further, from another run's weights (`init_from`)
         reused      it is another run's final model, unchanged (`from_run`, or `graphmech evaluate`)
         snapshot    it is another run's model as it was at `step`, unchanged
         imported    it was converted from a checkpoint that graphmech did not write

@@ -94,6 +94,7 @@ class ModelSettings(Section):
     @property
     def has_rounds(self) -> bool:
         """Returns whether the model repeats its computation, by loops or by latent thoughts."""
+        # `feeds_back` holds with `thoughts=0` too, as when such a model is measured without thoughts.
         has_latent_thoughts = self.feeds_back and self.thoughts != 0
         return self.loops > 1 or has_latent_thoughts
 

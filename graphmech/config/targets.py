@@ -100,7 +100,11 @@ def users_errors() -> Iterator[None]:
 
 
 def distrust(folder: Path) -> None:
-    """Marks a run or sweep folder as one to import nothing from, since a stranger may have sent it."""
+    """Marks a run or sweep folder as one to import nothing from, since a stranger may have sent it.
+
+    A graphmech command also takes the folder off `sys.path` for good. In a user's script or notebook,
+    `sys.path` is the user's, and is cut only while a target is being imported.
+    """
     _distrusted_folders.add(folder.resolve())
     if _owns_the_process:
         sys.path[:] = trusted_path()

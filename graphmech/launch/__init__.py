@@ -46,4 +46,5 @@ Terms:
                   "fresh" graphs: a new random one for each example.
     pool          A fixed list of examples for one split, as from a data file. A split that has no
                   pool is sampled.
+    mark          The hash by which an example is recognised, and assigned to a split.
 """

@@ -56,7 +56,10 @@ class Analysis:
         """Takes the remaining measurements, and writes all the results and the full report."""
         settings = self.subject.settings
         run = Run(self.folder.path, self.subject.model.device)
-        if settings.model.d_mlp and not self.folder.status().skipped:
+        has_mlps = settings.model.d_mlp > 0
+        skipped_transcoders = "transcoder" in self.folder.status().skipped
+        if has_mlps and not skipped_transcoders:
+            # These are the trained transcoders or, under transcoder=neurons, the MLP neurons.
             self.subject.transcoder = run.transcoder
 
         remaining = [name for name in self.measurements if name not in self.results]

@@ -160,10 +160,15 @@ def with_overrides_recorded(config: Config, keys_by_override: dict[str, list[str
 
 
 def with_implied_keys(config: Config) -> Config:
-    """Returns the config with those rules of `implied_keys.py` applied that suit this kind of job."""
+    """Returns the config with the keys set that follow from other keys (see `implied_keys.py`).
+
+    A new job gets those of its curriculum and of a custom graph class. An evaluation trains nothing, and
+    gets only the latter. A job with a parent run gets both later, once `inherit` knows the parent's keys.
+    """
     if has_parent(config):
-        return config  # `inherit` applies them, once the parent's keys are known
-    is_evaluation = "origin" in config  # only a stored run's config has an origin this early
+        return config
+    # An evaluation is composed onto a stored run's config. No other has an `origin` before validation.
+    is_evaluation = "origin" in config
     if is_evaluation:
         return with_custom_graph_keys(config)
     config = with_implied_curriculum(config)
@@ -171,10 +176,13 @@ def with_implied_keys(config: Config) -> Config:
 
 
 def _keys_set_by_primary_config(config: Config) -> set[str]:
-    """Returns the graph and data keys that the user's primary config sets, if it names a graph class.
+    """Returns the graph and data keys that a user's config file sets along with a custom graph class.
 
-    It does if the job has such a class and no override named it. Hydra does not record which file set
-    a key, so these are the keys that differ from the shipped defaults.
+    Such a class is given only the keys that the user set, and implies defaults for some others. So the
+    keys of that file must count as the user's, as overrides do. Hydra does not record which file set a
+    key, so they are taken to be those that differ from the shipped defaults.
+
+    The set is empty if the job has no custom graph class, or if an override named it.
     """
     is_named_by_override = any("graph._target_" in keys for keys in config["asked"].values())
     if is_named_by_override or not has_custom_graph(config):
@@ -189,11 +197,14 @@ def _keys_set_by_primary_config(config: Config) -> set[str]:
 
 
 def _keys_set_by_overrides(config: Config, hydra_settings: Any) -> dict[str, list[str]]:
-    """Returns the config keys that each override sets, for the overrides that a later step looks at.
+    """Returns the config keys that each override sets.
 
     `train.steps=5` sets `["train.steps"]`. A preset such as `recipe=authors` sets every key in its file.
     Finding those is slow, so it is done only for recipes, and for jobs with a parent run or a custom
     graph class. Elsewhere a preset stands for its group: `task=path` gives `["task"]`.
+
+    Overrides such as `seed=1` or `out=DIR`, outside `_GROUPS_CHECKED_FOR_EFFECT`, are left out unless the
+    job has a parent run, whose settings they are compared with.
     """
     runtime = hydra_settings.runtime
     preset_groups = [group for group in runtime.choices if not group.startswith("hydra/")]
@@ -203,10 +214,11 @@ def _keys_set_by_overrides(config: Config, hydra_settings: Any) -> dict[str, lis
     keys_by_override = {}
     for override in hydra_settings.overrides.task:
         key = key_of(override)
-        if key in preset_groups and (expands_all_presets or key == "recipe"):
-            removes_preset = override.startswith("~")
-            if not removes_preset:
-                keys_by_override[override] = _keys_of_preset(override, preset_groups, folders)
+        is_preset_to_expand = key in preset_groups and (expands_all_presets or key == "recipe")
+        if is_preset_to_expand and override.startswith("~"):
+            continue  # removing a preset sets no key
+        if is_preset_to_expand:
+            keys_by_override[override] = _keys_of_preset(override, preset_groups, folders)
         elif has_parent(config) or _GROUPS_CHECKED_FOR_EFFECT.match(key):
             keys_by_override[override] = [key]
     return keys_by_override

@@ -35,18 +35,25 @@ def with_data_files(config: Config) -> Config:
     if not paths:
         return config
     config = _with_file_keys(config, settings, paths)
-    if settings.origin.run or isinstance(settings.graph, NamedNodes):
+    was_fitted_before = settings.origin.run or isinstance(settings.graph, NamedNodes)
+    if was_fitted_before:
         return config
 
     if settings.format.lists_edges:
         first_path = next(iter(paths.values()))
         config = fitted_to_answers(config, first_path)
-        settings = validate(config)
+    return _with_named_nodes(config, paths)
+
+
+def _with_named_nodes(config: Config, paths: Mapping[str, Path]) -> Config:
+    """Returns the config with the files' node labels as its graph, unless its own graph serves."""
+    settings = validate(config)
     if isinstance(settings.graph, GraphFile | NamedNodes):
         return config  # the nodes have their names already
 
-    has_only_test_file = "train_file" not in paths
-    if has_only_test_file and settings.origin.kind != "imported":
+    # An imported model is not trained here, so it has no use for sampled graphs.
+    may_train_on_samples = "train_file" not in paths and settings.origin.kind != "imported"
+    if may_train_on_samples:
         labels = _labels_unless_sampling_covers_them(
             settings, paths["test_file"], settings.graph.nodes
         )

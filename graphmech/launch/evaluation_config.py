@@ -157,9 +157,14 @@ def _compose_onto(base: Config, overrides: Sequence[str], config_dir: str | Path
 def _fit_graph_preset_to_model(
     graph: Config, parent_graph: Config, overridden_keys: set[str]
 ) -> None:
-    """Gives a newly chosen `graph=` the parent's number of nodes, and not the parent's graph file."""
-    if "graph" not in overridden_keys or "nodes" not in parent_graph:
+    """Changes `graph` in place if a `graph=` preset was chosen: keeps the node count, and drops the file.
+
+    The model has tokens only for the parent's nodes, and the parent's `graph.file` would overrule the preset.
+    """
+    if "graph" not in overridden_keys:
         return
+    if "nodes" not in parent_graph:
+        return  # the parent took its nodes from data files, and has neither a count nor a graph file
     keep_parents_node_count(graph, parent_graph, overridden_keys)
     if "graph.file" not in overridden_keys:
         graph["file"] = None

@@ -100,8 +100,8 @@ def _open_parent(config: Config) -> _Parent:
 def _check_override(override: str, keys: Sequence[str], config: Config, parent: _Parent) -> None:
     """Raises or warns if an override, which sets `keys`, asks for other values than the parent fixes.
 
-    A preset sets many keys, and the user may want only some of them. So it gets a warning, and not an
-    error, in two cases:
+    A conflict over the kind of task or graph is always an error. Otherwise a preset, of whose many keys
+    the user may want only some, gets just a warning in two cases:
     - Some of its keys still have an effect, as the transcoder keys of `experiment=smoke` do.
     - It names the kind of task or graph that the parent has anyway, as `task=path` may.
     """
@@ -113,15 +113,17 @@ def _check_override(override: str, keys: Sequence[str], config: Config, parent: 
     if not conflicting_keys:
         return
 
-    names_another_kind = any(key in _KIND_KEYS for key in conflicting_keys)
-    names_parents_kind = not names_another_kind and any(key in _KIND_KEYS for key in keys)
+    refusal = GraphmechError(
+        f"{override} conflicts with {parent.named_by}, whose model was trained otherwise; drop it"
+    )
+    if any(key in _KIND_KEYS for key in conflicting_keys):
+        raise refusal
+
     # Trainer keys do not count: they say how a job runs, and are not why a preset was chosen.
     has_some_effect = any(not parent.fixes(key) and group_of(key) != "trainer" for key in keys)
-    is_tolerated = has_some_effect or names_parents_kind
-    if names_another_kind or not is_tolerated:
-        raise GraphmechError(
-            f"{override} conflicts with {parent.named_by}, whose model was trained otherwise; drop it"
-        )
+    names_the_same_kind = any(key in _KIND_KEYS for key in keys)
+    if not (has_some_effect or names_the_same_kind):
+        raise refusal
     logger.warning(
         "With %s, these keys of %s are ignored: %s",
         parent.named_by,

@@ -42,7 +42,7 @@ from graphmech.training.capacity import check_memory
 from graphmech.training.checkpoints import ResumePoint, Snapshots
 from graphmech.training.control import untrained_control
 from graphmech.training.datamodule import GraphDataModule
-from graphmech.training.loggers import JobLog, target_loggers
+from graphmech.training.loggers import JobLog, custom_loggers
 from graphmech.training.mastery import Mastery
 from graphmech.training.transcoders import TranscoderModule
 
@@ -103,7 +103,7 @@ class Pipeline:
     def _build_trial_trainer(self) -> Trainer:
         """Returns a Trainer that is never run. It checks the `trainer` keys, and resolves any `auto`."""
         with trainers.training_environment(1):
-            loggers = target_loggers(self.settings, self.folder, "check")
+            loggers = custom_loggers(self.settings, self.folder, "check")
             return trainers.new_trainer(
                 self.settings, "check", 1, loggers=loggers, **self.device_overrides
             )
@@ -176,7 +176,7 @@ class Pipeline:
 
         The ranks above 0 have no `log`, and write nothing.
         """
-        if log:
+        if log is not None:  # this is rank 0
             self._warn_if_precision_is_emulated()
         module = self._build_module(stage)
         checkpoint = self.folder.checkpoint(stage)
@@ -198,9 +198,9 @@ class Pipeline:
 
         trainer.fit(module, self.data, ckpt_path=checkpoint if steps_done else None)
         _refuse_if_cut_short(stage, trainer)
-        if log:
+        if log is not None:
             log.history.write()
-            trained = module.transcoder() or module.model
+            trained = module.transcoder() if isinstance(module, TranscoderModule) else module.model
             save_tensors(self.folder.weights(stage), trained.state_dict())
 
     def _build_module(self, stage: Stage) -> BackboneModule | TranscoderModule:

@@ -141,18 +141,20 @@ def _switched_off_keys(config: Config) -> set[str]:
 
 def _count_parallel_jobs(hydra_settings: DictConfig, grid_size: int) -> int:
     """Returns how many jobs will share this machine at a time."""
-    # A sweeper with no grid hands the launcher `n_jobs` jobs at a time.
-    max_jobs = grid_size or hydra_settings.sweeper.get("n_jobs", usable_core_count())
-    # submitit's local launcher starts all that it is handed at once.
-    starts_all_at_once = hydra_settings.launcher._target_.endswith("LocalLauncher")
-    n_jobs = max_jobs if starts_all_at_once else hydra_settings.launcher.get("n_jobs", 1)
-    return jobs_at_once(n_jobs, max_jobs, usable_core_count())
+    # The sweeper hands the launcher a batch of jobs: the whole grid or, with none, its own `n_jobs`.
+    batch_size = grid_size or hydra_settings.sweeper.get("n_jobs", usable_core_count())
+    # The launcher then runs some of that batch at a time. submitit's local one runs all of it.
+    if hydra_settings.launcher._target_.endswith("LocalLauncher"):
+        launcher_n_jobs = batch_size
+    else:
+        launcher_n_jobs = hydra_settings.launcher.get("n_jobs", 1)
+    return jobs_at_once(launcher_n_jobs, batch_size, usable_core_count())
 
 
-def jobs_at_once(n_jobs: int, max_jobs: int, core_count: int) -> int:
-    """Returns the count that joblib's `n_jobs` stands for: -1 is every core, and -2 all but one."""
+def jobs_at_once(n_jobs: int, batch_size: int, core_count: int) -> int:
+    """Returns how many jobs of a batch run at once. As in joblib, -1 is every core, and -2 all but one."""
     requested = n_jobs if n_jobs > 0 else core_count + 1 + n_jobs
-    return max(1, min(max_jobs, requested))
+    return max(1, min(batch_size, requested))
 
 
 def usable_core_count() -> int:

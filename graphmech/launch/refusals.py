@@ -77,11 +77,16 @@ def _check_hints(setup: Setup) -> None:
 
 
 def _check_training_data(setup: Setup) -> None:
-    """Raises if a training option needs other examples than the job has, such as sampled ones."""
+    """Raises if short batches, a curriculum by mastery or a wandering scratchpad cannot get their data.
+
+    All three need examples that are sampled during training. Mastery also needs right answers to wait
+    for, and batches that are not drawn ahead of time.
+    """
     train = setup.settings.train
     mastery = train.curriculum.mastery
     has_fixed_examples = "train" in setup.source.pools
     # A "wanderer" is taught random walks as its scratchpad and its answer, to be improved by a reward.
+    # Its task is the one that accepts any scratchpad, which is what `notes_are_free` says.
     teaches_wandering = setup.task.notes_are_free and train.steps > 0
 
     if train.short_batches and (not isinstance(setup.task.plain, PathTask) or has_fixed_examples):

@@ -1,6 +1,7 @@
 """Tells a new job what its model was trained on in earlier runs, so that it measures none of that.
 
-An example is known by its mark, which is a hash. `graphmech/training/trained_on.py` finds the marks.
+An example is known by its hash, which is `Example.split_hash` and, in an array, is called `marks`.
+`graphmech/training/trained_on.py` finds the hashes of the training examples.
 """
 
 from dataclasses import replace
@@ -29,12 +30,12 @@ def with_earlier_training(setup: Setup) -> Setup:
         return setup
 
     prompts_file = settings.evaluates.prompts if settings.evaluates else None
-    # A sampled graph's hash decides its split, so sampled test examples were never sampled for
-    # training. Only examples from outside make it necessary to draw the training batches again.
+    # Finding the sampled training examples takes time, since every batch must be drawn again. Sampled
+    # test examples cannot be among them, since a graph's hash decides its split. The user's own can.
     has_outside_examples = bool(setup.files or prompts_file)
     training = trained_on(parent, with_samples=has_outside_examples)
     setup = replace(setup, seen=training.marks, earlier_trainings=parent.trainings())
-    if training.gaps:
+    if training.gaps:  # parts of the training whose examples are lost
         training.refuse_doubtful(_hashes_of_fixed_examples(setup, prompts_file))
     return setup
 

@@ -55,7 +55,8 @@ def refuse_unused_overrides(setup: Setup) -> None:
     """Raises for the first of the job's overrides that would have no effect."""
     settings = setup.settings
     for override, keys in (settings.asked or {}).items():
-        if key_of(override) not in settings.must_act or override.endswith("=null"):
+        asks_for_nothing = override.endswith("=null")
+        if key_of(override) not in settings.must_act or asks_for_nothing:
             continue
         if reason := _why_override_unused(setup, override, keys):
             raise GraphmechError(f"{override} would have no effect, since {reason}")
@@ -183,12 +184,15 @@ def _why_graph_file_key_unused(setup: Setup, graph: GraphFile, name: str) -> str
 def _why_query_key_unused(setup: Setup, name: str) -> str | None:
     """Returns why `task.hops`, `task.ends` or a `test_` form of them cannot choose the job's queries.
 
+    There are three reasons: the key applies to no split that the job uses, the sampled graphs bring
+    their own queries, or it contradicts the queries in a data file.
+
     Beside a data file, such a key is accepted if all the file's queries obey it, since it then still
     bounds the minimal pairs that are made for activation patching.
     """
     in_use = _splits_in_use(setup.settings)
     splits = [split for split in _splits_governed_by(setup.settings, name) if split in in_use]
-    if not splits:
+    if not splits:  # it applies only to training, and this job only measures
         return f"task.test_{name} chooses the queries that are measured; set that"
 
     fixed_splits = [split for split in splits if split in setup.source.pools]
@@ -210,7 +214,10 @@ def _why_query_key_unused(setup: Setup, name: str) -> str | None:
 
 
 def _splits_governed_by(settings: Settings, name: str) -> tuple[Split, ...]:
-    """Returns the splits that a query key applies to. `test_hops` takes two of them from `hops`."""
+    """Returns the splits that a query key applies to.
+
+    `task.hops` applies to all, unless `task.test_hops` is set for validation and test. So does `task.ends`.
+    """
     if name.startswith("test_"):
         return _MEASURED_SPLITS
     if settings.task.get(f"test_{name}") is not None:

@@ -97,20 +97,20 @@ def next_tokens(
 def decode(
     model: GPT,
     prompts: Sequence[Tokens],
-    most: int,
-    end: Tokens,
-    stand_in: Transcoder | None = None,
+    max_new_tokens: int,
+    stop: Tokens,
+    transcoder: Transcoder | None = None,
     sampling: Sampling | None = None,
 ) -> list[Tokens]:
-    """Returns each prompt's continuation, which includes the stop sequence `end` or has `most` tokens.
+    """Returns each prompt's continuation, which ends with the tokens `stop` or after `max_new_tokens`.
 
-    `stand_in` is a transcoder that replaces every MLP. Without `sampling`, decoding is greedy.
+    A `transcoder` replaces every MLP. Without `sampling`, decoding is greedy.
     """
     if sampling is not None:
-        return _decode_in_batches(model, prompts, most, end, stand_in, sampling)
+        return _decode_in_batches(model, prompts, max_new_tokens, stop, transcoder, sampling)
     # Equal prompts have equal greedy answers, so each is decoded once.
     distinct_prompts = list(dict.fromkeys(prompts))
-    answers = _decode_in_batches(model, distinct_prompts, most, end, stand_in, None)
+    answers = _decode_in_batches(model, distinct_prompts, max_new_tokens, stop, transcoder, None)
     answer_to = dict(zip(distinct_prompts, answers, strict=True))
     return [answer_to[prompt] for prompt in prompts]
 
@@ -139,7 +139,10 @@ class _DecodingHooks(Replacement, KeyValueCache):
 
     @property
     def changes_nothing(self) -> bool:
-        """Whether `GPT.think` may bypass these hooks. There is no mask only while the prompts run."""
+        """Whether these hooks compute what the plain model does, so that `GPT.think` may bypass them.
+
+        Caching changes no result. A transcoder does, and so does the mask that is set after the prompts.
+        """
         return self.transcoder is None and self.mask is None
 
 

@@ -114,11 +114,13 @@ class GPT(nn.Module):
         in_context = positions.clamp(max=self.settings.context - 1)
         return inputs + self.position_embed(in_context)
 
-    def hidden_from(self, depth: int, stream: Stream, positions: Positions, hooks: Hooks) -> Stream:
-        """Runs the layers from `depth` on, and the final norm. `stream` is the input of that layer."""
+    def hidden_from(
+        self, first_layer: int, stream: Stream, positions: Positions, hooks: Hooks
+    ) -> Stream:
+        """Runs the layers from `first_layer` on, and the final norm. `stream` is the input of that layer."""
         rotations = self.rotations(positions)
         final_depth = hooks.depth or self.settings.depth
-        for layer in range(depth, final_depth):
+        for layer in range(first_layer, final_depth):
             stream = hooks.run_block(layer, self.block(layer), stream, rotations)
         stream = hooks.visit("residual", final_depth, stream)
         return hooks.normalize(self.ln_final, stream)
@@ -157,7 +159,11 @@ class GPT(nn.Module):
         return unrolled
 
     def gains(self, residuals: Float[Tensor, "depth pos d_model"]) -> Float[Tensor, "layer pos 1"]:
-        """Returns each layer's `stream_gain` in a recorded pass, or 1s without `model.stream_norm`."""
+        """Returns what each layer's outputs were multiplied by, in a pass that recorded `residuals`.
+
+        That is the RMS of the layer's input under `model.stream_norm` (see `stream_gain`), and else 1.
+        `residuals` holds each layer's input and then the last one's output, which is not used.
+        """
         layers = range(self.settings.depth)
         gains = torch.stack([stream_gain(layer, residuals[layer]) for layer in layers])
         return gains if self.settings.stream_norm else torch.ones_like(gains)
@@ -196,6 +202,7 @@ class GPT(nn.Module):
         """
         if not self.settings.feeds_back:
             return stream
+        # Consecutive thoughts are numbered from 1, and all other tokens get 0. Above, it is 0 0 1 2 0.
         numbers = thought_numbers(is_thought)
         # Activation patching may pass only the positions that it can change. If the first of them is a
         # thought, there is no state before it here, and `stream` holds its input already.
@@ -205,8 +212,9 @@ class GPT(nn.Module):
 
         # Both methods compute the same. The first is much faster, but serves only the simple case.
         opens_with_a_thought = is_thought[:, 0].any()
-        most_runs_in_a_row = (numbers == 1).sum(1).max()
-        if hooks.changes_nothing and most_runs_in_a_row == 1 and not opens_with_a_thought:
+        first_thoughts_per_row = (numbers == 1).sum(1)
+        rows_hold_one_prompt = first_thoughts_per_row.max() == 1
+        if hooks.changes_nothing and rows_hold_one_prompt and not opens_with_a_thought:
             return self._think_token_by_token(stream, numbers, positions, hooks.depth)
         return self._think_under_hooks(stream, numbers, positions, hooks)
 
@@ -250,10 +258,14 @@ class GPT(nn.Module):
     ) -> Stream:
         """Fills in all thoughts of number 1 with one pass, then all those of number 2, and so on.
 
-        Filling in a thought changes nothing before it. So the next pass starts at that thought, and
-        `Hooks.with_earlier_positions` supplies the keys and values of the positions that it skips.
+        A prompt has only one run of thoughts. A row with several packs several prompts, which the mask
+        of `hooks` must keep apart, so that their thoughts do not depend on one another.
+
+        Filling in a thought changes nothing before it, so the next pass starts at that thought. For
+        `A B _ _ C`, the first pass runs all five positions, and the second only `_ _ C`. The hooks keep
+        the keys and values of the skipped positions from the pass before.
         """
-        start = 0
+        start = 0  # the first position that the next pass runs
         with hooks.thinking():
             for number in numbers[numbers > 0].unique().tolist():
                 states = self.hidden_from(0, stream[:, start:], positions[:, start:], hooks)
@@ -312,6 +324,8 @@ class Block(nn.Module):
         """
         stream = hooks.visit("residual", layer, stream)
         normed = hooks.normalize(self.ln1, stream)
+        # To save time, a caller may ask this layer for the output at the last position alone. The steps
+        # of `GPT.think` ignore that, since they read the states before the thoughts.
         if layer == hooks.last_only_layer and not hooks.is_thinking:
             stream = stream[:, -1:]
             query = self.queries(normed[:, -1:], rotations[:, -1:])
@@ -462,7 +476,10 @@ class Hooks:
 
     @property
     def needs_every_position(self) -> bool:
-        """Whether `GPT.think` must run whole prompts, as a function that replaces activations expects."""
+        """Whether every step of `GPT.think` must run whole prompts, and may not skip their beginnings.
+
+        It must if an intervention is a function, since that expects the activations of all positions.
+        """
         return any(callable(change.source) for change in self._changes())
 
     @property

@@ -57,7 +57,7 @@ class Reasoner:
         ]
 
     def with_own_scratchpad(self, references: Sequence[Example]) -> list[Example]:
-        """Returns right answers that open with the scratchpad (chain of thought) that the model writes.
+        """Returns the examples with the model's own scratchpad (chain of thought), then the right answer.
 
         An example is dropped if the model's scratchpad cannot be parsed. For a task without a
         scratchpad, the references are returned as they are.
@@ -65,7 +65,7 @@ class Reasoner:
         if self.task.layout.scratchpad_end is None:
             return list(references)
         examples = [
-            self.task.with_notes_of(answered, reference)
+            self.task.with_notes_of(answered, reference)  # the notes are the scratchpad
             for answered, reference in zip(self.with_answers(references), references, strict=True)
         ]
         return [example for example in examples if example is not None]

@@ -20,7 +20,9 @@ Terms of our own:
 - The *setup* is a run's settings, task and data together (`tasks/setup.py`).
 - A run's *parent* is the run whose model it took. `settings.origin.kind` says how it got its model:
   "trained" from scratch, "continued" from the parent's weights, "reused" unchanged, as a "snapshot" of the
-  parent's training, or "imported" from another library.
+  parent's training, or "imported" from another library. `origin.trains` is True for the
+  first two kinds.
+- A *program* is the set of rules that the analysis fits to a model's answers.
 - An *evaluation* is a run that `graphmech evaluate` made, and that only measures its parent's model.
   `settings.evaluates` holds that command's arguments, and is None in every other run.
 """

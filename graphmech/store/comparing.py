@@ -78,20 +78,20 @@ def _with_weights_as_a_key_if_needed(jobs: list[Job]) -> list[Job]:
 
     That happens with imported models, for example. The key's value is the first job with those weights.
     """
-    first_job_with_same_weights = JobTable(jobs).models()
-    models_by_config = defaultdict(set)
+    # A model is named after the first job that holds its weights.
+    model_name_by_job = JobTable(jobs).models()
+    model_names_by_config = defaultdict(set)
     for job in jobs:
         if job.folder.weights_digest() is None:
             continue
         config_of_model = frozenset(
             (key, value) for key, value in job.choices.items() if not key.startswith("transcoder.")
         )
-        models_by_config[config_of_model].add(first_job_with_same_weights[job.name])
-    if all(len(models) == 1 for models in models_by_config.values()):
+        model_names_by_config[config_of_model].add(model_name_by_job[job.name])
+    if all(len(names) == 1 for names in model_names_by_config.values()):
         return jobs
     return [
-        job._replace(choices=job.choices | {"weights": first_job_with_same_weights[job.name]})
-        for job in jobs
+        job._replace(choices=job.choices | {"weights": model_name_by_job[job.name]}) for job in jobs
     ]
 
 

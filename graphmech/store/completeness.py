@@ -19,12 +19,14 @@ def is_complete(folder: RunFolder) -> bool:
     """
     status = folder.status()
     if status.stage == "backbone":
-        return False
+        return False  # still in its first stage, it has no result that could be lost
     settings = validate(folder.config())
 
-    # A backbone that is trained anew need not be the model that the other files describe.
+    # A lost backbone is an error. Training it again might give another model than the one that the
+    # run's other files describe.
     _check_weights_are_readable(folder.weights("backbone"))
-    results = [folder.weights("backbone")]
+
+    results = []  # the files that resuming makes again if they are lost
 
     should_have_transcoders = (
         isinstance(settings.transcoder, TranscoderSettings)

@@ -274,7 +274,7 @@ class RunFolder:
         """Returns whether the other run still holds the very weights that this run copied."""
         step = None if settings.evaluates is None else settings.evaluates.step
         source = other.weights("backbone") if step is None else other.snapshot(step)
-        # A run that trains the model on keeps the copy apart from its own result.
+        # A run that trains the model further has other final weights, and keeps the copy as its initial ones.
         copy = self.initial_weights if settings.origin.trains else self.weights("backbone")
         source_hash = _hash_if_readable(source)
         return source_hash is not None and source_hash == _hash_if_readable(copy)
@@ -387,7 +387,8 @@ class RunFolder:
             # The file ends with one row for each final metric that has a value.
             expected_count = sum(value is not None for value in self.metrics().values())
             final_rows = history.of("analysis").get(0, {})  # the analysis logs at step 0
-            history.check(is_whole=len(final_rows) >= expected_count)
+            if len(final_rows) < expected_count:
+                history.refuse_as_cut_short()
         return history
 
     # The status

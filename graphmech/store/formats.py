@@ -79,11 +79,13 @@ def _migrate(node: Any) -> Any:
 
 
 def with_asked_keys(config: Config, overrides: list[str]) -> Config:
-    """Adds the key `asked` to the config of a job that a sweep planned in format 1 or 2.
+    """Returns a planned job's config with the key `asked`, which plans in formats 1 and 2 lack.
 
-    A job with a parent inherits the parent's settings, except for those that the user asked to change.
-    `asked` maps each typed override to the config keys that it sets, and an old plan has only the
-    overrides. With `init_from`, the overrides `["graph=fresh", "train.steps=9"]` give
+    `asked` records what the user asked for: it maps each override to the config keys that it sets. A job
+    with a parent run needs it, since it inherits all other keys from the parent.
+
+    In those formats, a preset under `init_from` replaced whole groups of the parent's keys. So the
+    overrides `["graph=fresh", "train.steps=9"]` give
     `{"graph=fresh": ["graph", "data"], "train.steps=9": ["train.steps"]}`.
     """
     parent = config.get("from_run") or config.get("init_from")

@@ -6,7 +6,7 @@ The training stages count their steps from 1. The final metrics are the stage "a
 import csv
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from graphmech.store.files import reading, write_table
 
@@ -41,9 +41,9 @@ class History:
             for row in csv.DictReader(text.splitlines()):
                 self.add(row["stage"], int(row["step"]), {row["metric"]: float(row["value"])})
 
-    def add(self, stage: str, step: int, figures: Mapping[str, float]) -> None:
-        """Records the value of each metric in `figures`, in place of any earlier one at this step."""
-        for metric, value in figures.items():
+    def add(self, stage: str, step: int, metrics: Mapping[str, float]) -> None:
+        """Records the value of each metric, in place of any earlier one at this step."""
+        for metric, value in metrics.items():
             self.values[_Key(stage, step, metric)] = float(value)
 
     def of(self, stage: str) -> dict[int, dict[str, float]]:
@@ -60,14 +60,10 @@ class History:
         rows = [(*key, value) for key, value in self.values.items()]
         return pandas.DataFrame(rows, columns=_COLUMNS)
 
-    def check(self, is_whole: bool) -> None:
-        """Raises the error for a file that has lost its last rows, if the caller has found that it has.
-
-        Only the caller knows how many rows there should be.
-        """
-        if not is_whole:
-            with reading(self.path):  # which words the error as for any damaged or missing file
-                raise ValueError("it lacks its last rows")
+    def refuse_as_cut_short(self) -> NoReturn:
+        """Raises the error for a history.csv that has lost its last rows."""
+        with reading(self.path):  # which words the error as for any damaged or missing file
+            raise ValueError("it lacks its last rows")
 
     def last(self, metric: str | None) -> float | None:
         """Returns a metric's last value during training, or None if it has none or no metric is named.

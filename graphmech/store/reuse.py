@@ -128,7 +128,7 @@ def snapshot_file(folder: RunFolder, step: int) -> Path:
 def copy_from_parent(settings: Settings, folder: RunFolder) -> None:
     """Copies all that a new run needs from its parent into the new run's folder.
 
-    - A run that trains the model on (`init_from`) takes the weights as its starting point.
+    - A run that trains the model further (`init_from`) takes the weights as its starting point.
     - A run that reuses the model (`from_run`) takes the weights as its own result, with their history.
     - An evaluation does too, perhaps at a snapshot's step, and also takes the transcoders and the program.
     """

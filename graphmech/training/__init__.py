@@ -42,6 +42,9 @@ Terms
     loops      How often a looped model runs its layers after the first.
     thought    A token at the end of a prompt that gives the model room to search. A latent thought's
                input is the last hidden state of the token before it. A pause token has an embedding.
+    rounds     A batch's numbers of loops and thoughts. A short batch has few, and easy queries.
+    repeats    Extra thoughts after the first latent one, which all have the same input as that one.
     hint       An auxiliary target for a loop or a thought: one frontier of a search from the goal.
+    pool       A finite dataset for one split, as from a data file. Other splits are sampled.
     mark       The hash that assigns an example to a split. It is usually that of its graph.
 """

@@ -139,7 +139,7 @@ class BatchMaker:
         return rows
 
     def _graphs_per_batch(self, level: Level) -> int:
-        """Returns `train.rows` at full size, and more for smaller graphs, to keep the tokens level."""
+        """Returns `train.rows` at full size, and more for smaller graphs, for as many tokens in all."""
         full_size = Level(self.source.settings.max_nodes)
         tokens_per_batch = self.train.rows * self._tokens_per_row(full_size)
         return round(tokens_per_batch / self._tokens_per_row(level))
@@ -173,9 +173,11 @@ class BatchMaker:
         return Rounds(loops=short_rounds, thoughts=0, max_difficulty=short_rounds - 1)
 
     def _draw_repeats(self, index: int, level: Level) -> int:
-        """Draws how often a batch repeats its first latent thought before the search goes on.
+        """Draws how many extra thoughts follow the first latent thought in this batch's prompts.
 
-        So a model meets more thoughts than it needs, and can later put more of them to use.
+        Each has the same input as the first, so the search stands still during them. With two repeats,
+        the thoughts 1 2 3 become 1 1 1 2 3. So a model meets more thoughts than it needs, and can later
+        put more of them to use.
         """
         is_full_size = level.nodes == self.source.settings.max_nodes
         if not (self.feeds_back and is_full_size):

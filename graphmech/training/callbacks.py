@@ -45,7 +45,10 @@ class MeasureCallback(Callback):
         self.measurements = measurements or {}
 
     def measurements_to_take(self, module: StageModule) -> list[Measurement]:
-        """Returns the named measurement if the job has it, or else the user's own for this stage."""
+        """Returns the measurement that the callback names, or nothing if the job does not take that one.
+
+        A callback that names none gets all the user's own measurements that suit this stage.
+        """
         if self.measurement_name is not None:
             measurement = self.measurements.get(self.measurement_name)
             return [] if measurement is None else [measurement]

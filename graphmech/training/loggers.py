@@ -47,16 +47,17 @@ def _shortest_decimal(value: Any) -> float:
     return float(str(np.float32(float(value))))
 
 
-def target_loggers(settings: Settings, folder: RunFolder, stage: str) -> list[Logger]:
+def custom_loggers(settings: Settings, folder: RunFolder, stage: str) -> list[Logger]:
     """Returns the logger whose class the config names by `logger._target_`, or else an empty list.
 
     The stage is passed as Lightning's `version`, so each stage logs to a subfolder of its own.
     """
     if not isinstance(settings.logger, dict):
         return []
-    # `+logger._target_=...` is merged into the default logger's config, whose keys it cannot take.
-    is_over_wandb = settings.logger.get("kind") == "wandb"
-    leftover_keys = WandbLogging.model_fields if is_over_wandb else {"kind"}
+    # Hydra merges `+logger._target_=...` into the config of the W&B or CSV logger. That logger's keys
+    # are still there, and are no arguments of the user's class.
+    was_merged_into_wandb = settings.logger.get("kind") == "wandb"
+    leftover_keys = WandbLogging.model_fields if was_merged_into_wandb else {"kind"}
     config = {key: value for key, value in settings.logger.items() if key not in leftover_keys}
     return [build("logger", config, Logger, save_dir=str(folder.path), version=stage)]
 
@@ -92,7 +93,7 @@ class JobLog:
         self.history.rewind(stage, steps_done)
         self.replay_to_wandb(stage)
 
-        loggers = target_loggers(self.settings, self.folder, stage)
+        loggers = custom_loggers(self.settings, self.folder, stage)
         if self.wandb_run is not None:
             loggers.append(StageWandbLogger(self.wandb_run, stage))
         loggers.append(HistoryLogger(self.history, stage))
@@ -103,8 +104,8 @@ class JobLog:
         interval = self.settings.trainer.get("log_every_n_steps", _LIGHTNINGS_LOG_INTERVAL)
         if interval and self.history.path.exists():
             last_logged_step = max(self.history.of(stage), default=0)
-            is_whole = last_logged_step > steps_done - interval
-            self.history.check(is_whole)
+            if last_logged_step <= steps_done - interval:
+                self.history.refuse_as_cut_short()
 
     def replay_to_wandb(self, stage: Stage) -> None:
         """Sends a stage's history so far to W&B, unless the W&B run was resumed and has it already."""
@@ -119,7 +120,7 @@ class JobLog:
         self.history.rewind("analysis")
         self.history.add("analysis", 0, defined_metrics)
         self.history.write()
-        for logger in target_loggers(self.settings, self.folder, "analysis"):
+        for logger in custom_loggers(self.settings, self.folder, "analysis"):
             logger.log_metrics(defined_metrics, 0)
             logger.finalize("success")
         if self.wandb_run is not None:

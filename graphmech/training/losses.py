@@ -108,18 +108,22 @@ class NextTokenLoss(NamedTuple):
         token that is. Each further loop's lies one edge further back. The last loop is left for the
         answer, and so is every loop after the search has come back to the token being written.
 
-        On the graph `s → a → b → g`, with at least four loops:
+        So loop k's hint is the frontier at distance k - 1 from the goal. A token gets that hint if the
+        node that it is chosen from is further from the goal than that. The path's first token is only
+        copied from the prompt, and gets none. On the graph `s → a → b → g`, with at least four loops:
 
-            the token to write    s    a    b    g
-            edges left before it  0    3    2    1
-            hint after loop 1          g    g    g
-            hint after loop 2          b    b
-            hint after loop 3          a
+            the token to write            s    a    b    g
+            the node it is chosen from         s    a    b
+            that node's `edges_left`      0    3    2    1
+            hint after loop 1                  g    g    g
+            hint after loop 2                  b    b
+            hint after loop 3                  a
         """
-        goal = example.query.nodes[1]
+        goal = example.query.nodes[1]  # the first is the start
         distance_to_goal = example.graph.distances_to(goal)
         edges_left = [choice.edges_left for choice in task.choices(example)]
-        if not task.answers_are_paths:  # a yes or a no may need the whole search
+        if not task.answers_are_paths:
+            # The answer's first token is then a yes or a no, which gets every frontier as a hint.
             edges_left[0] = 1 + max(distance_to_goal.values())
 
         first_hint_output = 1 + self.future_tokens
@@ -133,10 +137,14 @@ class NextTokenLoss(NamedTuple):
         return outputs
 
     def _thought_targets(self, task: Task, example: Example, repeats: int = 0) -> Targets:
-        """Returns each thought's target. With hints, thought k names the nodes k edges before the goal.
+        """Returns each thought's target, which is predicted at the position before that thought.
 
-        Once there are none, it has no target. A model that is taught an end learns to count its
-        thoughts, and then cannot search further. The repeats of the first thought have none either.
+        So the target is on the state that becomes the thought's input. With hints, that of thought k is
+        the nodes k edges before the goal. The repeats of the first thought come next after it, and have
+        no target: with two repeats, the targets are frontier 1, none, none, frontier 2, and so on.
+
+        The thoughts after the last frontier have none either. A model that is taught an end learns to
+        count its thoughts, and then cannot search further.
         """
         count = task.layout.thoughts_in(example)
         if count == 0 or not self.thought_hints:

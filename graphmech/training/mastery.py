@@ -85,11 +85,13 @@ class Mastery(Callback):
     def _min_level_index(self, step: int) -> int:
         """Returns the level that the deadline requires by this step, whatever the accuracy.
 
-        A model is not pushed off its first level if its patience runs out before the deadline.
+        The deadline does not apply on the first level if `patience` is set to a step before it. A model
+        that is stuck there is then left for `_stop_if_stalled`, which ends its training.
         """
         deadline = max(1, self.curriculum.until * self.batches.train.steps)
         patience = self.curriculum.patience
-        if self._level_index == 0 and patience is not None and patience <= deadline:
+        patience_ends_first = patience is not None and patience <= deadline
+        if self._level_index == 0 and patience_ends_first:
             return 0
         last_index = len(self.batches.levels) - 1
         return int(last_index * (step / deadline) ** _DEADLINE_POWER)

@@ -70,7 +70,8 @@ class _StageHooks(CastOnce, KeyValueCache):
         return super().with_earlier_positions(layer, key.to(dtype), value.to(dtype))
 
     def attend(self, layer: int, query: Heads, key: Heads, value: Heads) -> Heads:
-        query_count = query.shape[2]  # fewer than the stage's tokens under `last_only_layer`
+        # A layer whose output nothing reads computes only its last query, which needs the mask's last row.
+        query_count = query.shape[2]
         mask = self.additive_mask[:, :, -query_count:]
         with torch.autocast(query.device.type, enabled=False):
             mixed = F.scaled_dot_product_attention(query.to(mask.dtype), key, value, mask)
@@ -99,7 +100,8 @@ def hidden_in_stages(
     for stage, columns in enumerate(regrouped.stage_columns):
         hooks.additive_mask = _additive_mask(regrouped, columns).to(attention_dtype)
         if stage == _PROMPTS_STAGE and not needs_prompt_states:
-            hooks.last_only_layer = last_layer  # which then computes little but its keys and values
+            # All layers run, for their keys and values. The last computes only one position's output.
+            hooks.last_only_layer = last_layer
         else:
             hooks.last_only_layer = None
         inputs = _stage_inputs(model, regrouped, stage_outputs, batch.repeats, thought_gradient)

@@ -42,9 +42,8 @@ class Gap:
 
     def may_contain(self, marks: Hashes) -> Mask:
         """Returns whether each example may have been trained on in this part."""
-        pools = (
-            self.setup.source.pools
-        )  # the splits that have a finite dataset, and are not sampled
+        # These are the splits that have a finite dataset, and are not sampled.
+        pools = self.setup.source.pools
         if "train" in pools:
             is_possible = numpy.ones(len(marks), dtype=bool)
         else:
@@ -90,13 +89,14 @@ def trained_on(folder: RunFolder, with_samples: bool) -> TrainedOn:
     for run in runs:
         setup = run.setup()
         settings = setup.settings
-        marks.append(setup.seen)
+        marks.append(setup.seen)  # what the run stored about the training before its own
         marks.append(listed_for_training(setup))
         if run is runs[-1] and _has_lost_its_parent(run, setup):
             cause = f"the run that the model came from is no longer at {settings.origin.run}"
             gaps.append(Gap(setup, cause, fix="put it back there"))
 
-        trained_on_samples = settings.origin.trains and "train" not in setup.source.pools
+        trained_the_model = settings.origin.trains  # and did not just reuse or measure it
+        trained_on_samples = trained_the_model and "train" not in setup.source.pools
         if not trained_on_samples:
             continue
         # Under a curriculum by mastery, the batches also depend on when each level was passed.
@@ -123,13 +123,12 @@ def _has_lost_its_parent(earliest: RunFolder, setup: Setup) -> bool:
     settings = setup.settings
     if settings.origin.run is None:
         return False
+    # The run has a parent, and it was not found. Only one kind of folder makes up for that: in format
+    # 4, a run with fixed examples to measure stored the marks of all that its parent was trained on.
     if earliest.format_version() != 4:
         return True
-    # A folder of format 4 kept no copy of its parent. If it had fixed examples to measure, though,
-    # it stored the marks of all that its parent was trained on, which are now in `setup.seen`.
     has_given_prompts = bool(settings.evaluates and settings.evaluates.prompts)
-    stored_its_parents_marks = has_given_prompts or bool(setup.source.pools)
-    return not stored_its_parents_marks
+    return not has_given_prompts and not setup.source.pools
 
 
 def _redraw_samples(setup: Setup, folder: RunFolder) -> Hashes:

@@ -54,7 +54,8 @@ def ghost_gradient_loss(
     """Returns an auxiliary loss that revives dead features, which the ReLU gives no gradient.
 
     The dead features are made to fire through exp, and try to predict `unexplained`: the target less
-    the transcoder's prediction. That has the decoder's bias taken out, so they write without it.
+    the transcoder's prediction. The prediction includes the decoder's bias, so `unexplained` lacks it, and
+    the dead features are decoded without a bias.
     """
     unexplained = unexplained.detach()
     ghost_activations = pre_activations.clamp(max=_MAX_GHOST_EXPONENT).exp() * is_dead[:, None]

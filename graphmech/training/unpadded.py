@@ -56,7 +56,14 @@ class Unpadded(CastOnce):
 
     What moves between the two is one head's vector for one token. In the list those are ordered by
     (token, head), and in the grid by (row, head, column).
+
+    Both have filler. The grid's is padding, and the list's is spare tokens.
     """
+
+    list_to_grid_index: Int[Tensor, " list_vector"]
+    """For each vector of the list, its index in the grid."""
+    grid_to_list_index: Int[Tensor, " grid_vector"]
+    """For each vector of the grid, its index in the list."""
 
     def __init__(self, batch: Batch, heads: int, dtype: torch.dtype) -> None:
         super().__init__(dtype)
@@ -64,26 +71,24 @@ class Unpadded(CastOnce):
         # The grid gets at least one column of padding, and the list at least one spare token. So
         # spare tokens have somewhere to go in the grid, and padding has somewhere to come from.
         grid_width = round_up(batch_width + 1, _GRID_WIDTH_MULTIPLE)
-        rows, columns = batch.is_real.nonzero().unbind(1)
-        self.list_length = round_up(len(rows) + 1, TOKENS_MULTIPLE)
-        self.spare_count = self.list_length - len(rows)
+        real_rows, real_columns = batch.is_real.nonzero().unbind(1)
+        self.list_length = round_up(len(real_rows) + 1, TOKENS_MULTIPLE)
+        self.spare_count = self.list_length - len(real_rows)
         self.heads = heads
         self.grid_shape = (row_count, heads, grid_width)
-        self.real_tokens = rows * batch_width + columns
+        self.real_tokens = real_rows * batch_width + real_columns
         """The list's real tokens, as ascending indices into the flattened batch."""
 
         # All spare tokens go to the last column of the first row.
-        rows = F.pad(rows, (0, self.spare_count), value=0)
-        columns = F.pad(columns, (0, self.spare_count), value=grid_width - 1)
+        rows = F.pad(real_rows, (0, self.spare_count), value=0)
+        columns = F.pad(real_columns, (0, self.spare_count), value=grid_width - 1)
         rows_of_heads = rows[:, None] * heads + torch.arange(heads)
-        self.grid_index = (rows_of_heads * grid_width + columns[:, None]).flatten()
-        """For each vector of the list, its index in the grid."""
+        self.list_to_grid_index = (rows_of_heads * grid_width + columns[:, None]).flatten()
 
         # Padding comes from the list's last vector, which is a spare one.
-        vector_count = len(self.grid_index)
-        self.list_index = torch.full([row_count * heads * grid_width], vector_count - 1)
-        """For each vector of the grid, its index in the list."""
-        self.list_index[self.grid_index] = torch.arange(vector_count)
+        vector_count = len(self.list_to_grid_index)
+        self.grid_to_list_index = torch.full([row_count * heads * grid_width], vector_count - 1)
+        self.grid_to_list_index[self.list_to_grid_index] = torch.arange(vector_count)
 
         # The added columns are padding, which is visible only to itself.
         visible_until = torch.arange(1, grid_width + 1).repeat(row_count, 1)
@@ -103,12 +108,12 @@ class Unpadded(CastOnce):
 
     def _list_to_grid(self, in_list: Heads) -> Heads:
         vectors = in_list.transpose(1, 2).flatten(0, 2)
-        moved = _Permute.apply(vectors, self.list_index, self.grid_index)
+        moved = _Permute.apply(vectors, self.grid_to_list_index, self.list_to_grid_index)
         return moved.view(*self.grid_shape, -1)
 
     def _grid_to_list(self, in_grid: Heads) -> Heads:
         vectors = in_grid.flatten(0, 2)
-        moved = _Permute.apply(vectors, self.grid_index, self.list_index)
+        moved = _Permute.apply(vectors, self.list_to_grid_index, self.grid_to_list_index)
         return moved.view(1, self.list_length, self.heads, -1).transpose(1, 2)
 
 

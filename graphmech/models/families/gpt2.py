@@ -40,9 +40,9 @@ def from_gpt2(weights: Weights, options: Options) -> GPT:
         "activation": options.take_activation("activation_function", "gelu_new"),
         "norm_eps": options.take("layer_norm_epsilon", 1e-5),
     }
-    options.require("scale_attn_weights", True)
-    options.require("scale_attn_by_inverse_layer_idx", False)
-    options.require("add_cross_attention", False)
+    options.check_if_set("scale_attn_weights", allowed=[True])
+    options.check_if_set("scale_attn_by_inverse_layer_idx", allowed=[False])
+    options.check_if_set("add_cross_attention", allowed=[False])
 
     _convert_transformer(weights, layers, has_biases=True, has_mlps=True, is_transposed=True)
     is_tied = options.take("tie_word_embeddings", True)
@@ -66,15 +66,15 @@ def from_nanogpt(weights: Weights, options: Options) -> GPT:
 
     # Forks add keys for what the weights already show. Those are accepted if they agree.
     is_tied = weights.converted["embed.weight"].equal(weights.converted["unembed.weight"])
-    options.require("tie_weights", is_tied)
-    options.require("weight_tying", is_tied)
+    options.check_if_set("tie_weights", allowed=[is_tied])
+    options.check_if_set("weight_tying", allowed=[is_tied])
     d_mlp = 0
     if has_mlps:
         d_mlp = len(weights.converted["blocks.0.mlp.up.weight"])
-        options.require("n_inner", d_mlp)
-        options.require("d_mlp", d_mlp)
-        options.require("mlp_ratio", d_mlp / width)
-    options.require("use_bias", has_biases)
+        options.check_if_set("n_inner", allowed=[d_mlp])
+        options.check_if_set("d_mlp", allowed=[d_mlp])
+        options.check_if_set("mlp_ratio", allowed=[d_mlp / width])
+    options.check_if_set("use_bias", allowed=[has_biases])
 
     settings = {
         "d_model": width,

@@ -16,7 +16,7 @@ def convert_embedding_and_unembedding(
     """Converts the token embedding and `lm_head`, which a model with tied embeddings need not store."""
     embedding = weights.take(f"{embedding_name}.weight")
     weights.put_embedding("embed", embedding)
-    options.require("vocab_size", len(embedding))
+    options.check_if_set("vocab_size", allowed=[len(embedding)])
     if is_tied and "lm_head.weight" not in weights.unread:
         weights.put("unembed", embedding)
     else:

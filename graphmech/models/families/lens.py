@@ -70,8 +70,8 @@ def from_lens(weights: Weights, options: Options) -> GPT:
     if not architecture.is_rotary:
         weights.put_embedding("position_embed", weights.take("pos_embed.W_pos"))
 
-    options.require("d_vocab", len(embedding), _UNSET)
-    options.require("d_vocab_out", len(embedding), _UNSET)
+    options.check_if_set("d_vocab", allowed=[len(embedding), _UNSET])
+    options.check_if_set("d_vocab_out", allowed=[len(embedding), _UNSET])
     settings = {
         "d_model": architecture.d_model,
         "layers": architecture.layers,
@@ -95,7 +95,7 @@ def _take_architecture(options: Options) -> _Architecture:
     layers = options.take_count("n_layers")
     d_head = options.take_count("d_head")
     heads = d_model // d_head
-    options.require("n_heads", heads, _UNSET)
+    options.check_if_set("n_heads", allowed=[heads, _UNSET])
     if options.is_null("normalization_type"):  # null is no norm, while a missing key is "LN"
         normalization_type = None
     else:
@@ -117,19 +117,19 @@ def _take_architecture(options: Options) -> _Architecture:
 
 def _refuse_unsupported_options(options: Options, architecture: _Architecture) -> None:
     """Raises if the config asks for anything that our forward pass does not compute."""
-    options.require("use_attn_scale", True)
-    options.require("attn_scale", math.sqrt(architecture.d_head), _UNSET)
-    options.require("attention_dir", "causal")
-    options.require("rotary_dim", architecture.d_head)
-    options.require("rotary_scaling_factor", 1)
+    options.check_if_set("use_attn_scale", allowed=[True])
+    options.check_if_set("attn_scale", allowed=[math.sqrt(architecture.d_head), _UNSET])
+    options.check_if_set("attention_dir", allowed=["causal"])
+    options.check_if_set("rotary_dim", allowed=[architecture.d_head])
+    options.check_if_set("rotary_scaling_factor", allowed=[1])
     if _OUR_NORM_NAMES[architecture.normalization_type] == "layer":
-        options.require("final_rms", False)  # all our norms are of one kind
+        options.check_if_set("final_rms", allowed=[False])  # all our norms are of one kind
     else:
-        options.require("final_rms", False, True)
-    options.require("attn_scores_soft_cap", _UNSET)
-    options.require("output_logits_soft_cap", _UNSET)
+        options.check_if_set("final_rms", allowed=[False, True])
+    options.check_if_set("attn_scores_soft_cap", allowed=[_UNSET])
+    options.check_if_set("output_logits_soft_cap", allowed=[_UNSET])
     for switch in _UNSUPPORTED_SWITCHES:
-        options.require(switch, False)
+        options.check_if_set(switch, allowed=[False])
 
 
 def _convert_norm(weights: Weights, norm: str, architecture: _Architecture) -> None:

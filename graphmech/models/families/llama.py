@@ -62,6 +62,6 @@ def _take_rope_options(options: Options) -> Options:
     newer = options.take("rope_parameters", {})
     older = options.take("rope_scaling", {})
     rope_options = Options(older or newer)  # as in transformers, which does not merge the two
-    rope_options.require("rope_type", "default")
-    rope_options.require("type", "default")
+    rope_options.check_if_set("rope_type", allowed=["default"])
+    rope_options.check_if_set("type", allowed=["default"])
     return rope_options

@@ -68,9 +68,9 @@ class Options:
         others = [name for name in _OUR_ACTIVATION_NAMES if name != default]
         return _OUR_ACTIVATION_NAMES[self.take_choice(key, [default, *others])]
 
-    def require(self, key: str, *allowed: Any) -> None:
+    def check_if_set(self, key: str, allowed: list[Any]) -> None:
         """Removes a key, and raises unless it was left out or has one of the allowed values."""
-        self.take_choice(key, allowed)
+        self.take_choice(key, tuple(allowed))
 
     def is_null(self, key: str) -> bool:
         """Returns whether the key is given as null, which for a few keys differs from leaving it out."""
