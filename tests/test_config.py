@@ -69,6 +69,7 @@ def test_any_trainer_argument_may_be_set():
     ("overrides", "words"),
     [
         ("graph.densty=0.5", "did you mean graph.density"),
+        ("conf=1", "unknown config key conf;"),
         ("+model.depth=3", "unknown config key model.depth"),
         ("+task.hop=3", "did you mean hops"),
         ("task=substructure task.hops=3", "does not apply to the chosen task"),

@@ -61,7 +61,8 @@ def _all_shipped_keys() -> set[str]:
         text = file.read_text("utf-8")
         contents = safe_load(text) or {}
         group = file.parent.name
-        keys.add(group)
+        if file.parent != conf_dir():
+            keys.add(group)
         # Hydra puts a file's keys under the name of its folder, unless the file says otherwise.
         is_top_level = file.parent == conf_dir() or "@package _global_" in text
         for key in flattened(contents if is_top_level else {group: contents}):
