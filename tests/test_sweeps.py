@@ -1,5 +1,7 @@
 import shutil
 import signal
+import subprocess
+import sys
 from contextlib import suppress
 
 import pandas
@@ -11,7 +13,7 @@ import graphmech
 from graphmech import GraphmechError
 from graphmech.launch.composing import Request
 from graphmech.launch.planning import jobs_at_once, plan_sweep
-from graphmech.launch.sweep import free_slot, gpu_for_slot
+from graphmech.launch.sweep import _run_in_child_processes, free_slot, gpu_for_slot
 from graphmech.measurements.significance import interval
 from tests.forked import Forked, forked_command
 from tests.support import (
@@ -109,6 +111,28 @@ def test_a_job_that_is_killed_again_and_again_takes_no_other_with_it(unbroken, t
     assert status_of(tmp_path / "1")["state"] == "done" and "Traceback" not in errors
     weights = "checkpoints/backbone.safetensors"
     assert (tmp_path / "1" / weights).read_bytes() == (unbroken.path / weights).read_bytes()
+
+
+@posix_only
+@pytest.mark.parametrize(
+    ("ending", "state"),
+    [
+        ("sys.exit(143)", "interrupted"),  # as a worker does once it handles SIGTERM
+        ("signal.raise_signal(signal.SIGTERM)", "interrupted"),
+        ("signal.raise_signal(signal.SIGKILL)", "failed"),
+        ("sys.exit(1)", "failed"),
+    ],
+)
+def test_a_terminated_child_is_interrupted_and_not_failed(ending, state, tmp_path, monkeypatch):
+    def start_child(*_):
+        return subprocess.Popen([sys.executable, "-c", f"import signal, sys; {ending}"])
+
+    monkeypatch.setattr("graphmech.launch.sweep.start_child", start_child)
+    sweep = plan_sweep(Request(["seed=0", f"out={tmp_path}"], multirun=True))
+    _run_in_child_processes(sweep, sweep.plan(), device=None)
+    [row] = sweep.jobs().results()
+    assert row["state"] == state
+    assert ("memory" in row["error"]) == ("SIGKILL" in ending)
 
 
 def test_a_job_that_died_before_its_config_keeps_the_cause(tmp_path):

@@ -4,6 +4,7 @@ Each child runs `worker.py`. It is either a rank of data-parallel (DDP) training
 """
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -18,6 +19,7 @@ import psutil
 
 from graphmech.config.targets import trusted_path
 from graphmech.errors import GraphmechError
+from graphmech.launch.signals import Interrupted
 
 if TYPE_CHECKING:
     from graphmech.training.trainer import Rank
@@ -28,6 +30,7 @@ READY = b"ready\n"
 """The line that a DDP rank prints once it has built its pipeline."""
 _PARENT_PID_VARIABLE = "GRAPHMECH_PARENT"
 _POLL_SECONDS = 0.2
+_SIGKILL = 9  # Windows has no `signal.SIGKILL`
 
 
 def start_child(*arguments: object, **options: Any) -> Child:
@@ -63,9 +66,19 @@ def exit_with_parent() -> None:
 
 def describe_exit(return_code: int) -> str:
     """Returns how a process ended, such as "exited with 1". A negative code stands for a signal."""
+    if return_code == -_SIGKILL:
+        return f"was killed by signal {_SIGKILL}, as for want of memory"
     if return_code < 0:
-        return f"was killed by signal {-return_code}, as for want of memory"
+        return f"was killed by signal {-return_code}"
     return f"exited with {return_code}"
+
+
+def was_interrupted(return_code: int) -> bool:
+    """Returns whether SIGINT or SIGTERM ended a child, whether or not it had begun to handle them."""
+    return any(
+        return_code in (-signal_number, Interrupted(signal_number).exit_code)
+        for signal_number in (signal.SIGINT, signal.SIGTERM)
+    )
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from omegaconf import DictConfig
 from graphmech.config.settings import Config
 from graphmech.console import show_messages
 from graphmech.errors import GraphmechError, first_line
-from graphmech.launch.children import Child, describe_exit, start_child
+from graphmech.launch.children import Child, describe_exit, start_child, was_interrupted
 from graphmech.launch.composing import Request
 from graphmech.launch.hydra_errors import one_line_errors
 from graphmech.launch.job import resume
@@ -207,7 +207,8 @@ def _unfinished_jobs(sweep: SweepFolder, jobs: Iterable[PlannedJob]) -> list[Pla
 def _run_in_child_processes(sweep: SweepFolder, jobs: list[PlannedJob], device: str | None) -> None:
     """Runs each job in a process of its own, so that one that is killed takes no other with it.
 
-    A job whose process ends badly, even by a signal, counts as failed. `resume` tries it again.
+    A job whose process gets SIGTERM or SIGINT counts as interrupted, and one whose process ends badly in
+    another way as failed. `resume` tries both again.
     """
     max_running = min(sweep.at_once(), usable_core_count())
     waiting = deque(jobs)
@@ -224,7 +225,8 @@ def _run_in_child_processes(sweep: SweepFolder, jobs: list[PlannedJob], device: 
                 child.communicate()
                 if child.returncode:
                     cause = f"its process {describe_exit(child.returncode)}"
-                    sweep.folder_of(job).set_status(state="failed", error=cause)
+                    state = "interrupted" if was_interrupted(child.returncode) else "failed"
+                    sweep.folder_of(job).set_status(state=state, error=cause)
             time.sleep(_POLL_SECONDS)
     finally:
         for child in running:
