@@ -15,6 +15,7 @@ import torch
 
 import graphmech
 from graphmech import GraphmechError, cli
+from graphmech.store.comparing import comparison_table
 from graphmech.store.weights import untrained_backbone
 from graphmech.tasks.example_files import read_prompts
 from graphmech.tasks.parsing import parse_prompt
@@ -100,6 +101,20 @@ def test_an_evaluation_with_no_shift_repeats_the_runs_own_figures(unbroken, tmp_
     assert {name: again.metrics[name] for name in shared} == {
         name: unbroken.metrics[name] for name in shared
     }
+
+
+def test_lists_of_prompts_are_compared_by_content(released_run, tmp_path, unrendered):
+    prompts = ["7 2 | 4 7 | 4 9 S 4 E 2", "1 2 | 2 3 S 1 E 3"]
+    first, same, other = (
+        graphmech.evaluate(
+            released_run.path, "analysis.pictures=false", prompts=chosen, out=tmp_path / name
+        )
+        for name, chosen in [("first", prompts), ("same", prompts), ("other", prompts[:1])]
+    )
+    assert Path(first.folder.settings().evaluates.prompts).samefile(first.folder.prompts_file)
+    assert str(first.folder.prompts_file) in (first.path / "report.html").read_text("utf-8")
+    assert comparison_table([first.path, same.path]).keys == []
+    assert comparison_table([first.path, same.path, other.path]).keys != []
 
 
 def test_a_file_of_prompts_in_each_form(released_run, tmp_path, unrendered):

@@ -48,6 +48,10 @@ def evaluate(
         if isinstance(chosen_measurements, list):
             config["analysis"]["only"] = [*chosen_measurements, "answers"]
         config, pipeline = job.prepare(folder, config, device)
+    was_temporary = prompts_file is not prompts
+    if was_temporary:
+        # The temporary file has gone, so the config names the copy that the run is about to write.
+        config["evaluates"]["prompts"] = str(folder.prompts_file.resolve())
     job.run_new(config, pipeline)
     return graphmech.load_run(folder.path)
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from graphmech.config.settings import Config, flattened, validate
 from graphmech.errors import GraphmechError
+from graphmech.store.files import reading
 from graphmech.store.folder import RunFolder, as_path
 from graphmech.store.sweep import Job, JobTable, SweepFolder
 
@@ -37,6 +38,7 @@ def comparison_table(paths: Sequence[Any]) -> JobTable:
     then merged into a single column, "setting", and only the seeds keep columns of their own.
     """
     jobs, source_paths = _collect_jobs(paths)
+    jobs = _with_prompts_named_by_content(jobs)
     jobs = _with_null_for_missing_keys(jobs)
     jobs = _with_weights_as_a_key_if_needed(jobs)
     keys = [key for key in JobTable(jobs).keys if key not in SEED_KEYS]
@@ -66,6 +68,27 @@ def _runs_in(path: Path) -> list[tuple[RunFolder, Config]]:
     if sweep.exists():
         return [(sweep.folder_of(job), job.config) for job in sweep.plan()]
     return [(RunFolder.open(path), {})]
+
+
+def _with_prompts_named_by_content(jobs: list[Job]) -> list[Job]:
+    """Makes evaluations differ in the key "prompts" exactly if they measured different prompts.
+
+    The key's value is the path from which the first job with those prompts read them.
+    """
+    name_by_content: dict[bytes, str] = {}
+    named_jobs = []
+    for job in jobs:
+        if "prompts" not in job.choices or not job.folder.prompts_file.exists():
+            named_jobs.append(job)
+            continue
+        with reading(job.folder.prompts_file) as stored_copy:
+            content = stored_copy.read_bytes()
+        name = job.choices["prompts"]
+        if name in name_by_content.values():  # the user's file may have changed in between
+            name = str(stored_copy)
+        name = name_by_content.setdefault(content, name)
+        named_jobs.append(job._replace(choices=job.choices | {"prompts": name}))
+    return named_jobs
 
 
 def _with_null_for_missing_keys(jobs: list[Job]) -> list[Job]:
