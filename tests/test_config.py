@@ -1,3 +1,4 @@
+import networkx as nx
 import pytest
 import torch
 
@@ -6,6 +7,7 @@ from graphmech import GraphmechError, cli
 from graphmech.config.settings import CsvLogging, validate
 from graphmech.launch.composing import compose
 from graphmech.launch.config_folders import conf_dir
+from graphmech.launch.data_files import with_data_files
 from graphmech.launch.pipeline import Pipeline
 from graphmech.models.gpt import Hooks, new_gpt
 from graphmech.store.folder import RunFolder
@@ -58,6 +60,22 @@ def test_each_task_brings_its_own_defaults_to_a_sweep(task, density):
     expected = {"path": (10, 10, 0.6), "attributed": (30, 5, 0), "substructure": (100, 5, 0)}[task]
     assert (settings.graph.nodes, settings.data.max_nodes, settings.data.edge_drop) == expected
     assert settings.graph.density == density
+
+
+@pytest.mark.parametrize("directed", [True, False])
+def test_answers_are_fitted_under_the_direction_of_the_graph_file(directed, tmp_path, caplog):
+    world = nx.path_graph(6, nx.DiGraph if directed else nx.Graph)
+    nx.write_graphml(world, tmp_path / "world.graphml")
+    # Each answer is one step, against the listed edges.
+    lines = [
+        f"{a} {a + 1} | {a + 1} {a + 2} S {a + 2} E {a} PATH {a + 2} {a + 1} <END>"
+        for a in range(4)
+    ]
+    (tmp_path / "steps.txt").write_text("\n".join(lines))
+    files = [f"graph.file={tmp_path / 'world.graphml'}", f"data.test_file={tmp_path / 'steps.txt'}"]
+    config = with_data_files(compose(files))
+    assert config["task"]["_target_"].endswith("PathTask" if directed else "NextStepTask")
+    assert ("right only with task=next_step" in caplog.text) != directed
 
 
 def test_any_trainer_argument_may_be_set():

@@ -16,6 +16,9 @@ from graphmech.config.graph import GraphFile, NamedNodes
 from graphmech.config.settings import Config, Settings, validate
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
+from graphmech.graphs.reading.contents import UserFile
+from graphmech.graphs.reading.formats import read_contents
+from graphmech.graphs.reading.text import read_bytes
 from graphmech.graphs.sources import FreshGraphs, GraphSource
 from graphmech.launch.overrides import keys_of
 from graphmech.tasks import Example, Task
@@ -113,10 +116,9 @@ def _better_interpretation(settings: Settings, path: Path) -> _Interpretation | 
 
 def _candidate_interpretations(settings: Settings) -> Iterator[_Interpretation]:
     """Yields the job's own interpretation first, and then those that its overrides leave open."""
-    directions = [True, False] if settings.graph.directed is None else [settings.graph.directed]
     task_was_chosen = "task" in keys_of(settings.asked or ())
     may_change_task = settings.task["_target_"] == _PATH_TASK and not task_was_chosen
-    for directed in directions:
+    for directed in _possible_directions(settings):
         yield _Interpretation(directed, task_changes={}, overrides=())
         if may_change_task:
             yield _Interpretation(
@@ -129,6 +131,18 @@ def _candidate_interpretations(settings: Settings) -> Iterator[_Interpretation]:
                 task_changes={"_target_": _NEXT_STEP_TASK, "repeats_start": False},
                 overrides=("task=next_step", "task.repeats_start=false"),
             )
+
+
+def _possible_directions(settings: Settings) -> list[bool]:
+    """Returns the values that `graph.directed` may take. The user's choice or a graph file fixes it."""
+    graph = settings.graph
+    if graph.directed is not None:
+        return [graph.directed]
+    if isinstance(graph, GraphFile):
+        path = Path(graph.file).expanduser()
+        _, contents = read_contents(UserFile(path.name, read_bytes(path), graph))
+        return [bool(contents.directed_edges)]
+    return [True, False]
 
 
 def _task_under(interpretation: _Interpretation, settings: Settings, labels: Sequence[str]) -> Task:
