@@ -12,7 +12,7 @@ import yaml
 import graphmech
 from graphmech import GraphmechError
 from graphmech.launch.composing import Request
-from graphmech.launch.planning import jobs_at_once, plan_sweep
+from graphmech.launch.planning import jobs_at_once, keys_used_in_search_space, plan_sweep
 from graphmech.launch.sweep import _run_in_child_processes, free_slot, gpu_for_slot
 from graphmech.measurements.significance import interval
 from tests.forked import Forked, forked_command
@@ -235,3 +235,30 @@ def test_optuna_outlives_a_failed_trial_and_shows_the_best(objective, said, tmp_
         command_here("-m", *optuna, *words, f"out={tmp_path}")
     assert sorted(pandas.read_csv(tmp_path / "results.csv")["state"]) == ["done", "failed"]
     assert said in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("swept", "is_used"),
+    [
+        ("model.mlp_ratio=choice(0,4)", True),
+        ("model.mlp_ratio=range(0,5)", True),
+        ("model.mlp_ratio=interval(0,4)", True),
+        ("model.mlp_ratio=0", False),
+    ],
+)
+def test_which_keys_an_adaptive_sweep_may_use(swept, is_used, tmp_path):
+    words = ["hydra/sweeper=optuna", swept, "model.gated=true", f"out={tmp_path}"]
+    assert ("model.gated" in keys_used_in_search_space(Request(words, multirun=True))) == is_used
+
+
+def test_optuna_excuses_a_key_that_another_trial_uses(tmp_path):
+    optuna = (
+        "hydra/sweeper=optuna",
+        "hydra/sweeper/sampler=grid",
+        "hydra.sweeper.n_trials=2",
+        "hydra.sweeper.n_jobs=1",
+    )
+    words = ("logger=csv", "callbacks=none", "analysis.only=[accuracy]", "analysis.examples=8")
+    swept = ("train.steps=2", "model.mlp_ratio=choice(0,1)", "model.gated=true")
+    command_here("-m", *optuna, "experiment=smoke", *words, *swept, f"out={tmp_path}")
+    assert list(pandas.read_csv(tmp_path / "results.csv")["state"]) == ["done", "done"]

@@ -4,11 +4,14 @@ With that plan, `resume` can run even the jobs that never started.
 """
 
 import os
+from contextlib import suppress
+from itertools import islice, product
 from pathlib import Path
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import IntervalSweep, Override
 from omegaconf import DictConfig, OmegaConf, open_dict
 
 from graphmech.config.settings import Config, validate
@@ -18,6 +21,9 @@ from graphmech.launch.hydra_errors import one_line_errors
 from graphmech.launch.switches import why_switched_off
 from graphmech.store import PlannedJob, RunFolder, SweepFolder, write_atomically
 from graphmech.tasks.pools import FILE_KEYS
+
+_MAX_STAND_IN_JOBS = 100
+"""The most jobs that are composed to learn which keys an adaptive sweep uses. As a rule, one is enough."""
 
 
 def plan_sweep(request: Request) -> SweepFolder:
@@ -60,11 +66,7 @@ def expand_grid(request: Request) -> list[list[str]]:
 
     A config file may list swept values too. The command line replaces those for the keys that it sets.
     """
-    hydra_settings = request.composed.hydra
-    swept_in_config = hydra_settings.sweeper.params or {}
-    overrides = [f"{key}={values}" for key, values in swept_in_config.items()]
-    overrides += hydra_settings.overrides.task
-    parsed = OverridesParser.create(request.loader).parse_overrides(overrides)
+    parsed = _parsed_overrides(request)
     for override in parsed:
         if override.is_sweep_override() and not override.is_discrete_sweep():
             raise GraphmechError(
@@ -72,6 +74,15 @@ def expand_grid(request: Request) -> list[list[str]]:
             )
     batches = BasicSweeper.split_arguments(parsed, max_batch_size=None)
     return batches[0]  # with no limit on its size, the first batch holds all jobs
+
+
+def _parsed_overrides(request: Request) -> list[Override]:
+    """Returns the swept values that a config file lists, and then the command line's overrides."""
+    hydra_settings = request.composed.hydra
+    swept_in_config = hydra_settings.sweeper.get("params") or {}
+    overrides = [f"{key}={values}" for key, values in swept_in_config.items()]
+    overrides += hydra_settings.overrides.task
+    return OverridesParser.create(request.loader).parse_overrides(overrides)
 
 
 def _compose_job(request: Request, number: int, overrides: list[str]) -> DictConfig:
@@ -120,13 +131,56 @@ def allow_keys_used_by_other_jobs(jobs: list[PlannedJob]) -> None:
     So `-m model.mlp_ratio=0,4 transcoder.steps=500` also runs the job that has no transcoders. Such a key
     is taken off that job's `must_act`, the list of the keys that must have an effect.
     """
-    unused_keys_by_job = [_switched_off_keys(job.config) for job in jobs]
     used_somewhere: set[str] = set()
-    for job, unused_keys in zip(jobs, unused_keys_by_job, strict=True):
-        used_somewhere |= set(job.config.get("must_act", ())) - unused_keys
-    for job, unused_keys in zip(jobs, unused_keys_by_job, strict=True):
-        if allowed := unused_keys & used_somewhere:
-            job.config["must_act"] = [key for key in job.config["must_act"] if key not in allowed]
+    for job in jobs:
+        used_somewhere |= _used_keys(job.config)
+    for job in jobs:
+        allow_unused_keys(job, used_somewhere)
+
+
+def allow_unused_keys(job: PlannedJob, keys: set[str]) -> None:
+    """Takes those of the keys that have no effect in this job off its `must_act`."""
+    if allowed := _switched_off_keys(job.config) & keys:
+        job.config["must_act"] = [key for key in job.config["must_act"] if key not in allowed]
+
+
+def keys_used_in_search_space(request: Request) -> set[str]:
+    """Returns the overridden keys that have an effect in some job that an adaptive sweeper may choose.
+
+    Its jobs are not known beforehand, so a grid stands in for them: that of all listed choices, and of
+    the two ends of each range or interval.
+    """
+    with one_line_errors():
+        by_key = {override.key_or_group: override for override in _parsed_overrides(request)}
+        grid = product(*(_representative_overrides(override) for override in by_key.values()))
+    used_keys: set[str] = set()
+    for overrides in islice(grid, _MAX_STAND_IN_JOBS):
+        # A job that cannot be composed is refused if the sweeper ever chooses it.
+        with suppress(GraphmechError), one_line_errors():
+            config = resolve(_compose_job(request, 0, list(overrides)))
+            used_keys |= _used_keys(config)
+            if used_keys.issuperset(config["must_act"]):
+                break
+    return used_keys
+
+
+def _representative_overrides(override: Override) -> list[str]:
+    """Returns `["a=1", "a=2"]` for `a=choice(1,2)`, and `["a=0", "a=9"]` for `a=range(0,10)`."""
+    if not override.is_sweep_override():
+        return [str(override.input_line)]
+    sweep = override.value()
+    if isinstance(sweep, IntervalSweep):
+        values = [str(sweep.start), str(sweep.end)]
+    else:
+        values = list(override.sweep_string_iterator())
+        if override.is_range_sweep():
+            values = values[:1] + values[-1:]
+    return [f"{override.get_key_element()}={value}" for value in values]
+
+
+def _used_keys(config: Config) -> set[str]:
+    """Returns the overridden keys that no other setting switches off."""
+    return set(config.get("must_act", ())) - _switched_off_keys(config)
 
 
 def _switched_off_keys(config: Config) -> set[str]:

@@ -29,7 +29,14 @@ from graphmech.launch.children import Child, describe_exit, start_child, was_int
 from graphmech.launch.composing import Request
 from graphmech.launch.hydra_errors import one_line_errors
 from graphmech.launch.job import resume
-from graphmech.launch.planning import is_grid, plan_job, plan_sweep, usable_core_count
+from graphmech.launch.planning import (
+    allow_unused_keys,
+    is_grid,
+    keys_used_in_search_space,
+    plan_job,
+    plan_sweep,
+    usable_core_count,
+)
 from graphmech.store import History, PlannedJob, SweepFolder
 from graphmech.store.completeness import is_complete
 
@@ -62,11 +69,11 @@ def start(request: Request) -> None:
 
 def _launch(request: Request, sweep: SweepFolder) -> None:
     # The path is made absolute, since a launcher may run a job in another working directory.
-    task_function = partial(_run_job_for_hydra, SweepFolder(sweep.path.resolve()))
+    run_job = partial(_run_job_for_hydra, SweepFolder(sweep.path.resolve()))
     if is_grid(request):
-        _launch_grid(request, sweep, task_function)
+        _launch_grid(request, sweep, partial(run_job, set()))
     else:
-        _run_adaptive_sweeper(request, sweep, task_function)
+        _run_adaptive_sweeper(request, sweep, partial(run_job, keys_used_in_search_space(request)))
 
 
 def _launch_grid(request: Request, sweep: SweepFolder, task_function: TaskFunction) -> None:
@@ -95,15 +102,21 @@ def _run_adaptive_sweeper(
         logger.info(describe_best_job)
 
 
-def _run_job_for_hydra(sweep: SweepFolder, composed: DictConfig) -> float:
-    """Runs the job that Hydra's launcher has set up, and returns its objective at its last validation."""
+def _run_job_for_hydra(
+    sweep: SweepFolder, keys_used_elsewhere: set[str], composed: DictConfig
+) -> float:
+    """Runs the job that Hydra's launcher has set up, and returns its objective at its last validation.
+
+    A job that an adaptive sweeper has just chosen joins the plan first. As in a grid, it may have
+    overrides with no effect, if they are among the `keys_used_elsewhere` in the sweep.
+    """
     hydra_settings = HydraConfig.get()
     name = str(hydra_settings.sweep.subdir)
     if not any(job.name == name for job in sweep.plan()):
-        # An adaptive sweeper has just chosen this job. The jobs to come are unknown, so unlike in a
-        # grid, every override must have an effect in this job itself.
         overrides = list(hydra_settings.overrides.task)
-        sweep.add_to_plan(plan_job(sweep, name, overrides, composed, sweep.at_once()))
+        new_job = plan_job(sweep, name, overrides, composed, sweep.at_once())
+        allow_unused_keys(new_job, keys_used_elsewhere)
+        sweep.add_to_plan(new_job)
     job = sweep.job_named(name)
     run_planned_job(sweep, job, share_gpus=sweep.at_once() > 1)
 
