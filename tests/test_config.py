@@ -88,6 +88,7 @@ def test_any_trainer_argument_may_be_set():
     [
         ("graph.densty=0.5", "did you mean graph.density"),
         ("conf=1", "unknown config key conf;"),
+        ("graph.kind=own", "graph.kind=own needs your class"),
         ("+model.depth=3", "unknown config key model.depth"),
         ("+task.hop=3", "did you mean hops"),
         ("task=substructure task.hops=3", "does not apply to the chosen task"),

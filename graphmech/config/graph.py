@@ -149,6 +149,12 @@ class OwnKind(_Source):
     class_keys: tuple[str, ...] | None = None
     """The keys that are the class's arguments. A job fills this in, and an older run has None."""
 
+    @model_validator(mode="after")
+    def _check_names_a_class(self) -> Self:
+        if "_target_" not in (self.model_extra or {}):
+            raise ValueError("graph.kind=own needs your class; set +graph._target_=module.Class")
+        return self
+
     @property
     def arguments(self) -> dict[str, Any]:
         """Returns the keys and values to pass to the user's class."""
