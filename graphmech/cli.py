@@ -276,7 +276,7 @@ def _timeline(parser: _Parser, arguments: Sequence[str]) -> None:
     """Measure each snapshot of a run, and plot the figures by training step."""
     run_path, overrides, keywords = _parse_model_and_overrides(parser, arguments, ["prompts"])
     graphmech.timeline(run_path, *overrides, **keywords)
-    print(f"Report: {Path(keywords['out'], 'report.html').resolve()}")
+    print(f"Report: {Path(keywords['out'], 'report.html').expanduser().resolve()}")
 
 
 def _resume(parser: _Parser, arguments: Sequence[str]) -> None:

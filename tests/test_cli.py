@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -108,3 +109,9 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     shipped = [file for file in (package / "demo_run").rglob("*") if file.is_file()]
     assert package / "demo_run" / "checkpoints" / "backbone.safetensors" in shipped
     assert sum(file.stat().st_size for file in shipped) < 5_000_000
+
+
+def test_timeline_prints_its_report_with_the_home_folder_expanded(monkeypatch, capsys):
+    monkeypatch.setattr(graphmech, "timeline", lambda *_, **__: None)
+    cli.run(["timeline", "run", "out=~/steps"])
+    assert str((Path.home() / "steps" / "report.html").resolve()) in capsys.readouterr().out
