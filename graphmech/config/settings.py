@@ -152,7 +152,8 @@ class ModelSettings(Section):
                 "lower model.loops or model.layers"
             )
         attention_parameters = 4 * self.d_model**2
-        mlp_parameters = 2 * self.d_model * self.d_mlp
+        mlp_matrices = 3 if self.gated else 2
+        mlp_parameters = mlp_matrices * self.d_model * self.d_mlp
         if self.layers * (attention_parameters + mlp_parameters) > MAX_PARAMETERS:
             raise ValueError(
                 f"the model would pass {MAX_PARAMETERS:,} parameters; "

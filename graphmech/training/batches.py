@@ -98,6 +98,9 @@ class BatchMaker:
 
     def level(self, index: int, progress: float) -> Level:
         """Returns the level of one batch."""
+        if "train" in self.source.pools:
+            # Fixed examples do not start small, so they need all the loops and thoughts at once.
+            return Level(self.source.settings.max_nodes)
         if self.train.curriculum.mastery:
             levels_passed = bisect_right(self.mastered, index)
             return self.levels[levels_passed]

@@ -1,3 +1,4 @@
+import json
 import random
 from itertools import chain
 
@@ -5,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import graphmech
 from graphmech.models.gpt import Hooks
 from graphmech.tasks.parsing import parse_prompt
 from graphmech.tasks.vocab import START
@@ -135,3 +137,17 @@ def test_truncation_cuts_a_share_of_the_edge_lists():
     opener, batch = maker.source.task.vocab.keyword("S"), maker.backbone_batch(0, 0, 1)
     lengths = batch.positions[batch.tokens == opener].tolist()
     assert sum(length < 87 for length in lengths) / 200 == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_training_file_gets_its_loops_from_the_first_step(tmp_path):
+    file = tmp_path / "train.jsonl"
+    drawn = graphmech.sample(n=60, split="train")
+    file.write_text("\n".join(map(json.dumps, drawn.examples)))
+    looped = ("model.layers=2", "model.loops=10")
+    sampled = BatchMaker.of(
+        setup_of(*looped, "data.max_nodes=10", "train.curriculum.start_nodes=3")
+    )
+    fixed = BatchMaker.of(setup_of(*looped, f"data.train_file={file}"))
+    assert sampled.loops_at(sampled.level(0, 0.0)) < 10
+    assert fixed.level(0, 0.0) == fixed.level(1199, 1.0)
+    assert fixed.loops_at(fixed.level(0, 0.0)) == 10
