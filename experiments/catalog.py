@@ -19,7 +19,10 @@ ROOT = Path(__file__).parents[1]
 SWEEP_CONFIGS = ROOT / "experiments" / "conf"
 """The folder to give as `--config-dir`, so that `experiment=` finds these sweeps."""
 RESULTS = ROOT / "experiments" / "results"
-FIGURES = ROOT / "docs" / "figures"
+FIGURES = ROOT / "experiments" / "paper" / "figures"
+"""The figures of the check of the paper."""
+DOCS_FIGURES = ROOT / "docs" / "figures"
+"""The figures of the README and the manual."""
 _MERGING = ("merging", "merging_layers")
 _PATCHING = ("mechanism_layers", "mechanism_parts")
 _NOT_SWEPT = ("experiment", "out", "threads", "launcher", "logger", "trainer.enable_progress_bar")

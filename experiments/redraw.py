@@ -1,4 +1,4 @@
-"""Redraw the figures and tables of the docs' results from experiments/results/.
+"""Redraw the pages' figures, tables and listings from experiments/results/ and the shipped demos.
 
 python -m experiments.redraw
 """
@@ -12,11 +12,18 @@ from experiments import paper
 from experiments.catalog import ROOT, SWEEPS
 from graphmech.store.files import write_atomically
 
-PAGES = tuple(ROOT / "docs" / f"{name}.md" for name in ("results", "paper", "search"))
+PAGES = (
+    ROOT / "README.md",
+    ROOT / "docs" / "first-afternoon.md",
+    ROOT / "docs" / "results.md",
+    ROOT / "docs" / "search.md",
+    ROOT / "experiments" / "README.md",
+    ROOT / "experiments" / "paper" / "README.md",
+)
 
 
 def redrawn_pages() -> dict[Path, str]:
-    """A script's table stands between `<!-- its name -->` and `<!-- end -->`."""
+    """Returns each page with a script's output between `<!-- its name -->` and `<!-- end -->`."""
     pages = {path: path.read_text("utf-8") for path in PAGES}
     for found in pkgutil.iter_modules(paper.__path__):
         script = import_module(f"{paper.__name__}.{found.name}")

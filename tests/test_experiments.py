@@ -2,14 +2,17 @@ import pkgutil
 from itertools import count
 from pathlib import Path
 
+import networkx as nx
 import pandas
 import pytest
 from matplotlib.figure import Figure
 
 from experiments import dynamics, paper, redraw, reproduce
 from experiments.benchmarks import learning
-from experiments.catalog import SWEEP_CONFIGS, SWEEPS, Sweep, load
+from experiments.catalog import DOCS_FIGURES, FIGURES, ROOT, SWEEP_CONFIGS, SWEEPS, Sweep, load
+from experiments.paper import latent_demo_walk, ways_in_brief
 from experiments.presenting import band, seeds_needed, seeds_to_tell_from, share
+from graphmech import load_demo
 from graphmech.launch.composing import Request, compose
 from graphmech.launch.planning import plan_sweep
 from tests.support import mostly_slow
@@ -83,15 +86,56 @@ def test_the_estimate_lets_a_sweep_wait_for_its_parent():
     assert [sweep.name for sweep in ordered] == ["edge_drop", "width", "transcoder_neurons"]
 
 
-def test_the_results_page_shows_the_stored_tables(unrendered, monkeypatch, tmp_path, capsys):
-    monkeypatch.setattr(dynamics, "FIGURES", tmp_path)
+def test_the_pages_show_the_stored_tables_and_the_shipped_programs(
+    unrendered, monkeypatch, tmp_path, capsys
+):
+    drawn = {tmp_path / "paper": FIGURES, tmp_path / "docs": DOCS_FIGURES}
+    monkeypatch.setattr(dynamics, "FIGURES", tmp_path / "paper")
     for script in pkgutil.iter_modules(paper.__path__):
-        monkeypatch.setattr(f"experiments.paper.{script.name}.FIGURES", tmp_path, raising=False)
+        for name, folder in zip(("FIGURES", "DOCS_FIGURES"), drawn, strict=True):
+            monkeypatch.setattr(f"experiments.paper.{script.name}.{name}", folder, raising=False)
     pages = {path: path.read_text("utf-8") for path in redraw.PAGES}
     assert redraw.redrawn_pages() == pages
     assert not capsys.readouterr().out
-    for picture in tmp_path.iterdir():
-        assert any(f"(figures/{picture.name})" in page for page in pages.values())
+    for folder, kept in drawn.items():
+        assert {file.name for file in folder.iterdir()} <= {file.name for file in kept.iterdir()}
+
+
+def test_the_readmes_table_takes_whichever_ways_were_measured(monkeypatch):
+    runs = pandas.DataFrame(
+        {"way": way, "program/confirmed": confirmed, "seconds/backbone": seconds}
+        for way in ("pause", "plain")
+        for confirmed, seconds in ((1, 60), (0, 180))
+    )
+    depths = pandas.DataFrame(
+        {"way": way, "look_ahead": edges, "chance": 0.5, "accuracy": edges / 20 + gap}
+        for way, gaps in (("pause", (0, 0)), ("plain", (0, 0.1)))
+        for edges in (4, 8, 12)
+        for gap in gaps
+    )
+    monkeypatch.setattr(ways_in_brief, "load", lambda _, table=None: depths if table else runs)
+    plain, pause, guess = ways_in_brief.draw().splitlines()[2:]
+    assert plain.startswith("| `search` |") and pause.startswith("| `search_pause` |")
+    assert plain.endswith("| 0.20 to 0.30 | 0.40 to 0.50 | 0.60 to 0.70 | 1 of 2 | 2 |")
+    assert "| 0.20 | 0.40 | 0.60 |" in pause and "| 0.50 | 0.50 | 0.50 |" in guess
+
+
+def test_the_readmes_table_knows_every_way_and_its_preset():
+    ways = {file.stem for file in (ROOT / "conf" / "way").glob("[!_]*.yaml")}
+    assert ways_in_brief.WAYS.keys() == ways
+    for way, (preset, _) in ways_in_brief.WAYS.items():
+        assert f"/way: {way}\n" in (ROOT / "conf" / "experiment" / f"{preset}.yaml").read_text()
+
+
+def test_the_readmes_picture_shows_a_backward_search_that_the_model_runs():
+    run, edges = load_demo("latent"), latent_demo_walk.EDGES
+    to_goal = nx.shortest_path_length(nx.DiGraph(edges), target=latent_demo_walk.GOAL)
+    expected = {(u, v): to_goal[v] + 1 for u, v in edges if v in to_goal}
+    assert latent_demo_walk.claimed_thoughts(run) == expected
+    attention = latent_demo_walk.attention_on_edges(run)
+    for thought, shares in zip(latent_demo_walk.THOUGHTS, attention, strict=True):
+        boxed = [edges.index(edge) for edge in expected if expected[edge] == thought]
+        assert set(shares.topk(len(boxed)).indices.tolist()) == set(boxed)
 
 
 @pytest.mark.parametrize(("mean", "most", "top"), [(0.9, 1, 1), (3, 10, 3.2484)])

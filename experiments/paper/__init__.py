@@ -1,5 +1,5 @@
-"""One script for each figure or table of docs/results.md and docs/paper.md.
+"""One script for each generated figure, table or listing of the pages that `redraw.py` names.
 
 Each has `SWEEPS`, the names of the sweeps that it reads, and `draw()`, which writes its figure and
-returns its table as Markdown.
+returns its part of the page as Markdown.
 """

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas
 
-from experiments.catalog import FIGURES, load
+from experiments.catalog import DOCS_FIGURES, load
 from experiments.presenting import direction, each, markdown, share
 from graphmech.report.style import BLUE, FAINT, GREEN, GREY, ORANGE, UNIT_RANGE, figure
 
@@ -22,7 +22,7 @@ RANKINGS: dict[str, tuple[str, dict[str, Any]]] = {
 
 def _draw(runs: pandas.DataFrame) -> None:
     rows = range(len(runs))
-    with figure(FIGURES / "algorithms.png", 10.5, 4.4) as drawing:
+    with figure(DOCS_FIGURES / "algorithms.png", 10.5, 4.4) as drawing:
         layers, kept = drawing.subplots(1, 2, sharey=True, width_ratios=(3, 2))
         for column, shift, label, look in (
             ("mechanism/merge_layer", 0, "Edges are merged", {"color": BLUE, "marker": "s"}),

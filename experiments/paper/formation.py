@@ -2,7 +2,7 @@
 
 import pandas
 
-from experiments.catalog import FIGURES, load
+from experiments.catalog import DOCS_FIGURES, load
 from experiments.presenting import band, control, each, markdown, with_interval
 from graphmech.measurements.accuracy import LEARNED
 from graphmech.report.style import BLUE, GREEN, ORANGE, figure
@@ -20,7 +20,7 @@ def draw() -> str:
     has_formed = (rows["mechanism/followed"] >= MOST) & (rows["mechanism/merged"] >= MOST)
     formed, learned = first(has_formed), first(rows["accuracy/local"] >= LEARNED)
     layers = rows[has_formed].groupby("seed")["mechanism/merge_layer"]
-    with figure(FIGURES / "formation.png", 9.5, 3.1) as drawing:
+    with figure(DOCS_FIGURES / "formation.png", 9.5, 3.1) as drawing:
         curves, steps = drawing.subplots(1, 2, width_ratios=(3, 2))
         band(curves, rows, "step", "accuracy/local", BLUE, "Local")
         control(curves, rows, "step", "accuracy/world_solver", BLUE, "World solver")

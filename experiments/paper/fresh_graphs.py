@@ -3,7 +3,7 @@
 import pandas
 import seaborn
 
-from experiments.catalog import FIGURES, load
+from experiments.catalog import DOCS_FIGURES, load
 from experiments.presenting import markdown
 from graphmech.measurements.findings import number
 from graphmech.report.style import figure
@@ -41,7 +41,7 @@ def draw() -> str:
     star_layers = load("path_star_recipes", "mechanism_layers").query("recipe == 'all_queries'")
     drawn = {"Trees": load("trees_explained", "mechanism_layers"), "Path-star": star_layers}
     colours = seaborn.color_palette("viridis_r", 7)
-    with figure(FIGURES / "fresh_graphs.png", 9, 3.1) as drawing:
+    with figure(DOCS_FIGURES / "fresh_graphs.png", 9, 3.1) as drawing:
         panels = drawing.subplots(1, 2, sharey=True)
         for axes, (title, layers) in zip(panels, drawn.items(), strict=True):
             means = _mean_read_layers(layers).query("2 <= evidence_size <= 8")

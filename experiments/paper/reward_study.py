@@ -2,7 +2,7 @@
 
 import seaborn
 
-from experiments.catalog import FIGURES, load
+from experiments.catalog import DOCS_FIGURES, load
 from experiments.presenting import control, each, markdown
 from graphmech.report.style import GREY, UNIT_RANGE, figure
 
@@ -32,7 +32,7 @@ def draw() -> str:
 
 
 def _draw_picture() -> None:
-    with figure(FIGURES / "reward_study.png", 9, 2.8) as drawing:
+    with figure(DOCS_FIGURES / "reward_study.png", 9, 2.8) as drawing:
         panels = drawing.subplots(1, len(SETTINGS), sharey=True)
         for axes, (sweep, setting) in zip(panels, SETTINGS.items(), strict=True):
             rows = load(sweep, "reward_difficulty")

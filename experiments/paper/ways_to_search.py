@@ -3,7 +3,7 @@
 import pandas
 import seaborn
 
-from experiments.catalog import FIGURES, load
+from experiments.catalog import DOCS_FIGURES, load
 from experiments.presenting import control, each, markdown
 from graphmech.report.style import GREY, UNIT_RANGE, figure
 
@@ -29,7 +29,7 @@ def draw() -> str:
 
 
 def _draw_picture(depths: pandas.DataFrame, widths: pandas.DataFrame) -> None:
-    with figure(FIGURES / "ways_to_search.png", 9, 3.2) as drawing:
+    with figure(DOCS_FIGURES / "ways_to_search.png", 9, 3.2) as drawing:
         by_depth, by_width = drawing.subplots(1, 2, sharey=True, width_ratios=[2, 1])
         whole_range = ("pi", 100)
         seaborn.lineplot(

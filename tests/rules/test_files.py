@@ -37,9 +37,9 @@ def test_the_shipped_program_reads_well_and_answers_as_the_model_does(learned_ru
     )
 
 
-def test_the_readme_opens_with_the_shipped_program(learned_run):
+def test_the_first_afternoon_shows_the_shipped_program(learned_run):
     function = str(learned_run.program()).split("\n\n\n")[0]
-    assert function in (ROOT / "README.md").read_text("utf-8")
+    assert function in (ROOT / "docs" / "first-afternoon.md").read_text("utf-8")
 
 
 def test_program_py_runs_with_python_alone(learned_run, demo_folder):
