@@ -17,7 +17,7 @@ class Graph:
     asked: tuple[Edge, ...] = field(default=(), compare=False, repr=False)
     """The (start, goal) pairs to ask about, if the generator chose any. Else the task chooses.
 
-    They are read once, when the queries are made, so an altered copy of the graph leaves them out.
+    They are read once, when the queries are made, so `induced`, `without` and `relabelled` drop them.
     """
 
     @property
@@ -60,15 +60,15 @@ class Graph:
     def distances_to(self, goal: int) -> dict[int, int]:
         """Returns the number of hops to `goal` from every node that can reach it."""
         if goal not in self._distances_by_goal:
-            self._distances_by_goal[goal] = self.search_back(goal)
+            self._distances_by_goal[goal] = self.compute_distances_to(goal)
         return self._distances_by_goal[goal]
 
-    def search_back(self, goal: int, detour_from: int | None = None) -> dict[int, int]:
-        """Returns the hops to `goal` from each node, by a breadth-first search against the edges.
+    def compute_distances_to(self, goal: int, detour_from: int | None = None) -> dict[int, int]:
+        """Returns what `distances_to` does, by a breadth-first search that is not cached.
 
         With `detour_from`, it looks for the shortest detour from that node: it ignores the edge
         from there straight to the goal, and stops as soon as it reaches the node in another way.
-        For the edges 1→2, 2→3 and 1→3, `search_back(3, detour_from=1)` is `{3: 0, 2: 1, 1: 2}`.
+        For the edges 1→2, 2→3 and 1→3, the goal 3 with `detour_from=1` gives `{3: 0, 2: 1, 1: 2}`.
         """
         distances = {goal: 0}
         queue = [goal]

@@ -64,13 +64,15 @@ def _as_integer_pairs(pairs: Iterable[Any], description: str) -> tuple[Edge, ...
 def with_direction(graph: Graph, directed: bool | None) -> Graph:
     """Returns the user's graph made directed or undirected, as the config's `directed` says.
 
-    If the user leaves that key unset, `launch/settling.py` sets it to match the generator's graphs.
-    So None remains only where no job settled it, and then the edges are taken as directed.
+    False   An edge that comes both ways round is kept once.
+    True    An undirected graph gets each of its edges both ways round.
+    None    The edges are taken as directed, just as they are listed. A job never passes this, since
+            it fills in an unset `directed` from the generator's graphs before it starts.
     """
-    if directed is False:
-        unique_edges = {smaller_first(edge): edge for edge in graph.edges}
-        return Graph(tuple(unique_edges.values()), False, graph.asked)
-    if directed and not graph.directed:
-        edges_both_ways = tuple(graph.index)
-        return Graph(edges_both_ways, True, graph.asked)
-    return Graph(graph.edges, True, graph.asked)
+    if directed is None:
+        return Graph(graph.edges, True, graph.asked)
+    if directed:
+        edges = graph.edges if graph.directed else tuple(graph.index)  # the index has both ways
+        return Graph(edges, True, graph.asked)
+    unique_edges = {smaller_first(edge): edge for edge in graph.edges}
+    return Graph(tuple(unique_edges.values()), False, graph.asked)

@@ -23,6 +23,8 @@ Our terms, which the user docs and the metrics share:
 - A patch's *effect* is the share of the gap that it closes. 0 changes nothing, and 1 gives the second
   prompt's margin.
 - A *unit* is one head or one MLP, and a *site* is a unit's output at one position.
+- A *link* is an edge of the circuit, from one site to another. "Edge" is kept for the prompt's graph.
+- The *live* positions are those that a patched run computes anew. It takes the others from a cache.
 - A *step* is one token of an answer. Its *evidence* is the edges in the prompt that make it right.
 - A *depth* counts the layers that the residual stream has been through. Depth 0 is the embeddings.
 - A *thought* is a position whose input is the last hidden state of the position before it, and not a

@@ -53,11 +53,12 @@ class RoleMeans:
 
     def at(self, name: ActivationName, examples: Sequence[Example]) -> Activation:
         """Returns the activation that the examples would have if each token had its role's mean."""
-        sums = self._sums[name.without_head]
-        counts = self._token_counts.clamp(min=1)
-        means = (sums.movedim(0, -1) / counts).movedim(-1, 0)  # divides along the role axis
+        # An activation has an axis `head` only if it is split by head.
+        sums = self._sums[name.without_head]  # [role, *head, width]
+        counts = self._token_counts.clamp(min=1)  # [role]
+        means = sums / counts.view(-1, *[1] * (sums.ndim - 1))
         by_token = means[self._role_ids_of(examples)]  # [batch, pos, *head, width]
-        return by_token.movedim(1, -2)
+        return by_token.movedim(1, -2)  # [batch, *head, pos, width], as the model has it
 
     def _role_ids_of(self, examples: Sequence[Example]) -> Int[Tensor, "batch pos"]:
         """Returns the id of each token's role. Ids start at 1, and padding has 0."""

@@ -64,10 +64,10 @@ def choose_contrast(
 
 
 def evidence_for(task: Task, step: Step, predicted: int) -> list[Evidence]:
-    """Returns each distinct evidence that the step has in some best answer.
+    """Returns the alternative sets of edges on which the step's token may rest, without repeats.
 
-    Where there are several shortest paths, each has its own. Those of the answers that go on with the
-    `predicted` token come first.
+    A step can be completed to several best answers, such as two shortest paths, and each rests on its
+    own edges. The evidence of the answers whose next token is `predicted` comes first.
     """
     step_index = len(step.example.answer)
     completions = sorted(
@@ -126,10 +126,14 @@ def _best_pair(reasoner: Reasoner, pairs: list[Pair], predicted: int) -> Pair:
         """Returns what speaks for a pair, with the weightiest reason first."""
         second_token = top_tokens[pair.second.example.tokens]
         is_right_on_both = pair.is_right_on_both(predicted, second_token)
-        # An edited source must first be copied to the rest of its edge, and an edge late in the path
-        # must pass through each stage of the search. So such an edit shows the most of the model.
+        # Of the rest, we prefer the edit whose effect has the farthest to travel, since it shows the most
+        # of the model. Models tend to gather an edge at its last token, so an edited source needs one
+        # more step of attention than an edited target. And the later an edge lies on the path, the more
+        # hops it is from the node that the model is choosing.
         edits_source = pair.edit.end == SOURCE
-        return is_right_on_both, pair.in_world, edits_source, pair.edit.place
+        place_on_path = pair.edit.place
+        new_edge_is_in_world = pair.in_world  # so the model may have met it in training
+        return is_right_on_both, new_edge_is_in_world, edits_source, place_on_path
 
     return max(changing, key=merits)
 

@@ -113,10 +113,11 @@ class Circuit:
             raise GraphmechError(f"{site} is a head, and only an MLP has features; pick one")
         gradients, transcoder = self._gradients, self._transcoder
         if not gradients.covers(site):
-            return FeatureSplit([], 0.0)
+            return FeatureSplit([], 0.0)  # patching the site has no effect, so its score is 0
         contrast = gradients.contrast
-        from_end = site.position - contrast.length
-        mean_gradient = gradients.at_mlps[site.layer][:, from_end].mean(0)
+        # The gradient at this site, for each of the inputs that lie between the two prompts.
+        site_gradients = gradients.mlp_gradients[site.layer][:, gradients.index_of(site)]
+        mean_gradient = site_gradients.mean(0)  # [d_model]
 
         first_features = transcoder.encode(contrast.first.mlp_inputs[:, site.position, None])
         second_features = transcoder.encode(contrast.second.mlp_inputs[:, site.position, None])

@@ -60,10 +60,13 @@ def _effects_known_in_advance(
     effects = torch.zeros(top + 1, len(groups), dtype=contrast.first.logits.dtype)
     needs_rerun = groups.any(1).repeat(top + 1, 1)
 
-    # To patch all the embeddings that differ is to run the second prompt. To patch none does nothing.
+    # At depth 0, to patch all the edited tokens is to run the second prompt.
     has_every_edit = groups[:, contrast.differs].all(1)
     effects[0, has_every_edit] = 1
-    needs_rerun[0] = (groups & contrast.inputs_differ).any(1) & ~has_every_edit
+    # To patch only inputs that are the same in both prompts does nothing. The inputs that differ are
+    # the edited tokens, and also any later thoughts, which are computed from them.
+    changes_some_input = (groups & contrast.inputs_differ).any(1)
+    needs_rerun[0] = changes_some_input & ~has_every_edit
 
     # After the last layer, the last position alone gives the logits. Others can only feed a thought.
     has_last_position = groups[:, -1]
@@ -96,7 +99,11 @@ def _batch_groups(
 def _patch_stream(
     contrast: Contrast, depths: Int[Tensor, " row"], positions: Bool[Tensor, "row pos"]
 ) -> Float[Tensor, " row"]:
-    """Returns the effect of each row's patch, at its depth and its positions. `depths` must ascend."""
+    """Returns the effects of several patches, each of which is one row of a batch.
+
+    A row is the first prompt's run until it reaches its patch, so it joins the batch only at that depth.
+    Rows are appended as they join, which is why `depths` must ascend.
+    """
     start = int(positions.any(0).nonzero()[0])
     patches = []
     for depth in depths.unique().tolist():
@@ -104,7 +111,9 @@ def _patch_stream(
         second_stream = contrast.second.residuals[depth, start:]
         patches.append(Intervention("residual", depth, is_patched, second_stream))
     rerun = Rerun(contrast.model, contrast.first, contrast.live_from(start), interventions=patches)
-    return contrast.effect(rerun.logits(contrast.first.starting_streams(depths, start)))
+    streams_by_depth = contrast.first.starting_streams(depths, start)
+    logits = rerun.logits(streams_by_depth)
+    return contrast.effect(logits)
 
 
 def pair_effects(task: Task, pair: Pair, contrast: Contrast) -> tuple[Groups, Effects]:
@@ -151,4 +160,7 @@ def _edited_edge_tokens(task: Task, pair: Pair) -> Groups:
     for row, position in enumerate(node_positions):
         masks[row, position] = True
     masks[-1, other_positions] = True
-    return masks & ~position_groups(task, pair)[QUERY]
+    # The last edge's span may take in the query's first keyword. Where that counts as the query, it is
+    # left out here.
+    is_query = position_groups(task, pair)[QUERY]
+    return masks & ~is_query

@@ -129,7 +129,7 @@ def _gradients_by_input(
 ) -> Iterator[tuple[TargetInput, StreamGradient]]:
     """Yields each input of the target, with the gradient that reaches the residual stream through it."""
     if target is None:
-        gradient = _mean_gradient(gradients, gradients.at_output)
+        gradient = _mean_gradient(gradients, gradients.output_gradient)
         length = len(gradient)
         is_last = torch.arange(length, device=gradient.device)[:, None] == length - 1
         yield "output", gradient * is_last
@@ -144,43 +144,47 @@ def _gradients_by_input(
 
 def _gradient_through_mlp(gradients: Gradients, target: Site) -> StreamGradient:
     """Backpropagates from the output of this MLP site alone to the residual stream that it reads."""
-    from_end = target.position - gradients.contrast.length
-    at_all_sites = gradients.at_mlps[target.layer]
-    at_target = torch.zeros_like(at_all_sites)
-    at_target[:, from_end] = at_all_sites[:, from_end]
+    from_end = gradients.index_of(target)
+    layer_gradient = gradients.mlp_gradients[target.layer]
+    target_gradient = torch.zeros_like(layer_gradient)
+    target_gradient[:, from_end] = layer_gradient[:, from_end]
 
     mlp_output = gradients.activations["mlp_out"][target.layer]
     stream = gradients.activations["middle"][target.layer]
-    [at_stream] = torch.autograd.grad(mlp_output, [stream], at_target, retain_graph=True)
-    return _mean_gradient(gradients, at_stream)
+    [stream_gradient] = torch.autograd.grad(
+        mlp_output, [stream], target_gradient, retain_graph=True
+    )
+    return _mean_gradient(gradients, stream_gradient)
 
 
 def _gradients_through_head(
     gradients: Gradients, target: Site
 ) -> Iterator[tuple[TargetInput, StreamGradient]]:
     """Backpropagates from this head site alone to the residual stream, by query, key and value in turn."""
-    from_end = target.position - gradients.contrast.length
-    at_all_sites = gradients.at_heads[target.layer]
-    at_target = torch.zeros_like(at_all_sites)
-    at_target[:, target.head, from_end] = at_all_sites[:, target.head, from_end]
+    from_end = gradients.index_of(target)
+    layer_gradient = gradients.head_gradients[target.layer]
+    target_gradient = torch.zeros_like(layer_gradient)
+    target_gradient[:, target.head, from_end] = layer_gradient[:, target.head, from_end]
 
     # One backward pass to the stream would add the three routes up, so we stop at the head's inputs.
     head_outputs = gradients.activations["mixed"][target.layer]
     inputs = [gradients.activations[name][target.layer] for name in _HEAD_INPUTS]
-    at_inputs = torch.autograd.grad(head_outputs, inputs, at_target, retain_graph=True)
+    input_gradients = torch.autograd.grad(head_outputs, inputs, target_gradient, retain_graph=True)
 
     stream = gradients.activations["residual"][target.layer]
-    for name, head_input, at_input in zip(_HEAD_INPUTS, inputs, at_inputs, strict=True):
-        [at_stream] = torch.autograd.grad(head_input, [stream], at_input, retain_graph=True)
-        yield name, _mean_gradient(gradients, at_stream)
+    for name, head_input, input_gradient in zip(_HEAD_INPUTS, inputs, input_gradients, strict=True):
+        [stream_gradient] = torch.autograd.grad(
+            head_input, [stream], input_gradient, retain_graph=True
+        )
+        yield name, _mean_gradient(gradients, stream_gradient)
 
 
 def _mean_gradient(
-    gradients: Gradients, at_stream: Float[Tensor, "alpha live d_model"]
+    gradients: Gradients, stream_gradient: Float[Tensor, "alpha live d_model"]
 ) -> StreamGradient:
     """Averages over the interpolated inputs, and pads with zeros for the prompt's earlier positions."""
-    missing_positions = gradients.contrast.length - at_stream.shape[1]
-    return F.pad(at_stream.mean(0), (0, 0, missing_positions, 0))
+    missing_positions = gradients.contrast.length - stream_gradient.shape[1]
+    return F.pad(stream_gradient.mean(0), (0, 0, missing_positions, 0))
 
 
 class _PathPatch(Rerun):
@@ -231,9 +235,12 @@ class _PathPatch(Rerun):
         target = self.target
         if target is None or target.head is None or layer != self.layer:
             return head_outputs
+        # The queries are those of the last positions. In the last layer that is often just one, since
+        # no other output is read. A target that lies earlier matters only for the thought that it feeds,
+        # and was patched in the pass that computed that thought.
         query_count = query.shape[2]
-        if target.position < self.contrast.length - query_count:
-            # The last layer computes earlier queries only while it works out a thought.
+        first_query_position = self.contrast.length - query_count
+        if target.position < first_query_position:
             return head_outputs
 
         rotations = self.model.rotations(self.live[None])

@@ -198,11 +198,15 @@ def pairs_for(task: Task, step: Step, evidence: Evidence, edit: Edit) -> Iterato
     """Yields the minimal pairs that the edit can make, starting with those within the world."""
     example = step.example
     for graph, new_edge in edited_graphs(task, example, evidence.edges[edit.place], edit):
+        # The edit must spoil every best answer of the first prompt. A step's right tokens are only those
+        # of the answers that were sampled, so to compare the two steps' tokens would not prove that.
         if _any_is_best_on(task, step.completions, graph):
             continue
         second = step_of(task, task.example(graph, example.query, example.answer))
+        # The two answers must part at this very token, and not at a later one.
         if not _needs_another_token(second, than=step):
             continue
+        # Nor may a best answer of the second prompt be a best answer of the first.
         if _any_is_best_on(task, second.completions, example.graph):
             continue
         # An edit may make a query that the task never asks, such as one whose path is too short.

@@ -129,6 +129,8 @@ class Rerun(Hooks):
         if self.model.settings.feeds_back:
             streams_by_depth = {0: self.with_thoughts(self._embeddings_of(streams_by_depth))}
         lowest_depth = min(streams_by_depth)
+        # The pass starts with the lowest rows alone. The model calls the hook `visit` at each depth, and
+        # that appends the rows which wait here.
         self._rows_joining_at = dict(streams_by_depth)
         stream = self._rows_joining_at.pop(lowest_depth)
         hidden = self.model.hidden_from(lowest_depth, stream, self.live[None], self)
@@ -162,9 +164,9 @@ class Rerun(Hooks):
         query_count = query.shape[2]
         return F.scaled_dot_product_attention(query, all_keys, all_values, self.mask[-query_count:])
 
-    def _fill_in(self, recorded: Float[Tensor, "head pos d_head"], at_live: Heads) -> Heads:
+    def _fill_in(self, recorded: Float[Tensor, "head pos d_head"], live_vectors: Heads) -> Heads:
         """Returns a copy of `recorded` for each row, with the row's own vectors at the live positions."""
-        return recorded.expand(len(at_live), -1, -1, -1).index_copy(2, self.live, at_live)
+        return recorded.expand(len(live_vectors), -1, -1, -1).index_copy(2, self.live, live_vectors)
 
 
 def rows_per_rerun(live_count: int) -> int:

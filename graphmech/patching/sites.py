@@ -63,11 +63,11 @@ class Gradients:
     contrast: Contrast
     activations: dict[Point, list[Tensor]]
     """The activations at which the gradients were taken, by hook point and layer."""
-    at_heads: Sequence[Float[Tensor, "alpha head live d_head"]]
+    head_gradients: Sequence[Float[Tensor, "alpha head live d_head"]]
     """The gradient at the heads' outputs, for each layer."""
-    at_mlps: Sequence[Float[Tensor, "alpha live d_model"]]
+    mlp_gradients: Sequence[Float[Tensor, "alpha live d_model"]]
     """The gradient at the MLP's output, for each layer."""
-    at_output: Float[Tensor, "alpha live d_model"]
+    output_gradient: Float[Tensor, "alpha live d_model"]
     """The gradient at the residual stream after the last layer."""
 
     @classmethod
@@ -96,15 +96,19 @@ class Gradients:
         return cls(
             contrast,
             activations,
-            at_heads=gradients[:layers],
-            at_mlps=gradients[layers:-1],
-            at_output=gradients[-1],
+            head_gradients=gradients[:layers],
+            mlp_gradients=gradients[layers:-1],
+            output_gradient=gradients[-1],
         )
 
     def covers(self, site: Site) -> bool:
         """Returns whether the tensors hold the site. If not, patching it would have no effect."""
-        live_count = self.at_mlps[site.layer].shape[1]
+        live_count = self.mlp_gradients[site.layer].shape[1]
         return site.position >= self.contrast.length - live_count
+
+    def index_of(self, site: Site) -> int:
+        """Returns the site's index on the axis `live`. It is negative, since it counts from the end."""
+        return site.position - self.contrast.length
 
     @cached_property
     def scores(self) -> SiteScores:
@@ -112,12 +116,13 @@ class Gradients:
         first, second = self.contrast.first, self.contrast.second
         layers, heads, length, _ = first.mixed.shape
         scores = first.mixed.new_zeros(layers, heads + 1, length)
-        for layer, (at_heads, at_mlp) in enumerate(zip(self.at_heads, self.at_mlps, strict=True)):
-            live = slice(-at_mlp.shape[1], None)
+        for layer in range(layers):
+            head_gradients, mlp_gradients = self.head_gradients[layer], self.mlp_gradients[layer]
+            live = slice(-mlp_gradients.shape[1], None)
             head_changes = first.mixed[layer, :, live] - second.mixed[layer, :, live]
-            scores[layer, HEAD_UNITS, live] = (head_changes * at_heads.mean(0)).sum(-1)
+            scores[layer, HEAD_UNITS, live] = (head_changes * head_gradients.mean(0)).sum(-1)
             mlp_changes = first.mlp_outputs[layer, live] - second.mlp_outputs[layer, live]
-            scores[layer, MLP_UNIT, live] = (mlp_changes * at_mlp.mean(0)).sum(-1)
+            scores[layer, MLP_UNIT, live] = (mlp_changes * mlp_gradients.mean(0)).sum(-1)
         return scores.cpu()
 
 
@@ -132,18 +137,25 @@ def _interpolated_embeddings(contrast: Contrast) -> Float[Tensor, "alpha live d_
 def _with_gradients_through_thoughts(
     contrast: Contrast, margin: Tensor, inputs: Stream, hidden: Stream, live: Int[Tensor, " live"]
 ) -> Tensor:
-    """Returns a sum whose gradients are the margin's, also by way of later thoughts.
+    """Returns a surrogate for the margin, whose gradients include the routes through later thoughts.
 
     The pass was given its thoughts ready-made, so autograd does not know that a state becomes the next
-    input. Each round hands the gradient at a thought's input on to the state before it.
+    input. By the chain rule, the missing routes are those of the term
+
+        (the gradient at a thought's input, held constant) · (that input, computed from the state before)
+
+    So we add this term for each thought. The gradient in it must itself include the routes through later
+    thoughts. It is right at once for the last thought, and each round makes it right for one more.
     """
     is_thought = contrast.first.is_thought[live[1:], None]
-    next_inputs = contrast.model.thought_input(hidden[:, :-1], live[None, 1:]) * is_thought
-    total = margin
-    for _ in range(int(is_thought.sum())):
-        [at_inputs] = torch.autograd.grad(total, inputs, retain_graph=True)
-        total = margin + (at_inputs[:, 1:] * next_inputs).sum()
-    return total
+    thought_inputs = contrast.model.thought_input(hidden[:, :-1], live[None, 1:]) * is_thought
+    thought_count = int(is_thought.sum())
+    surrogate = margin
+    for _ in range(thought_count):
+        [input_gradients] = torch.autograd.grad(surrogate, inputs, retain_graph=True)
+        # The new term replaces that of the round before.
+        surrogate = margin + (input_gradients[:, 1:] * thought_inputs).sum()
+    return surrogate
 
 
 def strongest_first(scores: SiteScores) -> Int[Tensor, " site"]:
@@ -216,11 +228,13 @@ def kept_alone(contrast: Contrast, sets: SiteSets) -> Float[Tensor, " row"]:
     This tests whether a set is sufficient, and is often called faithfulness. Near 1, the set gives the
     first prompt's answer by itself.
     """
-    # Take a position where every site is patched, and whose input is the same in both prompts. Its
-    # residual stream is exactly the second prompt's. So the rerun takes such positions from the second
-    # pass, and computes only the others, starting from the first prompt's embeddings.
-    is_live = _positions_in(sets & can_affect_logits(contrast))
-    is_live |= contrast.differs | contrast.is_thought | contrast.is_read_after_last_layer
+    # The patched run has the first prompt's embeddings, and nearly all its sites from the second prompt.
+    # So at most positions its stream is exactly the second pass's, which therefore serves as the base.
+    # Only these positions are computed anew:
+    is_live = _positions_in(sets & can_affect_logits(contrast))  # where a site is not patched
+    is_live |= contrast.differs  # where the embedding is not the second prompt's
+    is_live |= contrast.is_thought  # where the input is computed from an earlier state
+    is_live |= contrast.is_read_after_last_layer  # where the logits or a thought are read off
     live = is_live.nonzero()[:, 0].to(contrast.model.device)
     embeddings = contrast.first.residuals[0, live]
     logits = []

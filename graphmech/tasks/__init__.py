@@ -32,6 +32,13 @@ query form  The template of a question, such as `S {} E {} PATH`.
 keyword     A token that names no node, such as `PATH` or `|`. A *symbol* is one that only answers use.
 label       A token that names a node. Where a name has several tokens, each is a *part* of it.
 grade       A yes-or-no metric of one answer, such as whether it is a shortest path.
+            A task's *headline* grade says whether an answer is right, and its *strictest* whether it
+            is a best one.
+role        The part that a token plays, such as an edge's source or the goal. A `Token` describes one
+            token by its role, edge and node, whereas `Tokens` are plain ids.
+marks       The hashes of examples' graphs, by which the splits are kept apart.
+cue         A surface feature that might give the answer away. The audit's *probe* is an MLP on such
+            features, and never sees a model's activations.
 evidence    The listed edges that make an answer token right.
 plain task  A task in the default format. A task in any other format leaves the judging to it.
 notes       The nodes of a scratchpad, which is a chain of thought that is written as tokens.

@@ -166,8 +166,10 @@ def _other_examples(
     """Yields examples of each split in turn, except those that share a graph with an excluded one."""
     excluded_hashes = {example.split_hash for example in excluded}
     splits: list[Split] = ["train", "val", "test"]
-    if source.pools and "train" not in source.pools:
-        # The test examples come from a file and the training ones do not, so their cues may differ.
+    # A split has a pool if its examples are a fixed dataset, such as a file's, and are not sampled.
+    only_training_is_sampled = bool(source.pools) and "train" not in source.pools
+    if only_training_is_sampled:
+        # Sampled graphs need not have the same cues as those of the test file.
         splits.remove("train")
     for split in splits:
         for example in source.examples(split, per_split):

@@ -36,8 +36,14 @@ _ARRAY_OPENING = re.compile(r"\s*\[\s*(?=[{\"\]])")
 """The bracket of a JSON array that holds objects, strings or nothing."""
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
-_LINE_WITH_A_HASHTAG = re.compile(r"^(?!#+\s).*[^#\w\n]#\w", re.MULTILINE)
-"""A line that is not clearly a comment, and has a word such as `#python` after its start."""
+_HASHTAG_INSIDE_A_LINE = re.compile(
+    r"""
+    ^(?!\#+\s)  # a line that does not open as a clear comment does, with `# `
+    .*[^\#\w\n]  # then anything, up to a space or a punctuation mark
+    \#\w  # and then a word such as `#python`
+    """,
+    re.MULTILINE | re.VERBOSE,
+)
 _COMMENT = re.compile("#")
 _COMMENT_BUT_NO_HASHTAG = re.compile(r"#(?!\w)")
 
@@ -46,7 +52,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class ExampleFile:
-    """Those examples of a file whose query has a right answer. A run folder stores these arrays."""
+    """Those examples of a file whose query has a right answer.
+
+    A run folder stores these arrays under the names of the fields.
+    """
 
     numbers: numpy.ndarray
     """The numbers of all examples, end to end. `_pack` says what they are."""
@@ -69,12 +78,14 @@ class ExampleFile:
         rng = random.Random(0)
         for example in _read_examples(task, path, MAX_EXAMPLES):
             grades = task.grade(example) if example.answer else {}
-            if not grades.get(task.strictest):
+            is_best = grades.get(task.strictest)  # on paths: it is a shortest path
+            is_right = grades.get(task.headline)  # on paths: it is a path at all
+            if not is_best:
                 solved = task.solved(example, rng)
                 if not task.is_right(solved):
                     unanswerable += 1
                     continue
-                if grades.get(task.headline):
+                if is_right:
                     not_best += 1
                 elif example.answer:
                     wrong += 1
@@ -238,7 +249,8 @@ def _nodes_may_be_hashtags(task: Task, text: str) -> bool:
     """Returns whether a line that starts like `#python` may be an example, and not a comment."""
     if any(word[0] == "#" for word in task.vocab.words):
         return True
-    return "#" in text and _LINE_WITH_A_HASHTAG.search(text) is not None
+    # A hashtag in the middle of an example names a node, so one that opens a line may do so too.
+    return "#" in text and _HASHTAG_INSIDE_A_LINE.search(text) is not None
 
 
 def _array_items(path: Path, text: str, position: int, max_count: int) -> _Entries:

@@ -71,10 +71,13 @@ class Formatted(Task):
         self._formatted_id = self._translation_of_symbols_and_labels()
         self._plain_id = {formatted: token for token, formatted in self._formatted_id.items()}
         if self.layout.end:
+            # `END` translates only this way. An ending may have several tokens, so the way back is
+            # left to `_ending_to_plain`.
             self._formatted_id[END] = self.layout.end[0]
 
         tokens_per_step = len(self.layout.step) + len(self.layout.between_steps)
-        self._steps_are_bare = tokens_per_step == len(self.layout.parts)
+        tokens_per_node = len(self.layout.parts)
+        self._steps_are_bare = tokens_per_step == tokens_per_node
         """Whether a step is only a node's name, so that answers translate token for token."""
         self._cached_plain_queries = cache(plain.queries)
 
@@ -141,10 +144,14 @@ class Formatted(Task):
 
     def _write_steps(self, body: Tokens) -> list[_AlignedToken]:
         """Returns the nodes of a plain path, written with the format's template for a step."""
-        # Each node is given as the index in `body` at which its name starts.
-        nodes = range(0, len(body), len(self.layout.parts))
+        tokens_per_node = len(self.layout.parts)
+        name_starts = range(0, len(body), tokens_per_node)
+        # For each step, the indices in `body` at which the names of its one or two nodes start.
         steps: Iterable[tuple[int, ...]]
-        steps = pairwise(nodes) if self.layout.steps_are_edges else [(node,) for node in nodes]
+        if self.layout.steps_are_edges:
+            steps = pairwise(name_starts)
+        else:
+            steps = [(name_start,) for name_start in name_starts]
 
         aligned: list[_AlignedToken] = []
         for number, step in enumerate(steps):
@@ -153,7 +160,8 @@ class Formatted(Task):
                 if slot.keyword is not None:
                     aligned.append((slot.keyword, None))
                     continue
-                index = step[slot.node] + slot.part
+                name_start = step[slot.node]  # the slot says which of the step's nodes it writes,
+                index = name_start + slot.part  # and which token of that node's name
                 is_repeat = self._repeats_previous_node(slot, is_first_step)
                 aligned.append((self._formatted_id[body[index]], None if is_repeat else index))
         return aligned
@@ -320,7 +328,8 @@ class Formatted(Task):
             # The format has no end token, and `as_plain` found that the answer is already over.
             return self.plain.is_right(plain_example)
         if end and end[0] in example.answer:
-            # The answer has begun an ending of several tokens, so it can only finish that.
+            # The answer has begun its ending, so it can only finish that. The plain form of an
+            # unfinished ending is empty, so `END` is added to judge the answer as it will stand.
             return self.plain.is_right(replace(plain_example, answer=(*plain_example.answer, END)))
         return self.plain.can_be_right(plain_example)
 

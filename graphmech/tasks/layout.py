@@ -142,13 +142,14 @@ class Layout:
         elif self.steps_are_edges:
             places = [1, 2]
         else:
-            places = [0]  # which a role leaves unwritten
+            places = [0]  # place 0 means unnumbered: the role is `answer`, and not `answer@0`
         self.answer_roles = [
             Role("answer", "node", "answer", part, place) for place in places for part in self.parts
         ]
         repeating_places = len(places) if syntax.answers_are_paths else 1
         self.repeating_roles = repeating_places * len(self.parts)
-        """Once `answer_roles` are used up, so many of the last ones are used again."""
+        """The number of roles at the end of `answer_roles` that are used again once all are used up."""
+        self._keywords_restart_roles = not syntax.answers_are_paths
 
     def _slots(
         self,
@@ -175,9 +176,8 @@ class Layout:
         name = _safe_in_a_role(node_name)
         if segment == "query" and name in _RESERVED_ROLE_NAMES:
             name = f"query {name}"
-        kind = (
-            LISTED[node_number] if segment == "list" else "node"
-        )  # "source" or "target" in a list
+        # In the edge list, a node's kind is "source" or "target".
+        kind = LISTED[node_number] if segment == "list" else "node"
         return [
             Slot(Role(segment, kind, name, part_name), node=node_number, part=part)
             for part, part_name in enumerate(self.parts)
@@ -313,6 +313,7 @@ class Layout:
     def tokens(self, example: Example) -> list[Token]:
         """Returns a description of each of the example's tokens: its role, its edge and its node.
 
+        These are not token ids, which `example.tokens` has.
         In `<START> 1 2 | ...`, the 2 is `Token(target, edge=0, node=2)`.
         """
         form, query_nodes = example.query
@@ -327,9 +328,11 @@ class Layout:
         return tokens + self.answer_tokens(example.answer)
 
     def answer_tokens(self, answer: Tokens) -> list[Token]:
-        """Returns a description of each token of any answer, which may be wrong or unfinished."""
+        """Returns a description of each token of any answer, which may be wrong or unfinished.
+
+        The tokens of nodes take the `answer_roles` in turn, as `_set_up_answer_roles` shows.
+        """
         tokens_per_node = len(self.parts)
-        keywords_restart_roles = self.repeating_roles < len(self.answer_roles)
         in_scratchpad = self.scratchpad_end is not None
         role_index = 0
         described = []
@@ -339,17 +342,18 @@ class Layout:
 
             if token in self.keyword_roles:
                 described.append(Token(self.keyword_roles[token]))
-                if keywords_restart_roles:
+                if self._keywords_restart_roles:
                     role_index = 0
             elif in_scratchpad:
                 described.append(Token(SCRATCHPAD, node=self.node_of.get((token,))))
             else:
-                name_start = position - role_index % tokens_per_node
+                index_in_name = role_index % tokens_per_node
+                name_start = position - index_in_name
                 node = self.node_of.get(answer[name_start : name_start + tokens_per_node])
                 described.append(Token(self.answer_roles[role_index], node=node))
                 role_index += 1
                 if role_index == len(self.answer_roles):
-                    role_index -= self.repeating_roles
+                    role_index -= self.repeating_roles  # back to the first role that repeats
         return described
 
     def roles(self, example: Example) -> list[Role]:

@@ -141,10 +141,12 @@ def _parse_record(task: Task, record: dict[str, Any]) -> RawExample:
         read_keys = ["edges", "start", "goal"]
 
     answer_key = _key_of_answer(task, record)
-    answered = _with_answer(task, raw, record.get(answer_key))
-    if answered is not None:
-        raw = answered
-        read_keys.append(answer_key)
+    answer = record.get(answer_key)
+    if answer not in (None, ""):
+        with_answer = _with_answer(task, raw, answer)
+        if with_answer is not None:  # else the answer is prose, and its key counts as unread
+            raw = with_answer
+            read_keys.append(answer_key)
 
     # Nothing is lost by ignoring an empty answer, so it earns no warning.
     read_keys += [key for key in ("answer", "path") if record.get(key) in (None, "")]
@@ -177,15 +179,19 @@ def _key_of_answer(task: Task, record: dict[str, Any]) -> str:
 
 
 def _with_answer(task: Task, raw: RawExample, value: Any) -> RawExample | None:
-    """Returns the example with a record's answer added, or None if that is prose and cannot be graded."""
-    if value is None or value == "":
-        return raw
+    """Returns the example with a record's answer added, or None if that is prose and cannot be graded.
 
+    The value                  What it becomes
+    "4 7 2"                    the answer's text
+    ["YES"]                    the answer's text, since it holds one of the task's symbols
+    [4, 7, 2] or "[4, 7, 2]"   a path, which is later written in the task's format
+    "Go by way of 7."          None
+    """
     items = as_list(value)
     # A grid's cell, such as "(0, 1)", looks like a list but is the label of one node.
     is_one_node = isinstance(value, str) and canonical_label(value) in raw.labels(task)
     if items is None or is_one_node:
-        text = as_label(value)
+        text = as_label(value)  # a text stays as it is, and a lone number becomes one
         return None if _is_prose(task, raw, text) else raw._replace(answer=text)
 
     words = [as_label(item) for item in items]

@@ -98,11 +98,9 @@ class PathTask(Task):
 
     def guess(self, believed: Graph, query: Query, rng: random.Random) -> Tokens:
         start, goal = query.nodes
-        if 1 in self.hops["test"]:
-            distances = believed.search_back(goal)
-        else:
-            # No test query is one hop long, so the baseline may assume that the direct edge is absent.
-            distances = believed.search_back(goal, detour_from=start)
+        # If no test query is one hop long, the baseline may assume that the direct edge is absent.
+        detour_from = None if 1 in self.hops["test"] else start
+        distances = believed.compute_distances_to(goal, detour_from)
         return self._random_shortest_path(believed, distances, start, rng)
 
     def _random_shortest_path(

@@ -200,13 +200,15 @@ class _ExampleFeatures:
     def _row(self, token: int, position: int, current_node: int | None) -> list[float]:
         graph = self.example.graph
         node = self.node_of_token.get(token)
+        # A row never holds both a candidate's label and the labels of the goal's parents, since to
+        # compare them is to follow an edge. So a node sees only its own parents. A keyword, such as
+        # YES, has no label, and sees the parents of the start and the goal in the same columns.
         if node is None:
-            # A keyword has no label to compare with theirs, so it may see the query nodes' parents.
             candidate = _NO_NODE
-            parents = self.start.parents + self.goal.parents
+            parent_labels = self.start.parents + self.goal.parents
         else:
             candidate = self.of_node[node]
-            parents = candidate.parents + _NO_NODE.parents
+            parent_labels = candidate.parents + _NO_NODE.parents  # padded to the same width
 
         # The place in the list of the edge that the token would walk, or 0 if it would walk none.
         edge_index = 0
@@ -219,7 +221,7 @@ class _ExampleFeatures:
             *self.goal.basic,
             *self.goal.outgoing,
             *candidate.basic,
-            *parents,
+            *parent_labels,
             edge_index / max(len(graph.edges), 1),
             min(position, _MAX_ANSWER_POSITION) / _MAX_ANSWER_POSITION,
             1,  # the bias

@@ -1,6 +1,6 @@
 """The inverse of `layout.py`: reads a prompt's tokens back into the edges and the query behind them."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import NamedTuple
 
 from graphmech.errors import GraphmechError
@@ -36,7 +36,7 @@ def read_prompt(layout: Layout, tokens: Tokens) -> ParsedPrompt:
         edges, position = _EdgeListReader(layout, tokens).read(start=len(before))
         unread = tokens[position:]
 
-        for after in _accepted_endings(layout.after[form], query_has_begun=bool(nodes_before)):
+        for after in _with_and_without_last_keyword(layout.after[form], nodes_before):
             nodes_after = _match(layout, after, tokens, position)
             if nodes_after is not None:
                 query = _make_query(layout, form, nodes_before | nodes_after, edges)
@@ -86,12 +86,13 @@ def _without_omitted_opening(slots: list[Slot], tokens: Tokens) -> list[Slot]:
     return slots
 
 
-def _accepted_endings(slots: list[Slot], query_has_begun: bool) -> list[list[Slot]]:
-    """Returns the slots after the edge list, and then those without their last if that is optional.
+def _with_and_without_last_keyword(slots: list[Slot], nodes_before_list: Sized) -> list[list[Slot]]:
+    """Returns the ways to write what follows the edge list: `S 1 E 4 PATH`, and then `S 1 E 4`.
 
     A last keyword is optional unless it is the whole query, as the `T` of the substructure task is.
+    It is not the whole query if the prompt has already named some nodes before its edge list.
     """
-    is_whole_query = len(slots) == 1 and not query_has_begun
+    is_whole_query = len(slots) == 1 and not nodes_before_list
     if slots[-1].keyword is None or is_whole_query:
         return [slots]
     return [slots, slots[:-1]]

@@ -113,9 +113,11 @@ def thought_role(number: int) -> Role:
 
 
 def thinking_role(count: int) -> Role:
-    """Returns a role that stands for a group: all the positions at which `count` thoughts are computed.
+    """Returns one role for all the positions at which a model with `count` latent thoughts thinks.
 
-    No single token has it. It lets one rule of a program describe what happens at all those positions.
+    In `S 1 E 4 PATH _ _` those are `PATH`, whose state becomes the first thought, and the two thoughts.
+    No single token has this role: each thought has its own `thought_role`. It lets one rule of a program
+    describe what happens at all those positions.
     """
     return Role("thoughts", "thinking", _THINKING, place=count)
 

@@ -114,8 +114,9 @@ class ExampleSource:
         """Returns the queries that a graph was drawn for, or all the task's if it was drawn for none."""
         if intended_queries is None:
             return self.task.queries(graph, split)
+        # `graph.asked` holds the (start, goal) pairs that the graph's generator chose, if it chose any.
         if graph.asked and self._has_custom_generator:
-            # The user's generator chose these. It does not know the task, so some may have no answer.
+            # A user's generator does not know the task, so some may have no answer.
             return [
                 query
                 for query in intended_queries

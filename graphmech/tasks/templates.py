@@ -21,7 +21,10 @@ _TEMPLATE_WORD = re.compile(QUOTED_TEXT + r'|\{[^{}]*\}|[|,]|[^\s|,"{]+|\S')
 """A quoted keyword, a field, a bar or a comma, a bare keyword, or else any stray character."""
 
 Words = list[str | int]
-"""A parsed template. A string is a keyword, and a number is a node of the query, the edge or the step."""
+"""A parsed template. A string is a keyword, and a number is the index of a field, such as `{goal}`.
+
+In finished `Templates`, each field that is left is a node of the query, the edge or the step.
+"""
 
 
 class TaskSyntax(NamedTuple):
@@ -128,7 +131,10 @@ def _parse_prompt(settings: FormatSettings, form: str, syntax: TaskSyntax) -> tu
     words = _parse_template("prompt", template, fields, omitted)
 
     if settings.lists_edges:
-        edges_position = words.index(len(fields) - 1)
+        edges_field = (
+            len(fields) - 1
+        )  # `words` has each field as its index, and `{edges}` is the last
+        edges_position = words.index(edges_field)
         before, after = words[:edges_position], words[edges_position + 1 :]
     elif _opens_with_keyword(settings):
         before, after = words[:1], words[1:]  # the empty list counts as following that keyword

@@ -125,15 +125,18 @@ class Vocab:
         self._label_tokens = frozenset(ids.of_labels.values())
 
     def _set_up_keywords(self, ids: _Ids) -> None:
-        self._keyword_ids = {
+        """Builds the tables by which a keyword is found, in any case and in its own."""
+        # An imported vocabulary may hold more keywords than the format uses.
+        in_vocabulary = {
             word.upper(): token for token, word in enumerate(ids.words) if self.is_keyword(token)
         }
-        """Each keyword's id, by its word in upper case."""
-        # If an imported model has both `s` and `S`, the one that the format uses wins.
-        self._keyword_ids |= {word.upper(): token for word, token in ids.of_keywords.items()}
-        self._exact_keywords = {ids.words[token] for token in self._keyword_ids.values()}
-        """The keywords in their own case."""
-        self._exact_keywords.update(ids.of_keywords)
+        in_format = {word.upper(): token for word, token in ids.of_keywords.items()}
+        self._keyword_ids = in_vocabulary | in_format
+        """Each keyword's id, by its word in upper case. Of `s` and `S`, the format's one wins."""
+
+        vocabulary_spellings = {ids.words[token] for token in self._keyword_ids.values()}
+        self._exact_keywords = vocabulary_spellings | set(ids.of_keywords)
+        """The keywords in their own case. Only written so does a keyword win over a label like it."""
 
     def _set_up_splitting(self, keywords: list[str]) -> None:
         # In a format that writes an edge as `(4,7)`, that is two nodes and not the cell of a grid.
@@ -258,17 +261,20 @@ class Vocab:
     def labels_in(self, text: str) -> set[str]:
         """Returns the words of one example that are no keywords, whether or not they are known labels.
 
-        A keyword may be written in any case. But in a text that has the keyword `S`, `s` is a label.
+        A keyword may be written in any case, so `s` is the keyword `S` in `s 1 e 2`. But a text that
+        writes `S` in its own case means something else by `s`, so that is a label in `S s E t`.
         """
         quoted_words, bare_words = self._quoted_and_bare_words(text)
-        keywords_used = {word.upper() for word in bare_words & self._exact_keywords}
+        written_in_own_case = {word.upper() for word in bare_words & self._exact_keywords}
 
         labels = set()
         for word in bare_words - self._exact_keywords:
-            if word.upper() not in self._keyword_ids or word.upper() in keywords_used:
+            resembles_keyword = word.upper() in self._keyword_ids
+            if not resembles_keyword or word.upper() in written_in_own_case:
                 labels.add(word)
         for word in quoted_words:
-            # Quotes mean a label, except around a keyword of white space, which cannot do without.
+            # A quoted word is a label. The exception is a keyword that is white space, such as a line
+            # break, since quotes are the only way to write that.
             is_blank_keyword = not word.strip() and word in self._keyword_ids
             if not is_blank_keyword:
                 labels.add(word)

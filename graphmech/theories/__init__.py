@@ -19,10 +19,13 @@ Terms:
 - To *steer* a head is to overwrite its attention pattern so that it *points* at edges of our choosing.
   No vector is added to the residual stream.
 - *Uniform attention*, which the reports call *even*, is an ablation that stops a head choosing an edge.
+  The head's attention is made uniform within each role, such as all edges' sources, not over all tokens.
 - A *note* is a node that the model writes in its scratchpad, before the answer. A *thought* is a latent
   step: the last state of one position becomes the input of the next.
 - A theory *recalls* if it asks for edges of the *world*, the graph from which all prompts are drawn.
 - A *witness* is a prompt that shows why a test failed.
+- The test *said* measures agreement with the model, *alone* is a test of sufficiency (faithfulness),
+  *steered* one of causal effect, and *unmoved* one of invariance.
 
 The files, in the order in which to read them:
 

@@ -127,10 +127,10 @@ def _changes_from_edits(
     and then its target. Each change is relative to that at the replaced token, in the same layer.
     """
     task = reasoner.task
+    edited_edges = (_PROBED_EDGE, _PROBED_EDGE - 1)
+    ends = (0, 1)
     edited_examples = [
-        _with_end_replaced(task, example, edge, end)
-        for edge in (_PROBED_EDGE, _PROBED_EDGE - 1)
-        for end in (0, 1)
+        _with_end_replaced(task, example, edge, end) for edge in edited_edges for end in ends
     ]
     probed_positions = task.layout.spans(example)[_PROBED_EDGE].whole
     length = probed_positions[-1] + 1
@@ -141,11 +141,14 @@ def _changes_from_edits(
     readable = hooks.seen["residual"][:-1]
     streams: Float[Tensor, "prompt layer pos width"] = torch.stack(readable, 1).float().cpu()
     changes: Float[Tensor, "edit layer pos"] = (streams[1:] - streams[0]).norm(dim=-1)
-    # The first stream is the embeddings. They differ at the replaced token alone, which locates it.
-    replaced_position = changes[:, :1].argmax(2, keepdim=True)
-    at_replaced_token: Float[Tensor, "edit layer 1"] = changes.take_along_dim(replaced_position, 2)
-    relative = changes[..., probed_positions] / at_replaced_token.clamp(min=1e-9)
-    return relative.unflatten(0, (2, 2))
+
+    relative_changes = []
+    for change in changes:  # [layer, pos]
+        # The first stream is the embeddings. They differ at the replaced token alone, which locates it.
+        replaced_position = int(change[0].argmax())
+        at_replaced_token: Float[Tensor, "layer 1"] = change[:, replaced_position, None]
+        relative_changes.append(change[:, probed_positions] / at_replaced_token.clamp(min=1e-9))
+    return torch.stack(relative_changes).unflatten(0, (len(edited_edges), len(ends)))
 
 
 def _with_end_replaced(task: Task, example: Example, edge: int, end: int) -> Example:

@@ -91,10 +91,13 @@ class LookEvidence:
         )
 
     def _tests(self) -> dict[str, Test]:
-        # This is above 1 for a look that keeps most edges. Such a look is meant to fail, since a head
-        # that chose nothing would fit it as well. No single step need be a witness of that.
-        lifted_control = results.MIN_ATTENTION_LIFT * (self.uniform_attention.value or 0)
-        min_attention = max(results.MIN_ATTENTION, lifted_control)
+        # The heads must give the kept edges a fixed share of their attention, and also a multiple of
+        # the share that uniform attention would give them.
+        uniform_share = self.uniform_attention.value or 0
+        min_attention = max(results.MIN_ATTENTION, results.MIN_ATTENTION_LIFT * uniform_share)
+        # For a look that keeps most edges, `min_attention` is above 1. Such a look is meant to fail, since
+        # a head that chose nothing would fit it as well. No single step need be a witness of that.
+
         steered = self.model_follows["steered"]
         unmoved = _cases_of_unmoved(
             self.model_follows["unmoved"], self.model_follows["unmoved at a kept edge"]

@@ -211,11 +211,16 @@ class _StepTests:
             evidence.follows_when_spread.add(control_pass.top in trial.outcome.said)
 
     def _draw_trials(self, evidence: LookEvidence, calls: Sequence[Call]) -> list[_Trial]:
-        """Returns at most one random trial of each kind that a look still needs."""
-        needed_kinds = evidence.open_tests - {"attention"}
+        """Returns at most one random trial of each kind that a look still needs.
+
+        The tests `steered` and `unmoved` each need the kind of trial that has their name. If no trial is
+        found for `unmoved`, one of the kind "unmoved at a kept edge" may stand in. That fallback is not
+        sought for itself: a vain search for `unmoved` goes through every candidate, and so meets it.
+        """
+        sought_kinds = evidence.open_tests - {"attention"}  # that test takes no trials
         trial_by_kind: dict[TrialKind, _Trial] = {}
         for call, edges in self._shuffled_candidates(calls):
-            if needed_kinds <= trial_by_kind.keys():
+            if sought_kinds <= trial_by_kind.keys():
                 break
             if trial := self._trial_for(call, edges):
                 trial_by_kind.setdefault(trial.kind, trial)
@@ -225,9 +230,10 @@ class _StepTests:
             and evidence.model_follows["unmoved"].cases < MIN_CASES
             and evidence.model_follows["unmoved at a kept edge"].cases < _MAX_TRIALS
         )
+        kinds_to_run = set(sought_kinds)
         if unmoved_needs_its_fallback:
-            needed_kinds.add("unmoved at a kept edge")
-        return [trial for trial in trial_by_kind.values() if trial.kind in needed_kinds]
+            kinds_to_run.add("unmoved at a kept edge")
+        return [trial for trial in trial_by_kind.values() if trial.kind in kinds_to_run]
 
     def _shuffled_candidates(self, calls: Sequence[Call]) -> list[tuple[Call, frozenset[int]]]:
         """Returns every pair of a call and the edges that its heads can be pointed at."""
@@ -279,16 +285,20 @@ class _StepTests:
             )
 
     def _record_attention_shifts(self, trial: _Trial, steered_pass: SteeredPass) -> None:
-        """Records how far later looks turn to the edges that the theory newly has them keep in a trial.
+        """Records whether steering one look moves the attention of later looks, as the theory predicts.
 
-        That shows which look builds on which. Each look counts once, with its first call that changed.
+        A trial makes one call return other edges, so later calls of the theory may keep new edges. If
+        their heads turn to those edges in the steered model, then their look builds on the steered one.
+        Each later look counts once, with its first call that keeps a new edge.
         """
-        kept_before = {call.id: call.kept for call in self.outcome.calls}
+        steered_look = trial.call.look
+        kept_without_steering = {call.id: call.kept for call in self.outcome.calls}
+        calls_with_steering = trial.outcome.calls
         recorded_looks = set[Look]()
-        for call in trial.outcome.calls:
-            if call.id not in kept_before or call.look in recorded_looks:
+        for call in calls_with_steering:
+            if call.id not in kept_without_steering or call.look in recorded_looks:
                 continue
-            newly_kept = call.kept - kept_before[call.id]
+            newly_kept = call.kept - kept_without_steering[call.id]
             if not newly_kept:
                 continue
             recorded_looks.add(call.look)
@@ -296,7 +306,7 @@ class _StepTests:
                 steered=self._share_of_attention(call, newly_kept, steered_pass),
                 unsteered=self._share_of_attention(call, newly_kept, self.recording),
             )
-            self.evidence[call.look].shifts[trial.call.look].append(shift)
+            self.evidence[call.look].shifts[steered_look].append(shift)
 
     def _share_of_attention(
         self, call: Call, edges: frozenset[int], forward_pass: Recording | SteeredPass

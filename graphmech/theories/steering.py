@@ -42,19 +42,25 @@ class Steer(NamedTuple):
 def pointed(
     pattern: Float[Tensor, "*row key"],
     kinds: Float[Tensor, "*#row key kind"],
-    targets: Bool[Tensor, "*#row key"],
+    is_chosen: Bool[Tensor, "*#row key"],
 ) -> Float[Tensor, "*row key"]:
-    """Returns the pattern with all its attention on edges moved onto the `targets` tokens.
+    """Returns the pattern with all its attention on edges moved onto the chosen tokens.
 
     Each kind of token (see `EdgeTokens.kinds`) keeps its total. If a head gave 0.1 to all source nodes
     and 0.8 to all target nodes, the chosen edge's two tokens get 0.1 and 0.8.
     """
-    total_by_kind = (pattern[..., None] * kinds).sum(-2, keepdim=True)
-    is_target_of_kind = kinds * targets[..., None]
-    targets_per_kind = is_target_of_kind.sum(-2, keepdim=True).clamp(min=1)
-    moved = (is_target_of_kind * (total_by_kind + _EPSILON) / targets_per_kind).sum(-1)
-    # Some kind may have no token among the targets. The other kinds then take its share.
-    moved = moved * total_by_kind.sum(-1) / moved.sum(-1, keepdim=True).clamp(min=_EPSILON)
+    total_by_kind = (pattern[..., None] * kinds).sum(-2, keepdim=True)  # [*row, 1, kind]
+    is_chosen_of_kind = kinds * is_chosen[..., None]  # [*row, key, kind]
+    chosen_per_kind = is_chosen_of_kind.sum(-2, keepdim=True).clamp(min=1)  # [*row, 1, kind]
+
+    # Each kind's total is shared equally among its chosen tokens. `_EPSILON` leaves them something to
+    # scale up below, even if their kinds had no attention at all.
+    moved_by_kind = is_chosen_of_kind * (total_by_kind + _EPSILON) / chosen_per_kind
+    moved = moved_by_kind.sum(-1)  # [*row, key]
+
+    # A kind with no chosen token has lost its total. Scaling up hands that to the other kinds.
+    total_on_edges = total_by_kind.sum(-1)  # [*row, 1]
+    moved = moved * total_on_edges / moved.sum(-1, keepdim=True).clamp(min=_EPSILON)
     outside_edges = pattern * (1 - kinds.sum(-1))
     return outside_edges + moved
 
@@ -196,7 +202,8 @@ class _Rerun(Hooks):
         first_layer = 0 if has_later_thought else min(self.steered_layers)
         residual = self.recording.residuals[first_layer][:, live].expand(len(self.rows), -1, -1)
         positions = torch.arange(self.start, self.last + 1, device=model.device)[None]
-        residual = model.think(residual, is_thought, positions, self)
+        if has_later_thought:
+            residual = model.think(residual, is_thought, positions, self)
         hidden = model.hidden_from(first_layer, residual, positions, self)
         self.logits: Float[Tensor, "row vocab"] = model.unembed(hidden[:, -1])
         top_tokens = self.logits.argmax(1).tolist()

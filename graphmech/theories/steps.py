@@ -283,10 +283,11 @@ def passages_of(task: Task, references: Sequence[Example], recalls: bool) -> lis
 def _with_distractors_by_role(
     task: Task, steps: Sequence[Step], choices: Sequence[Choice]
 ) -> list[Choice]:
-    """Returns choices for a task in which no listed edge is ever wrong, and so no step has a distractor.
+    """Returns the choices with distractors added, for a task that names no wrong tokens of its own.
 
-    Each step then offers whatever is right after its role anywhere. That is YES and NO after REACH, and
-    the prompt's nodes where a node comes next.
+    A token is offered at a step if it is right at any step that follows the same role, and if it is a
+    keyword or stands in this prompt. In reachability, YES is right after REACH in some examples and NO in
+    others, so both are offered. Where a node comes next, the prompt's nodes are.
     """
     right_after_role = defaultdict[Role, set[int]](set)
     for step, choice in zip(steps, choices, strict=True):

@@ -106,19 +106,24 @@ def _nearby_mask(passage: Passage) -> Bool[Tensor, "query key"]:
     """Returns, for each token, a mask of the tokens on which it keeps its real attention.
 
     Within the edge list, these reach back to the start of the previous edge. Elsewhere they reach back
-    by as many tokens as one move of the answer takes, and never into the list.
+    by as many tokens as the answer takes to write one hop of a path, and never into the list.
     """
     layout = passage.task.layout
     is_in_list = torch.tensor([token.edge is not None for token in passage.tokens])
+    key_is_in_list = is_in_list[None, :]
     # The keyword after the list may merge the last edge, as a separator would, unless it ends the prompt.
-    may_merge_an_edge = is_in_list | is_in_list.roll(1)
+    follows_list_token = is_in_list.roll(1)
+    may_merge_an_edge = is_in_list | follows_list_token
     may_merge_an_edge[len(passage.example.prompt) - 1 :] = False
+    query_may_merge_an_edge = may_merge_an_edge[:, None]
+
+    # In `1 2 | 3 4`, the 4 reaches back over two edges and a separator, less its own token, to the 1.
+    reach_in_list = 2 * len(layout.edge) + len(layout.between_edges) - 1
+    tokens_per_hop = len(layout.step + layout.between_steps)
 
     positions = torch.arange(len(passage.tokens))
-    distance_back = positions[:, None] - positions
-    reach_in_list = 2 * len(layout.edge) + len(layout.between_edges) - 1
-    reach_elsewhere = len(layout.step + layout.between_steps)
+    distance_back = positions[:, None] - positions  # [query, key]
     nearby_in_list = distance_back <= reach_in_list
-    nearby_elsewhere = (distance_back <= reach_elsewhere) & ~is_in_list
-    is_nearby = torch.where(may_merge_an_edge[:, None], nearby_in_list, nearby_elsewhere)
+    nearby_elsewhere = (distance_back <= tokens_per_hop) & ~key_is_in_list
+    is_nearby = torch.where(query_may_merge_an_edge, nearby_in_list, nearby_elsewhere)
     return is_nearby & (distance_back >= 0)

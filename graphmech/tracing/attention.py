@@ -59,7 +59,7 @@ class AttentionTerms:
         return self.query_parts @ self.key_parts.T
 
     def strongest(self, count: int = 10) -> list[Term]:
-        """Returns exactly the `count` terms of largest magnitude, without forming the whole matrix."""
+        """Returns up to `count` terms of largest magnitude. It is exact, yet forms little of the matrix."""
         if count < 1:
             raise GraphmechError(f"cannot list {count} terms; use 1 or more")
         query_norms = self.query_parts.norm(dim=1)
@@ -144,12 +144,14 @@ class AttentionExplainer:
         node_parts = self.sources.contributions(
             directions, positions, mlps_below=layer, attentions_below=layer
         )
+        # What no node supplies is found by a run of the frozen model on its biases alone.
         normed_bias = self.sources.bias_pass.normed[block.ln1][0, position]
         bias_part = projection(normed_bias)[head_dimensions]
         parts = torch.cat([node_parts, bias_part[None]])
 
         # Rotary position embedding is linear, so each part can be rotated alone.
-        rotation = model.rotations(positions[None, :1])[0, 0, head]
+        rotations = model.rotations(positions[None, :1])  # [batch=1, pos=1, head, d_head / 2]
+        rotation = rotations[0, 0, head]  # every head has a copy of the same
         # A score is divided by sqrt(d_head). The query and the key each take the root of that.
         return rotate(parts, rotation).cpu() / model.d_head**0.25
 

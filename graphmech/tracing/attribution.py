@@ -168,11 +168,13 @@ def _total_effects(
     """Returns each feature's |activation x gradient|, summed over the logits by their probabilities.
 
     The gradient follows all paths of the frozen model. It comes from autograd, since there is no graph
-    to read it from yet.
+    to read it from yet. So we replay the model with each MLP replaced by its linearised features, and
+    take the gradients at the features' activations in that replay.
     """
     pre_activations = transcoder.pre_activations(frozen.mlp_inputs)
     slopes = transcoder.slopes(frozen.mlp_inputs) * (activations != 0)
     errors_and_biases = frozen.mlp_outputs - transcoder.write(activations)
+    # The replay appends each layer's activations here as it reaches that layer.
     activations_with_grad: list[Tensor] = []
 
     def linearised_mlp(layer: int, normed: Stream) -> Stream:
@@ -180,11 +182,13 @@ def _total_effects(
         # This is 0 in value. It is there to carry the gradient down to the layers below.
         change = transcoder.pre_activations_at(layer, normed) - pre_activations[layer]
         activations_with_grad.append(activations[layer] + slopes[layer] * change)
+        # The features of all the layers so far may write to this one, in a cross-layer transcoder.
         return transcoder.write_at(layer, activations_with_grad) + errors_and_biases[layer]
 
     logit_weights = frozen.logits.softmax(-1).clamp(min=_MIN_LOGIT_WEIGHT)
     total_gradients = torch.zeros_like(activations)
     with torch.enable_grad():
+        # Autograd records only what depends on a tensor that requires a gradient.
         embeddings = frozen.embeddings.clone().requires_grad_()
         all_logits = frozen.replay(linearised_mlp, embeddings).logits[0]
         for position, token in logits:

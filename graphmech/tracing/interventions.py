@@ -155,18 +155,24 @@ def predicted_effects(
     """Returns the change in a centred logit that the graph predicts, for zeroing each feature alone.
 
     That is -(activation x gradient), along all paths, which we get by a backward pass over the graph.
+    It goes from the top layer down. Each layer's targets have by then had all that comes from above, so
+    their gradients are final, and they pass them on to their sources.
+
     `logit` and `features` are rows of the node table, and `slopes` comes from `Attribution.slopes`.
     """
     nodes = graph.nodes
+    # An edge's weight has its source's activation as a factor. So what a source gathers over its edges
+    # is not its gradient, but its activation times that.
+    activation_times_gradient = torch.zeros_like(nodes.activation)
     pre_activation_gradients = torch.zeros_like(nodes.activation)
     pre_activation_gradients[logit] = 1
-    activation_times_gradient = torch.zeros_like(nodes.activation)
     for edges in reversed(graph.inputs):
         targets = edges.targets
-        if nodes.kind[targets[0]] == Kind.FEATURE:
+        if (
+            nodes.kind[targets[0]] == Kind.FEATURE
+        ):  # the logits come first, and have their gradients
             activation_gradients = activation_times_gradient[targets] / nodes.activation[targets]
             pre_activation_gradients[targets] = activation_gradients * slopes[targets]
-        # An edge's weight already has its source's activation as a factor.
         through_this_layer = edges.weights @ pre_activation_gradients[targets]
         activation_times_gradient[: edges.source_count] += through_this_layer
     return -activation_times_gradient[features]

@@ -211,16 +211,22 @@ class Sources:
             if through_heads is not None:
                 head_outputs = self._head_outputs[layer][:length]
                 through_heads[layer, :length] = head_outputs @ carried.dense().permute(1, 2, 0)
-            if layer > 0:  # the embeddings are carried up through layer 0 instead
+            # Only embeddings lie below layer 0. It is cheaper to run them forward through its attention
+            # once than to take every reader's gradient back through it, so the gradients stop above it.
+            if layer > 0:
                 carried.carry_below(self.frozen.attention[layer])
 
+        # The embeddings are the first `length` sources. Each one's weight is its part of the stream,
+        # dotted with the gradient there.
         if attentions_below == 0:
+            # No attention lies below the readers, so an embedding is only at its own position.
             weights[:length] = (self.frozen.embeddings[:length] * carried.dense()).sum(2).T
         elif attentions_below == 1:
             # Nothing has been carried, so each reader still reads its own position alone.
             embeddings = self._embeddings_after_first_attention[:length, positions]
             weights[:length] = (embeddings * directions).sum(2)
         else:
+            # An embedding has a part at each position, and so has the gradient. Sum over all of them.
             embeddings = self._embeddings_after_first_attention[:length, :length]
             weights[:length] = embeddings.flatten(1) @ carried.dense().flatten(1).T
 

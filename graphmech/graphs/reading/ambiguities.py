@@ -14,8 +14,8 @@ from graphmech.graphs.reading.rows import NUMBER, Columns, Row, Table, is_number
 
 _MAX_EDGE_LIST_COLUMNS = 4
 """An edge list seldom has more than a source, a target, a weight and a time."""
-_MIN_TARGETS_PER_ROW = 0.75
-"""In an adjacency list each node has a row, and most nodes are also some row's target."""
+_MIN_RATIO_OF_TARGETS_TO_ROWS = 0.75
+"""An adjacency list has a row for each node, and nearly as many distinct targets as it has rows."""
 _MAX_COUNT_DIGITS = 9
 """A longer number is an id or a time, and no count of nodes or edges."""
 _CONVINCING_OVERLAP = 0.75
@@ -31,8 +31,8 @@ def _two_formats_error(file: UserFile, description: str, format_key: str) -> Gra
     )
 
 
-def check_not_square_matrix(file: UserFile, matrix: Matrix) -> None:
-    """Raises unless a table that is a square of numbers is more likely to be a short edge list."""
+def check_square_is_edge_list(file: UserFile, matrix: Matrix) -> None:
+    """Raises if a square of numbers is too large, or has too many zeros, to be taken for an edge list."""
     size = len(matrix.cells)
     zeros = sum(row.count(0) for row in matrix.cells)
     # Three weighted edges make a square too, but seldom one that is full of zeros.
@@ -72,17 +72,20 @@ def check_not_adjacency_list(file: UserFile, rows: Sequence[Row]) -> None:
 
     # An adjacency list may write its sources as in `a: b c`.
     nodes = {field.removesuffix(":") for row in rows for field in row.fields[:2]}
-    extras_are_nodes = [field in nodes for field in extra_fields]
+    extra_values = set(extra_fields)
 
-    # Rows of unequal length are a strong sign, and need little else.
+    # Rows of unequal length are a strong sign, so the extra fields need only be possible nodes.
     widths_differ = len({len(row.filled_columns) for row in rows}) > 1
-    extras_could_be_nodes = any(extras_are_nodes) or all(map(str.isdecimal, extra_fields))
+    could_be_nodes = not extra_values.isdisjoint(nodes) or all(map(str.isdecimal, extra_values))
 
-    # Else they may be small weights that happen to equal labels, unless they are as varied as nodes.
+    # In rows of equal length, the extra fields may be small weights that happen to equal labels. So
+    # there they must all be nodes, and vary as much as nodes do.
+    are_all_nodes = extra_values <= nodes
     targets = {field for row in rows for field in row.fields[1:]}
-    are_varied = len(set(extra_fields)) > 2 and len(targets) >= _MIN_TARGETS_PER_ROW * len(rows)
+    has_many_targets = len(targets) >= _MIN_RATIO_OF_TARGETS_TO_ROWS * len(rows)
+    are_varied = len(extra_values) > 2 and has_many_targets
 
-    if (widths_differ and extras_could_be_nodes) or (all(extras_are_nodes) and are_varied):
+    if (widths_differ and could_be_nodes) or (are_all_nodes and are_varied):
         raise _two_formats_error(file, "a list of each node's successors", "adjlist")
 
 

@@ -105,14 +105,15 @@ def _recognize(file: UserFile) -> Format | None:
 def _read_unmarked_table(file: UserFile) -> tuple[str, Contents]:
     """Reads a table that nothing marks as one format: as a matrix if it clearly is one, else as edges.
 
-    No library parses it, and `read_table` tidies its fields, so it needs none of the guards above.
+    Unlike `read_contents`, it need not catch a library's errors or tidy ids, as `read_table` reads it.
     """
     table = read_table(file)
     if not file.settings.columns:  # only an edge list has columns to choose
         if matrix := as_matrix(table.rows):
             if matrix.row_labels and matrix.column_labels:
                 return FORMATS["matrix"].name, matrix.contents()
-            ambiguities.check_not_square_matrix(file, matrix)
+            # Without labels, a square of numbers may just be a few weighted edges.
+            ambiguities.check_square_is_edge_list(file, matrix)
         ambiguities.check_not_bipartite_matrix(file, table.rows)
         ambiguities.check_not_edge_index(file, table.rows)
     return FORMATS["edge_list"].name, edge_list_from_table(file, table)

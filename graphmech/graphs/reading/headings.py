@@ -125,7 +125,11 @@ def _columns_named_by(row: Row) -> Columns | None:
 
 
 def _body_below_heading(file: UserFile, rows: list[Row]) -> Body:
-    """Goes down the first rows, past any titles, until it meets a header or the first edge."""
+    """Goes down the first rows, past any titles, until it meets a header or the first edge.
+
+    Each row is tried in turn as a header in known words, a title, the header that `graph.header`
+    promises, the first edge, and a header in other words. Raises for a row that is clearly none of them.
+    """
     shape = _measure_shape(file, rows)
     first_rows = rows[: MAX_TITLE_LINES + 1]
     for index, row in enumerate(first_rows):
@@ -144,11 +148,12 @@ def _body_below_heading(file: UserFile, rows: list[Row]) -> Body:
         looks_like_edge = any(labels_recur) or all(map(is_number, row.filled_fields[:2]))
         if looks_like_edge or file.settings.header is False:
             return Body(rows[index:], shape.default_columns)
-        if not _must_be_part_of_heading(row, rows_below):
-            raise GraphmechError(
-                f"{file.name} {row} could be a header or an edge; "
-                "set graph.header=true or graph.header=false"
-            )
+        if _must_be_part_of_heading(row, rows_below):
+            continue
+        raise GraphmechError(
+            f"{file.name} {row} could be a header or an edge; "
+            "set graph.header=true or graph.header=false"
+        )
     raise GraphmechError(
         f"{file.name} has no edge up to line {first_rows[-1].line_number}; "
         "set graph.skip_lines to pass over the preamble"
@@ -192,11 +197,16 @@ def _body_below_known_header(
 
 
 def _check_head_and_tail(file: UserFile, header: Row, columns: Columns) -> None:
-    """Raises for `tail,head`. An edge leaves its tail in graph theory, and its head in knowledge graphs."""
-    source_column, target_column = columns
-    tail_is_first = target_column < source_column and "tail" in header.fields[target_column].lower()
+    """Raises for the header `tail,head`, which does not say which way the edges run.
+
+    An edge leaves its head in knowledge graphs, and its tail in graph theory. Both fields write the
+    source first, so `head,tail` is a knowledge graph's header, and `columns` takes the head as the source.
+    With `tail,head`, that reading and the order of the columns disagree.
+    """
+    head_column, tail_column = columns
+    tail_is_first = tail_column < head_column and "tail" in header.fields[tail_column].lower()
     if tail_is_first and not file.settings.columns:
-        tail, head = target_column + 1, source_column + 1
+        tail, head = tail_column + 1, head_column + 1
         raise GraphmechError(
             f"in {file.name}, edges could run from the tail or, as in knowledge graphs, from the head; "
             f"set graph.columns=[{tail},{head}] or graph.columns=[{head},{tail}]"
@@ -211,11 +221,14 @@ def _which_labels_recur(row: Row, rows_below: Sequence[Row], columns: Columns) -
 
 
 def _is_title(row: Row, labels_recur: Sequence[bool], shape: _Shape) -> bool:
-    """Returns whether the row is too short or too long for an edge, and its words are not nodes."""
+    """Returns whether the row is free text above the table."""
     width = len(row.filled_columns)
     if width < 2:
+        # A lone field is a title, unless it is a node's label.
         return not any(labels_recur)
-    return width > len(shape.used_columns) and not all(labels_recur)
+    # A row that is wider than the table is a title, unless it has nodes at both ends of an edge.
+    is_too_wide = width > len(shape.used_columns)
+    return is_too_wide and not all(labels_recur)
 
 
 def _must_be_part_of_heading(row: Row, rows_below: Sequence[Row]) -> bool:

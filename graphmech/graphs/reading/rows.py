@@ -205,7 +205,11 @@ def respell_whole_numbers(edges: list[NodePair]) -> list[NodePair]:
 
 
 def whole_number_spellings(sources: set[str], targets: set[str]) -> dict[str, str]:
-    """Maps each label to its spelling as an integer, or all to themselves if any is no plain integer."""
+    """Returns how to spell each label: `2.0` as `2`, if all the labels are whole numbers.
+
+    If any is not, or if `1.000` may mean a thousand, every label keeps its spelling. The sources and the
+    targets come apart because each column may have a number format of its own.
+    """
     labels = sources | targets
     are_whole = all(is_number(label) and as_number(label).is_integer() for label in labels)
     if not are_whole or _has_thousands_separator(sources) or _has_thousands_separator(targets):
@@ -216,9 +220,12 @@ def whole_number_spellings(sources: set[str], targets: set[str]) -> dict[str, st
 def _has_thousands_separator(column: set[str]) -> bool:
     """Returns whether a column has a label such as `1,000` or `1.000` that means a thousand, and not 1.
 
-    A column's numbers share one format, so these are no decimals if other labels there have none.
+    A column's numbers share one format. If `1.000` were 1 to three decimal places, then 7 would be
+    `7.000`. So beside a bare `7`, it is a thousand.
     """
-    return any(map(_COULD_BE_THOUSANDS.fullmatch, column)) and any(map(str.isdecimal, column))
+    has_label_like_thousands = any(map(_COULD_BE_THOUSANDS.fullmatch, column))
+    has_bare_integer = any(map(str.isdecimal, column))
+    return has_label_like_thousands and has_bare_integer
 
 
 def _as_integer_text(label: str) -> str:

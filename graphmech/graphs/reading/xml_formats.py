@@ -35,10 +35,11 @@ def read_graphml(file: UserFile) -> Contents:
         edges += _remove_graphml_edges(graph)
         for container in graph.findall(f"{_GRAPHML}node[{_GRAPHML}graph]"):
             container_ids.add(container.attrib["id"])
-            # With this mark of yEd's, networkx would itself go into the nested graph.
+            # networkx goes into a nested graph that has this mark of yEd's. Its nodes are moved to
+            # the outer graph below, so they would then be read twice.
             container.attrib.pop("yfiles.foldertype", None)
         if graph is not outer_graph:
-            outer_graph.extend(graph)
+            outer_graph.extend(graph)  # flattens: the nested graph's nodes join the outer one
     contents = Contents.from_networkx(nx.parse_graphml(ElementTree.tostring(root)))
 
     # A container with no edge of its own only groups other nodes, and is not one itself.
