@@ -186,17 +186,24 @@ class SubstructureTask(Task):
         for match in self._parse_answer(example.answer) or []:
             if right:
                 right.append((self._comma,))
-            if frozenset(match) not in unwritten:
-                # A data file's answer may repeat a match, and is still right as a set.
+            if match in unwritten.get(frozenset(match), []):
+                right += self._right_tokens_in_match(match, unwritten)
+            else:
+                # A data file's answer may repeat a match, or write its nodes out of the pattern's
+                # order, and is still right as a set. Such a match is taught as it is written.
                 right += [(token,) for token in self.write_nodes(match)]
-                continue
-            candidates = [order for orders in unwritten.values() for order in orders]
-            for index, node in enumerate(match):
-                next_nodes = dict.fromkeys([candidate[index] for candidate in candidates])
-                right.append(self.write_nodes(next_nodes))
-                candidates = [candidate for candidate in candidates if candidate[index] == node]
-            del unwritten[frozenset(match)]
+            unwritten.pop(frozenset(match), None)
         return [*right, (END,)]
+
+    def _right_tokens_in_match(self, match: Match, unwritten: _MatchesByNodes) -> list[Tokens]:
+        """Returns, for each node of a match, the next nodes of the unwritten matches that start alike."""
+        right = []
+        candidates = [order for orders in unwritten.values() for order in orders]
+        for index, node in enumerate(match):
+            next_nodes = dict.fromkeys([candidate[index] for candidate in candidates])
+            right.append(self.write_nodes(next_nodes))
+            candidates = [candidate for candidate in candidates if candidate[index] == node]
+        return right
 
     def evidence(self, example: Example) -> list[Evidence | None]:
         groups = self._parse_answer(example.answer)

@@ -107,6 +107,14 @@ def test_an_answer_that_repeats_a_match_can_be_trained_on():
     assert task.soft_targets(example) == [(token,) for token in example.answer]
 
 
+def test_a_match_out_of_pattern_order_is_taught_as_it_is_written():
+    task = setup_of("task=substructure").task
+    example = answered(task, "1 2 | 1 3 | 2 3 | 4 5 | 4 6 | 5 6 T", "3 1 2 , 4 5 6 <END>")
+    assert task.grade(example) == {"exact": True}
+    # The first match counts as written, so its node 1 is no target after the comma.
+    assert task.soft_targets(example) == [(token,) for token in example.answer]
+
+
 def test_about_a_tenth_of_pattern_examples_are_empty():
     examples = setup_of("task=substructure").source.examples("train", 600)
     assert sum(len(example.answer) == 1 for example in examples) / 600 == pytest.approx(
