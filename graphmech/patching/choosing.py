@@ -90,7 +90,12 @@ def _find_second(reasoner: Reasoner, step: Step) -> Step:
         raise _no_pair_error("the query has no answer", "change the prompt")
     edited = _edit_near_last_nodes(reasoner, step.example, predicted)
     if edited is None:
-        raise _no_pair_error("no edit of one edge changes its token", "change the prompt")
+        edges_tried = min(_MAX_EDGES_TRIED, len(step.example.graph.edges))
+        raise GraphmechError(
+            "found no minimal pair for this step, since its token stays the same after a few edits to "
+            f"each of the edges nearest the answer's end ({edges_tried} tried); "
+            f"change the prompt, {_OR_GIVE_A_PROMPT}"
+        )
     return step_of(reasoner.task, edited)
 
 
