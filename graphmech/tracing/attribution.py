@@ -64,6 +64,7 @@ class Attribution:
 
     def read_direction(self, target: int) -> Float[Tensor, " d_model"]:
         """Returns the direction along which a feature or logit node reads the residual stream."""
+        self._check_has_inputs(target)
         return _read_directions(self.sources, self.graph.nodes, torch.tensor([target]))[0]
 
     def slopes(self) -> Float[Tensor, " node"]:
@@ -77,10 +78,8 @@ class Attribution:
         return slopes
 
     def bias(self, target: int) -> float:
-        """Returns the part of a feature's pre-activation, or of a centred logit, that no edge supplies.
-
-        `target` must be a feature or a logit node, since only those have inputs.
-        """
+        """Returns the part of a feature's pre-activation, or of a centred logit, that no edge supplies."""
+        self._check_has_inputs(target)
         node = self.graph.nodes[target]
         bias_pass = self.sources.bias_pass
         if node.kind == Kind.LOGIT:
@@ -89,6 +88,14 @@ class Attribution:
         mlp_input = bias_pass.normed[self.frozen.model.block(node.layer).ln2]
         pre_activations = self.sources.transcoder.pre_activations_at(node.layer, mlp_input).detach()
         return float(pre_activations[0, node.position, node.feature])
+
+    def _check_has_inputs(self, target: int) -> None:
+        kind = self.graph.nodes[target].kind
+        if kind not in (Kind.FEATURE, Kind.LOGIT):
+            raise GraphmechError(
+                f"node {target} is an {Kind(kind).name.lower()}, which has no inputs; "
+                "pick a feature or a logit"
+            )
 
 
 @torch.no_grad()

@@ -67,8 +67,12 @@ Trials = Sequence[Sequence[Edit]]
 
 
 def feature_at(graph: AttributionGraph, node: int, is_neuron: bool = False) -> Feature:
-    """Returns the feature that a feature node of the graph stands for."""
+    """Returns the feature that a feature node of the graph stands for. Raises for any other node."""
     row = graph.nodes[node]
+    if row.kind != Kind.FEATURE:
+        raise GraphmechError(
+            f"node {node} is of the kind {Kind(row.kind).name.lower()}; pick a feature node"
+        )
     return Feature(row.layer, row.position, row.feature, is_neuron)
 
 

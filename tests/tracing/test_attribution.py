@@ -172,3 +172,12 @@ def test_extreme_thresholds_keep_embeddings_and_logits(reference, threshold):
     mask = prune(graph, threshold, threshold).node_mask
     assert mask[graph.nodes.of_kind(Kind.EMBEDDING) | graph.nodes.of_kind(Kind.LOGIT)].all()
     assert threshold == 0 or torch.equal(mask[:-4], graph.influence[:-4] > 0)
+
+
+@pytest.mark.parametrize("kind", [Kind.EMBEDDING, Kind.ERROR])
+@pytest.mark.parametrize("method", ["bias", "read_direction"])
+def test_a_node_without_inputs_has_no_bias_and_reads_nothing(reference, kind, method):
+    attribution = reference.attribute()
+    node = int(attribution.graph.nodes.where(kind)[0])
+    with pytest.raises(GraphmechError, match=f"is an {kind.name.lower()}, which has no inputs"):
+        getattr(attribution, method)(node)

@@ -101,3 +101,10 @@ def test_effects_through_gelu_neurons_are_the_frozen_models_own_gradients(refere
     torch.testing.assert_close(
         ranked, effects.abs() * logits.detach().softmax(0)[3], atol=1e-5, rtol=1e-3
     )
+
+
+@pytest.mark.parametrize("kind", [Kind.EMBEDDING, Kind.ERROR, Kind.LOGIT])
+def test_only_a_feature_node_stands_for_a_feature(reference, kind):
+    graph = reference.attribute().graph
+    with pytest.raises(GraphmechError, match=f"{kind.name.lower()}; pick a feature node"):
+        feature_at(graph, int(graph.nodes.where(kind)[0]))
