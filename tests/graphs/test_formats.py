@@ -205,3 +205,9 @@ def test_what_cannot_be_read_is_named(tmp_path, name, content, keys, words):
     (tmp_path / name).write_text(content)
     with pytest.raises(GraphmechError, match=words):
         read_graph(tmp_path / name, **keys)
+
+
+def test_dot_with_graph_attributes_is_not_taken_for_gml(tmp_path):
+    path = tmp_path / "styled.dot"
+    path.write_text("digraph {\n  graph [rankdir=LR];\n  a -> b;\n  b -> c;\n}\n")
+    assert edges_of(read_graph(path)) == {("a", "b"), ("b", "c")}

@@ -37,7 +37,8 @@ class Format(NamedTuple):
 FORMATS: dict[FileFormat, Format] = {
     "graphml": Format("GraphML", read_graphml, (".graphml",), r"\A\W*<.*<?graphml\b"),
     "gexf": Format("GEXF", read_gexf, (".gexf",), r"\A\W*<.*<?gexf\b"),
-    "gml": Format("GML", read_gml, (".gml",), r"^\s*graph\s*\["),
+    # DOT has lines such as `graph [rankdir=LR]` too, but GML has no `=` after a key.
+    "gml": Format("GML", read_gml, (".gml",), r'^\s*graph\s*\[(?!\s*"?\w+"?\s*=)'),
     "dot": Format(
         "DOT", read_dot, (".dot", ".gv"), r"^\s*(strict\s+)?(di)?graph\b[^\n,;]*\s*\{\s*[^'}]"
     ),
