@@ -227,6 +227,11 @@ def _node_named(task: Task, label: str) -> int:
     name = joined_names.get(label) or joined_names.get(canonical_label(label))
     if name is None:
         name = (task.vocab.label(label),)
+    if name not in task.layout.node_of:
+        whole_name = next(iter(joined_names))
+        raise GraphmechError(
+            f"{label!r} is only a part of a node's name; write all its parts, as in {whole_name}"
+        )
     return task.layout.node_of[name]
 
 

@@ -200,3 +200,9 @@ def test_the_audit_finds_the_shortcuts(overrides, world_solver, node_solver):
     blind, seeing = (solver_accuracy(setup.task, examples, sees) for sees in (False, True))
     assert blind == pytest.approx(world_solver, abs=0.08)
     assert seeing == pytest.approx(node_solver, abs=0.08 * (node_solver < 1))
+
+
+def test_a_part_of_a_name_is_refused_as_a_node():
+    task = setup_of("task=attributed").task
+    with pytest.raises(GraphmechError, match="'1' is only a part of a node's name"):
+        parse_prompt(task, '{"edges": [["1A", "2B"]], "start": "1", "goal": "2B"}')
