@@ -69,6 +69,41 @@ def test_it_is_confirmed_only_for_a_thin_frontier(run):
     assert program.say(prompt) == {"15"} and next(iter(run.predict(prompt))) == "5"
 
 
+def test_the_explorer_sets_each_loop_beside_the_program_and_opens_where_it_mends(run, page):
+    edges = "16 13 | 8 14 | 10 7 | 13 19 | 7 0 | 14 24 | 2 10 | 19 9 | 24 18 | 27 2 | 0 12 | 16 27 | 9 14"
+    prompt = f"{edges} S 16 E 18 PATH 16"
+    step = run.next_token(prompt)
+    page.set_content(graphmech.explore(step).html)
+    rows = [row.split("\t") for row in page.locator("#loops tr").all_inner_texts()[1:]]
+    assert [row[0].strip() for row in rows] == [f"Loop {loop}" for loop in range(2, 9)]
+    assert "for loop in range(2, 9):" in page.inner_text("#code")
+    _, *frontiers = nx.bfs_layers(to_networkx(step.example.graph).reverse(), 18)
+    assert [row[1] for row in rows[:-1]] == [", ".join(map(str, sorted(f))) for f in frontiers]
+
+    # In loop k, the walking head is the first of Python's layer k. The model loses the way in loop 5.
+    for loop, row in enumerate(rows, start=2):
+        by_edge = step.patterns[loop, 0, -1, 1:40].view(13, 3).sum(1)
+        source, _ = step.example.graph.edges[int(by_edge.argmax())]
+        assert row[2].startswith(f"{source} (")
+    assert [row[2].split()[0] in row[1].split(", ") for row in rows[:4]] == [True] * 3 + [False]
+    assert "Steering rule 1 in loop 5 mends this step" in page.inner_text("#mending")
+    assert page.inner_text("#loops [aria-pressed=true]") == "Loop 5"
+
+    def at_19_9(pattern):
+        pattern[-1] = torch.eye(len(pattern))[2 + 3 * 7]
+        return pattern
+
+    assert next(iter(step.prediction)) == "27"
+    assert next(iter(run.predict(prompt, replace={"pattern.5.0": at_19_9}))) == "13"
+
+    page.click("[data-view=rounds]")
+    page.click("#round-buttons >> text=Loop 4")
+    assert "The program's frontier then holds 8, 9." in page.inner_text("#round-holds")
+    for picture in ("#circuit", "#map"):
+        names = page.locator(f"{picture} .loop text").all_text_contents()
+        assert names == [f"loop {loop}" for loop in range(1, 11)]
+
+
 def test_a_trace_sums_to_its_logit(run, prompt):
     trace = run.trace(prompt, neurons=True, max_features=200)
     node, logits = len(trace.graph.nodes) - 1, trace.attribution.frozen.logits[-1]

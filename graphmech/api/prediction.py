@@ -84,6 +84,36 @@ class Prediction:
         """Returns the ten likeliest next tokens with their probabilities, the likeliest first."""
         return likeliest_tokens(self.task, self._logits)
 
+    def prediction_after(self, position: int) -> dict[str, float]:
+        """Returns what `prediction` was when the model had read as far as this position."""
+        return likeliest_tokens(self.task, self._activations["logits"][position])
+
+    @cached_property
+    def right_tokens(self) -> frozenset[int]:
+        """Returns the ids of the tokens that would be right next. After a wrong step of a path, none is."""
+        answer = self.example.answer
+        end = self.task.layout.scratchpad_end
+        if end is not None and end not in answer and not self.task.notes_are_free:
+            return self._right_tokens_in_scratchpad(end)
+        candidates = {
+            *self.example.prompt,
+            *self.task.write_nodes(self.example.graph.nodes),
+            *self.task.layout.keyword_roles,
+        }
+        right = set()
+        for token in candidates:
+            continued = replace(self.example, answer=(*answer, token))
+            if self.task.is_right(continued) or self.task.can_be_right(continued):
+                right.add(token)
+        return frozenset(right)
+
+    @property
+    def goes_wrong(self) -> bool:
+        """Returns whether the answer is wrong, and the top token is too though some other would be right."""
+        if self.first_wrong_index is None:
+            return False
+        return bool(self.right_tokens) and int(self._logits.argmax()) not in self.right_tokens
+
     @property
     def token(self) -> int:
         """Returns the id of the explained token."""
@@ -155,6 +185,18 @@ class Prediction:
                 return deletion.value
         return None
 
+    def _right_tokens_in_scratchpad(self, end: int) -> frozenset[int]:
+        """Returns what the search that was taught may note next, or the scratchpad's `end` if it is done.
+
+        Only the path is graded, so nearly any other note could still lead to a right answer too.
+        """
+        notes = self.example.answer
+        if self.task.read_nodes(notes) is None or not self.task.has_answer(self.example):
+            return frozenset()
+        solution = self.task.solved(self.example, random.Random(0)).answer
+        with_path = replace(self.example, answer=notes + solution[solution.index(end) :])
+        return frozenset(self.task.right_tokens(with_path)[len(notes)])
+
     def _right_answer(self) -> Example | None:
         """Returns the example with a right answer, or None if its query has none.
 
@@ -162,12 +204,10 @@ class Prediction:
         """
         if self.answer.correct:
             return self.completed
-        graph, query = self.completed.graph, self.completed.query
-        rng = random.Random(0)
-        answers = [self.task.solve(graph, query, rng) for _ in range(_RIGHT_ANSWERS_DRAWN)]
-        prefix = self.example.answer
-        with_prefix = [answer for answer in answers if answer[: len(prefix)] == prefix]
-        reference = replace(self.completed, answer=with_prefix[0] if with_prefix else answers[0])
+        answer = next(self.task.completions(self.example, _RIGHT_ANSWERS_DRAWN), None)
+        if answer is None:
+            answer = self.task.solve(self.example.graph, self.example.query, random.Random(0))
+        reference = replace(self.completed, answer=answer)
         return reference if self.task.is_right(reference) else None
 
     @cached_property

@@ -21,7 +21,9 @@ The pictures:
 The page, `trace.html`. Each `*_view` function returns the data behind one of its tabs:
     page.py            Puts the page together. Its template, scripts and styles are in `assets/`.
     sentences.py       What the page, the report and the terminal say about a step.
-    program_view.py           The tab of the model's program.
+    mending.py         Steers the real heads at a wrong step, to find the look that mends it.
+    program_view.py    The tab of the model's program.
+    mending_view.py    What that tab says of a wrong step.
     rounds_view.py     The tab of its thoughts or loops.
     circuit_view.py    The tab of the circuit.
     trace_view.py      The tab of the attribution graph.
@@ -44,5 +46,7 @@ Terms:
     edge          An edge of the prompt's graph. Its index is its place in the prompt's list.
     link          An edge of a circuit or of an attribution graph.
     evidence      The edges that a right answer rests on. The page calls them the ground truth.
+    look          A rule's claim that some heads attend to the edges that it keeps.
+    loop          One run of a looped model's repeated layers, from 1. Its first layer runs before loop 1.
     slip          The first wrong token of an answer. The page calls it the first wrong step.
 """

@@ -11,9 +11,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from graphmech.api.explanation import Explanation
+from graphmech.config.settings import ModelSettings
 from graphmech.explorer.columns import LEFT_MARGIN, TokenAxis
 from graphmech.explorer.highlights import evidence_indices, wrong_edge_of_prediction
-from graphmech.explorer.labels import shorten
+from graphmech.explorer.labels import loop_label, shorten
 from graphmech.explorer.scene import WHITE, Label, LegendEntry, Point, Scene, Shape, effect_colour
 from graphmech.explorer.shapes import LineStyle, arrow, box, circle
 from graphmech.measurements.blocks import layer_names
@@ -30,6 +31,8 @@ _MIN_STRONG_LINK_SHARE = 0.04
 # Sizes in pixels.
 _MIN_SCENE_WIDTH = 480
 _WIDTH_PER_SITE = 38
+_IDLE_COLUMN_WIDTH = 16
+_LOOP_LABEL_WIDTH = 44
 _LAYER_HEIGHT = 64
 _MAP_ROW_HEIGHT = 24
 
@@ -78,7 +81,7 @@ def circuit_scene(
     layout = _CircuitLayout(axis, layers=len(explanation.effects) - 1)
     centres = _site_centres(layout, circuit)
     scene = _scene_with_axis(explanation, axis, labels_top=layout.y(0) + 12)
-    _draw_layers(scene, layout)
+    _draw_layers(scene, layout, explanation.contrast.model.settings)
 
     # The strongest link comes last, so that it lies on top.
     for rank, link in reversed(list(enumerate(circuit.links))):
@@ -107,9 +110,15 @@ def handoff_scene(explanation: Explanation, circuit: Circuit) -> Scene:
     depths = len(explanation.effects)
     scene = _scene_with_axis(explanation, axis, labels_top=depths * _MAP_ROW_HEIGHT + 6)
     row_names = layer_names(depths - 1)
+    model = explanation.contrast.model.settings
+    if model.loops > 1:
+        scene.width += _LOOP_LABEL_WIDTH
     for depth, effects in enumerate(explanation.effects.tolist()):
         y = (depths - depth - 0.5) * _MAP_ROW_HEIGHT
         scene.add("row", Label((LEFT_MARGIN - 8, y), row_names[depth], anchor="end"))
+        if depth > 0 and (loop := loop_label(model, depth - 1)):
+            label = Label((axis.right + 6, y), loop, size=10, colour=GREY, anchor="start")
+            scene.add("row loop", label)
         for column in axis.columns:
             effect = 0 if column.position is None else round(effects[column.position], 2)
             scene.add("cell", *_cell_parts(effect, (column.centre, y), column.width))
@@ -135,11 +144,22 @@ def _token_axis(explanation: Explanation, circuit: Circuit) -> TokenAxis:
         highlighted_edges.add(example.graph.index[wrong_edge])
 
     positions = _shown_positions(explanation, circuit, highlighted_edges)
-    widths = dict.fromkeys(positions, _WIDTH_PER_SITE)
+    widths = dict.fromkeys(positions, _IDLE_COLUMN_WIDTH)
+    widths.update(dict.fromkeys(_active_positions(explanation, circuit), _WIDTH_PER_SITE))
     for sites in _side_by_side(circuit):
         position = sites[0].position
         widths[position] = max(widths[position], _WIDTH_PER_SITE * len(sites))
     return TokenAxis(task, example, widths, evidence, wrong_edge)
+
+
+def _active_positions(explanation: Explanation, circuit: Circuit) -> set[int]:
+    """Returns the positions that are edited, that hold a site, or at which patching has an effect."""
+    active = set(explanation.edited)
+    active.update(site.position for site in circuit.sites)
+    # The map rounds its effects before it decides which get a number.
+    has_effect = (explanation.effects.abs().round(decimals=2) >= MIN_SHOWN_EFFECT).any(0)
+    active.update(has_effect.nonzero()[:, 0].tolist())
+    return active
 
 
 def _shown_positions(
@@ -149,13 +169,9 @@ def _shown_positions(
     layout = explanation.task.layout
     example = explanation.first.example
 
-    # The tokens that are edited, that hold a site, or at which patching has an effect.
-    shown = set(explanation.edited)
-    shown.update(site.position for site in circuit.sites)
-    has_effect = (explanation.effects.abs() >= MIN_SHOWN_EFFECT).any(0)
-    shown.update(has_effect.nonzero()[:, 0].tolist())
+    shown = _active_positions(explanation, circuit)
 
-    # Both nodes of each edge that has such a token, or that is highlighted.
+    # Both nodes of each edge that has an active token, or that is highlighted.
     for edge, span in enumerate(layout.spans(example)):
         if shown.intersection(span.whole) or edge in highlighted_edges:
             shown.update(span.source, span.target)
@@ -192,7 +208,7 @@ def _scene_with_axis(explanation: Explanation, axis: TokenAxis, labels_top: floa
     return scene
 
 
-def _draw_layers(scene: Scene, layout: _CircuitLayout) -> None:
+def _draw_layers(scene: Scene, layout: _CircuitLayout, model: ModelSettings) -> None:
     """Draws the name of each row, and a grey band behind each layer's heads and MLP."""
     embedding_name, *names = layer_names(layout.layers)
     name_x = LEFT_MARGIN - 8
@@ -203,6 +219,9 @@ def _draw_layers(scene: Scene, layout: _CircuitLayout) -> None:
         outline = box((LEFT_MARGIN + width / 2, y), width, 0.88 * _LAYER_HEIGHT)
         band = Shape(outline, fill=INK, opacity=0.045)
         scene.add("band", Label((name_x, y), name, anchor="end"), band)
+        if loop := loop_label(model, height - 1):
+            label = Label((name_x, y + 13), loop, size=10, colour=GREY, anchor="end")
+            scene.add("band loop", label)
 
 
 def _site_centres(layout: _CircuitLayout, circuit: Circuit) -> dict[Site, Point]:

@@ -4,15 +4,19 @@ A site is a head or an MLP at one position. Its score is given as a share of the
 the edit of the prompt moves the logit difference.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from graphmech.api.explanation import Explanation
 from graphmech.api.prediction import Prediction
 from graphmech.explorer.circuit_json import link_records
 from graphmech.explorer.circuit_scene import is_strong
+from graphmech.explorer.labels import loop_label
 from graphmech.explorer.trace_view import feature_card_view
 from graphmech.patching.circuit import Circuit
 from graphmech.patching.sites import Site
+from graphmech.theories.steps import Passage
 
 # A site's card is narrow, so it lists only the largest of these.
 _MAX_FEATURES_PER_SITE = 4
@@ -26,15 +30,17 @@ def circuit_view(step: Prediction, explanation: Explanation) -> dict[str, Any]:
     for rank, link in enumerate(circuit.links):
         links[rank]["strong"] = is_strong(link, rank, explanation.gap)
 
+    held_edges = _held_edges(step)
     sites = []
     for site in circuit.sites:
         record = site._asdict()
         record["name"] = explanation.describe(site)
         record["score"] = _share_of_gap(site.score, explanation)
+        record["loop"] = loop_label(step.reasoner.model.settings, site.layer)
         if site.head is None:
             record.update(_score_by_feature(explanation, circuit, site))
         else:
-            record["looks"] = _attended_positions(step, site)
+            record["looks"] = _attended(step, site, held_edges)
         sites.append(record)
     return {"sites": sites, "links": links, "edited": explanation.edited}
 
@@ -43,15 +49,35 @@ def _share_of_gap(score: float, explanation: Explanation) -> float:
     return round(score / explanation.gap, 3)
 
 
-def _attended_positions(step: Prediction, site: Site) -> list[tuple[int, float]]:
-    """Returns where a head attends, as (position, weight), with the largest weight first."""
-    weights = step.patterns[site.layer, site.head, site.position].tolist()
-    attended = [
-        (position, round(weight, 2))
-        for position, weight in enumerate(weights)
+def _held_edges(step: Prediction) -> list[int | None]:
+    """Returns, for each position, the index of the edge that a head finds there, if any.
+
+    Some models merge an edge into a token of the next one, which is measured if they have a program.
+    """
+    held = [token.edge for token in step.layout]
+    if program := step.known_program():
+        passage = Passage(step.task, step.example, recalls=False)
+        for position, edge in program.edge_locator.in_passage(passage).holds.nonzero().tolist():
+            if held[position] is not None:  # the keyword after the list keeps its own name
+                held[position] = edge
+    return held
+
+
+def _attended(
+    step: Prediction, site: Site, held_edges: Sequence[int | None]
+) -> list[dict[str, Any]]:
+    """Returns each `edge` that a head attends to, and each `position` outside the list, the most first."""
+    if site.layer == 0:  # no edge has been merged yet
+        held_edges = [token.edge for token in step.layout]
+    totals = defaultdict[tuple[str, int], float](float)
+    for position, weight in enumerate(step.patterns[site.layer, site.head, site.position].tolist()):
+        edge = held_edges[position]
+        totals[("position", position) if edge is None else ("edge", edge)] += weight
+    return [
+        {kind: index, "weight": round(weight, 2)}
+        for (kind, index), weight in sorted(totals.items(), key=lambda item: -item[1])
         if weight >= _MIN_LISTED_ATTENTION
     ]
-    return sorted(attended, key=lambda pair: -pair[1])
 
 
 def _score_by_feature(explanation: Explanation, circuit: Circuit, site: Site) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The horizontal axis of the circuit, the hand-off map and the trace: one column for each token."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from graphmech.explorer.labels import edge_label, token_labels
@@ -12,7 +13,9 @@ from graphmech.tasks import Example, Task
 
 LEFT_MARGIN = 52
 """The first column starts here, which leaves room for the names of the rows."""
-_ELLIPSIS_WIDTH = 22
+PAGE_WIDTH = 880
+"""The room that the page has for a picture, in a window that is 1280 pixels wide."""
+_ELLIPSIS_WIDTH = 16
 _DARK_ORANGE = "#b84f00"
 
 
@@ -22,17 +25,19 @@ class Column(NamedTuple):
     text: str
     centre: float
     width: float
+    names_an_edge: bool = False
 
     @property
     def has_rotated_label(self) -> bool:
-        return text_width(self.text) > self.width
+        return self.names_an_edge or text_width(self.text) > self.width
 
 
 class TokenAxis:
     """Lays out the columns of a prompt's tokens, and draws their backgrounds and labels.
 
     `widths` has the width of each position that is shown. The tokens of the `evidence` edges, which a
-    right answer rests on, are tinted orange. Those of `wrong_edge` are tinted red.
+    right answer rests on, are tinted orange. Those of `wrong_edge` are tinted red. With
+    `names_whole_edges`, an edge has one label for all its tokens, whose columns can then be narrow.
     """
 
     def __init__(
@@ -42,12 +47,16 @@ class TokenAxis:
         widths: Mapping[int, float],
         evidence: Sequence[int],
         wrong_edge: Edge | None,
+        names_whole_edges: bool = False,
     ) -> None:
         self.columns = _lay_out(token_labels(task, example), widths)
         self.edge_at = [token.edge for token in task.layout.tokens(example)]
         """For each position, the index of the edge that its token belongs to, if any."""
         self._centres = {column.position: column.centre for column in self.columns}
         self._evidence = evidence
+        self._labelled = self.columns
+        if names_whole_edges:
+            self._labelled = self._merged_by_edge(task, example)
 
         self._wrong_edge_index = None
         self.wrong_step_note = None
@@ -56,6 +65,24 @@ class TokenAxis:
             self.wrong_step_note = f"Wrong step: {edge_label(task, example.graph, wrong_edge)}"
             if self._wrong_edge_index is None:
                 self.wrong_step_note += ", which is not listed"
+
+    def _merged_by_edge(self, task: Task, example: Example) -> list[Column]:
+        """Returns the columns with those of each edge as one, which has the edge's name as its text."""
+        merged = []
+        for edge, group in groupby(self.columns, key=self._edge_of):
+            columns = list(group)
+            if edge is None:
+                merged += columns
+                continue
+            first = columns[0]
+            width = sum(column.width for column in columns)
+            centre = first.centre - first.width / 2 + width / 2
+            text = edge_label(task, example.graph, example.graph.edges[edge])
+            merged.append(Column(first.position, text, centre, width, names_an_edge=True))
+        return merged
+
+    def _edge_of(self, column: Column) -> int | None:
+        return None if column.position is None else self.edge_at[column.position]
 
     @property
     def right(self) -> float:
@@ -66,7 +93,7 @@ class TokenAxis:
     @property
     def label_height(self) -> float:
         """The height of the row of labels, which grows to fit those that are rotated."""
-        rotated = [text_width(column.text) for column in self.columns if column.has_rotated_label]
+        rotated = [text_width(column.text) for column in self._labelled if column.has_rotated_label]
         return 8 + max([8, *rotated])
 
     def x(self, position: int) -> float:
@@ -80,9 +107,10 @@ class TokenAxis:
             note = Label(corner, self.wrong_step_note, colour=RED, bold=True, anchor="end")
             scene.add("slip", note)
         for column in self.columns:
-            edge = None if column.position is None else self.edge_at[column.position]
-            self._draw_background(scene, column, edge)
-            scene.add("token", _token_label(column, labels_top, edge in self._evidence))
+            self._draw_background(scene, column, self._edge_of(column))
+        for column in self._labelled:
+            is_evidence = self._edge_of(column) in self._evidence
+            scene.add("token", _token_label(column, labels_top, is_evidence))
             if edits and column.position is not None and column.position in edits:
                 below = (column.centre, labels_top + self.label_height + 10)
                 scene.add("edit", Label(below, edits[column.position], bold=True))

@@ -1,5 +1,6 @@
 """Names of tokens and edges that are short enough for a picture. A user's node names can be long."""
 
+from graphmech.config.settings import ModelSettings
 from graphmech.graphs.graph import Edge, Graph
 from graphmech.tasks import Example, Task
 
@@ -19,6 +20,19 @@ def token_labels(task: Task, example: Example) -> list[str]:
         else:
             labels.append(shorten(task.vocab.words[token]))
     return labels
+
+
+def loop_label(model: ModelSettings, first_layer: int, last_layer: int | None = None) -> str:
+    """Returns the loops in which layers run, such as `loop 2` or `loops 2 to 8`. Layers count from 0.
+
+    It is empty for a model without loops, and for the first layer, which runs before them.
+    """
+    first = model.loop_at(first_layer)
+    last = model.loop_at(first_layer if last_layer is None else last_layer)
+    if model.loops == 1 or last == 0:
+        return ""
+    first = max(first, 1)
+    return f"loop {last}" if first == last else f"loops {first} to {last}"
 
 
 def edge_label(task: Task, graph: Graph, edge: Edge) -> str:

@@ -16,10 +16,11 @@ from graphmech.explorer.circuit_view import circuit_view
 from graphmech.explorer.graph_scene import graph_with_answer
 from graphmech.explorer.highlights import evidence_indices
 from graphmech.explorer.labels import edge_label, token_labels
-from graphmech.explorer.program_view import blame_line, program_view
+from graphmech.explorer.mending_view import mending_view
+from graphmech.explorer.program_view import program_view
 from graphmech.explorer.rounds_view import rounds_view
 from graphmech.explorer.scene import Scene
-from graphmech.explorer.sentences import edit_headline, grade_clause, step_sentence
+from graphmech.explorer.sentences import edit_headline, grade_clause, loop_sentence, step_sentence
 from graphmech.explorer.summary_scene import summary_scene
 from graphmech.explorer.trace_scene import trace_scene
 from graphmech.explorer.trace_view import trace_view
@@ -63,6 +64,7 @@ def explore(trace: Prediction, back: str | None = None) -> Explorer:
         grade_clause=grade_clause(step),
         step_sentence=step_sentence(step),
         edit_headline=edit_headline(explanation) if explanation else None,
+        loop_sentence=loop_sentence(step.reasoner.model.settings),
         reason_for_no_trace=NOT_THROUGH_THOUGHTS,
         min_shown_effect=MIN_SHOWN_EFFECT,
         back=back,
@@ -78,17 +80,18 @@ def _script_data(step: Prediction, explanation: Explanation | None) -> dict[str,
         "edgeAt": [token.edge for token in step.layout],
         "nodeWords": _words_by_node(step),
         "probability": probability,
+        "roundName": "thought" if step.reasoner.model.settings.feeds_back else "loop",
         "edges": _ranked_edges(step),
         "trace": trace_view(step) if isinstance(step, Trace) else None,
         "circuit": circuit_view(step, explanation) if explanation else None,
         "program": None,
-        "fault": None,
+        "mending": None,
     }
     if program := step.known_program():
         lines = program_view(step, program)
         if lines:
             data["program"] = lines
-            data["fault"] = blame_line(step, program, lines)
+            data["mending"] = mending_view(step, program)
     data["rounds"] = rounds_view(step)
     return data
 

@@ -8,179 +8,189 @@ One run of a rule, at one position, is a call. A rule that searches the graph ma
 round, which is a latent thought or a pass of a looped model. `assets/program.js` shows this data.
 """
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
+from jaxtyping import Float
+from torch import Tensor
 
 from graphmech.api.prediction import Prediction
 from graphmech.api.program import Program
+from graphmech.explorer.labels import loop_label
+from graphmech.graphs.graph import Edge
 from graphmech.rules.judging import calls_of
-from graphmech.rules.language import EITHER, FRONTIER, SOURCE, TARGET, Rule
+from graphmech.rules.language import EITHER, ENDS, FRONTIER, OPPOSITE, SOURCE, TARGET, Answer, Rule
 from graphmech.rules.printing import Printer
-from graphmech.theories.look_tests import attention_of, tokens_read_by
-from graphmech.theories.results import MIN_ATTENTION
-from graphmech.theories.steps import Passage, Step, last_step
+from graphmech.theories.steps import CURRENT, Passage, Step
 from graphmech.theories.theory import Call, Outcome
 
 _MIN_SHOWN_ATTENTION = 0.02
+_MIN_REACHING_ATTENTION = 0.1
+"""A real head counts as reaching a node if it gives the edges that lead there this much attention."""
 
 
 def program_view(step: Prediction, program: Program) -> list[dict[str, Any]]:
-    """Returns a record for each line of the program, with its `sentence`, `code` and `heads`.
+    """Returns a record for each line of the program, with its `sentence`, `code`, `heads` and `notes`.
 
-    A rule also has `views`, one for each of its calls. An answer line has `says`: the next token by the
-    rules and by the model, or None if another answer line applies at this step.
+    Each also has `views`. A rule has one for each of its calls, and an answer line one for each token
+    after which it applies.
     """
     # Run the program after the prompt, and again after each token of the answer so far.
     steps_so_far = Passage(step.task, step.example, program.theory.recalls).steps
     outcomes = {earlier: program.theory.try_run(earlier) for earlier in steps_so_far}
-    current = steps_so_far[-1]
 
-    rules = program.language.rules
-    printed_lines = Printer(program.language).entries()
-    printed_rules = printed_lines[: len(rules)]
-    printed_answers = printed_lines[len(rules) :]
-
+    printer = Printer(program.language)
+    definitions: list[Rule | Answer] = [*program.language.rules, *program.language.answers]
     lines = []
-    for rule, printed in zip(rules, printed_rules, strict=True):
-        calls = _call_views(step, rule, outcomes)
-        lines.append({**printed._asdict(), "views": calls, "spansThoughts": rule.thinks})
-    allowed_words = sorted(program.theory.names.words_of(outcomes[current].said))
-    for answer, printed in zip(program.language.answers, printed_answers, strict=True):
-        says = None
-        if answer.role == current.role:
-            says = {"rules": allowed_words, "model": step.prediction}
-        lines.append({**printed._asdict(), "says": says})
+    for definition, printed in zip(definitions, printer.entries(), strict=True):
+        line = {**printed._asdict(), "notes": printer.words.notes_on(definition)}
+        if isinstance(definition, Rule):
+            line["views"] = _call_views(step, program, definition, outcomes)
+            line["spansThoughts"] = definition.thinks
+            layers = [head.layer for head in definition.heads]
+            if loops := loop_label(step.reasoner.model.settings, min(layers), max(layers)):
+                line["heads"] += f", in {loops}"
+        else:
+            line["views"] = _answer_views(step, program, definition, outcomes)
+        lines.append(line)
     return lines
 
 
-def _call_views(
-    step: Prediction, rule: Rule, outcomes: Mapping[Step, Outcome]
+def _answer_views(
+    step: Prediction, program: Program, answer: Answer, outcomes: Mapping[Step, Outcome]
 ) -> list[dict[str, Any]]:
-    """Returns a record for each call of a rule, in the order of their positions and heads."""
-    # The run for a later token repeats the calls at earlier positions. Each is kept once.
-    calls = {}
-    for theory_step, outcome in outcomes.items():
-        for call in calls_of(rule, theory_step, outcome):
-            calls[call.position, call.heads] = call
-
+    """Returns the next token by the rules and by the model, after each token of the answer's role."""
     views = []
-    for _, call in sorted(calls.items()):
-        round_number, round_label = _round_of(step, rule, call)
-        if round_number > 1 and not call.kept:
-            continue  # a search that has run out of edges has nothing more to show
-        views.append(
-            {
-                "position": call.position,
-                "loop": round_number,
-                "label": round_label,
-                "edges": sorted(call.kept),
-                "heads": _mean_attention(step, call),
-                "holds": _variables_after(step, rule, call),
+    for theory_step, outcome in outcomes.items():
+        if theory_step.role == answer.role:
+            says = {
+                "rules": sorted(program.theory.names.words_of(outcome.said)),
+                "model": step.prediction_after(theory_step.position),
             }
-        )
+            views.append({"position": theory_step.position, "round": 0, "says": says})
     return views
 
 
-def _round_of(step: Prediction, rule: Rule, call: Call) -> tuple[int, str]:
-    """Returns the round of a search in which a call runs, from 1, and a label such as "Thought 2".
+def _call_views(
+    step: Prediction, program: Program, rule: Rule, outcomes: Mapping[Step, Outcome]
+) -> list[dict[str, Any]]:
+    """Returns a record for each call of a rule, in the order of their positions and heads."""
+    # The run for a later token repeats the calls at earlier positions. Each is kept once.
+    views = {}
+    for theory_step, outcome in outcomes.items():
+        calls = calls_of(rule, theory_step, outcome)
+        if rule.walks_from:
+            details = _walk_details(step, program, rule, theory_step, outcome)
+        else:
+            details = [{"holds": _variables_after(step, rule, call)} for call in calls]
+        for call, detail in zip(calls, details, strict=True):
+            views[call.position, call.heads] = {
+                "position": call.position,
+                "round": round_of(step, rule, call),
+                "edges": sorted(call.kept),
+                "heads": _shown_attention(step, call),
+                **detail,
+            }
+    return [views[key] for key in sorted(views)]
 
-    Returns 0 and no label for a rule that does not search.
-    """
+
+def round_of(step: Prediction, rule: Rule, call: Call) -> int:
+    """Returns the number of the thought or loop in which a call runs, or 0 if its rule is not repeated."""
     if rule.thinks:
         # The thoughts end the prompt, and each is computed at the position before its own.
-        first_thought_position = len(step.example.prompt) - rule.repeats
+        first_thought_position = len(step.example.prompt) - step.task.layout.thoughts
         thought_position = call.position + 1
-        thought_number = thought_position - first_thought_position + 1
-        return thought_number, f"Thought {thought_number}"
+        return thought_position - first_thought_position + 1
     if rule.walks_from:
-        # In a looped model, the rule lists one head for each round. It need not start in loop 1.
-        head = call.heads[0]
-        loop = step.reasoner.model.settings.loop_at(head.layer)
-        return rule.heads.index(head) + 1, f"Loop {loop}"
-    return 0, ""
+        return step.reasoner.model.settings.loop_at(call.heads[0].layer)
+    return 0
 
 
-def _mean_attention(step: Prediction, call: Call) -> dict[int, float]:
-    """Returns the real attention of a call's heads, by key position, without the smallest weights."""
+def _mean_attention(step: Prediction, call: Call) -> Float[Tensor, " key"]:
     patterns = [step.patterns[layer, head, call.position] for layer, head in call.heads]
-    weights = torch.stack(patterns).mean(0).tolist()
+    return torch.stack(patterns).mean(0).cpu()
+
+
+def _shown_attention(step: Prediction, call: Call) -> dict[int, float]:
+    """Returns the real attention of a call's heads, by key position, without the smallest weights."""
     return {
         position: round(weight, 2)
-        for position, weight in enumerate(weights)
+        for position, weight in enumerate(_mean_attention(step, call).tolist())
         if weight >= _MIN_SHOWN_ATTENTION
     }
 
 
+def _kept_edges(step: Prediction, call: Call) -> list[Edge]:
+    return [step.example.graph.edges[index] for index in call.kept]
+
+
+def _ends(edges: Sequence[Edge], end: str) -> set[int]:
+    sources = {source for source, _ in edges}
+    targets = {target for _, target in edges}
+    return {SOURCE: sources, TARGET: targets, EITHER: sources | targets}[end]
+
+
 def _variables_after(step: Prediction, rule: Rule, call: Call) -> dict[str, list[int]]:
     """Returns the nodes that each of a rule's variables holds after a call: `{"successors": [2, 5]}`."""
-    kept_edges = [step.example.graph.edges[index] for index in call.kept]
-    sources = {source for source, _ in kept_edges}
-    targets = {target for _, target in kept_edges}
-    nodes_by_end = {SOURCE: sources, TARGET: targets, EITHER: sources | targets}
-    variables = {}
-    for variable in rule.keeps:
-        if variable.end in nodes_by_end:
-            name = FRONTIER if rule.walks_from else variable.name
-            variables[name] = sorted(nodes_by_end[variable.end])
-    return variables
+    edges = _kept_edges(step, call)
+    return {keep.name: sorted(_ends(edges, keep.end)) for keep in rule.keeps if keep.end in ENDS}
 
 
-def blame_line(
-    trace: Prediction, program: Program, lines: list[dict[str, Any]]
-) -> tuple[int, str] | None:
-    """Returns the index of the line that best explains a mistake, and a sentence on what went wrong.
+def _walk_details(
+    step: Prediction, program: Program, walk: Rule, theory_step: Step, outcome: Outcome
+) -> list[dict[str, Any]]:
+    """Returns, for each round of a walk, what its variables then hold and where the real heads arrive.
 
-    `lines` is what `program_view` returned. Returns None unless this step is the answer's first wrong
-    token, and some answer line applies to it.
+    `reaches` has the nodes to which the real heads' edges lead, each with the attention on those edges.
+    `onKept` is their attention on the edges that the rule keeps.
     """
-    is_first_wrong_token = trace.first_wrong_index == len(trace.example.answer)
-    answer_line = next((index for index, line in enumerate(lines) if line.get("says")), None)
-    if not is_first_wrong_token or answer_line is None:
-        return None
+    calls = calls_of(walk, theory_step, outcome)
+    if not calls:
+        return []
+    assert walk.walks_from
+    [keep] = walk.keeps
+    edges = step.example.graph.edges
+    tokens_of_edges = program.edge_locator.in_passage(theory_step.passage).holds.float()
+    visited = _nodes_named(walk.walks_from, program, theory_step)
+    details = []
+    for call in calls:
+        kept = _kept_edges(step, call)
+        frontier = _ends(kept, keep.end) - visited
+        visited |= frontier
+        if walk.stops:
+            current = _nodes_named(CURRENT, program, theory_step)
+            arriving = [edge for edge in kept if _ends([edge], keep.end) & current]
+            own_set = _ends(arriving, OPPOSITE[keep.end])
+        else:
+            own_set = visited
+        by_edge = (_mean_attention(step, call) @ tokens_of_edges).tolist()
+        details.append(
+            {
+                "holds": {FRONTIER: sorted(frontier), keep.name: sorted(own_set)},
+                "reaches": _reached_nodes(zip(edges, by_edge, strict=True), keep.end),
+                "onKept": round(sum(by_edge[index] for index in call.kept), 2),
+            }
+        )
+    return details
 
-    predicted = next(iter(trace.prediction))
-    allowed = lines[answer_line]["says"]["rules"]
-    if predicted in allowed:
-        sentence = f"The rules allow {predicted} too, so they cannot see this mistake either."
-        return answer_line, sentence
 
-    rules_say = f"The rules say {' or '.join(allowed) or 'nothing'}."
-    shares = _attention_on_kept_edges(trace, program)
-    worst_rule = min(shares, key=lambda rule: shares[rule], default=None)
-    if worst_rule is None or shares[worst_rule] >= MIN_ATTENTION:
-        elsewhere = "No rule's heads are seen to stray, so the fault lies elsewhere."
-        return answer_line, f"{rules_say} {elsewhere}"
-    blame = (
-        f"The model strays most from rule {worst_rule + 1} ({lines[worst_rule]['heads']}), with only "
-        f"{shares[worst_rule]:.2f} of that attention on the edges that the rule keeps."
-    )
-    return worst_rule, f"{rules_say} {blame}"
+def _reached_nodes(attention: Iterable[tuple[Edge, float]], end: str) -> list[tuple[int, float]]:
+    """Returns the nodes at one end of the edges that get much attention, those with most first."""
+    by_node = defaultdict[int, float](float)
+    for edge, weight in attention:
+        for node in _ends([edge], end):
+            by_node[node] += weight
+    return [
+        (node, round(weight, 2))
+        for node, weight in sorted(by_node.items(), key=lambda item: -item[1])
+        if weight >= _MIN_REACHING_ATTENTION
+    ]
 
 
-def _attention_on_kept_edges(step: Prediction, program: Program) -> dict[int, float]:
-    """Returns how well the real heads follow each rule at this step, by the rule's index.
-
-    That is the share of their attention to edges which falls on the edges that the rule keeps. A rule
-    with several calls gets its lowest share, and a rule that keeps no edge gets none.
-    """
-    theory = program.theory
-    theory_step = last_step(step.task, step.example, theory.recalls)
-    outcome = theory.try_run(theory_step)
-    # For each token of the prompt's list, the edge that the model has gathered there.
-    listed_tokens = program.edge_locator.in_passage(theory_step.passage)
-
-    shares: dict[int, float] = {}
-    for index, rule in enumerate(program.language.rules):
-        for call in calls_of(rule, theory_step, outcome):
-            if not call.kept:
-                continue
-            # Heads can also find an edge at a token of the scratchpad.
-            tokens = tokens_read_by(call, outcome.calls, theory_step, listed_tokens, theory.model)
-            patterns = step.patterns[:, :, call.position].cpu()
-            attention = attention_of(call.heads, patterns, tokens, theory.model)
-            on_kept_edges = attention @ tokens.holding(call.kept).float()
-            share = float(on_kept_edges / attention.sum().clamp(min=1e-9))
-            shares[index] = min(share, shares.get(index, 1))
-    return shares
+def _nodes_named(given_name: str, program: Program, theory_step: Step) -> set[int]:
+    """Returns the node or the nodes that the prompt gives a name such as `goal`."""
+    value = theory_step.arguments.get(given_name, ())
+    labels = [value] if isinstance(value, str) else value
+    return {program.theory.names.node_of[label] for label in labels}

@@ -5,6 +5,7 @@ A slip is the first wrong token of an answer.
 
 from graphmech.api.explanation import Explanation
 from graphmech.api.prediction import Prediction
+from graphmech.config.settings import ModelSettings
 from graphmech.tasks.mistakes import explain_slip
 
 
@@ -36,6 +37,15 @@ def step_sentence(step: Prediction) -> str:
     if index_in_answer > step.first_wrong_index:
         return f"{subject}, after the first wrong step of the answer."
     return f"{subject}, which is the first wrong step of the answer."
+
+
+def loop_sentence(model: ModelSettings) -> str:
+    """Returns how a looped model's loops and layers are counted, or nothing for any other model."""
+    if model.loops == 1:
+        return ""
+    if model.layers == 2:
+        return "Layer 1 runs once, before the loops, so loop 1 is layer 2 and loop 2 is layer 3."
+    return f"Layer 1 runs once, before the loops, so loop 1 is layers 2 to {model.layers}."
 
 
 def edit_headline(explanation: Explanation) -> str:

@@ -3,6 +3,9 @@
 import math
 from typing import NamedTuple
 
+import numpy
+from jaxtyping import Float
+
 from graphmech.explorer.scene import Outline, Point, Shape
 
 _CONTROL_POINT_INSET = 0.448
@@ -12,6 +15,11 @@ _CORNERS_CLOCKWISE = ((1, -1), (1, 1), (-1, 1), (-1, -1))
 """The signs of x and y at each corner of a box, from the top right."""
 _ARROWHEAD_HALF_WIDTH = 0.42
 """As a share of the arrowhead's length."""
+_LOOP_REACH = 46
+"""How far the control points of a self-loop lie beyond its node's rim."""
+_LOOP_HALF_ANGLE = 0.5
+"""In radians."""
+_POINTS_PER_SHAFT = 60
 
 
 class LineStyle(NamedTuple):
@@ -100,6 +108,34 @@ def arrow(
     shaft: Outline = [("M", [tail]), ("Q", [control, head_base])]
     head = Shape(_arrowhead(head_base, tip), fill=line.colour, opacity=line.opacity)
     return [stroked(shaft, line), head]
+
+
+def self_loop(
+    centre: Point, towards: Point, line: LineStyle, node_radius: float, head_length: float
+) -> list[Shape]:
+    """Returns the shaft and the head of an arrow from a node to itself, on the side of `towards`."""
+    x, y = centre
+    direction = math.atan2(towards[1] - y, towards[0] - x)
+
+    def at(angle: float, beyond_rim: float) -> Point:
+        distance = node_radius + beyond_rim
+        return x + distance * math.cos(angle), y + distance * math.sin(angle)
+
+    leaving = direction - _LOOP_HALF_ANGLE
+    arriving = direction + _LOOP_HALF_ANGLE
+    head_base = at(arriving, 1 + head_length)
+    curve = [at(leaving, _LOOP_REACH), at(arriving, _LOOP_REACH), head_base]
+    shaft: Outline = [("M", [at(leaving, 0)]), ("C", curve)]
+    head = Shape(_arrowhead(head_base, at(arriving, 1)), fill=line.colour, opacity=line.opacity)
+    return [stroked(shaft, line), head]
+
+
+def points_along(shaft: Shape) -> Float[numpy.ndarray, "point xy"]:
+    """Returns points from one end to the other of a shaft that `arrow` has made."""
+    (_, [tail]), (_, [control, end]) = shaft.outline
+    t = numpy.linspace(0, 1, _POINTS_PER_SHAFT)
+    weights = numpy.stack([(1 - t) ** 2, 2 * t * (1 - t), t**2], axis=1)
+    return weights @ numpy.array([tail, control, end])
 
 
 def _arrowhead(base: Point, tip: Point) -> Outline:

@@ -14,7 +14,12 @@ from graphmech.api.trace import Trace
 from graphmech.explorer.circuit_json import circuit_json
 from graphmech.explorer.circuit_scene import circuit_scene, handoff_scene
 from graphmech.explorer.graph_json import graph_json
-from graphmech.explorer.graph_scene import graph_with_answer, graph_with_edit
+from graphmech.explorer.graph_scene import (
+    edges_with_answer,
+    edges_with_edit,
+    graph_with_answer,
+    graph_with_edit,
+)
 from graphmech.explorer.images import TitledScene, save_image
 from graphmech.explorer.page import explore
 from graphmech.explorer.sentences import edit_headline, step_sentence
@@ -101,33 +106,23 @@ def _circuit_scenes(explanation: Explanation, circuit: Circuit) -> dict[str, Tit
 
 
 def write_for_print(step: Prediction, folder: Path, number: int, file_format: str) -> None:
-    """Writes each scene as a figure of its own, such as `trace_1.pdf`, with its numbers in a CSV file.
-
-    The table beside either picture of the prompt's graph has the listed edges, and not the dashed ones.
-    """
+    """Writes each scene as a figure of its own, such as `trace_1.pdf`, with its numbers in a CSV file."""
     scenes: dict[str, TitledScene] = {}
     tables: dict[str, Table] = {}
     if isinstance(step, Trace):
         scenes.update(_trace_scenes(step))
         tables["trace"] = _link_table(step)
-        tables["graph"] = _edge_table(step)
+        tables["graph"] = edges_with_answer(step.task, step.completed, step.evidence)
     explanation = step.explanation
     if isinstance(explanation, Explanation):
         scenes.update(_circuit_scenes(explanation, explanation.circuit()))
         tables["circuit"] = _site_table(explanation)
         tables["handoff"] = _handoff_table(explanation)
-        tables["edit"] = _edge_table(step)
+        tables["edit"] = edges_with_edit(explanation)
     for name, scene in scenes.items():
         path = folder / f"{name}_{number}.{file_format}"
         save_image([scene], path)
         write_table(path.with_suffix(".csv"), tables[name])
-
-
-def _edge_table(step: Prediction) -> Table:
-    return [
-        {"source": step.task.node_text(source), "target": step.task.node_text(target)}
-        for source, target in step.example.graph.edges
-    ]
 
 
 def _link_table(trace: Trace) -> Table:

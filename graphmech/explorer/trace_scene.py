@@ -10,9 +10,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from graphmech.api.trace import Trace
-from graphmech.explorer.columns import LEFT_MARGIN, TokenAxis
+from graphmech.config.settings import ModelSettings
+from graphmech.explorer.columns import LEFT_MARGIN, PAGE_WIDTH, TokenAxis
 from graphmech.explorer.highlights import evidence_indices, wrong_edge_of_answer
-from graphmech.explorer.labels import shorten
+from graphmech.explorer.labels import loop_label, shorten
 from graphmech.explorer.scene import WHITE, Label, Point, Scene, Shape
 from graphmech.explorer.shapes import LineStyle, box, circle, diamond, polyline, stroked
 from graphmech.measurements.blocks import layer_names
@@ -24,11 +25,12 @@ from graphmech.tracing.pruning import WeightedLink
 _ROW_HEIGHT = 62
 _NODE_SPACING = 8
 _LOGIT_SPACING = 76
+_COLUMN_WIDTH = 20
+_NARROW_NODE_WIDTH = 7
+_NARROW_SEPARATOR_WIDTH = 3
 
 _MAX_NODES_PER_STACK = 7
 """A cell's nodes stand above one another in a stack. If there are more, stacks stand side by side."""
-_LONG_PROMPT_TOKENS = 50
-"""From this length, columns are narrower."""
 _PALE_GREY = "#eceef1"
 
 
@@ -65,7 +67,7 @@ def trace_scene(
         height += 16
     scene = Scene(rightmost + _LOGIT_SPACING / 2, height)
     axis.draw(scene, labels_top=layout.y(0) + 14)
-    _draw_rows(scene, layout)
+    _draw_rows(scene, layout, trace.reasoner.model.settings)
     _draw_links(scene, trace, axis, links, centres)
     _draw_nodes(scene, trace, axis, influence, centres)
     return scene
@@ -106,22 +108,31 @@ def _stack_count(nodes: Sequence[int]) -> int:
 
 
 def _token_axis(trace: Trace, cells: Mapping[_Cell, Sequence[int]], logit_row: int) -> TokenAxis:
-    """Returns a column for every token, wide enough for the stacks of its fullest cell."""
-    widths: dict[int, float] = {}
-    for position, token in enumerate(trace.layout):
-        if len(trace.layout) < _LONG_PROMPT_TOKENS:
-            widths[position] = 20
-        elif token.role.kind == "separator":
-            widths[position] = 10
-        else:
-            widths[position] = 14
+    """Returns a column for every token, wide enough for the stacks of its fullest cell.
+
+    If the page has no room for that, the list of edges gets narrow columns and one label for each edge.
+    """
+    stacks = dict.fromkeys(range(len(trace.layout)), 0)
     for (position, row), nodes in cells.items():
         if row != logit_row:
-            widths[position] = max(widths[position], _NODE_SPACING * _stack_count(nodes) + 2)
+            stacks[position] = max(stacks[position], _stack_count(nodes))
+    widths = {
+        position: max(_COLUMN_WIDTH, _NODE_SPACING * count + 2)
+        for position, count in stacks.items()
+    }
+    is_too_wide = LEFT_MARGIN + sum(widths.values()) + _LOGIT_SPACING / 2 > PAGE_WIDTH
+    if is_too_wide:
+        for position, token in enumerate(trace.layout):
+            if token.edge is not None:
+                is_separator = token.role.kind == "separator"
+                width = _NARROW_SEPARATOR_WIDTH if is_separator else _NARROW_NODE_WIDTH
+                widths[position] = width + _NODE_SPACING * max(0, stacks[position] - 1)
 
     evidence = evidence_indices(trace.evidence)
     wrong_edge = wrong_edge_of_answer(trace.task, trace.completed)
-    return TokenAxis(trace.task, trace.example, widths, evidence, wrong_edge)
+    return TokenAxis(
+        trace.task, trace.example, widths, evidence, wrong_edge, names_whole_edges=is_too_wide
+    )
 
 
 def _node_centres(layout: _Layout, cells: Mapping[_Cell, Sequence[int]]) -> dict[int, Point]:
@@ -162,12 +173,16 @@ def _place_in_stacks(nodes: Sequence[int], cell_centre: Point) -> dict[int, Poin
     return centres
 
 
-def _draw_rows(scene: Scene, layout: _Layout) -> None:
+def _draw_rows(scene: Scene, layout: _Layout, model: ModelSettings) -> None:
     names = [*layer_names(layout.logit_row - 1), "Output"]
     for row, name in enumerate(names):
         y = layout.y(row)
         line = Shape(polyline((LEFT_MARGIN, y), (scene.width, y)), stroke=_PALE_GREY)
         scene.add("row", line, Label((LEFT_MARGIN - 6, y), name, anchor="end"))
+        is_a_layer = 0 < row < layout.logit_row
+        if is_a_layer and (loop := loop_label(model, row - 1)):
+            below = (LEFT_MARGIN - 6, y + 13)
+            scene.add("row loop", Label(below, loop, size=10, colour=GREY, anchor="end"))
 
 
 def _draw_links(

@@ -3,6 +3,8 @@
 A program of one rule and one answer becomes:
 
     def what_next(edges, current, goal, at, look):
+        # The current node, `current`, is the last node of the answer so far. ...
+
         if at == "answer":
             if current == goal:
                 return {"<END>"}
@@ -21,7 +23,6 @@ The methods and functions below return source code, as a string or as a list of 
 import inspect
 import textwrap
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 from graphmech.rules.language import (
@@ -41,7 +42,7 @@ from graphmech.rules.language import (
     precedes_the_answer,
     rules_needed_for,
 )
-from graphmech.rules.wording import Wording
+from graphmech.rules.wording import VOTING, Wording, loops_of
 from graphmech.theories.heads import heads_of
 from graphmech.theories.standalone import most_votes, name_of_role
 from graphmech.theories.steps import CURRENT, THOUGHTS
@@ -82,7 +83,7 @@ class Printer:
         """Returns the theory's function. It has one branch for each answer, with the rules that it needs."""
         paragraphs = []
         if explanations := self.words.notes():
-            paragraphs.append("\n".join(comment(sentence, depth=1) for sentence in explanations))
+            paragraphs.append(comment(" ".join(explanations), depth=1))
         for answer in self._program.answers:
             role = _string_literal(name_of_role(answer.role))
             paragraphs.append(f"if at == {role}:\n{_indent(self._branch(answer))}")
@@ -124,7 +125,10 @@ class Printer:
             explanation = comment(f"{title}: {self.words.sentence(rule)}", depth=2)
             code = self._rule(rule, is_at_earlier_token=rule.role != answer.role)
             paragraphs.append(f"{explanation}\n{code}")
-        paragraphs.append(self._final_return(answer))
+        final_return = self._final_return(answer)
+        if answer.is_vote:
+            final_return = f"{comment(VOTING, depth=2)}\n{final_return}"
+        paragraphs.append(final_return)
         return "\n\n".join(paragraphs)
 
     def _unused_rules(self, answer: Answer) -> list[Rule]:
@@ -191,9 +195,9 @@ class Printer:
         A backward search from the goal becomes:
 
             reached = frontier = {goal}
-            for layer in range(2, 6):
+            for loop in range(1, 5):
                 kept = [(u, v) for u, v in edges if v in frontier]
-                frontier = {u for u, v in look(f"{layer}.1", kept)} - reached
+                frontier = {u for u, v in look(f"{loop + 1}.1", kept)} - reached
                 reached = reached | frontier
         """
         assert walk.walks_from
@@ -319,9 +323,22 @@ def _loop_header_and_look_call(walk: Rule, at_argument: str) -> tuple[str, str]:
     # Printed layers and heads count from 1.
     layers = [head.layer + 1 for head in walk.heads]
     head_number = walk.heads[0].head + 1
-    strides = {later - earlier for earlier, later in pairwise(layers)}
-    iterable = f"range({layers[0]}, {layers[-1] + 1})" if strides == {1} else str(layers)
-    return f"for layer in {iterable}:", f'look(f"{{layer}}.{head_number}", kept{at_argument})'
+    if loops := loops_of(walk):
+        header = f"for loop in range({loops.start}, {loops.stop}):"
+        layers_per_loop = layers[1] - layers[0]
+        layer = _linear_in_loop(layers_per_loop, offset=layers[0] - layers_per_loop * loops.start)
+    else:
+        header = f"for layer in {layers}:"
+        layer = "layer"
+    return header, f'look(f"{{{layer}}}.{head_number}", kept{at_argument})'
+
+
+def _linear_in_loop(factor: int, offset: int) -> str:
+    """Returns an expression such as `loop + 1`, `2 * loop` or `3 * loop - 1`."""
+    product = "loop" if factor == 1 else f"{factor} * loop"
+    if offset == 0:
+        return product
+    return f"{product} {'+' if offset > 0 else '-'} {abs(offset)}"
 
 
 def _set_of_ends(end: str, edges: str, edge: str = "u, v", condition: str = "") -> str:

@@ -6,12 +6,17 @@ more than the code does. For example:
     `successors` holds the targets of the edges that leave the current node.
 """
 
+import re
+from itertools import pairwise
+
 from graphmech.rules.language import (
     ALL_NOTES,
     EITHER,
     FRONTIER,
+    GOAL,
     RECALLED_PREFIX,
     SOURCE,
+    START,
     TARGET,
     Answer,
     Filter,
@@ -27,15 +32,38 @@ from graphmech.theories.standalone import names_a_set
 from graphmech.theories.steps import BEGUN, CURRENT, NOTED
 from graphmech.words import listed
 
+VOTING = (
+    "Each set gives one vote to each of its nodes, and a set of one node counts twice. All the "
+    "candidates that tie for most votes are allowed, even if they have none."
+)
+"""What it takes to work `most_votes` by hand."""
+_EDGE_SENTENCE = "The edge `u v` leaves its source `u`, and ends at its target `v`."
+_FETCHED_SENTENCE = "The fetched edges are those that end at any node of the scratchpad so far."
 _GIVEN_NAME_SENTENCES = {
+    CURRENT: "The current node, `current`, is the last node of the answer so far.",
+    "previous": "The previous node, `previous`, is the answer's last node but one, if it has two.",
     "written": "`written` holds the nodes of the answer so far.",
     ALL_NOTES: "`scratchpad` holds the nodes of the scratchpad so far.",
-    NOTED: "`noted` is the latest node of the scratchpad.",
+    NOTED: "`noted` is the last node of the scratchpad so far.",
     BEGUN: "`begun` holds the prompt's nodes whose name starts with what has been written of it.",
 }
 _VERB_OF_END = {SOURCE: "leave", TARGET: "end at", EITHER: "touch"}
 _PLURAL_OF_END = {SOURCE: "the sources", TARGET: "the targets", EITHER: "both ends"}
 _END_OF_SAME_EDGE = {SOURCE: "its source", TARGET: "its target", EITHER: "one of its ends"}
+
+
+def loops_of(walk: Rule) -> range | None:
+    """Returns the loops in which a walk's heads run, or None if their layers do not show that.
+
+    Loops count from 1, as in `ModelSettings.loop_at`, and the first layer runs before them. A walk has
+    the same head in each of some successive loops, so the gap between its layers is a loop's length.
+    """
+    gaps = {later.layer - earlier.layer for earlier, later in pairwise(walk.heads)}
+    if len(gaps) != 1 or walk.heads[0].layer == 0:
+        return None
+    [layers_per_loop] = gaps
+    first_loop = 1 + (walk.heads[0].layer - 1) // layers_per_loop
+    return range(first_loop, first_loop + len(walk.heads))
 
 
 class Wording:
@@ -48,18 +76,35 @@ class Wording:
         return name in self._made_names or names_a_set(name)
 
     def notes(self) -> list[str]:
-        """Returns a sentence for each of the program's given names that does not explain itself."""
+        """Returns a sentence for each term of the program that does not explain itself."""
+        lines: list[Rule | Answer] = [*self._program.rules, *self._program.answers]
+        return list(dict.fromkeys(note for line in lines for note in self.notes_on(line)))
+
+    def notes_on(self, line: Rule | Answer) -> list[str]:
+        """Returns those of the notes that it takes to work one rule or one answer by hand."""
         sentences = []
+        if isinstance(line, Rule):
+            sentences.append(_EDGE_SENTENCE)
+            if line.reads_notes:
+                sentences.append(_FETCHED_SENTENCE)
         for name in self._program.given_names:
-            if name.startswith(RECALLED_PREFIX):
-                _, side, node = name.split("_", 2)  # such as `recalled_after_current`
-                nodes = f"the nodes {side} {self._noun(node)} in the world"
-                sentences.append(
-                    f"`{name}` holds {nodes}, which are recalled and need not be listed."
-                )
-            elif name in _GIVEN_NAME_SENTENCES:
-                sentences.append(_GIVEN_NAME_SENTENCES[name])
+            if name in line.used_names and name not in (START, GOAL):
+                sentences.append(self._meaning_of(name))
         return sentences
+
+    def _meaning_of(self, given_name: str) -> str:
+        if given_name in _GIVEN_NAME_SENTENCES:
+            return _GIVEN_NAME_SENTENCES[given_name]
+        if given_name.startswith(RECALLED_PREFIX):
+            _, side, node = given_name.split("_", 2)  # such as `recalled_after_current`
+            nodes = f"the nodes one edge {side} {self._noun(node)} in the world"
+            return f"`{given_name}` holds {nodes}, which are recalled and need not be listed."
+        if place := re.fullmatch(r"node_(\d+)", given_name):
+            return (
+                f"`{given_name}` is the last node that the answer has written as node {place[1]} "
+                "of a step. Those count from 1 after each keyword."
+            )
+        return f"`{given_name}` is the node that the query gives in that role."
 
     # Rules
 
@@ -85,7 +130,12 @@ class Wording:
 
     def _walk_claim(self, walk: Rule, origin: str) -> str:
         [name] = walk.made_names
-        mover = "each thought" if walk.thinks else "each of these heads"
+        if walk.thinks:
+            mover = "each thought"
+        elif loops := loops_of(walk):
+            mover = f"each of loops {loops[0]} to {loops[-1]}"
+        else:
+            mover = "each of these heads"
         movement = (
             f"`{FRONTIER}` starts as {self._noun(origin)}, and {mover} in turn moves it to "
             f"{self._kept_ends(walk)}, less the nodes that it has held before."
@@ -147,22 +197,22 @@ class Wording:
         options.append(self._chosen_node(answer))
         options += [f"{self._noun(keyword)} if there is none" for keyword in answer.otherwise]
         sentence = f"After {_role_phrase(answer.role)}, say {', or else '.join(options)}."
-        if len(answer.votes) > 1:
-            return f"{sentence} A set of one node has two votes."
-        return sentence
+        return f"{sentence} {VOTING}" if answer.is_vote else sentence
 
     def _chosen_node(self, answer: Answer) -> str:
         """Returns a phrase for what an answer says when no guard fires."""
-        if answer.is_vote:
-            among = f" of {listed(map(self._noun, answer.among))}" if answer.among else ""
-            phrase = f"a node{among} with most votes from {listed(map(self._noun, answer.votes))}"
-        elif answer.among or answer.votes:
-            phrase = " that is also ".join(map(self._any_node_of, answer.among or answer.votes))
+        if answer.among:
+            candidate = " that is also ".join(map(self._any_node_of, answer.among))
+        elif answer.votes:
+            candidate = listed(map(self._any_node_of, answer.votes), "or")
         else:
-            phrase = "nothing"
+            candidate = "nothing"
         if answer.but:
-            phrase += f", but never {listed(map(self._any_node_of, answer.but), 'or')}"
-        return phrase
+            candidate += f", but never {listed(map(self._any_node_of, answer.but), 'or')}"
+        if not answer.is_vote:
+            return candidate
+        voters = listed(map(self._noun, answer.votes))
+        return f"the candidate with most votes from {voters}, where a candidate is {candidate}"
 
     def _guard_clause(self, guard: Guard) -> str:
         """Returns a clause such as `the current node is the goal`."""
@@ -185,7 +235,9 @@ class Wording:
             return _keyword_phrase(name[1:-1])
         if self.is_set(name) or "_" in name:
             return f"`{name}`"
-        if name in (CURRENT, "previous", NOTED):
+        if name == NOTED:
+            return "the scratchpad's last node"
+        if name in (CURRENT, "previous"):
             return f"the {name} node"
         return f"the {name}"
 

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 def most_votes(*sets: set, among: set | None = None) -> set:
     """Returns the nodes that most sets hold. A set of one node counts twice.
 
-    If `among` is given, only its nodes can win.
+    If `among` is given, only its nodes can win, and they all do if none has a vote.
     """
     candidates = set().union(*sets) if among is None else among
     votes = dict.fromkeys(candidates, 0)

@@ -274,7 +274,7 @@ def test_a_wrong_answer_opens_at_its_fault_with_a_circuit(page, demo_folder):
     wrong = [html for html in pages if "which is wrong" in html]
     assert wrong and not any("No causal circuit" in html for html in wrong)
     page.set_content(wrong[0])
-    assert "The rules" in page.inner_text("#fault")
+    assert "mends this step" in page.inner_text("#mending")
     page.click("[data-view=trace]")
     for column in page.locator("#trace .astray").all():
         assert 0 <= column.bounding_box()["x"] < 1280
@@ -355,3 +355,68 @@ def test_a_card_leaves_the_graph_free_and_keeps_its_place(first_example):
     page.click("[data-view=circuit]")
     page.locator(".site", has_text=re.compile(r"^\d")).first.click()
     assert "In this prompt it looks at" in page.inner_text("#card")
+
+
+def test_a_heads_card_names_the_edges_that_it_looks_at(page, step):
+    trace, html = step
+    page.set_content(html)
+    page.click("[data-view=circuit]")
+    sites = trace.explanation.circuit().sites
+    named = 0
+    for number, site in enumerate(sites):
+        if site.head is None or site.position < len(trace.tokens) - 1:
+            continue
+        page.locator("#circuit .site").nth(number).dispatch_event("click")
+        weights = trace.patterns[site.layer, site.head, site.position]
+        for index, edge in enumerate(PROMPT.split(" S")[0].split(" | ")[:-1]):
+            weight = float(weights[1 + 3 * index : 4 + 3 * index].sum())
+            if weight > 0.1:
+                named += 1
+                assert f"the edge {edge.replace(' ', '→')} by {weight:.2f}" in page.inner_text(
+                    "#card"
+                )
+    assert named
+
+
+def test_the_token_stays_when_the_rule_or_the_tab_changes(page, learned_run):
+    prompt = "4 5 | 4 2 | 5 3 | 5 1 | 3 6 | 6 7 S 4 E 7 PATH 4 5 3"
+    page.set_content(graphmech.explore(learned_run.next_token(prompt)).html)
+    assert page.inner_text("#strip .query").strip() == "3"
+    page.keyboard.press("ArrowLeft")
+    for line in (1, 3, 2, 0):
+        page.locator("#lines button").nth(line).click()
+        # The third line applies only after PATH.
+        assert page.inner_text("#strip .query").strip() == ("PATH" if line == 2 else "5")
+    page.click("[data-view=circuit]")
+    page.click("[data-view=program]")
+    assert "keeps 5→3, 5→1. Then successors holds 1, 3." in page.inner_text("#holds")
+    assert "is the last node of the answer" in page.inner_text(".terms:visible")
+
+
+def test_the_whole_trace_shows_on_a_laptop_and_a_phone_is_told_to_scroll(first_example):
+    page = first_example
+    page.set_viewport_size({"width": 1280, "height": 720})
+    for view in ("circuit", "trace"):
+        page.click(f"[data-view={view}]")
+        for picture in page.locator(f"#{view}-view svg").all():
+            box = picture.bounding_box()
+            assert (
+                box["x"] >= 0
+                and box["x"] + box["width"] <= page.locator("aside").bounding_box()["x"]
+            )
+    assert page.locator(".overflowing").count() == 0
+    page.set_viewport_size({"width": 390, "height": 720})
+    page.click("[data-view=trace]")
+    assert page.locator(".overflowing #trace").count() == 1
+
+
+def test_the_browsers_own_shortcuts_are_left_to_it(first_example):
+    page = first_example
+    page.evaluate("addEventListener('keydown', event => { window.taken = event.defaultPrevented })")
+    for view, item in (("program", "#lines button"), ("trace", ".node.logit"), ("trace", ".edge")):
+        page.click(f"[data-view={view}]")
+        page.locator(item).first.focus()
+        key = "ArrowDown" if view == "program" else "ArrowLeft"
+        for modifier in ("Alt+", "Control+", "Meta+", ""):
+            page.keyboard.press(modifier + key)
+            assert page.evaluate("taken") == (modifier == "")

@@ -1,15 +1,19 @@
 """Rules: what is printed runs, and their words follow them."""
 
 import random
+import re
 from dataclasses import replace
 
 import networkx as nx
 import pytest
 
+from graphmech.config.settings import ModelSettings
 from graphmech.rules.drafting import trim_walk
 from graphmech.rules.language import Answer, Filter, Match, Rules
 from graphmech.rules.naming import SearchStep, name_sets, search_steps
 from graphmech.rules.printing import Printer
+from graphmech.rules.wording import VOTING
+from graphmech.theories.heads import Head
 from tests.rules.by_hand import (
     ANSWER,
     BACKWARD,
@@ -52,7 +56,7 @@ def test_the_printed_text_alone_finds_what_networkx_does(program):
 def test_a_loop_walks_back_one_edge_at_a_time():
     program = program_of(TASK, WALKING)
     prompt = "0 1 | 1 2 | 2 3 | 3 4 | 4 5 | 5 6 | 1 9 S {0} E 6 PATH {0}"
-    assert program.rules[0].repeats == 4 and "for layer in range(2, 6):" in str(program)
+    assert program.rules[0].repeats == 4 and "for loop in range(1, 5):" in str(program)
     assert program.say(prompt.format(1)) == {"2"} and program.say(prompt.format(5)) == {"6"}
     assert program.rules[0].edges(prompt.format(3)) == [2, 3, 4, 5]
     assert program.say(prompt.format(0)) == set()  # node 1 is five edges away, one too many
@@ -137,6 +141,49 @@ def test_what_is_printed_says_what_the_arrays_say_for_every_task(overrides, tmp_
     for example in setup.source.examples("test", 3):
         fitted = random_rules(setup.task, [example], rng)
         assert_every_way_says_the_same(fitted, setup.task, [example], tmp_path)
+        assert_every_term_is_explained(fitted)
+
+
+def assert_every_term_is_explained(program):
+    """Asserts that each argument in a line's code has a note, beside that line and in the function."""
+    printer = Printer(program)
+    function = printer.function()
+    comments = " ".join(re.findall(r"# (.*)", function))
+    arguments = set(re.findall(r"\w+", function.splitlines()[0])[2:])
+    arguments -= {"edges", "at", "look", "start", "goal"}
+    for line, entry in zip([*program.rules, *program.answers], printer.entries(), strict=True):
+        notes = printer.words.notes_on(line)
+        code_without_strings = re.sub(r'"[^"]*"', "", entry.code)
+        for name in arguments.intersection(re.findall(r"\w+", code_without_strings)):
+            assert any(f"`{name}`" in note for note in notes), name
+        assert all(note.replace("- ", "-") in comments.replace("- ", "-") for note in notes)
+        assert ("most_votes" in entry.code) == ("counts twice" in entry.sentence)
+    assert ("most_votes" in function) == (VOTING in comments)
+
+
+def test_a_vote_comes_out_as_its_sentence_says():
+    program = program_of(TASK, TOGETHER)
+    # `f` holds 2 and 3, which get a vote each. `b` holds only 5, which so gets two.
+    assert program.say("1 2 | 1 3 | 5 4 S 1 E 4 PATH 1") == {"5"}
+    assert program.say("1 2 | 1 3 | 5 4 | 6 4 S 1 E 4 PATH 1") == {"2", "3", "5", "6"}
+    among = replace(TOGETHER, answers=(Answer(ANSWER, votes=("b",), among=("f",)),))
+    assert program_of(TASK, among).say("1 2 | 1 3 | 5 4 S 1 E 4 PATH 1") == {"2", "3"}
+    sentence = Printer(among).entries()[-1].sentence
+    assert "a candidate is a node of `f`" in sentence and "even if they have none" in sentence
+
+
+@pytest.mark.parametrize(("layers", "block"), [(2, 1), (3, 1), (3, 2), (4, 1), (4, 3)])
+def test_a_printed_walk_counts_loops_as_the_model_does(layers, block):
+    model = ModelSettings(d_model=8, layers=layers, heads=2, loops=5)
+    in_block = [layer for layer in range(model.depth) if model.block_at(layer) == block]
+    heads = tuple(Head(layer, 0) for layer in in_block[1:])
+    [walk, *_] = Printer(WALKING.with_rule(0, replace(WALK, heads=heads))).entries()
+    scope = {"edges": [], "goal": 0}
+    looks = []
+    scope["look"] = lambda text, kept: looks.append((scope["loop"], text)) or kept
+    exec(walk.code, scope)
+    assert looks == [(model.loop_at(head.layer), str(head)) for head in heads]
+    assert "each of loops 2 to 5" in walk.sentence
 
 
 @pytest.mark.parametrize(

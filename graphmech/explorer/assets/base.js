@@ -55,9 +55,16 @@ function signed(value) {
   return plus + value.toFixed(digits);
 }
 
-/** Returns a token with its position, such as “PATH” (21). */
+/** Returns the name of the edge at this index of the prompt's list, such as 4→5. */
+function describeEdge(index) {
+  return data.edges.find((edge) => edge.place === index).name;
+}
+
+/** Returns a token with its position and any edge that it is part of: “PATH” (21), or “5” of 4→5 (2). */
 function describePosition(position) {
-  return `“${data.tokens[position]}” (${position})`;
+  const edge = data.edgeAt[position];
+  const ofEdge = edge === null ? "" : ` of ${describeEdge(edge)}`;
+  return `“${data.tokens[position]}”${ofEdge} (${position})`;
 }
 
 /** Returns the names of nodes of the prompt's graph, such as "2, 5". */

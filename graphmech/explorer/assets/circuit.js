@@ -28,6 +28,8 @@ function updateCircuitPicture() {
 
 function fillSiteCard(site) {
   const score = signed(site.score);
+  const inLoop = site.loop ? `, in ${site.loop}` : "";
+  add(card, "p", {}, `It runs at ${describePosition(site.position)}${inLoop}.`);
   add(card, "p", {}, `Its score, an estimate of the share of the change that it carries, is ${score}.`);
   if (site.looks?.length) addHeadAttention(site);
 
@@ -40,9 +42,10 @@ function fillSiteCard(site) {
 }
 
 function addHeadAttention(site) {
-  const attended = site.looks.map(
-    ([position, weight]) => `${describePosition(position)} by ${weight.toFixed(2)}`,
-  );
+  const attended = site.looks.map(({ edge, position, weight }) => {
+    const name = edge === undefined ? describePosition(position) : `the edge ${describeEdge(edge)}`;
+    return `${name} by ${weight.toFixed(2)}`;
+  });
   add(card, "p", { class: "looks" }, `In this prompt it looks at ${attended.join(", ")}.`);
 }
 

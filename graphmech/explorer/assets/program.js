@@ -1,19 +1,24 @@
 // The Program tab: what each line of the model's program does, beside where the real heads looked.
 //
-// `data.program` has the lines (see program_view.py). An answer line has `says`. A rule has `views`, which are
-// its calls, each with:
-//   position   the token from which the heads look
-//   loop       the round of a search, from 1, or 0 if the rule does not search
-//   label      the name of that round, such as "Thought 2"
+// `data.program` has the lines (see program_view.py). Each has `views`, which this file names its calls:
+//   position   the token at which the line runs
+//   round      the number of the thought or loop, or 0 if the line is not repeated
+// A call of an answer line also has `says`. That of a rule has:
 //   edges      the indices of the edges that the rule keeps
 //   holds      the nodes in each of the rule's variables
 //   heads      the real heads' attention, by key position
+//   reaches    in a search, the nodes at which the real heads arrive, each with their attention
+//   onKept     in a search, their attention on the edges that the rule keeps
 
 const MIN_LISTED_PROBABILITY = 0.02;
+const LAST_POSITION = data.tokens.length - 1;
 
-// At a wrong step, `data.fault` starts with the index of the line to blame, and the tab opens there.
-let shownLineIndex = data.fault ? data.fault[0] : 0;
+// At a wrong step, the tab opens at the look that mends it.
+const opening = data.mending?.opensAt ?? { line: 0, position: LAST_POSITION, round: 0 };
+let shownLineIndex = opening.line;
 let shownCallIndex = 0;
+/** The token and the round that the reader chose last. They outlast a change of line or of tab. */
+const chosen = { position: opening.position, round: opening.round };
 
 function startProgram() {
   lineButtons().forEach((button, index) => button.addEventListener("click", () => showLine(index)));
@@ -27,10 +32,6 @@ function lineButtons() {
   return [...byId("lines").querySelectorAll("button")];
 }
 
-function callsOf(line) {
-  return line.views ?? [];
-}
-
 /** Shows the line at this index if there is one, and returns whether there is. */
 function moveToLine(index) {
   const button = lineButtons()[index];
@@ -42,48 +43,106 @@ function moveToLine(index) {
 
 /** Shows the current line's call at this index if there is one, and returns whether there is. */
 function moveToCall(index) {
-  const calls = callsOf(data.program[shownLineIndex]);
+  const calls = data.program[shownLineIndex].views;
   if (!calls[index]) return false;
-  showCall(index);
+  chooseCall(index);
   return true;
 }
 
-/** Shows a line. A rule opens at the last token at which it runs, and there in its first round. */
+/** Shows a call of the current line, and remembers its token and round for the other lines. */
+function chooseCall(index) {
+  const line = data.program[shownLineIndex];
+  const call = line.views[index];
+  // Thoughts are formed before the answer, so to choose one is not to choose a token of that.
+  if (!line.spansThoughts) chosen.position = call.position;
+  if (call.round > 0) chosen.round = call.round;
+  showCall(index);
+}
+
+/** Returns the index of a line's call at the chosen token and round, or else of the nearest before it. */
+function indexOfChosenCall(line) {
+  const nearest = line.views.findLast((call) => call.position <= chosen.position) ?? line.views[0];
+  const rounds = roundsOfSearch(line, nearest);
+  const call = rounds.find((round) => round.round === chosen.round) ?? rounds[0] ?? nearest;
+  return line.views.indexOf(call);
+}
+
+/** Returns the calls of the search that a call is a part of, which are none if it is part of none. */
+function roundsOfSearch(line, call) {
+  // A looped model runs a whole search at each token. With thoughts, one search spans several tokens.
+  const isSameSearch = (other) => line.spansThoughts || other.position === call.position;
+  return line.views.filter((other) => other.round > 0 && isSameSearch(other));
+}
+
+/** Returns the frontier of the program's search in a round of this step, or undefined if it has none. */
+function programFrontier(round) {
+  for (const line of data.program ?? []) {
+    const isAtThisStep = (call) => line.spansThoughts || call.position === LAST_POSITION;
+    const call = line.views.find((call) => call.reaches && call.round === round && isAtThisStep(call));
+    if (call) return call.holds.frontier;
+  }
+  return undefined;
+}
+
+/** Shows a line, at the token and the round that were chosen last. */
 function showLine(index) {
   const line = data.program[index];
   shownLineIndex = index;
   pressOnly(lineButtons(), index);
   byId("code").textContent = line.code;
-  showCall(callsOf(line).findLastIndex((call) => call.loop <= 1));
+  document.querySelectorAll(".terms").forEach((terms, other) => (terms.hidden = other !== index));
+  showCall(indexOfChosenCall(line));
 }
 
-/** Shows one call of the current line. If it has none, as an answer line has none, `call` is undefined. */
+/** Shows one call of the current line. If the line has not run, `call` is undefined. */
 function showCall(index) {
   const line = data.program[shownLineIndex];
-  const call = callsOf(line)[index];
+  const call = line.views[index];
   shownCallIndex = index;
 
   // The buttons are made anew, so the keyboard's focus must be handed on to the new one.
   const focusedGroup = document.activeElement.closest("#strip, #loops");
-  showRoundButtons(line, call);
+  showSearch(line, call);
   showTokenStrip(line, call);
   focusedGroup?.querySelector("[aria-pressed=true]")?.focus();
 
-  byId("holds").textContent = describeResult(line, call);
-  markGraph({ keptEdges: call?.edges, heldNodes: resultNodes(line, call) });
+  byId("holds").textContent = describeResult(call);
+  markGraph({ keptEdges: call?.edges, heldNodes: resultNodes(call) });
 }
 
-/** Makes a button for each round of the search that the shown call is a part of. */
-function showRoundButtons(line, shownCall) {
-  const group = byId("loops");
-  group.replaceChildren();
-  callsOf(line).forEach((call, index) => {
-    // A looped model runs a whole search at each token. With thoughts, one search spans several tokens.
-    const isSameSearch = line.spansThoughts || call.position === shownCall?.position;
-    if (call.loop > 0 && isSameSearch) {
-      addButton(group, call.label, () => showCall(index), { "aria-pressed": call === shownCall });
+/** Shows a row for each round of the shown call's search: the program's nodes beside the real model's. */
+function showSearch(line, shownCall) {
+  const rounds = roundsOfSearch(line, shownCall);
+  const table = byId("loops");
+  table.replaceChildren();
+  byId("search").hidden = rounds.length === 0;
+  if (rounds.length === 0) return;
+
+  const isWalk = shownCall.reaches !== undefined;
+  // The probe has read the thoughts, or else the loops at the last token.
+  const hasProbe = data.rounds && (line.spansThoughts || shownCall.position === LAST_POSITION);
+  const titles = ["", isWalk ? "The program's frontier" : "The program holds"];
+  if (isWalk) titles.push("The real heads reach", "Attention on the rule's edges");
+  if (hasProbe) titles.push("A probe reads");
+  const header = add(table, "tr");
+  for (const title of titles) add(header, "th", {}, title);
+
+  for (const call of rounds) {
+    const row = add(table, "tr");
+    const choose = () => chooseCall(line.views.indexOf(call));
+    const title = `${capitalized(data.roundName)} ${call.round}`;
+    addButton(add(row, "td"), title, choose, { "aria-pressed": call === shownCall });
+    add(row, "td", {}, describeNodes(resultNodes(call)));
+    if (isWalk) {
+      const reached = call.reaches.map(([node, weight]) => `${describeNodes([node])} (${weight.toFixed(2)})`);
+      add(row, "td", {}, reached.join(", ") || "nothing");
+      add(row, "td", {}, call.edges.length > 0 ? call.onKept.toFixed(2) : "it keeps none");
     }
-  });
+    if (hasProbe) {
+      const read = data.rounds.views[call.round - 1];
+      add(row, "td", {}, read.isFitted ? describeNodes(read.held) : "not fitted");
+    }
+  }
 }
 
 /** Shows the prompt's tokens, each below a bar for the attention that it gets from the real heads. */
@@ -95,17 +154,17 @@ function showTokenStrip(line, shownCall) {
     const isQuery = position === shownCall?.position;
     const cell = add(strip, "span", edgeIndex === null ? {} : { "data-edge": edgeIndex });
     cell.classList.toggle("query", isQuery);
-    cell.classList.toggle("kept", shownCall?.edges.includes(edgeIndex) ?? false);
+    cell.classList.toggle("kept", shownCall?.edges?.includes(edgeIndex) ?? false);
 
-    const attention = shownCall?.heads[position] ?? 0;
+    const attention = shownCall?.heads?.[position] ?? 0;
     const track = add(cell, "span", { class: "attention-track" });
     const bar = add(track, "span", { class: "attention-bar" });
     bar.style.height = `${100 * attention}%`;
 
-    // A token at which the rule runs is a button, which shows the rule's first call there.
-    const callIndex = callsOf(line).findIndex((call) => call.position === position);
+    // A token at which the line runs is a button, which shows its first call there.
+    const callIndex = line.views.findIndex((call) => call.position === position);
     if (callIndex >= 0) {
-      addButton(cell, text, () => showCall(callIndex), { "aria-pressed": isQuery });
+      addButton(cell, text, () => chooseCall(callIndex), { "aria-pressed": isQuery });
     } else {
       add(cell, "code", {}, text);
     }
@@ -113,27 +172,28 @@ function showTokenStrip(line, shownCall) {
 }
 
 /** Returns what a rule's variables hold after a call, or what an answer line says. */
-function describeResult(line, call) {
-  if (call) {
-    const token = describePosition(call.position);
-    const sentences = Object.entries(call.holds).map(
-      ([variable, nodes]) => `At ${token}, ${variable} holds ${describeNodes(nodes)}.`,
-    );
-    return sentences.join(" ");
+function describeResult(call) {
+  if (!call) return "This line has not run on this prompt.";
+  const inRound = call.round > 0 ? `, in ${data.roundName} ${call.round}` : "";
+  const place = `At ${describePosition(call.position)}${inRound}`;
+  if (call.says) {
+    const allowed = call.says.rules.join(" or ") || "nothing";
+    return `${place}, the rules say ${allowed}. The model says ${describeLikelyTokens(call.says.model)}.`;
   }
-  if (line.says) {
-    const allowed = line.says.rules.join(" or ") || "nothing";
-    return `The rules say ${allowed}. The model says ${describeLikelyTokens(line.says.model)}.`;
-  }
-  return "This does not run on this step.";
+  const kept = call.edges.map(describeEdge).join(", ") || "no edge";
+  const variables = Object.entries(call.holds).map(
+    ([variable, nodes]) => `${variable} holds ${describeNodes(nodes)}`,
+  );
+  const result = variables.length > 0 ? ` Then ${variables.join(", and ")}.` : "";
+  return `${place}, the rule keeps ${kept}.${result}`;
 }
 
-/** Returns the nodes that a rule's variables hold after a call, or that an answer line names. */
-function resultNodes(line, call) {
-  if (call) return Object.values(call.holds).flat();
-  if (!line.says) return [];
+/** Returns the nodes that a rule holds after a call, of a search only its frontier, or that are said. */
+function resultNodes(call) {
+  if (!call) return [];
+  if (call.holds) return call.holds.frontier ?? Object.values(call.holds).flat();
   const nodes = Object.keys(data.nodeWords).map(Number);
-  return nodes.filter((node) => data.nodeWords[node].some((word) => line.says.rules.includes(word)));
+  return nodes.filter((node) => data.nodeWords[node].some((word) => call.says.rules.includes(word)));
 }
 
 /** Returns the likeliest tokens with their probabilities, such as "5 (0.91), 2 (0.08)". */

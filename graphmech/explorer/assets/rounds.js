@@ -53,6 +53,8 @@ function showRound(index) {
 function describeRound(round, index) {
   const noun = data.rounds.name;
   const sentences = [`${roundTitle(index)} holds ${describeNodes(round.held)}.`];
+  const frontier = programFrontier(index + 1);
+  if (frontier) sentences.push(`The program's frontier then holds ${describeNodes(frontier)}.`);
   if (round.distance < 1) {
     sentences.push(`The search has not begun, so the probe was not fitted on this ${noun}.`);
     return sentences.join(" ");

@@ -58,6 +58,7 @@ function showTab(name) {
 
 /** Scrolls a wide picture to its right end, where the output is, or as far back as a wrong edge lies. */
 function scrollToWhatMatters(frame) {
+  frame.classList.toggle("overflowing", frame.scrollWidth > frame.clientWidth);
   frame.scrollLeft = frame.scrollWidth;
   const wrongColumn = frame.querySelector(".astray");
   if (!wrongColumn) return;

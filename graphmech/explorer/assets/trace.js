@@ -197,5 +197,5 @@ function describeCarriedPart(node, link) {
 
 /** Returns the name of one factor of a query × key term. It is a node, or a bias with no position. */
 function describeFactor(factor) {
-  return factor.position === null ? factor.name : `${factor.name} (${factor.position})`;
+  return factor.position === null ? factor.name : `${factor.name} at ${describePosition(factor.position)}`;
 }

@@ -232,6 +232,8 @@ def _largest_search_picture(table: pandas.DataFrame, noun: str) -> Picture:
         f"columns are up to {_MAX_NODES_SHOWN} nodes, the nearest to the goal first. The probe "
         f"was fitted on other prompts, and only on the {noun}s before a search meets the start."
     )
+    if noun == "loop":
+        caption += " A row is what is held after that loop. Layer 1 runs once, before loop 1."
     panels = [heat_map("The true frontier", "is_true"), heat_map("What is read", "score")]
     return Picture("frontier", caption, panels)
 
