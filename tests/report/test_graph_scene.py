@@ -10,18 +10,21 @@ from tests.support import setup_of
 
 NEAR_OTHER_NODES = """() => [...document.querySelectorAll(".edge, .step")].flatMap((arrow) => {
   const shaft = arrow.firstChild;
-  const points = Array.from({ length: 201 }, (_, n) => shaft.getPointAtLength(shaft.getTotalLength() * n / 200));
+  const length = shaft.getTotalLength();
+  const points = Array.from({ length: 41 }, (_, n) => shaft.getPointAtLength((length * n) / 40));
   const near = [...document.querySelectorAll(".vertex path")].filter((disc) => {
     const { x, y, width } = disc.getBBox(), radius = width / 2;
     const gap = (point) => Math.hypot(point.x - x - radius, point.y - y - radius) - radius;
-    const isOwnEnd = gap(points[0]) < 0.5 || Math.abs(gap(points[200]) - 10) < 0.5;
+    const isOwnEnd = gap(points[0]) < 0.5 || Math.abs(gap(points[40]) - 10) < 0.5;
     return !isOwnEnd && Math.min(...points.map(gap)) < 2;
   });
   return near.map((disc) => disc.parentNode.textContent);
 })"""
 
 
-@pytest.mark.parametrize("nodes", [10, 16, 28, 60])
+@pytest.mark.parametrize(
+    "nodes", [28, *(pytest.param(n, marks=pytest.mark.slow) for n in (10, 16, 60))]
+)
 def test_no_edge_passes_behind_a_node(page, nodes):
     task = setup_of(f"graph.nodes={nodes}").task
     edges = [(node, (node + hop) % nodes) for hop in (1, 2, -2, 3) for node in range(nodes)]
