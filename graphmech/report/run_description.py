@@ -104,6 +104,8 @@ def _model_sentences(setup: Setup, has_skipped_transcoders: bool) -> Iterator[st
 
     if model.loops > 1:
         yield f"The layers after the first run {model.loops} times."
+        layers = "layer 2" if model.layers == 2 else f"layers 2 to {model.layers}"
+        yield f"Layers are counted through the whole pass, so loop 1 is {layers}."
     if model.thoughts:
         thoughts = counted(model.thoughts, "pause token" if model.pause else "latent thought")
         yield f"It has {thoughts} between the prompt and the answer."

@@ -36,7 +36,7 @@ THOUGHTS = "thoughts"
 RESERVED = (
     *("edges", "at", "look", "kept", "u", "v", "x", "y", "n", "node", "note", "layer", "fetched"),
     *("set", "range", "enumerate", "sorted", "most_votes", "frontier", "walked", "either"),
-    *(CURRENT, NOTED, BEGUN, "previous", "written", THOUGHTS, "thought"),
+    *(CURRENT, NOTED, BEGUN, "previous", "written", THOUGHTS, "thought", "loop"),
 )
 """The names that printed programs use for themselves. No node of a query may be called by one."""
 

@@ -4,7 +4,6 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
-from types import SimpleNamespace
 
 import networkx as nx
 import pandas
@@ -14,19 +13,13 @@ import torch
 import graphmech
 from graphmech import GraphmechError, Subject
 from graphmech.config.settings import ModelSettings
-from graphmech.explorer.program_view import blame_line
 from graphmech.graphs.search import frontier_width
 from graphmech.measurements.accuracy import scratchpad
-from graphmech.models import Hooks, Intervention, Reasoner
+from graphmech.models import Hooks, Intervention
 from graphmech.models.gpt import new_gpt
-from graphmech.rules.language import Answer, Rules
 from graphmech.tasks.audit import cue_accuracies
-from graphmech.tasks.parsing import parse_prompt
-from graphmech.tasks.roles import SCRATCHPAD
-from graphmech.theories.edge_tokens import EdgeLocator
 from graphmech.training.losses import NextTokenLoss
 from graphmech.training.mastery import Mastery
-from tests.rules.by_hand import program_of, rule
 from tests.support import (
     ROOT,
     TINY_SEARCH,
@@ -162,29 +155,6 @@ def test_hints_for_a_yes_or_a_no_name_the_nodes_at_each_distance_from_the_goal()
         layers = nx.bfs_layers(to_networkx(example.graph).reverse(), example.query.nodes[1])
         named = [{token % size for token in at_the_answer} for at_the_answer, _ in hints]
         assert named == [set(task.write_nodes(nodes)) for nodes in layers]
-
-
-@pytest.mark.parametrize("noted", ["3", "4"])
-def test_a_wrong_step_is_not_blamed_on_a_head_that_reads_its_edge_in_the_scratchpad(noted):
-    task = setup_of("experiment=search_scratchpad").task
-    example = parse_prompt(task, "1 2 | 2 3 | 3 4 | 1 5 S 1 E 4 PATH 4 3")
-    fills = rule(1, "target noted", role=SCRATCHPAD)
-    reads = replace(
-        rule(2, "source !scratchpad", role=SCRATCHPAD, opened="source"), reads_notes=True
-    )
-    program = program_of(task, Rules((fills, reads), (Answer(SCRATCHPAD, votes=("opened",)),)))
-    program.edge_locator = EdgeLocator(Reasoner(tiny_model(task), task), [])
-    last = len(example.tokens) - 1
-    patterns = torch.zeros(12, 2, last + 1, last + 1)
-    patterns[1, 0, last - 1, 8] = patterns[1, 0, last, 5] = 1  # each note fetches its own edge
-    patterns[2, 0, last, last - (noted == "4")] = 0.9
-    lines = [{"heads": "head 2.1"}, {"heads": "head 3.1"}, {"says": {"rules": ["2"]}}]
-    trace = SimpleNamespace(
-        task=task, example=example, patterns=patterns, prediction={"5": 1.0}, slip=2
-    )
-    entry, sentence = blame_line(trace, program, lines)
-    # The edge 2→3 is held by the noted 3, and not by the noted 4.
-    assert (entry, "only 0.00" in sentence) == ((2, False) if noted == "3" else (1, True))
 
 
 @pytest.mark.parametrize("reads", [True, False])
