@@ -37,7 +37,8 @@ def test_an_evaluation_marks_only_what_the_model_was_trained_on(run, tmp_path):
     second = graphmech.evaluate(first, "model.loops=3", *FEW, out=tmp_path / "second")
     shutil.rmtree(first.path)
     reopened = graphmech.load_run(second.path)
-    taken_again = depth.tables(Subject(reopened.setup, reopened.model, None, "test", 12))
+    subject = Subject(reopened.setup, reopened.model, None, "test", 12)
+    taken_again = depth.tables(subject, depth.by_look_ahead(subject))
     stored = pandas.read_csv(second.path / "tables" / "depth.csv")
     for table in (stored, pandas.DataFrame(taken_again["depth"])):
         assert table.look_ahead.max() == 12

@@ -13,6 +13,7 @@ from graphmech.api.prediction import Prediction
 from graphmech.api.run import Run
 from graphmech.api.trace import Trace
 from graphmech.errors import GraphmechError
+from graphmech.explorer.counterexamples import draw_smallest_failures
 from graphmech.explorer.graph_scene import graph_with_answer
 from graphmech.explorer.sentences import grade_clause
 from graphmech.explorer.trace_files import write_for_print, write_step_files
@@ -47,6 +48,7 @@ def write_report_with_examples(run: Run, how: PictureOptions) -> dict[str, Path]
         raise GraphmechError(f"{run.path} has no results yet; run `graphmech resume {run.path}`")
     findings = StoredFindings(run.folder, run.task)
     _write_script_if_missing(run)
+    draw_smallest_failures(findings, run.task, how)
     examples = []
     if "examples" in findings.notes and findings.has_results("examples"):
         examples = _write_examples(run, how)

@@ -11,6 +11,7 @@ from graphmech.errors import GraphmechError
 from graphmech.measurements import Result, Subject, TracedMeasurement
 from graphmech.patching.choosing import choose_contrast
 from graphmech.tasks import Example
+from graphmech.tasks.mistakes import wrong_note
 
 PROMPTS_FILE = "traces/prompts.json"
 _SPARE_CANDIDATES = 20
@@ -35,12 +36,16 @@ class Examples(TracedMeasurement):
 
 
 def _first_wrong_steps(subject: Subject, count: int) -> list[Example]:
-    """Returns up to `count` wrong answers, each cut off before the token at which it goes wrong."""
+    """Returns up to `count` wrong answers, each cut off before the token at which it goes wrong.
+
+    If any goes wrong in its scratchpad, the first of those leads, so that the report shows one.
+    """
     task = subject.task
-    mistakes = (example for example in subject.answered if not task.is_right(example))
+    wrong = [example for example in subject.answered if not task.is_right(example)]
+    in_scratchpad = (example for example in wrong if wrong_note(task, example))
+    shown = list(dict.fromkeys([*islice(in_scratchpad, 1), *wrong]))[:count]
     return [
-        replace(example, answer=example.answer[: task.first_slip(example)])
-        for example in islice(mistakes, count)
+        replace(example, answer=example.answer[: task.first_slip(example)]) for example in shown
     ]
 
 

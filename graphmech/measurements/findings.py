@@ -7,6 +7,7 @@ A `Verdict` answers a question about the model from those, in words.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import pandas
@@ -99,6 +100,10 @@ class Findings(dict[str, float]):
     def record(self, file: str, kind: Callable[..., T]) -> T:
         """Raises KeyError, as these findings have no files. `StoredFindings` reads a JSON file here."""
         raise KeyError(file)
+
+    def picture_path(self, name: str) -> Path:
+        """Returns the file of the picture of that name, which for stored findings is in their folder."""
+        return Path("figures", f"{name}.png")
 
     def curve(self, name: str) -> pandas.DataFrame:
         """Returns a figure's training curve, which is empty unless the findings are stored ones."""

@@ -8,6 +8,7 @@ time that a report is written, so its note also keeps its verdicts and its secti
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas
@@ -157,6 +158,9 @@ class StoredFindings(Findings):
         """Reads a JSON file of the run folder, and returns `kind` called with its fields."""
         with reading(self.folder.path / file) as path:
             return kind(**read_json(path))
+
+    def picture_path(self, name: str) -> Path:
+        return self.folder.path / super().picture_path(name)
 
     def curve(self, name: str) -> pandas.DataFrame:
         """Returns the `stage`, `step` and `value` of each time that a figure was logged in training."""

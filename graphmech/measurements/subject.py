@@ -78,17 +78,26 @@ class Subject(Reasoner):
     @cached_property
     def answered(self) -> list[Example]:
         """The same examples, with the model's greedy answers in place of the references."""
+        states = self.step_states.split([len(example.answer) for example in self.examples])
+        return self._answers_given(self.examples, states)
+
+    def greedy_answers(self, references: Sequence[Example]) -> list[Example]:
+        """Returns other examples with the model's answers. It is fastest where those are the references'."""
+        return self._answers_given(references, self.answer_states(references))
+
+    def _answers_given(
+        self, references: Sequence[Example], states: Sequence[Float[Tensor, "step d_model"]]
+    ) -> list[Example]:
         # Decoding is slow. Where teacher forcing predicts every token of the reference, greedy decoding
         # would write just that, so only the other examples are decoded.
-        states = self.step_states.split([len(example.answer) for example in self.examples])
         differing = []
-        for index, example in enumerate(self.examples):
+        for index, example in enumerate(references):
             predicted = tuple(self.model.unembed(states[index]).argmax(1).tolist())
             if predicted != example.answer:
                 differing.append(index)
 
-        answered = list(self.examples)
-        decoded = self.with_answers([self.examples[index] for index in differing])
+        answered = list(references)
+        decoded = self.with_answers([references[index] for index in differing])
         for index, example in zip(differing, decoded, strict=True):
             answered[index] = example
         return answered

@@ -4,6 +4,9 @@
   still reach the goal. `first_mistake` classifies it, for counts and tables.
 - A *slip* is the first token after which the answer cannot be right at all, so a detour is no slip.
   `explain_slip` puts it in words, for someone who reads one example.
+
+A scratchpad is not graded. But where an answer falls short and its scratchpad has a wrong token, that
+token comes first, and is both the mistake and the slip.
 """
 
 from dataclasses import replace
@@ -12,26 +15,36 @@ from typing import NamedTuple
 from graphmech.graphs.graph import Edge
 from graphmech.tasks.example import Example
 from graphmech.tasks.path import PathTask
+from graphmech.tasks.scratchpad import Scratchpad, WrongNote
 from graphmech.tasks.task import Task
 from graphmech.tasks.vocab import END, Tokens
 
+WRONG_SCRATCHPAD = "wrong scratchpad"
+"""The kind of a mistake or a slip that comes before the path."""
 _WRONG_TOKEN = "wrong token"
 """The kind of a mistake or a slip of which nothing more specific can be said."""
 
 
 class Mistake(NamedTuple):
     first_wrong_step: int
-    """A path's steps are its nodes, and step 0 copies the start. Other answers' steps are tokens."""
+    """A path's steps are its nodes, and step 0 copies the start. All other steps are tokens."""
     edges_left: int | None
     """The distance to the goal just before that step, if the answer is a path."""
     error: str
     """The kind of mistake, such as "detour"."""
 
 
+def wrong_note(task: Task, answered: Example) -> WrongNote | None:
+    """Returns the first wrong token of the answer's scratchpad, if it has a scratchpad with one."""
+    return task.wrong_note(answered) if isinstance(task, Scratchpad) else None
+
+
 def first_mistake(task: Task, answered: Example) -> Mistake | None:
     """Returns the answer's first mistake, or None if it is a best answer or the query has no answer."""
     if task.grade(answered)[task.strictest] or not task.has_answer(answered):
         return None
+    if note := wrong_note(task, answered):
+        return Mistake(note.position, None, WRONG_SCRATCHPAD)
     plain = task.plain
     if isinstance(plain, PathTask) and plain.writes_whole_path:
         return _first_mistake_on_path(plain, plain.as_walked(task.as_plain(answered)))
@@ -96,6 +109,9 @@ def explain_slip(task: Task, answered: Example) -> Slip | None:
     index = task.first_slip(answered)
     if index is None:
         return None
+    if note := wrong_note(task, answered):
+        right = " or ".join(task.vocab.words[token] for token in note.right)
+        return Slip(WRONG_SCRATCHPAD, f"its scratchpad {note.fault}; {right} would be right")
     if not answered.answer:  # a scratchpad that never ends leaves no path
         return Slip(_WRONG_TOKEN, "the answer stops short")
     which_token = f"token {index + 1} is {task.vocab.words[answered.answer[index]]}"

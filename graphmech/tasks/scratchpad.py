@@ -12,6 +12,7 @@ import random
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from graphmech.config.format import FormatSettings
 from graphmech.errors import GraphmechError
@@ -27,6 +28,17 @@ THEN = "THEN"
 _WALK_STOPS_ONE_IN = 6
 """A random walk stops after each note with a chance of one in so many."""
 _MAX_WALK_NOTES = 12
+
+
+class WrongNote(NamedTuple):
+    """The first token at which a scratchpad leaves the search that the model was taught."""
+
+    position: int
+    """Its index in the answer."""
+    fault: str
+    """What is wrong with it, as in "notes 7 a second time"."""
+    right: Tokens
+    """The tokens that would be right in its place."""
 
 
 class Scratchpad(Formatted):
@@ -60,6 +72,10 @@ class Scratchpad(Formatted):
         self, example: Example, note: int, earlier_notes: Sequence[int]
     ) -> Evidence | None:
         """Returns the edge that a note rests on, if it rests on any."""
+        return None
+
+    def wrong_note(self, example: Example) -> WrongNote | None:
+        """Returns the scratchpad's first wrong token, or None if it has none or any notes will do."""
         return None
 
     # Taking answers apart and putting them together.
@@ -125,6 +141,17 @@ class Scratchpad(Formatted):
             return False  # the scratchpad has broken off, as with `<END>`, and no path has begun
         return self._path_task.can_be_right(path_example)
 
+    def first_slip(self, example: Example) -> int | None:
+        """Returns where a wrong answer first goes wrong, which may be in its scratchpad.
+
+        The path could still have been right from there. But the model builds its path on its notes.
+        """
+        slip = super().first_slip(example)
+        if slip is None:
+            return None
+        wrong_note = self.wrong_note(example)
+        return wrong_note.position if wrong_note else slip
+
     def right_tokens(self, example: Example) -> list[Tokens]:
         notes, path_example = self.split_at_then(example)
         in_scratchpad = self._right_tokens_in_scratchpad(example, notes or [])
@@ -188,6 +215,31 @@ class BackwardScratchpad(Scratchpad):
         leads_into = _frontier(example.graph, goal, earlier_notes).get(note, note)
         edge = example.graph.index.get((note, leads_into))
         return None if edge is None else Evidence((edge,), needed=edge, kind="forced")
+
+    def wrong_note(self, example: Example) -> WrongNote | None:
+        notes: list[int] = []
+        for position, token in enumerate(example.answer):
+            right = self._right_tokens_after(example, notes)
+            if token not in right:
+                return WrongNote(position, self._fault_of(token, notes), right)
+            if token == self._then:
+                break
+            notes.append(self.layout.node_of[token,])
+        return None
+
+    def _fault_of(self, token: int, notes: Sequence[int]) -> str:
+        """Returns why a token may not follow these notes, given that it may not."""
+        word = self.vocab.words[token]
+        node = self.layout.node_of.get((token,))
+        if token == self._then:
+            return "ends before the search is done"
+        if node is None:
+            return f"holds {word}, which is no node"
+        if not notes:
+            return f"opens with {word}, which is not the goal"
+        if node in notes:
+            return f"notes {word} a second time"
+        return f"notes {word}, which has no edge into an earlier note"
 
 
 def _frontier(graph: Graph, goal: int, notes: Sequence[int]) -> dict[int, int]:

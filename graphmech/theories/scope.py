@@ -15,7 +15,8 @@ from graphmech.tasks import Example, Task
 from graphmech.tasks.source import ExampleSource
 from graphmech.theories.counting import Ratio
 from graphmech.theories.results import MIN_CASES, Counterexample, ShapeResult
-from graphmech.theories.shapes import other_shapes, start_is_unambiguous
+from graphmech.theories.shapes import other_shapes
+from graphmech.theories.shrinking import shrink
 from graphmech.theories.steps import last_step, passages_of
 from graphmech.theories.theory import Theory
 
@@ -121,24 +122,17 @@ def _shortest(examples: Sequence[Example], count: int) -> list[Example]:
 def _shrink(reasoner: Reasoner, theory: Theory, example: Example) -> Example:
     """Drops one edge after another, for as long as the model and the theory still disagree."""
     task = reasoner.task
-    has_shrunk = True
-    while has_shrunk:
-        has_shrunk = False
-        # Going backward, a dropped edge does not shift those that are still to be tried.
-        for index in reversed(range(len(example.graph.edges))):
-            smaller = task.example(example.graph.without(index), example.query, example.answer)
-            if _is_valid(task, smaller) and _disagree_on_next_token(reasoner, theory, smaller):
-                example = smaller
-                has_shrunk = True
-    return example
+
+    def still_disagree(smaller: Example) -> bool:
+        if not _starts_a_best_answer(task, smaller):
+            return False
+        return _disagree_on_next_token(reasoner, theory, smaller)
+
+    return shrink(task, example, still_disagree)
 
 
-def _is_valid(task: Task, example: Example) -> bool:
-    """Tells whether a shrunk example still poses its question, and its answer so far starts a best one."""
-    graph = example.graph
-    if not graph.edges or not set(example.query.nodes) <= set(graph.nodes):
-        return False
-    if not start_is_unambiguous(task, graph, example.query) or not task.has_answer(example):
+def _starts_a_best_answer(task: Task, example: Example) -> bool:
+    if not task.has_answer(example):
         return False
     whole_answer = next(task.completions(example, _MAX_COMPLETIONS), None)
     if whole_answer is None:

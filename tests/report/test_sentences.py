@@ -44,7 +44,7 @@ def judged(run, changes):
         (
             {},
             "good good plain plain bad",
-            "more than two edges from the goal. There it picks a right edge 0.87",
+            "Further away it does so 0.87 of the time",
         ),
         (
             {"mechanism/kept_alone/change": 0.5},
@@ -71,8 +71,8 @@ def judged(run, changes):
         (AT_CHANCE, "bad plain plain plain", "nothing to explain"),
         (AT_CHANCE | {"accuracy/task": 0.01}, "bad plain plain plain", "is below chance"),
         ({"accuracy/task": 0.18}, "bad plain plain plain bad", "recalls the world"),
-        ({"look_ahead/reach": 0}, "good good plain plain bad", "even next to the goal"),
-        ({"look_ahead/beyond/steps": 0}, "good good plain plain bad", "the most that was tested"),
+        ({"look_ahead/1": 0.6}, "good good plain plain bad", "even next to the goal"),
+        ({"look_ahead/3": 1, "look_ahead/4": 1}, "good good plain plain bad", "too few choices"),
         (UNCONFIRMED, "good good plain plain bad", "No program was found"),
         ({"program/confirmed": 0}, "good good plain plain bad", "only partly confirmed"),
         ({"program/forward_steps": 0}, "good good plain plain bad", "no look is shown to build"),

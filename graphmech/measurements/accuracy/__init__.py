@@ -1,11 +1,14 @@
 """Did the model learn the task, and where does it fail? This file gathers the parts that say so.
 
-Read them in this order. The first five serve every model.
+Read them in this order. The first seven serve every model.
 
 - `grades.py` grades the model's greedy answers.
 - `learned.py` draws the verdict from that accuracy and its baselines.
 - `shortcuts.py` tests whether the accuracy survives shuffled edges and relabelled nodes.
 - `look_ahead.py` measures how far from the goal the model still takes a right edge.
+- `failures.py` names the property of the graph that parts wrong answers from right ones. It takes the
+  candidates from `properties.py`, and the test from `splits.py`.
+- `counterexamples.py` shrinks a wrong answer's prompt to a smallest one.
 - `mistakes.py` counts the wrong answers by kind.
 - `depth.py` measures the accuracy on deeper and wider graphs, for `graph=search`.
 - `scratchpad.py` tests whether the answer follows the model's written chain of thought.
@@ -25,7 +28,9 @@ from dataclasses import replace
 
 from graphmech.measurements import Findings, Measurement, Metric, Result, Scalars, Subject, Verdict
 from graphmech.measurements.accuracy import (
+    counterexamples,
     depth,
+    failures,
     grades,
     learned,
     look_ahead,
@@ -100,6 +105,7 @@ class Accuracy(Measurement):
         ),
         *shortcuts.METRICS,
         *look_ahead.METRICS,
+        *failures.METRICS,
         *thoughts.METRICS,
     )
 
@@ -113,11 +119,22 @@ class Accuracy(Measurement):
         metrics |= scratchpad.measure(subject)
         metrics |= thoughts.measure(subject)
         metrics |= _world_size(subject)
+        at_distances = depth.by_look_ahead(subject)
+        tables = mistakes.tables(subject.task, subject.answered)
+        tables |= depth.tables(subject, at_distances)
         # Right choices that come from a shortcut would be no sign of looking ahead.
         if not shortcuts.shortcuts_used(metrics):
-            metrics |= look_ahead.measure(subject)
+            metrics |= look_ahead.measure(subject, Findings(metrics, tables), at_distances.values())
 
-        tables = mistakes.tables(subject.task, subject.answered) | depth.tables(subject)
+        # The test examples go no deeper than training, so alone they would hide a limit beyond it.
+        samples = [subject, *at_distances.values()]
+        references = [example for sample in samples for example in sample.examples]
+        answered = [example for sample in samples for example in sample.answered]
+        found = failures.measure(subject.task, references, answered)
+        metrics |= found.metrics
+        metrics |= scratchpad.count_wrong_notes(subject.task, answered)
+        tables["failures"] = found.table
+        tables[counterexamples.TABLE] = counterexamples.table(subject, answered, found.condition)
         if subject.settings.format.vocabulary:
             tables["first_prompt"] = learned.first_prompt_table(subject)
         return Result(metrics, tables)
@@ -127,13 +144,17 @@ class Accuracy(Measurement):
         yield has_it_learned
         if has_it_learned.is_final:  # the other questions have no meaning for a model at chance
             return
+        yield from failures.verdicts(findings)
+        yield from scratchpad.failure_verdicts(findings)
         yield from look_ahead.verdicts(findings)
         yield from scratchpad.verdicts(findings)
         yield from thoughts.verdicts(findings)
 
     def describe(self, findings: Findings) -> Iterator[Block]:
-        yield from depth.pictures(findings)
+        yield from failures.section(findings)
+        yield from counterexamples.section(findings)
         yield Heading("Where it fails, by distance")
+        yield from depth.pictures(findings)
         yield _grid_by_difficulty(findings)
         if longest := findings.get("accuracy/longest_path"):
             yield f"The longest loop-free answer along the world's edges has {counted(longest, 'hop')}."

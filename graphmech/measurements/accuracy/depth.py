@@ -2,7 +2,8 @@
 
 An example's *look-ahead* is the number of edges from its start to its goal, which is what
 `task.difficulty` gives for a path. Its *width* is the most nodes that a breadth-first search from the
-goal must hold at once. `tables` measures the model, and `pictures` draws the four tables:
+goal must hold at once. `by_look_ahead` draws the graphs, `tables` measures the model, and `pictures`
+draws the four tables:
 
 - `depth`: the accuracy by look-ahead, on graphs that are drawn here and go beyond those of training.
 - `loops` and `thoughts`: the first step's accuracy on those graphs, by the number of loops or thoughts.
@@ -10,7 +11,7 @@ goal must hold at once. `tables` measures the model, and `pictures` draws the fo
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 import pandas
@@ -36,31 +37,51 @@ _ENOUGH_ACCURACY = 0.95
 """A count of loops or thoughts is enough for a look-ahead if this share of first steps is right."""
 
 
-def tables(subject: Subject) -> dict[str, Table]:
-    """Returns the four tables, or none unless the answers are paths in graphs from `graph=search`."""
+def by_look_ahead(subject: Subject) -> dict[int, Subject]:
+    """Returns the model with fresh examples of each look-ahead, up to some beyond those of training.
+
+    There are none unless the answers are paths in graphs from `graph=search`.
+    """
     search = subject.settings.graph
     if not isinstance(search, Search) or not subject.walks_edges:
         return {}
     if subject.given or subject.setup.files:  # the examples are the user's, and not drawn here
         return {}
+    drawn = _draw_examples(subject, search, _max_distance(subject.setup, search))
+    return {
+        distance: Subject(subject.setup, subject.model, None, "test", len(examples), given=examples)
+        for distance, examples in sorted(drawn.items())
+    }
 
+
+def _max_distance(setup: Setup, search: Search) -> int:
+    max_trained = max(filter(None, _trained_look_aheads(setup)), default=search.look_ahead)
+    return max(search.look_ahead, max_trained + _EDGES_BEYOND_TRAINING)
+
+
+def tables(subject: Subject, at_distances: Mapping[int, Subject]) -> dict[str, Table]:
+    """Returns the four tables, or none if `at_distances`, which is from `by_look_ahead`, is empty."""
+    search = subject.settings.graph
+    if not isinstance(search, Search) or not at_distances:
+        return {}
     trained_look_aheads = _trained_look_aheads(subject.setup)
-    max_trained = max(filter(None, trained_look_aheads), default=search.look_ahead)
-    max_distance = max(search.look_ahead, max_trained + _EDGES_BEYOND_TRAINING)
+    max_distance = _max_distance(subject.setup, search)
     loop_counts = _loop_counts(subject)
 
     result: dict[str, Table] = {"depth": [], "loops": [], "thoughts": []}
     result["width"] = _accuracy_by_width(subject)
-    for distance, examples in sorted(_draw_examples(subject, search, max_distance).items()):
-        at_distance = Subject(
-            subject.setup, subject.model, None, "test", len(examples), given=examples
-        )
+    for distance, at_distance in at_distances.items():
+        # Only at the first step are all of the look-ahead's edges left.
+        first_choices = [
+            choice
+            for choice in at_distance.choices
+            if choice.can_go_wrong and choice.edges_left == distance
+        ]
         row: Scalars = {
             "look_ahead": distance,
             "trained": _was_trained_on(distance, trained_look_aheads),
-            "graphs": len(examples),
-            # Only at the first step are all of the look-ahead's edges left.
-            "chance": look_ahead.measure(at_distance).get(f"look_ahead/{distance}/chance"),
+            "graphs": at_distance.count,
+            "chance": mean_of(map(look_ahead.chance_of_guessing, first_choices)),
             "accuracy": share_right(subject.task, at_distance.answered),
         }
         result["depth"].append(row)
@@ -187,9 +208,9 @@ def _chance_of_a_random_walk(task: Task, example: Example) -> float:
 
 def pictures(findings: Findings) -> Iterator[Picture | str]:
     """Yields a picture of each table that has rows, and a sentence on the loops or thoughts needed."""
-    by_look_ahead = findings.table("depth")
-    if not by_look_ahead.empty:
-        yield _look_ahead_picture(by_look_ahead)
+    by_depth = findings.table("depth")
+    if not by_depth.empty:
+        yield _look_ahead_picture(by_depth)
     by_width = findings.table("width")
     if not by_width.empty:
         yield _width_picture(by_width)

@@ -81,7 +81,7 @@ def _verdict_if_not_learned(findings: Findings, baseline: _Baseline, evidence: s
 
     exist = findings.get("accuracy/exist", 0)
     exist_by_chance = findings.get("accuracy/global_chance", 1)
-    if exist >= LEARNED and _z_score(exist, exist_by_chance, cases) > _Z_THRESHOLD:
+    if exist >= LEARNED and beats_chance(exist, exist_by_chance, cases):
         answer = "The model recalls the world, and is not shown to gain from the listed edges."
         recall = f"{exist:.3f} of its answers keep to the world's edges ({exist_by_chance:.3f} by chance)."
         return Verdict("bad", answer, f"{evidence} {recall}", cases, warning=warning)
@@ -94,6 +94,11 @@ def _verdict_if_not_learned(findings: Findings, baseline: _Baseline, evidence: s
 
     answer = "The model is below chance." if z_score < -_Z_THRESHOLD else "The model is at chance."
     return Verdict("bad", answer, evidence, cases, warning=warning, is_final=True)
+
+
+def beats_chance(accuracy: float, chance: float, cases: float) -> bool:
+    """Returns whether an accuracy over so many cases lies significantly above chance."""
+    return _z_score(accuracy, chance, cases) > _Z_THRESHOLD
 
 
 def _z_score(accuracy: float, chance: float, cases: float) -> float:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from graphmech.measurements import Findings, Table
 from graphmech.measurements.blocks import Block, Grid, Heading
 from graphmech.tasks import Example, Task
-from graphmech.tasks.mistakes import explain_slip, first_mistake
+from graphmech.tasks.mistakes import WRONG_SCRATCHPAD, explain_slip, first_mistake
 
 _SHOWN_PER_KIND = 3
 _STILL_RIGHT = "nothing: it is right, though not the best"
@@ -56,6 +56,9 @@ def _outcome_and_explanation(task: Task, answered: Example) -> tuple[str, str]:
     slip = explain_slip(task, answered)
     if slip is None:
         return "no end", ""
+    if slip.kind == WRONG_SCRATCHPAD:  # only the path is graded, so it holds what made it wrong
+        on_path = explain_slip(task.plain, task.as_plain(answered))
+        return on_path.kind if on_path else "no end", slip.why
     return slip.kind, slip.why
 
 

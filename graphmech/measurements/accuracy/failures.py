@@ -1,0 +1,208 @@
+"""Where does the model fail? Names the property of the graph that goes with its wrong answers.
+
+`splits.py` finds that property among those of `properties.py`. The examples that it leaves over are
+then split once more, since a sharp limit, such as one of depth, may hide a second weakness.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy
+import pandas
+
+from graphmech.graphs.graph import Graph
+from graphmech.measurements import Findings, Metric, Scalars, Table, Verdict, mean_of, under
+from graphmech.measurements.accuracy.learned import beats_chance
+from graphmech.measurements.accuracy.properties import properties_of
+from graphmech.measurements.accuracy.splits import LEVEL, SHUFFLES, Condition, Split, best_splits
+from graphmech.measurements.blocks import Block, Grid, Heading
+from graphmech.measurements.findings import FAILS_QUESTION, MIN_CASES
+from graphmech.tasks import Example, Task
+from graphmech.tasks.path import PathTask
+from graphmech.words import counted
+
+METRICS = (
+    Metric(
+        "failures/explained",
+        "Errors explained",
+        "the share of the entropy of an answer's being wrong that the best split on a property of "
+        "the graph explains",
+        cases=("failures/examples", "answer"),
+        controls={"with the errors shuffled": "failures/explained/shuffled"},
+        compared=False,
+    ),
+)
+
+
+class Failures(NamedTuple):
+    metrics: Scalars
+    table: Table
+    """Each property's best split. Those of `round` 2 are among the examples that round 1 left over."""
+    condition: Condition | None
+    """Where wrong answers gather, if they are shown to."""
+
+
+def measure(task: Task, references: Sequence[Example], answered: Sequence[Example]) -> Failures:
+    """Splits the wrong answers from the right ones or, if too few are wrong, the best from the rest."""
+    grades = [task.grade(example) for example in answered]
+    wrong = sum(not grade[task.headline] for grade in grades)
+    not_best = sum(not grade[task.strictest] for grade in grades)
+    metrics: Scalars = {"failures/examples": len(answered), "failures/wrong": wrong}
+    grade_name = task.headline if wrong >= MIN_CASES else task.strictest
+    if max(wrong, not_best) < MIN_CASES or len(answered) - wrong < MIN_CASES:
+        return Failures(metrics, [], None)
+
+    is_wrong = numpy.array([not grade[grade_name] for grade in grades])
+    properties = properties_of(task)
+    values = numpy.array(
+        [[one.value_of(example) for example in references] for one in properties], dtype=float
+    )
+    passing = "right" if grade_name == task.headline else grade_name
+    first_round = best_splits(properties, values, is_wrong)
+    if not first_round:
+        return Failures(metrics, [], None)
+    best = first_round[0]
+    metrics["failures/explained"] = best.explained
+    metrics["failures/explained/shuffled"] = best.shuffled
+    table = [_row(1, passing, split, is_wrong) for split in first_round]
+    if not best.is_clear:
+        return Failures(metrics, table, None)
+
+    rest = ~best.meets
+    second_round = best_splits(properties, values[:, rest], is_wrong[rest])
+    table += [_row(2, passing, split, is_wrong[rest]) for split in second_round]
+    if passing != "right":
+        return Failures(metrics, table, None)
+    inside = compress(references, best.meets)
+    metrics["failures/guess"] = mean_of(_chance_of_first_step(task, one) for one in inside)
+    return Failures(metrics, table, best.condition)
+
+
+def _row(round_: int, passing: str, split: Split, is_wrong: numpy.ndarray) -> dict[str, Any]:
+    inside, outside = is_wrong[split.meets], is_wrong[~split.meets]
+    return {
+        "round": round_,
+        "passing": passing,
+        "property": split.condition.on.name,
+        "gist": split.condition.gist,
+        "condition": split.condition.text,
+        "examples": len(inside),
+        "accuracy": float((~inside).mean()),
+        "other_examples": len(outside),
+        "other_accuracy": float((~outside).mean()),
+        "explained": split.explained,
+        "shuffles_as_good": split.shuffles_as_good,
+        "is_clear": split.is_clear,
+    }
+
+
+def _chance_of_first_step(task: Task, example: Example) -> float | None:
+    """Returns the share of the edges out of the start that open a path, if the answer is a path."""
+    plain = task.plain
+    if not isinstance(plain, PathTask):
+        return None
+    walked = plain.as_walked(task.as_plain(example))
+    graph = walked.graph
+    start, goal = walked.query.nodes
+    without_start = Graph(tuple(edge for edge in graph.edges if start not in edge), graph.directed)
+    reaching = without_start.search_back(goal)
+    return mean_of(node in reaching for node in graph.successors.get(start, ()))
+
+
+def verdicts(findings: Findings) -> Iterator[Verdict]:
+    """Yields where the wrong answers gather, or why that cannot be said."""
+    metrics = under("failures/", findings)
+    if "wrong" not in metrics:
+        return
+    splits = findings.table("failures")
+    answers = counted(metrics["examples"], "answer")
+    count = f"{metrics['wrong']:,.0f} of {answers} {'is' if metrics['wrong'] == 1 else 'are'} wrong"
+    if metrics["examples"] > findings["accuracy/examples"]:
+        count += ", on the test graphs and the fresh ones of each look-ahead"
+    if splits.empty:
+        answer, evidence = _why_there_is_no_split(metrics), f"{count}."
+        yield Verdict("plain", answer, evidence, question=FAILS_QUESTION)
+        return
+
+    best = splits.iloc[0]
+    if best.passing != "right":
+        count = f"Only {count}, so those that are not {best.passing} count as failures"
+    if not best.is_clear:
+        answer = "No property of the graph is shown to part its failures from its other answers."
+        evidence = f"{count}. The best split is this. {_sides(best)} {_control(best)}"
+        yield Verdict("plain", answer, evidence, question=FAILS_QUESTION)
+        return
+
+    sentences = [_sides(best)]
+    guess = metrics.get("guess")
+    if guess is not None and not beats_chance(best.accuracy, guess, best.examples):
+        sentences.append(f"There it is not shown to beat a guess at the first step ({guess:.2f}).")
+    sentences.append(_control(best))
+    second_round = splits[splits["round"] == 2]
+    details = [f"{count}."]
+    if best.passing != "right":
+        sentences.insert(0, details.pop())
+    if not second_round.empty and second_round.iloc[0].is_clear:
+        sentences.append(f"The other graphs split again. {_sides(second_round.iloc[0])}")
+    elif not second_round.empty:
+        details.append("No property is shown to part the failures on the other graphs.")
+    fails = "fails" if best.passing == "right" else f"misses the {best.passing} answer"
+    answer = f"It {fails} most where {best.gist}."
+    yield Verdict(
+        "plain", answer, " ".join(sentences), details=" ".join(details), question=FAILS_QUESTION
+    )
+
+
+def _why_there_is_no_split(metrics: dict[str, float]) -> str:
+    if not metrics["wrong"]:
+        return "It gave no wrong answer."
+    if metrics["wrong"] < MIN_CASES:
+        return "It gave too few wrong answers to tell what they share."
+    if metrics["examples"] - metrics["wrong"] < MIN_CASES:
+        return "It gave too few right answers to tell what sets the wrong ones apart."
+    return "The graphs differ too little to tell what sets its wrong answers apart."
+
+
+def _sides(split: pandas.Series) -> str:
+    return (
+        f"Where {split.condition}, {split.accuracy:.3f} of {counted(split.examples, 'answer')} are "
+        f"{split.passing}, against {split.other_accuracy:.3f} of {split.other_examples:,} elsewhere."
+    )
+
+
+def _control(split: pandas.Series) -> str:
+    return (
+        f"Of {SHUFFLES} shuffles of the errors, {split.shuffles_as_good or 'none'} split as well."
+    )
+
+
+def section(findings: Findings) -> Iterator[Block]:
+    """Yields a table of each property's best split."""
+    splits = findings.table("failures")
+    if splits.empty:
+        return
+    first_round = splits[splits["round"] == 1]
+    passing = first_round.iloc[0].passing.capitalize()
+    yield Heading("Where it fails, by property of the graph")
+    yield (
+        "Each row is one property's best split, and the best of all comes first. The look-ahead is "
+        "the number of edges from the start to the goal. A split counts if the best split of "
+        f"shuffled errors explains as much in fewer than {LEVEL:.0%} of {SHUFFLES} shuffles. Properties "
+        "go together, so a split says where the model fails, and not why."
+    )
+    header = ["Where", passing, "Answers", f"{passing} elsewhere", "Other answers"]
+    header += ["Errors explained", "Shuffles as good"]
+    rows = [
+        [
+            row.condition.capitalize(),
+            row.accuracy,
+            int(row.examples),
+            row.other_accuracy,
+            int(row.other_examples),
+            row.explained,
+            int(row.shuffles_as_good),
+        ]
+        for row in first_round.itertuples()
+    ]
+    yield Grid("failures", header, rows)
