@@ -83,7 +83,7 @@ def test_the_reach_ends_where_whole_answers_fall_though_the_choices_hold(learned
 
 
 def test_choices_are_made_after_the_models_own_scratchpad(monkeypatch):
-    setup = setup_of("experiment=search_scratchpad")
+    setup = setup_of("task.scratchpad=backward")
     task = setup.task
     subject = Subject(setup, tiny_model(task), None, "test", 20)
     notes = task.vocab.encode("0 0 0 THEN")

@@ -7,6 +7,7 @@ import networkx as nx
 import numpy
 import pandas
 import pytest
+from scipy import stats
 
 import graphmech
 from graphmech.measurements import Findings, Subject
@@ -78,7 +79,7 @@ def test_the_properties_are_those_of_networkx(paths):
     [
         (lambda one: hops(one) >= 3, "the look-ahead is 3 or more"),
         (lambda one: ways_out(one) <= 1, "the number of ways out of the start is 1 or less"),
-        (lambda one: routes(one) == 1, "no second route leads to the goal"),
+        (lambda one: len(one.graph.edges) >= 28, "the number of edges is 28 or more"),
     ],
 )
 def test_a_planted_failure_is_named_with_its_figures(paths, is_hard, condition):
@@ -115,16 +116,20 @@ def test_tasks_that_are_not_paths(name, is_hard, said):
     assert said in verdict.answer and "guess" not in verdict.evidence
 
 
-def test_errors_at_random_are_seldom_given_a_cause(paths):
-    task, references = paths
+def test_errors_at_random_are_given_no_cause(paths):
     assert judged(*paths, lambda _: 0.2)[0].answer.startswith("No property of the graph is shown")
+
+
+@pytest.mark.slow
+def test_errors_at_random_pass_the_test_as_seldom_as_its_level_says(paths):
+    task, references = paths
     properties = properties_of(task)
     values = numpy.array([[p.value_of(one) for one in references[:200]] for p in properties], float)
     rng = numpy.random.default_rng(1)
-    best = [best_splits(properties, values, rng.random(200) < 0.3)[0] for _ in range(100)]
-    # At a level of 0.01, five or more of 100 have a chance of 0.003. The p-values are uniform.
-    assert sum(split.is_clear for split in best) <= 4
-    assert 400 < numpy.mean([split.shuffles_as_good for split in best]) < 620
+    best = [best_splits(properties, values, rng.random(200) < 0.3)[0] for _ in range(1500)]
+    assert stats.binomtest(sum(split.is_clear for split in best), 1500, 0.01).pvalue > 0.01
+    # The p-values are uniform, so their mean has a standard error of 7.5 shuffles.
+    assert numpy.mean([split.shuffles_as_good for split in best]) == pytest.approx(500, abs=25)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +141,7 @@ def test_too_few_of_either_kind_are_said_to_be_so(paths, chance, said):
 
 
 def test_wrong_scratchpads_are_counted_beside_those_of_right_answers():
-    task = setup_of("experiment=search_scratchpad").task
+    task = setup_of("task.scratchpad=backward").task
     asked = parse_prompt(task, "0 1 | 1 2 | 0 3 S 0 E 2")
     answers = ["2 3 0 THEN 0 3"] * 3 + ["2 1 0 THEN 0 3", "2 1 THEN 0 1 2", "2 1 0 THEN 0 1 2"]
     answered = [replace(asked, answer=task.vocab.encode(f"{text} <END>")) for text in answers]

@@ -45,7 +45,7 @@ def test_the_first_mistake(task, text, answer, mistake):
 
 @pytest.fixture(scope="module")
 def with_scratchpad():
-    return setup_of("experiment=search_scratchpad")
+    return setup_of("task.scratchpad=backward")
 
 
 def answered_with(task, answer):
@@ -80,7 +80,7 @@ def test_a_scratchpad_is_not_blamed_if_it_is_right_or_free_or_harmless(with_scra
     assert explain_slip(task, after_right_notes).kind == "dead end"
     harmless = answered_with(task, "2 3 THEN 0 1 2 <END>")
     assert task.first_slip(harmless) is None and first_mistake(task, harmless) is None
-    free = setup_of("experiment=search_scratchpad", "task.scratchpad=wander").task
+    free = setup_of("task.scratchpad=wander").task
     assert free.first_slip(answered_with(free, "2 3 THEN 0 3 <END>")) == 4
 
 
