@@ -39,6 +39,10 @@ def ways_out(example):
     return to_networkx(example.graph).out_degree(example.query.nodes[0])
 
 
+def ways_in(example):
+    return to_networkx(example.graph).in_degree(example.query.nodes[1])
+
+
 def judged(task, references, chance_of_error):
     """The verdict on a model that gives up on each example with that chance, and its answers."""
     rng = random.Random(0)
@@ -79,7 +83,7 @@ def test_the_properties_are_those_of_networkx(paths):
     [
         (lambda one: hops(one) >= 3, "the look-ahead is 3 or more"),
         (lambda one: ways_out(one) <= 1, "the number of ways out of the start is 1 or less"),
-        (lambda one: len(one.graph.edges) >= 28, "the number of edges is 28 or more"),
+        (lambda one: ways_in(one) >= 4, "the number of ways into the goal is 4 or more"),
     ],
 )
 def test_a_planted_failure_is_named_with_its_figures(paths, is_hard, condition):

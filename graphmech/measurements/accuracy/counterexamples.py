@@ -95,7 +95,7 @@ def section(findings: Findings) -> Iterator[Block]:
         "Edges were dropped from its shortest wrong answers for as long as it stayed wrong. A shrunk "
         "graph may be unlike those of training, and a smaller failure may exist elsewhere."
     )
-    for number, row in enumerate(rows.fillna("").itertuples(), start=1):
+    for number, row in enumerate(rows.astype(object).fillna("").itertuples(), start=1):
         where = f" where {row.where}" if row.where else ""
         why = f": {row.why}" if row.why else ""
         yield (
