@@ -17,8 +17,10 @@ from graphmech.explorer.counterexamples import draw_smallest_failures
 from graphmech.explorer.graph_scene import graph_with_answer
 from graphmech.explorer.sentences import grade_clause
 from graphmech.explorer.trace_files import write_for_print, write_step_files
+from graphmech.measurements import under
 from graphmech.measurements.blocks import Block, Drawn, Heading, Link
 from graphmech.measurements.examples import PROMPTS_FILE
+from graphmech.measurements.mechanism.section import finds_circuit
 from graphmech.measurements.stored import StoredFindings
 from graphmech.models import Reasoner
 from graphmech.report.pages import PictureOptions
@@ -51,7 +53,7 @@ def write_report_with_examples(run: Run, how: PictureOptions) -> dict[str, Path]
     draw_smallest_failures(findings, run.task, how)
     examples = []
     if "examples" in findings.notes and findings.has_results("examples"):
-        examples = _write_examples(run, how)
+        examples = _write_examples(run, findings, how)
     return write_run_report(findings, run.setup, sample_of(run, run.setup), examples, how)
 
 
@@ -87,9 +89,11 @@ def _short_grade(task: Task, answered: Example) -> str:
     return "right" if task.is_right(answered) else "wrong"
 
 
-def _write_examples(run: Run, how: PictureOptions) -> list[Block]:
+def _write_examples(run: Run, findings: StoredFindings, how: PictureOptions) -> list[Block]:
     """Traces each stored prompt and writes its files. Returns the report's section about them."""
     blocks: list[Block] = [_INTRODUCTION]
+    patching = under("mechanism/", findings)
+    may_draw_circuit = "pairs" not in patching or finds_circuit(patching)
     for number, prompt in enumerate(read_json(run.path / PROMPTS_FILE), start=1):
         step = _step_to_show(run, prompt)
         folder = run.path / "traces" / str(number)
@@ -97,7 +101,7 @@ def _write_examples(run: Run, how: PictureOptions) -> list[Block]:
         write_step_files(step, folder, link_to_report, with_pictures=how.pictures)
         if how.printed:
             write_for_print(step, run.path / "figures", number, file_format=how.printed)
-        blocks.extend(_example_blocks(step, number, folder))
+        blocks.extend(_example_blocks(step, number, folder, may_draw_circuit))
     return blocks
 
 
@@ -118,8 +122,14 @@ def _step_to_show(run: Run, prompt: str) -> Prediction:
     return run.trace(prompt, neurons=has_no_transcoders)
 
 
-def _example_blocks(step: Prediction, number: int, folder: Path) -> list[Block]:
-    """Returns what the report shows of one example. Only the first, and wrong answers, get pictures."""
+def _example_blocks(
+    step: Prediction, number: int, folder: Path, may_draw_circuit: bool
+) -> list[Block]:
+    """Returns what the report shows of one example. Only the first, and wrong answers, get pictures.
+
+    Any two prompts have some sites that differ most. Those are drawn as a circuit only if the model is
+    right on both prompts, and the report's verdict is not that patching finds none.
+    """
     question = step.task.layout.question_text(step.example)
     blocks: list[Block] = [
         Heading(f"{number}. `… {question}`", f"example-{number}"),
@@ -127,8 +137,9 @@ def _example_blocks(step: Prediction, number: int, folder: Path) -> list[Block]:
         Link(f"traces/{number}/trace.html", "Explore this step"),
     ]
     is_first = number == 1
-    if is_first and isinstance(step.explanation, Explanation):
-        caption = f"{_CIRCUIT_CAPTION} {step.explanation.caveat}"
+    explanation = step.explanation if is_first and may_draw_circuit else None
+    if isinstance(explanation, Explanation) and explanation.followed:
+        caption = f"{_CIRCUIT_CAPTION} {explanation.caveat}"
         blocks.append(Drawn(f"circuit_{number}", caption, folder / "circuit.png"))
     if isinstance(step, Trace) and (is_first or not step.answer.correct):
         caption = (

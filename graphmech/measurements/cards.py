@@ -1,8 +1,9 @@
 """Feature cards: where each transcoder feature fires most, and a label for what it stands for.
 
 Each token has a list of facts, which are true statements about it such as "target of an edge from 4".
-They are computed from the task, with no language model. A feature's label is the fact that best
-predicts its firing, by F1. One half of the examples picks the label, and the other half scores it.
+They are computed from the task, with no language model. One half of the examples gives a feature's
+highest activations, which its card shows. Its label is the fact that best predicts its firing there,
+by F1, among those that are true at all of these. The other half scores the label.
 """
 
 from collections import Counter
@@ -15,6 +16,7 @@ from torch import Tensor
 
 from graphmech.measurements import Measurement, Metric, Result, Subject, mean_of
 from graphmech.measurements.fidelity import recorded_batches
+from graphmech.measurements.findings import MIN_CASES
 from graphmech.models import Reasoner, Transcoder
 from graphmech.tasks import Example, Task
 
@@ -52,12 +54,25 @@ class Card:
     rate: float
     """The share of tokens on which it fires."""
     top: list[tuple[float, str]]
-    """Its highest activations, each with the text that leads up to that token and ends with it."""
+    """Its highest activations, each with the text that leads up to that token and ends with it.
+
+    The label is true at each of them.
+    """
+    cases: int | None = None
+    """How often it fires on the held-out examples.
+
+    It is None in the cards of earlier releases, whose labels were not checked against `top`.
+    """
 
     @property
     def is_telling(self) -> bool:
-        """Whether the label does clearly better than chance. Only then is a feature named by it."""
-        return self.f1 is not None and self.f1 >= (self.chance_f1 or 0) + _MIN_F1_GAIN
+        """Whether the label does clearly better than chance, on enough cases.
+
+        Only then is a feature named by it. Otherwise the feature has no simple label.
+        """
+        if self.f1 is None or self.chance_f1 is None or self.cases is None:
+            return False
+        return self.cases >= MIN_CASES and self.f1 >= self.chance_f1 + _MIN_F1_GAIN
 
 
 class Cards(Measurement):
@@ -116,8 +131,10 @@ def feature_cards(
         for batch in recorded_batches(reasoner.model, transcoder, half):
             by_layer = transcoder.encode(batch.mlp_inputs).detach()
             activations = by_layer.transpose(0, 1).flatten(1).cpu()
-            counts.add(facts_by_token(batch.examples), activations)
-            top.add(batch.examples, activations)
+            facts = facts_by_token(batch.examples)
+            counts.add(facts, activations)
+            if counts is fitting:  # they limit the label, so they must not come from the other half
+                top.add(batch.examples, facts, activations)
 
     cards = _cards_from_counts(task, fitting, held_out, top)
     layer_starts = range(0, feature_count, transcoder.features)
@@ -247,10 +264,17 @@ class _TopActivations:
     def __init__(self, feature_count: int) -> None:
         # The example and position of every token so far. `token_indices` points into this list.
         self.tokens: list[tuple[Example, int]] = []
+        self.facts_by_token: list[Facts] = []
         self.values = torch.zeros(0, feature_count)
         self.token_indices = torch.zeros(0, feature_count, dtype=torch.long)
 
-    def add(self, examples: Sequence[Example], activations: Float[Tensor, "token feature"]) -> None:
+    def add(
+        self,
+        examples: Sequence[Example],
+        facts_by_token: Sequence[Facts],
+        activations: Float[Tensor, "token feature"],
+    ) -> None:
+        self.facts_by_token += facts_by_token
         new_values, new_rows = activations.topk(min(_TOP_ACTIVATIONS, len(activations)), dim=0)
         values = torch.cat([self.values, new_values])
         token_indices = torch.cat([self.token_indices, new_rows + len(self.tokens)])
@@ -258,6 +282,12 @@ class _TopActivations:
         self.token_indices = token_indices.gather(0, winners)
         for example in examples:
             self.tokens += [(example, position) for position in range(1, len(example.tokens) - 1)]
+
+    def shared_facts(self, feature: int) -> set[str]:
+        """Returns the facts that are true at every one of the highest activations of a feature that fires."""
+        is_active = self.values[:, feature] > 0
+        token_indices = self.token_indices[is_active, feature].tolist()
+        return set.intersection(*(set(self.facts_by_token[index]) for index in token_indices))
 
     def in_context(self, task: Task, feature: int) -> list[tuple[float, str]]:
         """Returns a feature's highest activations, each with the text that ends at its token."""
@@ -275,15 +305,20 @@ class _TopActivations:
 def _cards_from_counts(
     task: Task, fitting: _FactCounts, held_out: _FactCounts, top: _TopActivations
 ) -> list[Card | None]:
-    """Returns each feature's card, with the label that is best on the fitting half."""
-    best_rows = fitting.f1().argmax(0).tolist()
+    """Returns each feature's card, with the best label on the fitting half that its top examples bear out."""
+    fitting_f1 = fitting.f1()
     held_out_f1 = held_out.f1()
-    firing_rates = (fitting.fires + held_out.fires) / len(top.tokens)
+    token_count = fitting.is_true[_ANY_TOKEN_ROW] + held_out.is_true[_ANY_TOKEN_ROW]
+    firing_rates = (fitting.fires + held_out.fires) / token_count
     cards: list[Card | None] = []
-    for feature, row in enumerate(best_rows):
-        if not fitting.fires[feature]:
+    for feature, fire_count in enumerate(fitting.fires.tolist()):
+        if not fire_count:
             cards.append(None)
             continue
+        # `_ANY_TOKEN` is always among these. Of labels that tie, the commonest comes first, and wins.
+        possible_labels = top.shared_facts(feature) & fitting.row_of.keys()
+        rows = sorted(fitting.row_of[label] for label in possible_labels)
+        row = rows[fitting_f1[rows, feature].argmax()]
         # F1 is undefined if, on the held-out half, the feature never fires and the label never holds.
         has_f1 = bool(held_out.fires[feature] or held_out.is_true[row])
         card = Card(
@@ -292,6 +327,7 @@ def _cards_from_counts(
             chance_f1=round(float(held_out_f1[_ANY_TOKEN_ROW, feature]), 3) if has_f1 else None,
             rate=round(float(firing_rates[feature]), 5),
             top=top.in_context(task, feature),
+            cases=int(held_out.fires[feature]),
         )
         cards.append(card)
     return cards

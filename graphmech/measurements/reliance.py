@@ -6,6 +6,9 @@ There are three tests:
 - Deleting the edge that a token needs should cost it more than deleting an unrelated edge.
 - Renaming the nodes at random should leave the accuracy as it was.
 - So should a contradicting prompt, whose best answer needs an edge that the world lacks.
+
+The first decides the verdict. Where it tells nothing, patching's minimal pairs do, since they edit an
+edge and so keep the prompt's length.
 """
 
 import random
@@ -17,7 +20,7 @@ from graphmech.graphs.graph import Graph
 from graphmech.measurements import Measurement, Result, Scalars, Subject, mean_of
 from graphmech.measurements.accuracy.grades import share_right
 from graphmech.measurements.blocks import Block, Panel, Picture, Series
-from graphmech.measurements.findings import SIGNED_SHARE, Findings, Metric, Verdict
+from graphmech.measurements.findings import MIN_CASES, SIGNED_SHARE, Findings, Metric, Verdict
 from graphmech.models import Reasoner
 from graphmech.tasks import Task
 from graphmech.tasks.altered import relabelled
@@ -35,6 +38,8 @@ _UNRELATED_LOSS_LIMIT = 0.5
 
 A model that has only met edge lists of one length may lose this much with any deletion.
 """
+_MIN_EDITS_FOLLOWED_TO_READ = 0.5
+"""A model that ignores an edit follows no pair, and one that guesses between two tokens a quarter."""
 _MAX_PLANTING_TRIES = 12
 
 
@@ -66,7 +71,7 @@ class Reliance(Measurement):
     def verdicts(self, found: Findings) -> Iterator[Verdict]:
         if "causal/context_reliance" not in found:
             evidence = "No right answer had both a needed and an unrelated edge to delete."
-            yield Verdict("plain", "That cannot be told.", evidence)
+            yield _verdict_by_edits(found, Verdict("plain", "That cannot be told.", evidence))
             return
         reliance = found["causal/context_reliance"]
         cases = found["causal/predictions"]
@@ -77,7 +82,7 @@ class Reliance(Measurement):
         )
         if found["causal/unrelated_edge_loss"] >= _UNRELATED_LOSS_LIMIT:
             answer = "That cannot be told, since any deletion upsets it."
-            yield Verdict("plain", answer, evidence, cases)
+            yield _verdict_by_edits(found, Verdict("plain", answer, evidence, cases))
         elif reliance >= _MIN_RELIANCE_TO_READ:
             yield Verdict("good", "It reads them.", evidence, cases)
         elif reliance >= _MIN_RELIANCE_TO_READ_IN_PART:
@@ -109,6 +114,20 @@ class Reliance(Measurement):
             Panel("Altered prompts", [accuracy_bars], y_label="Share of best answers"),
         ]
         yield Picture("causal", "What changing the prompt does to the model.", panels)
+
+
+def _verdict_by_edits(found: Findings, by_deletion: Verdict) -> Verdict:
+    """Returns that the model reads the edges if it follows edits of them, and else the undecided verdict."""
+    pairs = found.get("mechanism/pairs", 0)
+    if pairs < MIN_CASES or found["mechanism/followed"] < _MIN_EDITS_FOLLOWED_TO_READ:
+        return by_deletion
+    evidence = (
+        "Where an edit of one edge changes the right answer, it gets both prompts right in "
+        f"{found['mechanism/followed']:.2f} of {counted(pairs, 'pair')}, against 0 for a model that "
+        "ignores the edges."
+    )
+    details = f"The test by deletion tells nothing here. {by_deletion.evidence}"
+    return Verdict("good", "It reads them.", evidence, pairs, details)
 
 
 class Deletion(NamedTuple):

@@ -65,6 +65,10 @@ class NoisyValue(NamedTuple):
         error = math.hypot(self.error, other.error)
         return NoisyValue(self.mean - other.mean, error, min(self.seeds, other.seeds))
 
+    def with_error_if_unknown(self, error: float) -> "NoisyValue":
+        """Returns the estimate with this standard error in place of its own, if its seeds agree exactly."""
+        return self if _noise_is_known(self.error) else self._replace(error=error)
+
     def interval(
         self, bounds: Bounds = UNBOUNDED, level: float = SIGNIFICANCE_LEVEL
     ) -> tuple[float, float]:

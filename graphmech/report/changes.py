@@ -5,6 +5,7 @@ pairs of values. `comparisons.py` computes both from a sweep's jobs. Seeds are t
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ import numpy
 
 from graphmech.measurements.findings import decimal_places, number
 from graphmech.measurements.significance import MAX_SEEDS, SIGNIFICANCE_LEVEL, FTest, NoisyValue
-from graphmech.words import counted
+from graphmech.words import counted, listed
 
 
 class Gap(NamedTuple):
@@ -73,6 +74,35 @@ class Change(NamedTuple):
     def is_significant(self) -> bool:
         return self.seeds > 1 and self.test.p_value < self.significance_level
 
+    @property
+    def lower_values(self) -> dict[str, list[str]]:
+        """For each value, those under which the metric is shown to be lower. The most successful is first.
+
+        Pairs are tested only if the key matters, and they share its significance level. So the value
+        that luck has put on top of a list is not named.
+        """
+        if not self.is_significant:
+            return {}
+        lower_values = defaultdict(list)
+        for gap in self.gaps:
+            # Two whole numbers can differ alike in every seed. The key's other gaps then give the noise.
+            difference = gap.difference.with_error_if_unknown(self.test.error)
+            low, high = difference.interval(level=self.significance_level / len(self.gaps))
+            first, second = gap.values
+            if low > 0:
+                lower_values[second].append(first)
+            elif high < 0:
+                lower_values[first].append(second)
+        return dict(sorted(lower_values.items(), key=lambda item: -len(item[1])))
+
+    @property
+    def leader(self) -> str | None:
+        """The value under which the metric is shown to be higher than under every other, if there is one."""
+        for value, lower in self.lower_values.items():
+            if len(lower) == self.value_count - 1:
+                return value
+        return None
+
     def __str__(self) -> str:
         return " ".join([*self._sentences_on_size(), *self._sentences_on_significance()])
 
@@ -111,13 +141,22 @@ class Change(NamedTuple):
         if self.is_significant:
             yield f"{self.key} matters: over {seeds} seeds, {evidence}."
             if not has_one_gap:
-                yield "That test does not say which of the values differ."
+                yield self._sentence_on_pairs()
             return
         yield f"{self.key} is not shown to matter: over {seeds} seeds, {evidence}."
         if self.test.effect:
             needed = self.test.seeds_to_decide(self.significance_level)
             if needed < MAX_SEEDS:
                 yield f"If an effect of this size is real, {counted(needed, 'seed')} would decide."
+
+    def _sentence_on_pairs(self) -> str:
+        opening = f"In t-tests of the {len(self.gaps)} pairs, which share that level,"
+        if not self.lower_values:
+            return f"{opening} no two values are shown to differ."
+        clauses = [
+            f"{value} is above {listed(lower)}" for value, lower in self.lower_values.items()
+        ]
+        return f"{opening} {'; '.join(clauses)}."
 
     def _interval_clause(self) -> str:
         bounds = (-self.max_difference, self.max_difference)

@@ -20,13 +20,14 @@ from graphmech.report.verdicts import Answer, Question
 from graphmech.rules.printing import Entry
 from graphmech.store import write_json, write_table
 from graphmech.theories import sentences
-from graphmech.theories.results import CheckResult, Test
+from graphmech.theories.results import CheckResult, Status, Test
 
 _TONES: dict[str, Tone] = {"confirmed": "good", "partly confirmed": "mixed", "refuted": "bad"}
 _TESTS_OF_A_LOOK = ("attention", "steered", "unmoved")
 _TABLE_LEGEND = (
-    "Brackets give a 95% interval, and ✗ marks a test that is not passed. The last three columns show "
-    "each theory's weakest look, and are marked if any look does not pass."
+    "Brackets give a 95% interval, and ✗ marks a test that failed. One with too few cases is not tested, "
+    "which is no pass either. The last three columns show each theory's weakest look, and are marked if "
+    "any look failed or was not tested."
 )
 _MORE_BELOW = "Its own section has every look, with controls and numbers of steps."
 _GLOSSARY = (
@@ -108,19 +109,23 @@ def _table_of_tests(results: Sequence[CheckResult]) -> Grid:
     for result in results:
         row = [result.name, sentences.verdict_of(result)]
         for test in result.tests.values():
-            row.append(_score_text(test, is_passed=test.status == "passed"))
+            row.append(_score_text(test, [test.status]))
         for name in _TESTS_OF_A_LOOK:
-            all_looks_pass = all(look.tests[name].status == "passed" for look in result.looks)
-            row.append(_score_text(result.weakest(name), is_passed=all_looks_pass))
+            statuses = [look.tests[name].status for look in result.looks]
+            row.append(_score_text(result.weakest(name), statuses))
         rows.append(row)
     look_columns = [name.capitalize() for name in _TESTS_OF_A_LOOK]
     return Grid("theories", ["Theory", "Verdict", "Said", "Alone", *look_columns], rows)
 
 
-def _score_text(test: Test | None, is_passed: bool) -> str:
-    """Returns a test's score with its interval, and with a cross unless it is passed."""
+def _score_text(test: Test | None, statuses: Sequence[Status]) -> str:
+    """Returns a test's score with its interval, marked by the worst of the statuses that it stands for."""
     score = sentences.with_interval(test)
-    return score if is_passed else f"{score} ✗".strip()
+    if "failed" in statuses:
+        return f"{score} ✗"
+    if "not tested" in statuses:
+        return f"{score} (not tested)" if score else "not tested"
+    return score
 
 
 class Crossing(NamedTuple):

@@ -56,7 +56,7 @@ class Page(NamedTuple):
 
     # Only a run's report has the rest.
     example: Any = None
-    """The `run_report.OpeningExample` with which the page opens."""
+    """The `run_report.OpeningExample` that follows the verdicts."""
     program: Listing | None = None
     """The model's program, which stands beside that example."""
     explorer_link: str | None = None

@@ -1,5 +1,6 @@
 """The paragraphs that open a run's report: its task and model, their origin, and what is missing."""
 
+import shlex
 from collections.abc import Iterator
 
 from graphmech.config.graph import NamedNodes
@@ -8,6 +9,7 @@ from graphmech.measurements import Measurement
 from graphmech.measurements.blocks import Block, Link
 from graphmech.measurements.catalog import BUILT_IN, DEFAULT_MEASUREMENTS
 from graphmech.measurements.stored import StoredFindings
+from graphmech.store import RunFolder
 from graphmech.tasks import Setup
 from graphmech.tasks.pools import remarks_on
 from graphmech.words import counted
@@ -21,6 +23,17 @@ def describe_run(findings: StoredFindings, setup: Setup) -> Iterator[Block]:
     yield from _missing_measurements_paragraphs(findings, setup)
     if findings.folder.sweep_path:
         yield Link("../report.html", "The report of this job's sweep")
+
+
+def command_on(folder: RunFolder, verb: str) -> str:
+    """Returns a command such as `graphmech resume /runs/base`, which runs as it is from any folder."""
+    return f"`graphmech {verb} {shlex.quote(str(folder.path.resolve()))}`"
+
+
+def command_to_measure_anew(folder: RunFolder) -> str:
+    """Returns the command for a new run of the same model, with transcoders and the default measurements."""
+    path = str(folder.path.resolve()).replace(",", r"\,")  # a bare comma would ask for a sweep
+    return f"`graphmech {shlex.quote(f'from_run={path}')}`"
 
 
 def applies_to_run(measurement: Measurement, setup: Setup) -> bool:
@@ -139,7 +152,7 @@ def _missing_measurements_paragraphs(findings: StoredFindings, setup: Setup) -> 
     if pending := pending_measurements(findings, setup):
         yield (
             f"These are the first results. Still to come: {_as_code(pending)}. If the job has "
-            f"stopped, `graphmech resume {findings.folder.path}` finishes it."
+            f"stopped, {command_on(findings.folder, 'resume')} finishes it."
         )
         return
     possible = [
@@ -148,7 +161,8 @@ def _missing_measurements_paragraphs(findings: StoredFindings, setup: Setup) -> 
         if applies_to_run(measurement, setup)
     ]
     if left_out := [name for name in possible if name not in findings.measurements]:
-        yield f"Not measured here: {_as_code(left_out)}. `from_run=` measures the same model anew."
+        command = command_to_measure_anew(findings.folder)
+        yield f"Not measured here: {_as_code(left_out)}. {command} measures the same model anew."
 
 
 def _as_code(names: list[str]) -> str:

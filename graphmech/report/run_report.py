@@ -1,6 +1,6 @@
 """A run's report: `write_run_report` writes the page, and `terminal_summary` gives it in short.
 
-The page opens with an example, the model's program and the verdicts. Each measurement then has a
+The page opens with the verdicts, an example and the model's program. Each measurement then has a
 section, and the training curves come last.
 """
 
@@ -27,7 +27,13 @@ from graphmech.measurements.findings import (
 )
 from graphmech.measurements.stored import StoredFindings
 from graphmech.report.pages import Page, PictureOptions, Section, write_page
-from graphmech.report.run_description import applies_to_run, describe_run, pending_measurements
+from graphmech.report.run_description import (
+    applies_to_run,
+    command_on,
+    command_to_measure_anew,
+    describe_run,
+    pending_measurements,
+)
 from graphmech.report.verdicts import (
     Answer,
     NamedVerdict,
@@ -40,6 +46,7 @@ from graphmech.rules.record import SCRIPT_FILE
 from graphmech.store import RunFolder
 from graphmech.store.history import LOSSES
 from graphmech.tasks import Setup
+from graphmech.tracing.frozen import NOT_THROUGH_THOUGHTS
 from graphmech.words import counted
 
 _STANDING_QUESTIONS = {"program": HOW_QUESTION, "circuits": TRUST_QUESTION}
@@ -100,11 +107,11 @@ def write_run_report(
 
     about = list(describe_run(findings, setup))
     if not options.pictures:
-        command = f"graphmech report {folder.path}"
-        about.append(f"To save time, no pictures were drawn. `{command}` draws them.")
+        command = command_on(folder, "report")
+        about.append(f"To save time, no pictures were drawn. {command} draws them.")
     questions = run_questions(verdicts)
     if not pending_measurements(findings, setup):
-        questions += _untested_questions(findings, questions)
+        questions += _untested_questions(findings, setup, questions)
     listings = listings_of(findings)
 
     page = Page(
@@ -161,19 +168,36 @@ def listings_of(findings: StoredFindings) -> list[Listing]:
     return [listing for listing in listings if listing]
 
 
-def _untested_questions(findings: StoredFindings, answered: Sequence[Question]) -> list[Question]:
+def _untested_questions(
+    findings: StoredFindings, setup: Setup, answered: Sequence[Question]
+) -> list[Question]:
     """Returns the standing questions that no verdict answers, each with the reason for that."""
     answered_texts = {question.text for question in answered}
-    untested = []
-    for name, text in _STANDING_QUESTIONS.items():
-        if text in answered_texts:
-            continue
-        reason = findings.notes[name].reason if name in findings.notes else None
-        if not reason:
-            reason = f"`{name}` was not measured; `from_run=` measures this model anew"
-        answer = Answer("", f"That was not tested, since {reason}.")
-        untested.append(Question(text, "plain", [answer]))
-    return untested
+    return [
+        Question(text, "plain", [Answer("", _why_untested(findings, setup, name))])
+        for name, text in _STANDING_QUESTIONS.items()
+        if text not in answered_texts
+    ]
+
+
+def _why_untested(findings: StoredFindings, setup: Setup, name: str) -> str:
+    """Returns why a measurement gave no verdict, with the command that would get one, if any would."""
+    command = command_to_measure_anew(findings.folder)
+    if "transcoders" in BUILT_IN[name].needs:
+        model = setup.settings.model
+        if not model.d_mlp:
+            return "That cannot be tested, since the model has no MLPs, and so no transcoders."
+        if model.feeds_back:
+            return f"That cannot be tested, since {NOT_THROUGH_THOUGHTS}."
+        if findings.folder.status().skipped:
+            return (
+                "That was not tested, since the run has no transcoders. "
+                f"{command} trains them for this model, and tests their traces."
+            )
+    if name not in findings.notes:
+        return f"That was not tested, since `{name}` was not measured. {command} measures it."
+    reason = findings.notes[name].reason or "the measurement had no case to judge"
+    return f"That was not tested, since {reason}."
 
 
 def _training_blocks(findings: StoredFindings) -> Iterator[Block]:

@@ -5,6 +5,7 @@ in the order in which the page shows them.
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,11 +22,14 @@ from graphmech.report.check_report import Crossing, crossing_blocks
 from graphmech.report.comparisons import Comparison, changes_on_a_page, setting_keys
 from graphmech.report.pages import Page, PictureOptions, Section, write_page
 from graphmech.report.run_report import listings_of
+from graphmech.report.sweep_findings import Effect, findings_box
 from graphmech.report.sweep_pictures import metric_picture, pooled_curves, short_labels
 from graphmech.report.verdicts import (
     Answer,
     Question,
     collect_verdicts,
+    has_not_learned,
+    settings_in_words,
     sweep_questions,
     warnings_in,
 )
@@ -168,9 +172,17 @@ class _Sweep:
         pictures = {job: findings.pooled_curve(name) for job, findings in self.findings.items()}
         return pooled_curves(self.jobs, self.keys, pictures)
 
+    def setting_by_title(self) -> dict[str, str]:
+        """Returns each finished job's setting, such as "model.heads=4", or nothing if only seeds differ."""
+        keys = setting_keys(self.keys)
+        if not keys:
+            return {}
+        rows = self.jobs.to_dict("records")
+        return {self.titles[row["job"]]: _settings_text(row, keys) for row in rows}
+
     def has_not_learned(self, job: str) -> bool:
         """Returns whether the job is finished, and its verdicts warn that its model is a weak one."""
-        return job in self.verdicts and bool(warnings_in(self.verdicts[job]))
+        return job in self.verdicts and has_not_learned(self.verdicts[job])
 
 
 def _invalid_figures(findings: StoredFindings) -> list[str]:
@@ -218,41 +230,66 @@ def _about(sweep: _Sweep) -> Iterator[str]:
 
 
 def _warnings(sweep: _Sweep) -> Iterator[str]:
-    """Yields a warning for each unfinished job, and one for all the models that have not learned."""
+    """Yields a warning for each unfinished job, one for the models that have not learned, and users' own."""
     for row in sweep.rows:
         if row["state"] != "done":
             error = f": {row['error']}" if row["error"] else ""
             yield f"Job {sweep.titles[row['job']]}: {row['state']}{error}"
 
-    weak_jobs = [sweep.titles[job] for job in sweep.findings if sweep.has_not_learned(job)]
+    weak_jobs = [job for job in sweep.findings if sweep.has_not_learned(job)]
     if weak_jobs:
         verb = "has" if len(weak_jobs) == 1 else "have"
-        names = ", ".join(weak_jobs[:_MAX_JOBS_IN_A_WARNING])
-        if len(weak_jobs) > _MAX_JOBS_IN_A_WARNING:
-            names += ", and more that the table marks"
         yield (
             f"What follows includes {counted(len(weak_jobs), 'model')} that {verb} not learned the "
-            f"task: job {names}."
+            f"task: {_jobs_in_words(sweep, weak_jobs)}."
         )
+
+    jobs_by_warning = defaultdict(list)
+    for job, verdicts in sweep.verdicts.items():
+        for warning in warnings_in(named for named in verdicts if named.measurement != "accuracy"):
+            jobs_by_warning[warning].append(job)
+    for warning, jobs in jobs_by_warning.items():
+        yield f"For {_jobs_in_words(sweep, jobs)}: {warning}"
+
+
+def _jobs_in_words(sweep: _Sweep, jobs: Sequence[str]) -> str:
+    """Returns the shortest way to name some of the finished jobs."""
+    if len(jobs) == len(sweep.findings):
+        return "every finished job"
+    titles = [sweep.titles[job] for job in jobs]
+    if settings := settings_in_words(titles, sweep.setting_by_title()):
+        return f"every job with {settings}"
+    names = ", ".join(titles[:_MAX_JOBS_IN_A_WARNING])
+    if len(titles) > _MAX_JOBS_IN_A_WARNING:
+        names += f", and {len(titles) - _MAX_JOBS_IN_A_WARNING} more"
+    return f"job {names}"
 
 
 def _questions(sweep: _Sweep) -> list[Question]:
-    """Returns the questions, with the number of jobs that give each answer.
+    """Returns what the keys change, and then the questions with the number of jobs that give each answer.
 
-    Each measurement's first comparison is added under the first question that the measurement answers.
+    The range of each measurement's first metric is added under the first question that it answers,
+    unless that differs between jobs: a range that includes thoughts would mislead under a question on loops.
     """
-    first_question_of: dict[str, str] = {}
+    first_questions_of = defaultdict(set)
     for verdicts in sweep.verdicts.values():
-        for name, verdict in verdicts:
-            first_question_of.setdefault(name, verdict.question)
+        first_of_job = {name: verdict.question for name, verdict in reversed(verdicts)}
+        for name, text in first_of_job.items():
+            first_questions_of[name].add(text)
 
     verdicts_by_title = {sweep.titles[job]: verdicts for job, verdicts in sweep.verdicts.items()}
-    questions = sweep_questions(verdicts_by_title)
+    questions = sweep_questions(verdicts_by_title, sweep.setting_by_title())
     for question in questions:
         for name, compared in sweep.compared_metrics.items():
-            if compared and first_question_of.get(name) == question.text:
-                question.answers.append(Answer(name, compared[0].text))
-    return questions
+            if compared and first_questions_of[name] == {question.text}:
+                question.answers.append(Answer(name, compared[0].comparison.summary()))
+
+    effects = []
+    for name, compared in sweep.compared_metrics.items():
+        for comparison, changes in compared:
+            effects += [Effect(name, comparison.metric, change) for change in changes]
+    findings = findings_box(effects)
+    return [findings, *questions] if findings else questions
 
 
 def _side_by_side_blocks(sweep: _Sweep) -> Iterator[Block]:

@@ -4,8 +4,8 @@
 run's verdicts by question, and `sweep_questions` counts the jobs that give each answer.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,12 +18,15 @@ from graphmech.measurements.findings import (
     Verdict,
 )
 from graphmech.measurements.stored import StoredFindings
-from graphmech.words import counted
+from graphmech.words import counted, listed
 
 _LAST_QUESTIONS = (FAILS_QUESTION, HOW_QUESTION, TRUST_QUESTION)
 """These follow all others, in this order, since whether a model works comes before how it does."""
 _TONES_BY_PRIORITY = ("bad", "mixed", "good", "plain")
 """Of several verdicts on one question, the one whose tone comes first here decides it."""
+_NOT_LEARNED = "The model has not learned the task."
+"""What a sweep says of all the models that it warns of, whatever else their own verdicts say."""
+_MAX_SETTINGS_NAMED = 4
 
 
 class NamedVerdict(NamedTuple):
@@ -46,7 +49,7 @@ class Question(NamedTuple):
     tone: Tone
     answers: list[Answer]
     yes_or_no: str = ""
-    """"Yes." or "No.", where the question can be answered so."""
+    """"Yes." or "No.", where the question can be answered so. Where jobs differ, it counts them."""
 
 
 def collect_verdicts(findings: StoredFindings) -> list[NamedVerdict]:
@@ -97,6 +100,11 @@ def warnings_in(verdicts: Iterable[NamedVerdict]) -> list[str]:
     return [verdict.warning for _, verdict in verdicts if verdict.warning]
 
 
+def has_not_learned(verdicts: Iterable[NamedVerdict]) -> bool:
+    """Returns whether the verdict on accuracy warns of the model. A user's warning may mean anything."""
+    return bool(warnings_in(named for named in verdicts if named.measurement == "accuracy"))
+
+
 def run_questions(verdicts: Sequence[NamedVerdict]) -> list[Question]:
     """Groups one run's verdicts by question.
 
@@ -115,7 +123,7 @@ def run_questions(verdicts: Sequence[NamedVerdict]) -> list[Question]:
         if yes_or_no := _yes_or_no(deciding):
             questions.append(Question(text, deciding.tone, answers, yes_or_no))
         else:
-            tone = _overall_tone(verdict for _, verdict in on_question)
+            tone = _overall_tone(verdict.tone for _, verdict in on_question)
             questions.append(Question(text, tone, answers))
     return questions
 
@@ -136,21 +144,44 @@ def _yes_or_no(verdict: Verdict) -> str:
     return ""
 
 
-def sweep_questions(verdicts_by_job: Mapping[str, Sequence[NamedVerdict]]) -> list[Question]:
-    """Groups the verdicts of many jobs by question, and says how many jobs give each answer."""
+def sweep_questions(
+    verdicts_by_job: Mapping[str, Sequence[NamedVerdict]],
+    setting_of_job: Mapping[str, str] | None = None,
+) -> list[Question]:
+    """Groups the verdicts of many jobs by question, and says how many jobs give each answer.
+
+    A box's colour and its "Yes." or "No." sum up those of the jobs' own reports. With `setting_of_job`,
+    an answer also names the settings whose jobs give it.
+    """
     has_warning = any(warnings_in(verdicts) for verdicts in verdicts_by_job.values())
+    boxes_by_question = defaultdict(list)
     all_verdicts = []
     for job, verdicts in verdicts_by_job.items():
-        for name, verdict in verdicts:
-            shown = _without_good_news(verdict) if has_warning else verdict
-            all_verdicts.append(_JobVerdict(job, name, shown))
+        all_verdicts += [_JobVerdict(job, name, verdict) for name, verdict in verdicts]
+        for box in run_questions(verdicts):
+            boxes_by_question[box.text].append(box)
 
     questions = []
     for text in _questions_in_order(entry.verdict for entry in all_verdicts):
+        boxes = boxes_by_question[text]
+        tone = _overall_tone(box.tone for box in boxes)
+        if has_warning and tone == "good":
+            tone = "plain"
         on_question = [entry for entry in all_verdicts if entry.verdict.question == text]
-        tone = _overall_tone(entry.verdict for entry in on_question)
-        questions.append(Question(text, tone, _counted_answers(on_question)))
+        # As in a run's report, the answers that decide the question come first.
+        on_question.sort(key=lambda entry: _TONES_BY_PRIORITY.index(entry.verdict.tone))
+        answers = _counted_answers(on_question, setting_of_job or {})
+        questions.append(Question(text, tone, answers, _counted_yes_or_no(boxes)))
     return questions
+
+
+def _counted_yes_or_no(boxes: Sequence[Question]) -> str:
+    """Returns the "Yes." or "No." on which all jobs agree, or else "Yes in 1 and no in 3 of 4 jobs."."""
+    counts = Counter(box.yes_or_no for box in boxes)
+    if len(counts) == 1:
+        return boxes[0].yes_or_no
+    clauses = [f"{word[:-1]} in {counts[word]}" for word in ("Yes.", "No.") if counts[word]]
+    return f"{listed(clauses).capitalize()} of {counted(len(boxes), 'job')}."
 
 
 class _JobVerdict(NamedTuple):
@@ -158,22 +189,57 @@ class _JobVerdict(NamedTuple):
     measurement: str
     verdict: Verdict
 
+    @property
+    def headline(self) -> str:
+        """The answer under which the job is counted. A model at chance has not learned the task either."""
+        if has_not_learned([NamedVerdict(self.measurement, self.verdict)]):
+            return _NOT_LEARNED
+        return self.verdict.answer
 
-def _counted_answers(on_question: Sequence[_JobVerdict]) -> list[Answer]:
+
+def _counted_answers(
+    on_question: Sequence[_JobVerdict], setting_of_job: Mapping[str, str]
+) -> list[Answer]:
     """Returns each distinct answer to one question, as in "In 3 of 4 jobs, it reads them.".
 
     Where there are just two jobs and they disagree, each is named.
     """
-    jobs_asked = Counter(name for _, name, _ in on_question)
-    jobs_agreeing = Counter((name, verdict.answer) for _, name, verdict in on_question)
-    answers: dict[str, Answer] = {}
-    for job, name, verdict in on_question:
-        agreeing, asked = jobs_agreeing[name, verdict.answer], jobs_asked[name]
-        is_one_of_two = agreeing == 1 and asked == 2
-        which_jobs = job if is_one_of_two else f"{agreeing} of {counted(asked, 'job')}"
-        text = f"In {which_jobs}, {verdict.answer[:1].lower()}{verdict.answer[1:]}"
-        answers.setdefault(text, Answer(name, text))
-    return list(answers.values())
+    groups = defaultdict(list)
+    for entry in on_question:
+        groups[entry.measurement, entry.headline].append(entry)
+
+    answers = []
+    for (name, headline), group in groups.items():
+        asked = list(dict.fromkeys(entry.job for entry in on_question if entry.measurement == name))
+        agreeing = list(dict.fromkeys(entry.job for entry in group))
+        if len(agreeing) == 1 and len(asked) == 2:
+            which_jobs = agreeing[0]
+        else:
+            which_jobs = f"{len(agreeing)} of {counted(len(asked), 'job')}"
+            if settings := settings_in_words(agreeing, setting_of_job):
+                which_jobs += f" ({settings})"
+        sentences = [f"In {which_jobs}, {_as_clause(headline)}"]
+        for answer, count in Counter(entry.verdict.answer for entry in group).items():
+            if answer != headline:
+                of_those = "that job" if len(agreeing) == 1 else f"{count} of those"
+                sentences.append(f"In {of_those}, {_as_clause(answer)}")
+        answers.append(Answer(name, " ".join(sentences)))
+    return answers
+
+
+def settings_in_words(jobs: Collection[str], setting_of_job: Mapping[str, str]) -> str:
+    """Returns the jobs' settings if these are all the jobs of a few settings, and otherwise no text."""
+    if not setting_of_job or len(jobs) == len(setting_of_job):
+        return ""
+    settings = dict.fromkeys(setting_of_job[job] for job in jobs)
+    jobs_of_settings = [job for job, setting in setting_of_job.items() if setting in settings]
+    if len(jobs_of_settings) > len(jobs) or len(settings) > _MAX_SETTINGS_NAMED:
+        return ""
+    return listed((f"`{setting}`" for setting in settings), "or")
+
+
+def _as_clause(sentence: str) -> str:
+    return sentence[:1].lower() + sentence[1:]
 
 
 def _questions_in_order(verdicts: Iterable[Verdict]) -> list[str]:
@@ -184,9 +250,9 @@ def _questions_in_order(verdicts: Iterable[Verdict]) -> list[str]:
     return first + last
 
 
-def _overall_tone(verdicts: Iterable[Verdict]) -> Tone:
-    """Returns the tone on which the verdicts agree, or "mixed" if they differ. Plain ones do not count."""
-    tones = {verdict.tone for verdict in verdicts if verdict.tone != "plain"}
-    if len(tones) > 1:
+def _overall_tone(tones: Iterable[Tone]) -> Tone:
+    """Returns the tone on which all agree, or "mixed" if they differ. Plain ones do not count."""
+    distinct = {tone for tone in tones if tone != "plain"}
+    if len(distinct) > 1:
         return "mixed"
-    return tones.pop() if tones else "plain"
+    return distinct.pop() if distinct else "plain"

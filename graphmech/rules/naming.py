@@ -2,6 +2,7 @@
 
 `name_sets` gives each set a name that says so, such as `successors` or `before_goal`.
 `search_steps` finds the sets that a search along the edges has reached, and the rules that use them.
+`scratchpad_search` and `nodes_looked_from` need no task, so that any report can describe a stored program.
 """
 
 from collections.abc import Iterator, Mapping
@@ -12,6 +13,7 @@ from graphmech.rules.language import (
     EITHER,
     GOAL,
     SOURCE,
+    START,
     TARGET,
     Keep,
     Match,
@@ -95,7 +97,9 @@ def search_steps(task: Task, program: Rules) -> Iterator[SearchStep]:
     If rule 0 makes `successors` from the current node, and rule 1 matches edges with `successors`,
     that is `SearchStep(is_forward=True, distance=1, maker=0, user=1)`.
     """
-    yield from _steps_written_in_scratchpad(task, program)
+    for index in scratchpad_search(program):
+        # The rule that finds a note builds on its own result, which it reads back as a note.
+        yield SearchStep(is_forward=False, distance=1, maker=index, user=index, through_notes=True)
     yield from _steps_in_one_direction(task, program, is_forward=True)
     yield from _steps_in_one_direction(task, program, is_forward=False)
 
@@ -131,41 +135,58 @@ def _steps_through_fetch(program: Rules, fetch_index: int) -> Iterator[SearchSte
             )
 
 
-def _steps_written_in_scratchpad(task: Task, program: Rules) -> list[SearchStep]:
-    """Returns the steps of a backward search that the model writes out in its scratchpad.
+def scratchpad_search(program: Rules) -> list[int]:
+    """Returns the indices of the rules that write out a backward search in the scratchpad.
 
-    In such a search, each note lies one edge before the last, and the final answer reads the notes.
-    The rule that finds a note builds on its own result, which it reads back as the last note. If any
-    rule can supply a note in another way, the scratchpad is no search, and there are no steps.
+    In such a search, each note is the source of an edge into an earlier note, and the final answer reads
+    the notes. If any rule can supply a note in another way, the scratchpad is no search, and there are none.
     """
     answers = {answer.role: answer for answer in program.answers}
     note_answer = answers.pop(SCRATCHPAD, None)
-    without_note_answer = Rules(program.rules, tuple(answers.values())).without_unused()
-    if note_answer is None or ALL_NOTES not in without_note_answer.used_names:
+    final_answer = Rules(program.rules, tuple(answers.values())).without_unused()
+    reads_the_notes = ALL_NOTES in final_answer.used_names or any(
+        rule.reads_notes for rule in final_answer.rules
+    )
+    if note_answer is None or not reads_the_notes:
         return []
 
     sets_of_notes = {*note_answer.votes, *note_answer.among}
-    steps = []
+    never_repeats_a_note = bool({NOTED, ALL_NOTES} & set(note_answer.but))
+    indices = []
     for index, rule in enumerate(program.rules):
         for keep in rule.keeps:
             if keep.name not in sets_of_notes:
                 continue
-            # Both ends of an edge into the last note, less that note, are the edge's source.
-            end = SOURCE if keep.end == EITHER and NOTED in note_answer.but else keep.end
-            if not _steps_back_from_last_note(task, rule, end):
+            # Both ends of an edge into a note, less that note, are the edge's source.
+            keeps_source = keep.end == SOURCE or (keep.end == EITHER and never_repeats_a_note)
+            if not keeps_source or not _keeps_only_edges_into_notes(rule):
                 return []
-            steps.append(
-                SearchStep(
-                    is_forward=False, distance=1, maker=index, user=index, through_notes=True
-                )
-            )
-    return steps
+            indices.append(index)
+    return indices
 
 
-def _steps_back_from_last_note(task: Task, rule: Rule, kept_end: str) -> bool:
-    if not rule.filters or rule.filters[0].matches != (Match(TARGET, NOTED),):
-        return False
-    return _crosses_edge(task, TARGET, kept_end, is_forward=False)
+def _keeps_only_edges_into_notes(rule: Rule) -> bool:
+    if rule.reads_notes:  # it chooses among fetched edges, each of which ends at a note
+        return True
+    into_notes = {Match(TARGET, NOTED), Match(TARGET, ALL_NOTES)}
+    return any(set(filter_.matches) <= into_notes for filter_ in rule.hard_filters)
+
+
+def nodes_looked_from(rule: Rule) -> set[str]:
+    """Returns those of `current`, `start` and `goal` whose edges a rule picks out of the whole list.
+
+    A rule that keeps only the edges from the current node to the goal looks from neither. It tests for
+    one edge, and learns nothing of what else lies next to them.
+    """
+    selecting = [
+        filter_
+        for filter_ in rule.hard_filters
+        if not all(match.negated for match in filter_.matches)
+    ]
+    if rule.reads_notes or len(selecting) != 1 or selecting[0].needs_all:
+        return set()
+    names = {rule.walks_from or match.nodes for match in selecting[0].matches if not match.negated}
+    return names & {CURRENT, START, GOAL}
 
 
 def _origins(task: Task, is_forward: bool) -> list[str]:

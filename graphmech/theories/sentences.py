@@ -97,7 +97,7 @@ def name_of(number: int, look: LookResult) -> str:
 
 def faults_of(result: CheckResult) -> Iterator[Fault]:
     """Yields a fault for each test that is not passed, first of the whole theory and then of each look."""
-    let_in = result.extra_metrics["let_in"] or 0
+    let_in = result.extra_metrics["let_in"]
 
     def faults_in(tests: dict[str, Test], look_number: int | None, subject: str) -> Iterator[Fault]:
         for name, test in tests.items():
@@ -117,6 +117,8 @@ def _not_tested_in_words(subject: str, name: str, test: Test) -> str:
     steps = counted(test.cases, "step")
     if test.cases < results.MIN_CASES:
         reason = f"which has {steps} and needs {results.MIN_CASES}"
+    elif test.value is None:
+        reason = f"whose figure is undefined on its {steps}"
     else:  # this is `alone`, which also needs steps that depend on attention
         reason = (
             f"since making all heads even costs the model fewer than {results.MIN_CASES} of {steps}"
@@ -124,11 +126,11 @@ def _not_tested_in_words(subject: str, name: str, test: Test) -> str:
     return f"{subject} is not tested by {name}, {reason}."
 
 
-def _failure_in_words(subject: str, name: str, test: Test, let_in: float) -> str:
+def _failure_in_words(subject: str, name: str, test: Test, let_in: float | None) -> str:
     if name == "order":
         return f"{subject} is out of order."
     figures = f"{test.value:.2f} on {counted(test.cases, 'step')}"
-    if name == "said":
+    if name == "said" and let_in is not None:  # with no wrong choice on offer, it is undefined
         figures += f", and lets in {let_in:.2f} of the wrong choices"
     elif name in ("alone", "attention"):  # these are judged against their control, so they have one
         figures += f", against {test.control:.2f} with {CONTROL_LABELS[name]}"

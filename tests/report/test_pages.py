@@ -7,7 +7,7 @@ import pytest
 
 import graphmech
 from graphmech import GraphmechError
-from tests.report.layout import is_in_view, scrolls_sideways, set_in_a_wide_typeface
+from tests.report.layout import ROUNDING, is_in_view, scrolls_sideways, set_in_a_wide_typeface
 from tests.support import BACKBONE_ONLY, ROOT, command_here, mostly_slow
 
 TINY = (*BACKBONE_ONLY, "train.steps=3", "callbacks=none", "analysis.pictures=true")
@@ -33,13 +33,43 @@ def opened(page, folder):
     return text
 
 
-def test_a_run_opens_on_its_verdicts_and_program(page, demo_folder):
+PHONE, LAPTOP = {"width": 390, "height": 800}, {"width": 1280, "height": 720}
+
+
+@pytest.mark.parametrize("window", mostly_slow([PHONE, LAPTOP], PHONE))
+def test_the_first_verdict_is_on_the_first_screen_and_back_returns_to_it(page, demo_folder, window):
+    page.set_viewport_size(window)
     page.goto((demo_folder / "report.html").as_uri())
     set_in_a_wide_typeface(page)
-    assert is_in_view(page, "#task h2") and is_in_view(page, ".opening .program li")
-    assert page.locator(".opening li:visible").count() == page.locator(".opening li").count()
-    # The verdicts follow the program at once, and all the evidence waits below them, folded away.
-    assert page.locator(".opening + .verdict").count() == 1
+    assert is_in_view(page, ".verdict")
+    for link in page.locator(".verdict a").all()[::3]:
+        link.scroll_into_view_if_needed()
+        place = page.evaluate("scrollY")
+        link.click()
+        assert is_in_view(page, f"{link.get_attribute('href')}[open] summary")
+        assert page.evaluate("scrollY") > place
+        page.go_back()
+        page.wait_for_function(f"Math.abs(scrollY - {place}) < {ROUNDING}", timeout=5000)
+
+
+def test_on_a_phone_every_long_text_of_a_table_is_within_the_window(page, demo_folder):
+    page.set_viewport_size(PHONE)
+    page.goto((demo_folder / "report.html").as_uri())
+    set_in_a_wide_typeface(page)
+    page.evaluate("document.querySelectorAll('details').forEach((one) => (one.open = true))")
+    cells = page.locator("td.text")
+    assert "would be right" in " ".join(cells.all_inner_texts())
+    right_edges = cells.evaluate_all("all => all.map((cell) => cell.getBoundingClientRect().right)")
+    assert max(right_edges) <= PHONE["width"]
+
+
+def test_a_run_opens_on_its_verdicts_and_program(page, demo_folder):
+    page.goto((demo_folder / "report.html").as_uri())
+    assert page.locator(".opening li:visible").count() == page.locator(".opening li").count() > 0
+    # The program follows the verdicts at once, and all the evidence waits below it, folded away.
+    assert page.locator(".verdict + .opening").count() == 1
+    assert page.locator(".opening ~ .verdict").count() == 0
+    assert page.locator("#examples img[alt*='circuit']").count() == 1
     assert page.locator(".verdict:visible").count() == 5
     assert page.locator("details ~ .verdict").count() == 0
     assert page.locator(":is(details[open], table, figure):visible").count() == 0
@@ -61,8 +91,9 @@ def test_a_sweep_over_several_keys_with_failed_jobs(page, tmp_path):
     text = opened(page, tmp_path)
     assert text.count("does not split into") == 4
     # None of 30 answers is right, where the blind solver gets 10, 9, 5 and 2.
-    assert "In 3 of 4 jobs, the model is below chance." in text
-    assert "In 1 of 4 jobs, the model is at chance." in text
+    assert "In 4 of 4 jobs, the model has not learned the task." in text
+    assert "In 3 of those, the model is below chance." in text
+    assert "In 1 of those, the model is at chance." in text
     page.click("#job-states a >> nth=0")
     assert page.title() == f"{tmp_path.name}/4 · graphmech"
     page.click("text=The report of this job's sweep")
@@ -83,10 +114,11 @@ def test_an_evaluation_with_a_users_measurement_and_its_comparison(
 
 
 def test_two_programs_stand_side_by_side(page, learned_run, demo_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("graphmech.api.crossing.EXAMPLES", 30)
+    monkeypatch.setattr("graphmech.api.crossing.", 30)
     copy = shutil.copytree(demo_folder, tmp_path / ("a_name_with_no_place_to_break" * 3))
     graphmech.compare(learned_run, copy, out=tmp_path / "both")
     assert "searches forward from the current node. (2 jobs: " in opened(page, tmp_path / "both")
+    assert page.locator(".verdict.bad h2").all_inner_texts() == ["Can the traces be trusted? No."]
     left, right = (one.bounding_box() for one in page.locator(".abreast > section").all())
     assert left["y"] == right["y"] and left["x"] + left["width"] <= right["x"]
 
@@ -105,6 +137,7 @@ def test_a_weak_model_gets_no_story(page, task, tmp_path):
     assert page.locator(".verdict:is(.good, .mixed, .bad)").count() == 1
     assert "reads them" not in text and "account for" not in text
     assert "because the model follows too few pairs to patch: 16 sites kept alone" in text
+    assert "Patching finds no circuit." in text and "The step's circuit" not in text
     assert "undefined" not in " ".join(page.locator("table").all_inner_texts())
     for page_file in tmp_path.glob("traces/*/circuit.json"):
         assert "was searched for" in page_file.with_name("trace.html").read_text("utf-8")

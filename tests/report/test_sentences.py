@@ -20,6 +20,7 @@ from tests.support import setup_of
 
 PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
 UNCONFIRMED = {"program/confirmed": 0, "program/partly_confirmed": 0}
+FOLLOWS_FEW_EDITS = {"mechanism/followed": 0.3}
 AT_CHANCE = {"accuracy/task": 0.18, "accuracy/exist": 0.3}
 
 
@@ -39,7 +40,22 @@ def judged(run, changes):
         ({"accuracy/world_solver": 0.97}, "mixed good plain plain bad", "an easy one"),
         ({"causal/context_reliance": 0.03}, "good bad plain plain bad", "no evidence of reasoning"),
         ({"causal/context_reliance": 0.35}, "good mixed plain plain bad", "only in part"),
-        ({"causal/context_reliance": None}, "good plain plain plain bad", "cannot be told"),
+        (
+            {"causal/context_reliance": None},
+            "good good plain plain bad",
+            "It reads them. Where an edit",
+        ),
+        (
+            {"causal/unrelated_edge_loss": 0.8},
+            "good good plain plain bad",
+            "It reads them. Where an edit",
+        ),
+        (
+            {"causal/context_reliance": None} | FOLLOWS_FEW_EDITS,
+            "good plain plain plain bad",
+            "cannot be told",
+        ),
+        ({"mechanism/kept_alone": 0.3}, "good good plain plain bad", "finds no small circuit"),
         ({}, "good good plain plain bad", "but so does the size of the change"),
         (
             {},
@@ -62,7 +78,7 @@ def judged(run, changes):
             "select account for the answer",
         ),
         (
-            {"causal/unrelated_edge_loss": 0.8},
+            {"causal/unrelated_edge_loss": 0.8} | FOLLOWS_FEW_EDITS,
             "good plain plain plain bad",
             "any deletion upsets it",
         ),
@@ -75,7 +91,7 @@ def judged(run, changes):
         ({"look_ahead/3": 1, "look_ahead/4": 1}, "good good plain plain bad", "too few choices"),
         (UNCONFIRMED, "good good plain plain bad", "No program was found"),
         ({"program/confirmed": 0}, "good good plain plain bad", "only partly confirmed"),
-        ({"program/forward_steps": 0}, "good good plain plain bad", "no look is shown to build"),
+        ({"program/forward_steps": 0}, "good good plain plain bad", "looks from both ends"),
     ],
 )
 def test_the_verdicts_follow_the_numbers(learned_run, changes, tones, said):

@@ -175,7 +175,7 @@ def test_a_key_matters_although_its_widest_gap_is_a_noisy_one():
     assert "the widest gap among its 5 values, it goes from 0.606 to 0.985" in said
     assert "key matters: over 3 seeds, one F-test of the 5 values gives p = 0.000" in said
     assert "each of the 20 tests on this page needs p < 0.0025" in said
-    assert "does not say which of the values differ" in said and "interval" not in said
+    assert "In t-tests of the 10 pairs" in said and "interval" not in said
 
 
 def test_a_value_with_one_seed_is_left_out_of_the_test_and_the_sentence_says_so():

@@ -17,9 +17,13 @@ from graphmech.measurements.merging import PART_LABELS
 from graphmech.measurements.merging.merges import HEADLINE_RATIO
 from graphmech.patching.circuit import HEADLINE_SIZE, MIN_KEPT_ALONE
 from graphmech.patching.handoff import GROUPS
-from graphmech.words import counted
+from graphmech.words import counted, listed
 
 _MAX_MAPS = 4
+_MIN_CARRIED = 0.5
+"""The top sites are called a circuit only if they carry this much of an edit's effect alone."""
+_MIN_LOSS_IF_NEEDED = 0.05
+"""A head or an MLP is called needed if a right token loses this much probability without it."""
 _RANKING_LABELS = {
     "scores": "By score",
     "trace": "By the trace",
@@ -29,12 +33,15 @@ _RANKING_LABELS = {
 }
 
 
-def patching_verdict(metrics: Mapping[str, float]) -> Verdict:
-    """Returns whether patching finds a circuit.
+def finds_circuit(metrics: Mapping[str, float]) -> bool:
+    """Returns whether the model follows enough pairs, and its top sites carry most of an edit's effect."""
+    if not is_explainable(metrics["followed_pairs"], metrics["pairs"]):
+        return False
+    return metrics["kept_alone"] >= _MIN_CARRIED
 
-    A circuit is just the top sites, so there is one whenever enough pairs are followed. The evidence
-    says how much it carries.
-    """
+
+def patching_verdict(metrics: Mapping[str, float]) -> Verdict:
+    """Returns whether patching finds a circuit. The evidence says how much the top sites carry."""
     pairs, followed_pairs = metrics["pairs"], metrics["followed_pairs"]
     how_many_followed = (
         "Where an edit of one edge changes the right answer, the model gets both prompts right in "
@@ -58,7 +65,8 @@ def patching_verdict(metrics: Mapping[str, float]) -> Verdict:
         f"against {control}."
     )
     details = f"{how_many_followed} {_merge_sentence(metrics)}"
-    answer = "Patching finds a circuit."
+    outcome = "a circuit" if finds_circuit(metrics) else "no small circuit"
+    answer = f"Patching finds {outcome}."
     return Verdict(
         "plain", answer, evidence, followed_pairs, details=details, question=HOW_QUESTION
     )
@@ -261,9 +269,26 @@ def _head_blocks(heads: pandas.DataFrame) -> Iterator[Block]:
         f"MLP {layer}" if pandas.isna(head) else f"Head {layer}.{head:.0f}"
         for layer, head in zip(heads.layer, heads["head"], strict=True)
     ]
+    yield needed_units_sentence(dict(zip(units, heads.ablation_loss, strict=True)))
     columns = {"Unit": units, "Needed": heads.ablation_loss}
     if pairs:
         yield f"Carries is the effect of patching it at every position, over {counted(pairs, 'pair')}."
         columns["Carries"] = heads.patch_effect
     rows = list(zip(*columns.values(), strict=True))
     yield Grid("heads", list(columns), rows)
+
+
+def needed_units_sentence(loss_by_unit: Mapping[str, float]) -> str:
+    """Returns which heads and MLPs are needed, judging each by its own row of the table."""
+    needed = [unit for unit, loss in loss_by_unit.items() if loss >= _MIN_LOSS_IF_NEEDED]
+    other_losses = [loss for unit, loss in loss_by_unit.items() if unit not in needed]
+    if not other_losses:
+        return f"Every unit costs {_MIN_LOSS_IF_NEEDED} or more."
+    caveat = "Units that back each other up can still be needed together."
+    if not needed:
+        return f"No unit costs more than {max(other_losses):z.3f}. {caveat}"
+    verb = "costs" if len(needed) == 1 else "each cost"
+    return (
+        f"{listed(needed)} {verb} {_MIN_LOSS_IF_NEEDED} or more, and no other unit costs more than "
+        f"{max(other_losses):z.3f}. {caveat}"
+    )

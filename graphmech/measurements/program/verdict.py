@@ -8,9 +8,14 @@ from collections.abc import Mapping
 
 from graphmech.measurements import Findings, Verdict, under
 from graphmech.measurements.findings import HOW_QUESTION
+from graphmech.rules.language import GOAL, START, Rules
+from graphmech.rules.naming import nodes_looked_from, scratchpad_search
+from graphmech.rules.record import PROGRAM_FILE, Record
+from graphmech.theories.steps import CURRENT
 from graphmech.words import counted, listed
 
-_HOW_TO_REFIT = "`graphmech evaluate` with `analysis.refit=true` fits and tests its rules anew."
+_HOW_TO_REFIT = "`graphmech evaluate RUN analysis.refit=true` fits and tests its rules anew."
+_NODES_IN_WORDS = {CURRENT: "the current node", START: "the start", GOAL: "the goal"}
 
 
 def predates_steering(findings: Findings) -> bool:
@@ -25,37 +30,76 @@ def is_at_least_partly_confirmed(findings: Findings) -> bool:
 
 
 def program_verdict(findings: Findings) -> Verdict:
-    """Returns whether a program was found, how it searches, and how well it is confirmed."""
-    metrics = under("program/", findings)
+    """Returns whether a program was found, what it does, and how well it is confirmed."""
     if predates_steering(findings):
-        return _verdict_by_earlier_tests(metrics)
-    faults = list(findings.table("theory_faults").get("sentence", ()))
-    was_stored = bool(metrics["stored"])
+        return _verdict_by_earlier_tests(findings)
     if not is_at_least_partly_confirmed(findings):
-        answer = "The stored program does not hold here." if was_stored else "No program was found."
-        why = faults[0].replace("The theory", "The best one", 1) if faults else ""
-        return Verdict("plain", answer, why, question=HOW_QUESTION)
+        return _verdict_if_none_holds(findings)
 
-    answer = _search_sentence(metrics)
+    metrics = under("program/", findings)
+    answer = search_sentence(_stored_rules(findings), metrics)
     evidence = [_alone_sentence(metrics)]
+    details = []
     if metrics["confirmed"]:
         evidence.append(_steering_sentence(metrics))
     else:
         answer += " That is only partly confirmed."
-        evidence += faults
-    details = "The program was fitted before, on other data." if was_stored else ""
-    return Verdict("plain", answer, " ".join(evidence), details=details, question=HOW_QUESTION)
+        evidence.extend(findings.table("theory_faults").get("sentence", ()))
+    if not metrics.get("forward_steps") and not metrics.get("backward_steps"):
+        details.append("Steering does not show that any rule builds on what a search has reached.")
+    if metrics["stored"]:
+        details.append("The program was fitted before, on other data.")
+    return Verdict(
+        "plain", answer, " ".join(evidence), details=" ".join(details), question=HOW_QUESTION
+    )
 
 
-def _search_sentence(metrics: Mapping[str, float]) -> str:
-    directions = []
+def _stored_rules(findings: Findings) -> Rules:
+    return findings.record(PROGRAM_FILE, Record.read).rules or Rules()
+
+
+def _verdict_if_none_holds(findings: Findings) -> Verdict:
+    """Returns which test of the whole program failed or, if none did, which could not be run."""
+    tests = findings.table("theory_tests")
+    of_the_whole = tests[tests.look.isna()]
+    failed = list(of_the_whole.test[of_the_whole.status == "failed"])
+    if not findings["program/stored"]:
+        answer = "No program was found."
+    elif failed:
+        answer = "The stored program does not hold here."
+    else:
+        answer = "The stored program could not be tested here."
+
+    faults = findings.table("theory_faults").itertuples()
+    sentences = [fault.sentence for fault in faults if fault.test in failed or not failed]
+    why = sentences[0].replace("The theory", "The best one", 1) if sentences else ""
+    return Verdict("plain", answer, why, question=HOW_QUESTION)
+
+
+def search_sentence(program: Rules, metrics: Mapping[str, float]) -> str:
+    """Returns what a program does, which has passed the tests of the whole.
+
+    The notes that it writes are output, which `said` has compared with the model's. A search within the
+    model counts only where steering has shown a step of it, and a single look only if it is confirmed.
+    """
+    deeds = []
     if metrics.get("forward_steps"):
-        directions.append("forward from the current node")
-    if metrics.get("backward_steps"):
-        directions.append("backward from the goal")
-    if directions:
-        return f"It runs a short program that searches {listed(directions)}."
-    return "It runs a short program in which no look is shown to build on a search from either end."
+        deeds.append("searches forward from the current node")
+    if scratchpad_search(program):
+        deeds.append("writes out a backward search in its scratchpad")
+    elif metrics.get("backward_steps"):
+        deeds.append("searches backward from the goal")
+    if deeds:
+        return f"It runs a short program that {listed(deeds)}."
+
+    confirmed_rules = [rule for rule in program.rules if rule.confirmed]
+    origins = {name for rule in confirmed_rules for name in nodes_looked_from(rule)}
+    if not origins:
+        return "It runs a short program."
+    nodes = listed(words for name, words in _NODES_IN_WORDS.items() if name in origins)
+    if GOAL in origins and len(origins) > 1:
+        return f"It runs a short program that looks from both ends, at the edges of {nodes}."
+    return f"It runs a short program that looks at the edges of {nodes}."
 
 
 def _alone_sentence(metrics: Mapping[str, float]) -> str:
@@ -75,13 +119,15 @@ def _steering_sentence(metrics: Mapping[str, float]) -> str:
     )
 
 
-def _verdict_by_earlier_tests(metrics: Mapping[str, float]) -> Verdict:
+def _verdict_by_earlier_tests(findings: Findings) -> Verdict:
+    metrics = under("program/", findings)
     if not metrics["confirmed"]:
-        evidence = f"The best one failed the earlier tests. {_HOW_TO_REFIT}"
+        # Those releases did not store whether a test had failed, or had too few cases to run.
+        evidence = f"The earlier tests did not confirm the best one. {_HOW_TO_REFIT}"
         return Verdict("plain", "No program was found.", evidence, question=HOW_QUESTION)
     if "rules" in metrics:
         caveat = "That is by the earlier tests, which did not steer its heads."
-        answer = f"{_search_sentence(metrics)} {caveat}"
+        answer = f"{search_sentence(_stored_rules(findings), metrics)} {caveat}"
     else:
         answer = "Its weighted formulas passed the earlier tests, and it has no rules."
     return Verdict("plain", answer, _HOW_TO_REFIT, question=HOW_QUESTION)

@@ -1,12 +1,11 @@
 // The behaviour of a report: a link opens the folded section that it leads to, the browser's Back
 // returns to the place that was left, and a click shows a picture at its full size.
 
-// Opens the section that holds the element of a hash such as "#accuracy", and scrolls to the element.
-function reveal(hash) {
+// Opens the section that holds the element of a hash such as "#accuracy", and returns that element.
+function unfold(hash) {
   const target = document.getElementById(decodeURIComponent(hash.slice(1)));
-  if (!target) return;
-  target.closest("details")?.setAttribute("open", "");
-  target.scrollIntoView();
+  target?.closest("details")?.setAttribute("open", "");
+  return target;
 }
 
 // Puts the place of a link to another page in the address, so that Back reveals that place again.
@@ -19,10 +18,11 @@ function rememberPlace(link) {
   history.replaceState(null, "", `#${place.id}`);
 }
 
-addEventListener("load", () => reveal(location.hash));
+addEventListener("load", () => unfold(location.hash)?.scrollIntoView());
 addEventListener("click", ({ target }) => {
   if (target.matches("a[href^='#']")) {
-    reveal(target.hash);
+    // The browser does the scrolling, after it has noted the place to which Back will return.
+    unfold(target.hash);
   } else if (target.matches("details a")) {
     rememberPlace(target);
   } else if (target.matches("figure img")) {
