@@ -58,12 +58,16 @@ def _where_it_matters(effects: Sequence[Effect]) -> Iterator[Answer]:
 
 
 def _undecided(effects: Sequence[Effect]) -> Answer:
-    """Returns why one key is not shown to matter, with what it seems to do to the first metric."""
-    first = effects[0]
-    with_seeds = [effect.change for effect in effects if effect.change.seeds > 1]
-    if not with_seeds:
+    """Returns why one key is not shown to matter, by the first metric on which it could be tested."""
+    tested = [
+        effect
+        for effect in effects
+        if effect.change.seeds > 1 and not math.isnan(effect.change.test.p_value)
+    ]
+    first = (tested or effects)[0]
+    if first.change.seeds < 2:
         outcome = "is not tested, since that takes two seeds or more"
-    elif all(math.isnan(change.test.p_value) for change in with_seeds):
+    elif math.isnan(first.change.test.p_value):
         outcome = "is not tested, since the seeds agree exactly and their noise is unknown"
     else:
         outcome = "is not shown to matter"

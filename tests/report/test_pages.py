@@ -114,7 +114,7 @@ def test_an_evaluation_with_a_users_measurement_and_its_comparison(
 
 
 def test_two_programs_stand_side_by_side(page, learned_run, demo_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("graphmech.api.crossing.", 30)
+    monkeypatch.setattr("graphmech.api.crossing.MAX_TEST_EXAMPLES", 30)
     copy = shutil.copytree(demo_folder, tmp_path / ("a_name_with_no_place_to_break" * 3))
     graphmech.compare(learned_run, copy, out=tmp_path / "both")
     assert "searches forward from the current node. (2 jobs: " in opened(page, tmp_path / "both")

@@ -252,8 +252,12 @@ def test_of_two_equal_ways_luck_seldom_makes_one_the_leader():
     assert np.mean([leader(20) == "c" for _ in range(10)]) >= 0.7
 
 
-def test_a_sweeps_finding_is_on_its_first_screen(page, learned_run, tmp_path, unrendered):
+def test_a_sweeps_finding_is_on_its_first_screen(
+    page, learned_run, tmp_path, unrendered, monkeypatch
+):
     """The jobs are copies of one run, each with a setting, a seed and an accuracy of its own."""
+    # Jobs with the same weights would count as one seed.
+    monkeypatch.setattr(RunFolder, "weights_digest", lambda folder: folder.path.name)
     folders = []
     for (drop, accuracy), seed in product([(0.3, 0.99), (0.6, 0.6)], range(3)):
         folder = RunFolder(shutil.copytree(learned_run.path, tmp_path / f"{drop}_{seed}"))
