@@ -134,10 +134,13 @@ class Run(Inspector):
         if not self._stored_results_apply or not cards_file.exists():
             return super().cards
         with reading(cards_file) as path:
-            return [
+            cards = [
                 [None if fields is None else Card(**fields) for fields in layer]
                 for layer in read_json(path)
             ]
+        # Earlier releases did not check a label against the examples that are shown with it.
+        has_unchecked_labels = any(card and card.cases is None for layer in cards for card in layer)
+        return super().cards if has_unchecked_labels else cards
 
     def stored_record(self) -> Record | None:
         """Returns the program that the job found, confirmed or not, or None if it stored no rules."""

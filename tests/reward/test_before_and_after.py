@@ -114,7 +114,7 @@ def test_the_report_sets_both_programs_side_by_side(tmp_path, unrendered):
 
 def test_a_rewarded_child_is_compared_with_its_parent(after, tmp_path, monkeypatch, unrendered):
     """The child starts from the parent's weights, and takes only steps of reward."""
-    monkeypatch.setattr("graphmech.api.crossing.EXAMPLES", 40)
+    monkeypatch.setattr("graphmech.api.crossing.MAX_TEST_EXAMPLES", 40)
     child = graphmech.run_job(
         *(f"init_from={FOLDER}", "train.steps=0", "train.reward.steps=2", "logger=csv"),
         *("callbacks=none", "analysis.only=[accuracy,program]", "analysis.examples=40"),

@@ -50,15 +50,14 @@ function addLinkRow(table, { name, onOpen, note, value }) {
 
 /** Appends what is known of a transcoder's feature: its label, how good that is, and its top examples. */
 function addFeatureDescription(parent, feature) {
-  const opening = feature.telling ? "The label" : "No label does clearly better than chance. The best,";
-  let quality = "could not be scored on held-out examples";
-  if (feature.f1 !== null) {
-    quality =
-      `predicts its firing with an F1 of ${feature.f1.toFixed(2)} on held-out examples ` +
-      `(chance ${feature.chance_f1.toFixed(2)})`;
+  let label = "It has no simple label: none that fits its examples clearly beats chance on held-out ones.";
+  if (feature.telling) {
+    label =
+      `The label “${feature.label}” predicts its firing with an F1 of ${feature.f1.toFixed(2)} ` +
+      `(chance ${feature.chance_f1.toFixed(2)}), over ${feature.cases} firings on held-out examples.`;
   }
   const firing = `It fires on ${(100 * feature.rate).toFixed(1)}% of tokens, most of all at the end of:`;
-  add(parent, "p", {}, `${opening} “${feature.label}” ${quality}. ${firing}`);
+  add(parent, "p", {}, `${label} ${firing}`);
 
   const table = add(parent, "table");
   for (const [activation, text] of feature.top) {
