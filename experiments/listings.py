@@ -16,7 +16,7 @@ def tests_of(sweep: str, run: pandas.Series) -> dict[str, str]:
     name = program_name(int(run["seed"]), run.get("way"))
     row = {
         "Accuracy": f"{run['accuracy/task']:.3f}",
-        "Program": f"[{verdict}](../experiments/results/{sweep}/{name}.txt)",
+        "Program": f"[{verdict}](results/{sweep}/{name}.txt)",
         "Search": (program_direction(run.dropna()) or "").capitalize(),
     }
     for test, control in CONTROLS.items():

@@ -17,7 +17,7 @@ def draw() -> str:
     _draw_picture(depths, widths)
     rows = []
     for way, runs in load(*SWEEPS).groupby("way", sort=False):
-        row = {"Way": way, "Minutes": f"{runs['seconds/backbone'].median() / 60:.0f}"}
+        row = {"Way": way, "Minutes": f"{runs['seconds/backbone'].min() / 60:.0f}"}
         for look_ahead in LOOK_AHEADS:
             own = depths[(depths.way == way) & (depths.look_ahead == look_ahead)]
             row[f"Look-ahead {look_ahead}"] = each(own.accuracy, 2)
