@@ -1,5 +1,5 @@
 # @package _global_
-# Which way looks furthest for its time? All those of conf/way, on three seeds.
+# Which way looks furthest? All those of conf/way, on three seeds.
 defaults: [search, _program, _self_]
 analysis: {only: [accuracy, frontier, program]}
 hydra:

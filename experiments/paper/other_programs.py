@@ -14,7 +14,7 @@ MODELS = {
     "reachability_program": "Reachability, looped",
     "substructure_dropped_program": "Triangles",
 }
-WAYS = ("latent", "looped", "scratchpad")
+WAYS = ("latent", "looped", "hinted", "scratchpad")
 SWEEPS = (*MODELS, "ways_to_search")
 
 

@@ -35,7 +35,6 @@ def draw() -> str:
         for column, graded in by_column.items():
             row[column] = _range_of(graded[graded.way == way].accuracy)
         row["Programs confirmed"] = f"{runs['program/confirmed'].sum():.0f} of {len(runs)}"
-        row["Minutes to train"] = f"{runs['seconds/backbone'].min() / 60:.0f}"
         rows.append(row)
     guess = dict.fromkeys(rows[0], "") | {"The model": "A guess at the first step"}
     guess |= {column: f"{graded.chance.mean():.2f}" for column, graded in by_column.items()}

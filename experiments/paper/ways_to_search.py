@@ -16,8 +16,8 @@ def draw() -> str:
     depths, widths = load(*SWEEPS, "depth"), load(*SWEEPS, "width")
     _draw_picture(depths, widths)
     rows = []
-    for way, runs in load(*SWEEPS).groupby("way", sort=False):
-        row = {"Way": way, "Minutes": f"{runs['seconds/backbone'].min() / 60:.0f}"}
+    for way in depths.way.unique():
+        row = {"Way": way}
         for look_ahead in LOOK_AHEADS:
             own = depths[(depths.way == way) & (depths.look_ahead == look_ahead)]
             row[f"Look-ahead {look_ahead}"] = each(own.accuracy, 2)
