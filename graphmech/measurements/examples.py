@@ -19,7 +19,11 @@ _SPARE_CANDIDATES = 20
 
 
 class Examples(TracedMeasurement):
-    """Which steps does the report show? Right answers at their first, and wrong ones at their slip."""
+    """Which steps does the report show? Right answers at their first, and wrong ones at their slip.
+
+    That is, a right answer is shown at its first token that rests on listed edges, and a wrong answer
+    at its first wrong token. The right ones come first.
+    """
 
     title = "Examples"
 
@@ -27,10 +31,11 @@ class Examples(TracedMeasurement):
         count = subject.settings.analysis.shown_traces
         wrong_steps = _first_wrong_steps(subject, count)
         right_steps = _first_right_steps(subject, count)
-        # Half of the places, rounded up, are kept for wrong steps, but a right one always gets the first.
-        wrong_places = min(len(wrong_steps), (count + 1) // 2)
-        right_places = max(1, count - wrong_places)
-        shown = (right_steps[:right_places] + wrong_steps)[:count]
+        # Of 5 steps, 2 are right and 3 wrong. Where one kind runs short, the other fills up the count.
+        reserved_for_wrong = min(len(wrong_steps), (count + 1) // 2)
+        max_right = max(1, count - reserved_for_wrong)  # if only one is shown, it is a right one
+        candidates = right_steps[:max_right] + wrong_steps
+        shown = candidates[:count]
         prompts = [subject.task.vocab.decode(step.tokens) for step in shown]
         return Result({}, files={PROMPTS_FILE: prompts})
 

@@ -79,13 +79,16 @@ class Subject(Reasoner):
     def answered(self) -> list[Example]:
         """The same examples, with the model's greedy answers in place of the references."""
         states = self.step_states.split([len(example.answer) for example in self.examples])
-        return self._answers_given(self.examples, states)
+        return self._decode_where_different(self.examples, states)
 
     def greedy_answers(self, references: Sequence[Example]) -> list[Example]:
-        """Returns other examples with the model's answers. It is fastest where those are the references'."""
-        return self._answers_given(references, self.answer_states(references))
+        """Returns any examples with the model's greedy answers in place of their reference answers.
 
-    def _answers_given(
+        It is faster than `with_answers`, since it decodes only where the model departs from the reference.
+        """
+        return self._decode_where_different(references, self.answer_states(references))
+
+    def _decode_where_different(
         self, references: Sequence[Example], states: Sequence[Float[Tensor, "step d_model"]]
     ) -> list[Example]:
         # Decoding is slow. Where teacher forcing predicts every token of the reference, greedy decoding

@@ -18,6 +18,7 @@ The four kinds of report:
     sweep_report.py      The jobs of a sweep, or several runs that are compared
       comparisons.py       Compares one metric between the values of each swept key
       changes.py           Tests whether such a change is significant, and puts it in words
+      sweep_findings.py    The box that opens the page, on which keys matter
       sweep_pictures.py    Pictures of a metric or a curve over the swept keys
     timeline.py          The snapshots of one run, by training step
     check_report.py      The theories that `graphmech check` has tested against a model

@@ -75,30 +75,32 @@ class Change(NamedTuple):
         return self.seeds > 1 and self.test.p_value < self.significance_level
 
     @property
-    def lower_values(self) -> dict[str, list[str]]:
-        """For each value, those under which the metric is shown to be lower. The most successful is first.
+    def beaten_values(self) -> dict[str, list[str]]:
+        """Maps each value of the key to the values that it beats, by post-hoc t-tests of all pairs.
 
-        Pairs are tested only if the key matters, and they share its significance level. So the value
-        that luck has put on top of a list is not named.
+        `{"4": ["1", "2"], "2": ["1"]}` says that the metric is significantly higher with 4 than with 1
+        or 2, and with 2 than with 1. The value that beats the most comes first. Pairs are tested only if
+        the F-test is significant, and with a further Bonferroni correction for their number.
         """
         if not self.is_significant:
             return {}
-        lower_values = defaultdict(list)
+        beaten_values = defaultdict(list)
         for gap in self.gaps:
-            # Two whole numbers can differ alike in every seed. The key's other gaps then give the noise.
+            # A metric that counts, such as the reach, may show the very same gap in every seed. Its
+            # standard error of 0 is then replaced by the one pooled over all gaps.
             difference = gap.difference.with_error_if_unknown(self.test.error)
             low, high = difference.interval(level=self.significance_level / len(self.gaps))
             first, second = gap.values
             if low > 0:
-                lower_values[second].append(first)
+                beaten_values[second].append(first)
             elif high < 0:
-                lower_values[first].append(second)
-        return dict(sorted(lower_values.items(), key=lambda item: -len(item[1])))
+                beaten_values[first].append(second)
+        return dict(sorted(beaten_values.items(), key=lambda item: -len(item[1])))
 
     @property
     def leader(self) -> str | None:
         """The value under which the metric is shown to be higher than under every other, if there is one."""
-        for value, lower in self.lower_values.items():
+        for value, lower in self.beaten_values.items():
             if len(lower) == self.value_count - 1:
                 return value
         return None
@@ -151,10 +153,10 @@ class Change(NamedTuple):
 
     def _sentence_on_pairs(self) -> str:
         opening = f"In t-tests of the {len(self.gaps)} pairs, which share that level,"
-        if not self.lower_values:
+        if not self.beaten_values:
             return f"{opening} no two values are shown to differ."
         clauses = [
-            f"{value} is above {listed(lower)}" for value, lower in self.lower_values.items()
+            f"{value} is above {listed(lower)}" for value, lower in self.beaten_values.items()
         ]
         return f"{opening} {'; '.join(clauses)}."
 

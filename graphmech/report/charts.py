@@ -281,10 +281,11 @@ def _finish_axes(axes: Axes, panel: Panel) -> None:
         axes.set_xticks(range(len(categories)), [wrapped(category) for category in categories])
         axes.set_xlim(-0.5, len(categories) - 0.5)
 
-    # The y axis includes 0 and the whole range of a share, so that a small change looks small.
+    # The y axis includes 0 and, for a proportion, its whole range, so that a small change looks small.
+    # A bound within ±1 is taken to be a proportion's. Wider ones, such as infinity, are left out.
     values = [y for series in panel.series for y in series.y if y is not None]
-    share_bounds = [bound for bound in panel.bounds or () if abs(bound) <= 1]
-    in_view = [*values, 0, *share_bounds]
+    proportion_bounds = [bound for bound in panel.bounds or () if abs(bound) <= 1]
+    in_view = [*values, 0, *proportion_bounds]
     lowest, highest = min(in_view), max(in_view)
     span = highest - lowest if highest > lowest else 1
     axes.set_ylim(lowest - 0.015 * span, highest + 0.06 * span)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from graphmech.measurements.blocks import Block, Grid, Listing
 from graphmech.measurements.findings import Findings, Tone
-from graphmech.measurements.program.tables import evidence, tables_of
+from graphmech.measurements.program.tables import tables_of, theory_section
 from graphmech.measurements.tally import Scalars, Table
 from graphmech.report.pages import Page, PictureOptions, Section, write_page
 from graphmech.report.verdicts import Answer, Question
@@ -56,7 +56,7 @@ def write_check_report(
     for number, (result, source, tables) in enumerate(theories, start=1):
         section_name = f"theory-{number}"
         listing = Listing([Entry(sentence="", code=source, heads="")], source)
-        blocks = [listing, *evidence(Findings({}, tables), f"{number}_")]
+        blocks = [listing, *theory_section(Findings({}, tables), f"{number}_")]
         sections.append(Section(section_name, result.name, blocks, is_open=is_only_theory))
         summaries.append(_summary_box(result, section_name))
 
@@ -97,7 +97,7 @@ def _summary_box(result: CheckResult, section_name: str) -> Question:
     answers = [Answer(section_name, sentences.summary_of(result))]
     answers += [Answer("", str(fault)) for fault in sentences.faults_of(result)]
     if result.shapes and result.partly_confirmed:
-        # This names the kinds of step on which the theory holds.
+        # Shapes are families of graphs, such as ever longer paths. This says how far it holds on each.
         answers.append(Answer("", sentences.scope_of(result.shapes)))
     tone = _TONES.get(sentences.verdict_of(result), "plain")
     return Question(result.name, tone, answers)

@@ -17,6 +17,8 @@ from graphmech.store.comparing import SEED_KEYS
 
 _CONSTANT = "_constant"
 """A column of zeros. pandas cannot group or merge by an empty list of keys, so each list gets this too."""
+_TRANSCODER_KEY_PREFIXES = ("transcoder", "trace.")
+"""The keys that affect only the transcoders, or the attribution graphs that are traced through them."""
 
 
 def seed_keys(keys: Sequence[str]) -> list[str]:
@@ -59,13 +61,8 @@ class Comparison(NamedTuple):
         if uses_transcoders:
             return cls(jobs, keys, metric)
 
-        keys = [key for key in keys if not key.startswith(("transcoder", "trace."))]
-        # With the weights fixed, `seed` only draws the examples, while `graph.seed` changes the world.
-        identity = ["model_of", *(key for key in keys if key != "seed")]
-        groups = jobs.groupby(identity, dropna=False)
-        means = {column: groups[column].transform("mean") for column in columns}
-        jobs = jobs.assign(**means).drop_duplicates(identity)
-        return cls(jobs, keys, metric)
+        keys = [key for key in keys if not key.startswith(_TRANSCODER_KEY_PREFIXES)]
+        return cls(_average_jobs_of_one_model(jobs, keys, columns), keys, metric)
 
     @property
     def control(self) -> Control | None:
@@ -149,6 +146,18 @@ class Comparison(NamedTuple):
                 f", while {control.label} goes from {control_before} to {control_after}"
             )
         return Gap(values, (before.mean(), after.mean()), difference, is_paired, control_clause)
+
+
+def _average_jobs_of_one_model(
+    jobs: pandas.DataFrame, keys: Sequence[str], columns: Sequence[str]
+) -> pandas.DataFrame:
+    """Returns one row for all jobs that share their weights and settings, with the columns' means."""
+    # With the weights fixed, `seed` only draws other test examples, so it makes no independent repeat.
+    # It stays one of the comparison's keys, since it still pairs up the jobs of different models.
+    identity = ["model_of", *(key for key in keys if key != "seed")]
+    groups = jobs.groupby(identity, dropna=False)
+    means = {column: groups[column].transform("mean") for column in columns}
+    return jobs.assign(**means).drop_duplicates(identity)
 
 
 def _matching_jobs(

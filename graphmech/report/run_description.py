@@ -56,7 +56,8 @@ def pending_measurements(findings: StoredFindings, setup: Setup) -> list[str]:
     pending = []
     for name in setup.settings.chosen_measurements:
         applies = name not in BUILT_IN or applies_to_run(BUILT_IN[name], setup)
-        if applies and name not in findings.notes:
+        is_taken = name in findings.measurements
+        if applies and not is_taken:
             pending.append(name)
     return pending
 
@@ -67,13 +68,17 @@ def _task_sentences(setup: Setup) -> Iterator[str]:
     task_class = type(task.plain)
     # `vars` skips a title that is only inherited, which would be another task's.
     title = vars(task_class).get("title") or task_class.__name__
-    if isinstance(settings.graph, NamedNodes) or "test_file" in setup.files:
+    # `NamedNodes` describes no graph, only the names of the nodes in the user's data files.
+    is_from_data_files = isinstance(settings.graph, NamedNodes) or "test_file" in setup.files
+    if is_from_data_files:
         yield f"{title}, on the examples of data files, with {counted(task.graphs.size, 'node')}."
+        # These say how many of each file's examples were used, corrected, or seen in training.
         yield from remarks_on(setup.files, setup.seen)
         return
 
     yield f"{title}, on {_graphs_phrase(setup)}."
-    has_users_prompts = settings.evaluates and settings.evaluates.prompts
+    evaluation = settings.evaluates  # what `graphmech evaluate` asked for, if that made this run
+    has_users_prompts = evaluation and evaluation.prompts
     if not settings.format.lists_edges:
         yield "Prompts list no edges, so answers are graded against the world."
     elif not has_users_prompts:

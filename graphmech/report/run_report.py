@@ -245,20 +245,22 @@ def _with_controls(
 def terminal_summary(folder: RunFolder, setup: Setup, printed: Collection[str] = ()) -> str:
     """Returns the top of a run's report for the terminal: its warnings, its program and its verdicts.
 
-    `printed` names the measurements to leave out, because the job has printed them before.
+    `printed` holds the names of the measurements that the job has already shown in the terminal.
+    They are left out.
     """
     findings = StoredFindings(folder, setup.task)
     verdicts = [named for named in collect_verdicts(findings) if named.measurement not in printed]
     paragraphs = [_wrapped_for_terminal(warning) for warning in warnings_in(verdicts)]
 
-    # Verdicts stand for the built-in measurements' numbers, unless the run has none to show.
-    has_nothing_else_to_show = not verdicts and not printed
+    # The metrics of a user's measurement are always listed. Those of the built-in ones are summed up by
+    # their verdicts, so they are listed only if the terminal would otherwise show no result at all.
+    lists_all_metrics = not verdicts and not printed
     for name, measurement in findings.measurements.items():
         if name in printed:
             continue
         if listing := measurement.listing(findings):
             paragraphs.append(_program_as_text(listing))
-        if name not in BUILT_IN or has_nothing_else_to_show:
+        if name not in BUILT_IN or lists_all_metrics:
             paragraphs.append(_metrics_as_text(findings, measurement))
     paragraphs.append(
         "\n".join(_question_as_text(question) for question in run_questions(verdicts))

@@ -42,11 +42,16 @@ def findings_box(effects: Sequence[Effect]) -> Question | None:
 
 
 def _where_it_matters(effects: Sequence[Effect]) -> Iterator[Answer]:
-    """Yields the metrics for which one key matters, and how its values rank by the first and by reach."""
+    """Yields up to two answers on a key that matters. `effects` are those of that key.
+
+    The first lists the metrics that it changes significantly, and ranks its values by the first of those.
+    The second ranks them by how far the model looks ahead, if that was measured.
+    """
     shown = [effect for effect in effects if effect.change.is_significant]
     first = shown[0]
     labels = listed(effect.metric.label for effect in shown)
     text = f"`{first.change.key}` matters for {labels}. {_size_sentence(first)}"
+    # The size sentence already ranks two values, and the reach gets its own ranking below.
     if first.change.value_count > 2 and first.metric.name != _REACH:
         text += f" {_ranking_sentence(first.change, 'is highest', 'is above')}"
     yield Answer(first.section, text)
@@ -85,17 +90,21 @@ def _size_sentence(effect: Effect) -> str:
     )
 
 
-def _ranking_sentence(change: Change, is_first: str, is_above: str) -> str:
-    """Returns the value that beats all others or else, of those that beat some, the ones that beat most."""
+def _ranking_sentence(change: Change, top_phrase: str, above_phrase: str) -> str:
+    """Returns a sentence on which value of the key comes out on top, such as "`4` is highest.".
+
+    If none beats all others, it says what is known: "The tests do not tell which value is highest, but
+    `4` is above `1`." There, `top_phrase` is "is highest" and `above_phrase` is "is above".
+    """
     if change.leader is not None:
-        return f"`{change.leader}` {is_first}."
-    no_leader = f"The tests do not tell which value {is_first}"
-    if not change.lower_values:
+        return f"`{change.leader}` {top_phrase}."
+    no_leader = f"The tests do not tell which value {top_phrase}"
+    if not change.beaten_values:
         return f"{no_leader}."
-    beaten = next(iter(change.lower_values.values()))
-    alike = [value for value, lower in change.lower_values.items() if set(lower) == set(beaten)]
+    beaten = max(change.beaten_values.values(), key=len)
+    alike = [value for value, lower in change.beaten_values.items() if set(lower) == set(beaten)]
     subject = _as_code(alike) if len(alike) == 1 else f"each of {_as_code(alike)}"
-    return f"{no_leader}, but {subject} {is_above} {_as_code(beaten)}."
+    return f"{no_leader}, but {subject} {above_phrase} {_as_code(beaten)}."
 
 
 def _as_code(values: Sequence[str]) -> str:

@@ -54,15 +54,15 @@ def write_sweep_report(
     each metric against the number of heads. `printed` is "pdf" or "svg", to add the files for a paper.
     """
     sweep = _Sweep(table)
-    write_table(out / "results.csv", sweep.rows)
+    write_table(out / "results.csv", sweep.all_rows)
 
-    if sweep.is_sweep:
+    if table.is_sweep:  # and not separate runs, which are compared in the same way
         heading = f"Sweep over {', '.join(sweep.keys) or 'one setting'}"
     else:
-        heading = f"Comparison of {counted(len(sweep.rows), 'run')}"
+        heading = f"Comparison of {counted(len(sweep.all_rows), 'run')}"
     about = list(_about(sweep))
-    if describe_best_job := SweepFolder(out).describe_best_job():
-        about.append(describe_best_job)
+    if best_job_sentence := SweepFolder(out).describe_best_job():
+        about.append(best_job_sentence)
     crossed = list(crossing_blocks(crossings))
     sections = [
         Section("abreast", "Side by side", list(_side_by_side_blocks(sweep)), is_open=True),
@@ -100,16 +100,16 @@ class _Sweep:
 
     def __init__(self, table: JobTable) -> None:
         self.keys = table.keys
-        self.is_sweep = table.is_sweep
+        self.is_one_sweep = table.is_sweep  # False where separate runs or sweeps are compared
 
-        # These cover all jobs, whatever their state. `rows` is the content of results.csv.
-        self.rows = table.results()
+        # These cover all jobs, whatever their state. `all_rows` is the content of results.csv.
+        self.all_rows = table.results()
         self.first_job_with_same_model = table.models()
-        self.titles = {row["job"]: self._title_of(row) for row in self.rows}
+        self.titles = {row["job"]: self._title_of(row) for row in self.all_rows}
 
         # The rest cover only the finished jobs.
         folders = {job.name: job.folder for job in table.jobs}
-        finished_rows = {row["job"]: row for row in self.rows if row["state"] == "done"}
+        finished_rows = {row["job"]: dict(row) for row in self.all_rows if row["state"] == "done"}
         self.findings = {job: StoredFindings(folders[job]) for job in finished_rows}
         self.verdicts = {job: collect_verdicts(findings) for job, findings in self.findings.items()}
         self.programs: dict[str, Listing] = {}
@@ -119,15 +119,20 @@ class _Sweep:
                 self.programs[job] = listings[0]
             self.measurements |= findings.measurements
 
-        # The verdicts above needed all figures, but only the valid ones are compared.
-        valid_rows = []
-        for job, findings in self.findings.items():
-            invalid_names = _invalid_figures(findings)
-            for name in invalid_names:
-                findings.pop(name, None)
-            valid_rows.append(finished_rows[job] | dict.fromkeys(invalid_names))
-        self.jobs = self._as_data_frame(valid_rows)
+        # This must follow the verdicts, which need all figures.
+        self._discard_invalid_figures(finished_rows)
+        self.jobs = self._as_data_frame(list(finished_rows.values()))
         self.compared_metrics = self._compare_metrics()
+
+    def _discard_invalid_figures(self, rows_by_job: Mapping[str, dict[str, Any]]) -> None:
+        """Discards the figures that do not describe a job's model, such as an unconfirmed program's.
+
+        They go both from `findings`, which fill the page's tables, and from the rows, which are compared.
+        """
+        for job, findings in self.findings.items():
+            for name in _invalid_figures(findings):
+                findings.pop(name, None)
+                rows_by_job[job][name] = None
 
     def _title_of(self, row: Mapping[str, Any]) -> str:
         """Returns a job's name with its settings, as in "3 (seed=1, model.heads=4)"."""
@@ -205,8 +210,8 @@ def _settings_text(row: Mapping[str, Any], keys: Sequence[str]) -> str:
 def _about(sweep: _Sweep) -> Iterator[str]:
     """Yields the paragraphs below the heading, on what limits the comparison."""
     finished_count = len(sweep.findings)
-    yield f"{finished_count} of {counted(len(sweep.rows), 'job')} are done."
-    if sweep.keys and not sweep.is_sweep:
+    yield f"{finished_count} of {counted(len(sweep.all_rows), 'job')} are done."
+    if sweep.keys and not sweep.is_one_sweep:
         yield f"They differ in {', '.join(sweep.keys)}."
 
     worlds = [findings.folder.world() for findings in sweep.findings.values()]
@@ -231,7 +236,7 @@ def _about(sweep: _Sweep) -> Iterator[str]:
 
 def _warnings(sweep: _Sweep) -> Iterator[str]:
     """Yields a warning for each unfinished job, one for the models that have not learned, and users' own."""
-    for row in sweep.rows:
+    for row in sweep.all_rows:
         if row["state"] != "done":
             error = f": {row['error']}" if row["error"] else ""
             yield f"Job {sweep.titles[row['job']]}: {row['state']}{error}"
@@ -268,28 +273,35 @@ def _jobs_in_words(sweep: _Sweep, jobs: Sequence[str]) -> str:
 def _questions(sweep: _Sweep) -> list[Question]:
     """Returns what the keys change, and then the questions with the number of jobs that give each answer.
 
-    The range of each measurement's first metric is added under the first question that it answers,
-    unless that differs between jobs: a range that includes thoughts would mislead under a question on loops.
+    Under each measurement's main question, it adds the range of its first metric over the jobs.
     """
-    first_questions_of = defaultdict(set)
-    for verdicts in sweep.verdicts.values():
-        first_of_job = {name: verdict.question for name, verdict in reversed(verdicts)}
-        for name, text in first_of_job.items():
-            first_questions_of[name].add(text)
-
     verdicts_by_title = {sweep.titles[job]: verdicts for job, verdicts in sweep.verdicts.items()}
     questions = sweep_questions(verdicts_by_title, sweep.setting_by_title())
     for question in questions:
         for name, compared in sweep.compared_metrics.items():
-            if compared and first_questions_of[name] == {question.text}:
+            if compared and _main_question(sweep, name) == question.text:
                 question.answers.append(Answer(name, compared[0].comparison.summary()))
 
     effects = []
     for name, compared in sweep.compared_metrics.items():
         for comparison, changes in compared:
             effects += [Effect(name, comparison.metric, change) for change in changes]
-    findings = findings_box(effects)
-    return [findings, *questions] if findings else questions
+    opening_box = findings_box(effects)
+    return [opening_box, *questions] if opening_box else questions
+
+
+def _main_question(sweep: _Sweep, name: str) -> str | None:
+    """Returns the first question that a measurement answers, or None unless all jobs have the same.
+
+    `frontier` asks about thoughts in one job and about loops in another, for example. A range over both
+    jobs would then belong under neither question.
+    """
+    first_questions = set()
+    for verdicts in sweep.verdicts.values():
+        questions = [named.verdict.question for named in verdicts if named.measurement == name]
+        if questions:
+            first_questions.add(questions[0])
+    return first_questions.pop() if len(first_questions) == 1 else None
 
 
 def _side_by_side_blocks(sweep: _Sweep) -> Iterator[Block]:
@@ -308,10 +320,14 @@ def _side_by_side_blocks(sweep: _Sweep) -> Iterator[Block]:
         titles = [sweep.titles[job] for job in jobs_of_kind["job"]]
         yield f"{kind} ({counted(len(titles), 'job')}: {', '.join(titles)})"
 
-    if len(sweep.findings) == 2:
+    finished_count = len(sweep.findings)
+    program_count = len(jobs)
+    if finished_count == 2:
+        # Two runs are compared in full, so even a program that failed its tests is shown.
         programs = _all_stored_programs(sweep)
     else:
-        if len(jobs) > 2:  # of the seeds that share a setting and a kind, only the first is shown
+        if program_count > 2:
+            # Of the seeds that share a setting and a kind of program, only the first is shown.
             jobs = jobs.drop_duplicates(["kind", *setting_keys(sweep.keys)])
         programs = {job: sweep.programs[job] for job in jobs["job"].head(_MAX_PROGRAMS_SHOWN)}
     if programs:
@@ -336,7 +352,7 @@ def _all_stored_programs(sweep: _Sweep) -> dict[str, Listing]:
 def _job_state_blocks(sweep: _Sweep, out: Path) -> Iterator[Block]:
     """Yields a table of all jobs, with their settings, their states and links to their own reports."""
     table_rows = []
-    for row in sweep.rows:
+    for row in sweep.all_rows:
         job = row["job"]
         name_or_link = job
         if job in sweep.findings:
@@ -370,7 +386,7 @@ def _measurement_blocks(sweep: _Sweep, name: str) -> Iterator[Block]:
 
 def _job_labels(sweep: _Sweep) -> list[str]:
     """Returns a label for each finished job: its settings in a sweep, and otherwise its folder."""
-    if sweep.is_sweep and sweep.keys:
+    if sweep.is_one_sweep and sweep.keys:
         return [_settings_text(row, sweep.keys) for _, row in sweep.jobs.iterrows()]
     return list(short_labels(sweep.jobs["job"]))
 

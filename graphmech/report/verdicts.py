@@ -65,6 +65,7 @@ def collect_verdicts(findings: StoredFindings) -> list[NamedVerdict]:
                 question = verdict.question or measurement.question
                 verdicts.append(NamedVerdict(name, replace(verdict, question=question)))
 
+    # A verdict is marked as final if it finds that the model has no skill, which ends the inquiry.
     has_no_skill = any(verdict.is_final for _, verdict in verdicts)
     has_warning = bool(warnings_in(verdicts))
     return [
@@ -202,7 +203,8 @@ def _counted_answers(
 ) -> list[Answer]:
     """Returns each distinct answer to one question, as in "In 3 of 4 jobs, it reads them.".
 
-    Where there are just two jobs and they disagree, each is named.
+    Where there are just two jobs and they disagree, each is named. All models that have not learned the
+    task are counted together, and their own answers follow, as in "In 2 of those, the model is at chance.".
     """
     groups = defaultdict(list)
     for entry in on_question:
@@ -228,12 +230,18 @@ def _counted_answers(
 
 
 def settings_in_words(jobs: Collection[str], setting_of_job: Mapping[str, str]) -> str:
-    """Returns the jobs' settings if these are all the jobs of a few settings, and otherwise no text."""
-    if not setting_of_job or len(jobs) == len(setting_of_job):
+    """Returns the settings that pick out just these jobs, as in "`model.heads=2` or `model.heads=4`".
+
+    Returns "" where that would not help: if these are all the jobs, if some other job has one of their
+    settings too, or if there are too many settings to name.
+    """
+    are_all_jobs = len(jobs) == len(setting_of_job)
+    if not setting_of_job or are_all_jobs:
         return ""
     settings = dict.fromkeys(setting_of_job[job] for job in jobs)
     jobs_of_settings = [job for job, setting in setting_of_job.items() if setting in settings]
-    if len(jobs_of_settings) > len(jobs) or len(settings) > _MAX_SETTINGS_NAMED:
+    covers_other_jobs = len(jobs_of_settings) > len(jobs)
+    if covers_other_jobs or len(settings) > _MAX_SETTINGS_NAMED:
         return ""
     return listed((f"`{setting}`" for setting in settings), "or")
 

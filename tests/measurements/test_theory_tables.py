@@ -2,7 +2,7 @@
 
 import graphmech
 from graphmech.measurements import Findings
-from graphmech.measurements.program.tables import evidence, tables_of
+from graphmech.measurements.program.tables import tables_of, theory_section
 
 
 def test_a_theory_with_no_looks_is_shown():
@@ -10,7 +10,7 @@ def test_a_theory_with_no_looks_is_shown():
         return {goal}
 
     result = graphmech.load_demo().check(what_next, count=19)
-    grid = next(evidence(Findings({}, tables_of(result))))
+    grid = next(theory_section(Findings({}, tables_of(result))))
     assert [row[:2] for row in grid.rows] == [
         ["The whole theory", "said"],
         ["The whole theory", "alone"],

@@ -1,4 +1,4 @@
-"""Finds a smallest prompt that the model gets wrong, by shrinking its shortest wrong answers.
+"""Finds a smallest prompt that the model gets wrong, by shrinking the smallest graphs that it fails on.
 
 A shrunk prompt is smallest in that the model is right, or the question is lost, without any one of its
 edges. `explorer/counterexamples.py` draws it for the report.
@@ -24,20 +24,24 @@ _SHRUNK = 3
 def table(subject: Subject, answered: Sequence[Example], condition: Condition | None) -> Table:
     """Returns a row for the smallest failure, and one for the smallest that meets the condition.
 
-    The second is left out if the first meets it too. A model that is hardly ever right gets no row.
+    `condition` says on which graphs the wrong answers gather, as in "the graph has a cycle", if
+    `failures.py` found that. The second row is left out if the first meets it too.
     """
     task = subject.task
     wrong = [example for example in answered if not task.is_right(example)]
     right_count = len(answered) - len(wrong)
-    if not wrong or right_count < min(MIN_CASES, len(wrong)) or not task.format.lists_edges:
+    # If nearly every answer is wrong, no single failure is of interest.
+    is_hardly_ever_right = right_count < MIN_CASES and right_count < len(wrong)
+    if not wrong or is_hardly_ever_right or not task.format.lists_edges:
         return []
     wrong.sort(key=lambda example: len(example.graph.edges))
     shrunk = [_shrunk(subject, example, None) for example in wrong[:_SHRUNK]]
     smallest = min(shrunk, key=lambda example: len(example.graph.edges))
     rows = [_row(subject, smallest, None)]
     if condition and not condition.holds_for(_solved(subject, smallest)):
-        typical = next(one for one in wrong if condition.holds_for(_solved(subject, one)))
-        rows.append(_row(subject, _shrunk(subject, typical, condition), condition))
+        meeting = (example for example in wrong if condition.holds_for(_solved(subject, example)))
+        smallest_meeting = _shrunk(subject, next(meeting), condition)
+        rows.append(_row(subject, smallest_meeting, condition))
     return rows
 
 
@@ -46,14 +50,19 @@ def _solved(subject: Subject, example: Example) -> Example:
 
 
 def _shrunk(subject: Subject, answered: Example, condition: Condition | None) -> Example:
-    """Returns a wrong answer's example without the edges that it can spare, and the answer to that."""
+    """Drops edges from a wrongly answered example for as long as the model stays wrong.
+
+    Returns the smallest example that this reaches, with the model's wrong answer to it.
+    """
     task = subject.task
-    # Some generators ask questions of their own, which the task's list need not hold.
-    task_asks_it = answered.query in task.queries(answered.graph, "test")
+    # The query must remain one that the task would ask of the graph. That is not required if it was
+    # none to begin with, as where a graph generator makes its own queries.
+    is_task_query = answered.query in task.queries(answered.graph, "test")
+    # `shrink` returns a prompt without the model's answer, so `still_fails` keeps each by its prompt.
     wrong_answers = {answered.prompt: answered}
 
     def still_fails(smaller: Example) -> bool:
-        if task_asks_it and smaller.query not in task.queries(smaller.graph, "test"):
+        if is_task_query and smaller.query not in task.queries(smaller.graph, "test"):
             return False
         reference = _solved(subject, smaller)
         if not task.is_right(reference) or (condition and not condition.holds_for(reference)):
@@ -64,7 +73,8 @@ def _shrunk(subject: Subject, answered: Example, condition: Condition | None) ->
         wrong_answers[smaller.prompt] = new_answer
         return True
 
-    return wrong_answers[shrink(task, answered, still_fails).prompt]
+    smallest = shrink(task, answered, still_fails)
+    return wrong_answers[smallest.prompt]
 
 
 def _row(subject: Subject, answered: Example, condition: Condition | None) -> dict[str, object]:

@@ -150,6 +150,7 @@ def _first_steps_by_loops(subject: Subject, distance: int, loop_counts: range) -
     rows: Table = []
     for loops, top_tokens in top_tokens_by_loops(subject.model, examples, loop_counts).items():
         metrics = look_ahead.metrics_by_edges_left(choices, top_tokens)
+        # The metrics are by the number of edges left, and only the first step has all `distance` left.
         accuracy = metrics.get(f"look_ahead/{distance}")
         rows.append({"look_ahead": distance, "loops": loops, "first_step": accuracy})
     return rows

@@ -44,39 +44,48 @@ class Failures(NamedTuple):
 
 
 def measure(task: Task, references: Sequence[Example], answered: Sequence[Example]) -> Failures:
-    """Splits the wrong answers from the right ones or, if too few are wrong, the best from the rest."""
+    """Finds the condition on the graph that best separates the model's failures from its other answers.
+
+    A failure is a wrong answer. If too few are wrong, it is any answer that misses the strictest grade,
+    such as a path that is valid but not a shortest one.
+    """
     grades = [task.grade(example) for example in answered]
     wrong = sum(not grade[task.headline] for grade in grades)
     not_best = sum(not grade[task.strictest] for grade in grades)
     metrics: Scalars = {"failures/examples": len(answered), "failures/wrong": wrong}
-    grade_name = task.headline if wrong >= MIN_CASES else task.strictest
-    if max(wrong, not_best) < MIN_CASES or len(answered) - wrong < MIN_CASES:
+    has_too_few_failures = max(wrong, not_best) < MIN_CASES
+    has_too_few_right = len(answered) - wrong < MIN_CASES
+    if has_too_few_failures or has_too_few_right:
         return Failures(metrics, [], None)
 
+    grade_name = task.headline if wrong >= MIN_CASES else task.strictest
+    failures_are_wrong = grade_name == task.headline
+    # This is the report's word for an answer that is no failure, such as "right" or "shortest".
+    passing = "right" if failures_are_wrong else grade_name
     is_wrong = numpy.array([not grade[grade_name] for grade in grades])
     properties = properties_of(task)
     values = numpy.array(
         [[one.value_of(example) for example in references] for one in properties], dtype=float
     )
-    passing = "right" if grade_name == task.headline else grade_name
     first_round = best_splits(properties, values, is_wrong)
     if not first_round:
         return Failures(metrics, [], None)
-    best = first_round[0]
-    metrics["failures/explained"] = best.explained
-    metrics["failures/explained/shuffled"] = best.shuffled
+    top_split = first_round[0]
+    metrics["failures/explained"] = top_split.explained
+    metrics["failures/explained/shuffled"] = top_split.shuffled
     table = [_row(1, passing, split, is_wrong) for split in first_round]
-    if not best.is_clear:
+    if not top_split.is_clear:
         return Failures(metrics, table, None)
 
-    rest = ~best.meets
+    # The examples that do not meet its condition may hide a second weakness.
+    rest = ~top_split.meets
     second_round = best_splits(properties, values[:, rest], is_wrong[rest])
     table += [_row(2, passing, split, is_wrong[rest]) for split in second_round]
-    if passing != "right":
+    if not failures_are_wrong:  # the guess and the condition below are about wrong answers only
         return Failures(metrics, table, None)
-    inside = compress(references, best.meets)
+    inside = compress(references, top_split.meets)
     metrics["failures/guess"] = mean_of(_chance_of_first_step(task, one) for one in inside)
-    return Failures(metrics, table, best.condition)
+    return Failures(metrics, table, top_split.condition)
 
 
 def _row(round_: int, passing: str, split: Split, is_wrong: numpy.ndarray) -> dict[str, Any]:
@@ -116,42 +125,56 @@ def verdicts(findings: Findings) -> Iterator[Verdict]:
     if "wrong" not in metrics:
         return
     splits = findings.table("failures")
-    answers = counted(metrics["examples"], "answer")
-    count = f"{metrics['wrong']:,.0f} of {answers} {'is' if metrics['wrong'] == 1 else 'are'} wrong"
-    if metrics["examples"] > findings["accuracy/examples"]:
-        count += ", on the test graphs and the fresh ones of each look-ahead"
     if splits.empty:
-        answer, evidence = _why_there_is_no_split(metrics), f"{count}."
-        yield Verdict("plain", answer, evidence, question=FAILS_QUESTION)
+        answer = _why_there_is_no_split(metrics)
+        yield Verdict("plain", answer, f"{_how_many_are_wrong(findings)}.", question=FAILS_QUESTION)
         return
 
     best = splits.iloc[0]
-    if best.passing != "right":
-        count = f"Only {count}, so those that are not {best.passing} count as failures"
+    failures_are_wrong = best.passing == "right"  # and not just short of the strictest grade
+    if failures_are_wrong:
+        count_sentence = f"{_how_many_are_wrong(findings)}."
+    else:
+        count_sentence = (
+            f"Only {_how_many_are_wrong(findings)}, so those that are not {best.passing} count "
+            "as failures."
+        )
     if not best.is_clear:
         answer = "No property of the graph is shown to part its failures from its other answers."
-        evidence = f"{count}. The best split is this. {_sides(best)} {_control(best)}"
+        evidence = f"{count_sentence} The best split is this. {_sides(best)} {_control(best)}"
         yield Verdict("plain", answer, evidence, question=FAILS_QUESTION)
         return
 
-    sentences = [_sides(best)]
+    if failures_are_wrong:
+        answer = f"It fails most where {best.gist}."
+        sentences = [_sides(best)]
+        details = [count_sentence]
+    else:  # the evidence must open by saying what counts as a failure
+        answer = f"It misses the {best.passing} answer most where {best.gist}."
+        sentences = [count_sentence, _sides(best)]
+        details = []
     guess = metrics.get("guess")
     if guess is not None and not beats_chance(best.accuracy, guess, best.examples):
         sentences.append(f"There it is not shown to beat a guess at the first step ({guess:.2f}).")
     sentences.append(_control(best))
     second_round = splits[splits["round"] == 2]
-    details = [f"{count}."]
-    if best.passing != "right":
-        sentences.insert(0, details.pop())
     if not second_round.empty and second_round.iloc[0].is_clear:
         sentences.append(f"The other graphs split again. {_sides(second_round.iloc[0])}")
     elif not second_round.empty:
         details.append("No property is shown to part the failures on the other graphs.")
-    fails = "fails" if best.passing == "right" else f"misses the {best.passing} answer"
-    answer = f"It {fails} most where {best.gist}."
     yield Verdict(
         "plain", answer, " ".join(sentences), details=" ".join(details), question=FAILS_QUESTION
     )
+
+
+def _how_many_are_wrong(findings: Findings) -> str:
+    """Returns a clause such as "31 of 200 answers are wrong"."""
+    wrong, examples = findings["failures/wrong"], findings["failures/examples"]
+    verb = "is" if wrong == 1 else "are"
+    clause = f"{wrong:,.0f} of {counted(examples, 'answer')} {verb} wrong"
+    if examples > findings["accuracy/examples"]:
+        clause += ", on the test graphs and the fresh ones of each look-ahead"
+    return clause
 
 
 def _why_there_is_no_split(metrics: dict[str, float]) -> str:

@@ -67,7 +67,7 @@ def from_memory(
     paths = [task.walked(example) for example in all_answers if task.grade(example)["exist"]]
     return {
         "global": share_right(task, recalled, "exist"),
-        "global_chance": mean_of(_chance_of_existing(task, example) for example in recalled),
+        "global_chance": mean_of(_chance_of_random_nodes(task, example) for example in recalled),
         "longest_path": max((len(path) for path in paths if _is_loop_free(path)), default=None),
     }
 
@@ -78,11 +78,11 @@ def _is_loop_free(path: Sequence[Edge]) -> bool:
     return len(nodes) > len(path)
 
 
-def _chance_of_existing(task: Task, answered: Example) -> float:
-    """Returns how often a random path from start to goal, as long as the model's, lies in the world.
+def _chance_of_random_nodes(task: Task, answered: Example) -> float:
+    """Returns how often random nodes between the start and the goal happen to be a path in the world.
 
-    Reports call this baseline a random walker. It knows no edges, so it draws the nodes between the
-    start and the goal from all the world's nodes.
+    This is the chance level of the grade "exist". As many nodes are drawn as the model wrote, from all
+    the world's nodes. Reports call this a random walker, but unlike that of `depth.py` it follows no edges.
     """
     start, goal = answered.query.nodes
     inner_count = max(0, len(task.walked(answered)) - 1)

@@ -71,7 +71,10 @@ def _evidence(findings: Findings, baseline: _Baseline) -> str:
 
 
 def _verdict_if_not_learned(findings: Findings, baseline: _Baseline, evidence: str) -> Verdict:
-    """Returns whether the model beats its baseline, only recalls the world, or does neither."""
+    """Returns the first of four verdicts that fits a model with a low accuracy.
+
+    It beats its baseline, it only recalls the world, its vocabulary may be wrong, or it has no skill.
+    """
     cases = findings["accuracy/examples"]
     warning = f"This model has not learned its task: its accuracy is below {LEARNED}."
     z_score = _z_score(findings["accuracy/task"], baseline.accuracy, cases)
@@ -86,6 +89,7 @@ def _verdict_if_not_learned(findings: Findings, baseline: _Baseline, evidence: s
         recall = f"{exist:.3f} of its answers keep to the world's edges ({exist_by_chance:.3f} by chance)."
         return Verdict("bad", answer, f"{evidence} {recall}", cases, warning=warning)
 
+    # This table is stored only if the user gave the vocabulary, which is then a likely cause.
     first_prompt = next(findings.table("first_prompt").itertuples(), None)
     if first_prompt is not None:
         answer = "The vocabulary or the format may be wrong."

@@ -199,6 +199,7 @@ def _summary(name: str, outcomes: Sequence[_Outcome]) -> Scalars:
 
 def verdicts(findings: Findings) -> Iterator[Verdict]:
     """Yields up to which distance the model chooses reliably. It speaks only of measured distances."""
+    # Only the distances with enough choices decide the reach.
     distances = _distances(findings)
     fall = _where_answers_fall(findings)
     reach = _reach(distances, fall)
@@ -206,24 +207,26 @@ def verdicts(findings: Findings) -> Iterator[Verdict]:
         return
     nearest = distances[0].edges_left
     first_beyond = next((distance for distance in distances if distance.edges_left > reach), None)
-    measured = _distances(findings, min_choices=1)
-    within = [distance for distance in measured if distance.edges_left <= reach]
-    beyond = [distance for distance in measured if distance.edges_left > reach]
+    # The rates that are quoted pool several distances, so they take in those with few choices too.
+    all_distances = _distances(findings, min_choices=1)
+    within = [distance for distance in all_distances if distance.edges_left <= reach]
+    beyond = [distance for distance in all_distances if distance.edges_left > reach]
     reliable = f"It chooses reliably {_span(nearest, reach)} from the goal"
 
     if first_beyond is None:
+        # It is reliable as far as could be tested.
         answer = f"{reliable}, and there are too few choices further away to tell."
         evidence = f"It picks a right edge {_rate(within)}."
-    elif (
-        fall and first_beyond.share_right >= _RELIABLE
-    ):  # so it is whole answers that end the reach
+    elif fall and first_beyond.share_right >= _RELIABLE:
+        # Its choices are still reliable, so it is its whole answers that end the reach.
         edges = counted(fall.look_ahead, "edge", in_words=True)
         answer = f"Its answers are unreliable where the goal is {edges} from the start."
         evidence = (
             f"There {fall.accuracy:.2f} of {counted(fall.answers, 'answer')} are right, although with "
             f"{counted(first_beyond.edges_left, 'edge')} left it picks a right one {_rate([first_beyond])}."
         )
-    elif reach:
+    elif reach > 0:
+        # Its choices are reliable near the goal, and not further away.
         further = (
             "less reliably" if beats_chance(*_pooled(beyond)) else "is not shown to beat chance"
         )
@@ -232,6 +235,7 @@ def verdicts(findings: Findings) -> Iterator[Verdict]:
             f"It picks a right edge {_rate(within)}. Further away it does so {_rate(beyond)}."
         )
     else:
+        # Its choices are unreliable even at the nearest distance.
         edges = counted(nearest, "edge", in_words=True)
         where = f"{edges} from the goal, the nearest with enough choices"
         answer = f"Its choices are unreliable {'even next to the goal' if nearest == 1 else where}."

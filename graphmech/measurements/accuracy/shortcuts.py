@@ -82,20 +82,27 @@ def measure(subject: Subject) -> Scalars:
 
 
 def _may_have_cues(subject: Subject) -> bool:
-    """Tells whether to look for cues. Paths whose order and labels we drew at random are spared that."""
+    """Returns False for our own path data with shuffled edges, whose order and labels are random."""
     is_users_data = bool(subject.setup.files or subject.given)
     is_shuffled = subject.settings.data.edge_order == "shuffled"
-    return is_users_data or not is_shuffled or not subject.walks_edges
+    if is_users_data:
+        return True
+    is_shuffled_path_data = is_shuffled and subject.walks_edges
+    return not is_shuffled_path_data
 
 
 def _accuracy_of_cues(subject: Subject) -> Scalars:
-    """Returns the best cue's accuracy. Its control is the classifier on shuffled, relabelled prompts."""
+    """Returns the highest accuracy that any surface cue gives, and its baseline.
+
+    The baseline is the same classifier on prompts that are "dealt anew": their edges are shuffled and
+    their nodes relabelled, so that neither order nor labels can help. `CONTROL` names that alteration.
+    """
     examples = subject.examples[:MAX_AUDITED_EXAMPLES]
     training_size = min(
         MAX_FITTED_EXAMPLES, _FITTED_PER_TEST_EXAMPLE * subject.settings.analysis.examples
     )
     accuracies = cue_accuracies(subject.setup.source, examples, [CONTROL], training_size)
-    # The result also holds the controls, which are no cues.
+    # The result has an entry for each cue, and one for each alteration that was asked for.
     of_cues = [accuracy for name, accuracy in accuracies.items() if name not in ALTERATIONS]
     return {
         "best_cue": max(of_cues),

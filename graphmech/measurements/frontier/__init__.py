@@ -84,11 +84,14 @@ class Frontier(Measurement):
         prompts = [before_the_first_step(task, example)[0] for example in examples]
         scores = probe.scores(rounds.states(prompts))
 
+        # The transplanted state is that of the round whose frontier is `DISTANCE` edges from the goal.
+        # The model may not have so many rounds.
         transplants = []
         round_index = probe.round_holding(DISTANCE)
         if round_index < rounds.count and task.graphs.directed:
             transplants = run_transplants(rounds, round_index, subject.setup.source)
 
+        # `lag` is how many rounds pass before the one that holds the goal's predecessors.
         metrics: Scalars = {"are_thoughts": int(rounds.are_thoughts), "lag": probe.lag}
         metrics |= _probe_accuracy(prompts, scores, probe.lag)
         metrics["all_followed"] = _share_followed(transplants)

@@ -68,9 +68,11 @@ def _where_edges_merge(merged: Sequence[Handoff]) -> Scalars:
 
 def _merges_onto_target(handoff: Handoff, layer: int) -> bool:
     """Tells whether, after that layer, a token of the target holds more than the separator does."""
+    # The effects are at the source's tokens, then at as many of the target's, and last at the separator.
     effects = handoff.by_token[layer]
-    at_nodes, at_separator = effects[:-1], effects[-1]
-    _, at_target = at_nodes.chunk(2)
+    tokens_per_node = len(effects) // 2
+    at_target = effects[tokens_per_node:-1]
+    at_separator = effects[-1]
     return bool(at_target.max() > at_separator)
 
 
@@ -150,10 +152,13 @@ def _direction(first_edge: Sequence[Handoff], last_edge: Sequence[Handoff]) -> S
 def _lead(first_edge: Sequence[Handoff], last_edge: Sequence[Handoff]) -> Scalars:
     """Returns how many layers sooner the query holds the first edge than the last, with a 95% interval.
 
+    An edit's effect at the query rises from 0 to 1 over the layers. So the area under that curve is the
+    number of layers for which the query holds the edit, and the lead is the difference of two such areas.
     Unlike the read layers, this sees a head start that stays below the threshold for holding an edit.
     """
     lead = _layers_held_by_query(first_edge).less(_layers_held_by_query(last_edge))
-    if lead.seeds <= 1:  # its independent samples, which are prompts here
+    prompt_count = lead.seeds  # a `NoisyValue` calls its independent samples seeds
+    if prompt_count <= 1:
         return {}
     low, high = lead.interval()
     return {"lead": lead.mean, "lead/low": defined(low), "lead/high": defined(high)}

@@ -6,6 +6,7 @@ Tables count from 1. Their column `place` says which edge of a step's evidence a
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -103,20 +104,21 @@ def parts_table(task: Task, handoffs: Sequence[Handoff]) -> Table:
     tokens_per_node = len(task.layout.parts)
     if tokens_per_node == 1 or not handoffs:
         return []
-    is_held_by_edited_token = defaultdict(list)
+    # A pair edits one token, which is named by its node (`SOURCE` or `TARGET`) and its index in that
+    # node. The pair's mask marks the depths and positions that hold the edit.
+    masks_by_token = defaultdict(list)
     for handoff in handoffs:
-        edit = handoff.pair.edit
-        is_held_by_edited_token[edit.end, edit.part].append(handoff.by_token >= HOLDING_THRESHOLD)
+        node, token_index = handoff.pair.edit.end, handoff.pair.edit.part
+        masks_by_token[node, token_index].append(handoff.by_token >= HOLDING_THRESHOLD)
 
     rows: Table = []
-    for name, ends in _NODES_OF_ROW.items():
-        is_held = [
-            is_held_by_edited_token[end, part] for end in ends for part in range(tokens_per_node)
-        ]
-        fewest_pairs = min(map(len, is_held))
+    for name, nodes in _NODES_OF_ROW.items():
+        tokens = product(nodes, range(tokens_per_node))
+        masks_of_each_token = [masks_by_token[token] for token in tokens]
+        fewest_pairs = min(len(masks) for masks in masks_of_each_token)
         shares: Sequence[float | None] = [None] * len(handoffs[0].by_token)
         if fewest_pairs >= MIN_PAIRS:
-            shares = _share_held_together(is_held)
+            shares = _share_held_together(masks_of_each_token)
         for layer, share in enumerate(shares):
             rows.append({"row": name, "layer": layer, "share": share, "pairs": fewest_pairs})
     return rows

@@ -91,17 +91,20 @@ def ranking_verdict(metrics: Mapping[str, float]) -> Verdict:
     The graphs' figure is a mean over the traced pairs, which are a sample of those behind the others.
     """
     by_patching = metrics["kept_alone"]
-    by_trace = metrics["kept_alone/trace_change"]
+    # A trace sees only one prompt, so its influences are weighted by how much the edit changes each
+    # site. Ranking by that change alone is the baseline, which needs no trace.
+    by_weighted_trace = metrics["kept_alone/trace_change"]
     by_change = metrics["kept_alone/change"]
     cases = metrics["traced_pairs"]
     evidence = (
-        f"Weighted by how much an edit changes each, their top {HEADLINE_SIZE} carry {by_trace:z.2f} "
-        f"of its effect over {counted(cases, 'pair')}, against "
+        f"Weighted by how much an edit changes each, their top {HEADLINE_SIZE} carry "
+        f"{by_weighted_trace:z.2f} of its effect over {counted(cases, 'pair')}, against "
         f"{by_patching:z.2f} for patching's and {by_change:z.2f} for the change alone."
     )
+    # Elsewhere this is a share of the whole effect. Here it is a share of what patching's sites carry.
     threshold = MIN_KEPT_ALONE * by_patching
     tone: Tone
-    if by_trace < threshold:
+    if by_weighted_trace < threshold:
         tone, answer = "bad", "They miss sites that matter."
     elif by_change < threshold:
         tone, answer = "good", "They find the sites that matter."

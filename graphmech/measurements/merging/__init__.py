@@ -196,7 +196,12 @@ def _se_and_chance(label: str, curves: pandas.DataFrame, step_kind: str = "all")
 
 
 def _included_nodes_picture(findings: Findings) -> Picture:
-    """Returns from how many of the prompt's nodes each layer's selected features get attribution."""
+    """Returns two panels on the nodes of the prompt's graph, and not those of the attribution graph.
+
+    A feature "draws on" such a node if it gets attribution from its tokens, and a layer "includes" the
+    nodes that its selected features draw on. The first panel counts those. The second shows how often
+    a single selected feature draws on every node of the edges that the step rests on.
+    """
     table = findings.table("merging_layers")
 
     def line_for_each_layer(column: str) -> list[Series]:
@@ -205,11 +210,14 @@ def _included_nodes_picture(findings: Findings) -> Picture:
         ]
 
     included = line_for_each_layer("nodes_included")
-    all_evidence = line_for_each_layer("all_nodes")
+    one_feature_has_all = line_for_each_layer("all_nodes")
     panels = [
         Panel("Nodes that selected features draw on", included, _RATIO_LABEL, "Nodes", bounds=None),
         Panel(
-            "One draws on all the evidence's nodes", all_evidence, _RATIO_LABEL, "Share of traces"
+            "One draws on all the evidence's nodes",
+            one_feature_has_all,
+            _RATIO_LABEL,
+            "Share of traces",
         ),
     ]
     return Picture("included_nodes", "The graph's nodes that each layer includes.", panels)

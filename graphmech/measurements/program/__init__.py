@@ -25,7 +25,7 @@ from graphmech.measurements import (
     under,
 )
 from graphmech.measurements.blocks import Block, Grid, Link, Listing
-from graphmech.measurements.program.tables import evidence, tables_of
+from graphmech.measurements.program.tables import tables_of, theory_section
 from graphmech.measurements.program.verdict import (
     is_at_least_partly_confirmed,
     predates_steering,
@@ -147,7 +147,7 @@ class Program(Measurement):
         if predates_steering(findings):
             yield from _results_of_earlier_tests(findings)
         else:
-            yield from evidence(findings)
+            yield from theory_section(findings)
 
 
 def _why_unsuited(record: Record, subject: Subject) -> str | None:
@@ -194,7 +194,7 @@ def stored_listing(
     """
 
     def read_and_verify(**fields: object) -> Record:
-        # `beside` refuses a program that does not match its metrics, such as one that was edited.
+        # This raises if the file does not match the metrics, as when it was edited after its tests.
         return Record.read(**fields).checked_against_metrics(under(prefix, findings))
 
     record = findings.record(file, read_and_verify)

@@ -28,7 +28,11 @@ _SIZE_LABELS = {
 
 
 def tables_of(result: CheckResult) -> dict[str, Table]:
-    """Returns the tables that store the result of checking a theory."""
+    """Returns the tables that store the result of checking a theory.
+
+    Besides its tests and shapes, they hold its faults, its counterexamples, and its links. A link is
+    the finding that one look builds on another, since steering the earlier one changes what it gives.
+    """
     faults = [fault._asdict() | {"text": str(fault)} for fault in sentences.faults_of(result)]
     links = [{"sentence": sentence} for sentence in sentences.links_of(result)]
     shapes = [shape._asdict() | {"holds": int(shape.holds)} for shape in result.shapes]
@@ -76,7 +80,7 @@ def _test_columns(name: str, test: Test) -> dict[str, Any]:
     }
 
 
-def evidence(findings: Findings, prefix: str = "") -> Iterator[Block]:
+def theory_section(findings: Findings, prefix: str = "") -> Iterator[Block]:
     """Yields the blocks that show the tables of `tables_of`.
 
     The `prefix` goes before the blocks' names, to keep several theories on one page apart.

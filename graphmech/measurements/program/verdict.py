@@ -77,20 +77,23 @@ def _verdict_if_none_holds(findings: Findings) -> Verdict:
 
 
 def search_sentence(program: Rules, metrics: Mapping[str, float]) -> str:
-    """Returns what a program does, which has passed the tests of the whole.
+    """Returns a sentence on how a program searches. It must have passed the tests `said` and `alone`.
 
-    The notes that it writes are output, which `said` has compared with the model's. A search within the
-    model counts only where steering has shown a step of it, and a single look only if it is confirmed.
+    The sentence claims only what was tested:
+
+    - A search in the scratchpad is part of the output, so `said` has compared it with the model's.
+    - A search inside the model is named only if steering has confirmed a step of it.
+    - With no search, it names the nodes whose edges the confirmed rules look at.
     """
-    deeds = []
+    searches = []
     if metrics.get("forward_steps"):
-        deeds.append("searches forward from the current node")
+        searches.append("searches forward from the current node")
     if scratchpad_search(program):
-        deeds.append("writes out a backward search in its scratchpad")
+        searches.append("writes out a backward search in its scratchpad")
     elif metrics.get("backward_steps"):
-        deeds.append("searches backward from the goal")
-    if deeds:
-        return f"It runs a short program that {listed(deeds)}."
+        searches.append("searches backward from the goal")
+    if searches:
+        return f"It runs a short program that {listed(searches)}."
 
     confirmed_rules = [rule for rule in program.rules if rule.confirmed]
     origins = {name for rule in confirmed_rules for name in nodes_looked_from(rule)}
