@@ -182,7 +182,7 @@ class Change(NamedTuple):
 
 def with_equal_decimals(first: float, second: float) -> tuple[str, str]:
     """Returns both numbers as text with the same number of decimals, as in "1.0" and "5.7"."""
-    places = decimal_places(max(first, second))
+    places = decimal_places(max(abs(first), abs(second)))
     return number(float(first), places), number(float(second), places)
 
 

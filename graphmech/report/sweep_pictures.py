@@ -112,7 +112,10 @@ def pooled_curves(
     first = next(iter(usable.values()))
     keys = _keys_to_draw(jobs, keys)
     panels = _panels(jobs[jobs["job"].isin(curves)], keys, first.panels[0], series_of)
-    caption = f"{first.caption} Thin lines are single seeds, and any dashed ones are controls."
+    if any(series.mark == "faint" for panel in panels for series in panel.series):
+        caption = f"{first.caption} Thin lines are single seeds, and any dashed ones are controls."
+    else:
+        caption = f"{first.caption} Any dashed lines are controls."
     return Picture(first.name, caption, panels, legend_title=keys[0] if keys else "")
 
 

@@ -210,7 +210,8 @@ def _settings_text(row: Mapping[str, Any], keys: Sequence[str]) -> str:
 def _about(sweep: _Sweep) -> Iterator[str]:
     """Yields the paragraphs below the heading, on what limits the comparison."""
     finished_count = len(sweep.findings)
-    yield f"{finished_count} of {counted(len(sweep.all_rows), 'job')} are done."
+    verb = "is" if finished_count == 1 else "are"
+    yield f"{finished_count} of {counted(len(sweep.all_rows), 'job')} {verb} done."
     if sweep.keys and not sweep.is_one_sweep:
         yield f"They differ in {', '.join(sweep.keys)}."
 
@@ -375,6 +376,7 @@ def _measurement_blocks(sweep: _Sweep, name: str) -> Iterator[Block]:
         for label, findings in zip(_job_labels(sweep), sweep.findings.values(), strict=True):
             rows.append([label, *(findings.get(metric.name) for metric in metrics)])
         yield Grid(f"{name}-metrics", ["Job", *(metric.label for metric in metrics)], rows)
+    if sweep.compared_metrics[name]:
         yield _HOW_TO_READ
     for compared in sweep.compared_metrics[name]:
         yield from _comparison_blocks(compared)

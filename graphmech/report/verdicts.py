@@ -82,6 +82,7 @@ def _apply_shared_rules(verdict: Verdict, has_no_skill: bool, has_warning: bool)
             tone="plain",
             answer="There is nothing to explain.",
             evidence="The model shows no skill at its task.",
+            details="",
         )
     if verdict.cases is not None and verdict.cases < MIN_CASES:
         return replace(
@@ -89,6 +90,7 @@ def _apply_shared_rules(verdict: Verdict, has_no_skill: bool, has_warning: bool)
             tone="plain",
             answer="There are too few cases to tell.",
             evidence=f"It has {counted(verdict.cases, 'case')}, and a verdict needs {MIN_CASES}.",
+            details="",
         )
     return _without_good_news(verdict) if has_warning else verdict
 
@@ -247,7 +249,8 @@ def settings_in_words(jobs: Collection[str], setting_of_job: Mapping[str, str]) 
 
 
 def _as_clause(sentence: str) -> str:
-    return sentence[:1].lower() + sentence[1:]
+    starts_with_acronym = sentence[1:2].isupper()
+    return sentence if starts_with_acronym else sentence[:1].lower() + sentence[1:]
 
 
 def _questions_in_order(verdicts: Iterable[Verdict]) -> list[str]:

@@ -102,8 +102,8 @@ def section(findings: Findings) -> Iterator[Block]:
         return
     yield Heading("The smallest prompt that it gets wrong", "smallest-failure")
     yield (
-        "Edges were dropped from its shortest wrong answers for as long as it stayed wrong. A shrunk "
-        "graph may be unlike those of training, and a smaller failure may exist elsewhere."
+        "Edges were dropped from the smallest graphs that it got wrong, for as long as it stayed wrong. "
+        "A shrunk graph may be unlike those of training, and a smaller failure may exist elsewhere."
     )
     for number, row in enumerate(rows.astype(object).fillna("").itertuples(), start=1):
         where = f" where {row.where}" if row.where else ""

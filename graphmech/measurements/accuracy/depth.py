@@ -26,6 +26,7 @@ from graphmech.measurements.blocks import Panel, Picture, Series
 from graphmech.models.loops import top_tokens_by_loops
 from graphmech.tasks import Example, Setup, Task
 from graphmech.tasks.first_step import before_the_first_step
+from graphmech.words import counted
 
 _EDGES_BEYOND_TRAINING = 4
 """How much further than in training the model is asked to look."""
@@ -272,5 +273,7 @@ def _fewest_rounds_sentence(rows: pandas.DataFrame, rounds: str) -> str | None:
     if enough.empty:
         return None
     fewest = enough.groupby("look_ahead")[rounds].min()
-    counts = ", ".join(f"{count} for {distance} edges" for distance, count in fewest.items())
+    counts = ", ".join(
+        f"{count} for {counted(distance, 'edge')}" for distance, count in fewest.items()
+    )
     return f"Of even numbers of {rounds}, the fewest that reach {_ENOUGH_ACCURACY} are {counts}."

@@ -51,8 +51,11 @@ def measure(task: Task, answered: Sequence[Example]) -> Scalars:
 def _chance_of_going_backward(graph: Graph, node: int) -> float:
     """Returns how often a step to a random neighbour goes backward along an edge.
 
-    That is 0.5 in the middle of a chain, and 1 at its end.
+    That is 0.5 in the middle of a chain, and 1 at its end. An undirected edge leads both ways, so every
+    step along one counts as backward, and no notes can beat chance.
     """
     predecessors = len(graph.predecessors.get(node, ()))
+    if not graph.directed:
+        return 1.0 if predecessors else 0.0
     successors = len(graph.successors.get(node, ()))
     return predecessors / max(1, predecessors + successors)
