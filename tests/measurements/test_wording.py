@@ -1,11 +1,14 @@
 """Generated sentences say no more than their numbers show."""
 
+from types import SimpleNamespace
+
 import pandas
 import pytest
 
 from graphmech.graphs.graph import Graph
 from graphmech.measurements import Verdict
 from graphmech.measurements.accuracy.depth import _fewest_rounds_sentence
+from graphmech.measurements.accuracy.properties import _has_second_route
 from graphmech.measurements.blocks import Panel, Picture, Series
 from graphmech.measurements.reward.notes import _chance_of_going_backward
 from graphmech.report.changes import with_equal_decimals
@@ -44,3 +47,10 @@ def test_a_clause_keeps_its_leading_acronym():
 def test_one_edge_is_singular():
     rows = pandas.DataFrame({"look_ahead": [1, 3], "loops": [2, 4], "first_step": [1.0, 1.0]})
     assert _fewest_rounds_sentence(rows, "loops").endswith("2 for 1 edge, 4 for 3 edges.")
+
+
+@pytest.mark.parametrize(("extra_edges", "expected"), [((), False), (((0, 3), (3, 2)), True)])
+def test_a_second_route_is_named_only_where_there_is_one(extra_edges, expected):
+    graph = Graph(((0, 1), (1, 2), *extra_edges), True)
+    example = SimpleNamespace(graph=graph, query=SimpleNamespace(nodes=(0, 2)))
+    assert _has_second_route(example) == expected

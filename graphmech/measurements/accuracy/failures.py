@@ -115,7 +115,7 @@ def _chance_of_first_step(task: Task, example: Example) -> float | None:
     graph = walked.graph
     start, goal = walked.query.nodes
     without_start = Graph(tuple(edge for edge in graph.edges if start not in edge), graph.directed)
-    reaching = without_start.search_back(goal)
+    reaching = without_start.compute_distances_to(goal)
     return mean_of(node in reaching for node in graph.successors.get(start, ()))
 
 

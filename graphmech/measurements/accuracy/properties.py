@@ -59,7 +59,7 @@ def _has_second_route(example: Example) -> bool:
     node = start
     while distances.get(node):
         next_node = closer_nodes(graph, distances, node)[0]
-        if start in graph.without(graph.index[node, next_node]).search_back(goal):
+        if start in graph.without(graph.index[node, next_node]).compute_distances_to(goal):
             return True
         node = next_node
     return False
