@@ -25,6 +25,7 @@ Our own terms, with the prompt `4 5 | 4 2 | 5 7 S 4 E 7 PATH 4`, which asks for 
 - The **evidence** for a step is the prompt's edges that make its token right. The next token here is
   5, and its evidence is `4 5` and `5 7`.
 - A **role** is the part that a token plays, such as `target` for the second node of an edge.
+- A **scratchpad** is a search that some tasks write out before the answer. Its nodes are **notes**.
 - A **minimal pair** is two prompts that differ in one token and need different next tokens, like the
   clean and corrupted prompts of activation patching. The model **follows** a pair if its top token is
   right after both.
@@ -35,5 +36,6 @@ Our own terms, with the prompt `4 5 | 4 2 | 5 7 S 4 E 7 PATH 4`, which asks for 
 - A **card** is a small feature dashboard: a feature's label, firing rate and top activations.
 - A `Reasoner` is a model with its task. A `Subject` adds the examples on which to measure it.
 
-Layers, heads and positions count from 0 in code. In printed text, layers and heads count from 1.
+Layers, heads and positions count from 0 in code. In printed text, layers and heads count from 1,
+except in an activation's name, such as `head_out.2.1`, which is printed as it is typed.
 """

@@ -92,7 +92,12 @@ def _answer_ablated(
     model = reasoner.model
     zero = torch.zeros(1, 1, device=model.device)
 
-    def interventions_for(unfinished: Sequence[Example]) -> Intervene:
+    def ablator_for(unfinished: Sequence[Example]) -> Intervene:
+        """Returns a function from a batch's indices in `unfinished` to that batch's interventions.
+
+        Generation asks for one before each new token, and then runs the unfinished answers in batches.
+        """
+
         def ablate_batch(rows: list[int]) -> list[Intervention]:
             batch = [unfinished[row] for row in rows]
             mask = selection.mask(batch)
@@ -104,7 +109,7 @@ def _answer_ablated(
         return ablate_batch
 
     unanswered = [replace(reference, answer=()) for reference in references]
-    return generate_with_interventions(reasoner, unanswered, references, interventions_for)
+    return generate_with_interventions(reasoner, unanswered, references, ablator_for)
 
 
 def _accuracy(label: str, task: Task, answered: Sequence[Example]) -> Estimate:

@@ -478,15 +478,16 @@ class Inspector(Reasoner):
         edges_left: int | None = None,
         prompts: Prompts | None = None,
     ) -> Mechanism:
-        """Runs the job's own patching analysis, which finds the layers that merge and read the edges.
+        """Runs the job's own patching analysis, which finds the layers at which the edges are used.
 
+        Those are where an edge's two nodes are merged into one token, and where the answer reads it.
         The result has a `.paragraph`, `.figures` and `.tables`, which `docs/mechanism.md` explains.
 
         Args:
             pairs: How many minimal pairs to try. The default is the run's `analysis.pairs`.
             split: "train", "val" or "test".
-            edges_left: The order in which the edges are read is measured on the steps that have this
-                many edges still to walk.
+            edges_left: Which steps show the order in which the model reads the edges: those this many
+                edges from the goal. Unlike in `run.pairs`, the other steps are still patched.
             prompts: Your own prompts to make pairs from, in place of the split's. Those that have no
                 right answer, or that the model was trained on, are left out with a warning.
         """
@@ -517,8 +518,9 @@ class Inspector(Reasoner):
         return Program(self, record, self.setup.source)
 
     def known_program(self) -> Program | None:
-        """Returns what `program` does if that is stored or already fitted, and otherwise None."""
-        is_fitted = "_program_record" in vars(self)  # where `cached_property` keeps its value
+        """Returns `self.program()`, or None if that would first have to fit a program."""
+        # `_program_record` is the cached fit. It appears in `vars(self)` once it has been computed.
+        is_fitted = "_program_record" in vars(self)
         is_stored = bool(self.metrics.get("program/rules"))
         return self.program() if is_fitted or is_stored else None
 
@@ -553,8 +555,11 @@ class Inspector(Reasoner):
     def _measure_program(self, inherited: Record | None) -> Record | None:
         """Tests the inherited program or, without one, fits a new one and tests that.
 
+        A program is inherited from the run that this one was made from, as by `graphmech evaluate`.
         Returns the rules with their verdict. If no program can be fitted, it warns and returns None.
         """
+        # This is the job's own measurement. It reads the program to test from its subject, and returns
+        # the contents of the files that a job would write.
         subject = self._measurement_input("test", None)
         subject.stored_program = inherited
         result = ProgramMeasurement().take(subject)

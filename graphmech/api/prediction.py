@@ -93,8 +93,10 @@ class Prediction:
         """Returns the ids of the tokens that would be right next. After a wrong step of a path, none is."""
         answer = self.example.answer
         end = self.task.layout.scratchpad_end
-        if end is not None and end not in answer and not self.task.notes_are_free:
+        teaches_a_search = not self.task.notes_are_free
+        if end is not None and end not in answer and teaches_a_search:  # still in the scratchpad
             return self._right_tokens_in_scratchpad(end)
+        # An answer can only copy from the prompt, name a node of the graph, or say a keyword.
         candidates = {
             *self.example.prompt,
             *self.task.write_nodes(self.example.graph.nodes),
@@ -109,7 +111,7 @@ class Prediction:
 
     @property
     def goes_wrong(self) -> bool:
-        """Returns whether the answer is wrong, and the top token is too though some other would be right."""
+        """Returns whether a wrong answer goes wrong here: a right token exists, but is not the top one."""
         if self.first_wrong_index is None:
             return False
         return bool(self.right_tokens) and int(self._logits.argmax()) not in self.right_tokens
@@ -152,12 +154,14 @@ class Prediction:
 
         They are read off a right answer, which is the model's own if it can be. If the next token rests
         on no edge, as a path's first node does, they are those of the first later token that does.
+        If the user's answer has left every right one, they are those of a right answer's first step.
         """
         reference = self._right_answer()
         if reference is None:
             return None
         prefix = self.example.answer
-        first_step = len(prefix) if reference.answer[: len(prefix)] == prefix else 0
+        continues_the_prefix = reference.answer[: len(prefix)] == prefix
+        first_step = len(prefix) if continues_the_prefix else 0
         for evidence in self.task.evidence(reference)[first_step:]:
             if evidence is not None:
                 return evidence
@@ -186,13 +190,16 @@ class Prediction:
         return None
 
     def _right_tokens_in_scratchpad(self, end: int) -> frozenset[int]:
-        """Returns what the search that was taught may note next, or the scratchpad's `end` if it is done.
+        """Returns the tokens that may come next in the search that the task teaches for its scratchpad.
 
-        Only the path is graded, so nearly any other note could still lead to a right answer too.
+        That is the token `end` if the search is done. The task's grades cannot tell, since only the
+        path is graded, and nearly any scratchpad could still lead to a right one.
         """
         notes = self.example.answer
         if self.task.read_nodes(notes) is None or not self.task.has_answer(self.example):
             return frozenset()
+        # The task gives right tokens only along a whole answer. So the scratchpad so far is completed
+        # with `end` and a right path, and the task is asked about the token after the last note.
         solution = self.task.solved(self.example, random.Random(0)).answer
         with_path = replace(self.example, answer=notes + solution[solution.index(end) :])
         return frozenset(self.task.right_tokens(with_path)[len(notes)])

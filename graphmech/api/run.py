@@ -160,14 +160,16 @@ class Run(Inspector):
         record = self.stored_record()
         if record is not None:
             return record
-        # A folder that `evaluate` wrote holds a copy of its parent's program, even if it never tested it.
+        # This job measured no program. But if `evaluate` wrote the folder, it holds a copy of the parent
+        # run's program, which `stored_program` reads. That has yet to be tested on this run's prompts.
         inherited = None if self._has_other_loops else stored_program(self.folder)
         return self._measure_program(inherited)
 
     def _was_trained_on(self, examples: Sequence[Example]) -> Mask:
         """Returns, for each example, whether its hash is among those that the model was trained on."""
         hashes = numpy.array([example.split_hash for example in examples], numpy.uint64)
-        # Drawing the training batches again is slow. It is skipped if no hash is in the training split.
+        # Training examples come from the user's files, or are sampled. To know the sampled ones, all
+        # batches must be drawn again, which is slow. If no hash could be among them, the files suffice.
         if may_be_sampled_for_training(hashes).any():
             return self._whole_training_set.holds(hashes)
         return self._training_set_from_files.holds(hashes)

@@ -74,8 +74,8 @@ def patchable_pairs(
 ) -> list[PromptPair]:
     """Returns the pairs that were not trained on, and whose two prompts get different predictions.
 
-    Pairs from `run.pairs` are returned as they are, since the user chose their split or their prompts
-    there. Raises if no pair is left.
+    If all the pairs come from `run.pairs`, they are returned as they are, since the user chose their
+    split or their prompts there. In a mixed list, all are screened. Raises if no pair is left.
     """
     entries = list(pairs) if isinstance(pairs, Iterable) else []
     if not entries:

@@ -47,6 +47,11 @@ Terms:
     link          An edge of a circuit or of an attribution graph.
     evidence      The edges that a right answer rests on. The page calls them the ground truth.
     look          A rule's claim that some heads attend to the edges that it keeps.
+    call          One run of a rule, at one position. It keeps some edges.
+    round         One latent thought, or one loop.
+    walk          A rule that is a breadth-first search, with one call in each round. It `thinks` if its
+                  rounds are latent thoughts.
+    fetch         A rule that copies into each node of a scratchpad the edges that end at that node.
     loop          One run of a looped model's repeated layers, from 1. Its first layer runs before loop 1.
     slip          The first wrong token of an answer. The page calls it the first wrong step.
 """

@@ -52,13 +52,18 @@ def _share_of_gap(score: float, explanation: Explanation) -> float:
 def _held_edges(step: Prediction) -> list[int | None]:
     """Returns, for each position, the index of the edge that a head finds there, if any.
 
-    Some models merge an edge into a token of the next one, which is measured if they have a program.
+    A token of the list usually holds its own edge. But some models copy an edge into a token of the
+    next edge, and heads then read it there. A program's `edge_locator` has measured where, so it is
+    used if the model has a program.
     """
     held = [token.edge for token in step.layout]
     if program := step.known_program():
+        # A passage is the example as a theory sees it. Memorized edges (`recalls`) play no part here.
         passage = Passage(step.task, step.example, recalls=False)
-        for position, edge in program.edge_locator.in_passage(passage).holds.nonzero().tolist():
-            if held[position] is not None:  # the keyword after the list keeps its own name
+        token_holds_edge = program.edge_locator.in_passage(passage).holds  # [position, edge]
+        for position, edge in token_holds_edge.nonzero().tolist():
+            # The keyword after the list may hold the last edge, but the page shows it as a keyword.
+            if held[position] is not None:
                 held[position] = edge
     return held
 

@@ -19,16 +19,19 @@ def draw_smallest_failures(findings: Findings, task: Task, how: PictureOptions) 
         answered = replace(asked, answer=task.vocab.encode(str(row.answer)))
         reference = replace(asked, answer=task.vocab.encode(str(row.right)))
         right_edges = _edges_of_right_answer(task, reference)
+        # The picture marks all these edges alike, so any of them will do as the most needed.
         evidence = Evidence(right_edges, needed=right_edges[0]) if right_edges else None
-        question = task.layout.question_text(task.layout.with_thoughts(asked, 0))
+        without_thoughts = task.layout.with_thoughts(asked, count=0)
+        question = task.layout.question_text(without_thoughts)
         scene = TitledScene(question, graph_with_answer(task, answered, evidence))
 
         path = findings.picture_path(picture_name(number))
         if how.pictures and (how.redraw or not path.exists()):
             save_image([scene], path)
-        if how.printed:
-            save_image([scene], path.with_suffix(f".{how.printed}"))
-        if how.pictures or how.printed:
+        print_format = how.printed  # such as "pdf", if a copy for print is wanted
+        if print_format:
+            save_image([scene], path.with_suffix(f".{print_format}"))
+        if how.pictures or print_format:
             walked = {asked.graph.index.get(edge) for edge in task.walked(answered)}
             edges = [
                 {
@@ -44,5 +47,7 @@ def draw_smallest_failures(findings: Findings, task: Task, how: PictureOptions) 
 
 def _edges_of_right_answer(task: Task, reference: Example) -> tuple[int, ...]:
     """Returns the indices of the edges that the answer rests on, apart from its scratchpad."""
-    evidence = task.plain.evidence(task.as_plain(reference))
-    return tuple(dict.fromkeys(edge for step in evidence if step for edge in step.edges))
+    # The plain task is the same task with no scratchpad and no special format.
+    evidence_by_token = task.plain.evidence(task.as_plain(reference))
+    edges = [edge for evidence in evidence_by_token if evidence for edge in evidence.edges]
+    return tuple(dict.fromkeys(edges))

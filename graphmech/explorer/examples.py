@@ -84,6 +84,7 @@ def sample_of(reasoner: Reasoner, setup: Setup) -> OpeningExample:
 
 
 def _short_grade(task: Task, answered: Example) -> str:
+    """Returns "right" or "wrong", with any reason. A test prompt always has a right answer."""
     if slip := explain_slip(task, answered):
         return f"wrong: {slip.why}"
     return "right" if task.is_right(answered) else "wrong"
@@ -92,8 +93,10 @@ def _short_grade(task: Task, answered: Example) -> str:
 def _write_examples(run: Run, findings: StoredFindings, how: PictureOptions) -> list[Block]:
     """Traces each stored prompt and writes its files. Returns the report's section about them."""
     blocks: list[Block] = [_INTRODUCTION]
-    patching = under("mechanism/", findings)
-    may_draw_circuit = "pairs" not in patching or finds_circuit(patching)
+    # No example is drawn as a circuit if patching over many pairs has found that there is none.
+    patching_metrics = under("mechanism/", findings)
+    patching_was_measured = "pairs" in patching_metrics
+    may_draw_circuit = not patching_was_measured or finds_circuit(patching_metrics)
     for number, prompt in enumerate(read_json(run.path / PROMPTS_FILE), start=1):
         step = _step_to_show(run, prompt)
         folder = run.path / "traces" / str(number)

@@ -78,13 +78,16 @@ class _Layout(NamedTuple):
             middle = (self.size / 2, self.size / 2)
             centre = self.centres[source]
             return self_loop(centre, middle, line, self.node_radius, self.arrowhead_length)
-        bend = self._clear_bend(edge, line, usual_bend)
+        bend = self._choose_bend(edge, line, usual_bend)
         self.bends[source, target].append(bend)
         self.bends[target, source].append(-bend)
         return self._arrow(edge, line, bend)
 
-    def _clear_bend(self, edge: Edge, line: LineStyle, usual_bend: float) -> float:
-        """Returns the bend nearest the usual one that is clear, or else the one that comes closest to it."""
+    def _choose_bend(self, edge: Edge, line: LineStyle, usual_bend: float) -> float:
+        """Returns the bend nearest the usual one at which the arrow avoids other nodes and arrows.
+
+        If there is none, it returns the bend at which the arrow crowds them least.
+        """
         others = numpy.array([centre for node, centre in self.centres.items() if node not in edge])
         source, target = edge
         # An arrow's middle lies this far to the side, for each unit of bend.

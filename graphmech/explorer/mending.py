@@ -67,21 +67,31 @@ class Mending(NamedTuple):
 
 
 def try_to_mend(step: Prediction, program: Program) -> Mending:
-    """Steers each of the program's looks right at this step, and returns what the model then says."""
+    """Steers each of the program's looks right at this step, and returns what the model then says.
+
+    A call is one run of a rule, at one position. Each call is steered alone, then all those of one
+    rule, and then all those of all rules.
+    """
+    # `program.language` has the rules as data, and `program.theory` has them as code that runs. That
+    # code takes the step in a form of its own, with the world's memorized edges if it `recalls` any.
     theory = program.theory
     theory_step = last_step(step.task, step.example, theory.recalls)
     outcome = theory.try_run(theory_step)
-    listed_tokens = program.edge_locator.in_passage(theory_step.passage)
+    # This tells which positions hold which of the prompt's edges.
+    edge_locations = program.edge_locator.in_passage(theory_step.passage)
 
     def attempt(rule: int | None, calls: Sequence[Call]) -> Attempt:
         at_kept_edges = []
         at_all_edges = []
         for call in calls:
             # Heads can also find an edge at a token of the scratchpad.
-            tokens = tokens_read_by(call, outcome.calls, theory_step, listed_tokens, theory.model)
-            steer = Steer(call.heads, call.position, tokens, tokens.holding(call.kept))
-            at_kept_edges.append(steer)
-            at_all_edges.append(steer._replace(targets=tokens.holds.any(1)))
+            locations = tokens_read_by(
+                call, outcome.calls, theory_step, edge_locations, theory.model
+            )
+            holds_a_kept_edge = locations.holding(call.kept)  # a mask of positions
+            holds_any_edge = locations.holds.any(1)
+            at_kept_edges.append(Steer(call.heads, call.position, locations, holds_a_kept_edge))
+            at_all_edges.append(Steer(call.heads, call.position, locations, holds_any_edge))
         return Attempt(rule, tuple(calls), _said(step, at_kept_edges), _said(step, at_all_edges))
 
     calls_by_rule = {}
@@ -129,6 +139,8 @@ class _AllSteers(Hooks):
             visible = slice(steer.position + 1)
             for head in steer.heads:
                 if head.layer == layer:
+                    # Each kind of token, such as an edge's source, keeps its total attention.
+                    # `kinds` is one-hot, as [key, kind].
                     kinds = steer.edge_tokens.kinds[visible].to(pattern)
                     targets = steer.targets[visible].to(pattern.device)
                     row = pattern[0, head.head, steer.position, visible]

@@ -94,7 +94,8 @@ def _name(step: Prediction, program: Program, attempt: Attempt) -> str:
         return "all rules"
     rule = program.language.rules[attempt.rule]
     name = f"rule {attempt.rule + 1}"
-    if rule.thinks or rule.walks_from:
+    searches_in_rounds = rule.thinks or rule.walks_from
+    if searches_in_rounds:
         noun = "thought" if rule.thinks else "loop"
         first = round_of(step, rule, attempt.calls[0])
         last = round_of(step, rule, attempt.calls[-1])
@@ -102,6 +103,7 @@ def _name(step: Prediction, program: Program, attempt: Attempt) -> str:
         return f"{name} in {rounds}"
     if not rule.fetches:
         return name
+    # A fetch has one call at each node of the scratchpad.
     if len(attempt.calls) > 1:
         return f"{name} at every node of the scratchpad"
     return f"{name} at the scratchpad's {step.tokens[attempt.calls[0].position]}"

@@ -45,7 +45,7 @@ def program_view(step: Prediction, program: Program) -> list[dict[str, Any]]:
     definitions: list[Rule | Answer] = [*program.language.rules, *program.language.answers]
     lines = []
     for definition, printed in zip(definitions, printer.entries(), strict=True):
-        line = {**printed._asdict(), "notes": printer.words.notes_on(definition)}
+        line = {**printed._asdict(), "notes": printer.words.glossary_for(definition)}
         if isinstance(definition, Rule):
             line["views"] = _call_views(step, program, definition, outcomes)
             line["spansThoughts"] = definition.thinks
@@ -143,6 +143,7 @@ def _walk_details(
 ) -> list[dict[str, Any]]:
     """Returns, for each round of a walk, what its variables then hold and where the real heads arrive.
 
+    A walk is a rule that searches breadth first, by one edge in each round.
     `reaches` has the nodes to which the real heads' edges lead, each with the attention on those edges.
     `onKept` is their attention on the edges that the rule keeps.
     """
@@ -160,15 +161,17 @@ def _walk_details(
         frontier = _ends(kept, keep.end) - visited
         visited |= frontier
         if walk.stops:
+            # Such a search ends when it arrives at the current node. Its variable holds the nodes from
+            # which it has arrived there, which are the candidates for the answer's next node.
             current = _nodes_named(CURRENT, program, theory_step)
             arriving = [edge for edge in kept if _ends([edge], keep.end) & current]
-            own_set = _ends(arriving, OPPOSITE[keep.end])
+            variable_nodes = _ends(arriving, OPPOSITE[keep.end])
         else:
-            own_set = visited
+            variable_nodes = visited
         by_edge = (_mean_attention(step, call) @ tokens_of_edges).tolist()
         details.append(
             {
-                "holds": {FRONTIER: sorted(frontier), keep.name: sorted(own_set)},
+                "holds": {FRONTIER: sorted(frontier), keep.name: sorted(variable_nodes)},
                 "reaches": _reached_nodes(zip(edges, by_edge, strict=True), keep.end),
                 "onKept": round(sum(by_edge[index] for index in call.kept), 2),
             }

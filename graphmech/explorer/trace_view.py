@@ -148,8 +148,11 @@ def _strongest_links(
     """
     total_input_weight = torch.ones(len(graph.nodes))
     for block in graph.inputs:
+        # A block's weights are [source, target].
         total_input_weight[block.targets] = block.weights.abs().sum(0).clamp(min=1e-10)
-    influence_per_weight = (graph.influence + graph.logit_weights) / total_input_weight
+    # Influence flows back from the logits. They receive none, and start with their probabilities.
+    influence_to_divide = graph.influence + graph.logit_weights
+    influence_per_weight = influence_to_divide / total_input_weight
     weights = graph.subgraph(on_page).adjacency()  # [target, source]
     scores = weights.abs() * influence_per_weight[on_page, None]
 

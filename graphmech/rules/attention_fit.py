@@ -43,9 +43,11 @@ class AttentionFit:
         The prediction takes a head's total attention on edges at a step, and spreads it uniformly
         over the kept edges. If no edge is kept, it spreads it over all of them. A cosine sees little
         but peaks, so a bonus is added for how much more than uniform attention the kept edges get.
+        Only the steps that need a search count (see `RoleAttention.needs_search`).
         """
         needs_search = self.observations.attention[rule.role].needs_search
         listed_count = self._listed_count(rule)
+        # The parts of the cosine and of the bonus, each summed over all patterns and steps.
         dot_product = 0.0
         actual_squared = predicted_squared = EPSILON
         excess_on_kept = 0.0
@@ -59,7 +61,8 @@ class AttentionFit:
             on_edges = attention.sum(1)
             on_kept = (attention * kept).sum(1)
 
-            # The prediction is the same on each of its edges, so it need not be built in full.
+            # The prediction puts one value p on each of n edges, so it need not be built in full.
+            # Since n * p is `on_edges`, its squared norm n * p * p is p * `on_edges`.
             predicted_per_edge = on_edges / numpy.where(keeps_any, kept_count, listed_count)
             dot_product += predicted_per_edge @ numpy.where(keeps_any, on_kept, on_edges)
             predicted_squared += predicted_per_edge @ on_edges

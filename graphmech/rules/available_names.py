@@ -41,11 +41,13 @@ class AvailableNames:
     def given(self, role: Role, allow_missing: bool = False) -> list[str]:
         """Returns the given names that are known at the tokens of a role.
 
-        A single node may be missing at some steps, as `previous` is at the first. It can be matched
-        but not said, so it is returned only with `allow_missing`.
+        A single node may be missing at some steps, as `previous` is at the first. A rule can still
+        filter edges by it, but an answer cannot output it. So it is returned only with `allow_missing`.
         """
         if is_thinking(role):
-            role = thought_role(1)  # no token has the thinking role, but this one knows as much
+            # The thinking role stands for all latent thoughts at once, so no token has it. The same
+            # names are known at the first thought's token.
+            role = thought_role(1)
         rows = self._rows_by_role[role]
         if len(rows) == 0:  # no step follows the role, so its tokens are within the prompt
             return self._given_within_prompt(role)
@@ -83,9 +85,10 @@ class AvailableNames:
         """Returns every condition that a rule could put on edges, when it runs after `rules`."""
         names = self.given(rule.role, allow_missing=True)
         names += self.made(rules, rule.role, rule.heads[-1].layer)
-        # A set of both ends of directed edges may be said, but has lost their direction too.
-        keeps = [keep for earlier in rules for keep in earlier.keeps]
-        unmatchable = {keep.name for keep in keeps if keep.end not in self._matchable_ends}
+        # A set that mixes the sources and targets of directed edges would blur their direction.
+        # An answer may use such a set, but no rule may filter by it.
+        made_sets = [keep for earlier in rules for keep in earlier.keeps]
+        unmatchable = {made.name for made in made_sets if made.end not in self._matchable_ends}
         names = [name for name in names if name not in unmatchable]
         return [
             Match(end, name, negated)

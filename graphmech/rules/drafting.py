@@ -77,19 +77,11 @@ class Drafter:
                 yield draft
 
     def _draft(self, groups: Sequence[HeadGroup], style: Style) -> tuple[Rule, ...]:
-        thinking_groups = [group for group in groups if is_thinking(group.role)]
+        """Returns the walks, and then an ordinary rule or a fetch for each of the other groups."""
         token_groups = [group for group in groups if not is_thinking(group.role)]
 
         # Walks come first, since a head that runs in the same loops can use what they have reached.
-        walks = []
-        if walk := self._walk_in_thoughts(thinking_groups, set_name=f"walk_{len(groups)}"):
-            walks.append(walk)
-        groups_without_walk = []
-        for index, group in enumerate(token_groups):
-            if walk := self._walk_in_loops(group, set_name=f"walk_{index}"):
-                walks.append(walk)
-            else:
-                groups_without_walk.append(group)
+        walks, groups_without_walk = self._draft_walks(groups)
         if style.walks_stop:
             walks = [replace(walk, stops=self._can_stop_at_current(walk)) for walk in walks]
 
@@ -99,7 +91,8 @@ class Drafter:
             if not rule.filters and not rule.reads_notes:
                 continue  # no condition describes these heads
             rule = self._without_idle_loops(rules, rule)
-            if not self._should_fetch(rule, token_groups):  # a rule that makes no set is a fetch
+            # A fetch is a rule that makes no set. Any other gets one for each informative end.
+            if not self._should_fetch(rule, token_groups):
                 keeps = (Keep(f"{end}_{len(rules)}", end) for end in self._informative_ends(rule))
                 rule = replace(rule, keeps=tuple(keeps))
             rules = self._add_or_merge(rules, rule, style.merges_freely)
@@ -200,6 +193,24 @@ class Drafter:
         return similarity(with_earlier_filters) > similarity(rule) - _SIMILARITY_PER_MATCH
 
     # Walks. A walk depends on no other rule, so `rules` is empty for them.
+
+    def _draft_walks(self, groups: Sequence[HeadGroup]) -> tuple[list[Rule], list[HeadGroup]]:
+        """Returns the walks, and the groups outside latent thoughts that got none."""
+        thinking_groups = [group for group in groups if is_thinking(group.role)]
+        token_groups = [group for group in groups if not is_thinking(group.role)]
+
+        # Each walk's set needs a name of its own. A looped walk's has its group's index, so the walk
+        # in thoughts takes a number that is beyond all of those.
+        walks = []
+        if walk := self._walk_in_thoughts(thinking_groups, set_name=f"walk_{len(groups)}"):
+            walks.append(walk)
+        groups_without_walk = []
+        for index, group in enumerate(token_groups):
+            if walk := self._walk_in_loops(group, set_name=f"walk_{index}"):
+                walks.append(walk)
+            else:
+                groups_without_walk.append(group)
+        return walks, groups_without_walk
 
     def _walk_in_loops(self, group: HeadGroup, set_name: str) -> Rule | None:
         """Returns a walk for a looped head, or None if an ordinary rule describes it as well."""

@@ -39,7 +39,7 @@ class RoleEvidence:
         self.role = role
         self.step_indices = observations.arrays.rows_of(role)
         """The role's steps, as indices into `Observations.steps`."""
-        self.unsteered = slice(len(self.step_indices))
+        self.unsteered_rows = slice(len(self.step_indices))
         """Selects the unsteered rows of the table."""
         self.trial_rows: dict[HeadGroup, TrialRows] = {}
         """It has an entry for each rule that was steered at any of the role's steps."""
@@ -47,26 +47,32 @@ class RoleEvidence:
         # The table is built in blocks: the unsteered steps, and then the trials of each rule.
         step_blocks = [self.step_indices]
         token_blocks = [numpy.array(observations.model_tokens)[self.step_indices]]
-        steered = {}
+        steering_by_group = {}
         for group, all_trials in trials.items():
             at_this_role = numpy.isin(all_trials.rows, self.step_indices)
             if not at_this_role.any():
                 continue
-            trial_steps, loops, edges, tokens = (array[at_this_role] for array in all_trials)
+            trial_steps = all_trials.rows[at_this_role]  # indices into `Observations.steps`
+            loops = all_trials.loops[at_this_role]  # [step, trial]
+            edges = all_trials.edges[at_this_role]  # [step, trial, edge]
+            tokens = all_trials.model_tokens[at_this_role]  # [step, trial]
+
             first_row = sum(len(block) for block in step_blocks)
-            new_rows = first_row + numpy.arange(tokens.size)
+            table_rows = first_row + numpy.arange(tokens.size)
             self.trial_rows[group] = TrialRows(
-                steered=new_rows.reshape(tokens.shape),
+                steered=table_rows.reshape(tokens.shape),
                 unsteered=numpy.searchsorted(self.step_indices, trial_steps),
             )
-            steered[group] = SteeredRows(new_rows, loops.ravel(), edges.reshape(tokens.size, -1))
+            steering_by_group[group] = SteeredRows(
+                table_rows, loops.ravel(), edges.reshape(tokens.size, -1)
+            )
             step_blocks.append(trial_steps.repeat(tokens.shape[1]))
             token_blocks.append(tokens.ravel())
 
         self.arrays = observations.arrays.take(numpy.concatenate(step_blocks))
-        self.arrays.steered = steered
+        self.arrays.steered = steering_by_group
         self.runner = Runner(self.arrays)
-        self.model_says: NodeSets = self.arrays.sets_writing(numpy.concatenate(token_blocks))
+        self.model_says: NodeSets = self.arrays.decode_tokens(numpy.concatenate(token_blocks))
         """The model's token in each row of the table, as the nodes or the keyword that it could mean."""
 
         # These describe only the unsteered rows.
@@ -74,7 +80,7 @@ class RoleEvidence:
         unsteered_arrays = observations.arrays.take(self.step_indices)
         self._unsteered_runner = Runner(unsteered_arrays)
         self.has_choice: RowMask = numpy.array([step.has_choice for step in steps])
-        self.right_answers = unsteered_arrays.sets_writing_any([step.right for step in steps])
+        self.right_answers = unsteered_arrays.decode_token_sets([step.right for step in steps])
         self.wrong_tokens_on_offer = sum(len(step.wrong_on_offer) for step in steps)
 
         self._weights = self._row_weights()
@@ -98,10 +104,10 @@ class RoleEvidence:
 
     def keywords_said(self) -> list[str]:
         """Returns the keywords that the unsteered model says after this role."""
-        model_says = self.model_says[self.unsteered]
+        model_says = self.model_says[self.unsteered_rows]
         keywords = []
         for keyword in self.arrays.keywords:
-            is_said = model_says == self.arrays.values[keyword][self.unsteered]
+            is_said = model_says == self.arrays.values[keyword][self.unsteered_rows]
             if is_said.mean() > _MIN_KEYWORD_SHARE:
                 keywords.append(keyword)
         return keywords
@@ -113,8 +119,8 @@ class RoleEvidence:
     def unsteered_agreement(self, rules: tuple[Rule, ...], answer: Answer) -> float:
         """Returns an answer's total agreement on the unsteered rows alone, which is quick to work out."""
         predicted = self._unsteered_runner.predict(rules, answer)
-        agreement = _agreement(predicted, self.model_says[self.unsteered])
-        return float(self._weights[self.unsteered] @ agreement)
+        agreement = _agreement(predicted, self.model_says[self.unsteered_rows])
+        return float(self._weights[self.unsteered_rows] @ agreement)
 
 
 def _agreement(predicted: NodeSets, model_says: NodeSets) -> Float[numpy.ndarray, " row"]:

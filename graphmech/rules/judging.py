@@ -64,19 +64,22 @@ def with_verdicts(program: Rules, result: CheckResult) -> Record:
 def confirmed_search_depths(program: Rules, task: Task, result: CheckResult) -> tuple[int, int]:
     """Returns how many edges deep the model is shown to search, forward and backward.
 
-    The rules describe steps of a search, and only those count that the tests have confirmed.
+    The rules describe hops of a search, and only those count that the tests have confirmed.
     """
-    steps = [step for step in search_steps(task, program) if _is_confirmed(step, program, result)]
-    forward = max((step.distance for step in steps if step.is_forward), default=0)
-    backward = max((step.distance for step in steps if not step.is_forward), default=0)
+    hops = [hop for hop in search_steps(task, program) if _is_confirmed(hop, program, result)]
+    forward = max((hop.distance for hop in hops if hop.is_forward), default=0)
+    backward = max((hop.distance for hop in hops if not hop.is_forward), default=0)
     return forward, backward
 
 
-def _is_confirmed(step: SearchStep, program: Rules, result: CheckResult) -> bool:
+def _is_confirmed(hop: SearchStep, program: Rules, result: CheckResult) -> bool:
     """Tells whether steering the rule that makes a set moves the attention of the rule that uses it."""
-    maker_looks = _looks_of(program.rules[step.maker], result)
-    user_looks = _looks_of(program.rules[step.user], result)
-    # A head may attend to all the nodes of a scratchpad alike, so only the answer shows what they hold.
-    if step.through_notes and any(look.confirmed for look in maker_looks.values()):
+    maker_looks = _looks_of(program.rules[hop.maker], result)
+    user_looks = _looks_of(program.rules[hop.user], result)
+    # The user may attend to all the nodes of a scratchpad alike, so its attention need not move. It is
+    # then enough that the maker is confirmed, which shows that steering it changes the model's token.
+    if hop.through_notes and any(look.confirmed for look in maker_looks.values()):
         return True
-    return any(index in look.builds_on for look in user_looks.values() for index in maker_looks)
+    # `builds_on` has the indices of the looks whose steering moved this look's attention.
+    looks_that_move_the_user = {index for look in user_looks.values() for index in look.builds_on}
+    return not looks_that_move_the_user.isdisjoint(maker_looks)

@@ -39,6 +39,7 @@ def name_sets(program: Rules, task: Task) -> Rules:
 
 def _describe_set(rule: Rule, keep: Keep, new_names: Mapping[str, str]) -> str:
     """Returns a name for one of a rule's sets. `new_names` has those of the earlier rules' sets."""
+    # `via` always names the nodes through which a path to the goal may go on.
     if rule.walks_from:
         return "via" if rule.stops else "reached"
     if rule.reads_notes:
@@ -50,10 +51,15 @@ def _describe_set(rule: Rule, keep: Keep, new_names: Mapping[str, str]) -> str:
     if reads_a_made_set and matches_both_ends:
         return "via"  # such as the edges from `successors` to the goal, which link two sets
 
-    # The remaining names say that the set lies one edge away from the first match's nodes.
     has_alternatives = len(rule.filters[0].matches) > 1
     if first_match.negated or first_match.end == keep.end or has_alternatives:
-        return f"chosen_{_PLURAL_OF_END[keep.end]}"  # it does not, so nothing more can be said
+        return f"chosen_{_PLURAL_OF_END[keep.end]}"  # the set has no simple relation to another
+    return _describe_neighbours(rule, keep, new_names)
+
+
+def _describe_neighbours(rule: Rule, keep: Keep, new_names: Mapping[str, str]) -> str:
+    """Returns a name for a set that lies one edge away from the nodes of its rule's first match."""
+    first_match, *other_matches = rule.matches
     narrowed_to = {
         match.nodes for match in other_matches if match.end == keep.end and not match.negated
     }
@@ -111,18 +117,20 @@ def _steps_in_one_direction(task: Task, program: Rules, is_forward: bool) -> Ite
         if rule.fetches and not is_forward:
             yield from _steps_through_fetch(program, index)
         for match in rule.matches:
-            used = reached.get(rule.walks_from or match.nodes)
-            if used is None or match.negated:
+            # A walk's match names its own frontier, which starts as the node that it walks from.
+            input_name = rule.walks_from or match.nodes
+            if input_name not in reached or match.negated:
                 continue
+            used = reached[input_name]
             if used.maker is not None:
                 yield SearchStep(is_forward, used.distance, used.maker, user=index)
+            # Each of the rule's sets that lies across an edge takes the search further.
             for keep in rule.keeps:
                 if not _crosses_edge(task, match.end, keep.end, is_forward):
                     continue
                 reached[keep.name] = _Reached(used.distance + rule.repeats, maker=index)
-                if (
-                    rule.repeats > 1
-                ):  # a walk's last loop uses what all its other loops have reached
+                # A walk's last loop uses what all its other loops have reached.
+                if rule.repeats > 1:
                     yield SearchStep(is_forward, rule.repeats - 1, maker=index, user=index)
 
 
@@ -141,21 +149,21 @@ def scratchpad_search(program: Rules) -> list[int]:
     In such a search, each note is the source of an edge into an earlier note, and the final answer reads
     the notes. If any rule can supply a note in another way, the scratchpad is no search, and there are none.
     """
-    answers = {answer.role: answer for answer in program.answers}
-    note_answer = answers.pop(SCRATCHPAD, None)
-    final_answer = Rules(program.rules, tuple(answers.values())).without_unused()
+    note_answer = next((answer for answer in program.answers if answer.role == SCRATCHPAD), None)
+    other_answers = tuple(answer for answer in program.answers if answer.role != SCRATCHPAD)
+    final_answer = Rules(program.rules, other_answers).without_unused()
     reads_the_notes = ALL_NOTES in final_answer.used_names or any(
         rule.reads_notes for rule in final_answer.rules
     )
     if note_answer is None or not reads_the_notes:
         return []
 
-    sets_of_notes = {*note_answer.votes, *note_answer.among}
+    sets_supplying_notes = {*note_answer.votes, *note_answer.among}
     never_repeats_a_note = bool({NOTED, ALL_NOTES} & set(note_answer.but))
     indices = []
     for index, rule in enumerate(program.rules):
         for keep in rule.keeps:
-            if keep.name not in sets_of_notes:
+            if keep.name not in sets_supplying_notes:
                 continue
             # Both ends of an edge into a note, less that note, are the edge's source.
             keeps_source = keep.end == SOURCE or (keep.end == EITHER and never_repeats_a_note)
@@ -175,15 +183,18 @@ def _keeps_only_edges_into_notes(rule: Rule) -> bool:
 def nodes_looked_from(rule: Rule) -> set[str]:
     """Returns those of `current`, `start` and `goal` whose edges a rule picks out of the whole list.
 
-    A rule that keeps only the edges from the current node to the goal looks from neither. It tests for
-    one edge, and learns nothing of what else lies next to them.
+    These are the nodes from which the rule explores the graph, and not the token at which it runs.
+    A rule that keeps only the edges from the current node to the goal explores from neither. It tests
+    for one edge, and learns nothing of what else lies next to them.
     """
     selecting = [
         filter_
         for filter_ in rule.hard_filters
         if not all(match.negated for match in filter_.matches)
     ]
-    if rule.reads_notes or len(selecting) != 1 or selecting[0].needs_all:
+    # An edge must pass every filter. So a second one, like `needs_all`, pins down more than one node.
+    has_one_condition = len(selecting) == 1 and not selecting[0].needs_all
+    if rule.reads_notes or not has_one_condition:
         return set()
     names = {rule.walks_from or match.nodes for match in selecting[0].matches if not match.negated}
     return names & {CURRENT, START, GOAL}
@@ -192,14 +203,16 @@ def nodes_looked_from(rule: Rule) -> set[str]:
 def _origins(task: Task, is_forward: bool) -> list[str]:
     """Returns the given nodes from which a search would go in that direction.
 
-    Forward is the direction in which the answer is written.
+    Forward is the direction in which the answer is written, so a forward search goes on from the
+    answer's last node. A scratchpad holds a backward search, which goes on from its last note.
     """
     last_written = CURRENT if is_forward else NOTED
     has_start_and_goal = len(task.node_names) == 2 and task.node_names[1] == GOAL
     if not has_start_and_goal:
         return [last_written]
     start, goal = (identifier(name, RESERVED) for name in task.node_names)
-    follows_the_edges = is_forward != task.writes_backward
+    # If the task writes its paths from the goal to the start, forward is against the edges.
+    follows_the_edges = not is_forward if task.writes_backward else is_forward
     return [last_written, start if follows_the_edges else goal]
 
 

@@ -144,15 +144,17 @@ class Printer:
             branch_role = rule.role if rule.role in branch_roles else branch_roles[-1]
             if branch_role == answer.role and rule.head_group not in used_by_any_answer:
                 unused_names += rule.made_names
-        printed = {rule.head_group for rule in rules_needed_for(rules, answer.used_names)}
-        return [
-            rule for rule in rules_needed_for(rules, unused_names) if rule.head_group not in printed
-        ]
+
+        # An unused rule can run only after the rules whose sets it reads. Those come with it, unless
+        # this branch has already printed them for its answer.
+        with_dependencies = rules_needed_for(rules, unused_names)
+        already_printed = {rule.head_group for rule in rules_needed_for(rules, answer.used_names)}
+        return [rule for rule in with_dependencies if rule.head_group not in already_printed]
 
     # Rules
 
     def _rule(self, rule: Rule, is_at_earlier_token: bool) -> str:
-        """Returns a rule's code. Unless its heads look from the last token, it says `at=` which."""
+        """Returns a rule's code. If its heads run at an earlier token, `look` gets that role as `at=`."""
         at_argument = f", at={_string_literal(rule.role.typed)}" if is_at_earlier_token else ""
         if rule.is_join:
             lines = _join_lines(rule)
@@ -303,11 +305,15 @@ def _join_lines(join: Rule) -> list[str]:
 
     Only old programs have joins. A join's match names an end of `(x, y)` and, in its `nodes`, an end
     of `(u, v)`. It does not call `look`, which cannot stand at a token within the list of edges.
+    For example, the sources of the earlier edges that end where `(u, v)` starts are:
+
+        name = {(u, v): {x for x, y in edges[:n] if y == u} for n, (u, v) in enumerate(edges)}
     """
-    tests = [
-        _overlap_test(_edge_end(match.end, edge="x, y"), _edge_end(match.nodes))
-        for match in join.matches
-    ]
+    tests = []
+    for match in join.matches:
+        end_of_earlier_edge = _edge_end(match.end, edge="x, y")
+        end_of_this_edge = _edge_end(match.nodes)
+        tests.append(_overlap_test(end_of_earlier_edge, end_of_this_edge))
     lines = []
     for keep in join.keeps:
         nodes = _set_of_ends(keep.end, "edges[:n]", edge="x, y", condition=" and ".join(tests))

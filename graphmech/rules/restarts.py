@@ -40,7 +40,7 @@ class StartingPoints:
 
     def templates(self, program: Rules) -> list[Rules]:
         """Returns the program with each template as its answer. They keep its way to say keywords."""
-        base = self._keyword_part(program)
+        base = self._best_way_to_stop(program)
         made_sets = self._available_names.made(program.rules, self._role)
         simple = list(self._simple_answers(base, made_sets))
 
@@ -53,11 +53,12 @@ class StartingPoints:
             answers += self._treating_the_first_step_apart(base, simple, made_sets)
         return [program.with_answer(answer) for answer in answers]
 
-    def _keyword_part(self, program: Rules) -> Answer:
-        """Returns an answer with only the program's fallback keyword, and its guards that need no rule.
+    def _best_way_to_stop(self, program: Rules) -> Answer:
+        """Returns an answer that only knows when to stop, on which the templates are built.
 
-        That is the part that ends an answer, as `if current == goal: say <END>` does. If the program
-        has no such guard, the best one that compares two given nodes may take the fallback's place.
+        It has the program's fallback keyword, and its guards that need no rule, such as
+        `if current == goal: say <END>`. If there is no such guard, every guard that compares two
+        given nodes is tried in the fallback's place, and the option that fits best wins.
         """
         [answer] = program.answers
         needing_no_rule = {*self._given_names, *self._keywords}
@@ -67,6 +68,7 @@ class StartingPoints:
             for nodes, keyword in product(combinations(self._given_nodes, 2), self._keywords):
                 guard = Guard(nodes, negated=False, says=keyword)
                 options.append(replace(answer, guards=(guard,), otherwise=()))
+        # An option can be scored only as a whole answer, so its votes are dropped afterwards.
         best = max(
             options, key=lambda option: self._scorer.unsteered_fit(program.with_answer(option))
         )

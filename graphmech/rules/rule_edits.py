@@ -41,7 +41,9 @@ def _edited_filters(rule: Rule, possible_matches: Sequence[Match]) -> Iterator[_
     """Yields the rule's filters after each possible edit."""
     filters = rule.filters
     matches = tuple(rule.matches)
-    if any(filter_.needs_all for filter_ in filters):
+    # A rule that adds up two matches (see `_additive_filters`) can only be taken apart again.
+    is_additive = any(filter_.needs_all for filter_ in filters)
+    if is_additive:
         yield from _split_additive_filters(matches)
         return
     if len(matches) == 2 and not any(match.negated for match in matches):

@@ -77,7 +77,10 @@ class Runner:
         return self.arrays.values.get(name, self._empty_sets)
 
     def _compute_last_set(self, rules: tuple[Rule, ...]) -> NodeSets:
-        """Returns the one set that the last of these rules makes."""
+        """Returns the set that the last of these rules makes.
+
+        They come from `rules_needed_for`, which has trimmed the last to the one set that was asked for.
+        """
         earlier_rules, rule = rules[:-1], rules[-1]
         end = rule.keeps[0].end
         kept = reduce(or_, self.kept_edges(earlier_rules, rule))

@@ -110,16 +110,19 @@ class Scorer:
 
     def _compute_penalty_without_alone(self, program: Rules) -> float:
         """Returns the penalty for the tests that need no new forward pass, which is all but `alone`."""
-        [answer] = program.answers
-        shortfalls = self._recorded_tests.shortfalls(program, answer)
+        shortfalls = self._recorded_tests.shortfalls(program)
         return _total_penalty(float(shortfall + _SAFETY_MARGIN) for shortfall in shortfalls)
 
 
 def _total_penalty(gaps_to_safe_pass: Iterable[float]) -> float:
-    """Adds up a little for each test that would only just pass, and much for each that would fail."""
+    """Adds up a little for each test that would only just pass, and much for each that would fail.
+
+    A gap is a test's shortfall plus the safety margin, so it is 0 or less for a safe pass.
+    """
     penalty = 0.0
     for gap in gaps_to_safe_pass:
-        if gap > _SAFETY_MARGIN:
+        fails_the_test = gap > _SAFETY_MARGIN
+        if fails_the_test:
             penalty += _PENALTY_FOR_FAILING + _PENALTY_SLOPE * gap
         elif gap > 0:
             penalty += _PENALTY_AT_THRESHOLD * gap / _SAFETY_MARGIN
@@ -144,9 +147,8 @@ def _answer_length(program: Rules) -> float:
     made_names = set(program.made_names)
     for index, guard in enumerate(answer.guards):
         if made_names.isdisjoint(guard.used_names):
-            length += (
-                index / 10
-            )  # a guard that needs no rule, such as `current == goal`, goes first
+            # A guard that needs no rule, such as `current == goal`, should come first.
+            length += index / 10
         else:
             length += 1
     # A recalled set counts three times, so that reading the prompt wins where both would do.

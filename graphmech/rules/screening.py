@@ -26,7 +26,7 @@ def find_heads_that_matter(observations: Observations) -> list[HeadGroup]:
     """Returns a group for each head and role that matter. A looped head comes with all its loops."""
     attending = []
     for role in observations.attention:
-        for heads in _heads_by_weights(observations.model.settings):
+        for heads in _heads_sharing_parameters(observations.model.settings):
             group = HeadGroup(heads, role)
             if observations.heads_attending_to_edges(group).heads:
                 attending.append(group)
@@ -34,7 +34,7 @@ def find_heads_that_matter(observations: Observations) -> list[HeadGroup]:
     return sorted(group for group in attending if logit_changes[group] >= _MIN_LOGIT_CHANGE)
 
 
-def _heads_by_weights(model: ModelSettings) -> list[tuple[Head, ...]]:
+def _heads_sharing_parameters(model: ModelSettings) -> list[tuple[Head, ...]]:
     """Groups the heads that share their weights. Without loops, each head is a group of its own."""
     groups = defaultdict[tuple[int, int], list[Head]](list)
     for layer in range(model.depth):

@@ -24,7 +24,7 @@ from jaxtyping import Bool
 
 from graphmech.rules.attention_fit import EPSILON, AttentionFit
 from graphmech.rules.evidence import RoleEvidence
-from graphmech.rules.language import Answer, Guard, Rule, Rules
+from graphmech.rules.language import Guard, Rule, Rules
 from graphmech.rules.step_arrays import NodeSets, RowMask, set_sizes
 from graphmech.rules.watching import Observations
 from graphmech.tasks import Role
@@ -54,15 +54,16 @@ class RecordedTests:
         self._attention_sums = lru_cache(maxsize=256)(attention_fit.sums_by_step)
         self._kept_without_steering = lru_cache(maxsize=64)(self._compute_kept_without_steering)
 
-    def shortfalls(self, program: Rules, answer: Answer) -> list[float]:
+    def shortfalls(self, program: Rules) -> list[float]:
         """Returns the shortfalls in `said` and `let in`, and then in the three tests of each rule."""
+        [answer] = program.answers
         evidence = self._evidence
         has_choice = evidence.has_choice
         if not has_choice.any():
             return []
         predicted = evidence.runner.predict(program.rules, answer)
-        unsteered = predicted[evidence.unsteered]
-        agrees = (unsteered & evidence.model_says[evidence.unsteered]) != 0
+        unsteered = predicted[evidence.unsteered_rows]
+        agrees = (unsteered & evidence.model_says[evidence.unsteered_rows]) != 0
         false_positives = set_sizes(unsteered & ~evidence.right_answers)[has_choice].sum()
         shortfalls = [
             results.MIN_SAID - agrees[has_choice].mean(),
@@ -74,13 +75,14 @@ class RecordedTests:
         for statement in program.execution_order(answer):
             if isinstance(statement, Guard):
                 fires = evidence.runner.guard_fires(program.rules, statement)
-                is_reached = is_reached & ~fires[evidence.unsteered]
+                is_reached = is_reached & ~fires[evidence.unsteered_rows]
                 continue
             rule = statement
             if rule.head_group not in evidence.trial_rows:
                 continue
             # The attention of a fetch was recorded only at the steps of its own role.
-            if rule.role == evidence.role or not rule.fetches:
+            is_fetch_of_another_role = rule.fetches and rule.role != evidence.role
+            if not is_fetch_of_another_role:
                 shortfalls.append(self._attention_shortfall(program.rules, rule, is_reached))
             shortfalls += self._steering_shortfalls(
                 program.rules, rule, predicted, is_tested=is_reached & agrees
@@ -123,17 +125,18 @@ class RecordedTests:
         has_choice = self._evidence.has_choice[rows.unsteered]
         steered = _success_rate(model_follows, is_counted & should_change, has_choice)
         unmoved = _success_rate(model_follows, is_counted & should_stay, has_choice)
-        if (
-            steered is None
-        ):  # a rule that hardly ever changes the answer has not been shown to matter
+        # A rule that hardly ever changes the answer has not been shown to matter.
+        if steered is None:
             steered = 0
-        if unmoved is None:  # a rule that nearly always changes it has done nothing wrong
+        # A rule that nearly always changes it has done nothing wrong.
+        if unmoved is None:
             unmoved = 1
         return results.MIN_STEERED - steered, results.MIN_UNMOVED - unmoved
 
     def _compute_kept_without_steering(
         self, rules: tuple[Rule, ...], rule: Rule
     ) -> _KeptWithoutSteering:
+        """Compares each trial's edges with those that the rule keeps unsteered, at that step and loop."""
         evidence = self._evidence
         rows = evidence.trial_rows[rule.head_group]
         shape = rows.steered.shape
@@ -141,12 +144,17 @@ class RecordedTests:
             return _KeptWithoutSteering(numpy.ones(shape, bool), numpy.zeros(shape, bool))
 
         kept_by_loop = evidence.runner.kept_edges(rules, rule)
-        unsteered = numpy.stack([kept[rows.unsteered] for kept in kept_by_loop])
+        unsteered = numpy.stack(
+            [kept[rows.unsteered] for kept in kept_by_loop]
+        )  # [loop, step, edge]
+
+        # The trials are stored in one flat list, step after step.
         trials = evidence.arrays.steered[rule.head_group]
         step_count, trials_per_step = shape
         step_of_trial = numpy.arange(step_count).repeat(trials_per_step)
+        # Drafts share their trials, so these may be of a rule with more loops than this one has.
         loop_of_trial = trials.loops.clip(max=len(unsteered) - 1)
-        kept = unsteered[loop_of_trial, step_of_trial]  # one row of edges for each trial
+        kept = unsteered[loop_of_trial, step_of_trial]  # [trial, edge]
         return _KeptWithoutSteering(
             any_edge=kept.any(1).reshape(shape),
             the_steered_edge=(kept & trials.edges).any(1).reshape(shape),

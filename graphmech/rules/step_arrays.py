@@ -138,12 +138,12 @@ class StepArrays:
         taken.steered = {}
         return taken
 
-    def sets_writing(self, tokens: Int[numpy.ndarray, " row"]) -> NodeSets:
-        """Returns, for each row, the nodes and keywords that would write that row's token."""
+    def decode_tokens(self, tokens: Int[numpy.ndarray, " row"]) -> NodeSets:
+        """Returns, for each row's token, the set of nodes or keywords that the token could mean."""
         return self._pack(self.tokens == tokens[:, None])
 
-    def sets_writing_any(self, tokens: Sequence[Collection[int]]) -> NodeSets:
-        """Returns, for each row, the nodes and keywords that would write any of that row's tokens."""
+    def decode_token_sets(self, tokens: Sequence[Collection[int]]) -> NodeSets:
+        """Returns, for each row's tokens, the set of nodes or keywords that any of them could mean."""
         is_member = []
         for token_by_bit, wanted in zip(self.tokens.tolist(), tokens, strict=True):
             is_member.append([token in wanted for token in token_by_bit])

@@ -93,14 +93,19 @@ def _empty_trials(rows: RowIndices, max_edges: int) -> Trials:
 
 
 def _rows_to_steer(observations: Observations, rule: Rule, draft: Sequence[Rule]) -> RowIndices:
-    """Returns the steps at which a rule is steered. A fetch is steered at the steps of its readers."""
+    """Returns the steps at which a rule is steered. A fetch is steered at the steps of its readers.
+
+    Most are steps with a choice, which are the only ones in `observations.attention`.
+    """
     rows: list[int] = []
     if rule.fetches:
         reader_roles = dict.fromkeys(reader.role for reader in draft if reader.reads_from(rule))
         for role in reader_roles:
-            rows.extend(observations.attention[role].rows[: _MAX_STEPS_WITH_CHOICE // 2])
+            with_choice = observations.attention[role].rows
+            rows.extend(with_choice[: _MAX_STEPS_WITH_CHOICE // 2])
     else:
-        rows.extend(observations.attention[rule.role].rows[:_MAX_STEPS_WITH_CHOICE])
+        with_choice = observations.attention[rule.role].rows
+        rows.extend(with_choice[:_MAX_STEPS_WITH_CHOICE])
         role_rows = observations.arrays.rows_of(rule.role)
         without_choice = [row for row in role_rows if not observations.steps[row].has_choice]
         rows.extend(without_choice[:_MAX_STEPS_WITHOUT_CHOICE])

@@ -45,7 +45,8 @@ class RecordedStep(NamedTuple):
         passage = self.step.passage
         if is_thinking(role):
             return passage.positions_forming_thoughts[0]
-        positions = passage.positions[role.typed, None]
+        # This dict is keyed by the role's name as a user types it, and by a node. None is any node.
+        positions = passage.positions[(role.typed, None)]
         return max(position for position in positions if position <= self.step.position)
 
     def list_and_note_tokens(self, position: int) -> EdgeTokens:
@@ -86,7 +87,7 @@ class Observations:
         self.passages = passages
         self.steps = [step for passage in passages for step in passage.steps]
         self.arrays = StepArrays(reasoner.task, self.steps)
-        self._merging = EdgeLocator(reasoner, [passage.example for passage in passages])
+        self._edge_locator = EdgeLocator(reasoner, [passage.example for passage in passages])
 
         self.model_tokens: list[int] = []
         """The token with the highest logit at each step."""
@@ -108,7 +109,7 @@ class Observations:
             if step.passage is not passage:
                 passage = step.passage
                 recording = Recording(self.model, passage)
-                list_tokens = self._merging.in_passage(passage)
+                list_tokens = self._edge_locator.in_passage(passage)
             yield RecordedStep(step, recording, list_tokens)
 
     def replay(self, jobs: Iterable[tuple[int, T]]) -> Iterator[tuple[RecordedStep, list[T]]]:

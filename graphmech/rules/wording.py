@@ -76,19 +76,25 @@ class Wording:
         return name in self._made_names or names_a_set(name)
 
     def notes(self) -> list[str]:
-        """Returns a sentence for each term of the program that does not explain itself."""
-        lines: list[Rule | Answer] = [*self._program.rules, *self._program.answers]
-        return list(dict.fromkeys(note for line in lines for note in self.notes_on(line)))
+        """Returns the program's glossary: a sentence for each term that does not explain itself.
 
-    def notes_on(self, line: Rule | Answer) -> list[str]:
-        """Returns those of the notes that it takes to work one rule or one answer by hand."""
+        These are footnotes for the reader, and have nothing to do with the notes of a scratchpad.
+        """
+        rules_and_answers: list[Rule | Answer] = [*self._program.rules, *self._program.answers]
         sentences = []
-        if isinstance(line, Rule):
+        for rule_or_answer in rules_and_answers:
+            sentences += self.glossary_for(rule_or_answer)
+        return list(dict.fromkeys(sentences))
+
+    def glossary_for(self, rule_or_answer: Rule | Answer) -> list[str]:
+        """Returns the sentences that define the terms of one rule or one answer."""
+        sentences = []
+        if isinstance(rule_or_answer, Rule):
             sentences.append(_EDGE_SENTENCE)
-            if line.reads_notes:
+            if rule_or_answer.reads_notes:
                 sentences.append(_FETCHED_SENTENCE)
         for name in self._program.given_names:
-            if name in line.used_names and name not in (START, GOAL):
+            if name in rule_or_answer.used_names and name not in (START, GOAL):
                 sentences.append(self._meaning_of(name))
         return sentences
 

@@ -152,7 +152,7 @@ def assert_every_term_is_explained(program):
     arguments = set(re.findall(r"\w+", function.splitlines()[0])[2:])
     arguments -= {"edges", "at", "look", "start", "goal"}
     for line, entry in zip([*program.rules, *program.answers], printer.entries(), strict=True):
-        notes = printer.words.notes_on(line)
+        notes = printer.words.glossary_for(line)
         code_without_strings = re.sub(r'"[^"]*"', "", entry.code)
         for name in arguments.intersection(re.findall(r"\w+", code_without_strings)):
             assert any(f"`{name}`" in note for note in notes), name

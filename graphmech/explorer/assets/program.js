@@ -3,6 +3,7 @@
 // `data.program` has the lines (see program_view.py). Each has `views`, which this file names its calls:
 //   position   the token at which the line runs
 //   round      the number of the thought or loop, or 0 if the line is not repeated
+// A line has `spansThoughts` if it is a search with one call in each latent thought.
 // A call of an answer line also has `says`. That of a rule has:
 //   edges      the indices of the edges that the rule keeps
 //   holds      the nodes in each of the rule's variables
@@ -53,7 +54,7 @@ function moveToCall(index) {
 function chooseCall(index) {
   const line = data.program[shownLineIndex];
   const call = line.views[index];
-  // Thoughts are formed before the answer, so to choose one is not to choose a token of that.
+  // A thought's position lies before the answer, so choosing a thought leaves the chosen token as it is.
   if (!line.spansThoughts) chosen.position = call.position;
   if (call.round > 0) chosen.round = call.round;
   showCall(index);
@@ -62,9 +63,11 @@ function chooseCall(index) {
 /** Returns the index of a line's call at the chosen token and round, or else of the nearest before it. */
 function indexOfChosenCall(line) {
   const nearest = line.views.findLast((call) => call.position <= chosen.position) ?? line.views[0];
-  const rounds = roundsOfSearch(line, nearest);
-  const call = rounds.find((round) => round.round === chosen.round) ?? rounds[0] ?? nearest;
-  return line.views.indexOf(call);
+  const callsOfSearch = roundsOfSearch(line, nearest);
+  if (callsOfSearch.length === 0) return line.views.indexOf(nearest);
+  // A search has a call in each round. If it lacks the chosen round, its first is shown.
+  const inChosenRound = callsOfSearch.find((call) => call.round === chosen.round);
+  return line.views.indexOf(inChosenRound ?? callsOfSearch[0]);
 }
 
 /** Returns the calls of the search that a call is a part of, which are none if it is part of none. */
@@ -188,7 +191,10 @@ function describeResult(call) {
   return `${place}, the rule keeps ${kept}.${result}`;
 }
 
-/** Returns the nodes that a rule holds after a call, of a search only its frontier, or that are said. */
+/**
+ * Returns the nodes to highlight for a call. For a search, they are its frontier. For any other rule,
+ * they are the nodes in its variables. For an answer line, they are the nodes that it predicts.
+ */
 function resultNodes(call) {
   if (!call) return [];
   if (call.holds) return call.holds.frontier ?? Object.values(call.holds).flat();
