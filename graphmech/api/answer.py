@@ -38,7 +38,7 @@ class Answer(NamedTuple):
 class Ungraded(Answer):
     """The model's answer to a query that has no right answer, such as a path to an unreachable goal."""
 
-    reason: str
+    reason: str = "the query has no right answer"
     """Why there is no right answer. It is no field, so every answer unpacks into three values."""
 
     @property

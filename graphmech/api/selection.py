@@ -71,7 +71,7 @@ def parse_positions(task: Task, at: At, examples: Sequence[Example]) -> Position
     """
     if at is None:
         return _all_positions
-    wanted = [at] if isinstance(at, str | int) else list(at)
+    wanted = [at] if isinstance(at, str) or not isinstance(at, Iterable) else list(at)
     _check_roles_and_positions(task, wanted, examples)
 
     def positions_in(example: Example) -> list[int]:
@@ -109,7 +109,7 @@ def _check_roles_and_positions(
         )
 
     if not wanted:
-        refuse(None)
+        refuse([])
     for entry in wanted:
         if entry not in allowed:
             refuse(entry)

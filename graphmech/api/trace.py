@@ -41,8 +41,12 @@ class Trace(Prediction):
 
     def __repr__(self) -> str:
         top_token, probability = next(iter(self.prediction.items()))
+        subject = f"predicting {top_token} (p={probability:.3f})"
+        if not self.explains_the_top_token:
+            target, target_probability = self.explained_token
+            subject += f" but explaining {target} (p={target_probability:.3f})"
         return (
-            f"<Trace of {len(self.tokens)} tokens, predicting {top_token} (p={probability:.3f}): "
+            f"<Trace of {len(self.tokens)} tokens, {subject}: "
             f"{int(self.pruned.node_mask.sum())} of {len(self.graph.nodes)} nodes kept>"
         )
 

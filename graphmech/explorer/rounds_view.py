@@ -29,7 +29,9 @@ def rounds_view(step: Prediction) -> dict[str, Any] | None:
 
     start, goal = example.query.nodes
     frontier_at = frontiers(example.graph, goal)
-    start_distance = example.graph.distances_to(goal).get(start, len(frontier_at))
+    distances = example.graph.distances_to(goal)
+    # If the start cannot reach the goal, a search goes on until it runs out of nodes.
+    start_distance = distances.get(start, len(frontier_at))
 
     views = []
     for round_number, scores in enumerate(scores_by_round.tolist(), start=1):
@@ -48,4 +50,9 @@ def rounds_view(step: Prediction) -> dict[str, Any] | None:
                 "scores": [[node, round(scores[node], 2)] for node in listed_nodes],
             }
         )
-    return {"name": rounds.name, "heldFrom": _MIN_HELD_SCORE, "views": views}
+    return {
+        "name": rounds.name,
+        "heldFrom": _MIN_HELD_SCORE,
+        "meetsStart": start in distances,
+        "views": views,
+    }

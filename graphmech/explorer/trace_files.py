@@ -191,6 +191,6 @@ def _patching_lines(explanation: Explanation) -> list[str]:
     circuit = explanation.circuit()
     effects = (
         f"{len(circuit.sites)} sites alone carry {circuit.kept_alone:.2f} of that effect, "
-        f"and removing them has an effect of {circuit.removed:.2f}"
+        f"and patching only them has an effect of {circuit.removed:.2f}"
     )
     return [edit, effects]

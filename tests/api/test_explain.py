@@ -9,6 +9,8 @@ import torch
 
 import graphmech
 from graphmech import GraphmechError, cli
+from graphmech.api.answer import Ungraded
+from graphmech.explorer.trace_files import trace_as_text
 from tests.support import paragraph_of, with_one_example
 
 PROMPT = "4 5 | 1 3 | 4 2 | 5 7 | 3 6 | 2 1 S 4 E 7 PATH 4"
@@ -151,3 +153,13 @@ def test_an_earlier_runs_report_says_what_it_lacks(released_run, tmp_path, unren
 def test_a_step_after_a_wrong_turn_is_explained_by_any_edit_that_changes_it(learned_run):
     why = learned_run.explain(f"{PROMPT} 2")
     assert len(why.edited) == 1 and len(set(why.predictions)) == 2 and not why.followed
+
+
+def test_a_trace_names_its_target_and_what_was_patched(learned_run):
+    trace = learned_run.trace(PROMPT, target="2", against=AGAINST)
+    assert "predicting 5" in repr(trace) and "but explaining 2" in repr(trace)
+    assert "patching only them has an effect of" in trace_as_text(trace)
+
+
+def test_a_copy_of_an_ungraded_answer_still_prints():
+    assert "not graded" in str(Ungraded("4", None, {})._replace(text="5"))

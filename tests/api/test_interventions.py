@@ -3,6 +3,7 @@
 import sys
 from functools import partial
 
+import numpy
 import pytest
 import torch
 
@@ -189,3 +190,11 @@ def test_what_people_try_works(learned_run, moved, tmp_path, monkeypatch):
     run.model.embed.weight[3, 0] = torch.nan
     with pytest.raises(GraphmechError, match=r"embed\.weight is not finite"):
         run.answer(PROMPTS[0])
+
+
+def test_a_position_may_be_a_numpy_integer(learned_run):
+    pairs = learned_run.pairs(2)
+    patched = learned_run.patch(pairs, "residual.3", at=numpy.int64(-1))
+    assert patched.mean == learned_run.patch(pairs, "residual.3", at=-1).mean
+    with pytest.raises(GraphmechError, match=r"at=\[\] is no role"):
+        learned_run.patch(pairs, "residual.3", at=[])

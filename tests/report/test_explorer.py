@@ -420,3 +420,11 @@ def test_the_browsers_own_shortcuts_are_left_to_it(first_example):
         for modifier in ("Alt+", "Control+", "Meta+", ""):
             page.keyboard.press(modifier + key)
             assert page.evaluate("taken") == (modifier == "")
+
+
+def test_a_search_is_not_said_to_meet_a_start_that_it_cannot_reach(page):
+    step = graphmech.load_demo("latent").next_token("1 2 | 2 5 | 3 4 S 1 E 4 PATH 1")
+    page.set_content(graphmech.explore(step).html)
+    page.click("[data-view=rounds]")
+    page.locator("#round-buttons button").last.click()
+    assert "A search has run out of nodes" in page.inner_text("#round-holds")

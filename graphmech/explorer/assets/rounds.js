@@ -6,6 +6,7 @@
 //   true       the true frontier, which is the nodes at that distance
 //   scores     the probe's score for each of those nodes, held or true
 //   isFitted   whether the probe was fitted on such rounds, and so can be trusted
+// `data.rounds.meetsStart` is false if no path leads from the start to the goal.
 
 let shownRoundIndex = 0;
 
@@ -62,7 +63,8 @@ function describeRound(round, index) {
   const edges = round.distance === 1 ? "1 edge" : `${round.distance} edges`;
   sentences.push(`The true frontier, ${edges} before the goal, holds ${describeNodes(round.true)}.`);
   if (!round.isFitted) {
-    sentences.push(`A search has met the start by now, so the probe was not fitted on such ${noun}s.`);
+    const ending = data.rounds.meetsStart ? "met the start" : "run out of nodes";
+    sentences.push(`A search has ${ending} by now, so the probe was not fitted on such ${noun}s.`);
   }
   return sentences.join(" ");
 }
