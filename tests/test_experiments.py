@@ -103,9 +103,9 @@ def test_the_pages_show_the_stored_tables_and_the_shipped_programs(
 
 def test_the_readmes_table_takes_whichever_ways_were_measured(monkeypatch):
     runs = pandas.DataFrame(
-        {"way": way, "program/confirmed": confirmed, "seconds/backbone": seconds}
+        {"way": way, "program/confirmed": confirmed}
         for way in ("pause", "plain")
-        for confirmed, seconds in ((1, 60), (0, 180))
+        for confirmed in (1, 0)
     )
     depths = pandas.DataFrame(
         {"way": way, "look_ahead": edges, "chance": 0.5, "accuracy": edges / 20 + gap}
@@ -116,7 +116,7 @@ def test_the_readmes_table_takes_whichever_ways_were_measured(monkeypatch):
     monkeypatch.setattr(ways_in_brief, "load", lambda _, table=None: depths if table else runs)
     plain, pause, guess = ways_in_brief.draw().splitlines()[2:]
     assert plain.startswith("| `search` |") and pause.startswith("| `search_pause` |")
-    assert plain.endswith("| 0.20 to 0.30 | 0.40 to 0.50 | 0.60 to 0.70 | 1 of 2 | 2 |")
+    assert plain.endswith("| 0.20 to 0.30 | 0.40 to 0.50 | 0.60 to 0.70 | 1 of 2 |")
     assert "| 0.20 | 0.40 | 0.60 |" in pause and "| 0.50 | 0.50 | 0.50 |" in guess
 
 

@@ -14,7 +14,7 @@ import transformers
 import graphmech
 from graphmech import GraphmechError, Kind
 from graphmech.models.transcoder import neurons_of
-from graphmech.store import checkpoints
+from graphmech.store import importing
 from graphmech.store.importing import read_model
 from graphmech.store.tokenizers import read_tokenizer
 from graphmech.tracing.attribution import attribute
@@ -134,7 +134,7 @@ def test_no_code_runs_and_limits_come_first(tmp_path, monkeypatch):
     with pytest.raises(GraphmechError, match=r"never runs.*state_dict"):
         read_model(tmp_path)
     assert not (tmp_path / "sprung").exists()
-    monkeypatch.setattr(checkpoints, "MAX_CHECKPOINT_BYTES", 100)
+    monkeypatch.setattr(importing, "MAX_CHECKPOINT_BYTES", 100)
     with pytest.raises(GraphmechError, match="the limit is"):
         read_model(tmp_path)
 

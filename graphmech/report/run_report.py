@@ -293,9 +293,10 @@ def _program_as_text(listing: Listing) -> str:
     for rule_number, entry in enumerate(listing.entries, start=1):
         heads = f" ({entry.heads})" if entry.heads else ""
         rules.append(f"{rule_number}. {entry.sentence}{heads}")
-    paragraphs = [*listing.before, *rules, *listing.after]
+    paragraphs = [*rules, *listing.after]
     lines = [_wrapped_for_terminal(paragraph, hanging_indent=3) for paragraph in paragraphs]
-    return "\n".join([f"The model's program, which {SCRIPT_FILE} holds as Python", *lines])
+    heading = f"The model's program, which {SCRIPT_FILE} holds as Python, with its terms explained"
+    return "\n".join([heading, *lines])
 
 
 def _wrapped_for_terminal(text: str, hanging_indent: int = 2) -> str:

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from graphmech.graphs.graph import Graph
 from graphmech.models import Hooks, Reasoner, pad
+from graphmech.models.precision import full_float32
 from graphmech.tasks import Example, Task
 from graphmech.theories.steps import Passage
 
@@ -105,6 +106,7 @@ class EdgeLocator:
         return positions[0], len(positions)
 
 
+@full_float32()
 def _probe_slots(reasoner: Reasoner, examples: Sequence[Example]) -> Bool[Tensor, " slot"]:
     """Returns, for each slot, whether its token carries the previous edge clearly and more than its own."""
     by_example = torch.stack([_changes_from_edits(reasoner, example) for example in examples])

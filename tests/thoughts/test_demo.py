@@ -69,7 +69,7 @@ def test_the_verdict_says_that_the_answer_follows_a_thought_and_it_does(run):
 
 def test_an_untrained_model_is_not_said_to_use_its_thoughts_or_to_hold_a_frontier(run, monkeypatch):
     monkeypatch.setattr("graphmech.measurements.frontier.reading.FITTING_EXAMPLES", 60)
-    monkeypatch.setattr("graphmech.measurements.frontier.transplants._CASES", 10)
+    monkeypatch.setattr("graphmech.measurements.frontier.transplants._CASES_PER_WIDTH", 10)
     untrained = new_gpt(run.settings.model, len(run.task.vocab), 0).requires_grad_(False)
     for model, holds in ((run.model, True), (untrained, False)):
         subject = Subject(run.setup, model, None, "test", 40)

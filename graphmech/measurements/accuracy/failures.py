@@ -135,10 +135,7 @@ def verdicts(findings: Findings) -> Iterator[Verdict]:
     if failures_are_wrong:
         count_sentence = f"{_how_many_are_wrong(findings)}."
     else:
-        count_sentence = (
-            f"Only {_how_many_are_wrong(findings)}, so those that are not {best.passing} count "
-            "as failures."
-        )
+        count_sentence = f"Only {_how_many_are_wrong(findings)}, too few to split."
     if not best.is_clear:
         answer = "No property of the graph is shown to part its failures from its other answers."
         evidence = f"{count_sentence} The best split is this. {_sides(best)} {_control(best)}"
@@ -149,7 +146,7 @@ def verdicts(findings: Findings) -> Iterator[Verdict]:
         answer = f"It fails most where {best.gist}."
         sentences = [_sides(best)]
         details = [count_sentence]
-    else:  # the evidence must open by saying what counts as a failure
+    else:  # the evidence must open by saying why it is not about wrong answers
         answer = f"It misses the {best.passing} answer most where {best.gist}."
         sentences = [count_sentence, _sides(best)]
         details = []
