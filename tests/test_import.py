@@ -242,8 +242,10 @@ def test_the_documented_model_is_trained_elsewhere_and_gets_its_program(steps, e
         assert found["accuracy/examples"] == 20 and found["accuracy/task"] < 0.5
         return
     assert found["accuracy/task"] > 0.9 and found["program/said"] > 0.9
-    assert found["program/alone"] > found["program/alone/even"]
-    if edges == 6:  # the quick model has too few steps with a choice to count on
+    if edges == 2:  # where two edges give a choice, the goal is right, so no head needs to look
+        assert found["program/rules"] == 0 and found["program/alone/even"] > 0.9
+    else:
+        assert found["program/alone"] > found["program/alone/even"]
         assert run.program().say("0>3;0>4;4>5;3>1;1>2;3>6?0:5=") == {"0"}
 
 

@@ -168,7 +168,7 @@ def test_ddp_ranks_get_their_own_data_and_log_one_set_of_figures(unbroken, tmp_p
         *QUICK, "trainer=ddp", "trainer.accelerator=cpu", "logger=wandb", f"out={tmp_path}"
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("Still to come") == 1 and done.stdout.count("Report:") == 2
+    assert done.stdout.count("Measuring the rest") == 1 and done.stdout.count("Report:") == 2
     assert len(list(tmp_path.glob("wandb/offline-run-*"))) == 1
     run = graphmech.load_run(tmp_path)
     ours, alone = (
