@@ -158,10 +158,13 @@ SHOWN_WITH = {
     "train.queries": ("train.rows", 16),
     "train.soft_targets": ("train.rows", 64),
     "model.rope_base": ("model.d_model", 16),
+    "train.curriculum.patience": ("train.steps", 30),
+    "train.short_batches": ("train.steps", 12),
 }
 """In so brief a training, only a tiny batch leaves a feature silent, and only a large one holds a tie.
 
-A head of width 2 turns at the same speed under every base.
+A head of width 2 turns at the same speed under every base. Mastery is first tested at step 25,
+and only some batches are short.
 """
 
 TINY = (
@@ -188,6 +191,7 @@ SWITCHES = {
     "adamw": "train.optimizer.kind=adamw",
     "loops": "model.loops=3",
     "thoughts": "model.thoughts=5",
+    "reward": "train.reward.steps=2 train.reward.prompts=2 train.reward.group=4",
     "attention only": "model.mlp_ratio=0 model.positions=learned",
     "topk": "transcoder=topk",
     "neurons": "transcoder=neurons",
@@ -340,7 +344,12 @@ def verdict(files, tmp_path_factory):
 
     judge.keys_under = lambda setting: keys_of(unchanged(setting).config)
     judge.unchanged = unchanged
-    return judge
+    with pytest.MonkeyPatch.context() as patch:
+        # So tiny a model earns none of the real reward, which would give no gradient.
+        patch.setattr(
+            "graphmech.training.reward.reward_of", lambda _, answered: answered.answer[0] % 2.0
+        )
+        yield judge
 
 
 def silent_keys(verdict, setting, patterns, but=()):
@@ -405,7 +414,8 @@ def test_each_key_of_an_evaluation_changes_its_examples_or_is_refused(demo, file
             override = as_typed(key, other_value(key, values[key])).replace("{files}", str(files))
             with suppress(GraphmechError):
                 (silent if examples(override) == before else acting).append(key)
-    assert silent == (["model.loops"] if demo == "looped" else [])  # which changes only the model
+    change_only_the_model = {"looped": ["model.loops"], "latent": ["model.thoughts"]}
+    assert silent == change_only_the_model.get(demo, [])
     assert "data.edge_order" in acting
 
 

@@ -29,6 +29,8 @@ from graphmech.config.section import (
 from graphmech.errors import GraphmechError, suggestion
 
 MAX_PROMPT_TOKENS = 2048
+MIN_ROUNDS_IN_SHORT_BATCH = 3
+"""A batch of `train.short_batches` keeps at least this many loops or thoughts."""
 MAX_PARAMETERS = 1_000_000_000
 MAX_DEPTH = 64
 """The most layers in a forward pass, with loops unrolled."""

@@ -7,7 +7,13 @@ data, so a sweep can apply them before any job starts.
 Each `_why_..._key_off` function takes `name`, the key without its group: "rope_base" for `model.rope_base`.
 """
 
-from graphmech.config.settings import MlpNeurons, ModelSettings, Settings, Stage
+from graphmech.config.settings import (
+    MIN_ROUNDS_IN_SHORT_BATCH,
+    MlpNeurons,
+    ModelSettings,
+    Settings,
+    Stage,
+)
 from graphmech.launch.config_folders import shipped_measurements
 from graphmech.launch.overrides import group_of
 
@@ -72,8 +78,12 @@ def _why_train_key_off(settings: Settings, name: str) -> str | None:
         return "it shapes the steps before the reward, and train.steps is 0; drop it"
     if name in ("optimizer.muon_lr", "optimizer.momentum") and train.optimizer.kind != "muon":
         return "only Muon uses it; set train.optimizer.lr or train.optimizer.betas"
-    if name == "short_batches" and settings.model.loops == 1 and not settings.model.thoughts:
-        return "the model has no loops or thoughts to shorten; drop it"
+    rounds = settings.model.thoughts or settings.model.loops
+    if name == "short_batches" and rounds <= MIN_ROUNDS_IN_SHORT_BATCH:
+        return (
+            f"the model has no loops or thoughts to shorten, since even a short batch keeps "
+            f"{MIN_ROUNDS_IN_SHORT_BATCH}; drop it"
+        )
     if name == "thought_gradient" and not settings.model.feeds_back:
         return "the model has no latent thoughts; drop it, or set model.thoughts"
     if name == "compile" and train.compile and settings.model.feeds_back:

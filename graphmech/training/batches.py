@@ -22,7 +22,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from graphmech.config.settings import TrainSettings
+from graphmech.config.settings import MIN_ROUNDS_IN_SHORT_BATCH, TrainSettings
 from graphmech.errors import GraphmechError
 from graphmech.graphs.graph import Graph
 from graphmech.graphs.subgraphs import Split
@@ -40,7 +40,6 @@ _POOL_EXAMPLES_PER_ROW = 2
 
 _MIN_ROUNDS_FRACTION = 0.8
 """A batch has at least this fraction of its level's loops or thoughts."""
-_MIN_ROUNDS_IN_SHORT_BATCH = 3
 _REPEAT_PROBABILITY = 0.5
 _MAX_REPEATS = 6
 
@@ -166,10 +165,10 @@ class BatchMaker:
         max_rounds = max_thoughts if searches_by_thoughts else max_loops
         rng = self.source.rng("short", index)
         is_short = rng.random() < self.train.short_batches
-        if not is_short or max_rounds <= _MIN_ROUNDS_IN_SHORT_BATCH:
+        if not is_short or max_rounds <= MIN_ROUNDS_IN_SHORT_BATCH:
             return Rounds(loops, thoughts)
 
-        short_rounds = rng.randrange(_MIN_ROUNDS_IN_SHORT_BATCH, max_rounds)
+        short_rounds = rng.randrange(MIN_ROUNDS_IN_SHORT_BATCH, max_rounds)
         if searches_by_thoughts:
             return Rounds(loops, thoughts=short_rounds, max_difficulty=short_rounds)
         # The first loop is spent on fetching the goal, so the search gets one fewer.
