@@ -12,7 +12,12 @@ import yaml
 import graphmech
 from graphmech import GraphmechError
 from graphmech.launch.composing import Request
-from graphmech.launch.planning import jobs_at_once, keys_used_in_search_space, plan_sweep
+from graphmech.launch.planning import (
+    jobs_at_once,
+    keys_used_in_search_space,
+    plan_sweep,
+    usable_core_count,
+)
 from graphmech.launch.sweep import _run_in_child_processes, free_slot, gpu_for_slot
 from graphmech.measurements.significance import interval
 from tests.forked import Forked, forked_command
