@@ -19,6 +19,7 @@ ROLES = ("evidence edges", "other edges", "query", "answer so far")
 _ROLE_OF_SEGMENT = {
     "list": "other edges",
     "query": "query",
+    "thoughts": "query",  # pause tokens, which end the prompt; latent thoughts are never traced
     "answer": "answer so far",
     "scratchpad": "answer so far",
 }

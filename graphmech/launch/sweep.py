@@ -98,8 +98,8 @@ def _run_adaptive_sweeper(
         hydra_context=request.context, task_function=task_function, config=request.composed
     )
     sweeper.sweep(list(request.composed.hydra.overrides.task))
-    if describe_best_job := sweep.describe_best_job():
-        logger.info(describe_best_job)
+    if best_job_sentence := sweep.describe_best_job():
+        logger.info(best_job_sentence)
 
 
 def _run_job_for_hydra(

@@ -92,7 +92,15 @@ def test_the_control_with_pause_tokens_is_measured_and_can_be_traced(tmp_path):
     assert run.metrics["thoughts/followed/examples"] > 0
     inputs = run.activations(PROMPT)["residual.0"]
     assert torch.equal(inputs[-1], inputs[-4])
-    assert len(run.trace(PROMPT, neurons=True, max_features=20).graph.nodes) > 20
+    trace = run.trace(PROMPT, neurons=True, max_features=20)
+    assert len(trace.graph.nodes) > 20
+    last_token = len(inputs) - 1
+    roles_at_last_pause = {
+        box.role
+        for box in trace.summary().boxes
+        if any(trace.graph.nodes[node].position == last_token for node in box.nodes)
+    }
+    assert roles_at_last_pause - {"output", "errors"} == {"query"}
 
 
 @pytest.mark.parametrize(
