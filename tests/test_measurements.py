@@ -57,6 +57,7 @@ def test_only_the_named_measurements_run_and_a_stage_that_none_needs_is_skipped(
     run = graphmech.run_job(*QUICK, "analysis.only=[accuracy,mechanism]", f"out={tmp_path}")
     assert {name.split("/")[0] for name in run.metrics} == {
         "accuracy",
+        "failures",
         "look_ahead",
         "thoughts",
         "world",
@@ -67,6 +68,7 @@ def test_only_the_named_measurements_run_and_a_stage_that_none_needs_is_skipped(
         "train",
         "val",
         "accuracy",
+        "failures",
         "look_ahead",
         "world",
         "mechanism",

@@ -393,6 +393,12 @@ def test_the_token_stays_when_the_rule_or_the_tab_changes(page, learned_run):
     assert "is the last node of the answer" in page.inner_text(".terms:visible")
 
 
+def test_it_opens_at_a_line_that_has_run(page, learned_run):
+    page.set_content(graphmech.explore(learned_run.next_token("4 5 | 4 2 | 5 7 S 4 E 7 PATH")).html)
+    assert "After PATH" in page.inner_text("#lines [aria-pressed=true]")
+    assert "has not run" not in page.inner_text("#holds")
+
+
 def test_the_whole_trace_shows_on_a_laptop_and_a_phone_is_told_to_scroll(first_example):
     page = first_example
     page.set_viewport_size({"width": 1280, "height": 720})

@@ -14,8 +14,9 @@
 const MIN_LISTED_PROBABILITY = 0.02;
 const LAST_POSITION = data.tokens.length - 1;
 
-// At a wrong step, the tab opens at the look that mends it.
-const opening = data.mending?.opensAt ?? { line: 0, position: LAST_POSITION, round: 0 };
+// At a wrong step, the tab opens at the look that mends it, and else at the first line that has run.
+const firstLineRun = Math.max(0, (data.program ?? []).findIndex((line) => line.views.length > 0));
+const opening = data.mending?.opensAt ?? { line: firstLineRun, position: LAST_POSITION, round: 0 };
 let shownLineIndex = opening.line;
 let shownCallIndex = 0;
 /** The token and the round that the reader chose last. They outlast a change of line or of tab. */
