@@ -62,34 +62,34 @@ def measure(task: Task, references: Sequence[Example], answered: Sequence[Exampl
     failures_are_wrong = grade_name == task.headline
     # This is the report's word for an answer that is no failure, such as "right" or "shortest".
     passing = "right" if failures_are_wrong else grade_name
-    is_wrong = numpy.array([not grade[grade_name] for grade in grades])
+    is_failure = numpy.array([not grade[grade_name] for grade in grades])
     properties = properties_of(task)
-    values = numpy.array(
-        [[one.value_of(example) for example in references] for one in properties], dtype=float
-    )
-    first_round = best_splits(properties, values, is_wrong)
+    values_by_property = [list(map(property_.value_of, references)) for property_ in properties]
+    values = numpy.array(values_by_property, dtype=float)  # an undefined value becomes NaN
+    first_round = best_splits(properties, values, is_failure)
     if not first_round:
         return Failures(metrics, [], None)
     top_split = first_round[0]
     metrics["failures/explained"] = top_split.explained
     metrics["failures/explained/shuffled"] = top_split.shuffled
-    table = [_row(1, passing, split, is_wrong) for split in first_round]
+    table = [_row(1, passing, split, is_failure) for split in first_round]
     if not top_split.is_clear:
         return Failures(metrics, table, None)
 
     # The examples that do not meet its condition may hide a second weakness.
     rest = ~top_split.meets
-    second_round = best_splits(properties, values[:, rest], is_wrong[rest])
-    table += [_row(2, passing, split, is_wrong[rest]) for split in second_round]
+    second_round = best_splits(properties, values[:, rest], is_failure[rest])
+    table += [_row(2, passing, split, is_failure[rest]) for split in second_round]
     if not failures_are_wrong:  # the guess and the condition below are about wrong answers only
         return Failures(metrics, table, None)
-    inside = compress(references, top_split.meets)
-    metrics["failures/guess"] = mean_of(_chance_of_first_step(task, one) for one in inside)
+    meeting_condition = compress(references, top_split.meets)
+    chances = [_chance_of_first_step(task, example) for example in meeting_condition]
+    metrics["failures/guess"] = mean_of(chances)
     return Failures(metrics, table, top_split.condition)
 
 
-def _row(round_: int, passing: str, split: Split, is_wrong: numpy.ndarray) -> dict[str, Any]:
-    inside, outside = is_wrong[split.meets], is_wrong[~split.meets]
+def _row(round_: int, passing: str, split: Split, is_failure: numpy.ndarray) -> dict[str, Any]:
+    inside, outside = is_failure[split.meets], is_failure[~split.meets]
     return {
         "round": round_,
         "passing": passing,
