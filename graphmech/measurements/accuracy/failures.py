@@ -138,7 +138,9 @@ def verdicts(findings: Findings) -> Iterator[Verdict]:
         count_sentence = f"Only {_how_many_are_wrong(findings)}, too few to split."
     if not best.is_clear:
         answer = "No property of the graph is shown to part its failures from its other answers."
-        evidence = f"{count_sentence} The best split is this. {_sides(best)} {_control(best)}"
+        subject = "" if failures_are_wrong else f" of those that are not {best.passing}"
+        opening = f"{count_sentence} The best split{subject} is this."
+        evidence = f"{opening} {_sides(best)} {_control(best)}"
         yield Verdict("plain", answer, evidence, question=FAILS_QUESTION)
         return
 
